@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from hwlease.leasing.model import Grant, Option, Portion, Seat, Want
@@ -56,20 +55,16 @@ def abridged(command: Sequence[str]) -> tuple[str, ...]:
 
 
 def holder_text(about: About, since: float, until: float | None, grant: Grant) -> str:
-    # A scheduler is given the same grants again and again, and encoding is a tenth of what one costs.
-    described = _described(about.name, about.pid, about.command, grant)
-    return f'{{"id": "{about.id}", "since": {since}, "until": {until or "null"}, {described[1:]}'
-
-
-@lru_cache(maxsize=256)
-def _described(name: str | None, pid: int, command: tuple[str, ...], grant: Grant) -> str:
     return json.dumps(
         {
-            "name": name,
-            "pid": pid,
-            "command": command,
+            "id": about.id,
+            "since": since,
+            "until": until,
+            "name": about.name,
+            "pid": about.pid,
+            "command": about.command,
             "backend": grant.backend,
-            "devices": grant.portions,
+            "devices": [[each.key, _seat_fields(each.seat), each.ranges] for each in grant.portions],
             "device_scopes": grant.device_scopes,
             "cpus": format_cpu_list(grant.cpus),
             "cpu_scopes": grant.cpu_scopes,
@@ -78,12 +73,41 @@ def _described(name: str | None, pid: int, command: tuple[str, ...], grant: Gran
 
 
 def want_fields(want: Want) -> dict[str, Any]:
-    return want._asdict() | {"cpu_pool": format_cpu_list(want.cpu_pool)}
+    # The order of the keys is part of the format, since a digest of this JSON goes into a file name.
+    return {
+        "device_count": want.device_count,
+        "groups": [
+            [[_seat_fields(option.seat), option.capacity_mib, option.need_mib] for option in group]
+            for group in want.groups
+        ],
+        "device_scope": want.device_scope,
+        "cpu_count": want.cpu_count,
+        "cpu_pool": format_cpu_list(want.cpu_pool),
+        "cpu_scope": want.cpu_scope,
+        "allow_busy": want.allow_busy,
+        "may_backfill": want.may_backfill,
+    }
+
+
+def _seat_fields(seat: Seat) -> list[tuple[str, ...]]:
+    return [seat.sets, seat.tests]
 
 
 def waiter_text(waiter: Waiter) -> str:
-    fields = waiter._asdict() | waiter.about._asdict() | {"want": want_fields(waiter.want)}
-    return json.dumps({name: value for name, value in fields.items() if name not in ("about", "uid")})
+    return json.dumps(
+        {
+            "want": want_fields(waiter.want),
+            "request": waiter.request,
+            "reason": waiter.reason,
+            "hopeless": waiter.hopeless,
+            "blockers": waiter.blockers,
+            "id": waiter.about.id,
+            "name": waiter.about.name,
+            "pid": waiter.about.pid,
+            "command": waiter.about.command,
+            "since": waiter.about.since,
+        }
+    )
 
 
 def read_holder(store: Store, lease_id: str) -> Holder | None:
