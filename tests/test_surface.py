@@ -1,7 +1,10 @@
 """The public surface. A release may add to it, and must keep every line of surface.txt true."""
 
+import ast
 import inspect
 import json
+import re
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
@@ -15,6 +18,16 @@ from hwlease.cli.main import COMMANDS, parser_for
 
 PINNED = Path(__file__).with_name("surface.txt")
 MODULES = ("hwlease", "hwlease.compat", "hwlease.toolkit", "hwlease.testing", "hwlease.integrations.ray")
+# Programs are given these and never construct them, so their constructors may change.
+ONLY_RETURNED = (
+    hwlease.Confinement,
+    hwlease.Energy,
+    hwlease.ForkHooks,
+    hwlease.Job,
+    hwlease.Lease,
+    hwlease.SensorEnergy,
+    hwlease.Window,
+)
 
 
 def signature(function):
@@ -31,18 +44,31 @@ def described(name, thing):
     if issubclass(thing, Exception):
         bases = " ".join(base.__name__ for base in thing.__bases__)
         yield f"{name} is {bases}, exit {thing.exit_code}"
+        yield from (f"{name}.{attribute}" for attribute in attributes(thing))
         return
     if attrs.has(thing):
         required = (
             field.name + " (required)" * (field.default is attrs.NOTHING) for field in attrs.fields(thing)
         )
         yield from (f"{name}.{field}" for field in required)
-    # Programs are given leases and jobs, and do not construct them.
-    elif thing not in (hwlease.Lease, hwlease.Job):
+    elif thing not in ONLY_RETURNED:
         yield name + signature(thing)
+    yield from (f"{name}.{attribute}" for attribute in attributes(thing) if not attribute.startswith("_"))
     for member, value in inspect.getmembers(thing):
-        if not member.startswith("_") and (inspect.isfunction(value) or isinstance(value, property)):
+        is_member = inspect.isfunction(value) or isinstance(value, property | cached_property)
+        if is_member and not member.startswith("_"):
             yield from described(f"{name}.{member}", value)
+
+
+def attributes(cls):
+    """Yield the attributes that a class or its bases declare, or that their methods assign to `self`."""
+    for base in cls.__mro__:
+        if base.__module__.startswith("hwlease") and not attrs.has(base):
+            yield from inspect.get_annotations(base)
+            for node in ast.walk(ast.parse(inspect.getsource(base))):
+                is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+                if is_assigned and ast.unparse(node.value) == "self":
+                    yield node.attr
 
 
 def python_surface():
@@ -94,6 +120,21 @@ def test_the_surface_is_as_pinned(machine):
     assert found == PINNED.read_text().splitlines(), (
         f"for a deliberate addition, see {machine.folder}/surface.txt"
     )
+
+
+def test_the_classes_that_public_functions_return_are_exported():
+    exported = {
+        name: getattr(module, name) for module in map(import_module, MODULES) for name in module.__all__
+    }
+    returned = set()
+    for thing in exported.values():
+        members = inspect.getmembers(thing) if inspect.isclass(thing) else [("", thing)]
+        for name, member in members:
+            function = getattr(member, "fget", member)
+            if inspect.isfunction(function) and not name.startswith("_"):
+                returned.update(re.findall(r"\w+", function.__annotations__.get("return", "")))
+    source = "".join(file.read_text() for file in Path(hwlease.__file__).parent.rglob("*.py"))
+    assert returned.intersection(re.findall(r"^class (\w+)", source, re.M)) <= exported.keys()
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -11,17 +11,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hwlease import compat, integrations, testing, toolkit  # noqa: F401
     from hwlease.affinity import confine, partition
+    from hwlease.affinity.confinement import Confinement
     from hwlease.clocks import GlobalClock, LocalClock
     from hwlease.discovery.inventory import Backend, Inventory
     from hwlease.energy import Meter
+    from hwlease.energy.result import Energy, SensorEnergy
+    from hwlease.energy.window import Window
     from hwlease.errors import CommandError, DriverError, Error, Timeout, Unsatisfiable, UsageError
     from hwlease.hookspecs import hookimpl
     from hwlease.host import Host
+    from hwlease.host.view import ToolOutput
     from hwlease.jobs.job import Job
     from hwlease.jobs.report import Report
+    from hwlease.leasing.status import HeldLease, Status, StrayProcess, WaitingRequest
     from hwlease.pool.lease import Lease
     from hwlease.pool.pool import Pool, discover
-    from hwlease.processes.forks import register_fork_hooks
+    from hwlease.processes.forks import ForkHooks, register_fork_hooks
     from hwlease.processes.linux import die_with_parent
     from hwlease.records import Cpu, Cpus, Detection, Device, Link, Sensor, Traits
 
@@ -30,13 +35,17 @@ __version__ = "0.1.0"
 __all__ = [
     "Backend",
     "CommandError",
+    "Confinement",
     "Cpu",
     "Cpus",
     "Detection",
     "Device",
     "DriverError",
+    "Energy",
     "Error",
+    "ForkHooks",
     "GlobalClock",
+    "HeldLease",
     "Host",
     "Inventory",
     "Job",
@@ -47,10 +56,16 @@ __all__ = [
     "Pool",
     "Report",
     "Sensor",
+    "SensorEnergy",
+    "Status",
+    "StrayProcess",
     "Timeout",
+    "ToolOutput",
     "Traits",
     "Unsatisfiable",
     "UsageError",
+    "WaitingRequest",
+    "Window",
     "confine",
     "die_with_parent",
     "discover",
@@ -62,6 +77,11 @@ __all__ = [
 # Each name is imported on first use, so that a launch pays only for what it needs.
 _HOMES = {
     "affinity": ("confine", "partition"),
+    "affinity.confinement": ("Confinement",),
+    "energy.result": ("Energy", "SensorEnergy"),
+    "energy.window": ("Window",),
+    "host.view": ("ToolOutput",),
+    "leasing.status": ("HeldLease", "Status", "StrayProcess", "WaitingRequest"),
     "clocks": ("GlobalClock", "LocalClock"),
     "discovery.inventory": ("Backend", "Inventory"),
     "energy": ("Meter",),
@@ -72,7 +92,7 @@ _HOMES = {
     "jobs.report": ("Report",),
     "pool.lease": ("Lease",),
     "pool.pool": ("Pool", "discover"),
-    "processes.forks": ("register_fork_hooks",),
+    "processes.forks": ("ForkHooks", "register_fork_hooks"),
     "processes.linux": ("die_with_parent",),
     "records": ("Cpu", "Cpus", "Detection", "Device", "Link", "Sensor", "Traits"),
 }
