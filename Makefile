@@ -19,14 +19,14 @@ demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
 
 stress: .venv-test/ready
-	.venv-test/bin/python tests/stress/run.py --grants $(or $(GRANTS),100000) $(if $(SEED),--seed $(SEED))
+	.venv-test/bin/python tests/system/stress/run.py --grants $(or $(GRANTS),100000) $(if $(SEED),--seed $(SEED))
 
 test-engines: .venv-engines/ready
-	.venv-engines/bin/pytest -q -m engines tests/engines
+	.venv-engines/bin/pytest -q -m engines tests/system/engines
 
 test-install: dist
 	.venv-test/bin/python -m pip install -q -c requirements/constraints.txt pipx uv
-	.venv-test/bin/pytest -n 3 -q -m install tests/install
+	.venv-test/bin/pytest -n 3 -q -m install tests/system/install
 
 dist: .venv-test/ready
 	rm -rf dist

@@ -6,6 +6,7 @@ import subprocess
 import hypothesis
 import pytest
 
+from hwlease.cli.main import parser_for
 from support import Machine
 
 hypothesis.settings.register_profile(
@@ -39,6 +40,27 @@ def sim(machine):
     """A host with four simulated devices."""
     machine.environ["HWLEASE_SIMULATE"] = "4x80G"
     return machine
+
+
+@pytest.fixture
+def two_cpus():
+    if len(cpus := sorted(os.sched_getaffinity(0))) < 2:
+        pytest.skip("needs two CPUs")
+    return cpus[:2]
+
+
+@pytest.fixture
+def command(sim, monkeypatch, capfd):
+    """Runs a command of hwlease in this process, on the simulated host, and gives its stdout and stderr."""
+    sim.enter(monkeypatch)
+    monkeypatch.setenv("COLUMNS", "120")
+
+    def execute(name, *arguments):
+        parser, module = parser_for(name)
+        assert module.execute(parser.parse_args(arguments)) == 0
+        return capfd.readouterr()
+
+    return execute
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ from pathlib import Path
 from harness import BIN, Row, own_state, report
 
 import hwlease
-from hwlease.quantities import format_cpu_list
+from hwlease._base.units import format_cpu_list
 
 MOST_JOBS = 4
 ROUNDS = 5

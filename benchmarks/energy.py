@@ -16,12 +16,12 @@ import psutil
 from harness import Row, compare, own_state, report, timed
 
 import hwlease
-from hwlease.discovery.examination import Extras
-from hwlease.discovery.roster import Roster
-from hwlease.discovery.scan import scan
-from hwlease.energy.job import JobMeter, plan
-from hwlease.processes import steps
-from hwlease.processes.forker import DirectForker
+from hwlease._base import waits
+from hwlease._base.children import DirectForker
+from hwlease.engine.energy.plan import JobMeter, plan
+from hwlease.framework.discovery import scan
+from hwlease.framework.manager import Roster
+from hwlease.framework.probing import Extras
 
 WATCH_S = 15
 
@@ -99,7 +99,7 @@ def measure() -> Iterator[Row]:
         with hwlease.Meter():
             yield background("a Meter's sampling of 4 counters")
         roster, forker = Roster(dict(os.environ)), DirectForker()
-        inventory = steps.run(scan(roster, forker, Extras(sensors=True)))
+        inventory = waits.run(scan(roster, forker, Extras(sensors=True)))
         job = JobMeter(plan(roster, inventory, [], True, []), forker)
         job.start()
         yield background("a job's sampling of 4 counters, its probe included")

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from harness import Row, report, timed
 
 from hwlease import Cpu, Cpus, Device, Link
-from hwlease.leasing.cpu_choice import auto_count, choose_cpus
-from hwlease.leasing.device_choice import choose_devices, link_scores
+from hwlease.engine.placement.cpu_choice import auto_count, choose_cpus
+from hwlease.engine.placement.device_choice import choose_devices, link_scores
 
 CORES, NODES, DEVICES, WANTED = 256, 8, 64, 8
 TARGET_MS = 5

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 
 import hwlease
-from hwlease.cli.watch import frame
+from hwlease.cli.views.live import frame
 
 REQUESTS = {
     "pretrain": "-n 4 --time-limit 8h",

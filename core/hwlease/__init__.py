@@ -10,24 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hwlease import compat, integrations, testing, toolkit  # noqa: F401
-    from hwlease.affinity import confine, partition
-    from hwlease.affinity.confinement import Confinement
-    from hwlease.clocks import GlobalClock, LocalClock
-    from hwlease.discovery.inventory import Backend, Inventory
-    from hwlease.energy import Meter
-    from hwlease.energy.result import Energy, SensorEnergy
-    from hwlease.energy.window import Window
+    from hwlease._base.fork_hooks import ForkHooks, register_fork_hooks
+    from hwlease._base.linux import die_with_parent
+    from hwlease.engine.affinity.confinement import Confinement, confine
+    from hwlease.engine.affinity.partition import partition
+    from hwlease.engine.energy import Meter
+    from hwlease.engine.energy.result import Energy, SensorEnergy
+    from hwlease.engine.energy.window import Window
+    from hwlease.engine.jobs.job import Job
+    from hwlease.engine.jobs.report import Report
+    from hwlease.engine.pool.lease import Lease
+    from hwlease.engine.pool.pool import Pool, discover
+    from hwlease.engine.pool.status import HeldLease, Status, StrayProcess, WaitingRequest
     from hwlease.errors import CommandError, DriverError, Error, Timeout, Unsatisfiable, UsageError
+    from hwlease.features.clocks import GlobalClock, LocalClock
+    from hwlease.framework.inventory import Backend, Inventory
     from hwlease.hookspecs import hookimpl
-    from hwlease.host import Host
-    from hwlease.host.view import ToolOutput
-    from hwlease.jobs.job import Job
-    from hwlease.jobs.report import Report
-    from hwlease.leasing.status import HeldLease, Status, StrayProcess, WaitingRequest
-    from hwlease.pool.lease import Lease
-    from hwlease.pool.pool import Pool, discover
-    from hwlease.processes.forks import ForkHooks, register_fork_hooks
-    from hwlease.processes.linux import die_with_parent
+    from hwlease.host import Host, ToolOutput
     from hwlease.records import Cpu, Cpus, Detection, Device, Link, Sensor, Traits
 
 __version__ = "0.1.0"
@@ -76,24 +75,23 @@ __all__ = [
 
 # Each name is imported on first use, so that a launch pays only for what it needs.
 _HOMES = {
-    "affinity": ("confine", "partition"),
-    "affinity.confinement": ("Confinement",),
-    "energy.result": ("Energy", "SensorEnergy"),
-    "energy.window": ("Window",),
-    "host.view": ("ToolOutput",),
-    "leasing.status": ("HeldLease", "Status", "StrayProcess", "WaitingRequest"),
-    "clocks": ("GlobalClock", "LocalClock"),
-    "discovery.inventory": ("Backend", "Inventory"),
-    "energy": ("Meter",),
+    "engine.affinity.partition": ("partition",),
+    "engine.affinity.confinement": ("Confinement", "confine"),
+    "engine.energy.result": ("Energy", "SensorEnergy"),
+    "engine.energy.window": ("Window",),
+    "engine.pool.status": ("HeldLease", "Status", "StrayProcess", "WaitingRequest"),
+    "features.clocks": ("GlobalClock", "LocalClock"),
+    "framework.inventory": ("Backend", "Inventory"),
+    "engine.energy": ("Meter",),
     "errors": ("CommandError", "DriverError", "Error", "Timeout", "Unsatisfiable", "UsageError"),
     "hookspecs": ("hookimpl",),
-    "host": ("Host",),
-    "jobs.job": ("Job",),
-    "jobs.report": ("Report",),
-    "pool.lease": ("Lease",),
-    "pool.pool": ("Pool", "discover"),
-    "processes.forks": ("ForkHooks", "register_fork_hooks"),
-    "processes.linux": ("die_with_parent",),
+    "host": ("Host", "ToolOutput"),
+    "engine.jobs.job": ("Job",),
+    "engine.jobs.report": ("Report",),
+    "engine.pool.lease": ("Lease",),
+    "engine.pool.pool": ("Pool", "discover"),
+    "_base.fork_hooks": ("ForkHooks", "register_fork_hooks"),
+    "_base.linux": ("die_with_parent",),
     "records": ("Cpu", "Cpus", "Detection", "Device", "Link", "Sensor", "Traits"),
 }
 _PUBLIC_PACKAGES = ("compat", "integrations", "testing", "toolkit")

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from hwlease import DriverError
-from hwlease.host.view import ToolTimeout
+from hwlease.host import ToolTimeout
 from hwlease.toolkit import Missing, Sources, first_source
 
 

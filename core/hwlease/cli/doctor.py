@@ -11,15 +11,16 @@ from typing import Any
 import attrs
 
 from hwlease import __version__
-from hwlease.discovery import checks, hints
-from hwlease.discovery.examination import Extras
-from hwlease.discovery.inventory import Backend, Inventory
-from hwlease.discovery.plugin import Fault
-from hwlease.discovery.roster import Roster
+from hwlease._base.children import DirectForker
+from hwlease.engine.pool.service import Broker
+from hwlease.engine.store.directory import Store
 from hwlease.errors import Error
-from hwlease.leasing.store import Store
-from hwlease.pool.broker import Broker
-from hwlease.processes.forker import DirectForker
+from hwlease.framework import advice as hints
+from hwlease.framework import validation
+from hwlease.framework.inventory import Backend, Inventory
+from hwlease.framework.manager import Roster
+from hwlease.framework.plugin import Fault
+from hwlease.framework.probing import Extras
 
 EXAMPLE = """\
 hwlease doctor
@@ -42,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     if args.record is not None:
-        from hwlease.testing import recorder
+        from hwlease.features.recording import recorder
 
         recorder.require_unused(args.record)
     broker = Broker.forking_by(DirectForker())
@@ -73,7 +74,7 @@ def _with_minor_faults(backend: Backend, roster: Roster) -> Backend:
     """A launch passes over a fault in these hooks in silence, so this is where it shows."""
     notes = list(backend.notes)
     plugin = roster.loaded.get(backend.name)
-    for hook, check in (("traits", checks.traits), ("thread_env", checks.variables)):
+    for hook, check in (("traits", validation.traits), ("thread_env", validation.variables)):
         try:
             if plugin and backend.status == "ok" and plugin.has(hook):
                 plugin.call(hook, check, host=roster.host, threads=1)
@@ -98,8 +99,8 @@ def _store_findings(store: Store) -> dict[str, str]:
 
 
 def _draw(findings: dict[str, Any], inventory: Inventory) -> None:
-    from hwlease.cli.inventory_view import describe_cpus, label
-    from hwlease.cli.tables import add_row, console, plain, state, table
+    from hwlease.cli.views.inventory import describe_cpus, label
+    from hwlease.cli.views.tables import add_row, console, plain, state, table
 
     out = console()
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 
-from hwlease.jobs.ending import say
-from hwlease.leasing.request import Request
-from hwlease.pool.broker import Broker
-from hwlease.pool.preview import preview
-from hwlease.quantities import format_cpu_list
+from hwlease._base.units import format_cpu_list
+from hwlease.engine.jobs.ending import say
+from hwlease.engine.placement.request import Request
+from hwlease.engine.pool.preview import preview
+from hwlease.engine.pool.service import Broker
 
 
 def dry_run(broker: Broker, request: Request, quiet: bool) -> int:

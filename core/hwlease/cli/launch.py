@@ -6,20 +6,20 @@ import argparse
 import os
 import signal
 
+from hwlease._base import waits
+from hwlease._base.units import format_cpus, format_mib
 from hwlease.cli.main import die_of
+from hwlease.engine.jobs.ending import let_go_of_streams, say
+from hwlease.engine.jobs.job_fds import Files
+from hwlease.engine.jobs.launcher import Launcher
+from hwlease.engine.jobs.report import Report, write_report
+from hwlease.engine.jobs.spec import find_program
+from hwlease.engine.placement.request import Request
+from hwlease.engine.pool.lease import Lease
+from hwlease.engine.pool.service import Broker
+from hwlease.engine.queue.acquisition import Lost
 from hwlease.errors import CommandError, UsageError
-from hwlease.jobs.ending import let_go_of_streams, say
-from hwlease.jobs.files import Files
-from hwlease.jobs.launcher import Launcher
-from hwlease.jobs.report import Report, write_report
-from hwlease.jobs.spec import find_program
-from hwlease.leasing.request import Request
-from hwlease.leasing.seeker import Lost
-from hwlease.pool.broker import Broker
-from hwlease.pool.lease import Lease
-from hwlease.processes import steps
-from hwlease.processes.probe import ThriftyForker
-from hwlease.quantities import format_cpus, format_mib
+from hwlease.framework.probe import ThriftyForker
 
 
 def launch(broker: Broker, forker: ThriftyForker, request: Request, args: argparse.Namespace) -> int:
@@ -32,7 +32,7 @@ def launch(broker: Broker, forker: ThriftyForker, request: Request, args: argpar
 
     try:
         find_program(args.command, broker.environ)
-        lease = steps.run(broker.acquiring(request, args.wait, on_wait))
+        lease = waits.run(broker.acquiring(request, args.wait, on_wait))
         report = _run_on(lease, forker, args, report_file)
     except CommandError as error:
         if report_file:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 
-from hwlease.discovery.examination import Extras
-from hwlease.pool.broker import Broker
-from hwlease.processes.forker import DirectForker
+from hwlease._base.children import DirectForker
+from hwlease.engine.pool.service import Broker
+from hwlease.framework.probing import Extras
 
 EXAMPLE = """\
 hwlease ls
@@ -29,7 +29,8 @@ def execute(args: argparse.Namespace) -> int:
         print(json.dumps(inventory.to_dict(), indent=1))
         return 0
 
-    from hwlease.cli import inventory_view, tables, topology
+    from hwlease.cli.views import inventory as inventory_view
+    from hwlease.cli.views import tables, topology
 
     if args.topology:
         topology.draw(tables.console(), inventory, broker.status(inventory))

@@ -13,9 +13,9 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from hwlease import __version__
+from hwlease._base.linux import require_linux
+from hwlease._base.units import printable
 from hwlease.errors import Error, UsageError
-from hwlease.processes.linux import require_linux
-from hwlease.quantities import printable
 
 COMMANDS = {
     "run": "run a job on devices of its own",
@@ -30,6 +30,12 @@ COMMANDS = {
     "ray-resources": "print this node's devices for `ray start`",
 }
 
+_MODULES = {
+    "batch": "hwlease.features.batch.command",
+    "history": "hwlease.features.history.command",
+    "metrics": "hwlease.integrations.prometheus_command",
+    "ray-resources": "hwlease.integrations.ray_command",
+}
 _ALLOCATIONS_PER_COLLECTION = 100_000
 """More than a launch makes: imports leave no garbage worth looking for."""
 
@@ -60,7 +66,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser_for(name: str) -> tuple[argparse.ArgumentParser, Any]:
-    module = import_module(f"hwlease.cli.{name.replace('-', '_')}")
+    module = import_module(_MODULES.get(name, f"hwlease.cli.{name}"))
     examples = "\n".join(f"  {line}" for line in module.EXAMPLE.splitlines())
     parser = _Parser(
         prog=f"hwlease {name}",

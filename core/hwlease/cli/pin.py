@@ -11,14 +11,15 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from hwlease.affinity import blocks, threads
-from hwlease.affinity.pinning import pin_process
-from hwlease.affinity.ranks import local_rank
-from hwlease.discovery.roster import Roster
+from hwlease._base.environ import leased_cpus
+from hwlease._base.units import format_cpu_list
+from hwlease.engine.affinity import partition as blocks
+from hwlease.engine.affinity import threads
+from hwlease.engine.affinity.pinning import pin_process
+from hwlease.engine.affinity.ranks import local_rank
+from hwlease.engine.placement.cpu_choice import near_cpus
 from hwlease.errors import CommandError, UsageError
-from hwlease.host.outset import leased_cpus
-from hwlease.leasing.cpu_choice import near_cpus
-from hwlease.quantities import format_cpu_list
+from hwlease.framework.manager import Roster
 from hwlease.records import Device
 
 EXAMPLE = """\
@@ -89,15 +90,15 @@ def _warn_of_idle(offered: set[int], divided: Sequence[blocks.Block]) -> None:
 
 def _devices(roster: Roster, ranks: int) -> list[Device]:
     """The job's devices in its own order. Outside a lease, the visible ones if there is one for each rank."""
-    from hwlease.discovery.examination import Extras
-    from hwlease.discovery.scan import scan
-    from hwlease.processes import steps
-    from hwlease.processes.forker import DirectForker
+    from hwlease._base import waits
+    from hwlease._base.children import DirectForker
+    from hwlease.framework.discovery import scan
+    from hwlease.framework.probing import Extras
 
     leased = roster.environ.get("HWLEASE_DEVICES")
     if leased == "":
         return []
-    inventory = steps.run(scan(roster, DirectForker(), Extras()))
+    inventory = waits.run(scan(roster, DirectForker(), Extras()))
     _reap_probes()
     if leased is None:
         visible = [device for device in inventory.devices if device.state != "hidden"]

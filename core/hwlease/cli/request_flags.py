@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from hwlease._base.units import parse_duration
+from hwlease.engine.placement.request import Request, make_request
 from hwlease.errors import UsageError
-from hwlease.leasing.request import Request, make_request
-from hwlease.quantities import parse_duration
 
 
 def duration(text: str) -> float:

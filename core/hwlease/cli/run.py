@@ -6,9 +6,9 @@ import argparse
 from importlib import import_module
 
 from hwlease.cli.request_flags import add_request_flags, request_from
-from hwlease.discovery.surveyor import Surveyor
+from hwlease.engine.readings.hardware import Surveyor
 from hwlease.errors import UsageError
-from hwlease.processes.probe import ThriftyForker
+from hwlease.framework.probe import ThriftyForker
 
 EXAMPLE = """\
 hwlease run -n 2 --cpus auto -- python train.py
@@ -33,7 +33,7 @@ def execute(args: argparse.Namespace) -> int:
     survey.begin()
 
     # The drivers answer while the rest of hwlease is imported.
-    from hwlease.pool.broker import Broker
+    from hwlease.engine.pool.service import Broker
 
     broker = Broker(surveyor, args.command)
     if args.dry_run:
@@ -44,5 +44,5 @@ def execute(args: argparse.Namespace) -> int:
     from hwlease.cli.launch import launch
 
     if survey.changes:  # real devices have sensors
-        import_module("hwlease.energy.sampler")
+        import_module("hwlease.engine.energy.sampler")
     return launch(broker, forker, request, args)

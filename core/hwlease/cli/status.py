@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 
-from hwlease.discovery.examination import Extras
-from hwlease.pool.broker import Broker
-from hwlease.processes.forker import DirectForker
+from hwlease._base.children import DirectForker
+from hwlease.engine.pool.service import Broker
+from hwlease.framework.probing import Extras
 
 EXAMPLE = """\
 hwlease status
@@ -26,10 +26,11 @@ def execute(args: argparse.Namespace) -> int:
         print(json.dumps(broker.status().to_dict(), indent=1))
         return 0
 
-    from hwlease.cli import status_view, tables
+    from hwlease.cli.views import status as status_view
+    from hwlease.cli.views import tables
 
     if args.watch:
-        from hwlease.cli.watch import watch
+        from hwlease.cli.views.live import watch
 
         watch(tables.console(), broker)
     else:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import os
 
-from hwlease.jobs.ending import say
-from hwlease.leasing import stopping
-from hwlease.leasing.store import Store
+from hwlease.engine.jobs.ending import say
+from hwlease.engine.pool import stopping
+from hwlease.engine.store.directory import Store
 
 EXAMPLE = """\
 hwlease stop train

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from hwlease import clocks
-from hwlease.clocks import LocalClock
-from hwlease.clocks.clock import DEFAULT_TIMEOUT_S, checked_timeout
-from hwlease.clocks.over_portal import Hub, PortalTransport
 from hwlease.errors import Error, UsageError
+from hwlease.features import clocks
+from hwlease.features.clocks import LocalClock
+from hwlease.features.clocks.clock import DEFAULT_TIMEOUT_S, checked_timeout
+from hwlease.features.clocks.portal_transport import Hub, PortalTransport
 
 __all__ = ["GlobalClock", "LocalClock", "setup"]
 

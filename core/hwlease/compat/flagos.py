@@ -10,20 +10,22 @@ from typing import NamedTuple
 
 import attrs
 
+from hwlease._base import waits
+from hwlease._base.environ import (
+    original_environ,
+)
+from hwlease._base.fork_server import HelperForker
 from hwlease.compat.flagos_locks import LockFile
-from hwlease.discovery.examination import Extras
-from hwlease.discovery.inventory import FAULTY, Backend, Inventory
-from hwlease.discovery.names import key_of
-from hwlease.discovery.scan import scan
+from hwlease.engine.placement.request import make_request
+from hwlease.engine.pool.lease import Lease
+from hwlease.engine.pool.service import Broker
+from hwlease.engine.pool.states import with_leases
+from hwlease.engine.queue.acquisition import Won
 from hwlease.errors import UsageError
-from hwlease.host import outset
-from hwlease.leasing.request import make_request
-from hwlease.leasing.seeker import Won
-from hwlease.leasing.states import with_leases
-from hwlease.pool.broker import Broker
-from hwlease.pool.lease import Lease
-from hwlease.processes import steps
-from hwlease.processes.helper import HelperForker
+from hwlease.framework.devices import key_of
+from hwlease.framework.discovery import scan
+from hwlease.framework.inventory import FAULTY, Backend, Inventory
+from hwlease.framework.probing import Extras
 from hwlease.records import Device
 
 logger = logging.getLogger(__name__)
@@ -66,7 +68,7 @@ def get_device_env_var() -> str:
 
 
 def _forced_type() -> str | None:
-    environ = outset.environ()
+    environ = original_environ()
     for kind, vendor in _VENDORS.items():
         if environ.get("GEMS_VENDOR", "").strip().lower() in vendor.gems_names:
             return kind
@@ -166,7 +168,7 @@ class DeviceManager:
 
     def _scan(self) -> Inventory:
         broker = self._broker
-        return steps.run(scan(broker.roster, broker.forker, Extras(), only=(self._backend,)))
+        return waits.run(scan(broker.roster, broker.forker, Extras(), only=(self._backend,)))
 
     def _id_of(self, device: Device) -> str:
         """Not always its `visible_id`: under ROCR_VISIBLE_DEVICES, Hygon's variable takes places in that."""
@@ -216,7 +218,7 @@ class DeviceManager:
         """Judged by the look that has just been taken, in which undetected devices exist too."""
         broker, request = self._broker, make_request(1)
         seeker = broker.seeker_among(attrs.evolve(inventory, devices=(device,)), request)
-        won = steps.run(seeker.try_once())
+        won = waits.run(seeker.try_once())
         return Lease(broker, won, request, waited_s=0.0) if isinstance(won, Won) else None
 
     def _lock_file(self, device: Device) -> LockFile:

@@ -6,8 +6,8 @@ import os
 import time
 from contextlib import suppress
 
+from hwlease._base.procfs import look_up
 from hwlease.errors import Error
-from hwlease.processes.family import look_up
 
 _BEING_WRITTEN_S = 0.02
 

@@ -7,10 +7,11 @@ import sys
 import warnings
 from collections.abc import Iterable
 
-from hwlease.affinity import confine
-from hwlease.affinity.confinement import checked, size_pools
-from hwlease.discovery.roster import Roster
-from hwlease.host import outset
+from hwlease._base.environ import (
+    original_environ,
+)
+from hwlease.engine.affinity.confinement import checked, confine, size_pools
+from hwlease.framework.manager import Roster
 
 
 def apply_env_cpu_runtime(cpu_ids: Iterable[int] | None) -> None:
@@ -22,4 +23,4 @@ def apply_env_cpu_runtime(cpu_ids: Iterable[int] | None) -> None:
         return
     count = len(checked(cpu_ids))
     warnings.warn("pinning to CPUs needs Linux; only the thread pools are capped", stacklevel=2)
-    size_pools(Roster(outset.environ()), count)
+    size_pools(Roster(original_environ()), count)

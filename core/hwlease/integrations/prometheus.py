@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, get_args
 
 from prometheus_client.core import Metric
 
-from hwlease.discovery.inventory import BackendStatus, Inventory
+from hwlease._base.units import printable
+from hwlease.engine.pool.pool import Pool, discover
 from hwlease.errors import Error
-from hwlease.pool.pool import Pool, discover
-from hwlease.quantities import printable
+from hwlease.framework.inventory import BackendStatus, Inventory
 from hwlease.records import Device, State
 
 if TYPE_CHECKING:
-    from hwlease.energy.window import Window
-    from hwlease.leasing.status import Status
+    from hwlease.engine.energy.window import Window
+    from hwlease.engine.pool.status import Status
 
 MIB = 1024 * 1024
 LONGEST_LABEL = 200

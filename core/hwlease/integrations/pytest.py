@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from hwlease.integrations.pytest_run import Run
-    from hwlease.pool.lease import Lease
+    from hwlease.engine.pool.lease import Lease
+    from hwlease.integrations.pytest_lease import Run
 
 _RUN = "hwlease-run"
 _RUNS_NO_TESTS = ("help", "version", "collectonly", "markers", "showfixtures", "cacheshow", "setupplan")
@@ -31,7 +31,7 @@ def _run(config: pytest.Config, options: argparse.Namespace) -> Run | None:
         return None
     if any(getattr(options, name, None) for name in _RUNS_NO_TESTS):
         return None
-    from hwlease.integrations.pytest_run import Run
+    from hwlease.integrations.pytest_lease import Run
 
     if (run := config.pluginmanager.get_plugin(_RUN)) is None:
         run = Run(options)

@@ -9,10 +9,12 @@ from collections.abc import Callable, Generator
 from typing import Any, overload
 
 import hwlease
-from hwlease.discovery.roster import Roster
-from hwlease.host import outset
-from hwlease.leasing.request import LONGEST_NAME, make_request
-from hwlease.quantities import parse_duration
+from hwlease._base.environ import (
+    original_environ,
+)
+from hwlease._base.units import parse_duration
+from hwlease.engine.placement.request import LONGEST_NAME, make_request
+from hwlease.framework.manager import Roster
 
 __all__ = ["current_lease", "node_resources", "remote"]
 
@@ -63,7 +65,7 @@ def remote(
     if not devices:
         raise hwlease.UsageError(f"devices={devices!r} asks for no device; use ray.remote for such work")
     if backend:
-        backend = Roster(outset.environ()).resolve(backend) or backend
+        backend = Roster(original_environ()).resolve(backend) or backend
     wait_s = None if timeout is None else parse_duration(timeout)
     options = _ray_options(options, dict.fromkeys(_resource_names(backend), devices))
 

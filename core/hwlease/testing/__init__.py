@@ -2,6 +2,6 @@
 
 from hwlease.testing.conformance import Conformance
 from hwlease.testing.fake_host import FakeHost
-from hwlease.testing.playback import replay
+from hwlease.testing.replay_host import replay
 
 __all__ = ["Conformance", "FakeHost", "replay"]

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 from unittest import SkipTest
 
-from hwlease.discovery import checks
-from hwlease.discovery.names import stable_names
-from hwlease.discovery.plugin import Fault
 from hwlease.errors import DriverError
+from hwlease.framework import validation
+from hwlease.framework.devices import stable_names
+from hwlease.framework.plugin import Fault
 from hwlease.records import Device
-from hwlease.testing.bench import Bench
 from hwlease.testing.fake_host import FakeHost
+from hwlease.testing.harness import Bench
 
 __tracebackhide__ = True
 
@@ -70,7 +70,7 @@ class Conformance:
         if bench.plugin.has("enumerate") and not bench.plugin.has("visible_env"):
             yield "every job would see every device; add hwlease_visible_env"
         if bench.plugin.has("traits"):
-            bench.call("traits", checks.traits)
+            bench.call("traits", validation.traits)
 
     @_check()
     def test_detection_is_cheap_and_quiet(self, bench: Bench) -> Iterator[str]:
@@ -82,14 +82,14 @@ class Conformance:
 
     @_check("enumerate", "energy")
     def test_an_empty_host_is_not_detected(self, bench: Bench) -> Iterator[str]:
-        if found := bench.call("detect", checks.detection, empty := _empty(bench)):
+        if found := bench.call("detect", validation.detection, empty := _empty(bench)):
             yield f"hwlease_detect gives {found} on an empty host; look through `host`, and return None there"
         if empty.remarks:
             yield f"hwlease_detect remarks {empty.remarks[0]!r} on an empty host; say nothing there"
 
     @_check()
     def test_the_populated_host_is_detected(self, bench: Bench) -> Iterator[str]:
-        found = bench.call("detect", checks.detection)
+        found = bench.call("detect", validation.detection)
         if found is None:
             yield "hwlease_detect finds nothing; have populate() add the file or tool that it looks for"
         elif not found.evidence.strip():
@@ -98,7 +98,7 @@ class Conformance:
     @_check("enumerate")
     def test_devices_are_valid(self, bench: Bench) -> Iterator[str]:
         _enough(bench)
-        for device in bench.call("enumerate", checks.devices):
+        for device in bench.call("enumerate", validation.devices):
             yield from (f"device {device.index}: {problem}" for problem in _implausible(device))
 
     @_check("enumerate")
@@ -137,14 +137,14 @@ class Conformance:
     def test_links_join_its_devices(self, bench: Bench) -> Iterator[str]:
         devices = _enough(bench)
         indices = {device.index for device in devices}
-        for link in bench.call("links", checks.links, devices=devices):
+        for link in bench.call("links", validation.links, devices=devices):
             if link.a == link.b or not indices.issuperset((link.a, link.b)):
                 yield f"a link joins {link.a} and {link.b}; give two different indices of {sorted(indices)}"
 
     @_check("energy")
     def test_sensors_can_be_read(self, bench: Bench) -> Iterator[str]:
         devices = _enough(bench) if bench.plugin.has("enumerate") else []
-        sensors = bench.call("energy", checks.sensors, devices=devices)
+        sensors = bench.call("energy", validation.sensors, devices=devices)
         if not (working := [sensor for sensor in sensors if sensor.fault is None]):
             yield "hwlease_energy gives no working sensor; have populate() add what it reads"
         hooked = [sensor for sensor in working if not sensor.path]
@@ -184,9 +184,9 @@ class Conformance:
     @_check("cpus", "thread_env", "limit_threads")
     def test_cpu_hooks_are_valid(self, bench: Bench) -> Iterator[str]:
         if bench.plugin.has("cpus"):
-            bench.call("cpus", checks.cpus)
+            bench.call("cpus", validation.cpus)
         if bench.plugin.has("thread_env"):
-            bench.call("thread_env", checks.variables, threads=2)
+            bench.call("thread_env", validation.variables, threads=2)
         if bench.plugin.has("limit_threads"):
             if callable(undo := bench.call("limit_threads", lambda answer: answer, threads=1)):
                 undo()

@@ -10,13 +10,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from hwlease.discovery.examination import Extras
-from hwlease.discovery.inventory import Inventory
-from hwlease.discovery.roster import Roster
-from hwlease.discovery.scan import scan
+from hwlease._base import waits
+from hwlease._base.fork_server import HelperForker
+from hwlease.framework.discovery import scan
+from hwlease.framework.inventory import Inventory
+from hwlease.framework.manager import Roster
+from hwlease.framework.probing import Extras
 from hwlease.host import Host
-from hwlease.processes import steps
-from hwlease.processes.helper import HelperForker
 
 ANY_ARGUMENTS = "*"
 
@@ -124,7 +124,7 @@ class FakeHost(Host):
         """What `hwlease.discover` would find on this host, leases aside."""
         with closing(HelperForker()) as forker:
             roster = Roster(dict(self.environ), plugins)
-            return steps.run(scan(roster, forker, Extras(sensors=True, links=True)))
+            return waits.run(scan(roster, forker, Extras(sensors=True, links=True)))
 
     @property
     def calls(self) -> list[str]:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from hwlease.errors import DriverError
-from hwlease.host.view import Host, ToolTimeout
+from hwlease.host import Host, ToolTimeout
 from hwlease.records import Device, Link, Sensor
 
 T = TypeVar("T", bound=Sized)

@@ -8,10 +8,10 @@ import attrs
 import pytest
 
 import hwlease
-from hwlease.quantities import format_cpu_list
+from engine.placement.layouts import hybrid_cpus, make_cpus, write_sysfs
+from hwlease._base.units import format_cpu_list
 from hwlease.testing import FakeHost
 from hwlease_cpu import hwlease_cpus
-from placement.layouts import hybrid_cpus, make_cpus, write_sysfs
 from support import CAPTURES, needs_captures
 
 CPU = "/sys/devices/system/cpu"

@@ -3,7 +3,7 @@
 import pytest
 
 from hwlease import Device
-from hwlease.discovery.examination import why_busy
+from hwlease.framework.probing import why_busy
 
 from .rig import MODEL, mig, uuid
 

@@ -1,4 +1,4 @@
-from energy.rigs import Zone
+from engine.energy.rigs import Zone
 from hwlease.testing import Conformance
 
 

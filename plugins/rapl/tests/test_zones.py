@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import hwlease_rapl
-from energy.rigs import DRAM_RANGE, INTEL_RANGE, Zone, obey_file_modes
+from engine.energy.rigs import DRAM_RANGE, INTEL_RANGE, Zone, obey_file_modes
 from hwlease_rapl.sensors import GRANT_ACCESS, UDEV_RULE
 from support import CAPTURES, needs_captures
 

@@ -1,0 +1,85 @@
+"""Messages between two processes of one user."""
+
+from __future__ import annotations
+
+# The C halves alone: their Python wrappers add nothing that is used here, and 3 ms to a launch.
+import _pickle as pickle
+import _socket as socket
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from hwlease._base.descriptors import Descriptor, opening
+
+_HEADER_BYTES = 4
+_MOST_FDS = 16
+
+
+class Channel(Descriptor):
+    """One end of a socket pair that carries objects, and descriptors with them."""
+
+    __slots__ = ()
+
+    @classmethod
+    def pair(cls) -> tuple[Channel, Channel]:
+        with opening:
+            ours, theirs = socket.socketpair()
+            ours.setblocking(True)  # whatever socket.setdefaulttimeout() says
+            theirs.setblocking(True)
+            return cls(ours.detach()), cls(theirs.detach())
+
+    def send(self, message: object, fds: Sequence[int] = ()) -> bool:
+        """False if the other end is gone."""
+        if self.closed:
+            return False
+        body = pickle.dumps(message)
+        data = len(body).to_bytes(_HEADER_BYTES, "big") + body
+        rights = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
+        attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)] if fds else []
+        try:
+            with self._socket() as end:
+                sent = end.sendmsg([data], attached, socket.MSG_NOSIGNAL)
+                if sent < len(data):
+                    end.sendall(data[sent:], socket.MSG_NOSIGNAL)
+        except (BrokenPipeError, ConnectionResetError):
+            return False
+        return True
+
+    def receive(self) -> Any:
+        """The next message. Raises EOFError once the other end is gone."""
+        return pickle.loads(self._read(int.from_bytes(self._read(_HEADER_BYTES), "big")))
+
+    def receive_with_fds(self) -> tuple[Any, list[int]]:
+        room = socket.CMSG_LEN(4 * _MOST_FDS)
+        try:
+            with self._socket() as end:
+                header, attached, _, _ = end.recvmsg(_HEADER_BYTES, room, socket.MSG_CMSG_CLOEXEC)
+        except ConnectionResetError:  # the other end has gone without reading all that it was sent
+            raise EOFError from None
+        fds = [fd for _, _, rights in attached for fd in memoryview(rights).cast("i")]
+        header += self._read(_HEADER_BYTES - len(header))
+        return pickle.loads(self._read(int.from_bytes(header, "big"))), fds
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            try:
+                more = os.read(self.fd, size - len(data))
+            except ConnectionResetError:
+                more = b""
+            if not more:
+                raise EOFError
+            data += more
+        return data
+
+    @contextmanager
+    def _socket(self) -> Iterator[socket.socket]:
+        end = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, self.fd)
+        try:
+            if end.gettimeout() is not None:
+                end.setblocking(True)
+            yield end
+        finally:
+            end.detach()

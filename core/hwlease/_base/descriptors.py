@@ -1,0 +1,61 @@
+"""Descriptors that a forked child must not keep, since holding one open means something."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from contextlib import suppress
+
+from hwlease._base.fork_hooks import register_own_fork_hooks
+from hwlease.errors import Error
+
+opening = threading.RLock()
+"""Held from opening a descriptor until it is wrapped, so that no fork falls between the two."""
+
+_open: set[Descriptor] = set()
+
+
+class Descriptor:
+    """Stays open until `close()`, whatever the garbage collector does. A forked child finds it closed."""
+
+    __slots__ = ("fd",)
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        _open.add(self)
+
+    @classmethod
+    def open(cls, path: str, flags: int, dir_fd: int | None = None) -> Descriptor:
+        with opening:
+            return cls(os.open(path, flags, dir_fd=dir_fd))
+
+    @property
+    def closed(self) -> bool:
+        return self.fd < 0
+
+    def close(self) -> None:
+        with opening:
+            fd, self.fd = self.fd, -1
+            _open.discard(self)
+            if fd >= 0:
+                os.close(fd)
+
+
+def explain_exhaustion(error: OSError) -> None:
+    """Raise a clear error if this one means that descriptors have run out."""
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        raise Error(
+            f"this process is out of file descriptors (its limit is {os.sysconf('SC_OPEN_MAX')}); a lease "
+            "takes 3 and a job 1 more: release some, or raise the limit with `ulimit -n`"
+        ) from None
+
+
+def _close_in_child() -> None:
+    for descriptor in list(_open):
+        with suppress(OSError):
+            descriptor.close()
+    opening.release()
+
+
+register_own_fork_hooks(before=opening.acquire, parent=opening.release, child=_close_in_child)

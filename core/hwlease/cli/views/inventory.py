@@ -1,0 +1,79 @@
+"""`hwlease ls` for people."""
+
+from __future__ import annotations
+
+from rich.console import Console
+
+from hwlease._base.units import format_cpu_list, plural
+from hwlease.cli.views.tables import add_row, plain, state, table
+from hwlease.engine.readings import cpu_model
+from hwlease.framework import advice as hints
+from hwlease.framework.inventory import FAULTY, Inventory
+from hwlease.framework.manager import Roster
+from hwlease.framework.probing import why_busy
+from hwlease.records import Cpus, Device
+
+
+def draw(console: Console, inventory: Inventory, roster: Roster) -> None:
+    if inventory.devices:
+        devices = table("device", "name*", "state", "GiB>", "use>", "power>", "temp>", "node>")
+        for device in inventory.devices:
+            readings = _reading(device.utilization, "%"), _reading(device.power_w, " W")
+            heat = _reading(device.temperature_c, " C")
+            add_row(
+                devices,
+                label(device),
+                device.name,
+                state(device.state),
+                memory(device),
+                *readings,
+                heat,
+                device.numa_node,
+            )
+        console.print(devices)
+        for device in inventory.devices:
+            if why := {"busy": why_busy(device), "unhealthy": device.fault}.get(device.state):
+                console.print(plain(f"{label(device)} is {device.state}: {why}"))
+        console.print()
+    else:
+        console.print(plain(" ".join(["No devices.", *hints.advice(roster, inventory)])), end="\n\n")
+    console.print(plain(f"CPUs: {describe_cpus(inventory.cpus)}"))
+    sensors = [
+        sensor.name if sensor.fault is None else f"{sensor.name} (unreadable)" for sensor in inventory.sensors
+    ]
+    console.print(plain(f"Sensors: {', '.join(dict.fromkeys(sensors)) or 'none'}"))
+    console.print(plain(f"Backends: {', '.join(b.name for b in inventory.backends if b.status == 'ok')}"))
+    for backend in inventory.backends:
+        if backend.status in FAULTY:
+            console.print(
+                plain(f"{backend.name} {backend.status}: {backend.detail} (see `hwlease doctor`)", "red")
+            )
+
+
+def label(device: Device) -> str:
+    """Its backend and index; and its part, where the index alone does not tell a slice."""
+    sliced = device.part is not None and not device.visible_id.isdigit()
+    return f"{device.backend} {device.index}" + (f"/{device.part}" if sliced else "")
+
+
+def memory(device: Device) -> str:
+    used, total = device.memory_used_mib, device.memory_total_mib
+    return (
+        f"{'-' if used is None else f'{used / 1024:.1f}'}/{'-' if total is None else f'{total / 1024:.0f}'}"
+    )
+
+
+def describe_cpus(cpus: Cpus, wait: bool = False) -> str:
+    parts = [f"{cpus.online} online", plural(cpus.cores, "core"), plural(cpus.packages, "package")]
+    if cpus.nodes:
+        parts.append(plural(len(cpus.nodes), "NUMA node"))
+    if len(cpus.allowed) < cpus.online:
+        parts.append(f"allowed {format_cpu_list(cpus.allowed)}")
+    if cpus.quota is not None:
+        parts.append(f"quota {cpus.quota:g}")
+    model = (cpu_model.describe(wait) or {}).get("model")
+    return ", ".join(parts) + (f" ({model})" if model else "")
+
+
+def _reading(value: float | None, unit: str) -> str | None:
+    return None if value is None else f"{value:.0f}{unit}"

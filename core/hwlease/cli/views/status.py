@@ -1,0 +1,91 @@
+"""`hwlease status` for people."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from datetime import datetime, timezone
+
+from rich.console import Group, RenderableType
+
+from hwlease._base.units import format_cpu_list, format_duration, format_mib, shortened
+from hwlease.cli.views.inventory import label
+from hwlease.cli.views.tables import add_row, plain, table
+from hwlease.engine.pool.status import HeldLease, Status, StrayProcess
+from hwlease.framework.inventory import Inventory
+from hwlease.framework.probing import why_busy, working_pids
+from hwlease.records import Device
+
+
+def render(status: Status, inventory: Inventory) -> RenderableType:
+    devices = {device.key: device for device in inventory.devices}
+    parts: list[RenderableType] = [_leases(status, devices) if status.leases else plain("No leases.")]
+    if status.waiting:
+        waiting = table("#>", "id", "user*", "job*", "for>", "reason*", title="Waiting")
+        for each in status.waiting:
+            add_row(
+                waiting,
+                each.place,
+                each.id,
+                each.user,
+                job(each.name, each.command),
+                _age(each.since),
+                each.reason,
+            )
+        parts += ["", waiting]
+    if status.outside:
+        outside = table("device", "pid>", "user*", "command*", "memory>", "note*", title="Outside any lease")
+        for stray in status.outside:
+            memory = None if stray.memory_mib is None else format_mib(stray.memory_mib)
+            command = job(None, stray.command) or None
+            add_row(
+                outside, label(devices[stray.device]), stray.pid, stray.user, command, memory, _note(stray)
+            )
+        parts += ["", outside]
+    unexplained = (
+        device for device in inventory.devices if device.state == "busy" and not working_pids(device)
+    )
+    parts += [plain(f"{label(device)} is busy: {why_busy(device)}") for device in unexplained]
+    return Group(*parts)
+
+
+def job(name: str | None, command: Sequence[str]) -> str:
+    return shortened(name or shlex.join(command), 40)
+
+
+def _leases(status: Status, devices: dict[str, Device]) -> RenderableType:
+    leases = table("id", "user*", "job*", "holds*", "for>", "left>", title="Leases")
+    for lease in status.leases:
+        what = job(lease.name, lease.command) if lease.id else "(its record was deleted)"
+        left = None if lease.until is None else _span(datetime.now(timezone.utc), lease.until)
+        add_row(leases, lease.id, lease.user, what, _holdings(lease, devices), _age(lease.since), left)
+    return leases
+
+
+def _holdings(lease: HeldLease, devices: dict[str, Device]) -> str:
+    parts = []
+    if known := [devices[key] for key in lease.devices if key in devices]:
+        parts.append(f"{known[0].backend} " + ",".join(label(device).partition(" ")[2] for device in known))
+    parts += [key for key in lease.devices if key not in devices]
+    if lease.memory_mib:
+        parts.append(f"({format_mib(lease.memory_mib)})")
+    if lease.cpus:
+        parts.append(f"CPUs {format_cpu_list(lease.cpus)}")
+    return " ".join(parts + [f"of {lease.parent}"] * bool(lease.parent)) or "nothing"
+
+
+def _note(stray: StrayProcess) -> str:
+    notes = {
+        "a host pid, outside this container": stray.host_pid,
+        f"a job of lease {stray.lease}, which does not hold this device": stray.lease,
+        "on a leased device": stray.on_leased_device,
+    }
+    return "; ".join(note for note, holds in notes.items() if holds)
+
+
+def _age(since: datetime | None) -> str | None:
+    return None if since is None else _span(since, datetime.now(timezone.utc))
+
+
+def _span(start: datetime, end: datetime) -> str:
+    return format_duration(max(0, round((end - start).total_seconds()))).replace(".0s", "s")

@@ -1,5 +1,0 @@
-"""Clocks for training loops: `if should_save(step): ...`. They work on every operating system."""
-
-from hwlease.clocks.clock import GlobalClock, LocalClock
-
-__all__ = ["GlobalClock", "LocalClock"]

@@ -1,1 +1,0 @@
-"""Load plugins, contain their faults, rank them, and merge what they find into one Inventory."""

@@ -1,0 +1,1 @@
+"""Leases and jobs. Code outside the engine imports only `engine.pool`."""

@@ -1,0 +1,150 @@
+"""Groups of sensors that are read together. The sampler's lock guards every method."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from hwlease.engine.energy import totals
+from hwlease.engine.energy.readers import VALUE_BYTES, AfterAbsence, Answer, SensorFile, answer_requests
+from hwlease.errors import Error
+from hwlease.framework.probe import Probe, spare_or_new
+from hwlease.host import Host, probe_timeout
+
+if TYPE_CHECKING:
+    from hwlease._base.children import Forker
+    from hwlease.engine.energy.plan import Plan
+    from hwlease.records import Sensor
+
+SHORTEST_INTERVAL_S = 0.01
+RESTART_PAUSE_S = 5
+
+
+class Feed:
+    def __init__(self, sensors: Sequence[Sensor]) -> None:
+        self.tallies = [totals.tally_of(sensor) for sensor in sensors]
+        self.interval_s = max(min((s.interval_s for s in sensors), default=math.inf), SHORTEST_INTERVAL_S)
+        self.due = 0.0
+        """When the background thread next has work here."""
+
+    def _take(self, answers: Iterable[Answer]) -> None:
+        at = totals.now()
+        for tally, answer in zip(self.tallies, answers, strict=True):
+            if isinstance(answer, str):
+                tally.miss(answer)
+            elif isinstance(answer, AfterAbsence):
+                tally.was_absent = True
+                tally.add(answer.raw, at)
+            else:
+                tally.add(answer, at)
+        self.due = at + self.interval_s
+
+    def _fail(self, why: str) -> None:
+        for tally in self.tallies:
+            tally.miss(why)
+
+
+class FileFeed(Feed):
+    """Counters in files, which the thread that wants them reads itself."""
+
+    def __init__(self, host: Host, sensors: Sequence[Sensor]) -> None:
+        super().__init__(sensors)
+        self._files = [SensorFile(host, str(sensor.path)) for sensor in sensors]
+        self._healthy: list[tuple[totals.Tally, int]] | None = None
+
+    def read(self) -> None:
+        self._healthy = None
+        self._take([file.read() for file in self._files])
+        if not any(tally.outage for tally in self.tallies):
+            fds = [file.descriptor.fd for file in self._files if file.descriptor]
+            self._healthy = list(zip(self.tallies, fds, strict=True))
+
+    def states(self, at: float) -> list[totals.State]:
+        """Read every counter. This is most of what a window costs, so the usual case is done in place."""
+        if self._healthy is not None and at < self.due:
+            states: list[totals.State] = []
+            try:
+                for tally, fd in self._healthy:
+                    raw = int(os.pread(fd, VALUE_BYTES, 0))
+                    if not tally.raw <= raw <= tally.highest:
+                        break
+                    tally.total += raw - tally.raw
+                    tally.raw = raw
+                    states.append((tally.total, tally.loss, None))
+                else:
+                    return states
+            except (OSError, ValueError):
+                pass
+        self.read()
+        return [tally.state(at) for tally in self.tallies]
+
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
+
+
+class ProbeFeed(Feed):
+    """One backend's sensors, read by a probe that has at most one request at a time."""
+
+    def __init__(self, plan: Plan, sensors: Sequence[Sensor], forker: Forker, restarts: bool) -> None:
+        super().__init__(sensors)
+        self.counters = [tally for tally in self.tallies if tally.sensor.method == "counter"]
+        self._backend = sensors[0].backend
+        self._arguments = plan.sources[self._backend], plan.environ, sensors
+        self._forker, self._restarts = forker, restarts
+        self._timeout_s = probe_timeout(plan.environ) if restarts else math.inf
+        self.probe: Probe | None = None
+        self._asked_at: float | None = None
+        """When the request that is still unanswered went out."""
+        self._fresh_as_of = -math.inf
+        """When the latest answered request went out."""
+        self._launch()
+
+    def _launch(self) -> None:
+        try:
+            self.probe = spare_or_new(self._forker, self._backend, answer_requests, *self._arguments)
+        except (OSError, Error) as error:
+            self._give_up(f"no process could be started to read it: {error}")
+
+    def is_behind(self, moment: float) -> bool:
+        """Whether to wait for it: counters must be read after the moment, and power must have been read."""
+        return bool(self.probe) and self._fresh_as_of < (moment if self.counters else 0)
+
+    def ask(self) -> float:
+        """Send a request, unless one is out, and return when it went."""
+        assert self.probe
+        if self._asked_at is None:
+            self._asked_at = totals.now()
+            self.due = self._asked_at + self._timeout_s
+            self.probe.channel.send(None)
+        return self._asked_at
+
+    def tend(self) -> None:
+        """Do what is due."""
+        if self._asked_at is not None:
+            self._give_up(f"no answer in {self._timeout_s:g} s")
+        elif not self.probe:
+            self._launch()
+        if self.probe:
+            self.ask()
+
+    def receive(self) -> None:
+        assert self.probe
+        try:
+            self._take(self.probe.channel.receive())
+        except EOFError:
+            self._give_up("the process that read it crashed")
+        else:
+            self._fresh_as_of, self._asked_at = self._asked_at or self._fresh_as_of, None
+
+    def _give_up(self, why: str) -> None:
+        self.close()
+        self._fail(why)
+        self.due = totals.now() + RESTART_PAUSE_S if self._restarts else math.inf
+
+    def close(self) -> None:
+        if self.probe:
+            self.probe.close()
+        self.probe = self._asked_at = None

@@ -1,0 +1,1 @@
+"""Which devices and CPUs a request gets. These functions take no lock and open no file."""

@@ -1,0 +1,119 @@
+"""What a user asks for, checked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from hwlease._base.units import Share, parse_time_limit
+from hwlease.errors import UsageError
+from hwlease.records import Device
+
+LONGEST_NAME = 200
+LONGEST_BACKFILL_S = 3600
+
+
+class Request(NamedTuple):
+    devices: int | None
+    """None: all that `device_ids` names."""
+    device_ids: tuple[str, ...]
+    backend: str | None
+    memory: str | None
+    cpus: int | Literal["auto"]
+    allow: frozenset[str]
+    name: str | None
+    time_limit_s: float | None
+
+    @property
+    def essence(self) -> object:
+        """Equal for requests that have the same candidates."""
+        return (
+            self.devices,
+            self.device_ids,
+            self.backend,
+            self.memory,
+            self.cpus,
+            self.allow,
+            self.may_backfill,
+        )
+
+    @property
+    def wants_devices(self) -> bool:
+        return self.devices != 0
+
+    @property
+    def may_backfill(self) -> bool:
+        return self.time_limit_s is not None and self.time_limit_s <= LONGEST_BACKFILL_S
+
+
+def make_request(
+    devices: int | None = None,
+    device_ids: Iterable[int | str | Device] | int | str | None = None,
+    backend: str | None = None,
+    memory: str | None = None,
+    cpus: int | str | None = None,
+    allow: Iterable[str] | str = (),
+    name: str | None = None,
+    time_limit: float | str | None = None,
+) -> Request:
+    if devices is not None:
+        devices = _count(devices, "the number of devices must be a whole number, 0 or more")
+    if cpus is not None and cpus != "auto":
+        cpus = _count(cpus, "the number of CPUs must be a whole number or 'auto'")
+    if name is not None and not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME):
+        raise UsageError(f"a name is text of 1 to {LONGEST_NAME} characters")
+    if backend is not None and not (isinstance(backend, str) and backend):
+        raise UsageError(f"a backend is named by text, not {backend!r}; `hwlease doctor` lists them")
+    ids = () if device_ids is None else _device_ids(device_ids)
+    if devices is None and not ids:
+        only_cpus = cpus is not None and memory is None and backend is None
+        devices = 0 if only_cpus else 1
+    if devices == 0 and (ids or memory is not None):
+        needs = "a device list" if ids else "a memory share"
+        raise UsageError(f"{needs} makes no sense with 0 devices; ask for at least one device")
+    return Request(
+        devices=devices,
+        device_ids=ids,
+        backend=backend,
+        memory=None if memory is None else Share(memory).text,
+        cpus=cpus if isinstance(cpus, int) else "auto" if cpus else 0,
+        allow=_allowances(allow) if allow else frozenset(),
+        name=name,
+        time_limit_s=None if time_limit is None else parse_time_limit(time_limit),
+    )
+
+
+def _count(value: Any, rule: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 0:
+        raise UsageError(f"{rule}, not {value!r}")
+    return int(value)
+
+
+def _entries(listed: Any) -> list[str]:
+    items = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    text = ",".join(item.key if isinstance(item, Device) else str(item) for item in items)
+    return [entry.strip() for entry in text.split(",")]
+
+
+def _device_ids(listed: object) -> tuple[str, ...]:
+    ids: list[str] = []
+    for entry in _entries(listed):
+        span = re.fullmatch(r"(\d{1,4})-(\d{1,4})", entry)
+        ids += (
+            map(str, range(int(span[1]), int(span[2]) + 1))
+            if span and int(span[1]) <= int(span[2])
+            else [entry]
+        )
+    if not all(ids) or any(entry.startswith("-") for entry in ids):
+        raise UsageError(f"{listed!r} is not a device list; write indices or UUIDs, as in 0,3")
+    if len(set(ids)) < len(ids):
+        raise UsageError(f"the device list {','.join(ids)} names a device twice")
+    return tuple(ids)
+
+
+def _allowances(listed: object) -> frozenset[str]:
+    allowed = frozenset(_entries(listed))
+    if unknown := allowed - {"busy", "unhealthy"}:
+        raise UsageError(f"cannot allow {min(unknown)!r}; the choices are busy and unhealthy")
+    return allowed

@@ -1,0 +1,1 @@
+"""The engine's one way to read the hardware."""

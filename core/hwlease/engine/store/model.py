@@ -1,0 +1,127 @@
+"""Requests and grants as the store knows them: in terms that any process can judge, in any container."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hwlease._base.units import runs_of
+from hwlease.engine.store.ranges import SPAN, Ranges, size
+from hwlease.framework.devices import position, stable_names
+from hwlease.records import Device
+
+HOST = ""
+"""The outermost scope. Inside a lease, the scope is that lease's id."""
+
+Scopes = tuple[str, ...]
+"""From the host inwards. A claim is set in all of them, and contested only in the last."""
+
+
+class Seat(NamedTuple):
+    """The names that a claim on a resource sets, and those that it tests. The first of each identifies it."""
+
+    sets: tuple[str, ...]
+    tests: tuple[str, ...]
+
+    @classmethod
+    def of(cls, device: Device) -> Seat:
+        # A reader that knows no stable name must exclude one that does, yet two containers that each know
+        # their own card 0 by name must not exclude each other. So the marker is tested by the nameless alone.
+        by_index, marker = f"index:{position(device)}", f"marker:{position(device)}"
+        if names := stable_names(device):
+            return cls((*names, marker), (*names, by_index))
+        return cls((by_index,), (by_index, marker))
+
+    @property
+    def name(self) -> str:
+        return self.sets[0]
+
+    def overlaps(self, other: Seat) -> bool:
+        return not set(self.sets).isdisjoint(other.tests)
+
+
+CPUS = Seat(("cpus",), ("cpus",))
+
+
+def scoped(scope: str, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"{scope}|{name}" for name in names) if scope else names
+
+
+def lease_flag(lease_id: str) -> str:
+    """Claimed for as long as the lease lasts."""
+    return f"lease:{lease_id}"
+
+
+def job_flag(lease_id: str) -> str:
+    """Claimed by the keeper of each job on the lease."""
+    return f"job:{lease_id}"
+
+
+class Option(NamedTuple):
+    """A device that a request could be given."""
+
+    seat: Seat
+    capacity_mib: int
+    need_mib: int | None
+    """None for all of it."""
+
+    @property
+    def units(self) -> int:
+        return SPAN if self.need_mib is None else self.need_mib
+
+    def fits(self, taken: int, outside_mib: int = 0) -> bool:
+        return (
+            taken == 0 if self.need_mib is None else taken + outside_mib + self.need_mib <= self.capacity_mib
+        )
+
+
+class Want(NamedTuple):
+    """A request, resolved against a host."""
+
+    device_count: int
+    groups: tuple[tuple[Option, ...], ...]
+    """All the devices come from one group."""
+    device_scope: str
+    cpu_count: int
+    cpu_pool: frozenset[int]
+    cpu_scope: str
+    allow_busy: bool
+    may_backfill: bool
+
+    @property
+    def options(self) -> Iterator[Option]:
+        return (option for group in self.groups for option in group)
+
+
+class Portion(NamedTuple):
+    """What a lease has of one device."""
+
+    key: str
+    seat: Seat
+    ranges: Ranges
+
+    @property
+    def units(self) -> int:
+        return size(self.ranges)
+
+
+class Grant(NamedTuple):
+    backend: str | None
+    portions: tuple[Portion, ...]
+    device_scopes: Scopes
+    cpus: tuple[int, ...]
+    cpu_scopes: Scopes
+
+    @property
+    def memory_mib(self) -> int | None:
+        """The share of each device, or None if they are held whole."""
+        smallest = min((portion.units for portion in self.portions), default=SPAN)
+        return None if smallest == SPAN else smallest
+
+    @property
+    def parent(self) -> str | None:
+        return max(self.device_scopes, self.cpu_scopes, key=len)[-1] or None
+
+    def claims(self) -> list[tuple[Scopes, Seat, Ranges]]:
+        listed = [(self.device_scopes, portion.seat, portion.ranges) for portion in self.portions]
+        return [*listed, (self.cpu_scopes, CPUS, runs_of(self.cpus))] if self.cpus else listed

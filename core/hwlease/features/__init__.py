@@ -1,0 +1,1 @@
+"""Features that are built on the engine. None of them imports another."""

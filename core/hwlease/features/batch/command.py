@@ -1,0 +1,141 @@
+"""Run a file of shell commands, or a grid, each job under its own lease."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from contextlib import closing
+
+from hwlease._base.environ import (
+    original_cpus,
+)
+from hwlease._base.fork_server import HelperForker
+from hwlease._base.units import plural, printable
+from hwlease.cli.main import die_of
+from hwlease.cli.request_flags import add_request_flags, count, request_from
+from hwlease.engine.jobs.ending import say
+from hwlease.engine.jobs.launchers import Crew
+from hwlease.engine.jobs.spec import find_program
+from hwlease.engine.pool.service import Broker
+from hwlease.errors import UsageError
+from hwlease.features.batch.display import Display, summary
+from hwlease.features.batch.file import BatchFile
+from hwlease.features.batch.grid import Grid
+from hwlease.features.batch.progress import Progress
+from hwlease.features.batch.results import Ledger, Past
+from hwlease.features.batch.scheduler import Policy, Scheduler
+from hwlease.features.batch.tasks import Source
+
+EXAMPLE = """\
+hwlease batch jobs.txt --memory 20G --retries 1 --resume
+hwlease batch --grid lr=0.1,0.3 --grid seed=1,2 -- python train.py {lr} {seed}"""
+TAKES_COMMAND = True
+
+_DESCRIPTORS_A_JOB = 5
+_DESCRIPTORS_BESIDES = 192
+"""Mostly for the next job, which watches the holders that it waits for."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        "hwlease batch FILE [request] [options]\n"
+        "       hwlease batch --grid NAME=A,B ... [request] [options] -- COMMAND ..."
+    )
+    add = parser.add_argument
+    add("file", nargs="?", metavar="FILE", help="one shell command a line; - is stdin")
+    add("--grid", action="append", metavar="NAME=A,B", help="values for {NAME}; every combination is a job")
+    add("-j", dest="jobs", type=count, metavar="N", help="at most N at once (default: as many as fit)")
+    add("--logs", metavar="DIR", help="for logs and results.jsonl (default: jobs.logs for jobs.txt)")
+    add("--resume", action="store_true", help="run only what has not succeeded in that folder")
+    add("--retries", type=count, default=0, metavar="N", help="try a failed job up to N more times")
+    add("--fail-fast", action="store_true", help="start no more jobs once one has failed")
+    add("--dry-run", action="store_true", help="list the commands, and start nothing")
+    add("-q", "--quiet", action="store_true", help="print only failures, warnings and waits")
+    add_request_flags(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    policy, source, folder = _policy(args), _source(args), _folder(args)
+    if args.dry_run:
+        for task in (Past.read(folder) if args.resume else Past()).remaining(source):
+            print(printable(task.text))
+        return 0
+    # A helper does the forking, so that a job costs the same however much this process remembers.
+    broker = Broker.forking_by(HelperForker())
+    broker.crew = Crew(broker.forker, standing=True)
+    if args.grid and "{" not in args.command[0]:
+        find_program(args.command, broker.environ)
+    with closing(Ledger(folder, args.resume)) as ledger:
+        past = Past.read(folder)
+        progress = Progress(len(source), past.count_done(source))
+        if not args.quiet:
+            _introduce(progress, past, ledger)
+        ledger.outlast_earlier_jobs(lambda log: say(f"waiting for the end of an earlier batch's job: {log}"))
+        with closing(_display(progress, args.quiet)) as display:
+            scheduler = Scheduler(broker, policy, ledger, progress, display)
+            scheduler.run(past.remaining(source), past.attempts)
+    nothing_happened = scheduler.error and progress.not_run == progress.total
+    if not (nothing_happened or (args.quiet and not progress.failed and progress.finished == progress.total)):
+        for line in summary(progress, ledger.path):
+            say(line)
+    if scheduler.signal:
+        die_of(scheduler.signal)
+    if scheduler.error:
+        raise scheduler.error
+    return 1 if progress.failed else 0
+
+
+def _policy(args: argparse.Namespace) -> Policy:
+    if args.jobs == 0:
+        raise UsageError("-j 0 would run nothing; leave it out to run as many jobs at once as fit")
+    request = request_from(args)
+    most = max(1, (os.sysconf("SC_OPEN_MAX") - _DESCRIPTORS_BESIDES) // _DESCRIPTORS_A_JOB)
+    # Any number of jobs that lease nothing would fit.
+    default = most if request.wants_devices or request.cpus else len(original_cpus())
+    return Policy(
+        request, min(args.jobs or default, most), args.wait, args.grace, args.retries, args.fail_fast
+    )
+
+
+def _source(args: argparse.Namespace) -> Source:
+    if args.file is not None and (args.grid or args.command):
+        raise UsageError(f"give either a file ({args.file!r}), or --grid and a command after `--`; not both")
+    if args.file is not None:
+        file = BatchFile(args.file)
+        for warning in file.warnings:
+            say(f"warning: {warning}")
+        return file
+    if args.grid and args.command:
+        return Grid(args.grid, args.command)
+    if args.command:
+        raise UsageError("a command needs --grid NAME=A,B to make a batch; for one job, use `hwlease run`")
+    if args.grid:
+        raise UsageError("--grid needs a command after `--`, as in `-- python train.py --lr {lr}`")
+    raise UsageError("nothing to run; give a file of commands, - for stdin, or --grid (see --help)")
+
+
+def _folder(args: argparse.Namespace) -> str:
+    """The default depends on nothing that changes, so that the same command with --resume finds it."""
+    if args.logs is not None:
+        return str(args.logs)
+    named = args.file not in (None, "-") and os.path.isfile(args.file)
+    return f"{os.path.splitext(os.path.basename(args.file))[0] if named else 'batch'}.logs"
+
+
+def _introduce(progress: Progress, past: Past, ledger: Ledger) -> None:
+    if past.damaged_lines:
+        say(f"ignoring {plural(past.damaged_lines, 'damaged line')} of {ledger.path}")
+    before = f", {progress.done_before} of them done before" * bool(progress.done_before)
+    say(f"{plural(progress.total, 'job')}{before}; logs are in {ledger.folder}")
+
+
+def _display(progress: Progress, quiet: bool) -> Display:
+    if not quiet and sys.stderr.isatty():
+        from rich.console import Console
+
+        from hwlease.features.batch.bar import Bar
+
+        if (console := Console(stderr=True)).is_interactive:
+            return Bar(progress, console)
+    return Display(progress, failures_only=quiet)

@@ -1,0 +1,86 @@
+"""What a batch tells its user in plain lines, which is all that a pipe gets."""
+
+from __future__ import annotations
+
+import time
+
+from hwlease._base.units import format_duration, plural
+from hwlease.engine.jobs.ending import say
+from hwlease.engine.jobs.report import Report, is_success
+from hwlease.features.batch.progress import Progress, Underway
+from hwlease.features.batch.tasks import Task
+
+_LONGEST_COMMAND = 200
+
+
+class Display:
+    refresh_s: float | None = None
+    """How often `refresh` should be called, if ever."""
+
+    def __init__(self, progress: Progress, failures_only: bool) -> None:
+        self._progress, self._failures_only = progress, failures_only
+
+    def note(self, text: str) -> None:
+        say(text)
+
+    def refresh(self) -> None:
+        """Plain lines need no redrawing."""
+
+    def close(self) -> None:
+        """Nor do they leave anything to clear away."""
+
+    def started(self, job: Underway) -> None:
+        if not self._failures_only:
+            self._tell(job.task, f"started on {job.devices}" if job.devices else "started")
+
+    def ended(self, task: Task, report: Report, will_retry: bool) -> None:
+        if not (self._failures_only and is_success(report.ended, report.exit_code)):
+            self._tell(task, outcome(report) + ", and will be retried" * will_retry)
+
+    def _tell(self, task: Task, news: str) -> None:
+        self.note(f"[{self._progress.finished}/{self._progress.total}] {_label(task)} {news}: {_brief(task)}")
+
+
+def outcome(report: Report) -> str:
+    after = f"after {format_duration(report.wall_s)}"
+    if is_success(report.ended, report.exit_code):
+        return f"succeeded {after}"
+    return {
+        "exit": f"failed with exit {report.exit_code} {after}",
+        "time_limit": f"reached its time limit {after}",
+        "stopped": f"was stopped {after}",
+        "not_started": f"did not start (exit {report.exit_code})",
+    }.get(report.ended, f"lost a supervisor {after}")
+
+
+def summary(progress: Progress, results: str) -> list[str]:
+    counts = {
+        "failed": progress.failed,
+        "interrupted": progress.interrupted,
+        "not run": progress.not_run,
+        "done before": progress.done_before,
+    }
+    parts = [
+        f"{progress.succeeded} succeeded",
+        *(f"{count} {what}" for what, count in counts.items() if count),
+    ]
+    took = format_duration(time.monotonic() - progress.began)
+    lines = [f"{plural(progress.total, 'job')}: {', '.join(parts)}, in {took}; results are in {results}"]
+    for task, report, log in sorted(progress.failures, key=lambda failure: failure.task.number):
+        lines += [f"  {_label(task)} {outcome(report)}: {_brief(task)}", f"    log: {log}"]
+    if unlisted := progress.failed - len(progress.failures):
+        lines.append(f"  and {unlisted} more, which the results list")
+    if progress.failed or progress.interrupted or progress.not_run:
+        lines.append("the same command with --resume runs what has not succeeded")
+    return lines
+
+
+def _label(task: Task) -> str:
+    return f"job {task.number}" + f" (line {task.line})" * (task.line not in (None, task.number))
+
+
+def _brief(task: Task) -> str:
+    text = task.text
+    # Both ends are kept, since the jobs of a sweep mostly differ in their last words.
+    half = _LONGEST_COMMAND // 2
+    return text if len(text) <= _LONGEST_COMMAND else f"{text[:half]}...{text[-half:]}"

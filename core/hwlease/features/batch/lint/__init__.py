@@ -1,0 +1,1 @@
+"""Checks that find the lines of a batch file that would run wrongly."""

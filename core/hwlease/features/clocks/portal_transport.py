@@ -1,0 +1,119 @@
+"""The transport over portal, for the DreamerV3 drop-in: one replica's hub hears from all and answers all.
+
+It uses portal's sockets and not its calls, which are resent after a reconnect and could be counted twice.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import json
+import operator
+import threading
+import time
+from typing import Any
+
+from hwlease.errors import Error, Timeout
+from hwlease.features.clocks.protocol import Integers
+
+_POLL_S = 0.1
+_FAREWELL_S = 5.0
+
+
+def _portal() -> Any:
+    try:
+        import portal
+    except ImportError as error:
+        raise Error(f"clocks on several replicas need portal: `pip install portal` ({error})") from error
+    return portal
+
+
+class Hub:
+    """Serves until the process exits."""
+
+    def __init__(self, port: int | str, replicas: int) -> None:
+        try:
+            self._socket = _portal().ServerSocket(port, "ClockHub", logging=False)
+        except OSError as error:
+            raise Error(f"the clock server cannot listen on port {port} ({error}); choose another") from error
+        self._replicas = replicas
+        self._addresses: dict[int, object] = {}
+        self._waiting: dict[object, list[int]] = {}
+        self._fault: str | None = None
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, name="ClockHub", daemon=True)
+        self._thread.start()
+        atexit.register(self._close)
+
+    def _serve(self) -> None:
+        while not self._closing:
+            try:
+                self._hear(*self._socket.recv(_POLL_S))
+            except TimeoutError:
+                self._look_for_the_dead()
+            if self._fault:
+                self._answer(self._fault)
+            elif len(self._waiting) == self._replicas:
+                columns = zip(*self._waiting.values(), strict=False)
+                self._answer([functools.reduce(operator.or_, column) for column in columns])
+
+    def _hear(self, address: object, message: bytes) -> None:
+        try:
+            replica, replicas, *values = map(int, json.loads(bytes(message)))
+        except (ValueError, TypeError, OverflowError):
+            return  # Some other portal client has the wrong port.
+        self._waiting[address] = values
+        if replicas != self._replicas:
+            self._fault = (
+                f"replica {replica} was set up with {replicas} replicas, the server with {self._replicas}"
+            )
+        elif self._addresses.setdefault(replica, address) != address:
+            self._fault = f"two processes were set up as replica {replica}"
+
+    def _look_for_the_dead(self) -> None:
+        connected = set(self._socket.connections)
+        for replica, address in self._addresses.items():
+            if address not in connected:
+                self._fault = self._fault or f"replica {replica} has gone"
+
+    def _answer(self, answer: list[int] | str) -> None:
+        for address in self._waiting:
+            self._socket.send(address, json.dumps(answer).encode())
+        self._waiting.clear()
+
+    def _close(self) -> None:
+        """Let the last answers out: this replica may have had its own, and finished, before the others."""
+        self._closing = True
+        self._thread.join(_FAREWELL_S)
+        self._socket.close(_FAREWELL_S)
+
+
+class PortalTransport:
+    def __init__(self, address: str, replica: int, replicas: int, timeout: float) -> None:
+        self._identity = [replica, replicas]
+        self._socket = _portal().ClientSocket(address, "Clock", autoconn=False, logging=False)
+        if not self._socket.connect(timeout):
+            self._socket.close(_FAREWELL_S)
+            raise Timeout(
+                f"no clock server answered at {address} within {timeout:g} s; "
+                "check the address, and that one replica has is_server=True"
+            )
+        atexit.register(self._socket.close, _FAREWELL_S)
+
+    def __call__(self, values: Integers, timeout: float) -> list[int]:
+        deadline = time.monotonic() + timeout
+        if connected := self._socket.connected:
+            self._socket.send(json.dumps([*self._identity, *values]).encode())
+        while connected:
+            # Read first: an answer that came just before the server left is still good.
+            connected = self._socket.connected
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            try:
+                answer: list[int] | str = json.loads(bytes(self._socket.recv(min(left, _POLL_S))))
+            except TimeoutError:
+                continue
+            if isinstance(answer, str):
+                raise ConnectionError(answer)
+            return answer
+        raise ConnectionError("the replica that serves the clocks has gone")

@@ -1,0 +1,1 @@
+"""`hwlease history`: reading the user's finished jobs, and adding them up."""

@@ -1,0 +1,171 @@
+"""List your finished jobs, with their device-hours and energy."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import json
+import os
+import re
+import shlex
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable
+from datetime import datetime
+from fnmatch import fnmatchcase
+
+from hwlease._base.units import format_duration, parse_duration, plural, printable
+from hwlease.engine.energy.result import format_joules
+from hwlease.engine.jobs.ending import say
+from hwlease.engine.jobs.history import history_path
+from hwlease.errors import UsageError
+from hwlease.features.history.store import History, PastJob, Totaller, Totals
+
+EXAMPLE = """\
+hwlease history --since 7d --failed
+hwlease history --name 'sweep*' --csv > sweep.csv"""
+
+TABLE_ROWS = 50
+_COLUMNS = (
+    *("id", "name", "parent", "host", "started", "wall_s", "exit_code", "ended"),
+    *("devices", "device_hours", "lease_j", "command"),
+)
+# Some spreadsheets take the full-width forms for the plain ones.
+_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_MOST_NAMED = 5
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--since", type=_moment, metavar="T|DATE", help="ended in the last T (12h, 7d), or since 2026-01-05")
+    add("--name", metavar="S", help="with this name; * and ? are wildcards")
+    add("--failed", action="store_true", help="that were stopped, or whose exit status was not 0")
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--all", action="store_true", help=f"draw every job, not only the last {TABLE_ROWS}")
+    form("--json", action="store_true", help="print every job's report, and the totals")
+    form("--csv", action="store_true", help="print a row for every job")
+
+
+def _moment(text: str) -> float:
+    if re.fullmatch(r"\d{4,}(\.\d*)?", text.strip()):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} could be seconds or a date; add a unit, as in 3600s, or dashes, as in 2026-01-05"
+        )
+    try:
+        return time.time() - parse_duration(text)
+    except UsageError:
+        try:
+            return datetime.fromisoformat(text.strip().replace("Z", "+00:00")).timestamp()
+        except (ValueError, OverflowError):
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is neither a duration nor a date; write 12h, 7d, 2026-01-05 or 2026-01-05T09:30"
+            ) from None
+
+
+def execute(args: argparse.Namespace) -> int:
+    path = history_path(os.environ)
+    history = History(path) if path else None
+    jobs = (job for job in (history.jobs() if history else ()) if _is_wanted(job, args))
+    if args.json:
+        _print_json(jobs)
+    elif args.csv:
+        _print_csv(jobs)
+    else:
+        _draw(jobs, None if args.all else TABLE_ROWS)
+    sys.stdout.flush()
+    if history:
+        _tell_of_skipped(history)
+    else:
+        say("no history is kept, since HWLEASE_HISTORY is `off`")
+    return 0
+
+
+def _is_wanted(job: PastJob, args: argparse.Namespace) -> bool:
+    if args.name not in (None, job.name) and not (job.name and fnmatchcase(job.name, args.name)):
+        return False
+    if args.since is not None and job.started.timestamp() + job.wall_s < args.since:
+        return False
+    return not (args.failed and job.succeeded)
+
+
+def _tell_of_skipped(history: History) -> None:
+    if damaged := history.damaged:
+        numbers = ", ".join(map(str, damaged[:_MOST_NAMED])) + ", …" * (len(damaged) > _MOST_NAMED)
+        say(f"skipped {plural(len(damaged), 'damaged line')} of {history.path}: {numbers}")
+    if history.too_new:
+        say(f"skipped {plural(history.too_new, 'job')} in a newer format; upgrade hwlease to read them")
+
+
+def _print_json(jobs: Iterable[PastJob]) -> None:
+    """A job at a time, so that a long history need not fit in memory."""
+    totaller = Totaller()
+    print('{"schema": 1,\n "jobs": [', end="")
+    for number, job in enumerate(jobs):
+        totaller.add(job)
+        print("," * bool(number), json.dumps(job.report), sep="\n  ", end="")
+    print(f'],\n "totals": {json.dumps(totaller.totals()._asdict())}}}')
+
+
+def _print_csv(jobs: Iterable[PastJob]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for job in jobs:
+        cells = job._asdict() | {
+            "started": job.started.isoformat(),
+            "devices": " ".join(job.devices),
+            "device_hours": round(job.device_hours, 9),
+            "command": shlex.join(job.command),
+        }
+        writer.writerow(_inert(cells[column]) for column in _COLUMNS)
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
+
+
+def _draw(jobs: Iterable[PastJob], most_rows: int | None) -> None:
+    from hwlease.cli.views import status as status_view
+    from hwlease.cli.views import tables
+
+    totaller, shown = Totaller(), deque[PastJob](maxlen=most_rows)
+    for job in jobs:
+        totaller.add(job)
+        shown.append(job._replace(report={}))
+    console, totals = tables.console(), totaller.totals()
+    if not shown:
+        console.print("No finished jobs.")
+        return
+    table = tables.table("id", "started", "job*", "devices>", "time>", "energy>", "exit")
+    for job in shown:
+        tables.add_row(
+            table,
+            job.id,
+            f"{job.started.astimezone():%Y-%m-%d %H:%M}",
+            status_view.job(job.name, job.command) + " (nested)" * bool(job.parent),
+            f"{round(job.held, 2):g}",
+            format_duration(job.wall_s),
+            None if job.lease_j is None else format_joules(job.lease_j),
+            tables.plain(_outcome(job), "" if job.succeeded else "red"),
+        )
+    console.print(table, "", _summary(totals), sep="\n")
+    if totals.jobs > len(shown):
+        console.print(f"The table has the last {len(shown)}; --all draws every one.")
+
+
+def _outcome(job: PastJob) -> str:
+    how = {"exit": "", "time_limit": " limit"}.get(job.ended, " stopped")
+    return f"{job.exit_code}{how}"
+
+
+def _summary(totals: Totals) -> str:
+    jobs = plural(totals.jobs, "job") + f" ({totals.failed} failed)" * bool(totals.failed)
+    hours = f"{totals.device_hours:.2f}" if totals.device_hours >= 0.1 else f"{totals.device_hours:.4f}"
+    energy = "no energy of their own measured"
+    if totals.lease_j is not None:
+        energy = f"{format_joules(totals.lease_j)} of their own"
+        energy += f" ({plural(totals.unmeasured, 'job')} not measured)" * bool(totals.unmeasured)
+    return f"{jobs}, {hours} device-hours, {energy}"

@@ -1,0 +1,1 @@
+"""`hwlease doctor --record`: saving what the plugins read on a host, for a bug report."""

@@ -1,0 +1,140 @@
+"""What `hwlease doctor --record` does: watch each plugin read the host, redact that, and save it."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+
+import importlib_metadata
+
+from hwlease import __version__
+from hwlease._base.children import Forker
+from hwlease._base.waits import ready
+from hwlease.errors import Error, UsageError
+from hwlease.features.recording.recording_host import WatchedHost, call_every_reader, watch_in_probe
+from hwlease.features.recording.redaction import redacted
+from hwlease.framework.discovery import needs_probe
+from hwlease.framework.inventory import Inventory
+from hwlease.framework.loader import Source
+from hwlease.framework.manager import SIMULATOR, Roster
+from hwlease.framework.plugin import Fault
+from hwlease.framework.probe import Probe
+from hwlease.host import Host, probe_timeout
+from hwlease.testing.recordable_variables import masks, usual
+from hwlease.testing.recording import Call, Recording, Tool
+from hwlease.testing.replay_host import replay_under
+
+
+def require_unused(folder: str) -> None:
+    if not folder or (os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder))):
+        raise UsageError(f"--record never overwrites, so it takes a new or empty folder, not {folder!r}")
+
+
+def record(roster: Roster, forker: Forker, inventory: Inventory, folder: str) -> bool | None:
+    """Whether a replay finds the inventory's devices; None if that was not tried, since it would hang."""
+    recorder = _Recorder(roster.host, usual(roster.environ) | masks(roster.environ, roster))
+    hung = {backend.name for backend in inventory.backends if backend.status == "timeout"}
+    for name, plugin in roster.loaded.items():
+        if roster.simulated and plugin.has("enumerate") and plugin.source != SIMULATOR:
+            continue
+        if name not in roster.detected or not needs_probe(plugin):
+            with suppress(Fault):
+                call_every_reader(plugin, WatchedHost(roster.environ, recorder.take))
+            continue
+        recorder.watch(forker, plugin.source, roster.environ)
+        if name not in hung:
+            # A library's answers cannot be saved, so the plugin is made to ask its tool as well.
+            recorder.watch(forker, plugin.source, {**roster.environ, "HWLEASE_NO_LIBRARIES": "1"})
+    recorder.variable("HWLEASE_PROBE_TIMEOUT")
+    recorder.recording.versions, recorder.recording.found = _versions(roster), inventory.to_dict()
+    # A user named nvidia is no secret, and the word is all over that vendor's output.
+    public = {word for name in roster.loaded for word in (name, *roster.traits(name).aliases)}
+    recording = redacted(recorder.recording, roster.environ, public)
+    try:
+        recording.save(Path(folder))
+    except OSError as error:
+        raise Error(f"cannot save the recording in {folder}: {error.strerror}; name another folder") from None
+    return None if hung else _replays(folder, roster, recording)
+
+
+def _replays(folder: str, roster: Roster, recording: Recording) -> bool:
+    """Keys are compared as they were saved, since one may be made of a serial number."""
+    with tempfile.TemporaryDirectory() as scratch:
+        host = replay_under({"HWLEASE_PLUGINS": roster.environ.get("HWLEASE_PLUGINS", "")}, folder, scratch)
+        found, replayed = (
+            [(device["backend"], device["index"], device["key"]) for device in inventory["devices"]]
+            for inventory in (recording.found, host.discover().to_dict())
+        )
+    return found == replayed
+
+
+def _versions(roster: Roster) -> dict[str, str]:
+    versions = {"hwlease": __version__, "python": platform.python_version()}
+    versions["linux"] = f"{platform.release()} {platform.machine()}"
+    for origin in {plugin.source.origin for plugin in roster.loaded.values()}:
+        with suppress(importlib_metadata.PackageNotFoundError):
+            needs = [re.split(r"[^\w.-]", need)[0] for need in importlib_metadata.requires(origin) or ()]
+            for name in (origin, *needs):
+                with suppress(importlib_metadata.PackageNotFoundError):
+                    versions[name] = importlib_metadata.version(name)
+    return dict(sorted(versions.items()))
+
+
+class _Recorder:
+    """`variable`, `file`, `listing` and `tool` take what a `WatchedHost` tells."""
+
+    def __init__(self, host: Host, savable: Mapping[str, str]) -> None:
+        self.recording, self._host, self._savable = Recording(), host, savable
+
+    def watch(self, forker: Forker, source: Source, environ: Mapping[str, str]) -> None:
+        deadline = time.monotonic() + probe_timeout(environ)
+        with closing(Probe(forker, watch_in_probe, source, environ)) as probe, suppress(EOFError):
+            while (left := deadline - time.monotonic()) > 0 and ready([probe.channel.fd], left):
+                if (event := probe.channel.receive()) is None:
+                    return
+                self.take(*event)
+
+    def take(self, method: str, *arguments: object) -> None:
+        getattr(self, method)(*arguments)
+
+    def variable(self, name: str) -> None:
+        if name in self._savable:
+            self.recording.variables[name] = self._savable[name]
+
+    def file(self, path: str, text: str | None, unreadable: bool = False) -> None:
+        path = self._followed(path)
+        real = self._host.path(path)
+        if os.path.isdir(real):
+            self.recording.folders.setdefault(path, [])
+        elif text is not None or os.path.exists(real):
+            self.recording.files[path] = max(text or "", self.recording.files.get(path, ""), key=len)
+            if (unreadable or not os.access(real, os.R_OK)) and path not in self.recording.denied:
+                self.recording.denied.append(path)
+
+    def listing(self, path: str, names: list[str]) -> None:
+        if names:
+            path = self._followed(path)
+            self.recording.folders[path] = sorted({*self.recording.folders.get(path, ()), *names})
+
+    def tool(self, name: str, folder: str | None, call: Call | None) -> None:
+        folder = folder and self._followed(folder)
+        tools = self.recording.tools
+        if not (tool := next((each for each in tools if (each.name, each.folder) == (name, folder)), None)):
+            tools.append(tool := Tool(name, folder))
+        if call:
+            tool.calls = [each for each in tool.calls if each.arguments != call.arguments] + [call]
+
+    def _followed(self, path: str) -> str:
+        """The path without its links, which are noted. Those in /proc lead to the asker's pid, and stay."""
+        here = "/"
+        for step in path.split("/"):
+            here = os.path.normpath(os.path.join(here, step))
+            if not here.startswith("/proc/") and os.path.islink(self._host.path(here)):
+                here = self.recording.links.setdefault(here, self._host.realpath(here) or "/")
+        return here

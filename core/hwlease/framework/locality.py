@@ -1,0 +1,61 @@
+"""Where devices sit in the machine, from sysfs."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hwlease._base.units import parse_cpu_list
+from hwlease.errors import UsageError
+from hwlease.host import PCI_DEVICES, Host
+from hwlease.records import Device, Link, LinkKind
+
+
+def numa_node(host: Host, pci: str) -> int | None:
+    text = host.read(f"{PCI_DEVICES}/{pci}/numa_node") or ""
+    return int(text) if text.isdecimal() else None  # -1 means that the firmware does not say
+
+
+def near_cpus(host: Host, pci: str) -> tuple[int, ...]:
+    with suppress(UsageError, ValueError):
+        if listed := host.read(f"{PCI_DEVICES}/{pci}/local_cpulist"):
+            return parse_cpu_list(listed)
+        bits = int((host.read(f"{PCI_DEVICES}/{pci}/local_cpus") or "0").replace(",", ""), 16)
+        return tuple(cpu for cpu in range(bits.bit_length()) if bits >> cpu & 1)
+    return ()
+
+
+def pci_links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    """Links as the PCI tree and the NUMA nodes imply them, for the pairs where either is known."""
+    cards = sorted({device.index: device for device in devices}.values(), key=lambda device: device.index)
+    paths = {card.index: _path_from_root(host, card.pci) for card in cards}
+    kinds = ((a, b, _kind(a, b, paths[a.index], paths[b.index])) for a, b in itertools.combinations(cards, 2))
+    return [Link(backend=a.backend, a=a.index, b=b.index, kind=kind) for a, b, kind in kinds if kind]
+
+
+def _path_from_root(host: Host, pci: str | None) -> list[str]:
+    """The host bridge, then each bridge above the device."""
+    found = re.search(r"/(pci[0-9a-f]+:[0-9a-f]+/.*)", host.realpath(f"{PCI_DEVICES}/{pci}")) if pci else None
+    return found[1].split("/")[:-1] if found else []
+
+
+def _kind(a: Device, b: Device, path_a: list[str], path_b: list[str]) -> LinkKind | None:
+    if a.pci and a.pci == b.pci:
+        return "board"
+    shared = len(set(path_a) & set(path_b))
+    if shared > 1:  # below one root port
+        return "switch" if max(len(path_a), len(path_b)) - shared <= 1 else "switches"
+    together = _on_one_node(a, b)
+    if together is False:  # even below one host bridge, as in a virtual machine
+        return "system"
+    if shared == 1:
+        return "bridge"
+    return "node" if together else None
+
+
+def _on_one_node(a: Device, b: Device) -> bool | None:
+    if a.numa_node is not None and b.numa_node is not None:
+        return a.numa_node == b.numa_node
+    return a.near_cpus == b.near_cpus if a.near_cpus and b.near_cpus else None

@@ -1,0 +1,52 @@
+"""The `sim` backend: `HWLEASE_SIMULATE=4x80G` gives devices that do not exist, under leases that do."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from hwlease._base.units import Share
+from hwlease.errors import UsageError
+from hwlease.hookspecs import hookimpl
+from hwlease.host import Host
+from hwlease.records import Detection, Device
+
+MOST_DEVICES = 1024
+MOST_MEMORY_MIB = 4 * 1024 * 1024
+
+
+def parse(setting: str) -> tuple[int, int]:
+    """The number of devices, and the MiB of each."""
+    problem = UsageError(
+        f"HWLEASE_SIMULATE={setting!r} is not understood; write 4 or 4x80G "
+        f"(at most {MOST_DEVICES} devices of 4T)"
+    )
+    found = re.fullmatch(r"\s*(\d{1,4})\s*(?:[xX]([^%]+))?", setting)
+    if not found or int(found[1]) > MOST_DEVICES:
+        raise problem
+    try:
+        memory_mib = Share(found[2] or "80G").mib_of(0)
+    except UsageError:
+        raise problem from None
+    if memory_mib > MOST_MEMORY_MIB:
+        raise problem
+    return int(found[1]), memory_mib
+
+
+@hookimpl
+def hwlease_detect(host: Host) -> Detection:
+    return Detection(priority=0, evidence=f"HWLEASE_SIMULATE={host.environ['HWLEASE_SIMULATE']}")
+
+
+@hookimpl
+def hwlease_enumerate(host: Host) -> list[Device]:
+    count, memory_mib = parse(host.environ["HWLEASE_SIMULATE"])
+    return [
+        Device(index=index, name="Simulated", uuid=f"sim-{index}", memory_total_mib=memory_mib, healthy=True)
+        for index in range(count)
+    ]
+
+
+@hookimpl
+def hwlease_visible_env(devices: Sequence[Device]) -> dict[str, str]:
+    return {"SIM_VISIBLE_DEVICES": ",".join(device.visible_id for device in devices)}

@@ -1,0 +1,27 @@
+"""Print this node's healthy, visible devices as JSON for `ray start --resources`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+
+import hwlease
+from hwlease.framework.inventory import FAULTY
+from hwlease.integrations.ray import node_resources
+
+EXAMPLE = 'ray start --head --resources="$(hwlease ray-resources)"'
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no options."""
+
+
+def execute(args: argparse.Namespace) -> int:
+    inventory = hwlease.discover()
+    for backend in inventory.backends:
+        if backend.status in FAULTY:
+            problem = f"the {backend.name} backend gave no devices ({backend.status})"
+            print(f"hwlease: warning: {problem}; see `hwlease doctor`", file=sys.stderr)
+    print(json.dumps(node_resources(inventory)))
+    return 0

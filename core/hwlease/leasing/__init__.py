@@ -1,1 +1,0 @@
-"""Claims, the queue and placement."""

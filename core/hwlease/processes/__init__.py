@@ -1,1 +1,0 @@
-"""Processes of hwlease's own: forking them, talking to them and waiting for them."""

@@ -1,0 +1,242 @@
+"""Batch files as people save them."""
+
+import codecs
+import subprocess
+
+import pytest
+
+from hwlease import UsageError
+from hwlease.features.batch import file
+from hwlease.features.batch.file import BatchFile
+from hwlease.features.batch.shell import Shell
+
+TEXT = "# a sweep\necho 'é 训练'\n\n  echo b \\\n    c\n\t# indented\necho d\n"
+JOBS = [("echo 'é 训练'", 2), ("echo b c", 4), ("echo d", 7)]
+WINDOWS = TEXT.replace("\n", "\r\n")
+FORMS = {
+    "plain": TEXT.encode(),
+    "CRLF": WINDOWS.encode(),
+    "CR": TEXT.replace("\n", "\r").encode(),
+    "CRLF converted twice": TEXT.replace("\n", "\r\r\n").encode(),
+    "mixed line ends": TEXT.replace("\n", "\r\n", 4).encode(),
+    "BOM": WINDOWS.encode("utf-8-sig"),
+    "two files with BOMs, joined": ("\ufeff" + TEXT.replace("echo d", "\ufeffecho d")).encode(),
+    "UTF-16 LE": codecs.BOM_UTF16_LE + WINDOWS.encode("utf-16-le"),
+    "UTF-16 BE": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+    "UTF-32": TEXT.encode("utf-32"),
+    "no final newline": TEXT.rstrip().encode(),
+    "DOS end mark": WINDOWS.encode() + b"\x1a",
+    "indented": "".join(f"\t {line}" for line in TEXT.splitlines(keepends=True)).encode(),
+    "trailing spaces": (TEXT.replace(" d\n", " d \t\n") + "  \n").encode(),
+    "Latin-1 in a comment": TEXT.encode().replace(b"sweep", b"caf\xe9"),
+}
+
+SETTINGS = (
+    "D=$(date +%s)",
+    "D=`date`",
+    "N=$((1 + 2))",
+    "export A=$(pwd)",
+    'cd "$(dirname "$0")"',
+    'ROOT="$(cd "$(dirname "$0")" && pwd)"',
+    "cd runs || exit 1",
+    ". ./vars.sh",
+    "source venv/bin/activate",
+    'source "$HOME/.bashrc" && conda activate x',
+    "conda activate x",
+    "module load cuda 2>/dev/null",
+    "unset X",
+    "set -euo pipefail",
+    "ulimit -n 4096",
+    "A=1; B=2 # both",
+)
+
+
+@pytest.fixture
+def warnings_of(tmp_path):
+    def said_about(*lines):
+        (tmp_path / "jobs.txt").write_text("\n".join(lines))
+        return BatchFile(str(tmp_path / "jobs.txt")).warnings
+
+    return said_about
+
+
+@pytest.fixture
+def read(tmp_path):
+    def jobs_in(content):
+        (tmp_path / "jobs.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return [(command[-1], line) for command, line in BatchFile(str(tmp_path / "jobs.txt"))]
+
+    return jobs_in
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_saved_form_gives_the_same_jobs(read, form):
+    assert read(FORMS[form]) == JOBS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "printf '<%s>' a\\\nb",
+        "printf '<%s>' a\\\n  b \\\n\\\n c",
+        "printf '<%s>' \"a \\\n  # b\"",
+        "printf '<%s>' a\\  \\\n  b",
+        "printf '<%s>' a\\\\",
+        "printf '<%s>' a#b '#' c # it's a comment \\",
+        'printf \'<%s>\' "$(echo "it\'s")"',
+        "printf '<%s>' $((1<<2)) '<<EOF' a\\& '“a”' 1–2",  # noqa: RUF001
+        "for i in 1 2; do \\\n  echo $i; \\\ndone",
+        "true && \\\n  echo a & wait",
+        "A=1 printenv A",
+        "cd / && pwd",
+        "A=$(echo ran >&2)",
+        "echo 他说“你好” it’s",  # noqa: RUF001
+        "cd /; pwd",
+        "export A=1; printenv A",
+        "ulimit -n",
+        "umask",
+        "A=1 >&2 echo a",
+        "cd / || exit 1; echo a",
+    ],
+)
+def test_a_job_does_what_its_lines_would_in_a_script(read, text):
+    (command, _), last = read(f"{text}\necho last\n")
+    ours, scripts = (subprocess.run(Shell().command(each), capture_output=True) for each in (command, text))
+    assert (ours.returncode, ours.stdout, ours.stderr) == (0, scripts.stdout, scripts.stderr)
+    assert last[0] == "echo last"
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"),
+    [
+        (b"echo a \\ \n b", "a space follows"),
+        (b"echo a \\", "nothing follows"),
+        (b"echo a \\\n\necho b", "nothing follows"),
+        (b"echo a \\\n # --flag \\\n b", "a comment follows"),
+        (b"echo 'a\nb'", "quote is not closed"),
+        (b"echo 'a \\\nb'", "quote is not closed"),
+        (b"true &&\necho a", "not a whole command"),
+        (b"echo a | # next\ncat", "not a whole command"),
+        (b"for i in 1 2\ndo\necho $i\ndone", "not a whole command"),
+        (b"f() {\necho a\n}", "not a whole command"),
+        (b"sleep 9 & # later", "ends in &"),
+        (b"cat <<'EOF'\necho a\nEOF", "here-document"),
+        (b"cd runs\necho a", "would not affect other lines"),
+        (b"export A=1\necho $A", "would not affect other lines"),
+        (b"A='1 2'\necho $A", "would not affect other lines"),
+        *((line.encode(), "it would not affect other lines") for line in SETTINGS),
+        (b"--lr 1", "begins with -"),
+        (b"train opt=(a,b)", "cannot parse it .*put in quotes"),
+        (b"echo $(date\necho a)", "cannot parse"),
+        (b'echo "$(date"', "cannot parse"),
+        (b"echo `date\necho a`", "cannot parse"),
+        (b"echo ${A\necho a}", "cannot parse"),
+        (b"train >", "cannot parse"),
+        (b"train > > log", "cannot parse"),
+        (b"echo it's\necho it's", "quote is not closed; keep the job on one line, or write"),
+        (b'echo "a\necho b"', "quote is not closed.*end its lines with"),
+        (b"{ echo a\necho b; }", "one line, with ;"),
+        (b"for i in 1 2; do\n  A=$i\ndone", "one line, with ;"),
+        ("train --name=\u201ca\u201d".encode(), "quotation mark"),
+        (b"echo caf\xe9", "0xe9 is not UTF-8"),
+        (b"echo a\recho b\n", "control character"),
+        (b"echo \x1b[2J", "control character"),
+        ("echo a".encode("utf-16-le"), "NUL byte"),
+        ("echo\xa0a".encode(), "no-break space"),
+        ("echo \u201ca b\u201d".encode(), "quotation mark"),
+        ("train \u2013lr 1".encode(), "en dash"),
+        pytest.param(b"echo " + "é".encode() * 70_000, "128 KiB", id="long"),
+    ],
+)
+def test_what_is_ambiguous_names_its_line_and_cause(read, rest, cause):
+    with pytest.raises(UsageError, match=f"jobs.txt, line 3: .*{cause}"):
+        read(b"echo fine\n\n" + rest)
+
+
+@pytest.mark.parametrize(
+    "text", ["echo a \\ # why\n  --b 2", "train \\\n  --a 1\n  --lr 1", "# train \\\n  --a 1 \\\n  --b 2"]
+)
+def test_a_broken_continuation_is_refused(read, text):
+    with pytest.raises(UsageError, match="begins with -"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("CUDA_VISIBLE_DEVICES=0 train", "overrides the lease"),
+        ("env HIP_VISIBLE_DEVICES='0,1' train", "overrides the lease"),
+        ("serve & train", "add `; wait`"),
+        ("train \\ # why", "does not continue"),
+        ("source train.sh", "if this is a setting"),
+        ("LOSS=$(train)", "if this is a setting"),
+    ],
+)
+def test_what_may_be_meant_is_warned_about_once(warnings_of, line, cause):
+    [warning] = warnings_of("true", line, line, line)
+    assert "line 2 and 2 more: " in warning and cause in warning
+
+
+def test_ordinary_lines_get_no_warning(warnings_of):
+    assert not warnings_of(
+        'HIP_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES" train # not CUDA_VISIBLE_DEVICES=0',
+        "a & b; wait",
+        "a && b 2>&1 >&2 'c & d' $((1 & 2))",
+        "conda run -n x train",
+        "module list",
+        "source venv/bin/activate && train",
+        "set > variables.txt",
+        "export-model --to onnx",
+    )
+
+
+def test_a_sound_file_takes_one_run_of_the_shell_and_a_mistake_is_found_among_many(read, monkeypatch):
+    runs, run = [], subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda *given, **more: runs.append(given) or run(*given, **more))
+    lines = [f'A={number} train "$(echo "it\'s")" | tee log' for number in range(1000)]
+    assert (len(read("\n".join(lines))), len(runs)) == (1000, 1)
+    lines[700] = lines[900] = "train |"
+    with pytest.raises(UsageError, match="line 701: "):
+        read("\n".join(lines))
+
+
+def test_a_mistake_inside_double_brackets(read):
+    if not Shell().is_bash:
+        pytest.skip("needs bash")
+    with pytest.raises(UsageError, match="line 1: the shell cannot parse"):
+        read("[[ -e a b ]] && train")
+
+
+def test_without_bash_its_syntax_is_not_run_as_something_else(read, warnings_of, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UsageError, match=r"line 1: bash is not on PATH.*> FILE 2>&1"):
+        read("train &> log")
+    assert read("train '&>' > log 2>&1")
+    assert "install bash" in warnings_of("train {1..3}")[0]
+
+
+def test_damaged_utf16_names_its_line(read):
+    with pytest.raises(UsageError, match="line 2: its UTF-16 is damaged"):
+        read("echo a\necho b".encode("utf-16")[:-1])
+
+
+def test_checking_a_line_does_not_run_it(read, tmp_path):
+    assert read(f'touch {tmp_path}/ran "$(echo "it\'s")"')
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_file_without_commands_is_refused(read, tmp_path):
+    with pytest.raises(UsageError, match="has no commands"):
+        read("# nothing\n\n")
+    with pytest.raises(UsageError, match="Is a directory"):
+        BatchFile(str(tmp_path))
+
+
+def test_limits_of_size(read, monkeypatch):
+    monkeypatch.setattr(file, "MOST_JOBS", 2)
+    monkeypatch.setattr(file, "LARGEST_FILE_MIB", 1)
+    assert len(read("true\n" * 2)) == 2
+    with pytest.raises(UsageError, match=r"line 3: .* at most 2 jobs"):
+        read("true\n" * 3)
+    with pytest.raises(UsageError, match="larger than 1 MiB"):
+        BatchFile("/dev/zero")

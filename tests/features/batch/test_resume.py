@@ -1,0 +1,123 @@
+"""No job is lost, and none that was recorded as successful runs again."""
+
+import random
+import shutil
+import time
+from collections import Counter
+
+import pytest
+
+from hwlease import Error
+from hwlease.features.batch.results import Past
+from support import REPOSITORY, until
+
+FORMAT_1 = REPOSITORY / "tests" / "fixtures" / "batch-format-1"
+
+
+def test_kills_at_random_points(sweep):
+    dice, jobs = random.Random(7), [f"job{number}" for number in range(40)]
+    runs_when_recorded = {}
+    for _ in range(8):
+        dice.shuffle(jobs)
+        sweep.write(*(f"echo {job} >> began; sleep 0.0{job[-1]}; echo {job} >> ended" for job in jobs))
+        begun, batch = len(sweep.lines("began")), sweep.start("--resume")
+        goal = begun + dice.randrange(6)
+        until(lambda: len(sweep.lines("began")) >= goal or batch.poll() is not None)  # noqa: B023
+        time.sleep(dice.random() * 0.03)
+        batch.kill()
+        batch.wait()
+        for job in succeeded(sweep):
+            runs_when_recorded.setdefault(job, sweep.lines("began").count(job))
+    assert sweep.run("--resume").returncode == 0
+    assert sorted(succeeded(sweep)) == sorted(jobs) == sorted(set(sweep.lines("ended")))
+    runs = Counter(sweep.lines("began"))
+    assert runs_when_recorded
+    assert {job: runs[job] for job in runs_when_recorded} == runs_when_recorded
+
+
+def succeeded(sweep):
+    return [
+        r["command"][-1].split()[1] for r in sweep.results() if (r["ended"], r["exit_code"]) == ("exit", 0)
+    ]
+
+
+def test_a_job_does_not_run_beside_its_dying_copy(sweep):
+    cleanup = f"{sweep.gate('go')}; echo gone >> events; exit 0"
+    job = f"exec >&- 2>&-; trap '{cleanup}' TERM; echo began >> events; [ -e go ] || {{ sleep 100 & wait; }}"
+    sweep.write(job)
+    killed = sweep.start()
+    until(lambda: sweep.lines("events"))
+    killed.kill()
+    killed.wait()
+    sweep.write("true", job)
+    resumed = sweep.start("--resume")
+    sweep.hear(resumed, "waiting for the end of an earlier batch's job")
+    sweep.touch("go")
+    assert resumed.wait() == 0
+    assert sweep.lines("events") == ["began", "gone", "began"]
+
+
+def test_an_edited_file_and_a_torn_line(sweep):
+    a, b, c, flaky = (f"echo {word} >> ran" for word in ("a", "b", "c", "flaky"))
+    sweep.write(a, f"{flaky}; [ -e fixed ]", a, b)
+    assert sweep.run("-j", 1).returncode == 1
+    results = sweep.logs / "results.jsonl"
+    results.write_bytes(torn := results.read_bytes()[:-20])
+    (sweep.folder / "ran").unlink()
+    sweep.touch("fixed")
+    sweep.write("# moved", c, b, f"  {a}", a, a, f"{flaky}; [ -e fixed ]")
+    done = sweep.run("--resume")
+    assert done.returncode == 0
+    assert "1 damaged line" in done.stderr
+    assert sorted(sweep.lines("ran")) == ["a", "b", "c", "flaky"]
+    assert results.read_bytes().startswith(torn + b"\n")
+    assert sweep.run("--resume", "--dry-run").stdout == ""
+
+
+def test_a_folder_serves_one_batch_at_a_time_and_is_never_overwritten(sweep):
+    sweep.write(sweep.gate("go"))
+    first = sweep.start()
+    sweep.hear(first, "started")
+    second = sweep.run("--resume")
+    assert second.returncode == 2
+    assert "another batch is using jobs.logs" in second.stderr
+    sweep.touch("go")
+    assert first.wait() == 0
+    third = sweep.run()
+    assert third.returncode == 2
+    assert "add --resume" in third.stderr
+    assert len(sweep.results()) == 1
+
+
+def test_results_of_format_1_still_resume(sweep):
+    """The fixture is what release 0.1.0 wrote. Never write it afresh: add another beside it."""
+    shutil.copytree(FORMAT_1, sweep.folder, dirs_exist_ok=True)
+    sweep.touch("fixed")
+    assert sweep.run("--resume", "-j", 1).returncode == 0
+    assert sweep.lines("ran") == ["failed", "stopped", "twice"]
+    assert [result["attempt"] for result in sweep.results()[-3:]] == [2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [('{"schema": 2}', "upgrade hwlease"), ('{"loss": 0.3}', "not written by")]
+)
+def test_results_that_are_not_understood_are_not_added_to(tmp_path, line, cause):
+    (tmp_path / "results.jsonl").write_text(line)
+    with pytest.raises(Error, match=cause):
+        Past.read(str(tmp_path))
+
+
+def test_damage_costs_only_its_own_line(tmp_path):
+    damage = [
+        b"\0" * 9,
+        b"\xff{",
+        b"[]",
+        b"7",
+        b"[" * 100_000,
+        b'{"schema": 1}',
+        b'{"schema": 1, "command": 1}',
+    ]
+    whole = (FORMAT_1 / "jobs.logs" / "results.jsonl").read_bytes()
+    (tmp_path / "results.jsonl").write_bytes(b"\r\n".join([*damage, *whole.splitlines()]))
+    past = Past.read(str(tmp_path))
+    assert (len(past.succeeded), past.damaged_lines) == (2, len(damage))

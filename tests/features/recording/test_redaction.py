@@ -1,0 +1,83 @@
+import os
+
+import psutil
+import pytest
+
+from hwlease.features.recording.redaction import redacted
+from hwlease.testing.recording import Call, Recording, Tool
+
+
+def redact(*outputs, environ=None, pids=(), **more):
+    tool = Tool("x-smi", None, [Call([], output, "", 0) for output in outputs])
+    found = {"devices": [{"pids": list(pids)}], **more.pop("found", {})}
+    return redacted(Recording(found=found, tools=[tool], **more), environ or {}, {"nvidia"})
+
+
+def outputs(*texts, **options):
+    return [call.stdout for call in redact(*texts, **options).tools[0].calls]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("<serial>1324AB77</serial><uuid>GPU-1a</uuid>", "<serial>00000001</serial><uuid>GPU-1a</uuid>"),
+        ("<serial>N/A</serial><pdi>0x9f3e11aa</pdi>", "<serial>N/A</serial><pdi>0x00000001</pdi>"),
+        ('{"Serial Number": "TPX-4410", "Use": "7"}', '{"Serial Number": "000-0001", "Use": "7"}'),
+        ("PCI Bus: 0000:0a:00.0 --> SN: 77AA0412\n", "PCI Bus: 0000:0a:00.0 --> SN: 00000001\n"),
+        ("\tVDie ID    : 1A2B 3C4D\n", "\tVDie ID    : 0000 0001\n"),
+        ("Unique ID: 0x7100fa8866aa4061", "Unique ID: 0x7100fa8866aa4061"),
+        ("<process_name>sh -c a<b\nc</process_name>", "<process_name>command1</process_name>"),
+        ("<process_name>/usr/lib/Xorg vt2</process_name>", "<process_name>Xorg</process_name>"),
+        ("Process Name : train.py --key 7, 8\n", "Process Name : command1\n"),
+        ("pid, process_name, mem\n88, ./a.out, 5 MiB\n", "pid, process_name, mem\n88, command1, 5 MiB\n"),
+        ("cannot open /home/ab/x.conf", "cannot open /home/user"),
+    ],
+)
+def test_labelled_values_are_replaced_in_their_shape(before, after):
+    assert outputs(before)[0].startswith(after)
+
+
+def test_tables_keep_their_columns_and_one_command_has_one_stand_in():
+    table = """\
+| GPU   PID    Type  Process name          Memory |
+|=================================================|
+| 0     4242   C     python secret.py -v   20MiB  |
+| 1-s0  77     C+G   7z a plans | tee      N/A    |
+| 1     4243   C     python secret.py -v   300    |
++-------------------------------------------------+
+
+| 0     1      Acme X1                     16384  |
+"""
+    expected = table.replace("python secret.py -v", "command1".ljust(19))
+    assert outputs(table) == [expected.replace("7z a plans | tee", "command2".ljust(16))]
+
+
+def test_a_row_without_a_heading_is_known_by_its_pid():
+    command = " ".join(psutil.Process().cmdline())
+    assert outputs(f"{os.getpid()};{command};5", pids=[os.getpid()]) == [f"{os.getpid()};command1;5"]
+
+
+def test_a_secret_is_replaced_alike_wherever_it_occurs():
+    recording = redact(
+        "<serial>AB123456</serial><process_name>./moonshot  --go</process_name>",
+        "board AB123456 is hot",
+        files={"/sys/class/x/serial_number": "AB123456"},
+        found={"detail": "not understood: ./moonshot --go on AB123456"},
+    )
+    assert recording.tools[0].calls[1].stdout == "board 00000001 is hot"
+    assert recording.files == {"/sys/class/x/serial_number": "00000001"}
+    assert recording.found["detail"] == "not understood: command1 on 00000001"
+
+
+def test_names_that_are_also_the_hardwares_words_spoil_nothing():
+    report = '<gpu id="0"><gpu_util>nvidia</gpu_util></gpu> {"gpu": 1}'
+    files = {"/sys/devices/system/node/node1/cpulist": "0-3", "/sys/fs/cgroup/node1_job/cpu.max": "max"}
+    recording = redact(report, files=files, environ={"USER": "gpu", "LOGNAME": "nvidia", "HOSTNAME": "node1"})
+    assert recording.tools[0].calls[0].stdout == report
+    assert ["node1" in path for path in recording.files] == [True, False]
+
+
+def test_only_the_cgroups_are_kept_of_the_mounts():
+    cgroup = "cgroup2 /sys/fs/cgroup cgroup2 rw 0 0"
+    recording = redact(files={"/proc/mounts": f"filer:/moonshot /data nfs rw 0 0\n{cgroup}"})
+    assert recording.files == {"/proc/mounts": cgroup}

@@ -1,0 +1,158 @@
+"""Make grants from 16 processes under kill -9, SIGSTOP and deletion of the store, and judge every one.
+
+It goes on until it has made the grants and everything that it counts has happened, or until a failure.
+The seed fixes each process's choices, but not how the processes interleave.
+"""
+
+import argparse
+import ctypes
+import importlib
+import itertools
+import os
+import pkgutil
+import random
+import sys
+import tempfile
+import time
+from contextlib import suppress
+
+import psutil
+from chaos import BLOWS, LONG_STOPS, Chaos
+from journal import Journal
+from oracle import CPUS, DEVICE_GIB, DEVICES, Oracle
+from worker import LEASES, STUCK_S, Worker, fork
+
+import hwlease
+from hwlease.testing import FakeHost
+
+OTHERS = (60001, 60002, 60003) if os.geteuid() == 0 else (None,) * 3
+WORKERS = [
+    # Only these keep their uid. The interpreter may be in root's home, where no other user can start it.
+    *[(None, speciality) for speciality in ("spawn", "spawn", "run", "nest")],
+    *[(uid, speciality) for uid in OTHERS for speciality in (None, None, None, "nest")],
+]
+"""The uid of each, and what it does besides holding leases."""
+
+_GRANTS_PER_BLOW = 30
+_TURN_S = 0.02
+_PROGRESS_EVERY_S = 30
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Stress:
+    def __init__(self, folder, grants, seed):
+        self._folder, self._grants, self._seed = folder, grants, seed
+        self.oracle, self.journal = Oracle(folder), Journal(folder, (*LEASES, *BLOWS, LONG_STOPS, "finish"))
+        self._workers, self._pid = {}, os.getpid()
+        self._births = itertools.count()
+
+    def run(self):
+        chaos = Chaos(os.environ["HWLEASE_DIR"], self.oracle, self.journal, self._seed)
+        began = time.monotonic()
+        next_blow, next_progress = 0, began + _PROGRESS_EVERY_S
+        while not self.journal.failures() and not self._has_seen_enough():
+            self._reap()
+            for slot in set(range(len(WORKERS))) - set(self._workers.values()):
+                self._start_worker(slot)
+            time.sleep(_TURN_S)
+            chaos.resume()
+            if (grants := self.journal.total("grants")) >= next_blow:
+                next_blow = grants + (_GRANTS_PER_BLOW if all(map(self.journal.total, BLOWS)) else 1)
+                chaos.strike(list(self._workers))
+            if time.monotonic() > next_progress:
+                next_progress += _PROGRESS_EVERY_S
+                print(f"{grants:,} grants after {time.monotonic() - began:.0f} s", flush=True)
+        chaos.resume(everyone=True)
+        self._wind_down()
+
+    def _has_seen_enough(self):
+        return self.journal.total("grants") >= self._grants and all(
+            map(self.journal.total, (*LEASES, *BLOWS))
+        )
+
+    def _start_worker(self, slot):
+        uid, speciality = WORKERS[slot]
+        worker = Worker(self._folder, self.oracle, self.journal, f"{self._seed}/{next(self._births)}", uid)
+        self._workers[fork(self.journal, worker.run, speciality, self._is_over)] = slot
+
+    def _is_over(self):
+        """Asked in a worker."""
+        return self.journal.total("finish") or os.getppid() != self._pid
+
+    def _reap(self):
+        """False once no descendant is left."""
+        try:
+            while pid := os.waitpid(-1, os.WNOHANG)[0]:
+                self._workers.pop(pid, None)
+        except ChildProcessError:
+            return False
+        return True
+
+    def _wind_down(self):
+        """Left in peace, every waiter is served, every process ends, and the whole host is free."""
+        self.journal.count("finish")
+        deadline = time.monotonic() + STUCK_S + 5
+        while self._reap() and not self.journal.failures():
+            if time.monotonic() > deadline:
+                left = [process.as_dict(["pid", "cmdline"]) for process in psutil.Process().children(True)]
+                self.journal.fail(f"survivor: {left}")
+            time.sleep(0.01)
+        if not self.journal.failures() and not hwlease.Pool().try_acquire(DEVICES, cpus=CPUS):
+            self.journal.fail("something is still held or queued, though every process has ended")
+
+    def kill_what_is_left(self):
+        while self._reap():
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+def enter_a_simulated_host(folder):
+    os.chmod(folder, 0o755)
+    os.umask(0o022)
+    host = FakeHost(
+        f"{folder}/host", {"HWLEASE_SIMULATE": f"{DEVICES}x{DEVICE_GIB}G", "HWLEASE_HISTORY": "off"}
+    )
+    host.add_file("/sys/devices/system/cpu/online", f"0-{CPUS - 1}")
+    host.folder.chmod(0o1777)  # like /dev/shm: whoever finds the store gone makes it again
+    for name in [name for name in os.environ if name.startswith(("HWLEASE_", "SIM_"))]:
+        del os.environ[name]
+    os.environ.update(host.environ)
+
+
+def import_what_workers_need():
+    """Before they become users who may be unable to read this Python's files."""
+    for module in pkgutil.walk_packages(
+        importlib.import_module("hwlease.engine").__path__, "hwlease.engine."
+    ):
+        importlib.import_module(module.name)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--grants", type=int, required=True)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    args = parser.parse_args()
+    # Orphans come to this process, so that none escapes being counted or cleaned up.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_long, (1, 0, 0, 0)))
+    with tempfile.TemporaryDirectory(prefix="stress-", dir="/dev/shm") as folder:
+        enter_a_simulated_host(folder)
+        import_what_workers_need()
+        stress, began = Stress(folder, args.grants, args.seed), time.monotonic()
+        print(f"seed {args.seed}; processes: {len(WORKERS)}; users: {len(dict(WORKERS))}", flush=True)
+        try:
+            stress.run()
+        finally:
+            failures = stress.journal.failures()
+            stress.kill_what_is_left()
+        for event in (*LEASES, *BLOWS, LONG_STOPS):
+            print(f"{stress.journal.total(event):>9,} {event}")
+    verdict = (
+        f"FAILED\n{failures}" if failures else "no double grant, overfilled card, survivor or stuck waiter"
+    )
+    print(f"after {time.monotonic() - began:.0f} s: {verdict}")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
