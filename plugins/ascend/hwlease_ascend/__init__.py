@@ -1,4 +1,7 @@
-"""Huawei Ascend NPUs for hwlease."""
+"""The hwlease plugin for Huawei Ascend NPUs.
+
+hwlease imports this file at every launch, so each hook imports the modules that it needs when it is called.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +21,16 @@ FOLDERS = ("/usr/local/bin", "/usr/local/sbin")
 
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
-    # Huawei's PCI vendor id is on its NICs and bridges too, and /usr/local/Ascend may hold only the SDK.
+    # Only a chip's device node or npu-smi counts as evidence. Huawei's network cards may have the same PCI
+    # vendor id, and /usr/local/Ascend may hold only the SDK.
     evidence = next(iter(host.find("/dev", r"v?davinci\d+")), None) or host.which(TOOL, FOLDERS)
     return Detection(priority=PRIORITY, evidence=evidence) if evidence else None
 
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    # DCMI opens /dev/davinci_manager as well, so that does not show that the runtime has started.
+    # The management library (DCMI) also opens /dev/davinci_manager, so having that file open does not show
+    # that a process has started the CANN runtime. The files listed here are unverified.
     return Traits(aliases=("npu", "huawei", "cann"), runtime_files=("/dev/davinci[0-9]*", "/dev/devmm_svm"))
 
 

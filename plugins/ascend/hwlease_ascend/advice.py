@@ -1,4 +1,7 @@
-"""What DCMI's status codes mean, and what to do about those that stop it from starting."""
+"""The meanings of the status codes of DCMI, Huawei's management library, and advice on its failures.
+
+The codes are defined in dcmi_interface_api.h, in the repository hicann/driver.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +22,18 @@ STATUSES = {
     -8255: "not supported",
 }
 
-_HELD = "if another container holds these chips, stop it or give this one other /dev/davinciN"
-_ACCESS = "check that this user may open /dev/davinci_manager, usually through the driver's group"
+_IN_USE_FIX = "if another container holds these chips, stop it or give this one other /dev/davinciN"
+_PERMISSION_FIX = "check that this user may open /dev/davinci_manager, usually through the driver's group"
 
 
-def fix_for(words: str) -> str:
-    """Advice on a failure, from the library's or the tool's words. Both quote the status."""
-    if "-8020" in words:
-        return _HELD
-    if "-8005" in words:
-        return f"{_ACCESS}; {_HELD}"
-    return f"run `npu-smi info` by hand, and {_ACCESS}"
+def fix_for(message: str) -> str:
+    """Return advice for an error message of DCMI or npu-smi, both of which include the status code.
+
+    Status -8020 means that the chips are in use (Ascend/cann-container-image#46). In a container, -8005
+    usually also means that another container holds them (vllm-project/vllm-ascend#2698).
+    """
+    if "-8020" in message:
+        return _IN_USE_FIX
+    if "-8005" in message:
+        return f"{_PERMISSION_FIX}; {_IN_USE_FIX}"
+    return f"run `npu-smi info` by hand, and {_PERMISSION_FIX}"

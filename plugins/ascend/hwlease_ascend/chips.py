@@ -1,4 +1,8 @@
-"""A chip as DCMI and npu-smi both describe it, and the records that follow from that."""
+"""The description of a chip that DCMI and npu-smi share, and its conversion to hwlease's records.
+
+`library` and `table` each fill in a `Chip`. Both then use the functions here, so that the two sources give a
+chip the same index and identity.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +14,17 @@ from typing import Any, NamedTuple
 from hwlease import Device, Link, Sensor, toolkit
 
 IDLE_MIB, IDLE_950_MIB = 4608, 6144
-"""The driver and the chip's own system hold up to 4 GiB, and on a 950 a little over 5."""
+"""A chip with more memory in use than this is busy, even if no process is listed on it.
+
+The driver and the chip's own operating system hold memory. Output of npu-smi shows up to 4 GiB in use on idle
+chips, and 5.1 GiB on an idle 950PR or 950DT.
+"""
 
 NO_LOGICAL_ID = "-1"
-"""Selects nothing, where any guess could select another job's chip."""
+"""This is the `visible_id` of a chip whose logical id is unknown.
+
+A job that is given -1 sees no chip, whereas a guessed id could select the chip of another job.
+"""
 
 LINK_KINDS: dict[str, Any] = {
     "SYS": "system",
@@ -25,17 +36,22 @@ LINK_KINDS: dict[str, Any] = {
 
 
 class Chip(NamedTuple):
+    """One NPU chip, as DCMI or npu-smi describes it. A card holds one or more chips."""
+
     card: int
     slot: int
-    """The chip's number on its card. A container counts only the chips that it was given."""
-    listed_as: int | None = None
-    """Its number in npu-smi: the card, the physical id or the logical id, by family."""
+    """This is the chip's number on its card. A container counts only the chips that it was given."""
+    smi_index: int | None = None
+    """npu-smi lists the chip under this number: its card, physical or logical id, depending on the family."""
     logical: int | None = None
+    """ASCEND_RT_VISIBLE_DEVICES takes this id, which counts from 0 over the chips of this host or container.
+    """
     name: str = "Ascend"
     pci: str | None = None
     die: str | None = None
+    """This is the unique id of the chip's die, which hwlease uses as the UUID."""
     health: str | None = None
-    """`OK`, or what is wrong."""
+    """This is "OK", a description of the fault, or None if the health is unknown."""
     memory_total_mib: int | None = None
     memory_used_mib: int | None = None
     utilization: int | None = None
@@ -45,39 +61,48 @@ class Chip(NamedTuple):
 
 
 def is_310(names: Iterable[str]) -> bool:
-    """Whether these are inference chips (310, 310P, 310B). A driver serves one family only."""
+    """Return whether these model names belong to the inference family (310, 310P and 310B).
+
+    One matching name is enough, because an installed driver serves only one family.
+    """
     return any(name.removeprefix("Ascend").strip().startswith("310") for name in names)
 
 
 def health_from(word: str) -> str:
-    """`Chip.health` for one of npu-smi's words: OK, Warning, Alarm, Critical or UNKNOWN."""
+    """Return `Chip.health` for one of npu-smi's ratings: OK, Warning, Alarm, Critical or UNKNOWN."""
     return "OK" if word.upper() == "OK" else f"the driver rates its health as {word}"
 
 
-def die_name(words: Sequence[int]) -> str | None:
+def format_die_id(words: Sequence[int]) -> str | None:
+    """Return the 32-bit words of a die id as hexadecimal text, or None if they are all zero."""
     return "-".join(f"{word:08x}" for word in words) if any(words) else None
 
 
 def part(chip: Chip, chips: Sequence[Chip]) -> str | None:
-    """What tells a chip from the others at its PCI address."""
+    """Return the `Device.part` that distinguishes a chip from others at its PCI address, or None.
+
+    The two chips of an Atlas 300I Duo card have the same address (recorded with npu-smi 24.1.0.1).
+    """
     cards = [other.card for other in chips if chip.pci and other.pci == chip.pci]
     if len(set(cards)) > 1:
         return f"{chip.card}.{chip.slot}"
-    # A 310P may be half of a 300I Duo, and must keep its name in a container that lacks the other half.
+    # A 310P always gets a part, because it may be one chip of a 300I Duo. Otherwise it would have one
+    # identity on the host and another in a container that sees only this chip.
     return str(chip.slot) if len(cards) > 1 or (cards and "310P" in chip.name) else None
 
 
-def numbered(chips: Sequence[Chip]) -> list[tuple[int, Chip]]:
-    """Each chip with its index. One that cannot tell its own gets a number that no other has."""
-    taken = {chip.listed_as for chip in chips}
-    spare = (index for index in count() if index not in taken)
-    return [(next(spare) if chip.listed_as is None else chip.listed_as, chip) for chip in chips]
+def with_indices(chips: Sequence[Chip]) -> list[tuple[int, Chip]]:
+    """Return `(index, chip)` pairs. A chip whose npu-smi number is unknown gets the lowest unused one."""
+    taken = {chip.smi_index for chip in chips}
+    unused = (index for index in count() if index not in taken)
+    return [(next(unused) if chip.smi_index is None else chip.smi_index, chip) for chip in chips]
 
 
-def as_devices(chips: Sequence[Chip]) -> list[Device]:
+def to_devices(chips: Sequence[Chip]) -> list[Device]:
+    """Return a device for each chip. A die id becomes the UUID only if no other chip reports the same one."""
     dies = Counter(chip.die for chip in chips)
     devices = []
-    for index, chip in numbered(chips):
+    for index, chip in with_indices(chips):
         health = chip.health
         if chip.logical is None and health in (None, "OK"):
             health = "the driver gives it no logical id"
@@ -101,39 +126,46 @@ def as_devices(chips: Sequence[Chip]) -> list[Device]:
     return devices
 
 
-def as_sensors(chips: Sequence[Chip], interval_s: float, metered_cards: Iterable[int] = ()) -> list[Sensor]:
-    """A sensor a card, or a sensor a chip where each chip has a reading of its own (the 310).
+def to_sensors(
+    chips: Sequence[Chip], interval_s: float, cards_with_power: Iterable[int] = ()
+) -> list[Sensor]:
+    """Return one power sensor for each card, or for each chip if the card's chips have separate readings.
 
-    `metered_cards` have a reading although none of their chips has.
+    The chips of a 310 card have separate readings. `cards_with_power` lists the cards whose power can be read
+    although none of their chips reports any, as with the 310P.
     """
-    split = {chip.card for chip in chips if chip.slot and chip.power_w}
+    per_chip_cards = {chip.card for chip in chips if chip.slot and chip.power_w}
     covered: dict[str, list[int]] = {}
-    for index, chip in numbered(chips):
-        place = f"{chip.card}.{chip.slot}" if chip.card in split else str(chip.card)
-        covered.setdefault(place, []).append(index)
-    readable = {str(card) for card in metered_cards}
-    powered = {index for index, chip in numbered(chips) if chip.power_w}
+    for index, chip in with_indices(chips):
+        location = f"{chip.card}.{chip.slot}" if chip.card in per_chip_cards else str(chip.card)
+        covered.setdefault(location, []).append(index)
+    readable = {str(card) for card in cards_with_power}
+    chips_with_power = {index for index, chip in with_indices(chips) if chip.power_w}
     return [
         Sensor(
-            id=f"ascend:{place}",
-            name=f"NPU {place}",
+            id=f"ascend:{location}",
+            name=f"NPU {location}",
             method="sampled",
             devices=indices,
             interval_s=interval_s,
             fault=None
-            if place in readable or powered.intersection(indices)
+            if location in readable or chips_with_power.intersection(indices)
             else "the driver gives no power reading",
         )
-        for place, indices in covered.items()
+        for location, indices in covered.items()
     ]
 
 
-def place_of(sensor: Sensor) -> tuple[int, int]:
-    """The card and the slot whose power a sensor reads. A card's power is reported by its first chip."""
+def card_and_slot(sensor: Sensor) -> tuple[int, int]:
+    """Return the card and slot to query for a sensor's power. A whole card's power is read from slot 0."""
     card, _, slot = sensor.id.removeprefix("ascend:").partition(".")
     return int(card), int(slot or 0)
 
 
-def as_link(a: int, b: int, label: str) -> Link:
-    """SIO joins the two chips of a card and beats the fabric between cards, so it counts double."""
+def to_link(a: int, b: int, label: str) -> Link:
+    """Return the link between two chips for one of the labels in `LINK_KINDS`.
+
+    SIO connects the two chips of one card. It is given two lanes so that placement prefers it to a link
+    between cards.
+    """
     return Link(a=a, b=b, kind=LINK_KINDS[label], lanes=2 if label == "SIO" else 1, label=label)

@@ -1,4 +1,9 @@
-"""libdcmi's two interfaces: v1 names a chip by card and slot, v2 (the 950's only one) by logical id."""
+"""The ctypes binding of libdcmi.so, Huawei's management library (DCMI).
+
+DCMI has two interfaces. Version 1 addresses a chip by its card and its slot on that card. Version 2, which is
+the only one on the 950, addresses it by logical id. The structures and signatures follow
+src/custom/include/dcmi_interface_api.h in the repository hicann/driver.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +15,16 @@ from hwlease.toolkit import CallError, CLibrary
 from hwlease_ascend.advice import STATUSES, fix_for
 
 UNSUPPORTED = -8255
-MOST_CARDS = 64
-MOST_PROCESSES = 256
-"""The call takes no capacity. The manual promises at most 32 entries, and the driver writes up to 64."""
+MAX_CARDS = 64
+MAX_PROCESSES = 256
+"""The buffer for a chip's processes has this many entries, because DCMI cannot be told its size.
+
+Huawei's manual promises at most 32 entries, but the source in hicann/driver writes up to 64.
+"""
 
 
 class ChipInfo(Structure):
-    """The older call fills only the first 100 bytes."""
+    """A chip's model, from `dcmi_get_device_chip_info_v2`. The call without `_v2` omits `npu_name`."""
 
     _fields_ = (
         ("type", c_char * 32),
@@ -28,6 +36,8 @@ class ChipInfo(Structure):
 
 
 class HbmInfo(Structure):
+    """The state of a chip's high-bandwidth memory, from `dcmi_get_device_hbm_info`."""
+
     _fields_ = (
         ("total_mib", c_uint64),
         ("frequency", c_uint),
@@ -38,7 +48,10 @@ class HbmInfo(Structure):
 
 
 class DdrInfo(Structure):
-    """112 bytes, although a comment in Huawei's header says 96."""
+    """The state of a chip's DDR memory, from `dcmi_get_device_memory_info_v3`.
+
+    The structure has 112 bytes, although a comment in dcmi_interface_api.h says 96.
+    """
 
     _fields_ = (
         ("total_mib", c_uint64),
@@ -51,6 +64,8 @@ class DdrInfo(Structure):
 
 
 class PcieInfo(Structure):
+    """A chip's PCI ids and address, from `dcmi_get_device_pcie_info_v2`."""
+
     _fields_ = (
         ("ids", c_uint * 4),
         ("domain", c_int),
@@ -62,6 +77,8 @@ class PcieInfo(Structure):
 
 
 class ProcessInfo(Structure):
+    """A process and the memory that it holds on a chip, from `dcmi_get_device_resource_info`."""
+
     _fields_ = (("pid", c_int), ("bytes", c_ulong))
 
 
@@ -69,7 +86,7 @@ DieId = c_uint * 5
 
 
 class Interface(NamedTuple):
-    """The names and constants in which the two versions differ."""
+    """The function names and constants that differ between the two versions of DCMI."""
 
     prefix: str
     chip_info: tuple[str, ...]
@@ -77,25 +94,27 @@ class Interface(NamedTuple):
     die: str
     processes: str
     die_kind: int
+    """This selects which id to read: 1 for the virtual die, or 2 for the D die, the only one on a 950."""
     load_kind: int
+    """This selects which utilization to read: 2 for the AI cores, or 13 for the whole NPU."""
 
 
-# The virtual die's id and the AI cores' load; on the 950, the D die's id and the whole NPU's load.
 V1 = Interface("dcmi", ("chip_info_v2", "chip_info"), "pcie_info_v2", "die_v2", "resource_info", 1, 2)
 V2 = Interface("dcmiv2", ("chip_info",), "pcie_info", "die_id", "proc_mem_info", 2, 13)
 
 
 class Dcmi:
-    """The started library."""
+    """The loaded and initialised library. The constructor raises `DriverError` if either step fails."""
 
     def __init__(self, host: Host) -> None:
-        self.c = CLibrary(host, _candidates(host), STATUSES)
+        self.c = CLibrary(host, _library_paths(host), STATUSES)
         try:
             self.version = self._start()
         except CallError as error:
             raise DriverError(str(error), fix_for(str(error))) from None
 
     def _start(self) -> Interface:
+        """Initialise the library and return its interface. On a 950, `dcmi_init` answers "not supported"."""
         try:
             self.c.call("dcmi_init")
         except CallError as error:
@@ -105,45 +124,59 @@ class Dcmi:
             return V2
         return V1
 
-    def getter(self, what: str) -> str:
+    def function_name(self, what: str) -> str:
+        """Return the name of the C function that reads `what`, such as `dcmi_get_device_health`."""
         return f"{self.version.prefix}_get_device_{what}"
 
     def address(self, card: int, slot: int) -> tuple[int, ...]:
-        """The arguments that name a chip. Under v2 each chip passes for a card, as it does in npu-smi."""
+        """Return the arguments that select a chip in a DCMI call.
+
+        Version 2 has no cards, so each chip is treated as a card whose id is the chip's logical id.
+        """
         return (card, slot) if self.version is V1 else (card,)
 
     def cards(self) -> list[int]:
-        count, ids = c_int(), (c_int * MOST_CARDS)()
+        """Return the ids of the cards. Raise `CallError` if the library cannot list them."""
+        count, ids = c_int(), (c_int * MAX_CARDS)()
         if self.version is V1:
-            self.c.call("dcmi_get_card_list", byref(count), ids, MOST_CARDS)
+            self.c.call("dcmi_get_card_list", byref(count), ids, MAX_CARDS)
         else:
-            self.c.call("dcmiv2_get_device_list", ids, byref(count), MOST_CARDS)
+            self.c.call("dcmiv2_get_device_list", ids, byref(count), MAX_CARDS)
         return list(ids[: max(count.value, 0)])
 
     def slots(self, card: int) -> list[int]:
-        """The card's NPUs, without its management chips."""
+        """Return the slots of a card that hold NPUs (type 0), leaving out its management chips."""
         if self.version is V2:
             return [0]
         count = c_int()
         self.c.call("dcmi_get_device_num_in_card", card, byref(count))
-        slots = range(min(count.value, MOST_CARDS))
+        slots = range(min(count.value, MAX_CARDS))
         return [slot for slot in slots if not self.c.read_int(c_int, "dcmi_get_device_type", card, slot)]
 
     def logical_id(self, card: int, slot: int) -> int:
+        """Return the id that ASCEND_RT_VISIBLE_DEVICES takes for a chip. Raise `CallError` on failure."""
         if self.version is V2:
             return card
         logical = c_int()
-        self.c.call("dcmi_get_device_logic_id", byref(logical), card, slot)  # the output comes first
+        # Unlike the other calls on a chip, this one takes its output pointer as the first argument.
+        self.c.call("dcmi_get_device_logic_id", byref(logical), card, slot)
         return logical.value
 
     def physical_id(self, logical: int) -> int | None:
+        """Return the N of the chip's /dev/davinciN, or None if the call fails."""
         return self.c.read_int(c_uint, "dcmi_get_device_phyid_from_logicid", logical)
 
 
-def _candidates(host: Host) -> list[str]:
+def _library_paths(host: Host) -> list[str]:
+    """Return the paths at which to try loading libdcmi.so, in order.
+
+    Huawei's installer records a custom installation folder in /etc/ascend_install.info (hicann/driver).
+    """
     lines = (host.read("/etc/ascend_install.info") or "").splitlines()
-    moved = [
+    custom_folders = [
         line.partition("=")[2].strip() for line in lines if line.startswith("Driver_Install_Path_Param=")
     ]
-    drivers = [f"{folder}/driver/lib64/driver/libdcmi.so" for folder in (*moved, "/usr/local/Ascend")]
+    drivers = [
+        f"{folder}/driver/lib64/driver/libdcmi.so" for folder in (*custom_folders, "/usr/local/Ascend")
+    ]
     return ["libdcmi.so", *drivers, "/usr/local/dcmi/libdcmi.so"]

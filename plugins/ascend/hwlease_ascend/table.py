@@ -1,4 +1,10 @@
-"""What npu-smi prints. Its four layouts are told apart by their headers."""
+"""Parses the output of npu-smi.
+
+`npu-smi info` prints two rows for each chip, followed by a table of processes. There are four layouts, which
+differ in the id columns of the header: `Chip Device` (310 family), `Chip` (910 and 910B), `Chip Phy-ID` (A3)
+and `NPU ID | Name` (950). They are known from recorded output of versions 20.2 to 25.7, and from the tool's
+source in hicann/driver, under src/custom/dev_prod/user/npucli.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +13,7 @@ from collections.abc import Sequence
 
 from hwlease import DriverError
 from hwlease.toolkit import Process, blocks, cells, integer, number, pci_address, watts
-from hwlease_ascend.chips import Chip, die_name, health_from
+from hwlease_ascend.chips import Chip, format_die_id, health_from
 
 Row = list[str]
 
@@ -15,11 +21,18 @@ _NO_PROCESS = re.compile(r"\|\s*No\s+running[^|]*\|")
 
 
 def parse_info(text: str) -> list[Chip]:
-    """The chips in `npu-smi info`, none if it holds no table. `logical` is None where the table lacks it."""
+    """Return the chips in the output of `npu-smi info`, or [] if it holds no table.
+
+    `Chip.logical` is None if the layout does not show the logical id. Raise `DriverError` if the table is cut
+    off or not understood.
+    """
     closed, unclosed = blocks(text)
-    # Nothing is lost with the border under a line that says there is no process.
-    if cut := _rows([line for line in unclosed if not _NO_PROCESS.fullmatch(line)], whole=False):
-        raise DriverError(f"is cut off at {' | '.join(cut[-1])!r:.120}")
+    # A row after the last border means that the output was cut off. The exception is a "No running processes"
+    # row, whose border is sometimes missing although no data is.
+    if truncated := _rows(
+        [line for line in unclosed if not _NO_PROCESS.fullmatch(line)], require_complete=False
+    ):
+        raise DriverError(f"is cut off at {' | '.join(truncated[-1])!r:.120}")
     chips: list[Chip] = []
     header: list[Row] = []
     for rows in filter(None, map(_rows, closed)):
@@ -36,21 +49,21 @@ def parse_info(text: str) -> list[Chip]:
     return chips
 
 
-def _rows(lines: Sequence[str], whole: bool = True) -> list[Row]:
-    """Warnings may stand between the rows."""
+def _rows(lines: Sequence[str], require_complete: bool = True) -> list[Row]:
+    """Return the cells of each table row, skipping other lines such as the driver's warnings."""
     rows = [line for line in lines if line.startswith("|")]
-    if whole and (cut := next((row for row in rows if not row.endswith("|")), None)):
-        raise DriverError(f"has a row that is cut off, {cut!r:.120}")
+    if require_complete and (truncated := next((row for row in rows if not row.endswith("|")), None)):
+        raise DriverError(f"has a row that is cut off, {truncated!r:.120}")
     return [cells(row) for row in rows]
 
 
 def _chip(header: Sequence[Row], rows: Sequence[Row], earlier: Sequence[Chip]) -> Chip:
-    """One chip from its two rows. npu-smi leaves the second out when the driver fails on the chip."""
+    """Return the chip that two rows describe. npu-smi omits the second row if it cannot read the chip."""
     status = header[0].index("Health")
-    named = re.fullmatch(r"(\d+) ?(.*)", " ".join(rows[0][:status]))
-    if not named or any(len(row) <= status + 1 for row in rows) or pci_address(rows[0][status]):
+    id_and_name = re.fullmatch(r"(\d+) ?(.*)", " ".join(rows[0][:status]))
+    if not id_and_name or any(len(row) <= status + 1 for row in rows) or pci_address(rows[0][status]):
         raise DriverError(f"has a row that is not understood, {' | '.join(rows[0])!r:.120}")
-    card, health = int(named[1]), health_from(rows[0][status])
+    card, health = int(id_and_name[1]), health_from(rows[0][status])
     slot = sum(chip.card == card for chip in earlier)
     id_names = " ".join(header[1][:status]).split()
     lower = rows[1] if len(rows) > 1 else [""] * len(rows[0])
@@ -62,10 +75,10 @@ def _chip(header: Sequence[Row], rows: Sequence[Row], earlier: Sequence[Chip]) -
     return Chip(
         card,
         slot if ids.get("Chip") is None else ids["Chip"] or 0,
-        listed_as=index,
+        smi_index=index,
         # The 950's table has no Chip column, and its NPU ID is the logical id.
         logical=ids.get("Device") if "Chip" in id_names else card,
-        name=named[2] or "Ascend",
+        name=id_and_name[2] or "Ascend",
         pci=pci_address(lower[status]),
         health=health if readings or health != "OK" else "npu-smi cannot read it",
         memory_total_mib=total_mib,
@@ -77,43 +90,52 @@ def _chip(header: Sequence[Row], rows: Sequence[Row], earlier: Sequence[Chip]) -
 
 
 def _readings(header: Row, row: Row) -> dict[str, str]:
-    """Values by their headings, less the units; none if one is missing, since the rest would shift."""
+    """Return a row's values by heading, so that `Power(W) Temp(C)` gives the keys `Power` and `Temp`.
+
+    Return {} if a value is missing, because the remaining values would fall under the wrong headings.
+    """
     names = [name.strip() for name in re.findall(r"([^()]+)\([^()]*\)", " ".join(header))]
     values = re.sub(r" ?/ ?", "/", " ".join(row).replace("N/A", "NA")).split()
     return dict(zip(names, values, strict=False)) if len(values) >= len(names) else {}
 
 
 def _memory(readings: dict[str, str]) -> tuple[int | None, int | None]:
-    """Used and total MiB: of the HBM, or of the DDR on a chip that has none."""
+    """Return the used and total MiB of the chip's HBM, or of its DDR memory if it has no HBM."""
     used, _, total = (readings.get("HBM-Usage") or readings.get("Memory-Usage") or "").partition("/")
     used_mib, total_mib = integer(used), integer(total)
     return (used_mib if total_mib and used_mib is not None and used_mib >= 0 else None), total_mib or None
 
 
 def _add_process(chips: list[Chip], header: Row, row: Row) -> None:
+    """Add the process in this row to the chip that it runs on, by replacing that entry of `chips`."""
     if row[0].lower().startswith("no running"):
         return
     column = header.index("Process id")
-    place = re.fullmatch(r"(\d+)(?: (\d+))?", " ".join(row[:column]))
+    location = re.fullmatch(r"(\d+)(?: (\d+))?", " ".join(row[:column]))
     pid = integer(row[column]) if len(row) >= len(header) else None
-    owners = [n for n, chip in enumerate(chips) if place and chip[:2] == (int(place[1]), int(place[2] or 0))]
+    owners = [
+        n
+        for n, chip in enumerate(chips)
+        if location and chip[:2] == (int(location[1]), int(location[2] or 0))
+    ]
     if pid is None or not owners:
         raise DriverError(f"has a process row that fits no chip, {' | '.join(row)!r:.120}")
-    # Counted from the right, since a process's name may hold a bar.
+    # Match cells to headings from the right, because a `|` in a process's name adds a cell to the row.
     sizes = [value for name, value in zip(header[::-1], row[::-1], strict=False) if "memory" in name.lower()]
     owner = chips[owners[0]]
     chips[owners[0]] = owner._replace(processes=(*owner.processes, Process(pid, integer("".join(sizes[:1])))))
 
 
 def parse_map(text: str) -> dict[tuple[int, int], int]:
-    """Logical ids by card and slot, from `npu-smi info -m`. Management chips have none."""
+    """Return the logical id of each `(card, slot)` in `npu-smi info -m`. Management chips have no such id."""
     names: list[str] = []
     logical_ids = {}
     for line in text.splitlines():
         words = line.split()
         if words[:2] == ["NPU", "ID"]:
             names = re.findall(r"\S.*?(?:ID|Name)", " ".join(words))
-        elif len(words) >= len(names):  # else the line is cut off, perhaps inside a number
+        # A line with too few columns was cut off, perhaps in the middle of a number, so it is skipped.
+        elif len(words) >= len(names):
             row = dict(zip(names, words, strict=False))
             card, slot, logical = (row.get(name, "") for name in ("NPU ID", "Chip ID", "Chip Logic ID"))
             if card.isdecimal() and slot.isdecimal() and logical.isdecimal():
@@ -122,6 +144,11 @@ def parse_map(text: str) -> dict[tuple[int, int], int]:
 
 
 def parse_die(text: str) -> str | None:
-    """The die id in `npu-smi info -t board`. A 310 puts its version first; the NDie is another die."""
+    """Return the die id in the output of `npu-smi info -t board`, or None if there is none.
+
+    The line is labelled `VDie ID`, `DDie ID` or `Die ID`, and the last of these may give the chip's version
+    before the id (npu_info_print.c in hicann/driver). `NDie ID` belongs to a different die and must not
+    match.
+    """
     found = re.search(r"\b[VD]?Die\s+ID\s*:(?:\s*\w*,)?((?:[ \t]*[0-9A-Fa-f]{8}\b){5})", text)
-    return die_name([int(word, 16) for word in found[1].split()]) if found else None
+    return format_die_id([int(word, 16) for word in found[1].split()]) if found else None

@@ -1,4 +1,4 @@
-"""Chips as npu-smi describes them."""
+"""Reads chips by running npu-smi, for hosts where the DCMI library cannot be used."""
 
 from __future__ import annotations
 
@@ -14,33 +14,39 @@ from hwlease_ascend.visibility import VARIABLE
 INTERVAL_S = 5
 TOPOLOGY_TIMEOUT_S = 3
 
-_INSTALL = "install Huawei's driver, or mount it into this container"
+_INSTALL_FIX = "install Huawei's driver, or mount it into this container"
 
 
 def devices(host: Host) -> list[Device]:
-    return chips.as_devices(host.once(_identified_chips))
+    """Return a device for each chip. Raise `DriverError` if npu-smi is missing or fails."""
+    return chips.to_devices(host.once(_identified_chips))
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    """Return the links in `npu-smi info -t topo`, or [] if the call fails."""
     if chips.is_310(device.name for device in devices):
-        return []  # they have only PCIe, and the matrix would list cards
+        # The 310 family has only PCIe links, and its matrix would list cards instead of chips.
+        return []
     matrix = _npu_smi(host).ask(str, "info", "-t", "topo", timeout=TOPOLOGY_TIMEOUT_S)
     found = link_matrix(matrix or "", "NPU|Phy-ID", chips.LINK_KINDS)
-    return [chips.as_link(link.a, link.b, link.label) for link in found if link.label in chips.LINK_KINDS]
+    return [chips.to_link(link.a, link.b, link.label) for link in found if link.label in chips.LINK_KINDS]
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
-    return chips.as_sensors(host.once(_identified_chips), INTERVAL_S)
+    """Return sensors of sampled power, because npu-smi shows no energy counter."""
+    return chips.to_sensors(host.once(_identified_chips), INTERVAL_S)
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
+    """Run `npu-smi info` and return watts by sensor id, leaving out any sensor without a reading."""
     watts = {(chip.card, chip.slot): chip.power_w for chip in _listed_chips(host)}
-    return {sensor.id: power for sensor in sensors if (power := watts.get(chips.place_of(sensor)))}
+    return {sensor.id: power for sensor in sensors if (power := watts.get(chips.card_and_slot(sensor)))}
 
 
 def _npu_smi(host: Host) -> Tool:
-    # Huawei does not support the variable together with DCMI, on which the tool is built.
-    return Tool(host, [TOOL], FOLDERS, env={VARIABLE: None}, fix=_INSTALL)
+    # Unset ASCEND_RT_VISIBLE_DEVICES, because npu-smi is built on DCMI and Huawei does not support the two
+    # together (docs/zh/env_vars/ASCEND_RT_VISIBLE_DEVICES.md in hicann/runtime).
+    return Tool(host, [TOOL], FOLDERS, env={VARIABLE: None}, fix=_INSTALL_FIX)
 
 
 def _listed_chips(host: Host) -> list[Chip]:
@@ -52,13 +58,19 @@ def _listed_chips(host: Host) -> list[Chip]:
 
 
 def _identified_chips(host: Host) -> list[Chip]:
+    """Return the chips in `npu-smi info`, with the logical ids and die ids that its table lacks."""
     listed = _listed_chips(host)
     if listed and all(chip.logical is None for chip in listed):
         listed = _with_logical_ids(host, listed)
-    return _with_dies(host, listed)
+    return _with_die_ids(host, listed)
 
 
 def _with_logical_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
+    """Return the chips with their logical ids from `npu-smi info -m`, or else from their order in the table.
+
+    The table's own numbers cannot be used: cards 0, 1, 3 and 4 have the logical ids 0 to 3
+    (vllm-project/vllm-ascend#10227).
+    """
     known = _npu_smi(host).ask(table.parse_map, "info", "-m") or {}
     if all((chip.card, chip.slot) in known for chip in listed):
         if len(known) > len(listed):
@@ -68,12 +80,15 @@ def _with_logical_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
     return [chip._replace(logical=position) for position, chip in enumerate(listed)]
 
 
-def _with_dies(host: Host, listed: Sequence[Chip]) -> list[Chip]:
-    """Adds the die id, at a call a chip, where the PCI address alone does not name the chip."""
-    named = list(listed)
+def _with_die_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
+    """Return the chips, adding the die id to each one whose PCI address is missing or may be shared.
+
+    The other chips do not get one, because each die id costs a separate run of npu-smi.
+    """
+    identified = list(listed)
     for position, chip in enumerate(listed):
         if chip.pci is None or chips.part(chip, listed):
             slot = () if "950" in chip.name else ("-c", str(chip.slot))
             die = _npu_smi(host).ask(table.parse_die, "info", "-t", "board", "-i", str(chip.card), *slot)
-            named[position] = chip._replace(die=die)
-    return named
+            identified[position] = chip._replace(die=die)
+    return identified

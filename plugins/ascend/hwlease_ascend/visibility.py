@@ -1,4 +1,7 @@
-"""ASCEND_RT_VISIBLE_DEVICES, as the CANN runtime reads it."""
+"""Writes ASCEND_RT_VISIBLE_DEVICES for a job, and reads an inherited value as the CANN runtime does.
+
+The rules are those of `GetVisibleDevices` in src/runtime/core/src/runtime.cc, in hicann/runtime.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,18 @@ VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
 
 
 def variables(devices: Sequence[Device]) -> dict[str, str]:
-    """The runtime shows no device at all unless the ids ascend."""
+    """Return the environment variable that shows a job these chips and no others.
+
+    The ids are sorted, because a value such as `1,0` hides every chip (agentscope-ai/Trinity-RFT#618).
+    """
     return {VARIABLE: ",".join(sorted((device.visible_id for device in devices), key=int))}
 
 
 def inherited(host: Host, devices: Sequence[Device]) -> list[Device] | None:
+    """Return the devices that the inherited variable selects, or None if it is unset.
+
+    An invalid entry ends the list, and ids that are not in ascending order select no device at all.
+    """
     if (mask := host.environ.get(VARIABLE)) is None:
         return None
     by_id = {int(device.visible_id): device for device in devices}

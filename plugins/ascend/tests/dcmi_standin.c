@@ -1,6 +1,7 @@
 /* A stand-in for libdcmi. Each call looks up its answer in the file that $DCMI_ANSWERS names:
  *     hbm:CARD:CHIP STATUS VALUE...
- * A call with no line is unsupported. -DV2 makes it a 950's; -DOLD leaves out the newer functions. */
+ * A call that has no line there returns "not supported". Compile with -DV2 for the interface of the 950, with
+ * -DOLD to leave out the newer functions, or with -DNO_LOGICAL_IDS to leave out dcmi_get_device_logic_id. */
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +32,7 @@ _Static_assert(sizeof(struct process) == 16 && offsetof(struct process, bytes) =
 static char line[4096], *words[256];
 static int count;
 
-static int look(const char *what, int a, int b) {
+static int look_up(const char *what, int a, int b) {
     char key[64];
     int status = UNSUPPORTED;
     FILE *file = fopen(getenv("DCMI_ANSWERS"), "r");
@@ -46,10 +47,10 @@ static int look(const char *what, int a, int b) {
     return status;
 }
 
-#define ASK(what, a, b) do { int status = look(what, a, b); if (status) return status; } while (0)
+#define ASK(what, a, b) do { int status = look_up(what, a, b); if (status) return status; } while (0)
 #define VALUE(n) atoll(words[n])
 
-static int one(const char *what, int a, int b, int *out) { ASK(what, a, b); *out = VALUE(0); return 0; }
+static int read_int(const char *what, int a, int b, int *out) { ASK(what, a, b); *out = VALUE(0); return 0; }
 
 static int list(int *n, int *ids, int room) {
     ASK("cards", 0, 0);
@@ -92,35 +93,35 @@ static int processes(int c, int d, struct process *out, int *n) {
 
 #ifdef V2
 int dcmi_init(void) { return UNSUPPORTED; }
-int dcmiv2_init(void) { return look("init", 0, 0); }
+int dcmiv2_init(void) { return look_up("init", 0, 0); }
 int dcmiv2_get_device_list(int *ids, int *n, int room) { return list(n, ids, room); }
 int dcmiv2_get_device_chip_info(int d, struct chip_v2 *out) { return name(d, 0, out, sizeof *out); }
 int dcmiv2_get_device_hbm_info(int d, struct hbm *out) { return hbm(d, 0, out); }
 int dcmiv2_get_device_pcie_info(int d, struct pcie *out) { return pcie(d, 0, out); }
 int dcmiv2_get_device_die_id(int d, int kind, unsigned *out) { return kind == 2 ? die(d, 0, out) : UNSUPPORTED; }
 int dcmiv2_get_device_proc_mem_info(int d, struct process *out, int *n) { return processes(d, 0, out, n); }
-int dcmiv2_get_device_power_info(int d, int *out) { return one("power", d, 0, out); }
-int dcmiv2_get_device_temperature(int d, int *out) { return one("heat", d, 0, out); }
-int dcmiv2_get_device_health(int d, int *out) { return one("health", d, 0, out); }
-int dcmiv2_get_topo_info_by_device_id(int a, int b, int *out) { return one("link", 10 * a, 10 * b, out); }
+int dcmiv2_get_device_power_info(int d, int *out) { return read_int("power", d, 0, out); }
+int dcmiv2_get_device_temperature(int d, int *out) { return read_int("temperature", d, 0, out); }
+int dcmiv2_get_device_health(int d, int *out) { return read_int("health", d, 0, out); }
+int dcmiv2_get_topo_info_by_device_id(int a, int b, int *out) { return read_int("link", 10 * a, 10 * b, out); }
 int dcmiv2_get_device_utilization_rate(int d, int kind, int *out) {
-    return kind == 13 ? one("load", d, 0, out) : BAD_ARGUMENT;
+    return kind == 13 ? read_int("load", d, 0, out) : BAD_ARGUMENT;
 }
 #else
-int dcmi_init(void) { return look("init", 0, 0); }
+int dcmi_init(void) { return look_up("init", 0, 0); }
 int dcmi_get_card_list(int *n, int *ids, int room) { return list(n, ids, room); }
-int dcmi_get_device_num_in_card(int c, int *out) { return one("chips", c, 0, out); }
-int dcmi_get_device_type(int c, int d, int *out) { return one("type", c, d, out); }
-int dcmi_get_device_phyid_from_logicid(unsigned id, int *out) { return one("physical", id, 0, out); }
+int dcmi_get_device_num_in_card(int c, int *out) { return read_int("chips", c, 0, out); }
+int dcmi_get_device_type(int c, int d, int *out) { return read_int("type", c, d, out); }
+int dcmi_get_device_phyid_from_logicid(unsigned id, int *out) { return read_int("physical", id, 0, out); }
 int dcmi_get_device_chip_info(int c, int d, struct chip *out) { return name(c, d, out, sizeof *out); }
 int dcmi_get_device_hbm_info(int c, int d, struct hbm *out) { return hbm(c, d, out); }
 int dcmi_get_device_pcie_info_v2(int c, int d, struct pcie *out) { return pcie(c, d, out); }
-int dcmi_get_device_power_info(int c, int d, int *out) { return one("power", c, d, out); }
-int dcmi_mcu_get_power_info(int c, int *out) { return one("mcu", c, 0, out); }
-int dcmi_get_device_temperature(int c, int d, int *out) { return one("heat", c, d, out); }
-int dcmi_get_device_health(int c, int d, int *out) { return one("health", c, d, out); }
+int dcmi_get_device_power_info(int c, int d, int *out) { return read_int("power", c, d, out); }
+int dcmi_mcu_get_power_info(int c, int *out) { return read_int("mcu", c, 0, out); }
+int dcmi_get_device_temperature(int c, int d, int *out) { return read_int("temperature", c, d, out); }
+int dcmi_get_device_health(int c, int d, int *out) { return read_int("health", c, d, out); }
 int dcmi_get_device_utilization_rate(int c, int d, int kind, int *out) {
-    return kind == 2 ? one("load", c, d, out) : BAD_ARGUMENT;
+    return kind == 2 ? read_int("load", c, d, out) : BAD_ARGUMENT;
 }
 int dcmi_get_device_memory_info_v3(int c, int d, struct ddr *out) {
     ASK("ddr", c, d);
@@ -128,14 +129,14 @@ int dcmi_get_device_memory_info_v3(int c, int d, struct ddr *out) {
     return 0;
 }
 #ifndef NO_LOGICAL_IDS
-int dcmi_get_device_logic_id(int *out, int c, int d) { return one("logical", c, d, out); }
+int dcmi_get_device_logic_id(int *out, int c, int d) { return read_int("logical", c, d, out); }
 #endif
 #ifndef OLD
 int dcmi_get_device_chip_info_v2(int c, int d, struct chip_v2 *out) { return name(c, d, out, sizeof *out); }
 int dcmi_get_device_die_v2(int c, int d, int kind, unsigned *out) { return kind == 1 ? die(c, d, out) : BAD_ARGUMENT; }
 int dcmi_get_device_resource_info(int c, int d, struct process *out, int *n) { return processes(c, d, out, n); }
 int dcmi_get_topo_info_by_device_id(int c, int d, int c2, int d2, int *out) {
-    return one("link", 10 * c + d, 10 * c2 + d2, out);
+    return read_int("link", 10 * c + d, 10 * c2 + d2, out);
 }
 #endif
 #endif

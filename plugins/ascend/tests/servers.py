@@ -1,4 +1,4 @@
-"""Invented Ascend servers, as npu-smi would print them and as the stand-in for libdcmi answers for them."""
+"""Simulated Ascend servers. One description drives both a fake npu-smi and the stand-in for libdcmi."""
 
 from itertools import product
 from typing import NamedTuple
@@ -8,6 +8,8 @@ HEALTH_CODES = {"OK": 0, "Warning": 1, "Alarm": 2, "Critical": 3, "UNKNOWN": 0xF
 
 
 class Npu(NamedTuple):
+    """One simulated chip. Memory is in MiB, and each process is a tuple of pid, name and MiB."""
+
     name: str
     card: int
     slot: int
@@ -18,7 +20,7 @@ class Npu(NamedTuple):
     used: int = 3100
     total: int = 65536
     load: int = 7
-    heat: int = 44
+    temperature: int = 44
     health: str = "OK"
     processes: tuple = ()
 
@@ -69,6 +71,7 @@ SERVERS = {
 
 
 def changed(npus, position, **fields):
+    """Return a copy of the server in which the chip at `position` has these fields."""
     return [npu._replace(**fields) if n == position else npu for n, npu in enumerate(npus)]
 
 
@@ -83,38 +86,46 @@ def _row(*cells):
 
 
 def info(npus, process_table=True, container_pids=False):
-    """`npu-smi info`, in the layout of the chips' family."""
+    """Return the output of `npu-smi info`, in the layout of the chips' family."""
     name = npus[0].name
-    new, ddr = "950" in name, name.startswith("310")
+    is_950, ddr = "950" in name, name.startswith("310")
     second_id = "Device" if ddr else "Phy-ID" if name == "Ascend910" else ""
     thin, thick = "+" + "-" * 30 + "+" + "-" * 40 + "+", "+" + "=" * 30 + "+" + "=" * 40 + "+"
-    loads = f"{'NPU Util' if new else 'AICore'}(%)  Memory-Usage(MB)  {'' if ddr else 'HBM-Usage(MB)'}"
+    loads = f"{'NPU Util' if is_950 else 'AICore'}(%)  Memory-Usage(MB)  {'' if ddr else 'HBM-Usage(MB)'}"
     lines = [thin, _row("npu-smi 25.0.9    Version: 25.0.9"), thin]
     lines += [
-        _row("NPU ID | Name" if new else "NPU  Name", "Health", "Power(W)  Temp(C)  Hugepages-Usage(page)"),
-        _row("  | " if new else f"Chip  {second_id}", "Bus-Id", loads),
+        _row(
+            "NPU ID | Name" if is_950 else "NPU  Name", "Health", "Power(W)  Temp(C)  Hugepages-Usage(page)"
+        ),
+        _row("  | " if is_950 else f"Chip  {second_id}", "Bus-Id", loads),
         thick,
     ]
     for npu in npus:
         power = npu.power or ("NA" if ddr else "-")
         bus = "NA" if npu.bus is None else f"0000:{npu.bus:02X}:00.0"
-        ids = "  | " if new else f"{npu.slot}  {npu.index if second_id else ''}"
+        ids = "  | " if is_950 else f"{npu.slot}  {npu.index if second_id else ''}"
         lines += [
-            _row(f"{npu.card} {'|' * new} {npu.name}", npu.health, f"{power}  {npu.heat}  0  / 0"),
+            _row(
+                f"{npu.card} {'|' if is_950 else ''} {npu.name}",
+                npu.health,
+                f"{power}  {npu.temperature}  0  / 0",
+            ),
             _row(ids, bus, f"{npu.load}  {'' if ddr else '0  / 0'}  {npu.used:<5}/ {npu.total}"),
             thick,
         ]
     if process_table:
-        heads = ("NPU ID" if new else "NPU  Chip", "Process id", "Process name", "Process memory(MB)")
-        lines += [thin, _row(*heads, *["Process id in container"] * container_pids), thick]
+        headings = ("NPU ID" if is_950 else "NPU  Chip", "Process id", "Process name", "Process memory(MB)")
+        extra_heading, extra_cell = (["Process id in container"], [12]) if container_pids else ([], [])
+        lines += [thin, _row(*headings, *extra_heading), thick]
         for npu in npus:
-            place = npu.card if new else f"{npu.card}  {npu.slot}"
-            rows = [_row(place, pid, job, mib, *[12] * container_pids) for pid, job, mib in npu.processes]
+            place = npu.card if is_950 else f"{npu.card}  {npu.slot}"
+            rows = [_row(place, pid, job, mib, *extra_cell) for pid, job, mib in npu.processes]
             lines += [*(rows or [_row(f"No running processes found in NPU {npu.card}")]), thick]
     return "\n".join(lines) + "\n"
 
 
 def mapping(npus):
+    """Return the output of `npu-smi info -m`."""
     rows = [("NPU ID", "Chip ID", "Chip Logic ID", "Chip Name")]
     for npu in npus:
         rows += [(npu.card, npu.slot, npu.logical, f"Ascend {npu.name}"), (npu.card, 9, "-", "Mcu")]
@@ -122,6 +133,7 @@ def mapping(npus):
 
 
 def topology(npus):
+    """Return the output of `npu-smi info -t topo`."""
     label = "Phy-ID" if npus[0].name == "Ascend910" else "NPU"
     lines = ["\t   " + "  ".join(f"{label}{npu.index}" for npu in npus) + "  NIC0  CPU Affinity"]
     for a in npus:
@@ -131,6 +143,7 @@ def topology(npus):
 
 
 def install_tool(host, npus):
+    """Add a fake npu-smi that reports these chips."""
     host.add_tool("npu-smi info", info(npus))
     host.add_tool("npu-smi info -m", mapping(npus))
     host.add_tool("npu-smi info -t topo", topology(npus))
@@ -142,9 +155,9 @@ def install_tool(host, npus):
 
 
 def answers(npus):
-    """The stand-in's answers by key: a status, then values."""
+    """Return the stand-in's answers. A key is `call:card:chip`, and its list holds a status, then values."""
     cards = list(dict.fromkeys(npu.card for npu in npus))
-    said = {"init:0:0": [0], "cards:0:0": [0, *cards]}
+    by_key = {"init:0:0": [0], "cards:0:0": [0, *cards]}
     for npu in npus:
         values = {
             "type": [0],
@@ -152,7 +165,7 @@ def answers(npus):
             "name": [npu.name],
             "die": npu.die,
             "load": [npu.load],
-            "heat": [npu.heat],
+            "temperature": [npu.temperature],
             "health": [HEALTH_CODES[npu.health]],
             "processes": [value for pid, _, mib in npu.processes for value in (pid, mib << 20)],
         }
@@ -160,15 +173,16 @@ def answers(npus):
             values["ddr"] = [npu.total, npu.total - npu.used]
         else:
             values["hbm"] = [npu.total, npu.used]
-            said |= {
+            by_key |= {
                 f"link:{10 * npu.card + npu.slot}:{10 * b.card + b.slot}": [0, LINK_CODES[link(npu, b)]]
                 for b in npus
             }
         if npu.bus is not None:
             values["pcie"] = [npu.bus]
-        if npu.power or npu.name == "Ascend910":  # the library answers for an A3's second chip too
+        # The library gives a power reading for the second chip of an A3 card, although npu-smi shows none.
+        if npu.power or npu.name == "Ascend910":
             values["power"] = [round(10 * (npu.power or 166))]
-        said |= {f"{what}:{npu.card}:{npu.slot}": [0, *value] for what, value in values.items()}
-        said[f"chips:{npu.card}:0"] = [0, npu.slot + 1]
-        said[f"physical:{npu.logical}:0"] = [0, npu.index]
-    return said
+        by_key |= {f"{what}:{npu.card}:{npu.slot}": [0, *value] for what, value in values.items()}
+        by_key[f"chips:{npu.card}:0"] = [0, npu.slot + 1]
+        by_key[f"physical:{npu.logical}:0"] = [0, npu.index]
+    return by_key

@@ -1,3 +1,5 @@
+"""Tests of reading chips through DCMI, on a stand-in for the library."""
+
 from ctypes import sizeof
 from pathlib import Path
 
@@ -24,7 +26,7 @@ def test_library_and_tool_give_the_same_records(machine, dcmi, server):
     install_tool(machine, npus)
     read, printed = library.devices(machine), tool.devices(machine)
     assert len({device.uuid for device in read} - {None}) == len(npus)
-    # The tool asks for a die id only where the address does not name the chip.
+    # npu-smi is asked for a die id only if the chip's PCI address is missing or may be shared.
     assert printed == [attrs.evolve(d, uuid=d.uuid if d.part or not d.pci else None) for d in read]
     assert library.links(machine, read) == tool.links(machine, read)
     sensors = library.sensors(machine, read)
@@ -35,7 +37,7 @@ def test_library_and_tool_give_the_same_records(machine, dcmi, server):
 
 
 @pytest.mark.parametrize("server", ["910b-container", "duo", "950-ub"])
-def test_library_and_tool_exclude_each_other(machine, dcmi, server):
+def test_a_chip_leased_through_the_library_cannot_be_leased_through_the_tool(machine, dcmi, server):
     npus = SERVERS[server]
     dcmi(npus)
     machine.hold("--device", npus[1].index)
@@ -55,13 +57,13 @@ def test_a_launch_needs_no_tool(machine, dcmi):
     assert machine.calls == []
 
 
-def test_a_moved_driver_is_found(machine, dcmi):
+def test_a_driver_in_a_custom_folder_is_found(machine, dcmi):
     dcmi(SERVERS["910b"], folder="/opt/npu/driver/lib64/driver")
     machine.add_file("/etc/ascend_install.info", "UserName=x\nDriver_Install_Path_Param=/opt/npu\n")
     assert len(library.devices(machine)) == 4
 
 
-def test_an_old_library_costs_only_what_it_lacks(machine, dcmi):
+def test_an_old_library_gives_the_readings_that_it_has(machine, dcmi):
     dcmi(SERVERS["910b"], {}, "-DOLD")
     install_tool(machine, SERVERS["910b"])
     devices = plugin.hwlease_enumerate(machine)
@@ -70,7 +72,7 @@ def test_an_old_library_costs_only_what_it_lacks(machine, dcmi):
     assert {link.label for link in plugin.hwlease_links(machine, devices)} == {"HCCS"}
 
 
-def test_a_library_without_logical_ids_yields_to_the_tool(machine, dcmi):
+def test_the_tool_is_used_when_the_library_has_no_logical_ids(machine, dcmi):
     dcmi(SERVERS["910b-container"], {}, "-DNO_LOGICAL_IDS")
     install_tool(machine, SERVERS["910b-container"])
     assert [device.visible_id for device in plugin.hwlease_enumerate(machine)] == ["0", "1"]
@@ -100,24 +102,29 @@ def test_one_dropped_card_is_unhealthy_and_the_others_keep_their_numbers(machine
     assert "-8012 (not ready)" in devices[1].fault
 
 
-def test_a_chip_that_cannot_tell_its_index_takes_nobody_elses(machine, dcmi):
+def test_a_chip_with_an_unknown_index_gets_an_unused_one(machine, dcmi):
     dcmi(SERVERS["duo"], {"logical:768:1": [-8012]})
     assert [device.index for device in library.devices(machine)] == [0, 1, 2, 3]
 
 
-def test_failed_and_absurd_readings_are_unknown(machine, dcmi):
-    failures = {"health:0:0": [-8013], "hbm:0:0": [-8006], "ddr:0:0": [0, 15000, 14000], "heat:0:0": [-8005]}
+def test_failed_and_out_of_range_readings_are_unknown(machine, dcmi):
+    failures = {
+        "health:0:0": [-8013],
+        "hbm:0:0": [-8006],
+        "ddr:0:0": [0, 15000, 14000],
+        "temperature:0:0": [-8005],
+    }
     dcmi(SERVERS["910b"], failures | {"load:0:0": [0, 512], "power:0:0": [0, 0], "die:0:0": [0] * 6})
     d = library.devices(machine)[0]
     assert {d.healthy, d.memory_total_mib, d.temperature_c, d.utilization, d.power_w, d.uuid} == {None}
 
 
-def test_a_die_id_that_two_chips_give_names_neither(machine, dcmi):
+def test_a_duplicate_die_id_is_not_used_as_a_uuid(machine, dcmi):
     dcmi(SERVERS["910b-container"], dict.fromkeys(("die:2:0", "die:5:0"), (0, 1, 2, 3, 4, 5)))
     assert [device.uuid for device in library.devices(machine)] == [None, None]
 
 
-def test_management_chips_are_no_devices(machine, dcmi):
+def test_management_chips_are_not_listed(machine, dcmi):
     dcmi(SERVERS["duo"], {"chips:768:0": [0, 3], "type:768:2": [0, 1]})
     assert len(library.devices(machine)) == 4
 

@@ -1,4 +1,4 @@
-"""Public bug reports against other tools, each with the right behaviour."""
+"""Each test checks that hwlease avoids a bug reported against another tool, and names the report."""
 
 import pytest
 
@@ -52,7 +52,7 @@ def test_a_job_inside_a_mask_gets_the_masks_ids_and_its_devices_in_ordinal_order
 
 
 @pytest.mark.parametrize("code", [-8005, -8020])
-def test_chips_that_another_container_holds_are_a_failure_in_the_drivers_words(machine, dcmi, code):
+def test_chips_held_by_another_container_fail_with_the_drivers_message(machine, dcmi, code):
     """https://github.com/vllm-project/vllm-ascend/issues/2698
 
     https://github.com/Ascend/cann-container-image/issues/46
@@ -66,8 +66,11 @@ def test_chips_that_another_container_holds_are_a_failure_in_the_drivers_words(m
     assert "another container" in backend["fix"]
 
 
-def test_chips_beyond_nine_count(machine):
-    """Early Ray counted `/dev/davinci?`, and so lost six of an A3's sixteen chips."""
+def test_chips_with_two_digit_numbers_are_found(machine):
+    """An early version of Ray counted `/dev/davinci?`, which misses six of an A3's sixteen chips.
+
+    See python/ray/_private/accelerators/npu.py in ray-project/ray at commit 32d29a38.
+    """
     machine.add_file("/dev/davinci15")
     assert plugin.hwlease_detect(machine).evidence == "/dev/davinci15"
     machine.add_tool("npu-smi info", info(server_a3(range(8))))

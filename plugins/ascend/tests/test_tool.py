@@ -1,3 +1,5 @@
+"""Tests of detection, and of reading chips through npu-smi."""
+
 import re
 
 import pytest
@@ -24,7 +26,11 @@ def test_each_layout_is_read_from_the_plain_table_alone(machine, server, contain
         assert (device.index, device.visible_id, device.name) == (npu.index, str(npu.logical), npu.name)
         assert device.pci == (npu.bus and f"0000:{npu.bus:02x}:00.0")
         assert (device.memory_used_mib, device.memory_total_mib) == (npu.used, npu.total)
-        assert (device.utilization, device.power_w, device.temperature_c) == (npu.load, npu.power, npu.heat)
+        assert (device.utilization, device.power_w, device.temperature_c) == (
+            npu.load,
+            npu.power,
+            npu.temperature,
+        )
         assert device.pid_memory_mib == {pid: mib for pid, _, mib in npu.processes}
         assert device.healthy and device.memory_used_mib < device.idle_memory_mib
 
@@ -38,12 +44,12 @@ def test_detection_needs_a_chip_or_the_tool(machine):
     assert plugin.hwlease_detect(machine).evidence.endswith("/usr/local/sbin/npu-smi")
 
 
-def test_the_map_outranks_the_tables_order(machine):
+def test_logical_ids_come_from_the_map_instead_of_the_tables_order(machine):
     install_tool(machine, [npu._replace(logical=3 - npu.logical) for npu in SERVERS["910b"]])
     assert [device.visible_id for device in tool.devices(machine)] == ["3", "2", "1", "0"]
 
 
-def test_a_chip_that_only_the_map_lists_is_not_passed_over_in_silence(machine):
+def test_a_chip_that_only_the_map_lists_gets_a_warning(machine):
     install_tool(machine, SERVERS["910b"])
     machine.add_tool("npu-smi info", info(SERVERS["910b"][1:]))
     assert [device.visible_id for device in tool.devices(machine)] == ["1", "2", "3"]
@@ -64,7 +70,7 @@ def test_chips_on_one_address_are_told_apart(machine, npus, parts):
     assert [device.part for device in tool.devices(machine)] == parts
 
 
-def test_warnings_and_a_missing_process_table_are_no_failure(machine):
+def test_warnings_and_a_missing_process_table_are_accepted(machine):
     text = info(SERVERS["910b"], process_table=False)
     machine.add_tool("npu-smi info", f"DrvMngGetConsoleLogLevel failed.\n{text}[WARNING]Reinstall it.\n")
     assert len(tool.devices(machine)) == 4
@@ -84,10 +90,10 @@ def test_an_idle_950_holds_more_than_other_chips(machine, server, state):
 
 
 @pytest.mark.parametrize("server", ["910b", "310"])
-@pytest.mark.parametrize("spoil", [lambda row: "", lambda row: row.replace("| 7 ", "| ")])
-def test_a_chip_with_an_unreadable_row_is_unhealthy_and_still_counts(machine, server, spoil):
+@pytest.mark.parametrize("damage", [lambda row: "", lambda row: row.replace("| 7 ", "| ")])
+def test_a_chip_with_an_unreadable_row_is_unhealthy_and_still_counts(machine, server, damage):
     lines = info(SERVERS[server]).splitlines()
-    lines[10] = spoil(lines[10])
+    lines[10] = damage(lines[10])
     machine.add_tool("npu-smi info", "\n".join(lines))
     devices = tool.devices(machine)
     assert [(d.index, d.visible_id) for d in devices if d.healthy] == [(0, "0"), (2, "2"), (3, "3")]
@@ -106,14 +112,14 @@ def test_a_chip_with_an_unreadable_row_is_unhealthy_and_still_counts(machine, se
     ],
     ids=["silent", "error text", "status", "cut", "header", "stray process"],
 )
-def test_a_broken_tool_fails_with_its_words_and_a_fix(machine, stdout, status, words):
+def test_a_broken_tool_fails_with_its_message_and_a_fix(machine, stdout, status, words):
     machine.add_tool("npu-smi info", stdout, status=status)
     with pytest.raises(DriverError, match=words) as failure:
         plugin.hwlease_enumerate(machine)
     assert "npu-smi info" in failure.value.fix
 
 
-def test_a_hang_ends_the_attempt(machine):
+def test_the_tool_is_not_run_again_after_a_timeout(machine):
     machine.environ["HWLEASE_PROBE_TIMEOUT"] = "0.1"
     machine.add_tool("npu-smi *", delay_s=2)
     with pytest.raises(DriverError, match="gave no answer"):
@@ -121,7 +127,7 @@ def test_a_hang_ends_the_attempt(machine):
     assert len(machine.calls) <= 1
 
 
-def test_no_card_is_no_failure(machine):
+def test_a_server_without_cards_has_no_devices_and_no_error(machine):
     machine.add_tool("npu-smi info", "There is no NPU card on this server.\n")
     assert plugin.hwlease_enumerate(machine) == []
 
@@ -135,7 +141,7 @@ def test_the_tool_runs_without_the_inherited_mask(machine):
         tool.devices(machine)
 
 
-def test_sensors_cost_no_call_and_each_reading_costs_one(machine):
+def test_the_tool_runs_once_for_each_reading_and_never_to_list_sensors(machine):
     install_tool(machine, SERVERS["a3"])
     devices = plugin.hwlease_enumerate(machine)
     before = machine.calls
@@ -146,7 +152,7 @@ def test_sensors_cost_no_call_and_each_reading_costs_one(machine):
     assert machine.calls == [*before, "npu-smi info", "npu-smi info"]
 
 
-def test_a_card_without_power_says_so(machine):
+def test_the_sensor_of_a_card_without_a_power_reading_has_a_fault(machine):
     install_tool(machine, SERVERS["duo"])
     sensors = plugin.hwlease_energy(machine, plugin.hwlease_enumerate(machine))
     assert [(s.devices, s.fault) for s in sensors] == [
@@ -176,7 +182,8 @@ def test_a_table_cut_anywhere_gives_right_records_or_fails(server):
             assert "cut off" in str(error)
             continue
         assert all(
-            chip in (right, right._replace(processes=())) for chip, right in zip(chips, whole, strict=False)
+            chip in (correct, correct._replace(processes=()))
+            for chip, correct in zip(chips, whole, strict=False)
         )
         last = text[:end].rpartition("\n")[2]
         assert not chips or last[:1] != "|" or "No running" in last

@@ -1,3 +1,5 @@
+"""Tests of reading an inherited ASCEND_RT_VISIBLE_DEVICES and of writing it for a job."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,7 +31,7 @@ def test_an_inherited_mask_is_read_as_the_runtime_reads_it(machine, mask, ids, w
     assert bool(machine.remarks) == warned
 
 
-def test_the_container_runtimes_variable_is_no_mask():
+def test_the_container_runtimes_variable_is_ignored():
     assert plugin.hwlease_mask(Host({"ASCEND_VISIBLE_DEVICES": "3,4"}), DEVICES) is None
 
 

@@ -1,4 +1,7 @@
-"""NVIDIA GPUs for hwlease."""
+"""The hwlease plugin for NVIDIA GPUs and MIG (Multi-Instance GPU) instances.
+
+hwlease imports this file at every launch, so each hook imports the modules that it needs when it is called.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,9 @@ TOOL_FOLDERS = ("/usr/bin", "/usr/lib/wsl/lib", "/usr/local/nvidia/bin")
 
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
-    # WSL2 has no device nodes, and some containers get nothing of the driver but its library.
+    # WSL2 has no /dev/nvidia0 (giovtorres/slurm-docker-cluster#105), and a container may get only the
+    # driver's library, so nvidia-smi and the library also count as evidence. The library in the CUDA
+    # toolkit's stubs folder does not count, because the toolkit can be installed without a GPU.
     folders = filter(None, host.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
     libraries = (f"{folder}/libnvidia-ml.so.1" for folder in folders if "/stubs" not in folder)
     evidence = (
@@ -31,7 +36,8 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    # NVML opens /dev/nvidiactl and /dev/nvidiaN as well, so those do not show that CUDA has started.
+    # NVML also opens /dev/nvidiactl and /dev/nvidiaN, so only an open /dev/nvidia-uvm shows that a process
+    # has started CUDA.
     return Traits(aliases=("nvidia",), runtime_files=("/dev/nvidia-uvm",))
 
 

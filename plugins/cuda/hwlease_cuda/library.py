@@ -1,4 +1,7 @@
-"""NVML, through nvidia-ml-py."""
+"""Reads GPUs through NVML, NVIDIA's management library, using the nvidia-ml-py binding.
+
+The constants and the behaviour of each call are documented in NVIDIA's header, nvml.h.
+"""
 
 from __future__ import annotations
 
@@ -12,28 +15,39 @@ import pynvml
 
 from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
 from hwlease_cuda import cards
-from hwlease_cuda.cards import Card, Health, Instance, Process, Use
+from hwlease_cuda.cards import Card, Health, Instance, Process, Usage
 from hwlease_cuda.visibility import FORBIDDEN
 
 COUNTER_INTERVAL_S, SAMPLE_INTERVAL_S = 1.0, 0.25
 
-_GONE = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
-_DENIED = (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM)
-_RECOVERY_ACTION_FIELD = 230  # older bindings have no name for it
+_LOST_STATUSES = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+_DENIED_STATUSES = (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM)
+# This is NVML_FI_DEV_GET_GPU_RECOVERY_ACTION in nvml.h. Older bindings do not define that name.
+_RECOVERY_ACTION_FIELD = 230
 _RECOVERY_ACTIONS = {0: "", 1: "Reset", 2: "Reboot", 3: "Drain P2P", 4: "Drain and Reset"}
-_LEVELS: dict[int, Any] = {0: "board", 10: "switch", 20: "switches", 30: "bridge", 40: "node", 50: "system"}
+_PCIE_LINK_KINDS: dict[int, Any] = {
+    0: "board",
+    10: "switch",
+    20: "switches",
+    30: "bridge",
+    40: "node",
+    50: "system",
+}
 _SWITCH = "NVSwitch"
 
 
 class _Gpu:
-    """A GPU or a MIG instance, each of whose readings may fail alone."""
+    """The NVML handle of a GPU or a MIG instance, with calls that return None instead of raising."""
 
     def __init__(self, handle: Any, unreachable: str | None = None) -> None:
         self.handle, self.unreachable = handle, unreachable
         self.last_status = 0
 
     def get(self, what: str, *arguments: Any) -> Any:
-        """`nvmlDeviceGet<what>`, or None if the binding, the driver or this GPU does not have it."""
+        """Call `nvmlDeviceGet<what>`. Return None if it fails or the binding has no such function.
+
+        The call's status is kept in `last_status`. If it says that the GPU is lost, `unreachable` is set.
+        """
         function = getattr(pynvml, f"nvmlDeviceGet{what}", None)
         self.last_status = 0
         try:
@@ -42,13 +56,16 @@ class _Gpu:
             return None
         except pynvml.NVMLError as error:
             self.last_status = error.value
-            if error.value in _GONE:
+            if error.value in _LOST_STATUSES:
                 self.unreachable = str(error)
             return None
 
 
 class _Session:
-    """NVML's state does not survive a fork, so each process starts it anew."""
+    """The initialisation of NVML, which is done once in each process.
+
+    A forked child must initialise NVML again, or it finds no GPUs (NVIDIA/cuCascade#138).
+    """
 
     def __init__(self, host: Host) -> None:
         self._pid: int | None = None
@@ -72,16 +89,17 @@ def _gpu(host: Host, index: int) -> _Gpu:
     try:
         return _Gpu(pynvml.nvmlDeviceGetHandleByIndex(index))
     except pynvml.NVMLError as error:
-        return _Gpu(None, FORBIDDEN if error.value in _DENIED else str(error))
+        return _Gpu(None, FORBIDDEN if error.value in _DENIED_STATUSES else str(error))
 
 
 def devices(host: Host) -> list[Device]:
+    """Return every GPU and MIG instance. Raise `DriverError` if NVML cannot start or count them."""
     host.once(_Session).start()
     try:
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         raise DriverError(f"NVML cannot count the GPUs: {error}", cards.DRIVER_FIX) from None
-    return cards.devices_of(host, [_card(index, _gpu(host, index)) for index in range(count)])
+    return cards.to_devices(host, [_card(index, _gpu(host, index)) for index in range(count)])
 
 
 def _card(index: int, gpu: _Gpu) -> Card:
@@ -95,9 +113,10 @@ def _card(index: int, gpu: _Gpu) -> Card:
         utilization=rates.gpu if rates else None,
         power_w=_watts(gpu),
         temperature_c=temperature or gpu.get("Temperature", pynvml.NVML_TEMPERATURE_GPU),
-        use=_use(gpu),
+        usage=_usage(gpu),
         instances=list(_instances(gpu)) if mig_mode and mig_mode[0] else None,
-        health=_health(gpu),  # last, since any reading may find the GPU lost
+        # Health is read last, because any of the calls above may discover that the GPU is lost.
+        health=_health(gpu),
     )
 
 
@@ -105,22 +124,25 @@ def _watts(gpu: _Gpu) -> float | None:
     return toolkit.watts((gpu.get("PowerUsage") or 0) / 1000)
 
 
-def _use(gpu: _Gpu) -> Use:
-    # Version 1 counts the driver's reserve as used, which nvidia-smi does not.
+def _usage(gpu: _Gpu) -> Usage:
+    # Version 2 of the call is preferred. Version 1 counts the memory that the driver reserves as used
+    # (nvml.h), so its figure is higher than nvidia-smi's.
     memory = gpu.get("MemoryInfo", pynvml.nvmlMemory_v2) or gpu.get("MemoryInfo")
-    compute = _running(gpu, "Compute") | _running(gpu, "MPSCompute")
-    graphics = _running(gpu, "Graphics")
+    compute = _process_memory(gpu, "Compute") | _process_memory(gpu, "MPSCompute")
+    graphics = _process_memory(gpu, "Graphics")
     processes = [
         Process(pid, _process_name(pid), mib, compute=pid in compute, graphics=pid in graphics)
         for pid, mib in (graphics | compute).items()
     ]
     if not memory or not memory.total:
-        return Use(processes=processes)
-    return Use(toolkit.mib(memory.total, "B"), toolkit.mib(memory.used, "B"), processes)
+        return Usage(processes=processes)
+    return Usage(toolkit.mib(memory.total, "B"), toolkit.mib(memory.used, "B"), processes)
 
 
-def _running(gpu: _Gpu, kind: str) -> dict[int, int | None]:
-    # The name without a version raises an error of another class when the driver is older than the binding.
+def _process_memory(gpu: _Gpu, kind: str) -> dict[int, int | None]:
+    """Return the MiB that each process holds, by pid. `kind` is Compute, MPSCompute or Graphics."""
+    # Call the versioned functions. On a driver older than the binding, the unversioned one raises
+    # NVMLLibraryMismatchError, which is not an NVMLError (`throwOnVersionMismatch` in pynvml.py).
     found = gpu.get(f"{kind}RunningProcesses_v3")
     if gpu.last_status == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
         found = gpu.get(f"{kind}RunningProcesses_v2")
@@ -140,7 +162,7 @@ def _instances(gpu: _Gpu) -> Iterator[Instance]:
         gpu_instance, compute_instance = instance.get("GpuInstanceId"), instance.get("ComputeInstanceId")
         if gpu_instance is not None and compute_instance is not None:
             profile = (instance.get("Name") or "").partition(" MIG ")[2] or None
-            yield Instance(gpu_instance, compute_instance, instance.get("UUID"), profile, _use(instance))
+            yield Instance(gpu_instance, compute_instance, instance.get("UUID"), profile, _usage(instance))
 
 
 def _health(gpu: _Gpu) -> Health:
@@ -159,23 +181,30 @@ def _health(gpu: _Gpu) -> Health:
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    """Return the link between each pair of GPUs: NVLink if they have it, and otherwise their PCIe path.
+
+    Two GPUs that are connected through an NVSwitch get as many lanes as the one with fewer links to it has.
+    """
     gpus = {device: _gpu(host, device.index) for device in cards.one_per_card(devices)}
-    far_ends = {device: Counter(_nvlink_ends(gpu)) for device, gpu in gpus.items()}
+    peers = {device: Counter(_nvlink_peers(gpu)) for device, gpu in gpus.items()}
     found = []
     for a, b in itertools.combinations(gpus, 2):
-        direct = far_ends[a][b.pci] if b.pci else 0
-        if lanes := direct or min(far_ends[a][_SWITCH], far_ends[b][_SWITCH]):
+        direct = peers[a][b.pci] if b.pci else 0
+        if lanes := direct or min(peers[a][_SWITCH], peers[b][_SWITCH]):
             found.append(Link(a=a.index, b=b.index, kind="fabric", lanes=lanes, label=f"NV{lanes}"))
-        elif gpus[b].handle and (kind := _LEVELS.get(gpus[a].get("TopologyCommonAncestor", gpus[b].handle))):
+        elif gpus[b].handle and (
+            kind := _PCIE_LINK_KINDS.get(gpus[a].get("TopologyCommonAncestor", gpus[b].handle))
+        ):
             found.append(Link(a=a.index, b=b.index, kind=kind))
     return found
 
 
-def _nvlink_ends(gpu: _Gpu) -> Iterator[str | None]:
-    """For each active NVLink, a switch or the PCI address at its far end."""
+def _nvlink_peers(gpu: _Gpu) -> Iterator[str | None]:
+    """Yield what each active NVLink is connected to: `_SWITCH`, or the PCI address of another GPU."""
     for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
         active = gpu.get("NvLinkState", link)
-        if gpu.last_status == pynvml.NVML_ERROR_INVALID_ARGUMENT:  # past the last link
+        # NVML rejects the link number once it is past this GPU's last link.
+        if gpu.last_status == pynvml.NVML_ERROR_INVALID_ARGUMENT:
             return
         if active and gpu.get("NvLinkRemoteDeviceType", link) == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
             yield _SWITCH
@@ -184,21 +213,26 @@ def _nvlink_ends(gpu: _Gpu) -> Iterator[str | None]:
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
-    """GPUs have an energy counter from Volta on."""
+    """Return one sensor for each physical GPU.
+
+    It is the energy counter, which GPUs have from Volta on (nvml.h), or sampled power on an older GPU.
+    """
     return [
-        cards.sensor_of(device, "sampled", SAMPLE_INTERVAL_S)
+        cards.to_sensor(device, "sampled", SAMPLE_INTERVAL_S)
         if _millijoules(_gpu(host, device.index)) is None
-        else cards.sensor_of(device, "counter", COUNTER_INTERVAL_S)
+        else cards.to_sensor(device, "counter", COUNTER_INTERVAL_S)
         for device in cards.one_per_card(devices)
     ]
 
 
 def _millijoules(gpu: _Gpu) -> int | None:
     count: int | None = gpu.get("TotalEnergyConsumption")
-    return count if count is not None and count < 2**63 else None  # all ones is NVML's "not available"
+    # nvml.h defines NVML_VALUE_NOT_AVAILABLE as -1, which reads as 2**64 - 1 in this unsigned counter.
+    return count if count is not None and count < 2**63 else None
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
+    """Return millijoules or watts by sensor id, leaving out any sensor that cannot be read now."""
     values: dict[str, float] = {}
     for sensor in sensors:
         gpu = _gpu(host, sensor.devices[0])

@@ -1,4 +1,8 @@
-"""CUDA_VISIBLE_DEVICES: what to write in it, and how the driver reads it."""
+"""Writes CUDA_VISIBLE_DEVICES for a job, and reads an inherited value as the CUDA driver does.
+
+The syntax is in https://docs.nvidia.com/cuda/cuda-programming-guide/05-appendices/environment-variables.html
+and the rules for MIG are in https://docs.nvidia.com/datacenter/tesla/mig-user-guide/mig-device-names.html.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +13,29 @@ from hwlease import Device, Host
 
 VARIABLE, ORDER = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
 FORBIDDEN = "this process may not open it"
-"""The fault of a GPU outside our device cgroup. NVML may count such a GPU; CUDA does not."""
+"""This is the `fault` of a GPU that the device cgroup of this process denies access to.
+
+NVML still counts such a GPU (nvml.h, `nvmlDeviceGetCount`), but CUDA does not. For example, a Slurm job that
+is granted only /dev/nvidia1 gets CUDA_VISIBLE_DEVICES=0 (Slurm's gres.shtml).
+"""
 
 _UUID_PREFIXES = ("GPU-", "MIG-")
 _FIRST_DRIVER_WITH_SEVERAL_INSTANCES = 570
 
 
 def variables(host: Host, devices: Sequence[Device]) -> dict[str, str]:
+    """Return the environment variables that show a job these devices and no others."""
     if not devices:
         return {VARIABLE: ""}
     if len(devices) > 1 and any(device.part for device in devices):
-        _warn_of_unseen_instances(host, devices)
-    # Left alone, CUDA numbers the fastest GPU 0, while NVML and nvidia-smi go by PCI address.
+        _warn_of_mig_limits(host, devices)
+    # By default CUDA gives index 0 to the fastest GPU, while NVML and nvidia-smi number GPUs by PCI address.
+    # Without PCI_BUS_ID the job could run on another card (LostRuins/koboldcpp#1023).
     return {VARIABLE: ",".join(device.visible_id for device in devices), ORDER: "PCI_BUS_ID"}
 
 
-def _warn_of_unseen_instances(host: Host, devices: Sequence[Device]) -> None:
+def _warn_of_mig_limits(host: Host, devices: Sequence[Device]) -> None:
+    """Warn if one CUDA process cannot use all of these devices, according to NVIDIA's MIG user guide."""
     gpu_instances = {(device.index, device.part.partition(".")[0]) for device in devices if device.part}
     version = re.search(r"\s(\d{3,})\.\d+", host.read("/proc/driver/nvidia/version") or "")
     if not all(device.part for device in devices):
@@ -38,8 +49,12 @@ def _warn_of_unseen_instances(host: Host, devices: Sequence[Device]) -> None:
     host.warn(f"{limit}; lease one device, or give each process of the job one entry of {VARIABLE}")
 
 
-def why_uuids(host: Host) -> str | None:
-    """What in the environment, if anything, calls for UUIDs. Indices are the default: vLLM needs them."""
+def reason_for_uuids(host: Host) -> str | None:
+    """Return the reason why this environment needs GPUs named by UUID, or None if indices will do.
+
+    Indices are the default because vLLM fails on a UUID (vllm-project/vllm#41848). NVIDIA advises UUIDs under
+    MPS: https://docs.nvidia.com/deploy/mps/latest/appendix-environment-variables.html
+    """
     if host.environ.get("HWLEASE_CUDA_UUIDS", "0") not in ("", "0"):
         return "HWLEASE_CUDA_UUIDS is set"
     if host.environ.get(VARIABLE, "").strip().startswith(_UUID_PREFIXES):
@@ -50,12 +65,22 @@ def why_uuids(host: Host) -> str | None:
 
 
 def parent_uuids(host: Host) -> dict[int, str]:
-    """For `host.once`. Enumeration enters the UUIDs of GPUs in MIG mode here, as no record carries them."""
+    """Create the map from index to UUID of the GPUs in MIG mode. Get it with `host.once(parent_uuids)`.
+
+    Such a GPU is not listed as a device, but CUDA_VISIBLE_DEVICES may still name it by UUID.
+    `cards.to_devices` fills the map, and `inherited` reads it.
+    """
     return {}
 
 
 def inherited(host: Host, devices: Sequence[Device]) -> list[Device] | None:
-    """An entry that is invalid, ambiguous or not of the first one's kind ends the list; a repeat voids it."""
+    """Return the devices that the inherited CUDA_VISIBLE_DEVICES selects, or None if it is unset.
+
+    The list ends at an entry that is invalid or ambiguous, at a UUID after an index, and at an index after a
+    UUID. A repeated entry, as in `0,0`, selects no device at all. NVIDIA documents only the rule for an
+    invalid index. The others come from PyTorch (torch/cuda/__init__.py) and XuehaiPan/nvitop
+    (nvitop/api/device.py), which imitate the driver.
+    """
     if (mask := host.environ.get(VARIABLE)) is None:
         return None
     by_uuid = mask.strip().startswith(_UUID_PREFIXES)
@@ -68,12 +93,15 @@ def inherited(host: Host, devices: Sequence[Device]) -> list[Device] | None:
             return []
         visible += named
     if not by_uuid and 0 < len(visible) < len(devices):
-        _warn_of_doubtful_indices(host, devices)
+        _warn_of_ambiguous_indices(host, devices)
     return visible
 
 
 def _by_index(devices: Sequence[Device], entry: str) -> list[Device]:
-    """The GPU, or its MIG instances. As with strtoul, text after the digits is ignored."""
+    """Return the GPU that an index selects, or all its instances if it is in MIG mode.
+
+    Text after the digits is ignored, so `1gpu2` means 1, as it does in PyTorch's parser.
+    """
     counted = sorted({device.index for device in devices if device.fault != FORBIDDEN})
     digits = re.match(r"\+?0*([0-9]{1,9})", entry)
     if not digits or int(digits[1]) >= len(counted):
@@ -82,31 +110,34 @@ def _by_index(devices: Sequence[Device], entry: str) -> list[Device]:
 
 
 def _by_uuid(host: Host, devices: Sequence[Device], entry: str) -> list[Device]:
+    """Return the devices that a UUID or a unique prefix of one selects, or [] if it matches none."""
     if not entry.startswith(_UUID_PREFIXES):
         return []
     parents = host.once(parent_uuids)
     if entry.startswith("MIG-") and not entry.startswith("MIG-GPU-"):
-        found = [device for device in devices if _starts(device.uuid, entry)]
+        found = [device for device in devices if _has_prefix(device.uuid, entry)]
         return found if len(found) == 1 else []
-    # Before driver 470 an instance was MIG-GPU-<its parent's UUID>/<GPU instance>/<compute instance>.
+    # Before driver 470, an instance was named MIG-GPU-<UUID of its GPU>/<GPU instance>/<compute instance>
+    # (NVIDIA's MIG user guide).
     gpu, *part = entry.removeprefix("MIG-").split("/")
-    found = [device for device in devices if _starts(parents.get(device.index, device.uuid), gpu)]
+    found = [device for device in devices if _has_prefix(parents.get(device.index, device.uuid), gpu)]
     if len({device.index for device in found}) != 1:
         return []
     return found if entry == gpu else [device for device in found if device.part == ".".join(part)]
 
 
-def _starts(uuid: str | None, prefix: str) -> bool:
+def _has_prefix(uuid: str | None, prefix: str) -> bool:
     return uuid is not None and uuid.lower().startswith(prefix.lower())
 
 
-def _warn_of_doubtful_indices(host: Host, devices: Sequence[Device]) -> None:
+def _warn_of_ambiguous_indices(host: Host, devices: Sequence[Device]) -> None:
+    """Warn if CUDA may number the GPUs differently from nvidia-smi, whose numbers hwlease uses."""
     counted = [device for device in devices if device.fault != FORBIDDEN]
     models = {device.name.partition(" MIG ")[0] for device in counted}
     if any(device.uuid is None and not device.part for device in counted):
-        doubt, fix = "CUDA may skip a GPU that does not answer", "use UUIDs"
+        problem, fix = "CUDA may skip a GPU that does not answer", "use UUIDs"
     elif len(models) > 1 and host.environ.get(ORDER) != "PCI_BUS_ID":
-        doubt, fix = "CUDA puts the fastest of mixed models first", f"set {ORDER}=PCI_BUS_ID or use UUIDs"
+        problem, fix = "CUDA puts the fastest of mixed models first", f"set {ORDER}=PCI_BUS_ID or use UUIDs"
     else:
         return
-    host.warn(f"the indices in {VARIABLE} are read as nvidia-smi's, but {doubt}; {fix}")
+    host.warn(f"the indices in {VARIABLE} are read as nvidia-smi's, but {problem}; {fix}")

@@ -1,3 +1,5 @@
+"""Fixtures that give a test simulated GPUs, through a stand-in for NVML and a fake nvidia-smi."""
+
 from importlib.metadata import PackageNotFoundError, files
 from pathlib import Path
 
@@ -6,7 +8,7 @@ import pytest
 
 from hwlease_cuda import library, tool
 
-from .rig import Nvml, add_smi
+from .servers import NvmlStandIn, install_tool
 
 
 @pytest.fixture(scope="session")
@@ -21,24 +23,25 @@ def standin(compile_library):
 
 @pytest.fixture
 def nvml(standin, machine, monkeypatch):
-    """Eight idle GPUs, for the machine's processes and for real pynvml in this one."""
-    nvml = Nvml(standin, machine)
+    """Install the NVML stand-in with eight idle GPUs, for this process and for those that it starts."""
+    nvml = NvmlStandIn(standin, machine)
     monkeypatch.setenv("NVML_STANDIN", str(nvml.file))
-    # The dynamic linker read LD_LIBRARY_PATH when this process started.
+    # Hand the library to pynvml directly. Setting LD_LIBRARY_PATH has no effect on this process, because the
+    # dynamic linker read it at start-up.
     monkeypatch.setattr(pynvml, "nvmlLib", nvml.library)
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
     return nvml
 
 
 @pytest.fixture
-def enumerated(nvml, machine):
-    """`enumerated(*gpus)` gives their records, on which NVML and nvidia-smi must agree."""
+def read_both_sources(nvml, machine):
+    """Return a function that simulates GPUs, asserts that NVML and nvidia-smi agree, and returns devices."""
 
-    def read_both(*gpus):
+    def read(*gpus):
         nvml.show(*gpus)
-        add_smi(machine, *gpus)
+        install_tool(machine, *gpus)
         devices = library.devices(machine)
         assert tool.devices(machine) == devices
         return devices
 
-    return read_both
+    return read

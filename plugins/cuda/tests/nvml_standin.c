@@ -1,22 +1,28 @@
-/* A stand-in for libnvidia-ml.so.1, compiled on NVIDIA's nvml.h so that the ABI is theirs:
+/* A stand-in for libnvidia-ml.so.1. It is compiled against NVIDIA's nvml.h, so it has the real library's ABI.
+ * To build and use it:
  *
  *     cc -shared -fPIC -I SITE_PACKAGES/nvidia/cu13/include -o DIR/libnvidia-ml.so.1 nvml_standin.c
  *     LD_LIBRARY_PATH=DIR hwlease ls
  *
- * It shows 8 idle, healthy GPUs on an NVSwitch, each drawing 70 W. The file named by NVML_STANDIN changes that,
- * and is read at every call. Its lines are `SCOPE KEY VALUE`, and the last that applies wins. A scope is `all`,
- * `gpu2`, or `gpu2.5` for the MIG instance in slot 5.
+ * By default it shows 8 idle, healthy GPUs on an NVSwitch, each drawing 70 W. To change that, name a settings file
+ * in NVML_STANDIN. The file is read at every call. Its lines are `SCOPE KEY VALUE`, and the last line that applies
+ * wins. A scope is `all`, a GPU such as `gpu2`, or `gpu2.5` for the MIG instance in slot 5 of that GPU.
  *
- *     all count 4                       all nvmlInitWithFlags 18     a function's name, and the status it returns
- *     gpu1 error 15                     the status of every call on that GPU
- *     gpu0 name Tesla T4                also uuid, pci, total_mib, used_mib, utilization, temperature, power_mw
- *     gpu0 energy_mj 5000               without it, the counter follows the clock
- *     gpu0 compute 4242:900 77:-1       pid:MiB, -1 for unknown; also graphics and mps
- *     all process4242 python            a process's name
- *     gpu0 mig 1                        gpu0.0 gpu_instance 3        fills a slot; also compute_instance
- *     gpu0 nvlinks 1 1 -1 -2            each link's far end: a GPU, -1 for a switch, -2 if it is down
- *     gpu0 ancestor3 50                 the PCIe level that it shares with GPU 3
- *     gpu0 recovery 1                   -1 on older drivers; also remap_failed, remap_pending, ecc, compute_mode
+ *     all count 4                  There are four GPUs.
+ *     all nvmlInitWithFlags 18     The function of that name returns status 18.
+ *     gpu1 error 15                Every call on that GPU returns status 15.
+ *     gpu0 name Tesla T4           This sets the model. The keys uuid, pci, total_mib, used_mib, utilization,
+ *                                  temperature and power_mw work in the same way.
+ *     gpu0 energy_mj 5000          This fixes the energy counter, which otherwise grows with time.
+ *     gpu0 compute 4242:900 77:-1  These are its compute processes as pid:MiB, where -1 is an unknown size.
+ *                                  The keys graphics and mps list the other kinds of process.
+ *     all process4242 python       This is the name of process 4242.
+ *     gpu0 mig 1                   The GPU is in MIG mode.
+ *     gpu0.0 gpu_instance 3        Slot 0 holds GPU instance 3. The key compute_instance sets the other id.
+ *     gpu0 nvlinks 1 1 -1 -2       Each NVLink leads to that GPU, to a switch (-1), or is down (-2).
+ *     gpu0 ancestor3 50            The PCIe path to GPU 3 has NVML's topology level 50.
+ *     gpu0 recovery 1              The driver asks for recovery action 1. An older driver is simulated with -1.
+ *                                  The other health keys are remap_failed, remap_pending, ecc and compute_mode.
  */
 #include <nvml.h>
 #include <stdint.h>
@@ -31,14 +37,15 @@ enum { MIB = 1 << 20, RESERVED_MIB = 480, MIG_SLOTS = 7, LINKS = 18, SWITCH = -1
 typedef nvmlDevice_t Gpu;
 typedef nvmlReturn_t Status;
 
-static pid_t started_in; /* as in the real library, the state is of no use to a forked child */
+/* This is the process that called nvmlInit. As with the real library, a forked child must call it again. */
+static pid_t started_in;
 
 /* A handle holds its GPU's index and, for a MIG instance, its slot. */
 static Gpu handle(int index, int slot) { return (Gpu)(intptr_t)((index + 1) * 16 + slot + 1); }
 static int index_of(Gpu gpu) { return (intptr_t)gpu / 16 - 1; }
 static int slot_of(Gpu gpu) { return (intptr_t)gpu % 16 - 1; }
 
-/* The result lasts until this thread's next look-up. */
+/* Returns the value of a setting, or `otherwise`. This thread's next call overwrites the returned string. */
 static const char *text(Gpu gpu, const char *key, const char *otherwise) {
     static __thread char found[4096];
     char line[sizeof found], own[32], scope[32], name[64];
@@ -181,8 +188,10 @@ READING(PowerUsage, unsigned, number(gpu, "power_mw", 70000))
 READING(TotalEnergyConsumption, unsigned long long,
         number(gpu, "energy_mj", seconds() * number(gpu, "power_mw", 70000)))
 
-/* Processes. Too little room is an error, but only when there are some. */
+/* Processes */
 
+/* pynvml first calls with an empty buffer to learn the count, and takes success to mean that there is no process.
+ * The call must therefore fail with INSUFFICIENT_SIZE whenever the processes do not fit. */
 static Status processes(Gpu gpu, const char *kind, unsigned *count, nvmlProcessInfo_t *out) {
     unsigned room = *count, pid;
     long long mib;
@@ -275,7 +284,8 @@ Status nvmlDeviceGetTopologyCommonAncestor(Gpu a, Gpu b, nvmlGpuTopologyLevel_t 
     GIVE(a, out, number(a, key, index_of(a) / 4 == index_of(b) / 4 ? NVML_TOPOLOGY_NODE : NVML_TOPOLOGY_SYSTEM));
 }
 
-/* What only other tools ask for: benchmarks run nvitop, gpustat and gpustack-runtime on this library too. */
+/* hwlease does not call the functions below. The benchmarks need them to run nvitop, gpustat and
+ * gpustack-runtime on this library. */
 
 READING(EnforcedPowerLimit, unsigned, 700000)
 READING(PowerManagementLimit, unsigned, 700000)

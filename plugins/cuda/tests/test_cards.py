@@ -1,16 +1,16 @@
-"""The rules that make records. Each case is read through NVML and through nvidia-smi."""
+"""Tests of the rules that turn a GPU into a device. Each case runs through both NVML and nvidia-smi."""
 
 import pytest
 
 from hwlease import Device
 from hwlease.framework.probing import why_busy
 
-from .rig import MODEL, mig, uuid
+from .servers import MODEL, mig, uuid
 
 
-def test_a_gpu_at_work(enumerated):
+def test_a_busy_gpu_has_all_its_readings(read_both_sources):
     gpu = {"used_mib": 9000, "utilization": 97, "power_mw": 612_250, "compute": {4242: 8990}}
-    assert enumerated({}, gpu)[1] == Device(
+    assert read_both_sources({}, gpu)[1] == Device(
         index=1,
         name=MODEL,
         uuid=uuid(1),
@@ -27,7 +27,7 @@ def test_a_gpu_at_work(enumerated):
 
 
 MPS_SERVER = {"compute": {7: 30}, "names": {7: "/usr/bin/nvidia-cuda-mps-server"}}
-USES = {
+USAGE_CASES = {
     "idle": ({}, None),
     "a job at 0%": ({"compute": {7: 300}}, "in use by pid 7"),
     "a job of unknown size": ({"compute": {7: -1}}, "in use by pid 7"),
@@ -45,13 +45,13 @@ USES = {
 }
 
 
-@pytest.mark.parametrize(("gpu", "reason"), USES.values(), ids=USES)
-def test_what_makes_a_gpu_busy(enumerated, gpu, reason):
-    assert why_busy(enumerated(gpu)[0]) == reason
+@pytest.mark.parametrize(("gpu", "reason"), USAGE_CASES.values(), ids=USAGE_CASES)
+def test_what_makes_a_gpu_busy(read_both_sources, gpu, reason):
+    assert why_busy(read_both_sources(gpu)[0]) == reason
 
 
-def test_what_is_no_job_is_listed_as_passive(enumerated):
-    [gpu] = enumerated(MPS_SERVER | {"compute": {7: 30, 8: 190, 9: 160}, "graphics": {6: 70, 8: 190}})
+def test_a_browser_and_the_mps_server_are_listed_as_passive(read_both_sources):
+    [gpu] = read_both_sources(MPS_SERVER | {"compute": {7: 30, 8: 190, 9: 160}, "graphics": {6: 70, 8: 190}})
     assert (gpu.pids, gpu.passive_pids, gpu.idle_memory_mib) == ((7, 8, 9), (7, 8), 1024 + 70 + 30 + 190)
 
 
@@ -64,29 +64,29 @@ def test_what_is_no_job_is_listed_as_passive(enumerated):
         (mig(), "can use no instance"),
     ],
 )
-def test_a_fault_costs_one_gpu(enumerated, gpu, words):
-    bad, good = enumerated(gpu, {})
+def test_a_fault_makes_only_that_gpu_unhealthy(read_both_sources, gpu, words):
+    bad, good = read_both_sources(gpu, {})
     assert (bad.healthy, good.healthy) == (False, True)
     assert words in bad.fault
 
 
-def test_health_is_unknown_on_older_drivers(enumerated):
-    assert enumerated({"recovery": -1})[0].healthy is None
+def test_health_is_unknown_on_older_drivers(read_both_sources):
+    assert read_both_sources({"recovery": -1})[0].healthy is None
 
 
-def test_wear_is_a_warning(enumerated, machine):
-    assert all(device.healthy for device in enumerated({}, {"ecc": 2}, {"remap_pending": 1}))
+def test_ecc_errors_and_a_pending_remap_only_warn(read_both_sources, machine):
+    assert all(device.healthy for device in read_both_sources({}, {"ecc": 2}, {"remap_pending": 1}))
     ecc, remap = machine.remarks
     assert "device 1 has had uncorrected ECC errors" in ecc
     assert "device 2 has a faulty row" in remap
 
 
-def test_mig_instances_replace_their_parent(enumerated):
+def test_mig_instances_replace_their_parent(read_both_sources):
     instances = {
         0: {"gpu_instance": 1, "total_mib": 9984},
         3: {"gpu_instance": 5, "compute_instance": 1, "total_mib": 9984, "compute": {7: 300}},
     }
-    whole, idle, busy = enumerated({}, {"mig": 1, "instances": instances})
+    whole, idle, busy = read_both_sources({}, {"mig": 1, "instances": instances})
     assert [(each.index, each.pci, each.part, each.pids) for each in (idle, busy)] == [
         (1, "0000:2a:00.0", "1.0", ()),
         (1, "0000:2a:00.0", "5.1", (7,)),
@@ -95,8 +95,8 @@ def test_mig_instances_replace_their_parent(enumerated):
     assert [each.visible_id for each in (whole, idle, busy)] == [uuid(0), uuid(1, 0), uuid(1, 3)]
 
 
-def test_instances_share_their_parents_fault(enumerated):
-    assert [device.healthy for device in enumerated(mig(1, 2, recovery=1))] == [False, False]
+def test_instances_share_their_parents_fault(read_both_sources):
+    assert [device.healthy for device in read_both_sources(mig(1, 2, recovery=1))] == [False, False]
 
 
 @pytest.mark.parametrize(
@@ -110,11 +110,11 @@ def test_instances_share_their_parents_fault(enumerated):
         ({"CUDA_MPS_PIPE_DIRECTORY": "/run/mps"}, [uuid(0), uuid(1)]),
     ],
 )
-def test_indices_unless_they_are_unsafe(enumerated, machine, environ, ids):
+def test_jobs_get_indices_unless_the_environment_needs_uuids(read_both_sources, machine, environ, ids):
     machine.environ |= environ
-    assert [device.visible_id for device in enumerated({}, {})] == ids
+    assert [device.visible_id for device in read_both_sources({}, {})] == ids
 
 
-def test_an_mps_daemon_in_its_default_place_calls_for_uuids(enumerated, machine):
+def test_jobs_get_uuids_when_the_default_mps_pipe_exists(read_both_sources, machine):
     machine.add_file("/tmp/nvidia-mps/control")
-    assert enumerated({})[0].visible_id == uuid(0)
+    assert read_both_sources({})[0].visible_id == uuid(0)

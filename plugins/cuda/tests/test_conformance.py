@@ -1,22 +1,26 @@
+"""Runs hwlease's plugin conformance suite on the cuda plugin."""
+
 import pynvml
 import pytest
 
 from hwlease.testing import Conformance
 
-from .rig import add_smi
+from .servers import install_tool
 
 
 @pytest.fixture(autouse=True)
 def unloaded_binding(monkeypatch):
-    """Another test may have had pynvml load a library, which it keeps."""
+    """Make pynvml forget any library that an earlier test made it load."""
     monkeypatch.setattr(pynvml, "nvmlLib", None)
 
 
 class TestCuda(Conformance):
+    """The conformance suite on a host with two GPUs that nvidia-smi reports."""
+
     plugin = "hwlease_cuda"
 
     def populate(self, host):
-        add_smi(host, {}, {})
+        install_tool(host, {}, {})
         host.add_tool(
             "nvidia-smi --query-gpu=index,power.draw --format=csv,noheader,nounits", "0, 61\n1, 70\n"
         )

@@ -1,4 +1,4 @@
-"""On a real NVIDIA GPU: `pytest -m hardware plugins/cuda`. These change none of its settings."""
+"""Tests for a real NVIDIA GPU, run with `pytest -m hardware plugins/cuda`. They change no GPU setting."""
 
 import json
 import subprocess
@@ -13,14 +13,14 @@ from support import HWLEASE, PATIENCE_S
 
 pytestmark = pytest.mark.hardware
 
-# Makes a context and uses memory on each device that the driver shows, and prints their UUIDs.
+# This program creates a context and uses memory on each device that CUDA shows it, and prints their UUIDs.
 CUDA_JOB = """
 import ctypes as c, uuid
 driver = c.CDLL("libcuda.so.1")
 def call(name, *arguments):
     status = getattr(driver, name)(*arguments)
     assert status == 0, f"{name} returned {status}"
-if driver.cuInit(0) == 100:  # CUDA_ERROR_NO_DEVICE
+if driver.cuInit(0) == 100:  # Status 100 is CUDA_ERROR_NO_DEVICE.
     raise SystemExit
 count = c.c_int()
 call("cuDeviceGetCount", c.byref(count))
@@ -32,7 +32,7 @@ for ordinal in range(count.value):
     call("cuMemAlloc_v2", c.byref(memory), c.c_size_t(1 << 20))
     call("cuMemsetD8_v2", memory, 1, c.c_size_t(1 << 20))
     call("cuCtxSynchronize")
-    call("cuDeviceGetUuid_v2", name, device)  # _v2 gives a MIG instance's own
+    call("cuDeviceGetUuid_v2", name, device)  # Only _v2 gives the UUID of a MIG instance.
     print(uuid.UUID(bytes=name.raw))
 """
 
@@ -53,17 +53,17 @@ def run_cuda_job(*request):
 
 
 def test_nvml_and_nvidia_smi_agree(host):
-    def lasting(devices):
+    def stable_fields(devices):
         return [(d.index, d.visible_id, d.name, d.uuid, d.pci, d.part, d.fault) for d in devices]
 
     by_library, by_tool = library.devices(host), tool.devices(host)
     assert by_library
-    assert lasting(by_library) == lasting(by_tool)
+    assert stable_fields(by_library) == stable_fields(by_tool)
     for ours, theirs in zip(by_library, by_tool, strict=True):
         assert ours.memory_total_mib == pytest.approx(theirs.memory_total_mib, abs=1)
 
 
-def test_they_agree_on_nvlink(host):
+def test_nvml_and_nvidia_smi_agree_on_nvlink(host):
     devices = library.devices(host)
     fabrics = [
         {(link.a, link.b, link.lanes) for link in source.links(host, devices) if link.kind == "fabric"}

@@ -1,18 +1,18 @@
-"""Whole jobs on the NVML stand-in."""
+"""Tests that run whole jobs and meters on the NVML stand-in."""
 
 import json
 
 import pytest
 
-from .rig import add_smi, mig
+from .servers import install_tool, mig
 
 
 @pytest.mark.parametrize("gpu", [{}, mig(1)], ids=["whole", "mig"])
-def test_library_and_tool_exclude_each_other(nvml, machine, gpu):
+def test_a_gpu_leased_through_nvml_cannot_be_leased_through_the_tool(nvml, machine, gpu):
     nvml.show(gpu)
     machine.hold()
     nvml.uninstall()
-    add_smi(machine, gpu)
+    install_tool(machine, gpu)
     assert machine.hwlease("run", "--wait", "0", "--", "true").returncode == 75
 
 
@@ -30,7 +30,7 @@ def test_the_report_has_the_energy_of_the_leased_gpu(nvml, machine):
     assert (sensor["id"], sensor["method"], sensor["scope"]) == ("cuda:3", "counter", "lease")
 
 
-METERING = """
+METER_SCRIPT = """
 import os, hwlease
 with hwlease.Meter() as meter:
     for millijoules in (1_250_500, 40, 7_040):
@@ -40,8 +40,8 @@ with hwlease.Meter() as meter:
 """
 
 
-def test_a_meter_counts_joules_and_takes_no_reset_for_a_wrap(nvml, machine):
+def test_a_meter_counts_joules_and_does_not_mistake_a_reset_for_a_wrap(nvml, machine):
     nvml.show({"energy_mj": 1_000_000})
-    before, across, after = map(float, machine.python(METERING).split())
+    before, across, after = map(float, machine.python(METER_SCRIPT).split())
     assert (before, after) == pytest.approx((250.5, 7))
     assert 0 <= across <= 0.04

@@ -1,4 +1,4 @@
-"""NVML, through real pynvml and a stand-in that is compiled on NVIDIA's header."""
+"""Tests of reading NVML, through the real pynvml and a stand-in compiled against NVIDIA's header."""
 
 import pytest
 from pynvml import NVML_ERROR_FUNCTION_NOT_FOUND as NO_FUNCTION
@@ -7,7 +7,7 @@ from pynvml import NVML_ERROR_NOT_SUPPORTED as UNSUPPORTED
 import hwlease_cuda as cuda
 from hwlease import DriverError
 
-from .rig import add_smi, mig, uuid
+from .servers import install_tool, mig, uuid
 
 
 def links(host):
@@ -19,7 +19,7 @@ def sensors(host):
     return cuda.hwlease_energy(host, cuda.hwlease_enumerate(host))
 
 
-def test_eight_free_gpus_with_no_tool(nvml, machine):
+def test_the_library_lists_gpus_without_the_tool(nvml, machine):
     devices = machine.ls()["devices"]
     assert [(each["key"], each["state"], each["healthy"]) for each in devices] == [
         (uuid(index), "free", True) for index in range(8)
@@ -27,7 +27,7 @@ def test_eight_free_gpus_with_no_tool(nvml, machine):
 
 
 def test_the_tool_is_not_run_when_the_library_answers(nvml, machine):
-    add_smi(machine, {})
+    install_tool(machine, {})
     assert len(links(machine)) == 28
     assert len(cuda.hwlease_read_energy(machine, sensors(machine))) == 8
     assert machine.calls == []
@@ -35,7 +35,7 @@ def test_the_tool_is_not_run_when_the_library_answers(nvml, machine):
 
 def test_the_tool_answers_when_the_library_does_not(nvml, machine):
     nvml.set("all", nvmlInitWithFlags=999)
-    add_smi(machine, {})
+    install_tool(machine, {})
     assert [device.uuid for device in cuda.hwlease_enumerate(machine)] == [uuid(0)]
     assert machine.remarks == ["NVML: Unknown Error"]
 
@@ -65,7 +65,7 @@ def test_unsupported_readings_are_unknown(nvml, machine):
     assert (gpu.uuid, gpu.memory_used_mib) == (uuid(0), 0)
 
 
-def test_a_driver_older_than_the_binding(nvml, machine):
+def test_an_old_driver_is_read_through_the_older_calls(nvml, machine):
     newer = ("MemoryInfo_v2", "TemperatureV", "ComputeRunningProcesses_v3", "GraphicsRunningProcesses_v3")
     nvml.show({"compute": {7: 300}} | {f"nvmlDeviceGet{name}": NO_FUNCTION for name in newer})
     [gpu] = cuda.hwlease_enumerate(machine)
@@ -81,7 +81,7 @@ def test_a_driver_older_than_the_binding(nvml, machine):
         ({"nvmlDeviceGetComputeMode": 16}, "GPU requires restart"),
     ],
 )
-def test_a_gpu_that_does_not_answer(nvml, machine, failure, fault):
+def test_an_unreachable_gpu_is_unhealthy_and_the_others_get_uuids(nvml, machine, failure, fault):
     nvml.show(failure, {})
     bad, good = cuda.hwlease_enumerate(machine)
     assert (bad.healthy, bad.fault) == (False, fault)
@@ -98,7 +98,7 @@ def test_nvlink_through_a_switch(nvml, machine):
     assert links(machine) == {(0, 1): ("fabric", 18), (0, 2): ("fabric", 2), (1, 2): ("fabric", 2)}
 
 
-def test_bridged_pairs_and_pcie(nvml, machine):
+def test_direct_nvlinks_and_pcie_paths(nvml, machine):
     nvml.show(
         {"nvlinks": "1 1 -2 1"}, {"nvlinks": "0 0 -2 0", "ancestor2": 10}, {"nvlinks": "-2"}, {"error": 15}
     )
@@ -114,16 +114,16 @@ def test_the_counter_is_read_afresh_and_may_be_reset(nvml, machine):
         assert cuda.hwlease_read_energy(machine, [sensor])["cuda:0"] * sensor.scale == millijoules * 1e-3
 
 
-def test_older_gpus_are_sampled_or_say_why_not(nvml, machine):
+def test_a_gpu_without_a_counter_is_sampled_or_its_sensor_has_a_fault(nvml, machine):
     old = {"nvmlDeviceGetTotalEnergyConsumption": UNSUPPORTED}
     nvml.show(old | {"power_mw": 135_500}, old | {"nvmlDeviceGetPowerUsage": UNSUPPORTED})
-    sampled, silent = sensors(machine)
+    sampled, unreadable = sensors(machine)
     assert (sampled.method, sampled.scale, sampled.fault) == ("sampled", 1, None)
-    assert "neither energy nor power" in silent.fault
-    assert cuda.hwlease_read_energy(machine, [sampled, silent]) == {"cuda:0": 135.5}
+    assert "neither energy nor power" in unreadable.fault
+    assert cuda.hwlease_read_energy(machine, [sampled, unreadable]) == {"cuda:0": 135.5}
 
 
-def test_failed_and_absurd_readings_are_left_out(nvml, machine):
+def test_failed_and_out_of_range_readings_are_left_out(nvml, machine):
     nvml.show({"energy_mj": 1}, {}, {}, {"nvmlDeviceGetTotalEnergyConsumption": UNSUPPORTED})
     found = sensors(machine)
     nvml.show({}, {"error": 15}, {"energy_mj": -1}, {"power_mw": -1})

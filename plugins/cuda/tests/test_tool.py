@@ -1,4 +1,4 @@
-"""nvidia-smi, and detection."""
+"""Tests of detection, and of reading GPUs through nvidia-smi."""
 
 import json
 import re
@@ -14,25 +14,25 @@ from hwlease.testing import FakeHost
 from hwlease_cuda import tool
 from support import CAPTURES, needs_captures
 
-from .rig import add_smi, listed, mig, report, uuid
+from .servers import install_tool, list_entry, mig, report, uuid
 
-POWER = "nvidia-smi --query-gpu=index,power.draw --format=csv,noheader,nounits"
+POWER_QUERY = "nvidia-smi --query-gpu=index,power.draw --format=csv,noheader,nounits"
 LOST = "Unable to determine the device handle for GPU0000:2A:00.0: Unknown Error\n"
 
 
 @pytest.mark.parametrize("path", ["/dev/nvidiactl", "/proc/driver/nvidia/version"])
-def test_the_driver_is_evidence(machine, path):
+def test_the_drivers_files_are_detected(machine, path):
     machine.add_file(path)
     assert cuda.hwlease_detect(machine).evidence == path
 
 
-def test_the_cuda_toolkit_is_no_evidence(machine):
+def test_the_cuda_toolkit_alone_is_not_detected(machine):
     stub = machine.add_file("/usr/local/cuda/lib64/stubs/libnvidia-ml.so.1")
     machine.environ["LD_LIBRARY_PATH"] = str(stub.parent)
     assert cuda.hwlease_detect(machine) is None
 
 
-def test_wsl_keeps_the_tool_off_path(machine):
+def test_the_tool_is_found_in_the_wsl_folder(machine):
     machine.add_tool("nvidia-smi -q -x", report({0: {}}), folder="/usr/lib/wsl/lib")
     assert cuda.hwlease_detect(machine).priority == 50
     assert machine.calls == []
@@ -40,7 +40,7 @@ def test_wsl_keeps_the_tool_off_path(machine):
 
 
 def test_one_call_gives_devices_and_sensors(machine):
-    add_smi(machine, {}, {})
+    install_tool(machine, {}, {})
     assert [sensor.id for sensor in tool.sensors(machine, tool.devices(machine))] == ["cuda:0", "cuda:1"]
     assert machine.calls == ["nvidia-smi -q -x"]
 
@@ -55,7 +55,7 @@ def test_one_call_gives_devices_and_sensors(machine):
         (LOST, 255, "handle for GPU0000:2A:00.0"),
     ],
 )
-def test_a_failure_has_the_tools_words_and_a_fix(machine, stdout, status, words):
+def test_a_failure_has_the_tools_message_and_a_fix(machine, stdout, status, words):
     machine.add_tool("nvidia-smi *", stdout, status=status)
     with pytest.raises(DriverError, match=words) as raised:
         tool.devices(machine)
@@ -68,14 +68,14 @@ def test_a_hang_is_a_timeout(nvml, machine):
     assert machine.backend("cuda", HWLEASE_PROBE_TIMEOUT="0.5")["status"] == "timeout"
 
 
-def test_warnings_and_odd_process_names_spoil_nothing(machine):
+def test_warnings_and_unescaped_process_names_do_not_break_parsing(machine):
     text = report({0: {"compute": {7: 300}, "names": {7: "a<b> && \x1b GPU is lost"}}})
     machine.add_tool("nvidia-smi -q -x", f"WARNING: infoROM is corrupted\n{text}WARNING: again\n")
     [gpu] = tool.devices(machine)
     assert (gpu.pids, gpu.healthy) == ((7,), True)
 
 
-def test_text_in_place_of_a_value(machine):
+def test_error_text_in_place_of_a_value_makes_it_unknown(machine):
     text = (
         report({0: {"temperature": 55}, 1: {}}).replace("55 C", "GPU is lost").replace("0 %", "Unknown Error")
     )
@@ -86,9 +86,9 @@ def test_text_in_place_of_a_value(machine):
 
 
 @pytest.mark.parametrize(("rest", "status"), [("", 255), (report({0: {}, 2: {}}), 0)])
-def test_a_lost_gpu_keeps_the_others_numbers(machine, rest, status):
+def test_the_other_gpus_keep_their_indices_when_one_is_lost(machine, rest, status):
     machine.add_tool("nvidia-smi -q -x", LOST + rest, status=status)
-    machine.add_tool("nvidia-smi -L", listed(0, {}) + LOST + listed(2, {}), status=255)
+    machine.add_tool("nvidia-smi -L", list_entry(0, {}) + LOST + list_entry(2, {}), status=255)
     for index in (0, 2):
         machine.add_tool(f"nvidia-smi -q -x -i {index}", report({index: {}}))
     assert [(each.index, each.pci, each.healthy, each.uuid) for each in tool.devices(machine)] == [
@@ -98,57 +98,60 @@ def test_a_lost_gpu_keeps_the_others_numbers(machine, rest, status):
     ]
 
 
-def test_mig_instances_are_named_the_old_way_when_the_list_fails(machine):
+def test_mig_instances_are_named_by_their_parent_when_the_list_fails(machine):
     machine.add_tool("nvidia-smi -q -x", report({0: mig(3)}))
     [instance] = tool.devices(machine)
     assert (instance.visible_id, instance.uuid, instance.part) == (f"MIG-{uuid(0)}/3/0", None, "3.0")
 
 
 def test_power_comes_from_one_small_query(machine):
-    add_smi(machine, {}, {}, mig(1), {}, {})
+    install_tool(machine, {}, {}, mig(1), {}, {})
     sensors = tool.sensors(machine, tool.devices(machine))
     assert not any(sensor.fault for sensor in sensors)
-    machine.add_tool(POWER, "0, 68.57\n1, [N/A]\n2, 301.20\n3, 0.00\n4, 6")
+    machine.add_tool(POWER_QUERY, "0, 68.57\n1, [N/A]\n2, 301.20\n3, 0.00\n4, 6")
     assert tool.read_energy(machine, sensors) == {"cuda:0": 68.57, "cuda:2": 301.2}
-    assert machine.calls[2:] == [POWER]
+    assert machine.calls[2:] == [POWER_QUERY]
 
 
 def test_power_falls_back_to_a_fresh_report(machine):
-    add_smi(machine, {})
+    install_tool(machine, {})
     sensors = tool.sensors(machine, tool.devices(machine))
-    add_smi(machine, {"power_mw": 250_000})
+    install_tool(machine, {"power_mw": 250_000})
     assert tool.read_energy(machine, sensors) == {"cuda:0": 250}
 
 
-class Printing(FakeHost):
-    """Answers without starting a process, which keeps the property test quick."""
+class InMemoryToolHost(FakeHost):
+    """A host that returns nvidia-smi's output without starting a process, to keep the property test quick."""
 
     def run(self, argv, **options):
         return ToolOutput(self.answers[argv[1]], "", 0)
 
 
 @pytest.fixture(scope="module")
-def printing(tmp_path_factory):
-    host = Printing(tmp_path_factory.mktemp("host"))
+def in_memory_host(tmp_path_factory):
+    host = InMemoryToolHost(tmp_path_factory.mktemp("host"))
     host.add_tool("nvidia-smi *")
     return host
 
 
 @given(st.floats(0, 2), st.floats(0, 2), st.sampled_from([" ", "   ", "\t"]), st.sampled_from(["\n", "\r\n"]))
-def test_damaged_output_gives_right_records_or_an_error(printing, kept, kept_of_list, space, newline):
+def test_damaged_output_gives_right_records_or_an_error(in_memory_host, kept, kept_of_list, space, newline):
     gpus = {0: {"compute": {4242: 900}, "used_mib": 910}, 1: mig(1, 2)}
-    whole = printing.answers = {"-q": report(gpus), "-L": listed(0, gpus[0]) + listed(1, gpus[1])}
-    expected = tool.devices(printing)
+    whole = in_memory_host.answers = {
+        "-q": report(gpus),
+        "-L": list_entry(0, gpus[0]) + list_entry(1, gpus[1]),
+    }
+    expected = tool.devices(in_memory_host)
     spaced = [re.sub(" +", space, text).replace("\n", newline) for text in whole.values()]
     cut = [text[: int(len(text) * part)] for text, part in zip(spaced, (kept, kept_of_list), strict=True)]
-    printing.answers = dict(zip(whole, cut, strict=True))
+    in_memory_host.answers = dict(zip(whole, cut, strict=True))
     if "</nvidia_smi_log>" not in cut[0]:
         with pytest.raises(DriverError):
-            tool.devices(printing)
+            tool.devices(in_memory_host)
         return
-    for found, right in zip(tool.devices(printing), expected, strict=True):
+    for found, correct in zip(tool.devices(in_memory_host), expected, strict=True):
         unlisted = found.uuid is None and cut[1] != spaced[1]
-        assert (found.pci, found.part) == (right.pci, right.part) if unlisted else found == right
+        assert (found.pci, found.part) == (correct.pci, correct.part) if unlisted else found == correct
 
 
 def replay(machine, name):
@@ -184,7 +187,7 @@ def test_recorded_mig_list(machine):
 @pytest.mark.parametrize("name", ["4x-nvlink-pairs-nic", "5x-pcie-only-two-numa", "h100-8x-nvswitch"])
 def test_recorded_link_matrices(machine, name):
     gpus = replay(machine, f"topo-{name}")
-    add_smi(machine, *[{}] * len(gpus))
+    install_tool(machine, *[{}] * len(gpus))
     found = {(link.a, link.b): link for link in tool.links(machine, tool.devices(machine))}
     expected = {
         (gpu["index"], b): word for gpu in gpus for b, word in enumerate(gpu["links"]) if b > gpu["index"]

@@ -1,10 +1,10 @@
-"""CUDA_VISIBLE_DEVICES, read and written."""
+"""Tests of reading an inherited CUDA_VISIBLE_DEVICES and of writing it for a job."""
 
 import pytest
 
 import hwlease_cuda as cuda
 
-from .rig import mig, uuid
+from .servers import mig, uuid
 
 
 def visible(host, mask):
@@ -13,7 +13,7 @@ def visible(host, mask):
     return [f"{device.index}/{device.part}" if device.part else device.index for device in devices]
 
 
-def test_unset_is_no_limit(nvml, machine):
+def test_an_unset_variable_sets_no_limit(nvml, machine):
     assert cuda.hwlease_mask(machine, cuda.hwlease_enumerate(machine)) is None
 
 
@@ -62,14 +62,14 @@ def test_masks_under_mig(nvml, machine):
 
 
 def test_indices_skip_gpus_outside_the_device_cgroup(nvml, machine):
-    """Slurm grants /dev/nvidia1 and calls it 0."""
+    """A Slurm job that is granted only /dev/nvidia1 inherits CUDA_VISIBLE_DEVICES=0."""
     nvml.show({"error": 4}, {}, {"error": 4})
     assert visible(machine, "0") == [1]
     assert not any("nvidia-smi's" in remark for remark in machine.remarks)
 
 
 @pytest.mark.parametrize(
-    ("other", "order", "doubt"),
+    ("other", "order", "reason"),
     [
         ({}, None, None),
         ({"name": "Tesla T4"}, None, "mixed models"),
@@ -77,15 +77,15 @@ def test_indices_skip_gpus_outside_the_device_cgroup(nvml, machine):
         ({"error": 15}, "PCI_BUS_ID", "may skip a GPU"),
     ],
 )
-def test_doubtful_indices_get_a_warning(nvml, machine, other, order, doubt):
+def test_ambiguous_indices_get_a_warning(nvml, machine, other, order, reason):
     nvml.show(other, {})
     machine.environ |= {"CUDA_DEVICE_ORDER": order} if order else {}
     assert visible(machine, "1") == [1]
     warnings = [remark for remark in machine.remarks if "nvidia-smi's" in remark]
-    assert [doubt in warning for warning in warnings] == [True] * bool(doubt)
+    assert [reason in warning for warning in warnings] == ([True] if reason else [])
 
 
-def test_no_devices_hides_all(machine):
+def test_a_lease_without_devices_hides_every_gpu(machine):
     assert cuda.hwlease_visible_env(machine, []) == {"CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -97,7 +97,10 @@ def test_a_jobs_variables_read_back_as_its_devices(nvml, machine, gpus):
     assert cuda.hwlease_mask(machine, cuda.hwlease_enumerate(machine)) == leased
 
 
-SIBLINGS = {"mig": 1, "instances": {slot: {"gpu_instance": 1, "compute_instance": slot} for slot in (0, 1)}}
+TWO_COMPUTE_INSTANCES = {
+    "mig": 1,
+    "instances": {slot: {"gpu_instance": 1, "compute_instance": slot} for slot in (0, 1)},
+}
 
 
 @pytest.mark.parametrize(
@@ -107,7 +110,7 @@ SIBLINGS = {"mig": 1, "instances": {slot: {"gpu_instance": 1, "compute_instance"
         ([mig(1, 2)], "535.161.08", "only one MIG instance"),
         ([mig(1, 2)], "", "only one MIG instance"),
         ([mig(1, 2)], "570.86.15", None),
-        ([SIBLINGS], "570.86.15", "only one compute instance"),
+        ([TWO_COMPUTE_INSTANCES], "570.86.15", "only one compute instance"),
         ([{}, mig(1)], "570.86.15", "no whole GPU"),
     ],
 )
@@ -118,4 +121,4 @@ def test_instances_that_cuda_would_not_show_get_a_warning(nvml, machine, gpus, d
     )
     cuda.hwlease_visible_env(machine, cuda.hwlease_enumerate(machine))
     warnings = [remark for remark in machine.remarks if "a CUDA process" in remark]
-    assert [limit in warning for warning in warnings] == [True] * bool(limit)
+    assert [limit in warning for warning in warnings] == ([True] if limit else [])

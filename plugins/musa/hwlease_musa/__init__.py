@@ -1,4 +1,7 @@
-"""Moore Threads GPUs for hwlease."""
+"""The hwlease plugin for Moore Threads GPUs.
+
+hwlease imports this file at every launch, so each hook imports the modules that it needs when it is called.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,9 @@ FOLDERS = ("/usr/bin", "/usr/local/musa/bin")
 
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
-    # A container sees the host's /sys/module/mtgpu without having a card, and the SDK may bring the tool.
+    # A device node or mthreads-gmi on PATH is enough evidence. The kernel module alone is not, because a
+    # container without a card sees the host's /sys/module/mtgpu. The tool outside PATH is not enough either,
+    # because it may have come with the SDK. Those two count only together.
     evidence = next(iter(host.find("/dev", r"mtgpu\.?\d+")), None) or host.which(TOOL)
     if not evidence and host.exists("/sys/module/mtgpu"):
         evidence = host.which(TOOL, FOLDERS)

@@ -1,4 +1,4 @@
-"""What holds for a card whichever source describes it."""
+"""Builds the device and sensor records, in the same way for libmtml and for mthreads-gmi."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 from hwlease import Device, Sensor
 
 
-def card(index: int, name: str | None, fault: str | None = None, **fields: Any) -> Device:
-    """A card is unhealthy when it has a fault, or gives none of its readings."""
+def make_device(index: int, name: str | None, fault: str | None = None, **fields: Any) -> Device:
+    """Return a device with these fields. It is unhealthy if it has a fault or gives no reading at all."""
     readings = (fields.get(field) for field in ("memory_total_mib", "utilization", "temperature_c"))
     if not fault and all(reading is None for reading in readings):
         fault = "the driver gives none of its readings"
@@ -19,15 +19,17 @@ def card(index: int, name: str | None, fault: str | None = None, **fields: Any) 
 
 
 def sensor_id(index: int) -> str:
+    """Return the id of the power sensor of the card with this index."""
     return f"musa:{index}"
 
 
 def index_of(sensor: Sensor) -> int:
+    """Return the index of the card that a sensor measures."""
     return int(sensor.id.removeprefix("musa:"))
 
 
 def sensors(devices: Sequence[Device], interval_s: float) -> list[Sensor]:
-    """There is no energy counter, so power is sampled."""
+    """Return a sensor of sampled power for each card, because libmtml's header has no energy counter."""
     return [
         Sensor(
             id=sensor_id(device.index),

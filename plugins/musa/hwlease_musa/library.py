@@ -1,4 +1,7 @@
-"""Cards as libmtml describes them, through Moore Threads' own binding."""
+"""Reads cards through libmtml, Moore Threads' management library, using the mthreads-ml-py binding.
+
+The calls and their status codes are documented in mtml_2.2.0.h, in MooreThreads/mthreads-ml-py.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,14 @@ from hwlease.toolkit import Missing, mib, pci_address, warn_of_ecc, watts
 from hwlease_musa import cards, tool
 
 INTERVAL_S = 0.25
-NODE_WORDS = 4
-MOST_LINKS = 64
+NODE_MASK_WORDS = 4
+MAX_LINKS = 64
 
-_FROM_TABLE = ("pids", "passive_pids", "pid_memory_mib", "idle_memory_mib")
-_LEVELS: dict[int, Any] = dict(enumerate(("board", "switch", "switches", "bridge", "node", "system")))
-_FIXES = {
+_PROCESS_FIELDS = ("pids", "passive_pids", "pid_memory_mib", "idle_memory_mib")
+_PCIE_LINK_KINDS: dict[int, Any] = dict(
+    enumerate(("board", "switch", "switches", "bridge", "node", "system"))
+)
+_FIXES_BY_STATUS = {
     1: "load the mtgpu kernel module; in a container, check that it was given /dev/mtgpu.N",
     5: "let this user open /dev/mtgpu.N and /dev/dri/renderD*",
     9: "install a driver as new as libmtml",
@@ -28,7 +33,10 @@ _FIXES = {
 
 
 class Mtml:
-    """The started library. It is never shut down, since it lives in a probe and ends with it."""
+    """The loaded and initialised library. The constructor raises `DriverError` if either step fails.
+
+    The library is never shut down, because hwlease calls it in a child process that exits afterwards.
+    """
 
     def __init__(self, host: Host) -> None:
         try:
@@ -42,25 +50,34 @@ class Mtml:
         except OSError as error:
             raise _load_failure(str(error)) from None
         except pymtml.MTMLError as error:
-            raise DriverError(f"libmtml cannot start: {error}", _FIXES.get(error.value)) from None
+            raise DriverError(f"libmtml cannot start: {error}", _FIXES_BY_STATUS.get(error.value)) from None
         self.handles: dict[int, Any] = {}
 
     def handle(self, index: int) -> Any:
-        """Raises the binding's error."""
+        """Return the handle of the card with this index. Raise `pymtml.MTMLError` if it cannot be opened."""
         if index not in self.handles:
             self.handles[index] = self.api.mtmlLibraryInitDeviceByIndex(index)
         return self.handles[index]
 
-    def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """None if the call fails, or if an earlier one has failed to give an argument."""
+    def try_call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function of the binding and return its result, or None if it fails.
+
+        The call is skipped if an argument is None, so that one call's result can be passed to the next
+        without a check.
+        """
         try:
             return None if any(argument is None for argument in arguments) else function(*arguments)
         except (self.api.MTMLError, UnicodeDecodeError):
             return None
 
 
-def _load_failure(words: str) -> DriverError:
-    reasons = [line.partition(": ")[2] for line in words.splitlines() if line.startswith("libmtml.so")]
+def _load_failure(message: str) -> DriverError:
+    """Return `Missing` if libmtml is not installed, or `DriverError` if it is there but cannot be loaded.
+
+    `message` is the text of the binding's OSError. In mthreads-ml-py 2.4.3 it has one line for each file name
+    that was tried, in the form `libmtml.so.2: <the dynamic linker's error>`.
+    """
+    reasons = [line.partition(": ")[2] for line in message.splitlines() if line.startswith("libmtml.so")]
     broken = [
         reason for reason in reasons if not reason.startswith("libmtml.so") or "cannot open" not in reason
     ]
@@ -68,86 +85,97 @@ def _load_failure(words: str) -> DriverError:
 
 
 def devices(host: Host) -> list[Device]:
+    """Return a device for each card. Raise `DriverError` if the library cannot be used."""
     mtml = host.once(Mtml)
     if not (found := [_card(host, mtml, index) for index in range(mtml.count)]):
         host.note("libmtml finds no card")
         return []
-    # libmtml has no call for compute processes.
-    listed = {device.pci: device for device in tool.table_if_any(host)}
+    # libmtml has no call that lists compute processes, so they are taken from mthreads-gmi's table.
+    listed = {device.pci: device for device in tool.read_table(host)}
     return [
-        attrs.evolve(device, **{field: getattr(twin, field) for field in _FROM_TABLE})
-        if device.pci and (twin := listed.get(device.pci))
+        attrs.evolve(device, **{field: getattr(from_table, field) for field in _PROCESS_FIELDS})
+        if device.pci and (from_table := listed.get(device.pci))
         else device
         for device in found
     ]
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    """Return the link between each pair of cards: MTLink if they have it, and otherwise their PCIe path."""
     mtml = host.once(Mtml)
-    handles = {device.index: mtml.ask(mtml.handle, device.index) for device in devices}
+    handles = {device.index: mtml.try_call(mtml.handle, device.index) for device in devices}
     peers = {index: _linked_uuids(mtml, handle) for index, handle in handles.items()}
     found = []
     for a, b in combinations(devices, 2):
-        level = mtml.ask(mtml.api.mtmlDeviceGetTopologyLevel, handles[a.index], handles[b.index])
+        level = mtml.try_call(mtml.api.mtmlDeviceGetTopologyLevel, handles[a.index], handles[b.index])
         if b.uuid and (lanes := peers[a.index].count(b.uuid)):
             found.append(Link(a=a.index, b=b.index, kind="fabric", lanes=lanes, label=f"MT{lanes}"))
-        elif level in _LEVELS:
-            found.append(Link(a=a.index, b=b.index, kind=_LEVELS[level]))
+        elif level in _PCIE_LINK_KINDS:
+            found.append(Link(a=a.index, b=b.index, kind=_PCIE_LINK_KINDS[level]))
     return found
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
+    """Return a power sensor for each card, or [] if libmtml finds no card and mthreads-gmi must be used."""
     return cards.sensors(devices, INTERVAL_S) if host.once(Mtml).count else []
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
+    """Return watts by sensor id, leaving out any sensor that cannot be read now."""
     mtml = host.once(Mtml)
-    handles = {sensor.id: mtml.ask(mtml.handle, cards.index_of(sensor)) for sensor in sensors}
+    handles = {sensor.id: mtml.try_call(mtml.handle, cards.index_of(sensor)) for sensor in sensors}
     return {name: power for name, handle in handles.items() if (power := _power(mtml, handle))}
 
 
 def _card(host: Host, mtml: Mtml, index: int) -> Device:
-    api, ask = mtml.api, mtml.ask
+    api, try_call = mtml.api, mtml.try_call
     try:
         handle = mtml.handle(index)
     except api.MTMLError as error:
-        return cards.card(index, None, f"libmtml cannot open it: {error}")
-    memory, gpu = ask(api.mtmlDeviceInitMemory, handle), ask(api.mtmlDeviceInitGpu, handle)
-    pci, heat = ask(api.mtmlDeviceGetPciInfo, handle), ask(api.mtmlGpuGetTemperature, gpu)
+        return cards.make_device(index, None, f"libmtml cannot open it: {error}")
+    memory, gpu = try_call(api.mtmlDeviceInitMemory, handle), try_call(api.mtmlDeviceInitGpu, handle)
+    pci, temperature = try_call(api.mtmlDeviceGetPciInfo, handle), try_call(api.mtmlGpuGetTemperature, gpu)
     ecc = (api.MTML_MEMORY_ERROR_TYPE_UNCORRECTED, api.MTML_VOLATILE_ECC, api.MTML_MEMORY_LOCATION_DRAM)
-    errors = ask(api.mtmlMemoryGetEccErrorCounter, memory, *ecc)
+    errors = try_call(api.mtmlMemoryGetEccErrorCounter, memory, *ecc)
     warn_of_ecc(host, index, errors)
-    return cards.card(
+    return cards.make_device(
         index,
-        ask(api.mtmlDeviceGetName, handle),
-        uuid=ask(api.mtmlDeviceGetUUID, handle) or None,
+        try_call(api.mtmlDeviceGetName, handle),
+        uuid=try_call(api.mtmlDeviceGetUUID, handle) or None,
         pci=pci_address(pci.sbdf) if pci else None,
-        numa_node=_node(mtml, handle),
-        memory_total_mib=mib(ask(api.mtmlMemoryGetTotal, memory), "B"),
-        memory_used_mib=mib(ask(api.mtmlMemoryGetUsed, memory), "B"),
-        utilization=ask(api.mtmlGpuGetUtilization, gpu),
+        numa_node=_numa_node(mtml, handle),
+        memory_total_mib=mib(try_call(api.mtmlMemoryGetTotal, memory), "B"),
+        memory_used_mib=mib(try_call(api.mtmlMemoryGetUsed, memory), "B"),
+        utilization=try_call(api.mtmlGpuGetUtilization, gpu),
         power_w=_power(mtml, handle),
-        temperature_c=None if heat is None else c_int(heat).value,  # the binding drops the sign
+        # The header declares a signed temperature, but mthreads-ml-py 2.4.3 reads it as unsigned.
+        temperature_c=None if temperature is None else c_int(temperature).value,
         healthy=None if errors is None else True,
     )
 
 
 def _power(mtml: Mtml, handle: Any) -> float | None:
-    return watts((mtml.ask(mtml.api.mtmlDeviceGetPowerUsage, handle) or 0) / 1000)
+    return watts((mtml.try_call(mtml.api.mtmlDeviceGetPowerUsage, handle) or 0) / 1000)
 
 
-def _node(mtml: Mtml, handle: Any) -> int | None:
-    words = mtml.ask(mtml.api.mtmlDeviceGetMemoryAffinityWithinNode, handle, NODE_WORDS) or ()
-    nodes = [64 * place + bit for place, word in enumerate(words) for bit in range(64) if word >> bit & 1]
+def _numa_node(mtml: Mtml, handle: Any) -> int | None:
+    """Return the card's NUMA node, or None unless the library's bit mask names exactly one node."""
+    words = mtml.try_call(mtml.api.mtmlDeviceGetMemoryAffinityWithinNode, handle, NODE_MASK_WORDS) or ()
+    nodes = [
+        64 * position + bit for position, word in enumerate(words) for bit in range(64) if word >> bit & 1
+    ]
     return nodes[0] if len(nodes) == 1 else None
 
 
 def _linked_uuids(mtml: Mtml, handle: Any) -> list[str | None]:
-    """The card at the far end of each MTLink that is up. A container cannot name those that it lacks."""
-    api, ask = mtml.api, mtml.ask
-    spec = ask(api.mtmlDeviceGetMtLinkSpec, handle)
+    """Return the UUID of the card at the other end of each MTLink that is up.
+
+    An entry is None if that card cannot be read, for example because it is outside this container.
+    """
+    api, try_call = mtml.api, mtml.try_call
+    spec = try_call(api.mtmlDeviceGetMtLinkSpec, handle)
     return [
-        ask(api.mtmlDeviceGetUUID, ask(api.mtmlDeviceGetMtLinkRemoteDevice, handle, link))
-        for link in range(min(spec.linkNum, MOST_LINKS) if spec else 0)
-        if ask(api.mtmlDeviceGetMtLinkState, handle, link) == api.MTML_MTLINK_STATE_UP
+        try_call(api.mtmlDeviceGetUUID, try_call(api.mtmlDeviceGetMtLinkRemoteDevice, handle, link))
+        for link in range(min(spec.linkNum, MAX_LINKS) if spec else 0)
+        if try_call(api.mtmlDeviceGetMtLinkState, handle, link) == api.MTML_MTLINK_STATE_UP
     ]

@@ -1,4 +1,9 @@
-"""What mthreads-gmi prints: a table with processes, and a JSON report with UUIDs and power."""
+"""Parses the two outputs of mthreads-gmi.
+
+The plain table has the processes, and is known from recorded output of versions 1.14, 2.0 and 2.4. The report
+of `-q --json` has the UUIDs and power, and is known only from an excerpt for an MTT S5000 and from the parser
+in SwanHubX/SwanLab.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +16,21 @@ from hwlease import Device, DriverError
 from hwlease.toolkit import Process, blocks, cells, integer, mib, number, pci_address, watts, with_processes
 from hwlease_musa import cards
 
-_NUMBERED = re.compile(r"\d+(?![^\s|])")
+_STARTS_WITH_INDEX = re.compile(r"\d+(?![^\s|])")
 _PROCESS = re.compile(r"\d+\s+\d+\s")
 _MEMORY = re.compile(r"(\d+ ?[KMG]i?B|N/A) ?\( ?(\d+ ?[KMG]i?B|N/A) ?\)")
 
 
 def parse_table(text: str) -> list[Device]:
-    """The cards in the plain table, none if there is no table. Each has two or three lines."""
+    """Return the cards in the plain table, or [] if the text holds no table.
+
+    A card takes two lines in version 1.8 (MooreThreads/torch_musa#78) and three in later versions. Raise
+    `DriverError` if the table is cut off or not understood.
+    """
     upper, _, lower = text.partition("Processes:")
     rows: list[list[list[str]]] = []
-    for line in _closed_lines(upper):
-        if "|" in line and _NUMBERED.match(line):
+    for line in _complete_lines(upper):
+        if "|" in line and _STARTS_WITH_INDEX.match(line):
             rows.append([cells(line)])
         elif "|" in line and rows:
             rows[-1].append(cells(line))
@@ -29,50 +38,59 @@ def parse_table(text: str) -> list[Device]:
             raise DriverError(f"has a row that is not understood, {line!r:.120}")
     processes = _processes(lower)
     found = [_card(lines, processes) for lines in rows]
-    if strays := processes.keys() - {device.index for device in found}:
-        raise DriverError(f"lists processes on card {min(strays)}, but not the card")
+    if unknown_indices := processes.keys() - {device.index for device in found}:
+        raise DriverError(f"lists processes on card {min(unknown_indices)}, but not the card")
     return found
 
 
-def _closed_lines(text: str) -> list[str]:
+def _complete_lines(text: str) -> list[str]:
+    """Return the lines above the table's last border. Raise `DriverError` if the table is cut off."""
     closed, unclosed = blocks(text)
-    # What follows the last border is a warning, unless it looks like a row or the start of one.
-    cut = [line for line in unclosed if _PROCESS.match(line) or ("|" in line and _starts_a_card(line))]
+    # The tool may print warnings after the last border. Only a line there that looks like a row, or like the
+    # start of one, means that the output was cut off.
+    truncated = [line for line in unclosed if _PROCESS.match(line) or ("|" in line and _starts_a_card(line))]
     if not text.endswith("\n"):
-        cut += filter(_NUMBERED.match, unclosed[-1:])
-    if cut:
-        raise DriverError(f"is cut off at {cut[-1]!r:.120}")
+        truncated += filter(_STARTS_WITH_INDEX.match, unclosed[-1:])
+    if truncated:
+        raise DriverError(f"is cut off at {truncated[-1]!r:.120}")
     return [line for block in closed for line in block]
 
 
 def _starts_a_card(line: str) -> bool:
-    return bool(_NUMBERED.match(line) or pci_address(line))
+    return bool(_STARTS_WITH_INDEX.match(line) or pci_address(line))
 
 
 def _card(lines: Sequence[list[str]], processes: dict[int, list[Process]]) -> Device:
-    """Cells move between releases, but each value is known by its unit."""
+    """Return the card that these lines of cells describe.
+
+    The columns differ between versions of the tool, so each value is found by its unit (%, MiB or C).
+    """
     index, _, name = lines[0][0].partition(" ")
     first, rest = " ".join(lines[0][1:]), " ".join(cell for line in lines[1:] for cell in line)
     if len(lines[0]) < 3 or not rest or pci_address(rest):
         raise DriverError(f"has rows that are not understood, {' | '.join(lines[0])!r:.120}")
     memory = _MEMORY.search(first)
-    load, heat = re.search(r"(\d+) ?%", first), re.search(r"(?<!\S)(-?\d+) ?C\b", rest)
-    card = cards.card(
+    load, temperature = re.search(r"(\d+) ?%", first), re.search(r"(?<!\S)(-?\d+) ?C\b", rest)
+    card = cards.make_device(
         int(index),
         name,
         pci=pci_address(first),
         memory_used_mib=mib(memory[1]) if memory else None,
         memory_total_mib=mib(memory[2]) if memory else None,
         utilization=int(load[1]) if load else None,
-        temperature_c=int(heat[1]) if heat else None,
+        temperature_c=int(temperature[1]) if temperature else None,
     )
     return with_processes(card, processes.get(card.index, ()))
 
 
 def _processes(text: str) -> dict[int, list[Process]]:
-    """By card. No column tells graphics from compute, so a desktop is known by its programs' names."""
+    """Return the processes in the process table, by card index.
+
+    No column says whether a process draws or computes, so each keeps its program's name, from which
+    `with_processes` recognises desktop programs such as Xorg.
+    """
     processes: dict[int, list[Process]] = {}
-    for line in filter(_NUMBERED.match, _closed_lines(text)):
+    for line in filter(_STARTS_WITH_INDEX.match, _complete_lines(text)):
         words = line.split()
         if len(words) < 3 or not words[1].isdecimal():
             raise DriverError(f"has a process row that is not understood, {line!r:.120}")
@@ -83,7 +101,10 @@ def _processes(text: str) -> dict[int, list[Process]]:
 
 
 def parse_report(text: str) -> list[Device]:
-    """The cards in `-q --json`, none if there is no report. Warnings may surround it."""
+    """Return the cards in the output of `-q --json`, or [] if it holds no report.
+
+    Warnings before and after the JSON are ignored. Raise `DriverError` if the JSON is cut off or malformed.
+    """
     if (start := text.find("{")) < 0:
         return []
     try:
@@ -98,7 +119,7 @@ def _reported_card(entry: Any) -> Device:
     if not index.isdecimal():
         raise DriverError(f"gives a report on a card with no index, {entry!r:.120}")
     uuid = _value(entry, "GPU UUID") or ""
-    return cards.card(
+    return cards.make_device(
         int(index),
         _value(entry, "Product Name"),
         uuid=uuid if re.fullmatch(r"[\w-]{8,}", uuid) else None,
@@ -112,7 +133,10 @@ def _reported_card(entry: Any) -> Device:
 
 
 def _value(entry: Any, *path: str) -> str | None:
-    """Keys are compared without their spaces: `Power Draw ` ends with one."""
+    """Return the text at a path of keys in the JSON report, or None if it is absent.
+
+    Extra spaces in a key are ignored, because the tool writes `"Power Draw "` with a trailing space.
+    """
     for key in path:
         items = entry.items() if isinstance(entry, dict) else ()
         entry = next((value for name, value in items if name.split() == key.split()), None)

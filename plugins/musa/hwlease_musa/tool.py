@@ -1,4 +1,4 @@
-"""Cards as mthreads-gmi describes them."""
+"""Reads cards by running mthreads-gmi, for hosts where libmtml cannot be used."""
 
 from __future__ import annotations
 
@@ -13,35 +13,39 @@ from hwlease_musa import FOLDERS, TOOL, cards, table
 from hwlease_musa.visibility import VARIABLE
 
 INTERVAL_S = 3
-EXTRA_TIMEOUT_S = 3
-"""For a call whose answer can be done without."""
+OPTIONAL_CALL_TIMEOUT_S = 3
+"""This limits the calls that only add links or processes to cards that are already known."""
 
-_REPORT = ("-q", "--json")
+_REPORT_ARGUMENTS = ("-q", "--json")
 _LINK_KINDS: dict[str, Any] = {"MT": "fabric", "SPB": "switch", "MPB": "switches"}
-_INSTALL = "install the MUSA driver, or mount it into this container"
-_EMPTY = f"in a container, check that the runtime mounts the real {TOOL}: it may be an empty file"
-_BROKEN = f"run `{TOOL}` by hand; after a change of driver, reload the mtgpu module or reboot"
+_INSTALL_FIX = "install the MUSA driver, or mount it into this container"
+# In a container the tool can be an empty file, which prints nothing (MooreThreads/torch_musa#79).
+_NO_OUTPUT_FIX = f"in a container, check that the runtime mounts the real {TOOL}: it may be an empty file"
+_FAILURE_FIX = f"run `{TOOL}` by hand; after a change of driver, reload the mtgpu module or reboot"
 
 
 def devices(host: Host) -> list[Device]:
-    """The table's cards, with the report's UUIDs and power. Either will do alone."""
+    """Return the cards in the plain table, with their UUIDs and power from the JSON report.
+
+    If only one of the two outputs can be read, it is used alone. Raise `DriverError` if neither can.
+    """
     gmi = _gmi(host)
     listed = gmi.ask(table.parse_table) or []
-    silent = not gmi.said.strip()
-    reported = {card.index: card for card in gmi.ask(table.parse_report, *_REPORT) or ()}
+    no_output = not gmi.said.strip()
+    reported = {card.index: card for card in gmi.ask(table.parse_report, *_REPORT_ARGUMENTS) or ()}
     if not listed and not reported:
-        raise gmi.failure(_EMPTY if silent else _BROKEN)
-    for refusal in gmi.refusals:
-        host.note(refusal)
-    merged = reported | {card.index: _detailed(card, reported.get(card.index)) for card in listed}
+        raise gmi.failure(_NO_OUTPUT_FIX if no_output else _FAILURE_FIX)
+    for failed_call in gmi.refusals:
+        host.note(failed_call)
+    merged = reported | {card.index: _with_uuid_and_power(card, reported.get(card.index)) for card in listed}
     return [merged[index] for index in sorted(merged)]
 
 
-def table_if_any(host: Host) -> list[Device]:
-    """For the processes that the library cannot list."""
+def read_table(host: Host) -> list[Device]:
+    """Return the cards in the plain table, or [] if it cannot be read. `library` needs their processes."""
     try:
         gmi = _gmi(host)
-        if not (listed := gmi.ask(table.parse_table, timeout=EXTRA_TIMEOUT_S)):
+        if not (listed := gmi.ask(table.parse_table, timeout=OPTIONAL_CALL_TIMEOUT_S)):
             raise gmi.failure()
     except DriverError as failure:
         host.note(f"processes are unknown, so only memory in use makes a card busy: {failure}")
@@ -50,26 +54,31 @@ def table_if_any(host: Host) -> list[Device]:
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    matrix = _gmi(host).ask(str, "topo", "-m", timeout=EXTRA_TIMEOUT_S)
+    """Return the links in `mthreads-gmi topo -m`, or [] if the call fails."""
+    matrix = _gmi(host).ask(str, "topo", "-m", timeout=OPTIONAL_CALL_TIMEOUT_S)
     return link_matrix(matrix or "", "GPU", _LINK_KINDS)
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
+    """Return a sensor of sampled power for each card."""
     return cards.sensors(devices, INTERVAL_S)
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
-    reported = _gmi(host).ask(table.parse_report, *_REPORT) or ()
+    """Return watts by sensor id from a new JSON report, leaving out any sensor without a reading."""
+    reported = _gmi(host).ask(table.parse_report, *_REPORT_ARGUMENTS) or ()
     watts = {cards.sensor_id(card.index): card.power_w for card in reported}
     return {sensor.id: power for sensor in sensors if (power := watts.get(sensor.id))}
 
 
-def _detailed(device: Device, twin: Device | None) -> Device:
-    if twin is None or twin.pci not in (None, device.pci):
+def _with_uuid_and_power(device: Device, reported: Device | None) -> Device:
+    """Copy the UUID and power from the JSON report's card, unless that card has another PCI address."""
+    if reported is None or reported.pci not in (None, device.pci):
         return device
-    return attrs.evolve(device, uuid=twin.uuid, power_w=twin.power_w)
+    return attrs.evolve(device, uuid=reported.uuid, power_w=reported.power_w)
 
 
 def _gmi(host: Host) -> Tool:
-    # Whether the tool honours the variable is not known, and it must list every card.
-    return Tool(host, [TOOL], FOLDERS, env={VARIABLE: None}, fix=_INSTALL)
+    # Unset MUSA_VISIBLE_DEVICES so that the tool lists every card. It is not known whether the tool obeys
+    # that variable.
+    return Tool(host, [TOOL], FOLDERS, env={VARIABLE: None}, fix=_INSTALL_FIX)

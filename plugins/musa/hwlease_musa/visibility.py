@@ -1,4 +1,8 @@
-"""MUSA_VISIBLE_DEVICES, which fails open: the driver ignores a value that it cannot parse."""
+"""Writes MUSA_VISIBLE_DEVICES for a job, and reads an inherited value.
+
+The driver ignores a value that it cannot parse, such as `all`, and then shows every card
+(MooreThreads/vllm-musa#105). hwlease therefore writes only integers.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +16,27 @@ ORDER = "MUSA_DEVICE_ORDER"
 PCI_ORDER = "PCI_BUS_ID"
 
 NO_CARD = "-1"
-"""An integer that names no card. The driver might take an empty value for one that it cannot parse."""
+"""This value is meant to hide every card, which is unverified.
+
+An empty value is not used, because the driver might fail to parse it and show every card.
+"""
 
 
 def variables(devices: Sequence[Device]) -> dict[str, str]:
+    """Return the environment variables that show a job these cards and no others.
+
+    MUSA_DEVICE_ORDER is set so that the driver numbers the cards as mthreads-gmi does. This is unverified.
+    """
     if not devices:
         return {VARIABLE: NO_CARD}
     return {VARIABLE: ",".join(device.visible_id for device in devices), ORDER: PCI_ORDER}
 
 
 def inherited(host: Host, devices: Sequence[Device]) -> list[Device] | None:
+    """Return the devices that the inherited variable selects, or None if it sets no limit.
+
+    It sets no limit if it is unset or is a word such as `all`. An entry that names no card ends the list.
+    """
     from hwlease.toolkit import pick
 
     addresses = [device.pci for device in devices if device.pci]

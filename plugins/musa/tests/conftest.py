@@ -1,3 +1,5 @@
+"""Fixtures that give a test simulated cards, through the real binding and a stand-in for libmtml."""
+
 import ctypes
 import importlib
 import sys
@@ -10,7 +12,10 @@ from . import servers
 
 @pytest.fixture(autouse=True)
 def binding(monkeypatch):
-    """The real binding, fresh: it keeps its library in globals. It finds none until `mtml` is used."""
+    """Import pymtml anew for each test, because it keeps the loaded library in global variables.
+
+    It finds no library unless the test also uses the `mtml` fixture.
+    """
     sys.modules.pop("pymtml", None)
     module = importlib.import_module("pymtml")
 
@@ -24,15 +29,19 @@ def binding(monkeypatch):
 
 @pytest.fixture
 def mtml(machine, binding, compile_library, monkeypatch):
-    """`mtml(gpus, overrides, *flags)` puts the stand-in on the machine. A later call changes its answers."""
+    """Return a function that installs the stand-in for libmtml, or changes its answers if called again.
+
+    The function takes the cards, answers that override theirs (see `servers.answers`), and compiler flags.
+    """
 
     def install(gpus, overrides=None, *flags):
         library = compile_library(Path(__file__).with_name("mtml_standin.c"), "libmtml.so.2", *flags)
         machine.environ["LD_LIBRARY_PATH"] = str(library.parent)
-        # The dynamic linker of this process has long read its own LD_LIBRARY_PATH.
+        # Give the binding the library's full path. Setting LD_LIBRARY_PATH has no effect on this process,
+        # because the dynamic linker read it at start-up.
         monkeypatch.setattr(binding, "CDLL", lambda name: ctypes.CDLL(library.with_name(name)))
-        said = servers.answers(gpus) | (overrides or {})
-        lines = "".join(f"{key} {status} {value}\n" for key, (status, value) in said.items())
+        answers = servers.answers(gpus) | (overrides or {})
+        lines = "".join(f"{key} {status} {value}\n" for key, (status, value) in answers.items())
         machine.environ["MTML_ANSWERS"] = str(machine.add_file("/mtml-answers", lines))
         monkeypatch.setenv("MTML_ANSWERS", machine.environ["MTML_ANSWERS"])
         machine.add_file("/dev/mtgpu.0")

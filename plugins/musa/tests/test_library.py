@@ -1,3 +1,5 @@
+"""Tests of reading cards through libmtml, using the real binding and a stand-in for the library."""
+
 import sys
 from ctypes import sizeof
 
@@ -31,7 +33,7 @@ def test_library_and_tool_give_the_same_records(machine, mtml):
     assert library.read_energy(machine, sensors) == tool.read_energy(machine, tool.sensors(machine, devices))
 
 
-def test_the_library_learns_of_a_desktop_from_the_table(machine, mtml):
+def test_desktop_processes_come_from_the_tools_table(machine, mtml):
     gpus = [IDLE[0]._replace(processes=((900, "/usr/bin/kwin_x11", 300),))]
     mtml(gpus)
     machine.add_tool("mthreads-gmi", table(gpus))
@@ -40,7 +42,7 @@ def test_the_library_learns_of_a_desktop_from_the_table(machine, mtml):
     ]
 
 
-def test_library_and_plain_table_exclude_each_other(machine, mtml):
+def test_a_card_leased_through_the_library_cannot_be_leased_through_the_table(machine, mtml):
     mtml(IDLE)
     machine.hold("--device", "1")
     del machine.environ["LD_LIBRARY_PATH"]
@@ -51,22 +53,22 @@ def test_library_and_plain_table_exclude_each_other(machine, mtml):
     assert machine.hwlease("run", "--device", "1", "--wait", "0", "--", "true").returncode == 75
 
 
-def test_the_library_does_without_a_tool_that_hangs(machine, mtml, monkeypatch):
+def test_the_library_lists_cards_when_the_tool_hangs(machine, mtml, monkeypatch):
     mtml(BUSY)
     machine.add_tool("mthreads-gmi", table(BUSY), delay_s=2)
-    monkeypatch.setattr(tool, "EXTRA_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(tool, "OPTIONAL_CALL_TIMEOUT_S", 0.05)
     assert [device.memory_used_mib for device in plugin.hwlease_enumerate(machine)] == [562, 9000, 562]
     assert "processes are unknown" in machine.remarks[0]
 
 
-def test_memory_errors_and_the_node_come_from_the_library(machine, mtml):
+def test_ecc_errors_and_the_numa_node_come_from_the_library(machine, mtml):
     mtml(IDLE, {"ecc:0:0": (0, 0), "ecc:1:0": (0, 2), "nodes:0:0": (0, 0b100), "nodes:1:0": (0, 0b11)})
     devices = library.devices(machine)
     assert [(d.healthy, d.numa_node) for d in devices] == [(True, 2), (True, None), (None, None)]
     assert "device 1 has had uncorrected ECC errors since the driver loaded (2)" in machine.remarks
 
 
-def test_an_old_library_costs_only_what_it_lacks(machine, mtml):
+def test_an_old_library_gives_the_readings_that_it_has(machine, mtml):
     mtml(IDLE, {"ecc:0:0": (0, 0)}, "-DOLD")
     devices = library.devices(machine)
     assert {(d.healthy, d.memory_total_mib) for d in devices} == {(None, 49152)}
@@ -86,7 +88,7 @@ def test_one_unreadable_card_is_unhealthy_and_the_others_keep_their_numbers(mach
     ("call", "status", "words", "fix"),
     [("init", 1, "driver not loaded", "kernel module"), ("count", 5, "No Permission", "this user")],
 )
-def test_a_library_that_cannot_start_gives_its_words_and_a_fix(machine, mtml, call, status, words, fix):
+def test_a_library_that_cannot_start_gives_its_message_and_a_fix(machine, mtml, call, status, words, fix):
     mtml(IDLE, {f"{call}:0:0": (status, 0)})
     with pytest.raises(DriverError, match=words) as failure:
         plugin.hwlease_enumerate(machine)

@@ -1,4 +1,4 @@
-"""Public bug reports against other tools, each with the right behaviour."""
+"""Each test checks hwlease against a problem that was reported in public, and links to the report."""
 
 import pytest
 
@@ -32,7 +32,7 @@ def test_all_is_accepted_and_never_written(machine):
     ("override", "words"),
     [({"init:0:0": (2, 0)}, "driver failure"), ({"count:0:0": (0, 0)}, "finds no card")],
 )
-def test_the_tool_stands_in_for_a_library_that_finds_nothing(machine, mtml, override, words):
+def test_the_tool_is_used_when_the_library_finds_nothing(machine, mtml, override, words):
     """https://github.com/gpustack/gpustack/issues/3511"""
     mtml(IDLE, override)
     install_tool(machine, IDLE)
@@ -42,15 +42,18 @@ def test_the_tool_stands_in_for_a_library_that_finds_nothing(machine, mtml, over
     assert any(words in remark for remark in machine.remarks)
 
 
-def test_more_memory_in_use_than_there_is(machine):
-    """With the IOMMU off, says the environment FAQ of https://github.com/MooreThreads/tutorial_on_musa"""
+def test_used_memory_above_the_total_is_accepted(machine):
+    """With the IOMMU off, an S4000 reports more memory in use than it has.
+
+    See FAQ/environment_FAQ.md in https://github.com/MooreThreads/tutorial_on_musa.
+    """
     install_tool(machine, [Gpu(0, used=44302, total=32768)])
     (device,) = machine.ls()["devices"]
     assert (device["memory_used_mib"], device["state"]) == (44302, "busy")
     assert machine.hwlease("run", "--memory", "1G", "--wait", "0", "--", "true").returncode == 75
 
 
-def test_a_tool_that_cannot_start_mtml_invents_no_card(machine):
+def test_a_tool_that_cannot_start_mtml_is_a_driver_error(machine):
     """https://github.com/TheCreateGM/musa_fedora"""
     machine.add_file("/dev/mtgpu.0")
     machine.add_tool("mthreads-gmi *", "Error: failed to initialize mtml.\n", status=2)
@@ -60,7 +63,10 @@ def test_a_tool_that_cannot_start_mtml_invents_no_card(machine):
 
 
 def test_zero_watts_is_unknown(machine, mtml):
-    """https://github.com/chengminhua/musatop saw getters succeed with 0."""
+    """On driver 3.3.7, libmtml's calls for the power limit succeed with 0, so 0 W is not trusted.
+
+    See docs/NA_DIAGNOSIS.md in https://github.com/chengminhua/musatop.
+    """
     mtml([Gpu(0, power=0)])
     (device,) = plugin.hwlease_enumerate(machine)
     (sensor,) = plugin.hwlease_energy(machine, [device])

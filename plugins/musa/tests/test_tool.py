@@ -1,3 +1,5 @@
+"""Tests of detection, and of reading cards through mthreads-gmi."""
+
 import re
 
 import attrs
@@ -20,7 +22,7 @@ def test_each_layout_is_read_from_the_plain_table_alone(machine, layout):
     for device, gpu in zip(plugin.hwlease_enumerate(machine), BUSY, strict=True):
         assert (device.index, device.name, device.pci) == (gpu.index, gpu.name, gpu.bus[4:].lower())
         assert (device.memory_used_mib, device.memory_total_mib) == (gpu.used, gpu.total)
-        assert (device.utilization, device.temperature_c) == (gpu.load, gpu.heat)
+        assert (device.utilization, device.temperature_c) == (gpu.load, gpu.temperature)
         assert device.pid_memory_mib == {pid: mib for pid, _, mib in gpu.processes}
         assert (device.uuid, device.power_w, device.healthy) == (None, None, None)
 
@@ -34,14 +36,14 @@ def test_detection_needs_more_than_the_sdk(machine):
     assert plugin.hwlease_detect(machine).evidence == "/dev/mtgpu.12"
 
 
-def test_the_report_alone_will_do(machine):
+def test_the_json_report_is_enough_without_the_table(machine):
     machine.add_tool("mthreads-gmi -q --json", f"[W] no display\n{report(IDLE)}\n[W] bye")
     devices = plugin.hwlease_enumerate(machine)
     assert [(d.uuid, d.power_w) for d in devices] == [(gpu.uuid, gpu.power) for gpu in IDLE]
     assert any("invalid option" in remark for remark in machine.remarks)
 
 
-def test_a_card_gets_no_other_cards_uuid(machine):
+def test_a_uuid_reported_for_another_pci_address_is_not_used(machine):
     install_tool(machine, IDLE)
     machine.add_tool("mthreads-gmi -q --json", report(IDLE).replace("1a:00.0", "99:00.0"))
     assert [device.uuid for device in plugin.hwlease_enumerate(machine)] == [None, IDLE[1].uuid, IDLE[2].uuid]
@@ -56,7 +58,7 @@ def test_a_card_with_no_readings_is_unhealthy():
 
 
 @pytest.mark.parametrize("warning", ["09:30:00 | WARN | update me\n", "2 warnings were logged\n"])
-def test_a_warning_after_the_table_is_no_row(warning):
+def test_a_warning_after_the_table_is_ignored(warning):
     assert parse_table(table(BUSY) + warning) == parse_table(table(BUSY))
 
 
@@ -67,7 +69,7 @@ def test_a_desktop_is_listed_and_leaves_its_card_free():
     assert (cards[0].pids, list(map(why_busy, cards))) == ((900, 901), [None, "in use by pid 4242"])
 
 
-def test_a_missing_process_table_is_no_failure():
+def test_a_missing_process_table_is_accepted():
     assert parse_table(table(IDLE).partition("\n\n")[0]) == parse_table(table(IDLE))
 
 
@@ -82,7 +84,7 @@ def test_a_missing_process_table_is_no_failure():
     ],
     ids=["first row", "later row", "stray process", "cut", "error text"],
 )
-def test_no_row_is_dropped_in_silence(machine, text, words):
+def test_a_row_that_cannot_be_parsed_is_an_error(machine, text, words):
     machine.add_tool("mthreads-gmi", text)
     with pytest.raises(DriverError, match=words) as failure:
         plugin.hwlease_enumerate(machine)
@@ -95,7 +97,7 @@ def test_a_malformed_report_fails_clearly(text):
         parse_report(text)
 
 
-def test_a_hang_ends_the_attempt(machine):
+def test_the_tool_is_not_run_again_after_a_timeout(machine):
     machine.environ["HWLEASE_PROBE_TIMEOUT"] = "0.1"
     machine.add_tool("mthreads-gmi *", delay_s=2)
     with pytest.raises(DriverError, match="gave no answer"):
@@ -103,7 +105,7 @@ def test_a_hang_ends_the_attempt(machine):
     assert len(machine.calls) <= 1
 
 
-def test_sensors_cost_no_call_and_each_reading_costs_one(machine):
+def test_the_tool_runs_once_for_each_reading_and_never_to_list_sensors(machine):
     install_tool(machine, IDLE)
     sensors = plugin.hwlease_energy(machine, plugin.hwlease_enumerate(machine))
     for power in (200.5, 300.5):
@@ -132,8 +134,8 @@ def test_output_cut_anywhere_gives_right_records_or_fails(parse, text):
         except DriverError as error:
             assert "cut off" in str(error)
             continue
-        for device, right in zip(devices, whole, strict=False):
-            assert device in (right, attrs.evolve(right, pids=(), pid_memory_mib={}))
+        for device, correct in zip(devices, whole, strict=False):
+            assert device in (correct, attrs.evolve(correct, pids=(), pid_memory_mib={}))
         assert not devices or "|" not in text[:end].rpartition("\n")[2]
 
 

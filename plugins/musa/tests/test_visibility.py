@@ -1,3 +1,5 @@
+"""Tests of reading an inherited MUSA_VISIBLE_DEVICES and of writing it for a job."""
+
 import attrs
 import pytest
 from hypothesis import given
@@ -31,11 +33,11 @@ def test_inherited_masks(machine, mask, indices, warned):
     assert bool(machine.remarks) == warned
 
 
-def test_the_container_runtimes_variable_is_no_mask():
+def test_the_container_runtimes_variable_is_ignored():
     assert plugin.hwlease_mask(Host({"MTHREADS_VISIBLE_DEVICES": "2,3"}), DEVICES) is None
 
 
-def test_no_card_is_an_integer_that_the_driver_can_parse():
+def test_a_lease_without_devices_sets_the_variable_to_minus_one():
     assert plugin.hwlease_visible_env([]) == {VARIABLE: "-1"}
 
 
@@ -45,10 +47,10 @@ def test_a_jobs_variables_read_back_as_its_devices(devices):
 
 
 @pytest.mark.parametrize(
-    ("odd_one", "words"),
+    ("first_card", "words"),
     [({"name": "MTT S3000"}, "MUSA_DEVICE_ORDER"), ({"pci": "0000:ff:00.0"}, "PCI order")],
 )
-def test_a_doubt_about_the_drivers_order_is_voiced(machine, odd_one, words):
+def test_an_uncertain_device_order_gets_a_warning(machine, first_card, words):
     machine.environ[VARIABLE] = "0"
-    plugin.hwlease_mask(machine, [attrs.evolve(DEVICES[0], **odd_one), *DEVICES[1:]])
+    plugin.hwlease_mask(machine, [attrs.evolve(DEVICES[0], **first_card), *DEVICES[1:]])
     assert words in machine.remarks[0]

@@ -1,4 +1,4 @@
-"""CPU and DRAM energy from RAPL for hwlease."""
+"""The hwlease plugin that reads CPU and DRAM energy from RAPL (Running Average Power Limit) counters."""
 
 from __future__ import annotations
 
@@ -6,7 +6,11 @@ import hwlease
 
 POWERCAP = "/sys/class/powercap"
 ZONE = r"intel-rapl(-mmio)?(:[0-9a-f]+)+"
-"""AMD and Hygon use Intel's names too. `intel-rapl` without a colon is the control type, not a zone."""
+"""This pattern matches the folder of a zone, which is one energy counter, such as `intel-rapl:a:0`.
+
+The numbers are hexadecimal, and the folder `intel-rapl` without a number has no counter (Linux,
+drivers/powercap/powercap_sys.c). The zones of AMD and Hygon CPUs have the same names.
+"""
 
 
 @hwlease.hookimpl

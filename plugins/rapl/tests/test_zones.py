@@ -1,3 +1,5 @@
+"""Tests of detecting RAPL zones, choosing which to add up, and reporting those that cannot be read."""
+
 import json
 import re
 import shutil
@@ -8,7 +10,7 @@ import pytest
 
 import hwlease_rapl
 from engine.energy.rigs import DRAM_RANGE, INTEL_RANGE, Zone, obey_file_modes
-from hwlease_rapl.sensors import GRANT_ACCESS, UDEV_RULE
+from hwlease_rapl.sensors import PERMISSION_FIX, UDEV_RULE
 from support import CAPTURES, needs_captures
 
 
@@ -19,11 +21,11 @@ def sensors_of(machine, zones=None, vendor="GenuineIntel"):
     return {sensor.id.removeprefix("intel-rapl"): sensor for sensor in hwlease_rapl.hwlease_energy(machine)}
 
 
-def counted(sensors):
+def ids_in_total(sensors):
     return [zone for zone, sensor in sensors.items() if sensor.in_total]
 
 
-def test_only_a_zone_is_a_sign_of_rapl(machine):
+def test_rapl_is_detected_only_when_there_is_a_zone(machine):
     machine.add_file("/sys/class/powercap/intel-rapl/enabled", "1")
     machine.add_file("/sys/class/powercap/dtpm:0/name", "soc")
     assert hwlease_rapl.hwlease_detect(machine) is None
@@ -40,13 +42,13 @@ def test_ids_are_hexadecimal_and_the_socket_comes_from_the_name(machine):
 
 def test_packages_and_dram_are_counted_and_nothing_else(machine):
     zones = {":0": "package-0", ":0:0": "core", ":0:1": "uncore", ":0:2": "dram", ":1": "psys-0"}
-    twins = {"-mmio:0": "package-0", "-mmio:0:0": "dram"}
-    assert counted(sensors_of(machine, zones | twins)) == [":0", ":0:2"]
+    mmio_zones = {"-mmio:0": "package-0", "-mmio:0:0": "dram"}
+    assert ids_in_total(sensors_of(machine, zones | mmio_zones)) == [":0", ":0:2"]
 
 
-def test_an_mmio_zone_counts_where_it_has_no_twin(machine):
+def test_an_mmio_zone_counts_unless_it_duplicates_another(machine):
     zones = {":0": "package-0", "-mmio:0": "package-0", "-mmio:0:0": "dram"}
-    assert counted(sensors_of(machine, zones)) == [":0", "-mmio:0:0"]
+    assert ids_in_total(sensors_of(machine, zones)) == [":0", "-mmio:0:0"]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_an_mmio_zone_counts_where_it_has_no_twin(machine):
 )
 def test_dies_are_added_only_where_each_has_a_counter(machine, vendor, expected):
     zones = {f":{n}": f"package-{n // 2}-die-{n % 2}" for n in range(4)}
-    assert counted(sensors_of(machine, zones | {"-mmio:0": "package-0"}, vendor)) == expected
+    assert ids_in_total(sensors_of(machine, zones | {"-mmio:0": "package-0"}, vendor)) == expected
 
 
 def test_each_zone_has_its_own_range_or_none(machine):
@@ -78,17 +80,17 @@ def test_a_zone_that_a_container_masks_is_missing_from_the_total(machine):
     assert sensor.in_total and "No such file" in sensor.fault and "container" in sensor.fix
 
 
-def test_a_denied_zone_is_listed_with_the_fix_and_its_readable_twin_stands_in(machine):
+def test_a_denied_zone_has_a_fix_and_its_readable_mmio_duplicate_counts_instead(machine):
     Zone(machine, "intel-rapl:0", "package-0").file.chmod(0)
     Zone(machine, "intel-rapl:0:0", "dram").file.chmod(0)
     Zone(machine, "intel-rapl-mmio:0", "package-0")
     listing = json.loads(machine.hwlease("ls", "--json", preexec_fn=obey_file_modes).stdout)
     found = [(sensor["in_total"], sensor["fix"]) for sensor in listing["sensors"]]
-    assert found == [(False, GRANT_ACCESS), (True, GRANT_ACCESS), (True, None)]
+    assert found == [(False, PERMISSION_FIX), (True, PERMISSION_FIX), (True, None)]
 
 
 def test_the_fix_prints_the_rule_intact_when_pasted():
-    [echo] = re.findall(r"(echo .*) \| sudo tee", GRANT_ACCESS)
+    [echo] = re.findall(r"(echo .*) \| sudo tee", PERMISSION_FIX)
     assert subprocess.check_output(["sh", "-c", echo], text=True) == f"{UDEV_RULE}\n"
 
 

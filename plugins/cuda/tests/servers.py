@@ -1,12 +1,13 @@
-"""One description of a machine, told both to the NVML stand-in and by a fake nvidia-smi.
+"""Simulated NVIDIA servers. One description drives both the NVML stand-in and a fake nvidia-smi.
 
-A GPU is a dict of the stand-in's keys. Its `instances` map a MIG slot to another such dict.
+A GPU is described by a dict whose keys are the settings listed in nvml_standin.c, so `{}` is an idle H100.
+The key `instances` maps each MIG slot to another such dict, and `names` maps pids to process names.
 """
 
 import ctypes
 from pathlib import Path
 
-KINDS = {"compute": "C", "mps": "M", "graphics": "G"}
+PROCESS_TYPES = {"compute": "C", "mps": "M", "graphics": "G"}
 RECOVERY = {-1: "N/A", 0: "None", 1: "Reset", 2: "Reboot"}
 MODEL = "NVIDIA H100 80GB HBM3"
 LIBRARY_NOT_FOUND = 12
@@ -23,12 +24,13 @@ def bus_id(index):
 
 
 def mig(*gpu_instances, **gpu):
+    """Describe a GPU in MIG mode that has one compute instance in each of these GPU instances."""
     instances = {slot: {"gpu_instance": each, "total_mib": 9984} for slot, each in enumerate(gpu_instances)}
     return {"mig": 1, "instances": instances, **gpu}
 
 
-class Nvml:
-    """The stand-in, as a host's processes find it."""
+class NvmlStandIn:
+    """The compiled stand-in for NVML, and the settings file that controls its answers."""
 
     def __init__(self, library, host):
         self.library, self.file = ctypes.CDLL(str(library)), host.folder / "nvml.txt"
@@ -36,6 +38,7 @@ class Nvml:
         self.file.write_text("")
 
     def set(self, scope, **settings):
+        """Add settings for a scope such as `all` or `gpu2`. They apply from the next NVML call on."""
         with self.file.open("a") as file:
             for key, value in settings.items():
                 if isinstance(value, dict):
@@ -43,6 +46,7 @@ class Nvml:
                 file.write(f"{scope} {key} {value}\n")
 
     def show(self, *gpus):
+        """Make the stand-in report these GPUs."""
         self.set("all", count=len(gpus))
         for index, gpu in enumerate(gpus):
             self.set(f"gpu{index}", **{key: gpu[key] for key in gpu.keys() - {"instances", "names"}})
@@ -51,16 +55,18 @@ class Nvml:
                 self.set(f"gpu{index}.{slot}", name=f"{MODEL} MIG 1g.10gb", **instance)
 
     def uninstall(self):
-        """This also keeps a real NVML, if there is one, out of the test."""
+        """Make NVML appear to be missing. The stand-in stays on the path, so a real NVML is not loaded."""
         self.set("all", nvmlInitWithFlags=LIBRARY_NOT_FOUND)
 
 
-def add_smi(host, *gpus):
+def install_tool(host, *gpus):
+    """Add a fake nvidia-smi that reports these GPUs."""
     host.add_tool("nvidia-smi -q -x", report(dict(enumerate(gpus))))
-    host.add_tool("nvidia-smi -L", "".join(map(listed, range(len(gpus)), gpus)))
+    host.add_tool("nvidia-smi -L", "".join(map(list_entry, range(len(gpus)), gpus)))
 
 
-def listed(index, gpu):
+def list_entry(index, gpu):
+    """Return the lines that `nvidia-smi -L` prints for one GPU."""
     lines = [f"GPU {index}: {gpu.get('name', MODEL)} (UUID: {uuid(index)})\n"]
     for position, slot in enumerate(gpu.get("instances", {})):
         lines.append(f"  MIG 1g.10gb     Device  {position}: (UUID: {uuid(index, slot)})\n")
@@ -68,6 +74,7 @@ def listed(index, gpu):
 
 
 def report(gpus):
+    """Return the output of `nvidia-smi -q -x` for a dict from index to GPU."""
     elements = (f'<gpu id="{bus_id(index)}">\n{_gpu(index, gpu)}</gpu>\n' for index, gpu in gpus.items())
     return f'<?xml version="1.0" ?>\n<nvidia_smi_log>\n{"".join(elements)}</nvidia_smi_log>\n'
 
@@ -78,13 +85,13 @@ def _xml(**children):
 
 def _gpu(index, gpu):
     instances = list(gpu.get("instances", {}).values())
-    described = (
+    elements = (
         _xml(index=i, **_ids(each), fb_memory_usage=_memory(each)) for i, each in enumerate(instances)
     )
     return _xml(
         product_name=gpu.get("name", MODEL),
         mig_mode=_xml(current_mig="Enabled" if gpu.get("mig") else "Disabled"),
-        mig_devices="".join(_xml(mig_device=each) for each in described) or "None",
+        mig_devices="".join(_xml(mig_device=each) for each in elements) or "None",
         uuid=uuid(index),
         minor_number=7 - index,
         gpu_recovery_action=RECOVERY[gpu.get("recovery", 0)],
@@ -119,15 +126,15 @@ def _memory(owner):
 
 
 def _processes(owner, names):
-    held = {pid: mib for key in KINDS for pid, mib in owner.get(key, {}).items()}
-    described = (
+    memory_by_pid = {pid: mib for key in PROCESS_TYPES for pid, mib in owner.get(key, {}).items()}
+    elements = (
         _xml(
             **_ids(owner),
             pid=pid,
-            type="+".join(letter for key, letter in KINDS.items() if pid in owner.get(key, {})),
+            type="+".join(letter for key, letter in PROCESS_TYPES.items() if pid in owner.get(key, {})),
             process_name=names.get(pid, "python"),
             used_memory="N/A" if mib < 0 else f"{mib} MiB",
         )
-        for pid, mib in held.items()
+        for pid, mib in memory_by_pid.items()
     )
-    return "".join(_xml(process_info=each) for each in described)
+    return "".join(_xml(process_info=each) for each in elements)
