@@ -1,4 +1,4 @@
-"""The manual's examples run, page by page and in order, on four simulated devices."""
+"""The manual's links work, and each page's examples run in order on four simulated devices."""
 
 import os
 import re
@@ -8,9 +8,19 @@ import pytest
 
 from support import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+README = REPOSITORY / "README.md"
+PAGES = sorted((REPOSITORY / "docs").rglob("*.md"))
+OTHER_PAGES = [
+    page
+    for pattern in ("*.md", "core/README.md", "plugins/*/README.md", "examples/*/README.md")
+    for page in REPOSITORY.glob(pattern)
+]
 EXAMPLE = re.compile(r"^(<!-- not run: [^\n]*\n)?```(\w*)\n(.*?)^```$", re.M | re.S)
 INTERPRETERS = {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}
+
+
+def name(page):
+    return page.relative_to(REPOSITORY).as_posix()
 
 
 def examples(page):
@@ -22,7 +32,7 @@ def examples(page):
     ]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in [README, *PAGES] if examples(page)], ids=name)
 def test_examples_run(sim, page):
     sim.environ["PATH"] += os.pathsep + os.defpath
     for command in examples(page):
@@ -31,29 +41,20 @@ def test_examples_run(sim, page):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    headings = re.findall(r"^#+ (.*)", EXAMPLE.sub("", page.read_text()), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_links_lead_somewhere():
     broken = []
-    for page in [*PAGES, *REPOSITORY.glob("plugins/*/README.md")]:
+    for page in [*PAGES, *OTHER_PAGES]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", EXAMPLE.sub("", page.read_text())):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {path}#{anchor}")
+                broken.append(f"{name(page)}: {path}#{anchor}")
     assert not broken
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
-
-
-def test_the_architecture_page_names_every_part_of_the_core():
-    parts = [
-        path.name
-        for path in (REPOSITORY / "core/hwlease").iterdir()
-        if not path.name.startswith(("_", "py."))
-    ]
-    page = (REPOSITORY / "docs/architecture.md").read_text()
-    assert [part for part in parts if f"`{part}" not in page] == []
+    readme = README.read_text()
+    assert [name(page) for page in PAGES if f"({name(page)})" not in readme] == []

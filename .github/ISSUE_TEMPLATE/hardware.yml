@@ -6,15 +6,16 @@ body:
     attributes:
       value: |
         We probably do not have your card, so we need a recording of what hwlease read on your machine.
-        Make it while the fault shows, in the shell or container where it does:
+        Make the recording while the fault shows, in the same shell or container:
 
         ```sh
         hwlease doctor --record recording
         ```
 
-        It holds the output of the vendor's tools, some files from /sys and /proc, and versions. User names,
+        The folder holds the output of the vendor's tools, some files from /sys and /proc, and versions. User names,
         host names, commands and serial numbers are replaced where they can be recognised. UUIDs, PCI addresses
-        and pids are kept. **Look the files over before you send them**, and edit out anything private. Then:
+        and pids are kept. **Look the files over before you send them**, and edit out anything private.
+        Then pack the folder:
 
         ```sh
         tar czf recording.tar.gz recording

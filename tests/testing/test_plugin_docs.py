@@ -11,12 +11,11 @@ import pytest
 import hwlease
 from acme import install_plugin
 from hwlease import hookspecs, testing, toolkit
-from hwlease.host import ToolOutput
 from support import REPOSITORY
 
 EXAMPLE = REPOSITORY / "examples" / "hwlease-acme"
-TUTORIAL = (REPOSITORY / "docs" / "plugins.md").read_text()
-REFERENCE = (REPOSITORY / "docs" / "plugin-reference.md").read_text()
+TUTORIAL = (REPOSITORY / "docs" / "guides" / "plugins.md").read_text()
+REFERENCE = (REPOSITORY / "docs" / "reference" / "plugins.md").read_text()
 
 
 @pytest.mark.parametrize("file", ["hwlease_acme.py", "tests/test_acme.py"])
@@ -40,6 +39,16 @@ def test_a_job_gets_the_examples_free_card_and_its_energy(machine):
     assert sensor["joules"] >= 5
 
 
+def test_the_tutorials_command_runs(sim):
+    [source] = re.findall(r"part of hwlease_free.py -->\n```python\n(.*?)```", TUTORIAL, re.S)
+    install_plugin(sim, "free", source, distribution="hwlease_free")
+    entry_points = sim.folder / "site" / "hwlease_free-1.0.dist-info" / "entry_points.txt"
+    entry_points.write_text("[hwlease.commands]\nfree = hwlease_free\n")
+    sim.hold()
+    assert sim.hwlease("free").stdout == "3\n"
+    assert sim.hwlease("free", "--backend", "acme").stdout == "0\n"
+
+
 def section(heading):
     return re.search(rf"^#+ {heading}\n(.*?)(?=^#|\Z)", REFERENCE, re.M | re.S)[1]
 
@@ -52,7 +61,7 @@ RECORDS = (hwlease.Detection, hwlease.Traits, hwlease.Device, hwlease.Link, hwle
 NAMES = {
     **{record.__name__: [field.name for field in attrs.fields(record)] for record in RECORDS},
     "Cpu": hwlease.Cpu._fields,
-    "Host": [*public(hwlease.Host), *public(hwlease.Host({})), *public(ToolOutput)],
+    "Host": [*public(hwlease.Host), *public(hwlease.Host({})), *public(hwlease.ToolOutput)],
     "Toolkit": [name for name in toolkit.__all__ if name not in ("Tool", "CLibrary", "CallError")]
     + public(toolkit.Sources),
     "Tool": ["Tool", *public(toolkit.Tool)],
