@@ -1,4 +1,7 @@
-"""Hygon DCUs for hwlease."""
+"""The hwlease plugin for Hygon's accelerator cards, which Hygon calls DCUs or HCUs.
+
+This module is imported on every launch, so each hook imports the modules that it needs when it is called.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +15,18 @@ if TYPE_CHECKING:
     from hwlease.toolkit import Sources
 
 PRIORITY = 60
-# The PCI vendor id proves nothing, since the bridges of Hygon's CPUs carry it too; AMD also has /dev/kfd.
+# Only Hygon's driver creates these files. PCI vendor id 0x1d94 is no evidence of a card, because the bridges
+# of Hygon's CPUs have it too (see pci.ids). Nor is /dev/kfd, which AMD's driver also creates.
 DRIVER_FILES = ("/sys/module/hycu", "/sys/module/hydcu", "/dev/mkfd")
-HYHAL = ("/opt/hyhal", "/usr/local/hyhal")
+# Hygon's driver package installs hy-smi and librocm_smi64 under one of these folders.
+HYHAL_HOMES = ("/opt/hyhal", "/usr/local/hyhal")
 
 
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
     evidence = next(filter(host.exists, DRIVER_FILES), None) or host.which("hy-smi")
     if not evidence and not host.exists("/sys/module/amdgpu"):
-        folders = [f"{home}/bin" for home in HYHAL]
+        folders = [f"{home}/bin" for home in HYHAL_HOMES]
         evidence = (
             host.which("rocm-smi") or (host.exists("/dev/kfd") and host.which("hy-smi", folders)) or None
         )
@@ -56,8 +61,10 @@ def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device] | None:
 def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
     from hwlease_hygon import library, tool
 
+    # `Sources` would ask the tool whenever the library finds no direct link. Cards that are connected by PCIe
+    # alone have none, so accept the empty list and save that slow call.
     try:
-        return library.links(host, devices)  # none is an answer too, and saves a slow call to the tool
+        return library.links(host, devices)
     except DriverError:
         return tool.links(host, devices)
 

@@ -1,4 +1,4 @@
-"""What both readers do with their findings, which keeps their records alike."""
+"""The steps that `library` and `tool` share, so that both give the same records for the same card."""
 
 from __future__ import annotations
 
@@ -14,66 +14,87 @@ from hwlease_hygon import driver
 
 
 class Process(NamedTuple):
+    """A process that uses one or more cards, as the driver reports it."""
+
     pid: int
     indices: list[int]
     memory_mib: int | None
-    """On all its cards together."""
+    """The memory that the process uses, summed over all of its cards."""
 
 
-def completed(host: Host, devices: Sequence[Device], processes: Sequence[Process]) -> list[Device]:
-    """The devices with their processes, and with names that tell them apart."""
+def complete_devices(host: Host, devices: Sequence[Device], processes: Sequence[Process]) -> list[Device]:
+    """Return the devices with their processes, partition numbers and runtime indices filled in.
+
+    A UUID that several devices report is dropped, because it identifies none of them. Devices that have the
+    same PCI address are partitions of one card, and are numbered in `part`. Warns of uncorrected ECC errors.
+    """
     uuids = [device.uuid for device in devices]
-    whole = []
+    completed = []
     for device in devices:
         toolkit.warn_of_ecc(host, device.index, driver.uncorrected_errors(host, device.pci))
-        partitions = _on_its_card(device, devices)
-        named = attrs.evolve(
+        partitions = _indices_on_card(device, devices)
+        identified = attrs.evolve(
             device,
             uuid=device.uuid if uuids.count(device.uuid) == 1 else None,
             part=str(partitions.index(device.index)) if len(partitions) > 1 else None,
         )
-        users = [
+        on_device = [
             toolkit.Process(pid, mib if len(indices) == 1 else None)
             for pid, indices, mib in processes
             if device.index in indices
         ]
-        whole.append(toolkit.with_processes(named, users))
-    return _as_numbered_here(host, whole)
+        completed.append(toolkit.with_processes(identified, on_device))
+    return _renumber_accessible(host, completed)
 
 
-def model(name: str | None) -> str:
-    """A model that the host's pci.ids lacks comes as its device id."""
+def model_name(name: str | None) -> str:
+    """Return the name to show for a card: the reported name, "DCU 0x6210" for a device id, or else "DCU".
+
+    A card is reported by its device id when the host's pci.ids file does not list its model.
+    """
     return f"DCU {name}" if name and name.startswith("0x") else name or "DCU"
 
 
-def uuid_of(unique_id: str | None) -> str | None:
-    """The runtime's name for a card. BW cards have none, but a serial number of 14 characters."""
+def runtime_uuid(unique_id: str | None) -> str | None:
+    """Return a unique id in the runtime's form, `GPU-` and 16 hex digits, or None if it is no valid id.
+
+    BW cards report a serial number of 14 characters instead, and so get no UUID
+    (Bccccccs/generic_automation_v27_NS_RL100_PF_RULE_2, tests/test_starccm_gpu_preflight_hygon.py).
+    """
     digits = re.fullmatch(r"(?:0x)?([0-9a-f]{15,16})", (unique_id or "").lower())
     return f"GPU-{digits[1]:0>16}" if digits and int(digits[1], 16) else None
 
 
-def sensor(device: Device, devices: Sequence[Device], **how: Any) -> list[Sensor]:
-    """The sensor of the device's card, which covers all its partitions; none for any but the first."""
-    covered = _on_its_card(device, devices)
+def card_sensor(device: Device, devices: Sequence[Device], **fields: Any) -> list[Sensor]:
+    """Return a list that holds the sensor of the device's card. `fields` are passed to `Sensor`.
+
+    One sensor covers all partitions of a card, so the list is empty for every partition but the first.
+    """
+    covered = _indices_on_card(device, devices)
     first = device.index == covered[0]
-    return [Sensor(id=f"hygon:{device.index}", name=device.name, devices=covered, **how)] if first else []
+    return [Sensor(id=f"hygon:{device.index}", name=device.name, devices=covered, **fields)] if first else []
 
 
-def _as_numbered_here(host: Host, devices: list[Device]) -> list[Device]:
-    """A container or a cgroup may allow only some cards. The runtime numbers those from 0; sysfs has all."""
-    usable = [driver.may_use(host, device.pci) for device in devices]
-    if True not in usable or False not in usable:
+def _renumber_accessible(host: Host, devices: list[Device]) -> list[Device]:
+    """Number the accessible cards from 0, as the runtime does, and mark the other cards unhealthy.
+
+    sysfs lists all of the host's cards even if a container or a cgroup allows only some. In a container that
+    has only the host's card 2, HIP calls that card 0 (AlanJager/gpuworks,
+    internal/agent/gpu/hygon_injection.go).
+    """
+    accessible = [driver.can_open_render_node(host, device.pci) for device in devices]
+    if True not in accessible or False not in accessible:
         return devices
     numbers, fault = itertools.count(), "this process may not use its node in /dev/dri"
     return [
         attrs.evolve(device, visible_id=f"host-{device.index}", healthy=False, fault=fault)
         if allowed is False
         else attrs.evolve(device, visible_id=str(next(numbers)))
-        for device, allowed in zip(devices, usable, strict=True)
+        for device, allowed in zip(devices, accessible, strict=True)
     ]
 
 
-def _on_its_card(device: Device, devices: Sequence[Device]) -> list[int]:
+def _indices_on_card(device: Device, devices: Sequence[Device]) -> list[int]:
     return (
         sorted(other.index for other in devices if other.pci == device.pci) if device.pci else [device.index]
     )

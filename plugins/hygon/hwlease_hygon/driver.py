@@ -1,4 +1,8 @@
-"""Signs of Hygon's driver and toolkit, and what the driver publishes for each card in sysfs."""
+"""Finds Hygon's kernel driver and its SDK (DTK), and reads the driver's sysfs files for each card.
+
+The names `unique_id` and `ras/*_err_count` come from AlanJager/gpuworks, internal/agent/gpu/hygon.go and
+hygon_health.go.
+"""
 
 from __future__ import annotations
 
@@ -15,45 +19,50 @@ FIX = (
 
 
 def is_loaded(host: Host) -> bool:
+    """Return whether Hygon's kernel driver is loaded."""
     return any(map(host.exists, DRIVER_FILES))
 
 
 def dtk_homes(host: Host) -> list[str]:
+    """Return the folders in which DTK is installed, such as /opt/dtk-25.04."""
     return host.find("/opt", "dtk.*")
 
 
-def may_use(host: Host, pci: str | None) -> bool | None:
-    """Whether this process could open the card's render node; None if sysfs names none."""
-    nodes = host.find(f"{_folder(pci)}/drm", r"renderD\d+") if pci else []
+def can_open_render_node(host: Host, pci: str | None) -> bool | None:
+    """Return whether this process may open the card's node in /dev/dri, or None if sysfs names no node."""
+    nodes = host.find(f"{_sysfs_folder(pci)}/drm", r"renderD\d+") if pci else []
     if not nodes:
         return None
-    # Asked, not tried: opening a node can fail on a card that works.
+    # Check the permissions without opening the node. On a BW150, opening a node in /dev/dri has
+    # failed with ENODEV (gpustack/gpustack#5337).
     return os.access(host.path(f"/dev/dri/{os.path.basename(nodes[0])}"), os.R_OK | os.W_OK)
 
 
 def unique_id(host: Host, pci: str | None) -> str | None:
-    return host.read(f"{_folder(pci)}/unique_id") if pci else None
+    """Return the card's unique id from sysfs, or None if it cannot be read."""
+    return host.read(f"{_sysfs_folder(pci)}/unique_id") if pci else None
 
 
 def uncorrected_errors(host: Host, pci: str | None) -> int | None:
-    """As the memory controller counts them."""
-    counts = host.read(f"{_folder(pci)}/ras/umc_err_count") if pci else None
+    """Return the memory controller's count of uncorrected ECC errors, or None if it cannot be read."""
+    counts = host.read(f"{_sysfs_folder(pci)}/ras/umc_err_count") if pci else None
     found = re.search(r"\bue:\s*(\d+)", counts or "")
     return int(found[1]) if found else None
 
 
 def power_file(host: Host, pci: str | None) -> str | None:
-    """The hwmon file that holds the card's power, in microwatts."""
-    folders = host.find(f"{_folder(pci)}/hwmon", r"hwmon\d+") if pci else []
+    """Return the hwmon file that gives the card's power in microwatts, or None if none is above 0."""
+    folders = host.find(f"{_sysfs_folder(pci)}/hwmon", r"hwmon\d+") if pci else []
     paths = (f"{folder}/power1_{kind}" for folder in folders for kind in ("average", "input"))
     return next((path for path in paths if re.fullmatch(r"[1-9]\d*", host.read(path) or "")), None)
 
 
 def power_w(host: Host, pci: str | None) -> float | None:
+    """Return the card's power in watts from hwmon, or None if hwmon has no plausible reading."""
     path = power_file(host, pci)
     microwatts = toolkit.number(host.read(path)) if path else None
     return toolkit.watts((microwatts or 0) / 1e6)
 
 
-def _folder(pci: str | None) -> str:
+def _sysfs_folder(pci: str | None) -> str:
     return f"/sys/bus/pci/devices/{pci}"

@@ -1,4 +1,8 @@
-"""Hygon's build of librocm_smi64, through ctypes."""
+"""Reads the cards through Hygon's build of librocm_smi64, with ctypes. This is the preferred source.
+
+The functions, structures and constants follow Hygon's header, of which Project-HAMi/dcu-dcgm has a copy in
+pkg/dcgm/include/rocm_smi.h. Each public function raises `DriverError` if the library cannot be started.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +13,13 @@ from ctypes import byref, c_float, c_int64, c_uint16, c_uint32, c_uint64
 from typing import Any
 
 from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
-from hwlease_hygon import HYHAL, cards, driver
+from hwlease_hygon import HYHAL_HOMES, cards, driver
 
-_NAMES = ("librocm_smi64.so", "librocm_smi64.so.2")
+_FILE_NAMES = ("librocm_smi64.so", "librocm_smi64.so.2")
 _DTK_FOLDERS = (".hyhal/rocm_smi/lib", "lib", "rocm_smi/lib")
-_HYGON = 0x1D94
-_VRAM = _EDGE = _CURRENT = _FIRST_SENSOR = 0
-_XGMI = 2
+_HYGON_VENDOR_ID = 0x1D94
+_MEMORY_VRAM = _TEMP_EDGE = _TEMP_CURRENT = _POWER_SENSOR = 0
+_LINK_XGMI = 2
 _NOT_SUPPORTED, _NO_PERMISSION, _TOO_SMALL = 2, 4, 11
 _STATUSES = {
     1: "bad argument",
@@ -30,6 +34,8 @@ _STATUSES = {
 
 
 class ProcessInfo(ctypes.Structure):
+    """The record that `rsmi_compute_process_info_get` fills in for each process."""
+
     _fields_ = (
         ("pid", c_uint32),
         ("pasid", c_uint32),
@@ -40,21 +46,30 @@ class ProcessInfo(ctypes.Structure):
 
 
 def devices(host: Host) -> list[Device]:
+    """Return Hygon's cards. AMD's library has the same name, so cards of other vendors are left out.
+
+    Raises `DriverError` if no card has both a PCI address and a memory size, so that the tool is tried.
+    """
     rsmi = host.once(_open)
     count = c_uint32()
     rsmi.call("rsmi_num_monitor_devices", byref(count))
     vendors = [rsmi.read_int(c_uint16, "rsmi_dev_vendor_id_get", index) for index in range(count.value)]
-    if _HYGON not in vendors:
+    if _HYGON_VENDOR_ID not in vendors:
         return []
-    found = [_device(rsmi, index) for index, vendor in enumerate(vendors) if vendor in (_HYGON, None)]
+    found = [
+        _device(rsmi, index) for index, vendor in enumerate(vendors) if vendor in (_HYGON_VENDOR_ID, None)
+    ]
     if not any(device.pci and device.memory_total_mib for device in found):
         reason = found[0].fault or "it lacks the functions"
         raise DriverError(f"librocm_smi64 gives no card's address and memory: {reason}", driver.FIX)
-    return cards.completed(host, found, _processes(rsmi))
+    return cards.complete_devices(host, found, _processes(rsmi))
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Only the direct links: the library calls every other path PCIe, which says less than sysfs does."""
+    """Return the direct (XGMI) links between the cards. Raises `DriverError` if no link type can be read.
+
+    The library calls every other path "PCIe". Those are left out, because hwlease finds more detail in sysfs.
+    """
     rsmi = host.once(_open)
     types = {
         (a.index, b.index): rsmi.read_int(
@@ -64,32 +79,37 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
     }
     if set(types.values()) == {None}:
         raise DriverError("librocm_smi64 gives no link types")
-    return [Link(a=a, b=b, kind="fabric", label="XGMI") for (a, b), kind in types.items() if kind == _XGMI]
+    return [
+        Link(a=a, b=b, kind="fabric", label="XGMI") for (a, b), kind in types.items() if kind == _LINK_XGMI
+    ]
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
+    """Return a sensor for each card: its energy counter if that works, or else its power, if known."""
     rsmi = host.once(_open)
     found: list[Sensor] = []
     for device in devices:
         if _joules(rsmi, device.index):
-            found += cards.sensor(device, devices, method="counter")
+            found += cards.card_sensor(device, devices, method="counter")
         elif _watts(rsmi, device.index):
-            found += cards.sensor(device, devices, method="sampled", interval_s=0.25)
+            found += cards.card_sensor(device, devices, method="sampled", interval_s=0.25)
     return found
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
+    """Return joules for counters and watts for sampled sensors, by sensor id. Failed reads are omitted."""
     rsmi = host.once(_open)
     readers = {"counter": _joules, "sampled": _watts}
     return {s.id: value for s in sensors if (value := readers[s.method](rsmi, s.devices[0]))}
 
 
 def _open(host: Host) -> toolkit.CLibrary:
-    places = [f"{home}/lib" for home in HYHAL]
-    places += [f"{home}/{folder}" for home in driver.dtk_homes(host) for folder in _DTK_FOLDERS]
-    candidates = [f"{place}/{name}" for place in places for name in _NAMES]
-    # AMD's library has the same name, so the linker may search only where Hygon's driver runs.
-    rsmi = toolkit.CLibrary(host, candidates + list(_NAMES if driver.is_loaded(host) else ()), _STATUSES)
+    folders = [f"{home}/lib" for home in HYHAL_HOMES]
+    folders += [f"{home}/{folder}" for home in driver.dtk_homes(host) for folder in _DTK_FOLDERS]
+    candidates = [f"{place}/{name}" for place in folders for name in _FILE_NAMES]
+    # AMD's library has the same file name, so let the dynamic linker search its own path only on a host where
+    # Hygon's driver is loaded.
+    rsmi = toolkit.CLibrary(host, candidates + list(_FILE_NAMES if driver.is_loaded(host) else ()), _STATUSES)
     try:
         rsmi.call("rsmi_init", c_uint64(0))
     except toolkit.CallError as error:
@@ -100,19 +120,23 @@ def _open(host: Host) -> toolkit.CLibrary:
 def _device(rsmi: toolkit.CLibrary, index: int) -> Device:
     total, fault = c_uint64(), None
     try:
-        rsmi.call("rsmi_dev_memory_total_get", index, _VRAM, byref(total))
+        rsmi.call("rsmi_dev_memory_total_get", index, _MEMORY_VRAM, byref(total))
     except toolkit.CallError as error:
         total.value = 0
+        # A missing function (status None), an unsupported call or a lack of permission does not mean that the
+        # card is faulty.
         fault = None if error.status in (None, _NOT_SUPPORTED, _NO_PERMISSION) else str(error)
     unique_id = rsmi.read_int(c_uint64, "rsmi_dev_unique_id_get", index)
-    millidegrees = rsmi.read_int(c_int64, "rsmi_dev_temp_metric_get", index, _EDGE, _CURRENT)
+    millidegrees = rsmi.read_int(c_int64, "rsmi_dev_temp_metric_get", index, _TEMP_EDGE, _TEMP_CURRENT)
     return Device(
         index=index,
         name=_name(rsmi, index),
-        uuid=cards.uuid_of(f"{unique_id or 0:016x}"),
-        pci=_address(rsmi.read_int(c_uint64, "rsmi_dev_pci_id_get", index)),
+        uuid=cards.runtime_uuid(f"{unique_id or 0:016x}"),
+        pci=_pci_address(rsmi.read_int(c_uint64, "rsmi_dev_pci_id_get", index)),
         memory_total_mib=toolkit.mib(total.value, "B") or None,
-        memory_used_mib=toolkit.mib(rsmi.read_int(c_uint64, "rsmi_dev_memory_usage_get", index, _VRAM), "B"),
+        memory_used_mib=toolkit.mib(
+            rsmi.read_int(c_uint64, "rsmi_dev_memory_usage_get", index, _MEMORY_VRAM), "B"
+        ),
         utilization=rsmi.read_int(c_uint32, "rsmi_dev_busy_percent_get", index),
         power_w=_watts(rsmi, index),
         temperature_c=None if millidegrees is None else millidegrees / 1000,
@@ -123,38 +147,39 @@ def _device(rsmi: toolkit.CLibrary, index: int) -> Device:
 
 def _name(rsmi: toolkit.CLibrary, index: int) -> str:
     model_id = rsmi.read_int(c_uint16, "rsmi_dev_id_get", index)
-    return cards.model(
+    return cards.model_name(
         rsmi.read_text(256, "rsmi_dev_name_get", index) or (hex(model_id) if model_id else None)
     )
 
 
-def _address(bits: int | None) -> str | None:
-    """Bits 28-31 number a partition, and are no part of the address."""
+def _pci_address(bits: int | None) -> str | None:
+    """Unpack the result of `rsmi_dev_pci_id_get`. Bits 28 to 31 number a partition, and are ignored."""
     return f"{bits >> 32:04x}:{bits >> 8 & 0xFF:02x}:{bits >> 3 & 0x1F:02x}.{bits & 7}" if bits else None
 
 
 def _processes(rsmi: toolkit.CLibrary) -> list[cards.Process]:
-    def listed(kind: type, function: str, *arguments: int) -> list[Any]:
+    def read_array(kind: type, function: str, *arguments: int) -> list[Any]:
         return rsmi.read_array(kind, function, *arguments, too_small=_TOO_SMALL, count_last=True) or []
 
     return [
         cards.Process(
             info.pid,
-            listed(c_uint32, "rsmi_compute_process_gpus_get", info.pid),
+            read_array(c_uint32, "rsmi_compute_process_gpus_get", info.pid),
             toolkit.mib(info.vram_bytes, "B"),
         )
-        for info in listed(ProcessInfo, "rsmi_compute_process_info_get")
+        for info in read_array(ProcessInfo, "rsmi_compute_process_info_get")
     ]
 
 
 def _watts(rsmi: toolkit.CLibrary, index: int) -> float | None:
-    microwatts = rsmi.read_int(c_uint64, "rsmi_dev_power_ave_get", index, _FIRST_SENSOR)
+    microwatts = rsmi.read_int(c_uint64, "rsmi_dev_power_ave_get", index, _POWER_SENSOR)
     return toolkit.watts((microwatts or 0) / 1e6)
 
 
 def _joules(rsmi: toolkit.CLibrary, index: int) -> float | None:
     count, step_uj = c_uint64(), c_float()
-    stamp = rsmi.read(c_uint64, "rsmi_dev_energy_count_get", index, byref(count), byref(step_uj))
-    # A card without the counter may answer 0, or all ones.
-    counts = stamp is not None and 0 < count.value < 2**63 and step_uj.value > 0
-    return count.value * step_uj.value / 1e6 if counts else None
+    timestamp = rsmi.read(c_uint64, "rsmi_dev_energy_count_get", index, byref(count), byref(step_uj))
+    # The counter is unverified on a real card, so take a value of 0, or one with all bits set, to mean that
+    # the card has no counter.
+    has_counter = timestamp is not None and 0 < count.value < 2**63 and step_uj.value > 0
+    return count.value * step_uj.value / 1e6 if has_counter else None

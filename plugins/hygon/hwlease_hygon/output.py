@@ -1,4 +1,8 @@
-"""What hy-smi and DTK's rocm-smi print. Text is read rather than `--json`, which can be invalid."""
+"""Parsers for the output of hy-smi and of DTK's rocm-smi, which print the same layouts.
+
+They read the text output because `--json` can be invalid: on BW cards, hy-smi omits the commas between the
+power fields (zeding2019/llm-monitor, tests/test_hygon_parse.py).
+"""
 
 from __future__ import annotations
 
@@ -7,71 +11,85 @@ import re
 from hwlease import DriverError, Link, toolkit
 from hwlease_hygon.cards import Process
 
-Values = dict[int, dict[str, str]]
-"""For each index, the tool's values under their lower-case names."""
+FieldsByCard = dict[int, dict[str, str]]
+"""Maps a card's index to the values that the tool printed for it, keyed by lower-case field name."""
 
-COMPLAINT = "complaint"
-"""The name for what the tool said of a card in place of a value."""
+ERROR_FIELD = "complaint"
+"""The key in `FieldsByCard` for an error that the tool printed about a card in place of its values."""
 
-# Releases say DCU or HCU. AMD's tool says GPU, and so never yields a card.
+# In recorded output, some releases label a card DCU and others HCU. AMD's tool uses the label GPU, so these
+# parsers find no card in its output.
 _LABEL = "[DH]CU"
-_ABOUT_A_CARD = re.compile(rf"\b{_LABEL}\[(\d+)\]\s*:\s*(.*)")
-_FABRICS = ("XGMI", "HSL", "HSW", "HYSWITCH")
+_CARD_LINE = re.compile(rf"\b{_LABEL}\[(\d+)\]\s*:\s*(.*)")
+# These names are unverified, because the only recording of `--showtopo` (K100_AI) has no direct links.
+_DIRECT_LINK_TYPES = ("XGMI", "HSL", "HSW", "HYSWITCH")
 
 
-def is_amds(text: str) -> bool:
-    ours = re.search(rf"\b{_LABEL}\b", text)
-    return not ours and re.search(r"ROCm|amdgpu|Advanced Micro|\bGPU\[", text) is not None
+def is_from_amd_tool(text: str) -> bool:
+    """Return whether the text was printed by AMD's rocm-smi, as opposed to Hygon's tool of that name."""
+    has_hygon_label = re.search(rf"\b{_LABEL}\b", text)
+    return not has_hygon_label and re.search(r"ROCm|amdgpu|Advanced Micro|\bGPU\[", text) is not None
 
 
-def table(text: str) -> Values:
-    """The rows of the plain table, by its headings, which differ between releases."""
+def parse_table(text: str) -> FieldsByCard:
+    """Return the rows of the table that the tool prints when it is run without arguments.
+
+    Cells are keyed by their headings, because the columns differ between releases. "HCU" in a heading becomes
+    "dcu". Raises `DriverError` if the output ends inside the table.
+    """
     headings: list[str] = []
-    rows: Values = {}
+    rows: FieldsByCard = {}
     for line in _lines(text):
         words = line.split()
         if re.fullmatch(rf"{_LABEL} .*%.*", line) and not rows:
             headings = [word.lower().replace("hcu", "dcu") for word in words if not word.startswith("(")]
         elif headings and words[0].isdecimal():
             fits = len(words) == len(headings)
-            rows[int(words[0])] = dict(zip(headings, words, strict=True)) if fits else {COMPLAINT: line}
-        elif rows and _is_rule(line):
+            rows[int(words[0])] = dict(zip(headings, words, strict=True)) if fits else {ERROR_FIELD: line}
+        elif rows and _is_separator(line):
             return rows
     if rows:
         raise DriverError("is cut off inside its table")
     return {}
 
 
-def fields(text: str) -> Values:
-    """The values in lines such as `HCU[0] : PCI Bus: 0000:19:00.0`."""
-    cards: Values = {}
-    closed = True
+def parse_fields(text: str) -> FieldsByCard:
+    """Return the values in lines such as `HCU[0] : PCI Bus: 0000:19:00.0`.
+
+    Raises `DriverError` if the output ends before the separator line that closes a section.
+    """
+    cards: FieldsByCard = {}
+    section_ended = True
     for line in _lines(text):
-        if found := _ABOUT_A_CARD.match(line):
+        if found := _CARD_LINE.match(line):
             name, colon, value = found[2].partition(":")
             if colon:
                 cards.setdefault(int(found[1]), {})[name.strip().lower()] = value.strip()
-            closed = False
-        elif _is_rule(line):
-            closed = True
-    if not closed:
+            section_ended = False
+        elif _is_separator(line):
+            section_ended = True
+    if not section_ended:
         raise DriverError("is cut off inside a section")
     return cards
 
 
-def complaints(text: str) -> Values:
-    """The errors that name a card. One that cannot be read may appear nowhere else."""
-    said = filter(None, map(_ABOUT_A_CARD.search, _lines(text)))
-    errors = (found for found in said if re.search(r"error|unable|fail", found.string, re.I))
-    return {int(found[1]): {COMPLAINT: found[2]} for found in errors}
+def card_errors(text: str) -> FieldsByCard:
+    """Return the error lines that name a card, such as `ERROR: HCU[1] : Unable to open`.
+
+    Such a line may be the only sign of a card that the tool cannot read.
+    """
+    matches = filter(None, map(_CARD_LINE.search, _lines(text)))
+    errors = (found for found in matches if re.search(r"error|unable|fail", found.string, re.I))
+    return {int(found[1]): {ERROR_FIELD: found[2]} for found in errors}
 
 
-def processes(text: str) -> list[Process]:
-    """The blocks of `--showpids`. One with a blank index holds no card."""
-    finished = "\n".join(_lines(text.rpartition("\n")[0]))
+def parse_processes(text: str) -> list[Process]:
+    """Return the processes in the output of `--showpids`. One whose index is blank uses no card."""
+    complete_lines = "\n".join(_lines(text.rpartition("\n")[0]))
     found = []
-    for pid, block in re.findall(r"^PID ?: ?(\d+)$(.*?)(?=^PID ?:|\Z)", finished, re.M | re.S):
-        # `HCU Node` also lists numbers, but counts the CPUs' nodes too.
+    for pid, block in re.findall(r"^PID ?: ?(\d+)$(.*?)(?=^PID ?:|\Z)", complete_lines, re.M | re.S):
+        # The `HCU Node` line also lists numbers, but they are not card indices, because they count the CPUs'
+        # nodes too (seen on BW cards with driver 6.3.31).
         indices = re.search(rf"^{_LABEL} Index ?:(.*)", block, re.M)
         memory = re.search(r"^VRAM USED ?\(MiB\) ?: ?(\d+)", block, re.M)
         numbers = [int(number) for number in re.findall(r"\d+", indices[1])] if indices else []
@@ -79,15 +97,22 @@ def processes(text: str) -> list[Process]:
     return found
 
 
-def fabric_links(text: str) -> list[Link]:
-    """The direct links in `--showtopo`, which prints several matrices. PCIE says less than sysfs does."""
+def parse_direct_links(text: str) -> list[Link]:
+    """Return the direct links in the "Link Type" matrix, one of several that `--showtopo` prints.
+
+    PCIE entries are left out, because hwlease finds more detail about PCIe paths in sysfs.
+    """
     section = re.search(r"Link\s+Type.*?\n(.*?)(?:===|\Z)", text, re.S)
-    return toolkit.link_matrix(section[1], _LABEL, dict.fromkeys(_FABRICS, "fabric")) if section else []
+    return (
+        toolkit.link_matrix(section[1], _LABEL, dict.fromkeys(_DIRECT_LINK_TYPES, "fabric"))
+        if section
+        else []
+    )
 
 
 def _lines(text: str) -> list[str]:
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
 
 
-def _is_rule(line: str) -> bool:
+def _is_separator(line: str) -> bool:
     return line.startswith("===")

@@ -1,39 +1,57 @@
-"""hy-smi, or on older hosts DTK's rocm-smi. No one call gives everything, and any may be refused."""
+"""Reads the cards through hy-smi, or through DTK's rocm-smi on older hosts, when the library fails.
+
+No single call gives every field, and a release may reject any call, so the results of several are merged.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from hwlease import Device, Host, Link, Sensor, toolkit
-from hwlease_hygon import HYHAL, cards, driver, output, visibility
-from hwlease_hygon.output import COMPLAINT, Values
+from hwlease_hygon import HYHAL_HOMES, cards, driver, output, visibility
+from hwlease_hygon.output import ERROR_FIELD, FieldsByCard
 
 SAMPLE_INTERVAL_S = 5.0
 TOPOLOGY_TIMEOUT_S = 3.0
-BUSY_PERCENT = 2
-"""Of memory, where the MiB are unknown. Idle cards show 0, and 2% of a 64 GiB card is over 1 GiB."""
+BUSY_MEMORY_PERCENT = 2
+"""The VRAM% at which a card is busy, when the tool does not give its used memory in MiB.
 
-_INVENTORY = ("--showproductname", "--showbus", "--showmeminfo vram")
-_TOTAL, _USED = "vram total memory (mib)", "vram total used memory (mib)"
+Idle cards show 0%. On a 64 GiB card, 2% is just over 1 GiB, the limit that applies when the MiB are known.
+"""
+
+_INVENTORY_FLAGS = ("--showproductname", "--showbus", "--showmeminfo vram")
+_TOTAL_FIELD, _USED_FIELD = "vram total memory (mib)", "vram total used memory (mib)"
 
 
 def devices(host: Host) -> list[Device]:
-    smi = _smi(host)
-    found: Values = {}
+    """Return the cards in the order of the tool's indices.
 
-    def learn(answer: Values | None) -> bool:
-        for index, values in (*answer.items(), *output.complaints(smi.said).items()) if answer else ():
+    The list is empty if the tool is AMD's and Hygon's driver is not loaded. Otherwise, raises `DriverError`
+    if Hygon's tool is missing or if no call lists a card.
+    """
+    smi = _smi(host)
+    found: FieldsByCard = {}
+
+    def merge(answer: FieldsByCard | None) -> bool:
+        """Add the latest call's fields and errors to `found`, and return whether that call succeeded."""
+        for index, values in (*answer.items(), *output.card_errors(smi.said).items()) if answer else ():
             found.setdefault(index, {}).update(values)
         return answer is not None
 
-    if not learn(smi.ask(output.table)) and smi.name == "rocm-smi" and output.is_amds(smi.said):
+    if (
+        not merge(smi.ask(output.parse_table))
+        and smi.name == "rocm-smi"
+        and output.is_from_amd_tool(smi.said)
+    ):
         if driver.is_loaded(host):
             raise toolkit.Missing("hy-smi is not installed, and this rocm-smi is AMD's", driver.FIX)
         host.note("this rocm-smi is AMD's")
         return []
-    if not learn(smi.ask(output.fields, *" ".join(_INVENTORY).split())):
-        for call in _INVENTORY:  # some releases refuse flags together that they take alone
-            learn(smi.ask(output.fields, *call.split()))
+    if not merge(smi.ask(output.parse_fields, *" ".join(_INVENTORY_FLAGS).split())):
+        # Try the flags one at a time. On a Z100L, a call with many flags printed errors although a simpler
+        # call worked (gpustack/gpustack#1508).
+        for call in _INVENTORY_FLAGS:
+            merge(smi.ask(output.parse_fields, *call.split()))
     if not found:
         raise smi.failure()
     for refusal in smi.refusals[:1]:
@@ -43,70 +61,82 @@ def devices(host: Host) -> list[Device]:
             f"{smi.name} numbers the cards from {min(found)}, and HIP from 0: check that a job gets the card "
             "that it leased"
         )
-    if not any(driver.unique_id(host, _address(values)) for values in found.values()):
-        learn(smi.ask(output.fields, "--showuniqueid"))
-    measured = any(map(_has_readings, found.values()))
-    listed = [_device(host, index, values, measured) for index, values in sorted(found.items())]
-    return cards.completed(host, listed, smi.ask(output.processes, "--showpids") or [])
+    if not any(driver.unique_id(host, _pci_address(values)) for values in found.values()):
+        merge(smi.ask(output.parse_fields, "--showuniqueid"))
+    any_has_readings = any(map(_has_readings, found.values()))
+    listed = [_device(host, index, values, any_has_readings) for index, values in sorted(found.items())]
+    return cards.complete_devices(host, listed, smi.ask(output.parse_processes, "--showpids") or [])
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    return _smi(host).ask(output.fabric_links, "--showtopo", timeout=TOPOLOGY_TIMEOUT_S) or []
+    """Return the direct links that `--showtopo` shows, or an empty list if the tool rejects that call."""
+    return _smi(host).ask(output.parse_direct_links, "--showtopo", timeout=TOPOLOGY_TIMEOUT_S) or []
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
+    """Return a power sensor for each card: its hwmon file if it has one, or else the tool's table."""
     found: list[Sensor] = []
     for device in devices:
         if path := driver.power_file(host, device.pci):
-            found += cards.sensor(device, devices, method="sampled", path=path, scale=1e-6, interval_s=0.25)
+            found += cards.card_sensor(
+                device, devices, method="sampled", path=path, scale=1e-6, interval_s=0.25
+            )
         elif device.power_w:
-            found += cards.sensor(device, devices, method="sampled", interval_s=SAMPLE_INTERVAL_S)
+            found += cards.card_sensor(device, devices, method="sampled", interval_s=SAMPLE_INTERVAL_S)
     return found
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
-    """The table has no energy counter, so this serves sampled sensors only."""
+    """Return the watts in the tool's table, by sensor id. Raises `DriverError` if the tool fails.
+
+    The table has no energy counter, so the counter sensors that `library` created are omitted.
+    """
     ids = {sensor.devices[0]: sensor.id for sensor in sensors if sensor.method == "sampled"}
     if not ids:
         return {}
     smi = _smi(host)
-    if not (rows := smi.ask(output.table)):
+    if not (rows := smi.ask(output.parse_table)):
         raise smi.failure()
     return {ids[index]: watts for index, values in rows.items() if index in ids and (watts := _watts(values))}
 
 
 def _smi(host: Host) -> toolkit.Tool:
-    folders = [f"{home}/bin" for home in (*HYHAL, *driver.dtk_homes(host))]
+    folders = [f"{home}/bin" for home in (*HYHAL_HOMES, *driver.dtk_homes(host))]
     return toolkit.Tool(
         host, ("hy-smi", "rocm-smi"), folders, env=dict.fromkeys(visibility.MASKS), fix=driver.FIX
     )
 
 
-def _device(host: Host, index: int, values: Mapping[str, str], others_measured: bool) -> Device:
-    pci, used = _address(values), toolkit.mib(values.get(_USED))
+def _device(host: Host, index: int, values: Mapping[str, str], any_has_readings: bool) -> Device:
+    pci, used = _pci_address(values), toolkit.mib(values.get(_USED_FIELD))
     percent = toolkit.number(values.get("vram%")) or 0
-    unreadable = not _has_readings(values) and (others_measured or "vram%" in values or COMPLAINT in values)
+    # A card without readings is faulty only if readings were expected. If `--showbus` was the only call that
+    # worked, for example, no card has any.
+    unreadable = not _has_readings(values) and (
+        any_has_readings or "vram%" in values or ERROR_FIELD in values
+    )
     name = values.get("card series", "")
     return Device(
         index=index,
-        name=cards.model(None if name == "N/A" else name),
-        uuid=cards.uuid_of(driver.unique_id(host, pci) or values.get("unique id")),
+        name=cards.model_name(None if name == "N/A" else name),
+        uuid=cards.runtime_uuid(driver.unique_id(host, pci) or values.get("unique id")),
         pci=pci,
-        memory_total_mib=toolkit.mib(values.get(_TOTAL)),
+        memory_total_mib=toolkit.mib(values.get(_TOTAL_FIELD)),
         memory_used_mib=used,
         utilization=toolkit.integer(values.get("dcu%")),
-        # AvgPwr has been seen at a sixth of what hwmon gave.
+        # Prefer hwmon to the table's AvgPwr column. One unverified report (BW1000, DTK 26.04) has AvgPwr at
+        # 79 to 95 W while hwmon gave 564 W.
         power_w=driver.power_w(host, pci) or _watts(values),
         temperature_c=toolkit.number(values.get("temp")),
         healthy=False if unreadable else None,
-        fault=f"cannot be read: {values.get(COMPLAINT, 'every reading is N/A')}" if unreadable else None,
+        fault=f"cannot be read: {values.get(ERROR_FIELD, 'every reading is N/A')}" if unreadable else None,
         busy_reason=f"{percent:g}% of its memory in use"
-        if used is None and percent >= BUSY_PERCENT
+        if used is None and percent >= BUSY_MEMORY_PERCENT
         else None,
     )
 
 
-def _address(values: Mapping[str, str]) -> str | None:
+def _pci_address(values: Mapping[str, str]) -> str | None:
     return toolkit.pci_address(values.get("pci bus"))
 
 
@@ -115,4 +145,6 @@ def _watts(values: Mapping[str, str]) -> float | None:
 
 
 def _has_readings(values: Mapping[str, str]) -> bool:
-    return any(toolkit.number(values.get(name)) for name in (_TOTAL, "temp", "avgpwr", "power", "vram%"))
+    return any(
+        toolkit.number(values.get(name)) for name in (_TOTAL_FIELD, "temp", "avgpwr", "power", "vram%")
+    )

@@ -1,4 +1,5 @@
-/* Stands in for Hygon's librocm_smi64. -DMINIMAL leaves out all that an old release might lack. */
+/* A stand-in for Hygon's librocm_smi64. Compiling with -DMINIMAL omits the functions that an old release
+ * might lack. */
 #define NOT_SUPPORTED 2
 #define TOO_SMALL 11
 #include "stand_in.h"

@@ -1,4 +1,4 @@
-"""Through the command line, with real locks."""
+"""Tests that lease Hygon cards through the command line, with real locks."""
 
 import pytest
 
@@ -6,10 +6,10 @@ EX_TEMPFAIL = 75
 
 
 @pytest.mark.parametrize("calls", [(), ("",)], ids=["tool", "plain table, with neither UUID nor address"])
-def test_library_and_tool_exclude_each_other(rig, machine, tmp_path, calls):
-    del rig.cards[2:]
-    rig.install_library()
-    rig.install_tool(*calls)
+def test_leases_made_through_the_library_and_the_tool_exclude_each_other(hygon, machine, tmp_path, calls):
+    del hygon.cards[2:]
+    hygon.install_library()
+    hygon.install_tool(*calls)
     library, tool = {}, {"HWLEASE_SYSROOT": str(tmp_path / "root without the library")}
 
     machine.hold("--device", "0", env=library)
@@ -20,8 +20,8 @@ def test_library_and_tool_exclude_each_other(rig, machine, tmp_path, calls):
         assert machine.hwlease("run", "--wait", "0", "--", "true", env=reader).returncode == EX_TEMPFAIL
 
 
-def test_a_job_on_a_mixed_host_can_lease_again_inside_its_lease(rig, machine):
-    rig.install_library()
+def test_a_job_on_a_mixed_host_can_lease_again_inside_its_lease(hygon, machine):
+    hygon.install_library()
     machine.add_file("/dev/nvidiactl")
     show = 'echo "$ROCR_VISIBLE_DEVICES/$HIP_VISIBLE_DEVICES/${CUDA_VISIBLE_DEVICES-unset}/$HWLEASE_DEVICES"'
     inner = ["hwlease", "run", "--backend", "hygon", "--device", "3", "--wait", "0", "--", "sh", "-c", show]

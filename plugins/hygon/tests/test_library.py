@@ -1,3 +1,5 @@
+"""Tests of reading the cards through librocm_smi64, with a stand-in library."""
+
 import ctypes
 
 import pytest
@@ -12,11 +14,11 @@ def test_the_process_record_has_the_headers_layout():
     assert library.ProcessInfo.vram_bytes.offset == 8
 
 
-def test_library_and_tool_give_the_same_records(rig, machine):
-    rig.cards[1].used, rig.cards[1].use, rig.cards[1].pids = 30000, 97, {41: 29000, 42: 500}
-    rig.cards[3].pids = {42: 400}
-    rig.install_library()
-    rig.install_tool()
+def test_library_and_tool_give_the_same_records(hygon, machine):
+    hygon.cards[1].used, hygon.cards[1].use, hygon.cards[1].pids = 30000, 97, {41: 29000, 42: 500}
+    hygon.cards[3].pids = {42: 400}
+    hygon.install_library()
+    hygon.install_tool()
 
     devices = plugin.hwlease_enumerate(machine)
 
@@ -31,14 +33,14 @@ def test_library_and_tool_give_the_same_records(rig, machine):
 
 
 @pytest.mark.parametrize("folder", ["/usr/local/hyhal/lib", "/opt/dtk-25.04/rocm_smi/lib"])
-def test_the_library_is_found_in_its_other_homes(rig, machine, folder):
-    rig.install_library(folder=folder)
+def test_the_library_is_found_in_other_install_folders(hygon, machine, folder):
+    hygon.install_library(folder=folder)
     assert len(library.devices(machine)) == 4
 
 
-def test_missing_symbols_leave_readings_unknown(rig, machine):
-    rig.install_library("-DMINIMAL")
-    rig.install_tool()
+def test_missing_symbols_leave_readings_unknown(hygon, machine):
+    hygon.install_library("-DMINIMAL")
+    hygon.install_tool()
 
     devices = plugin.hwlease_enumerate(machine)
 
@@ -49,22 +51,22 @@ def test_missing_symbols_leave_readings_unknown(rig, machine):
     assert [(link.a, link.b) for link in plugin.hwlease_links(machine, devices)] == [(0, 1), (2, 3)]
 
 
-def test_a_library_that_cannot_start_gives_way_to_the_tool(rig, machine):
-    rig.install_library()
-    rig.answer({"init 0": "!8"})
+def test_the_tool_is_used_when_the_library_cannot_start(hygon, machine):
+    hygon.install_library()
+    hygon.set_answers({"init 0": "!8"})
     with pytest.raises(DriverError, match=r"rsmi_init returned 8 \(initialisation failed\)") as caught:
         plugin.hwlease_enumerate(machine)
     assert "/dev/kfd" in caught.value.fix
 
-    rig.install_tool()
+    hygon.install_tool()
     assert len(plugin.hwlease_enumerate(machine)) == 4
     assert "rsmi_init returned 8" in machine.remarks[0]
 
 
 @pytest.mark.parametrize(("status", "healthy"), [(2, None), (4, None), (3, False), (16, False)])
-def test_one_unreadable_card_keeps_the_others_numbers(rig, machine, status, healthy):
-    rig.install_library()
-    rig.answer({"total 1 0": f"!{status}", "vendor 1": f"!{status}"})
+def test_an_unreadable_card_does_not_shift_the_other_indices(hygon, machine, status, healthy):
+    hygon.install_library()
+    hygon.set_answers({"total 1 0": f"!{status}", "vendor 1": f"!{status}"})
 
     devices = library.devices(machine)
 
@@ -74,31 +76,31 @@ def test_one_unreadable_card_keeps_the_others_numbers(rig, machine, status, heal
     assert (devices[1].memory_total_mib, devices[2].pci) == (None, "0000:15:00.0")
 
 
-def test_a_library_that_reads_no_card_is_a_failure(rig, machine):
-    rig.install_library()
-    rig.answer({f"total {index} 0": "!3" for index in range(4)})
+def test_a_library_that_reads_no_card_is_a_failure(hygon, machine):
+    hygon.install_library()
+    hygon.set_answers({f"total {index} 0": "!3" for index in range(4)})
     with pytest.raises(DriverError, match="rsmi_dev_memory_total_get returned 3"):
         library.devices(machine)
 
 
-def test_amds_cards_are_left_out(rig, machine):
-    rig.install_library()
-    rig.answer({"vendor 0": 0x1002})
+def test_amd_cards_are_left_out(hygon, machine):
+    hygon.install_library()
+    hygon.set_answers({"vendor 0": 0x1002})
     assert [device.index for device in library.devices(machine)] == [1, 2, 3]
-    rig.answer({f"vendor {index}": 0x1002 for index in range(4)})
+    hygon.set_answers({f"vendor {index}": 0x1002 for index in range(4)})
     assert library.devices(machine) == []
 
 
-def test_an_id_that_names_no_one_card_is_no_uuid(rig, machine):
-    rig.install_library()
-    rig.answer({"unique 0": 0, "unique 1": 2**60, "unique 2": 2**60})
+def test_a_zero_or_duplicate_unique_id_gives_no_uuid(hygon, machine):
+    hygon.install_library()
+    hygon.set_answers({"unique 0": 0, "unique 1": 2**60, "unique 2": 2**60})
     assert [device.uuid for device in library.devices(machine)] == [None, None, None, "GPU-00ab0000000000b9"]
 
 
-def test_partitions_share_an_address_and_a_sensor(rig, machine):
-    rig.install_library()
+def test_partitions_share_an_address_and_a_sensor(hygon, machine):
+    hygon.install_library()
     address = 0x1_0000_0000 | 0xC1 << 8 | 0x1F << 3 | 5
-    rig.answer({"pci 2": address, "pci 3": address | 1 << 28})
+    hygon.set_answers({"pci 2": address, "pci 3": address | 1 << 28})
 
     devices = library.devices(machine)
 
@@ -106,36 +108,36 @@ def test_partitions_share_an_address_and_a_sensor(rig, machine):
     assert [sensor.devices for sensor in library.sensors(machine, devices)] == [(0,), (1,), (2, 3)]
 
 
-def test_any_number_of_processes_is_read(rig, machine):
-    rig.cards[0].pids = dict.fromkeys(range(1000, 1100), 64)
-    rig.install_library()
-    assert library.devices(machine)[0].pid_memory_mib == rig.cards[0].pids
+def test_any_number_of_processes_is_read(hygon, machine):
+    hygon.cards[0].pids = dict.fromkeys(range(1000, 1100), 64)
+    hygon.install_library()
+    assert library.devices(machine)[0].pid_memory_mib == hygon.cards[0].pids
 
 
-def test_cards_with_no_direct_link_cost_no_call_to_the_tool(rig, machine):
-    rig.linked = []
-    rig.install_library()
-    rig.install_tool()
+def test_the_tool_is_not_called_when_the_library_finds_no_direct_link(hygon, machine):
+    hygon.linked = []
+    hygon.install_library()
+    hygon.install_tool()
     assert plugin.hwlease_links(machine, plugin.hwlease_enumerate(machine)) == []
     assert machine.calls == []
 
 
-def test_energy_is_a_counter_where_one_counts_and_else_sampled_power(rig, machine):
-    rig.install_library()
-    rig.answer({"energy 0": 4_000_000, "energy 1": 0, "energy 2": 2**64 - 1, "power 3 0": "!2"})
+def test_energy_comes_from_a_working_counter_or_else_from_sampled_power(hygon, machine):
+    hygon.install_library()
+    hygon.set_answers({"energy 0": 4_000_000, "energy 1": 0, "energy 2": 2**64 - 1, "power 3 0": "!2"})
     sensors = plugin.hwlease_energy(machine, plugin.hwlease_enumerate(machine))
     assert [sensor.method for sensor in sensors] == ["counter", "sampled", "sampled"]
 
-    meter = Host(machine.environ)
-    assert plugin.hwlease_read_energy(meter, sensors) == {"hygon:0": 61, "hygon:1": 71, "hygon:2": 71}
-    rig.answer({"energy 0": 8_000_000, "power 1 0": "!16", "power 2 0": 2**63})
-    assert plugin.hwlease_read_energy(meter, sensors) == {"hygon:0": 122}
+    meter_host = Host(machine.environ)
+    assert plugin.hwlease_read_energy(meter_host, sensors) == {"hygon:0": 61, "hygon:1": 71, "hygon:2": 71}
+    hygon.set_answers({"energy 0": 8_000_000, "power 1 0": "!16", "power 2 0": 2**63})
+    assert plugin.hwlease_read_energy(meter_host, sensors) == {"hygon:0": 122}
 
 
-def test_the_tools_watts_never_pass_for_a_counters_joules(rig, machine):
-    rig.install_library()
-    rig.install_tool()
-    rig.answer({"energy 0": 4_000_000})
+def test_a_failed_counter_read_does_not_fall_back_to_the_tools_watts(hygon, machine):
+    hygon.install_library()
+    hygon.install_tool()
+    hygon.set_answers({"energy 0": 4_000_000})
     counter = plugin.hwlease_energy(machine, plugin.hwlease_enumerate(machine))[0]
-    rig.answer({"energy 0": "!3"})
+    hygon.set_answers({"energy 0": "!3"})
     assert plugin.hwlease_read_energy(machine, [counter]) == {}

@@ -1,4 +1,4 @@
-"""Mangled output gives right values, or a clear failure."""
+"""Tests that the parsers give correct values or an error for truncated or differently spaced output."""
 
 import re
 from contextlib import suppress
@@ -12,7 +12,7 @@ from hwlease_hygon import output
 labels = st.sampled_from(["DCU", "HCU"])
 
 
-def some_cards(data, smi):
+def draw_cards(data, smi):
     pids = st.dictionaries(st.integers(1, 4_000_000), st.integers(0, 9000), max_size=2)
     indices = sorted(data.draw(st.sets(st.integers(0, 15), min_size=1, max_size=3)))
     numbers = {"used": st.integers(0, 65520), "use": st.integers(0, 100), "watts": st.integers(1, 1000)}
@@ -21,62 +21,63 @@ def some_cards(data, smi):
     ]
 
 
-def respaced(data, text):
+def with_random_whitespace(data, text):
     gap, newline = data.draw(
         st.tuples(st.sampled_from([" ", "\t", "      "]), st.sampled_from(["\n", "\r\n"]))
     )
     return re.sub(r"[ \t]+", gap, text).replace("\n", newline)
 
 
-def answers_when_cut(parse, text):
+def parse_prefixes(parse, text):
+    """Yield the result of `parse` for every third prefix of the text, skipping those that it rejects."""
     for end in range(0, len(text), 3):
         with suppress(DriverError):
             yield parse(text[:end])
 
 
 @given(st.data(), labels)
-def test_the_table(smi, data, label):
-    cards = some_cards(data, smi)
-    text = respaced(data, smi.table(cards, label, data.draw(st.sampled_from(smi.LAYOUTS))))
+def test_the_table_is_parsed_whole_or_not_at_all(smi, data, label):
+    cards = draw_cards(data, smi)
+    text = with_random_whitespace(data, smi.table(cards, label, data.draw(st.sampled_from(smi.LAYOUTS))))
 
-    whole = output.table(text)
+    whole = output.parse_table(text)
 
     assert {index: (row["avgpwr"], row["dcu%"]) for index, row in whole.items()} == {
         card.index: (f"{card.watts}.0W", f"{card.use}.0%") for card in cards
     }
-    assert all(answer in ({}, whole) for answer in answers_when_cut(output.table, text))
+    assert all(answer in ({}, whole) for answer in parse_prefixes(output.parse_table, text))
 
 
 @given(st.data(), labels)
-def test_named_values(smi, data, label):
-    cards = some_cards(data, smi)[:2]
-    text = respaced(data, smi.fields(cards, label=label))
+def test_truncated_fields_give_no_wrong_value(smi, data, label):
+    cards = draw_cards(data, smi)[:2]
+    text = with_random_whitespace(data, smi.fields(cards, label=label))
 
-    whole = output.fields(text)
+    whole = output.parse_fields(text)
 
-    assert {i: (said["pci bus"][:12], said["vram total used memory (mib)"]) for i, said in whole.items()} == {
-        card.index: (card.pci, str(card.used)) for card in cards
-    }
-    for answer in filter(None, answers_when_cut(output.fields, text)):
+    assert {
+        i: (fields["pci bus"][:12], fields["vram total used memory (mib)"]) for i, fields in whole.items()
+    } == {card.index: (card.pci, str(card.used)) for card in cards}
+    for answer in filter(None, parse_prefixes(output.parse_fields, text)):
         assert answer.keys() == whole.keys()
-        assert all(said.items() <= whole[index].items() for index, said in answer.items())
+        assert all(fields.items() <= whole[index].items() for index, fields in answer.items())
 
 
 @given(st.data())
-def test_processes(smi, data):
-    cards = some_cards(data, smi)
-    text = respaced(data, smi.pids(cards))
+def test_a_truncated_process_list_gives_no_wrong_value(smi, data):
+    cards = draw_cards(data, smi)
+    text = with_random_whitespace(data, smi.pids(cards))
 
-    whole = {process.pid: process for process in output.processes(text)}
+    whole = {process.pid: process for process in output.parse_processes(text)}
 
     for card in cards:
         assert {pid for pid, process in whole.items() if card.index in process.indices} == set(card.pids)
-    for answer in answers_when_cut(output.processes, text):
+    for answer in parse_prefixes(output.parse_processes, text):
         for pid, indices, mib in answer:
             assert indices in ([], whole[pid].indices) and mib in (None, whole[pid].memory_mib)
 
 
 def test_a_process_may_list_its_cards_in_either_form_or_not_at_all():
     text = "PID: 1\n\tDCU Index: ['0', '12']\nPID: 2\n\tHCU Index: \n\tGPUID: ['7']\n"
-    assert [process.indices for process in output.processes(text)] == [[0, 12], []]
-    assert output.processes("No KFD PIDs currently running!\n") == []
+    assert [process.indices for process in output.parse_processes(text)] == [[0, 12], []]
+    assert output.parse_processes("No KFD PIDs currently running!\n") == []

@@ -1,4 +1,4 @@
-"""Output of real machines."""
+"""Tests on tool output that was recorded on real machines."""
 
 import json
 
@@ -28,21 +28,21 @@ def test_vram_is_not_confused_with_other_pools(machine):
     assert memory == [(65520, 2)] * 8
 
 
-def test_the_table_with_clocks(machine):
+def test_power_is_read_from_the_table_with_clock_columns(machine):
     machine.add_tool("rocm-smi", recorded("4x-2023-rocm-smi-fan-column/variant-with-clocks.txt"))
     assert [device.power_w for device in plugin.hwlease_enumerate(machine)] == [20, 19, 18, 20]
 
 
 def test_only_the_matrix_of_link_types_is_read():
     text = recorded("k100ai-8x-showid-showtopo/topo.txt")
-    assert output.fabric_links(text) == []
-    assert len(output.fabric_links(text.replace("PCIE", "XGMI"))) == 28
-    assert list(output.fields(recorded("k100ai-8x-showid-showtopo/id.txt"))) == list(range(8))
+    assert output.parse_direct_links(text) == []
+    assert len(output.parse_direct_links(text.replace("PCIE", "XGMI"))) == 28
+    assert list(output.parse_fields(recorded("k100ai-8x-showid-showtopo/id.txt"))) == list(range(8))
 
 
 @pytest.mark.parametrize(
     "name", ["amd-mi100-showproductname-not-hygon/productname.txt", "amd-rx7800xt-json-not-hygon/all.json"]
 )
-def test_amds_cards_are_not_hygons(machine, name):
+def test_amd_cards_are_not_listed(machine, name):
     machine.add_tool("rocm-smi *", recorded(name))
     assert plugin.hwlease_enumerate(machine) == []

@@ -1,3 +1,5 @@
+"""Tests of detection, and of reading the cards through hy-smi or rocm-smi."""
+
 import pytest
 
 import hwlease_hygon as plugin
@@ -29,7 +31,7 @@ def test_an_amd_host_is_not_detected_and_so_keeps_its_variables(machine):
 
 
 @pytest.mark.parametrize("answer", [{"stdout": AMD_TABLE}, {"stderr": "ERROR: amdgpu not found in modules"}])
-def test_amds_tool_gives_no_device_and_no_failure(machine, answer):
+def test_amds_tool_lists_no_device_and_fails_only_beside_hygons_driver(machine, answer):
     machine.add_tool("rocm-smi *", **answer)
     assert plugin.hwlease_enumerate(machine) == []
     machine.add_file("/dev/mkfd")
@@ -40,21 +42,21 @@ def test_amds_tool_gives_no_device_and_no_failure(machine, answer):
 @pytest.mark.parametrize(
     ("name", "folder"), [("hy-smi", "/opt/hyhal/bin"), ("rocm-smi", "/opt/dtk-23.10/bin")]
 )
-def test_the_tool_is_found_off_path(rig, machine, name, folder):
-    rig.install_tool(name=name, folder=folder)
-    assert [device.pci for device in plugin.hwlease_enumerate(machine)] == [card.pci for card in rig.cards]
+def test_the_tool_is_found_off_path(hygon, machine, name, folder):
+    hygon.install_tool(name=name, folder=folder)
+    assert [device.pci for device in plugin.hwlease_enumerate(machine)] == [card.pci for card in hygon.cards]
 
 
-def test_a_table_that_does_not_start_at_0_is_warned_of(rig, machine):
-    del rig.cards[0]
-    rig.install_tool("")
+def test_a_table_that_does_not_start_at_0_gives_a_warning(hygon, machine):
+    del hygon.cards[0]
+    hygon.install_tool("")
     assert [device.index for device in plugin.hwlease_enumerate(machine)] == [1, 2, 3]
     assert "numbers the cards from 1" in machine.remarks[-1]
 
 
-def test_the_plain_table_alone_tells_busy_cards_by_their_memory(rig, machine):
-    rig.cards[1].used, rig.cards[2].used, rig.cards[3].use = 700, 64000, 100
-    rig.install_tool("")
+def test_with_only_the_table_a_card_is_busy_by_its_memory_percentage(hygon, machine):
+    hygon.cards[1].used, hygon.cards[2].used, hygon.cards[3].use = 700, 64000, 100
+    hygon.install_tool("")
 
     devices = plugin.hwlease_enumerate(machine)
 
@@ -63,7 +65,7 @@ def test_the_plain_table_alone_tells_busy_cards_by_their_memory(rig, machine):
 
 
 @pytest.mark.parametrize(
-    ("answer", "words"),
+    ("answer", "message"),
     [
         ({"stderr": "No device available", "status": 1}, "exited with 1: No device available"),
         ({"stdout": "Open mkfd failed\n"}, "lists nothing: Open mkfd failed"),
@@ -71,14 +73,14 @@ def test_the_plain_table_alone_tells_busy_cards_by_their_memory(rig, machine):
         ({"stdout": "HCU Temp VRAM%\n0 40.0C 0%\n1 41.0C 9"}, "is cut off inside its table"),
     ],
 )
-def test_a_broken_tool_fails_with_its_own_words_and_a_fix(rig, machine, answer, words):
+def test_the_error_for_a_broken_tool_has_its_output_and_a_fix(hygon, machine, answer, message):
     machine.add_tool("hy-smi *", **answer)
-    with pytest.raises(DriverError, match=words) as caught:
+    with pytest.raises(DriverError, match=message) as caught:
         plugin.hwlease_enumerate(machine)
     assert "hycu" in caught.value.fix
 
 
-def test_a_hang_ends_the_attempt(rig, machine):
+def test_a_hanging_tool_times_out_on_its_first_call(hygon, machine):
     machine.environ["HWLEASE_PROBE_TIMEOUT"] = "0.2"
     machine.add_tool("hy-smi *", delay_s=1)
     with pytest.raises(DriverError, match="`hy-smi` gave no answer"):
@@ -86,8 +88,8 @@ def test_a_hang_ends_the_attempt(rig, machine):
 
 
 @pytest.mark.parametrize("row", ["1 N/A N/A N/A N/A N/A N/A N/A", "1 lost", "ERROR: HCU[1] : Unable to open"])
-def test_one_unreadable_card_is_unhealthy(rig, machine, smi, row):
-    lines = smi.table(rig.cards).splitlines()
+def test_one_unreadable_card_is_unhealthy(hygon, machine, smi, row):
+    lines = smi.table(hygon.cards).splitlines()
     table = "\n".join(row if line.startswith("1 ") else line for line in lines)
     machine.add_tool("hy-smi", f"WARNING: old firmware\n{table}\nWARNING: 2 fans are slow\n")
 
@@ -99,15 +101,15 @@ def test_one_unreadable_card_is_unhealthy(rig, machine, smi, row):
     assert devices[1].fault.startswith("cannot be read")
 
 
-def test_a_serial_number_is_no_uuid(rig, machine):
-    rig.install_tool()
+def test_a_serial_number_is_not_used_as_a_uuid(hygon, machine):
+    hygon.install_tool()
     machine.add_tool("hy-smi --showuniqueid", "HCU[0] : Unique ID: TAB00000000001\n====\n")
     assert plugin.hwlease_enumerate(machine)[0].uuid is None
 
 
-def test_sysfs_gives_ids_errors_and_better_power(rig, machine):
-    rig.install_tool()
-    folder = f"/sys/bus/pci/devices/{rig.cards[0].pci}"
+def test_unique_id_ecc_errors_and_power_come_from_sysfs(hygon, machine):
+    hygon.install_tool()
+    folder = f"/sys/bus/pci/devices/{hygon.cards[0].pci}"
     machine.add_file(f"{folder}/unique_id", "7100000000000001\n")
     machine.add_file(f"{folder}/ras/umc_err_count", "ue: 2\nce: 90\n")
     machine.add_file(f"{folder}/hwmon/hwmon4/power1_average", "512000000\n")
@@ -122,21 +124,21 @@ def test_sysfs_gives_ids_errors_and_better_power(rig, machine):
     assert len(machine.calls) == 3
 
 
-def test_power_is_read_afresh_in_one_call_and_an_unknown_one_is_left_out(rig, machine, smi):
-    rig.install_tool("")
+def test_each_power_sample_takes_one_call_and_omits_unknown_readings(hygon, machine, smi):
+    hygon.install_tool("")
     sensors = plugin.hwlease_energy(machine, plugin.hwlease_enumerate(machine))
-    meter, before = Host(machine.environ), len(machine.calls)
-    assert plugin.hwlease_read_energy(meter, sensors) == {f"hygon:{index}": 71 for index in range(4)}
+    meter_host, before = Host(machine.environ), len(machine.calls)
+    assert plugin.hwlease_read_energy(meter_host, sensors) == {f"hygon:{index}": 71 for index in range(4)}
 
-    rig.cards[0].watts, rig.cards[1].watts, rig.cards[2].watts = 300, 0, 88
-    machine.add_tool("hy-smi", smi.table(rig.cards).replace("88.0W", "N/A"))
-    assert plugin.hwlease_read_energy(meter, sensors) == {"hygon:0": 300, "hygon:3": 71}
+    hygon.cards[0].watts, hygon.cards[1].watts, hygon.cards[2].watts = 300, 0, 88
+    machine.add_tool("hy-smi", smi.table(hygon.cards).replace("88.0W", "N/A"))
+    assert plugin.hwlease_read_energy(meter_host, sensors) == {"hygon:0": 300, "hygon:3": 71}
     assert machine.calls[before:] == ["hy-smi", "hy-smi"]
 
 
-def test_a_container_with_some_render_nodes_numbers_only_their_cards(rig, machine):
-    rig.install_tool()
-    for card in rig.cards:
+def test_a_container_with_some_render_nodes_numbers_only_their_cards(hygon, machine):
+    hygon.install_tool()
+    for card in hygon.cards:
         machine.add_file(f"/sys/bus/pci/devices/{card.pci}/drm/renderD{128 + card.index}/dev")
     machine.add_file("/dev/dri/renderD129")
     machine.add_file("/dev/dri/renderD131")

@@ -1,3 +1,5 @@
+"""Tests of reading and writing ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -52,7 +54,7 @@ def test_masks_are_read_as_the_runtime_reads_them(masks, indices):
         ({"ROCR": "0"}, {"ROCR": None, "HIP": "5,2"}),
     ],
 )
-def test_a_job_gets_numbers_that_are_right_for_what_it_inherits(inherited, given):
+def test_a_jobs_indices_account_for_the_inherited_masks(inherited, given):
     variables = plugin.hwlease_visible_env(Host(environment(**inherited)), [DEVICES[5], DEVICES[2]])
     assert variables == environment(**given)
 
@@ -62,7 +64,7 @@ masks = st.lists(entries, max_size=6).map(",".join)
 
 
 @given(st.data(), st.dictionaries(st.sampled_from(["ROCR", "HIP", "CUDA"]), masks))
-def test_leases_within_leases_read_back_exactly(data, inherited):
+def test_the_variables_of_nested_leases_select_exactly_the_leased_cards(data, inherited):
     environ = environment(**inherited)
     for _ in range(3):
         allowed = list(range(6)) if (mask := visible(environ)) is None else mask
