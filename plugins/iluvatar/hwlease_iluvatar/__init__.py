@@ -1,4 +1,7 @@
-"""Iluvatar CoreX GPUs for hwlease."""
+"""The hwlease plugin for Iluvatar's GPUs, whose driver and SDK are called CoreX.
+
+This module is imported on every launch, so each hook imports the modules that it needs when it is called.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,8 @@ from hwlease import Detection, Device, Host, Link, Sensor, Traits
 if TYPE_CHECKING:
     from hwlease.toolkit import Sources
 
-PRIORITY = 60  # above cuda, since the CoreX stack passes for NVIDIA's
+# CoreX imitates CUDA, so the cuda plugin may report the same cards. This plugin's priority is higher.
+PRIORITY = 60
 PCI_VENDOR = 0x1E3E
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -19,7 +23,8 @@ VARIABLE = "CUDA_VISIBLE_DEVICES"
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
     evidence = next(iter(host.find("/dev", r"iluvatar\d+")), None) or host.which("ixsmi")
-    # Images carry the SDK onto any host, so it only makes the PCI bus worth reading.
+    # A container image can bring the CoreX SDK to a host with no Iluvatar card. So the SDK is no evidence by
+    # itself, and is only a reason to search the PCI bus.
     if not evidence and (host.environ.get("COREX_HOME") or host.find("/usr/local", r"corex(-.+)?")):
         evidence = next((f"PCI device {address}" for address in host.pci_devices(PCI_VENDOR)), None)
     return Detection(priority=PRIORITY, evidence=evidence) if evidence else None
@@ -37,7 +42,9 @@ def hwlease_enumerate(host: Host) -> list[Device]:
 
 @hwlease.hookimpl
 def hwlease_visible_env(devices: Sequence[Device]) -> dict[str, str]:
-    # ixsmi numbers chips by PCI address. IX_VISIBLE_DEVICES is for the container runtime, not for jobs.
+    # In every recording, ixsmi numbers the chips in PCI order, so ask the runtime for the same order.
+    # IX_VISIBLE_DEVICES is not set, because only the container runtime reads it
+    # (Deep-Spark/ix-container-toolkit, README.md).
     order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if devices else {}
     return {VARIABLE: ",".join(device.visible_id for device in devices), **order}
 

@@ -1,4 +1,7 @@
-"""Chips and the boards that they sit on. A device is a chip, and a sensor is a board."""
+"""Builds devices, links and sensors from the chips that `library` or `tool` has read.
+
+Some boards, such as the BI-V150, carry two chips. Each chip is a device, and each board has one sensor.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,16 @@ HUNG_WATTS = 65535
 
 
 class Chip(NamedTuple):
+    """A device, together with what is known about the board that carries it."""
+
     device: Device
     board: str | None = None
-    """A name that it shares with its twin."""
+    """An identifier that both chips of a board share. It is None if no second chip is known."""
     board_w: float | None = None
+    """The power of the whole board, in watts."""
 
 
-def device_of(
+def make_device(
     *,
     name: str | None,
     power_w: float | None,
@@ -29,7 +35,11 @@ def device_of(
     healthy: bool | None = None,
     **fields: Any,
 ) -> Device:
-    """A hung chip still answers, with 0 °C and all 16 bits of power set."""
+    """Return a chip's `Device`, without implausible readings. Other `fields` are passed to `Device`.
+
+    A hung chip is marked unhealthy. ixsmi still lists it, with 0 °C and 65535 W (seen on a BI-V100 with
+    driver 3.0.1 in dillonfzw/utils, house_clean_gpus_iluvatar.sh).
+    """
     if power_w is not None and power_w >= HUNG_WATTS:
         fault = fault or f"it reports {HUNG_WATTS} W, as a hung chip does"
     device = Device(
@@ -43,7 +53,7 @@ def device_of(
     return toolkit.with_processes(device, processes)
 
 
-def boards(chips: Iterable[Chip]) -> list[list[Chip]]:
+def _group_by_board(chips: Iterable[Chip]) -> list[list[Chip]]:
     grouped: dict[str | int, list[Chip]] = {}
     for chip in chips:
         grouped.setdefault(chip.board or chip.device.index, []).append(chip)
@@ -51,18 +61,24 @@ def boards(chips: Iterable[Chip]) -> list[list[Chip]]:
 
 
 def board_links(chips: Iterable[Chip]) -> list[Link]:
-    pairs = (pair for board in boards(chips) for pair in itertools.combinations(board, 2))
+    """Return a link for each pair of chips that are on the same board."""
+    pairs = (pair for board in _group_by_board(chips) for pair in itertools.combinations(board, 2))
     return [Link(a=a.device.index, b=b.device.index, kind="board") for a, b in pairs]
 
 
-def _watts(board: Sequence[Chip]) -> float | None:
-    """Two chips' own readings add up to half of what their board draws, and each repeats the board's."""
+def _board_watts(board: Sequence[Chip]) -> float | None:
+    """Return a board's power, or the chip's own power if only one chip of the board is listed.
+
+    Do not add up two chips. With driver 4.4.0, each chip of a BI-V150S reports 13 W for itself and the same
+    53 W for the board (yunionio/telegraf, plugins/inputs/ixsmi/testdata/bi-v150s-2gpu.xml).
+    """
     if len(board) == 1:
         return board[0].device.power_w
     return next(filter(None, (toolkit.watts(chip.board_w) for chip in board)), None)
 
 
-def sensors_of(chips: Iterable[Chip], interval_s: float) -> list[Sensor]:
+def board_sensors(chips: Iterable[Chip], interval_s: float) -> list[Sensor]:
+    """Return a sampled power sensor for each board. A board whose power is unknown gets a `fault`."""
     return [
         Sensor(
             id=f"iluvatar:{board[0].device.index}",
@@ -70,25 +86,32 @@ def sensors_of(chips: Iterable[Chip], interval_s: float) -> list[Sensor]:
             method="sampled",
             devices=[chip.device.index for chip in board],
             interval_s=interval_s,
-            fault=None if _watts(board) else board[0].device.fault or "the driver gives no power for it",
+            fault=None
+            if _board_watts(board)
+            else board[0].device.fault or "the driver gives no power for it",
         )
-        for board in boards(chips)
+        for board in _group_by_board(chips)
     ]
 
 
-def _first_addresses(host: Host) -> dict[int, str]:
+def _original_addresses(host: Host) -> dict[int, str]:
+    """Create the map from index to PCI address that `power_readings` keeps through `host.once`."""
     return {}
 
 
-def readings(host: Host, sensors: Sequence[Sensor], chips: Sequence[Chip]) -> dict[str, float]:
-    """Indices shift when a card drops off the bus, so each keeps the PCI address that it first had."""
-    first = host.once(_first_addresses)
-    now = {chip.device.pci or str(chip.device.index): chip for chip in chips}
-    if not first:
-        first |= {chip.device.index: address for address, chip in now.items()}
+def power_readings(host: Host, sensors: Sequence[Sensor], chips: Sequence[Chip]) -> dict[str, float]:
+    """Return the watts of each sensor by its id. Sensors whose chips or power are missing are omitted.
+
+    When a card drops off the bus, the later cards get lower indices (seen on BI-V100 with driver 3.0.1). So
+    the first call records each index's PCI address, and later calls find a sensor's chips by those addresses.
+    """
+    original = host.once(_original_addresses)
+    by_address = {chip.device.pci or str(chip.device.index): chip for chip in chips}
+    if not original:
+        original |= {chip.device.index: address for address, chip in by_address.items()}
     values = {}
     for sensor in sensors:
-        board = [now[first[index]] for index in sensor.devices if first.get(index) in now]
-        if len(board) == len(sensor.devices) and (watts := _watts(board)):
+        board = [by_address[original[index]] for index in sensor.devices if original.get(index) in by_address]
+        if len(board) == len(sensor.devices) and (watts := _board_watts(board)):
             values[sensor.id] = watts
     return values

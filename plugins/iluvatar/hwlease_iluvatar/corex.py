@@ -1,4 +1,4 @@
-"""Where the CoreX SDK is, and whether it suits the driver."""
+"""Finds the installations of the CoreX SDK, and compares the SDK's version with the driver's."""
 
 from __future__ import annotations
 
@@ -13,18 +13,25 @@ FIX = (
 
 
 def folders(host: Host, *names: str) -> list[str]:
-    """These subfolders of each installation: the chosen one first, then the others from the newest."""
-    releases = sorted(host.find("/usr/local", r"corex-.+"), key=_release, reverse=True)
+    """Return the existing subfolders with these names, such as "bin", of every CoreX installation.
+
+    $COREX_HOME comes first, then /usr/local/corex, and then /usr/local/corex-VERSION from newest to oldest.
+    """
+    releases = sorted(host.find("/usr/local", r"corex-.+"), key=_version_numbers, reverse=True)
     homes = filter(None, (host.environ.get("COREX_HOME"), "/usr/local/corex", *releases))
     return [f"{home}/{name}" for home in homes for name in names if host.exists(f"{home}/{name}")]
 
 
-def _release(text: str) -> list[int]:
+def _version_numbers(text: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", text)]
 
 
-def compare_versions(host: Host, library: str | None, driver: str | None) -> None:
-    """Libraries a little older than the driver are common and work; another major release may not."""
+def report_version_mismatch(host: Host, library: str | None, driver: str | None) -> None:
+    """Leave a note if the library's and the driver's versions differ, or a warning if the major ones do.
+
+    A small difference is normal: Deep-Spark/ix-container-toolkit's README.md shows library 4.0.0 working on
+    driver 4.2.0. But a CoreX 4.2.0 image has failed on driver 3.1.0 (gpustack/gpustack#3256).
+    """
     if library and driver and library != driver:
-        remark = host.note if _release(library)[:1] == _release(driver)[:1] else host.warn
-        remark(f"the CoreX libraries are version {library}, and the driver is {driver}")
+        report = host.note if _version_numbers(library)[:1] == _version_numbers(driver)[:1] else host.warn
+        report(f"the CoreX libraries are version {library}, and the driver is {driver}")

@@ -1,4 +1,8 @@
-"""The XML of `ixsmi -q -x`. It is modelled on nvidia-smi's, with other tags."""
+"""Parses the XML report that `ixsmi -q -x` prints.
+
+It resembles nvidia-smi's report, but some tags differ. The tags here follow recorded reports of drivers 4.2.0
+(MR-V100) and 4.4.0 (BI-V150S).
+"""
 
 from __future__ import annotations
 
@@ -13,8 +17,10 @@ if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
 
-def chips_in(text: str) -> list[Chip]:
-    # Chips come in the order of their indices. `minor_number` names the device node, and may differ.
+def parse_chips(text: str) -> list[Chip]:
+    """Return the chips in a report. Raises `DriverError` if the text is not a complete ixsmi report."""
+    # The report has no index, so a chip's position is its index. `minor_number` cannot be used, because it
+    # numbers the node in /dev: in a container, chip 0 can be /dev/iluvatar3.
     return [
         _chip(index, gpu) for index, gpu in enumerate(toolkit.xml_report(text, "ixsmi_log").findall("gpu"))
     ]
@@ -29,7 +35,7 @@ def _chip(index: int, gpu: Element) -> Chip:
         if (pid := toolkit.integer(each.findtext("pid"))) is not None
     ]
     fault = "its compute mode is Prohibited" if gpu.findtext("compute_mode") == "Prohibited" else None
-    device = chips.device_of(
+    device = chips.make_device(
         index=index,
         name=gpu.findtext("product_name"),
         uuid=uuid if re.fullmatch(r"[\w-]{16,}", uuid) else None,
@@ -43,5 +49,6 @@ def _chip(index: int, gpu: Element) -> Chip:
         fault=fault if pci else "ixsmi cannot read its PCI address",
     )
     board_w = toolkit.number(gpu.findtext("power_readings/board_power_draw"))
-    twinned = board_w is not None or gpu.findtext("multigpu_board") == "Yes"
-    return Chip(device, board=serial if twinned and serial.isalnum() else None, board_w=board_w)
+    # The two chips of a board have the same serial number (yunionio/telegraf, plugins/inputs/ixsmi).
+    has_two_chips = board_w is not None or gpu.findtext("multigpu_board") == "Yes"
+    return Chip(device, board=serial if has_two_chips and serial.isalnum() else None, board_w=board_w)

@@ -1,4 +1,8 @@
-"""The table that a plain `ixsmi` prints. It has no UUIDs."""
+"""Parses the table that `ixsmi` prints when it is run without arguments. The table has no UUIDs.
+
+The layout follows recorded output of releases 3.0 to 4.4. No recording has process rows, so their layout is
+unverified.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +16,19 @@ from hwlease_iluvatar import chips
 Processes = list[toolkit.Process]
 
 
-def versions(text: str) -> tuple[str | None, str | None]:
-    """The library's and the driver's."""
+def parse_versions(text: str) -> tuple[str | None, str | None]:
+    """Return the library's version and the driver's version from the banner, or None for both."""
     found = re.search(r"IX-ML:\s*(\d\S*)\s+Driver\s+Version:\s*(\d\S*)", text)
     return (found[1], found[2]) if found else (None, None)
 
 
-def devices(text: str) -> list[Device]:
+def parse_devices(text: str) -> list[Device]:
+    """Return the table's devices with their processes.
+
+    Raises `DriverError` if the table is truncated, lists no device, or has a row that cannot be parsed.
+    """
     closed, rest = toolkit.blocks(text)
-    # A rule of `=` opens a table's body, so output never ends with one.
+    # A line of `=` is always followed by a table's rows, so output that ends with one is truncated.
     if _rows(rest) or re.search(r"={3}[|+]\s*\Z", text):
         raise DriverError("is cut off")
     header: list[list[str]] = []
@@ -54,32 +62,37 @@ def _device(header: list[list[str]], rows: Sequence[str], processes: dict[int, P
         title: cell for line in zip(header, lines, strict=True) for title, cell in zip(*line, strict=True)
     }
 
-    def under(title: str, pattern: str = "(.*)") -> str | None:
+    def column(title: str, pattern: str = "(.*)") -> str | None:
+        """Return the first group of `pattern` in the cell whose heading contains `title`, or None."""
         found = re.search(pattern, next((cell for key, cell in cells.items() if title in key), ""))
         return found[1] if found else None
 
-    pci = toolkit.pci_address(under("Bus-Id"))
+    pci = toolkit.pci_address(column("Bus-Id"))
     fault = None
     if not pci or any("ERR" in cell for cell in cells.values()):
         fault = f"ixsmi cannot read it: {' | '.join(cells.values())}"
-    elif under("Compute M.", "(Prohibited)"):
+    elif column("Compute M.", "(Prohibited)"):
         fault = "its compute mode is Prohibited"
-    return chips.device_of(
+    return chips.make_device(
         index=int(first[1]),
         name=first[2],
         pci=pci,
-        memory_total_mib=toolkit.mib(under("Memory-Usage", r"/ ?(\d+ ?[KMGT]i?B)")),
-        memory_used_mib=toolkit.mib(under("Memory-Usage", r"([\d.]+ ?[KMGT]i?B) ?/")),
-        utilization=toolkit.integer(under("GPU-Util", r"([\d.]+) ?%")),
-        power_w=toolkit.number(under("Pwr", r"([\d.]+) ?W ?/")),
-        temperature_c=toolkit.number(under("Temp", r"(-?[\d.]+) ?C\b")),
+        memory_total_mib=toolkit.mib(column("Memory-Usage", r"/ ?(\d+ ?[KMGT]i?B)")),
+        memory_used_mib=toolkit.mib(column("Memory-Usage", r"([\d.]+ ?[KMGT]i?B) ?/")),
+        utilization=toolkit.integer(column("GPU-Util", r"([\d.]+) ?%")),
+        power_w=toolkit.number(column("Pwr", r"([\d.]+) ?W ?/")),
+        temperature_c=toolkit.number(column("Temp", r"(-?[\d.]+) ?C\b")),
         processes=processes[int(first[1])],
         fault=fault,
     )
 
 
 def _processes(rows: Sequence[str]) -> dict[int, Processes]:
-    """By chip. A process's name may hold anything, so a row is read from both ends."""
+    """Return the processes of each chip, by chip index.
+
+    A process's name may contain spaces, digits or `|`. So the chip and the pid are matched at the start of
+    the row, the memory at its end, and the name is whatever lies between.
+    """
     processes: dict[int, Processes] = defaultdict(list)
     for row in rows:
         if found := re.fullmatch(r"\|\s*(\d+)\s+(\d+)\s(.*?)(?:\s(\d+)\s*(?:MiB)?)?\s*\|", row):

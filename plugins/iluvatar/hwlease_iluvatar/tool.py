@@ -1,4 +1,7 @@
-"""ixsmi: its XML report where it has one, else its table."""
+"""Reads the chips through ixsmi, when the library fails.
+
+The XML report is tried first, because it has UUIDs, and then the plain table.
+"""
 
 from __future__ import annotations
 
@@ -18,26 +21,35 @@ _TWO_CHIP_MODELS = re.compile("BI-V150|DUO")
 
 
 def devices(host: Host) -> list[Device]:
+    """Return a device for each chip. Raises `DriverError` if neither the report nor the table has one."""
     return [chip.device for chip in host.once(_chips)]
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    """Return the links in `ixsmi topo -m`, except that two chips on one board get a "board" link."""
     matrix = _smi(host).ask(str, "topo", "-m", timeout=TOPOLOGY_TIMEOUT_S)
     found = toolkit.link_matrix(matrix or "", "GPU", {}) + chips.board_links(host.once(_chips))
     return list({(link.a, link.b): link for link in found}.values())
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
-    return chips.sensors_of(host.once(_chips), SAMPLE_INTERVAL_S)
+    """Return a sampled power sensor for each board."""
+    return chips.board_sensors(host.once(_chips), SAMPLE_INTERVAL_S)
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
-    # The names of --query-gpu's power fields differ between releases, and a wrong one fails the whole call.
-    return chips.readings(host, sensors, _chips(host))
+    """Run ixsmi again, and return the watts of each sensor by its id. Unknown readings are omitted."""
+    # `--query-gpu` is not used. Users report that its power field is `power.draw` in 3.x releases and
+    # `gpu.power.draw` later, and that an unknown field fails the whole call.
+    return chips.power_readings(host, sensors, _chips(host))
 
 
 def _smi(host: Host) -> toolkit.Tool:
-    """ixsmi is often off PATH, and does not find its own libraries."""
+    """Return ixsmi, set up to run with CoreX's libraries and without CUDA_VISIBLE_DEVICES.
+
+    ixsmi is often not on PATH, and needs LD_LIBRARY_PATH to find its own libraries (yunionio/telegraf,
+    plugins/inputs/ixsmi/README.md).
+    """
     folders = corex.folders(host, "bin")
     paths = [host.environ.get("LD_LIBRARY_PATH")]
     if tool := host.which("ixsmi", folders):
@@ -54,16 +66,16 @@ def _chips(host: Host) -> list[Chip]:
 
 def _from_report(host: Host) -> list[Chip]:
     smi = _smi(host)
-    if not (found := smi.ask(report.chips_in, "-q", "-x")):
+    if not (found := smi.ask(report.parse_chips, "-q", "-x")):
         raise smi.failure()
     return found
 
 
 def _from_table(host: Host) -> list[Chip]:
     smi = _smi(host)
-    if not (found := _paired(smi.ask(table.devices) or [])):
+    if not (found := _pair_by_board(smi.ask(table.parse_devices) or [])):
         raise smi.failure()
-    corex.compare_versions(host, *table.versions(smi.said))
+    corex.report_version_mismatch(host, *table.parse_versions(smi.said))
     for device in (chip.device for chip in found if not chip.board):
         if device.power_w and _TWO_CHIP_MODELS.search(device.name):
             host.warn(
@@ -72,8 +84,12 @@ def _from_table(host: Host) -> list[Chip]:
     return found
 
 
-def _paired(devices: Sequence[Device]) -> list[Chip]:
-    """The table prints N/A for the power of a board's first chip, and the whole board's on its second."""
+def _pair_by_board(devices: Sequence[Device]) -> list[Chip]:
+    """Return the devices as chips, and use their power readings to tell which two share a board.
+
+    The table prints N/A for the power of a board's first chip, and the whole board's power for its second
+    chip. This rests on recorded output of BI-V150 (ixsmi 4.1.0) and MR-V100 DUO (4.4.0).
+    """
     boards = {}
     for first, second in itertools.pairwise(devices):
         if first.power_w is None and not first.fault and second.power_w and first.name == second.name:

@@ -1,8 +1,9 @@
-/* A stand-in for libixml.so. The file named by IXML_STANDIN is read at every call. Its lines are
- * `CHIP KEY VALUE`, where CHIP is an index or `all`, and the last that applies wins. A function's name as the
- * key gives the status that it returns; `error` does so for every call on a chip.
+/* A stand-in for libixml.so. Every call reads its result from the file that IXML_STANDIN names.
  *
- * With -DOLD it has only the names without a version, and none of Iluvatar's own functions.
+ * The file's lines are `CHIP KEY VALUE`, where CHIP is an index or `all`. The last matching line wins. If KEY
+ * is a function's name, that function returns VALUE as its status. If KEY is `error`, every call on the chip does.
+ *
+ * Compiling with -DOLD drops the version suffixes, such as `_v2`, and omits Iluvatar's own `ixml*` functions.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -23,7 +24,7 @@ _Static_assert(sizeof(PciInfo) == 68 && sizeof(Memory) == 24 && sizeof(Process) 
 #define VERSIONED(name, suffix) name##suffix
 #endif
 
-/* Handles have their high bits set, so that one passed as an int is noticed. */
+/* Handles have their high bits set, so a call fails if the plugin truncates a handle to an int. */
 typedef uintptr_t Chip;
 #define BASE ((Chip)0x7f00 << 32)
 #define ALL (BASE - 1)

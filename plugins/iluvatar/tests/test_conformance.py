@@ -1,9 +1,13 @@
+"""Runs hwlease's conformance suite on the Iluvatar plugin."""
+
 from hwlease.testing import Conformance
 
-from .rig import board, chip, report, table
+from .fakes import board, chip, report, table
 
 
 class TestIluvatar(Conformance):
+    """The conformance tests, on a host whose fake ixsmi lists a two-chip board and a single chip."""
+
     plugin = "hwlease_iluvatar"
 
     def populate(self, host):

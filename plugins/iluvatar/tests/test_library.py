@@ -1,4 +1,4 @@
-"""libixml, through a stand-in that follows the maker's header."""
+"""Tests of reading the chips through libixml, with a stand-in library that follows Iluvatar's header."""
 
 import ctypes
 
@@ -9,7 +9,7 @@ import hwlease_iluvatar as iluvatar
 from hwlease import Device, DriverError
 from hwlease_iluvatar import library, tool
 
-from .rig import board, chip, report, table
+from .fakes import board, chip, report, table
 
 LOST = 15
 BUSY = chip(0x0C, used_mib=27780, utilization=96, processes={21039: 27664})
@@ -27,8 +27,8 @@ def test_structures_have_the_headers_sizes(ixml):
     assert ours == list((ctypes.c_int * 4).in_dll(ctypes.CDLL(ixml.library), "sizes")) == [68, 24, 8, 16]
 
 
-def test_a_chip_at_work(ixml, machine):
-    ixml.show(BUSY)
+def test_every_field_of_a_busy_chip_is_read(ixml, machine):
+    ixml.set_chips(BUSY)
     assert iluvatar.hwlease_enumerate(machine) == [
         Device(
             index=0,
@@ -47,7 +47,7 @@ def test_a_chip_at_work(ixml, machine):
     ]
 
 
-def test_its_symbols_cannot_shadow_nvml(ixml, machine):
+def test_libixmls_symbols_do_not_shadow_nvmls(ixml, machine):
     library.devices(machine)
     assert not hasattr(ctypes.CDLL(None), "nvmlInit_v2")
 
@@ -55,7 +55,7 @@ def test_its_symbols_cannot_shadow_nvml(ixml, machine):
 @pytest.mark.parametrize("ixml", ["-DOLD"], indirect=True)
 def test_library_report_and_table_agree(ixml, machine):
     chips = BUSY, chip(0x0F, compute_mode=2), chip(0x12, watts=65535, temperature=0)
-    ixml.show(*chips)
+    ixml.set_chips(*chips)
     expected = library.devices(machine)
     assert [device.healthy for device in expected] == [None, False, False]
     machine.add_tool("ixsmi", table(*chips))
@@ -64,16 +64,16 @@ def test_library_report_and_table_agree(ixml, machine):
     assert tool.devices(machine) == expected
 
 
-def test_library_and_table_exclude_each_other(ixml, machine):
-    ixml.show(chip(0x0C))
+def test_leases_made_through_the_library_and_the_table_exclude_each_other(ixml, machine):
+    ixml.set_chips(chip(0x0C))
     machine.hold()
     ixml.library.unlink()
     machine.add_tool("ixsmi", table(chip(0x0C)))
     assert machine.hwlease("run", "--wait", "0", "--", "true").returncode == 75
 
 
-def test_many_processes(ixml, machine):
-    ixml.show(chip(1, processes=dict.fromkeys(range(100, 200), 5)))
+def test_any_number_of_processes_is_read(ixml, machine):
+    ixml.set_chips(chip(1, processes=dict.fromkeys(range(100, 200), 5)))
     assert library.devices(machine)[0].pids == tuple(range(100, 200))
 
 
@@ -87,15 +87,15 @@ def test_many_processes(ixml, machine):
         ({"watts": 65535, "in_watts": 1}, "hung"),
     ],
 )
-def test_a_fault_costs_one_chip(ixml, machine, failure, fault):
-    ixml.show(chip(1, **failure), chip(2))
+def test_a_fault_makes_only_that_chip_unhealthy(ixml, machine, failure, fault):
+    ixml.set_chips(chip(1, **failure), chip(2))
     bad, good = iluvatar.hwlease_enumerate(machine)
     assert (bad.healthy, good.healthy, good.visible_id) == (False, True, "1")
     assert fault in bad.fault
 
 
-def test_a_library_that_fails_leaves_it_to_the_tool(ixml, machine):
-    ixml.show(init=9)
+def test_the_tool_is_used_when_the_library_cannot_start(ixml, machine):
+    ixml.set_chips(init=9)
     with pytest.raises(DriverError, match=r"driver not loaded.*ixsmi is not installed"):
         iluvatar.hwlease_enumerate(machine)
     machine.add_tool("ixsmi", table(chip(1)))
@@ -103,28 +103,28 @@ def test_a_library_that_fails_leaves_it_to_the_tool(ixml, machine):
 
 
 @pytest.mark.parametrize("in_watts", [0, 1])
-def test_a_board_counts_once_and_is_read_afresh(ixml, machine, in_watts):
-    ixml.show(*board(0x13), chip(0x40), in_watts=in_watts)
+def test_a_boards_power_counts_once_and_is_read_again_for_each_sample(ixml, machine, in_watts):
+    ixml.set_chips(*board(0x13), chip(0x40), in_watts=in_watts)
     found = sensors(machine)
     assert [(sensor.id, sensor.devices) for sensor in found] == [("iluvatar:0", (0, 1)), ("iluvatar:2", (2,))]
     assert iluvatar.hwlease_read_energy(machine, found) == {"iluvatar:0": 53, "iluvatar:2": 37}
-    ixml.show(*board(0x13, board_watts=340), chip(0x40, watts=65535), in_watts=in_watts)
+    ixml.set_chips(*board(0x13, board_watts=340), chip(0x40, watts=65535), in_watts=in_watts)
     assert iluvatar.hwlease_read_energy(machine, found) == {"iluvatar:0": 340}
 
 
-def test_a_chip_whose_twin_is_not_listed_gives_its_own_power(ixml, machine):
-    ixml.show(board(0x13)[1])
+def test_the_only_listed_chip_of_a_board_gives_its_own_power(ixml, machine):
+    ixml.set_chips(board(0x13)[1])
     assert iluvatar.hwlease_read_energy(machine, sensors(machine)) == {"iluvatar:0": 13}
 
 
 @pytest.mark.parametrize("ixml", ["-DOLD"], indirect=True)
-def test_chips_are_not_added_up_for_want_of_the_boards_power(ixml, machine):
-    ixml.show(*board(0x13))
+def test_chip_power_is_not_summed_when_board_power_is_unknown(ixml, machine):
+    ixml.set_chips(*board(0x13))
     assert [sensor.fault for sensor in sensors(machine)] == ["the driver gives no power for it"]
 
 
-def test_links(ixml, machine):
-    ixml.show(*board(0x13), chip(0x40), chip(0x43))
+def test_links_give_the_board_or_the_pcie_level(ixml, machine):
+    ixml.set_chips(*board(0x13), chip(0x40), chip(0x43))
     links = iluvatar.hwlease_links(machine, iluvatar.hwlease_enumerate(machine))
     near = {(link.a, link.b): link.kind for link in links if link.kind != "system"}
     assert (near, len(links)) == ({(0, 1): "board", (2, 3): "switch"}, 6)

@@ -1,4 +1,4 @@
-"""ixsmi, and detection."""
+"""Tests of detection, and of reading the chips through ixsmi."""
 
 import re
 from contextlib import suppress
@@ -14,7 +14,7 @@ from hwlease_iluvatar import table as plain
 from hwlease_iluvatar import tool
 from support import CAPTURES, needs_captures
 
-from .rig import board, chip, report, table
+from .fakes import board, chip, report, table
 
 CHIPS = (*board(0x13, processes={4242: 900}), chip(0x40, used_mib=20000, utilization=100))
 
@@ -40,7 +40,7 @@ def test_the_newest_ixsmi_gets_its_libraries_and_no_mask(machine):
 
 
 @pytest.mark.parametrize(
-    ("stdout", "status", "words"),
+    ("stdout", "status", "message"),
     [
         ("Failed to initialize: driver not loaded\n", 1, "exited with 1: Failed to initialize"),
         ("Failed to initialize: driver not loaded\n", 0, "lists no device: Failed to initialize"),
@@ -49,27 +49,29 @@ def test_the_newest_ixsmi_gets_its_libraries_and_no_mask(machine):
         (table(*CHIPS).replace("| 2  Iluvatar", "| ?  Iluvatar"), 0, "does not fit"),
     ],
 )
-def test_a_failure_has_the_tools_words_and_a_fix(machine, stdout, status, words):
+def test_the_error_for_a_broken_tool_has_its_output_and_a_fix(machine, stdout, status, message):
     machine.add_tool("ixsmi *", stdout, status=status)
-    with pytest.raises(DriverError, match=words) as raised:
+    with pytest.raises(DriverError, match=message) as raised:
         tool.devices(machine)
     assert raised.value.fix
 
 
-def test_a_hang_ends_the_attempt(machine):
+def test_the_table_is_not_tried_after_the_report_times_out(machine):
     machine.add_tool("ixsmi *", delay_s=60)
     assert machine.backend("iluvatar", HWLEASE_PROBE_TIMEOUT="0.7")["status"] == "timeout"
     assert "ixsmi" not in machine.calls
 
 
-def test_a_cut_report_falls_back_to_a_table_with_warnings_and_no_processes(machine):
+def test_a_truncated_report_falls_back_to_a_table_with_warnings_and_no_processes(machine):
     machine.add_tool("ixsmi -q -x", report(*CHIPS)[:-300])
     machine.add_tool("ixsmi", f"WARNING: before\n{table(*CHIPS, processes=False)}WARNING: after\n")
     assert [device.memory_used_mib for device in tool.devices(machine)] == [116, 116, 20000]
 
 
-def test_an_unreadable_row_keeps_the_others_numbers():
-    found = plain.devices(table(chip(1), chip(2, used_mib=7), chip(3)).replace("7MiB / 32768MiB", "ERR!"))
+def test_an_unreadable_row_does_not_shift_the_other_indices():
+    found = plain.parse_devices(
+        table(chip(1), chip(2, used_mib=7), chip(3)).replace("7MiB / 32768MiB", "ERR!")
+    )
     assert [(each.index, each.healthy, each.memory_used_mib) for each in found] == [
         (0, None, 116),
         (1, False, None),
@@ -78,7 +80,7 @@ def test_an_unreadable_row_keeps_the_others_numbers():
 
 
 @pytest.mark.parametrize(("call", "render"), [("ixsmi", table), ("ixsmi -q -x", report)])
-def test_a_board_counts_once(machine, call, render):
+def test_a_boards_power_counts_once(machine, call, render):
     machine.add_tool(call, render(*CHIPS, chip(0x43)))
     devices = tool.devices(machine)
     calls = machine.calls
@@ -88,7 +90,7 @@ def test_a_board_counts_once(machine, call, render):
     assert [(link.a, link.b, link.kind) for link in tool.links(machine, devices)] == [(0, 1, "board")]
 
 
-def test_half_a_board_in_a_container(machine):
+def test_a_container_with_one_chip_of_a_board_gets_no_power_or_the_whole_boards(machine):
     first, second = board(0x13)
     machine.add_tool("ixsmi", table(first))
     [device] = tool.devices(machine)
@@ -105,43 +107,51 @@ def test_the_matrix_adds_links_between_boards(machine):
     assert [link.kind for link in tool.links(machine, tool.devices(machine))] == ["board", "system", "system"]
 
 
-def damaged(text):
-    def damage(kept, space, newline):
+def truncated_and_respaced(text):
+    """Return a strategy for pairs of an altered copy of the text and whether that copy is complete."""
+
+    def alter(fraction, space, newline):
         changed = re.sub(" +", space, text).replace("\n", newline)
-        return changed[: int(len(changed) * kept)], kept >= 1
+        return changed[: int(len(changed) * fraction)], fraction >= 1
 
     return st.builds(
-        damage, st.floats(0, 1.3), st.sampled_from([" ", "   ", "\t"]), st.sampled_from(["\n", "\r\n"])
+        alter, st.floats(0, 1.3), st.sampled_from([" ", "   ", "\t"]), st.sampled_from(["\n", "\r\n"])
     )
 
 
-@given(damaged(report(*CHIPS)))
+@given(truncated_and_respaced(report(*CHIPS)))
 def test_a_damaged_report_gives_right_records_or_an_error(case):
     text, whole = case
     with suppress(*[] if whole else [DriverError]):
-        assert xml.chips_in(text) == xml.chips_in(report(*CHIPS))
+        assert xml.parse_chips(text) == xml.parse_chips(report(*CHIPS))
 
 
-@given(damaged(table(*CHIPS)))
+@given(truncated_and_respaced(table(*CHIPS)))
 def test_a_damaged_table_gives_right_records_or_an_error(case):
     check_table(*case)
 
 
-def test_a_table_cut_anywhere():
+def test_a_table_truncated_at_any_point_gives_right_records_or_an_error():
     text = table(*CHIPS)
     for end in range(len(text)):
         check_table(text[:end], whole=False)
 
 
 def check_table(text, whole):
-    """A table that ends on a border is whole, so it may lack its last devices and its processes."""
+    """Check that the text parses to the correct devices or, if it is not whole, raises `DriverError`.
+
+    A table that is cut at a border looks complete, so the result may lack the last devices and the processes.
+    """
     with suppress(*[] if whole else [DriverError]):
-        found = plain.devices(text)
-        assert found == plain.devices(table(*CHIPS, processes="Processes" in text))[: text.count("Iluvatar")]
+        found = plain.parse_devices(text)
+        assert (
+            found
+            == plain.parse_devices(table(*CHIPS, processes="Processes" in text))[: text.count("Iluvatar")]
+        )
 
 
 @needs_captures
-def test_recorded_boards(machine):
+def test_sixteen_recorded_chips_are_paired_into_eight_boards(machine):
     machine.add_tool("ixsmi", (CAPTURES / "iluvatar/bi-v150x8-sixteen-chips/table.txt").read_text())
     sensors = tool.sensors(machine, tool.devices(machine))
     assert [sensor.devices for sensor in sensors] == [(index, index + 1) for index in range(0, 16, 2)]

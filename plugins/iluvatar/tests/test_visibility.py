@@ -1,10 +1,10 @@
-"""CUDA_VISIBLE_DEVICES, which Iluvatar shares with NVIDIA."""
+"""Tests of reading and writing CUDA_VISIBLE_DEVICES, which Iluvatar's runtime shares with NVIDIA's."""
 
 import pytest
 
 import hwlease_iluvatar as iluvatar
 
-from .rig import chip, report, table
+from .fakes import chip, report, table
 
 CHIPS = chip(0x0C), chip(0x0F), chip(0x12)
 
@@ -18,12 +18,12 @@ def devices(machine):
 @pytest.mark.parametrize(
     ("mask", "indices"), [("", []), ("-1", []), ("2,0", [2, 0]), ("1,7,0", [1]), (CHIPS[1]["uuid"], [1])]
 )
-def test_an_inherited_mask(machine, devices, mask, indices):
+def test_an_inherited_mask_selects_chips_by_index_or_uuid(machine, devices, mask, indices):
     machine.environ["CUDA_VISIBLE_DEVICES"] = mask
     assert [device.index for device in iluvatar.hwlease_mask(machine, devices)] == indices
 
 
-def test_the_container_runtimes_variable_is_no_mask(machine, devices):
+def test_ix_visible_devices_is_ignored(machine, devices):
     machine.environ["IX_VISIBLE_DEVICES"] = "5"
     assert iluvatar.hwlease_mask(machine, devices) is None
 
@@ -48,9 +48,12 @@ def no_real_nvidia(machine):
 
 @pytest.mark.usefixtures("no_real_nvidia")
 class TestBesideTheCudaPlugin:
-    """These shims are synthetic: no recording of an nvidia-smi on Iluvatar's cards is known."""
+    """Tests of hosts on which the cuda plugin is active too.
 
-    def test_iluvatar_keeps_cards_that_pass_for_nvidias(self, machine):
+    The nvidia-smi output is synthetic, because no recording of nvidia-smi on Iluvatar's cards is known.
+    """
+
+    def test_iluvatar_wins_cards_that_both_plugins_report(self, machine):
         machine.add_tool("ixsmi", table(*CHIPS))
         add_nvidia_smi(machine, *CHIPS)
         listing = machine.ls()
@@ -58,7 +61,7 @@ class TestBesideTheCudaPlugin:
         assert "3 outranked" in next(each["detail"] for each in listing["backends"] if each["name"] == "cuda")
         assert machine.dry_run("-n", "2")["env"]["CUDA_VISIBLE_DEVICES"] == "1,2"
 
-    def test_ixsmi_under_nvidias_name_is_no_broken_nvidia_driver(self, machine):
+    def test_ixsmi_installed_as_nvidia_smi_is_not_reported_as_a_broken_nvidia_driver(self, machine):
         machine.add_tool("nvidia-smi -q -x", report(*CHIPS))
         assert machine.backend("cuda")["status"] == "absent"
 

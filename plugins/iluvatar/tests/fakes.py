@@ -1,21 +1,31 @@
-"""One description of a machine, told by the libixml stand-in, by ixsmi's XML and by its table."""
+"""Fake chips, and three ways to present them: the stand-in libixml, ixsmi's XML report and its table."""
 
-PLAIN = {"name": "Iluvatar MR-V100", "used_mib": 116, "utilization": 0, "temperature": 33, "watts": 37}
-TWIN = {"name": "Iluvatar BI-V150S", "watts": 13, "board_watts": 53}
+CHIP_DEFAULTS = {
+    "name": "Iluvatar MR-V100",
+    "used_mib": 116,
+    "utilization": 0,
+    "temperature": 33,
+    "watts": 37,
+}
+TWO_CHIP_DEFAULTS = {"name": "Iluvatar BI-V150S", "watts": 13, "board_watts": 53}
 
 
-def chip(bus, **more):
+def chip(bus, **overrides):
+    """Return the description of a chip on this PCI bus. Its minor number differs from its index."""
     return (
-        PLAIN | {"bus": bus, "uuid": f"GPU-{bus:08x}-0000-5000-8000-000000000000", "minor": 255 - bus} | more
+        CHIP_DEFAULTS
+        | {"bus": bus, "uuid": f"GPU-{bus:08x}-0000-5000-8000-000000000000", "minor": 255 - bus}
+        | overrides
     )
 
 
-def board(bus, **more):
-    return [chip(bus + offset, board=bus, **TWIN | more) for offset in (0, 3)]
+def board(bus, **overrides):
+    """Return the descriptions of the two chips of one board."""
+    return [chip(bus + offset, board=bus, **TWO_CHIP_DEFAULTS | overrides) for offset in (0, 3)]
 
 
-class Ixml:
-    """The stand-in, installed on a host as part of CoreX."""
+class FakeIxml:
+    """The stand-in for libixml, installed in a fake host's CoreX folder."""
 
     def __init__(self, library, host):
         installed = host.add_file("/usr/local/corex/lib64/libixml.so")
@@ -24,21 +34,25 @@ class Ixml:
         host.add_file("/dev/iluvatar3")
         self.library, self.file = installed, host.folder / "ixml.txt"
         host.environ["IXML_STANDIN"] = str(self.file)
-        self.show()
+        self.set_chips()
 
-    def show(self, *chips, **system):
+    def set_chips(self, *chips, **system):
+        """Make the library report these chips. `system` holds settings that apply to all of them."""
         scopes = {"all": {"count": len(chips), **system}, **dict(enumerate(chips))}
         lines = (
-            f"{who} {key} {_flat(value)}\n" for who, each in scopes.items() for key, value in each.items()
+            f"{scope} {key} {_format_value(value)}\n"
+            for scope, each in scopes.items()
+            for key, value in each.items()
         )
         self.file.write_text("".join(lines))
 
 
-def _flat(value):
+def _format_value(value):
     return " ".join(f"{pid}:{mib}" for pid, mib in value.items()) if isinstance(value, dict) else value
 
 
 def report(*chips):
+    """Return what `ixsmi -q -x` would print for these chips."""
     return f'<?xml version="1.0" ?>\n<ixsmi_log>\n{"".join(map(_element, chips))}</ixsmi_log>\n'
 
 
@@ -69,9 +83,10 @@ def _mode(chip):
 
 
 def table(*chips, library="4.1.0", driver="4.1.0", processes=True):
-    rule = "+" + "-" * 78 + "+"
+    """Return what `ixsmi` would print for these chips."""
+    border = "+" + "-" * 78 + "+"
     lines = [
-        rule,
+        border,
         _row(f"IX-ML: {library}    Driver Version: {driver}    CUDA Version: N/A"),
         "|" + "-" * 78 + "|",
         _row("GPU  Name", "Bus-Id", "Clock-SM  Clock-Mem"),
@@ -83,14 +98,16 @@ def table(*chips, library="4.1.0", driver="4.1.0", processes=True):
         power = "N/A / N/A" if each.get("board") == each["bus"] else f"{watts}W / 350W"
         readings = f"{each['used_mib']}MiB / 32768MiB", f"{each['utilization']}%  {_mode(each)}"
         lines += [_row(f"{index}  {each['name']}", f"00000000:{each['bus']:02X}:00.0", "1500MHz  1600MHz")]
-        lines += [_row(f"7%  {each['temperature']}C  P0  {power}", *readings), rule]
+        lines += [_row(f"7%  {each['temperature']}C  P0  {power}", *readings), border]
     if processes:
-        held = [
+        running = [
             (index, *item) for index, each in enumerate(chips) for item in each.get("processes", {}).items()
         ]
-        rows = [_row(f"{index}  {pid}  python3 -c a|b --port Bus-Id 80  {mib}") for index, pid, mib in held]
-        lines += ["", rule, _row("Processes:  GPU Memory"), _row("GPU  PID  Process name  Usage(MiB)")]
-        lines += ["|" + "=" * 78 + "|", *(rows or [_row("No running processes found")]), rule]
+        rows = [
+            _row(f"{index}  {pid}  python3 -c a|b --port Bus-Id 80  {mib}") for index, pid, mib in running
+        ]
+        lines += ["", border, _row("Processes:  GPU Memory"), _row("GPU  PID  Process name  Usage(MiB)")]
+        lines += ["|" + "=" * 78 + "|", *(rows or [_row("No running processes found")]), border]
     return "\n".join([*lines, ""])
 
 
