@@ -1,4 +1,7 @@
-"""MetaX GPUs for hwlease."""
+"""The hwlease plugin for MetaX's GPUs, whose SDK is called MACA.
+
+This module is imported on every launch, so each hook imports the modules that it needs when it is called.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ if TYPE_CHECKING:
     from hwlease.toolkit import Sources
 
 PRIORITY = 60
-# The same cards are sold as Mars, with ht-smi and /dev/htcd.
+# MetaX's cards are also sold under the brand Mars, whose tool is ht-smi and whose control node is /dev/htcd
+# (T4t4KAU/ai_infra_blogs, misc/doc/deploy_qwen_on_muxi.md).
 TOOLS = ("mx-smi", "ht-smi")
 CONTROL_NODES = ("/dev/mxcd", "/dev/htcd")
 HOMES = ("/opt/mxdriver", "/opt/maca", "/opt/mxn100")

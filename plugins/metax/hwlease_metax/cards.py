@@ -1,4 +1,7 @@
-"""What both readers do with their findings, which keeps their records alike."""
+"""The steps that `library` and `tool` share, so that both give the same records for the same card.
+
+A card can be split in two ways: into MetaX's sGPU slices, or into SR-IOV virtual functions (VFs).
+"""
 
 from __future__ import annotations
 
@@ -18,26 +21,37 @@ FIX = (
     "a container needs /dev/mxcd and /dev/dri"
 )
 
-Users = Mapping[int, Sequence[toolkit.Process]]
-"""The processes at each index."""
+ProcessesByIndex = Mapping[int, Sequence[toolkit.Process]]
+"""Maps a device's index to the processes that use the device."""
 
 
-def completed(host: Host, devices: Sequence[Device], users: Users) -> list[Device]:
-    """The devices with their processes. A card whose parts others may own is busy, however idle it looks."""
-    bearers = Counter(device.uuid for device in devices)
-    named = [
+def complete_devices(host: Host, devices: Sequence[Device], processes: ProcessesByIndex) -> list[Device]:
+    """Return the devices with their processes, and with split cards marked busy.
+
+    A sliced card can look idle although a Kubernetes pod owns one of its slices (seen on C550 with mx-smi
+    2.3.4). A UUID that several devices report is dropped, because it identifies none of them.
+    """
+    uuid_counts = Counter(device.uuid for device in devices)
+    updated = [
         attrs.evolve(
             device,
-            uuid=device.uuid if bearers[device.uuid] == 1 else None,
-            busy_reason=device.busy_reason or _why_split(host, device, devices),
+            uuid=device.uuid if uuid_counts[device.uuid] == 1 else None,
+            busy_reason=device.busy_reason or _split_reason(host, device, devices),
         )
         for device in devices
     ]
-    return [toolkit.with_processes(device, users.get(device.index, ())) for device in named]
+    return [toolkit.with_processes(device, processes.get(device.index, ())) for device in updated]
 
 
-def sensors(devices: Sequence[Device], boards: Mapping[int, int | None], interval_s: float) -> list[Sensor]:
-    """One for each board, since power is the board's. The first device that it covers is the one to read."""
+def board_sensors(
+    devices: Sequence[Device], boards: Mapping[int, int | None], interval_s: float
+) -> list[Sensor]:
+    """Return a sampled sensor for each board that reports its power.
+
+    The driver reports power by board, so the GPUs of a board share one sensor. `boards` maps a device's index
+    to its board's number, and a device without one gets its own sensor. The first of a sensor's `devices` has
+    a power reading, and is the one that `read_energy` reads.
+    """
     by_board: dict[tuple[str, int], list[Device]] = {}
     for device in sorted(devices, key=lambda device: (device.power_w is None, device.index)):
         board = boards.get(device.index)
@@ -55,12 +69,15 @@ def sensors(devices: Sequence[Device], boards: Mapping[int, int | None], interva
     ]
 
 
-def _why_split(host: Host, card: Device, devices: Sequence[Device]) -> str | None:
+def _split_reason(host: Host, card: Device, devices: Sequence[Device]) -> str | None:
+    """Return `SLICED` or `VIRTUALISED` if the card is split, or else None."""
     if card.pci is None or card.name.endswith(VF_SUFFIX):
         return None
     folder = f"/sys/bus/pci/devices/{card.pci}"
     if host.find(f"{folder}/sgpu", r"sgpu\d+"):
         return SLICED
     bus = card.pci.rpartition(":")[0]
-    listed = any(other.name.endswith(VF_SUFFIX) and (other.pci or "").startswith(bus) for other in devices)
-    return VIRTUALISED if listed or host.read(f"{folder}/sriov_numvfs") not in (None, "0") else None
+    has_listed_vf = any(
+        other.name.endswith(VF_SUFFIX) and (other.pci or "").startswith(bus) for other in devices
+    )
+    return VIRTUALISED if has_listed_vf or host.read(f"{folder}/sriov_numvfs") not in (None, "0") else None

@@ -1,4 +1,8 @@
-"""libmxsml, through ctypes."""
+"""Reads the cards through libmxsml, with ctypes. This is the preferred source.
+
+The functions, structures and constants follow MetaX's header (MetaX-MACA/go-mxsml, pkg/mxsml/MxSml.h). Each
+public function raises `DriverError` if the library cannot be started.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +18,9 @@ from hwlease_metax import HOMES, cards, tool
 SAMPLE_INTERVAL_S = 0.25
 
 _NAME = "libmxsml.so"
-_BRAND_N, _VIRTUAL_FUNCTION = 1, 2
-_DLA, _XCORE = 0, 4
-_HOTSPOT = 0
+_BRAND_N, _MODE_VIRTUAL_FUNCTION = 1, 2
+_ENGINE_DLA, _ENGINE_XCORE = 0, 4
+_TEMP_HOTSPOT = 0
 _NOT_SUPPORTED, _NO_PERMISSION, _TOO_SMALL = 3, 8, 10
 _STATUSES = {
     1: "failure",
@@ -29,8 +33,11 @@ _STATUSES = {
     21: "cannot open the device",
     23: "busy",
 }
-# 0 is the device itself, and 7 is Ethernet or unknown. The labels are mx-smi's.
-_PATHS: dict[int | None, tuple[Literal["switch", "switches", "bridge", "node", "fabric", "system"], str]] = {
+# This maps a result of `mxSmlGetDeviceTopology` to hwlease's kind of link and to mx-smi's label for it.
+# Result 0 (the device itself) and result 7 (Ethernet, or undefined in older releases) give no link.
+_LINK_TYPES: dict[
+    int | None, tuple[Literal["switch", "switches", "bridge", "node", "fabric", "system"], str]
+] = {
     1: ("switch", "PIX"),
     2: ("switches", "PXB"),
     3: ("bridge", "PHB"),
@@ -41,6 +48,8 @@ _PATHS: dict[int | None, tuple[Literal["switch", "switches", "bridge", "node", "
 
 
 class DeviceInfo(ctypes.Structure):
+    """The result of `mxSmlGetDeviceInfo`, which identifies a card."""
+
     _fields_ = (
         ("index", c_uint32),
         ("unused", c_uint32),
@@ -54,68 +63,96 @@ class DeviceInfo(ctypes.Structure):
     )
 
 
-class Indices(ctypes.Structure):
+class LimitedDevices(ctypes.Structure):
+    """The result of `mxSmlGetAllLimitedDevices`: the indices of cards whose driver did not load."""
+
     _fields_ = (("count", c_int32), ("indices", c_int32 * 128))
 
 
-class Reason(ctypes.Structure):
+class UnavailableReason(ctypes.Structure):
+    """The result of `mxSmlGetDeviceUnavailableReason`."""
+
     _fields_ = (("code", c_int32), ("text", c_char * 64))
 
 
 class Memory(ctypes.Structure):
-    """In KiB. `xtt` is the host's memory."""
+    """The result of `mxSmlGetMemoryInfo`, in KiB. `vram` is the card's memory, and `xtt` is the host's."""
 
     _fields_ = tuple(
         (f"{pool}_{what}", c_int64) for pool in ("visible", "vram", "xtt") for what in ("total", "used")
     )
 
 
-class Rail(ctypes.Structure):
+class PowerRail(ctypes.Structure):
+    """One power rail in the result of `mxSmlGetBoardPowerInfo`. A board's power is the sum of its rails."""
+
     _fields_ = (("millivolts", c_uint32), ("milliamps", c_uint32), ("milliwatts", c_uint32))
 
 
-class Holding(ctypes.Structure):
+class ProcessMemory(ctypes.Structure):
+    """The memory that a process uses on one GPU."""
+
     _fields_ = (("address", c_char * 32), ("gpu_id", c_uint32), ("bytes", c_uint64))
 
 
 class Process(ctypes.Structure):
-    """For the call without a version. `_v2` and `_v3` have other layouts."""
+    """An entry in the result of `mxSmlGetSingleGpuProcess`. Its `_v2` and `_v3` have other layouts."""
 
-    _fields_ = (("pid", c_uint32), ("name", c_char * 64), ("count", c_uint32), ("holdings", Holding * 64))
+    _fields_ = (
+        ("pid", c_uint32),
+        ("name", c_char * 64),
+        ("count", c_uint32),
+        ("per_gpu", ProcessMemory * 64),
+    )
 
 
 def devices(host: Host) -> list[Device]:
+    """Return the cards and virtual functions, including cards whose driver did not load.
+
+    If mx-smi is installed, raises `DriverError` in two cases so that the tool is used instead: when no card's
+    memory can be read, and when sGPU slices exist.
+    """
     mxsml = host.once(_open)
-    limited = mxsml.read(Indices, "mxSmlGetAllLimitedDevices") or Indices()
+    limited = mxsml.read(LimitedDevices, "mxSmlGetAllLimitedDevices") or LimitedDevices()
+    # `mxSmlGetDeviceCount` returns the count where other functions return a status.
     indices = {*range(mxsml.status("mxSmlGetDeviceCount")), *limited.indices[: max(limited.count, 0)]}
     found = [_device(mxsml, index) for index in sorted(indices)]
     if found and not any(device.memory_total_mib for device in found) and tool.is_installed(host):
         raise DriverError(f"{_NAME} gives no card's memory: {found[0].fault or 'it lacks the function'}")
-    whole = cards.completed(host, found, {device.index: _users(mxsml, device) for device in found})
-    slicing = any(device.busy_reason == cards.SLICED for device in whole) or host.find("/dev", r"sgpu\d+")
+    completed = cards.complete_devices(
+        host, found, {device.index: _processes(mxsml, device) for device in found}
+    )
+    slicing = any(device.busy_reason == cards.SLICED for device in completed) or host.find("/dev", r"sgpu\d+")
     if slicing and tool.is_installed(host):
         raise DriverError("sGPU slices are in use, and only the tool shows whether they are this container's")
-    return whole
+    return completed
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    """Return the MetaXLink or the PCIe level between each pair of cards for which the library knows it."""
     mxsml = host.once(_open)
     return [
-        Link(a=a.index, b=b.index, kind=path[0], label=path[1])
+        Link(a=a.index, b=b.index, kind=link_type[0], label=link_type[1])
         for a, b in itertools.combinations(devices, 2)
-        if (path := _PATHS.get(mxsml.read_int(c_uint32, "mxSmlGetDeviceTopology", a.index, b.index)))
+        if (
+            link_type := _LINK_TYPES.get(mxsml.read_int(c_uint32, "mxSmlGetDeviceTopology", a.index, b.index))
+        )
     ]
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
+    """Return a sampled power sensor for each board that reports its power."""
     mxsml = host.once(_open)
     if not any(_watts(mxsml, device.index) for device in devices):
         return []
-    boards = {device.index: _number(mxsml, "mxSmlGetDeviceBoardId", device.index) for device in devices}
-    return cards.sensors(devices, boards, SAMPLE_INTERVAL_S)
+    boards = {
+        device.index: _returned_value(mxsml, "mxSmlGetDeviceBoardId", device.index) for device in devices
+    }
+    return cards.board_sensors(devices, boards, SAMPLE_INTERVAL_S)
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
+    """Return the current watts of each sensor by its id. Failed reads are omitted."""
     mxsml = host.once(_open)
     return {sensor.id: watts for sensor in sensors if (watts := _watts(mxsml, sensor.devices[0]))}
 
@@ -137,19 +174,22 @@ def _device(mxsml: toolkit.CLibrary, index: int) -> Device:
     except toolkit.CallError as error:
         if error.status is None:
             raise
-        limited = mxsml.read(DeviceInfo, "mxSmlGetLimitedDeviceInfo", index)  # valid for the address only
+        # For a card whose driver did not load, this call fills in only the index and the PCI address.
+        limited = mxsml.read(DeviceInfo, "mxSmlGetLimitedDeviceInfo", index)
         pci = toolkit.pci_address(_text(limited.address)) if limited else None
-        why = f"its driver did not load: {error}" if limited else str(error)
-        return Device(index=index, name=cards.UNKNOWN_MODEL, pci=pci, healthy=False, fault=why)
+        reason = f"its driver did not load: {error}" if limited else str(error)
+        return Device(index=index, name=cards.UNKNOWN_MODEL, pci=pci, healthy=False, fault=reason)
     name = _text(info.name) or cards.UNKNOWN_MODEL
     memory, fault = _memory(mxsml, index)
-    hundredths = mxsml.read_int(c_int32, "mxSmlGetTemperatureInfo", index, _HOTSPOT)
+    hundredths = mxsml.read_int(c_int32, "mxSmlGetTemperatureInfo", index, _TEMP_HOTSPOT)
     available = mxsml.read_int(c_int32, "mxSmlGetDeviceState", index)
     if available == 0:
-        fault = _why_unavailable(mxsml, index)
+        fault = _unavailable_reason(mxsml, index)
     return Device(
         index=index,
-        name=name.removesuffix(cards.VF_SUFFIX) + cards.VF_SUFFIX if info.mode == _VIRTUAL_FUNCTION else name,
+        name=name.removesuffix(cards.VF_SUFFIX) + cards.VF_SUFFIX
+        if info.mode == _MODE_VIRTUAL_FUNCTION
+        else name,
         uuid=_text(info.uuid) or None,
         pci=toolkit.pci_address(_text(info.address)),
         memory_total_mib=toolkit.mib(memory.vram_total, "KiB") if memory and memory.vram_total > 0 else None,
@@ -159,12 +199,15 @@ def _device(mxsml: toolkit.CLibrary, index: int) -> Device:
         temperature_c=None if hundredths is None else hundredths / 100,
         healthy=not fault if fault or available else None,
         fault=fault,
-        busy_reason=cards.SLICED if _number(mxsml, "mxSmlGetSgpuCount", index) else None,
+        busy_reason=cards.SLICED if _returned_value(mxsml, "mxSmlGetSgpuCount", index) else None,
     )
 
 
 def _memory(mxsml: toolkit.CLibrary, index: int) -> tuple[Memory | None, str | None]:
-    """The reading, or else what its lack says against the card, if anything."""
+    """Return the card's memory and None, or None and the fault that made the call fail.
+
+    A missing function, an unsupported call or a lack of permission is no fault of the card, so both are None.
+    """
     try:
         mxsml.call("mxSmlGetMemoryInfo", index, byref(memory := Memory()))
     except toolkit.CallError as error:
@@ -172,38 +215,45 @@ def _memory(mxsml: toolkit.CLibrary, index: int) -> tuple[Memory | None, str | N
     return memory, None
 
 
-def _why_unavailable(mxsml: toolkit.CLibrary, index: int) -> str:
-    reason = mxsml.read(Reason, "mxSmlGetDeviceUnavailableReason", index)
+def _unavailable_reason(mxsml: toolkit.CLibrary, index: int) -> str:
+    reason = mxsml.read(UnavailableReason, "mxSmlGetDeviceUnavailableReason", index)
     return f"Not Available({_text(reason.text)})" if reason and reason.text else "Not Available"
 
 
 def _utilization(mxsml: toolkit.CLibrary, index: int, brand: int) -> int | None:
-    """Some N cards compute on another engine than the others do."""
-    for engine in (_DLA, _XCORE) if brand == _BRAND_N else (_XCORE, _DLA):
+    """Return the utilisation of the card's compute engine in percent, or None if it is unknown.
+
+    The engine is DLA on the N series and XCORE on the others (Syllo/nvtop, src/extract_gpuinfo_metax.c). That
+    is unverified for the N260, so the other engine is tried if the first call fails.
+    """
+    for engine in (_ENGINE_DLA, _ENGINE_XCORE) if brand == _BRAND_N else (_ENGINE_XCORE, _ENGINE_DLA):
         if (percent := mxsml.read_int(c_int32, "mxSmlGetDeviceIpUsage", index, engine)) is not None:
             return percent if percent >= 0 else None
     return None
 
 
 def _watts(mxsml: toolkit.CLibrary, index: int) -> float | None:
-    rails = mxsml.read_array(Rail, "mxSmlGetBoardPowerInfo", index, too_small=_TOO_SMALL) or []
+    rails = mxsml.read_array(PowerRail, "mxSmlGetBoardPowerInfo", index, too_small=_TOO_SMALL) or []
     return toolkit.watts(sum(rail.milliwatts for rail in rails) / 1000)
 
 
-def _users(mxsml: toolkit.CLibrary, device: Device) -> list[toolkit.Process]:
-    users = []
+def _processes(mxsml: toolkit.CLibrary, device: Device) -> list[toolkit.Process]:
+    processes = []
     for process in (
         mxsml.read_array(Process, "mxSmlGetSingleGpuProcess", device.index, too_small=_TOO_SMALL) or ()
     ):
-        holdings = process.holdings[: process.count]
-        here = [each.bytes for each in holdings if toolkit.pci_address(_text(each.address)) == device.pci]
-        size = toolkit.mib(sum(here), "B") if here else None
-        users.append(toolkit.Process(process.pid, size, _text(process.name)))
-    return users
+        per_gpu = process.per_gpu[: process.count]
+        on_device = [each.bytes for each in per_gpu if toolkit.pci_address(_text(each.address)) == device.pci]
+        size = toolkit.mib(sum(on_device), "B") if on_device else None
+        processes.append(toolkit.Process(process.pid, size, _text(process.name)))
+    return processes
 
 
-def _number(mxsml: toolkit.CLibrary, function: str, index: int) -> int | None:
-    """For the newer functions that return their answer in place of a status, and -1 for none."""
+def _returned_value(mxsml: toolkit.CLibrary, function: str, index: int) -> int | None:
+    """Call a function that returns a value instead of a status, and return that value.
+
+    Returns None if an older library lacks the function, or if the function returns -1 to report an error.
+    """
     answer = mxsml.status(function, index) if mxsml.has(function) else -1
     return answer if answer >= 0 else None
 

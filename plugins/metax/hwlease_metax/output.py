@@ -1,4 +1,8 @@
-"""What mx-smi prints: the plain table with its boxes of slices and processes, and the `-L` list."""
+"""Parsers for the output of `mx-smi` and `mx-smi -L`.
+
+Without arguments, mx-smi prints up to three boxes: the cards, the sGPU slices and the processes. The layouts
+follow recorded output of releases 2.1.6 to 3.100.0.
+"""
 
 from __future__ import annotations
 
@@ -7,48 +11,65 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hwlease import Device, DriverError, toolkit
-from hwlease_metax.cards import SLICED, UNKNOWN_MODEL, Users
+from hwlease_metax.cards import SLICED, UNKNOWN_MODEL, ProcessesByIndex
 
 Row = list[str]
 
-_LISTED = re.compile(
+_LIST_ROW = re.compile(
     r"GPU#(?P<index>\d+) ?(?P<name>.*?) ?(?P<pci>\w+:\w\w:\w\w\.\w) (?P<state>.*?)"
     r"(?: ?\(UUID ?: ?(?P<uuid>[^()]*)\))?"
 )
 
 
 class Card(NamedTuple):
+    """A device in the table, together with the number of its board."""
+
     device: Device
     board: int | None = None
-    """Only the newest layout numbers boards."""
+    """This is None before mx-smi 2.2.9, whose table was the first to number the boards."""
 
 
 class Table(NamedTuple):
+    """The parsed output of `mx-smi` without arguments."""
+
     cards: list[Card]
     only_slices: bool
+    """Whether the output has no box of cards, in which case `cards` holds the sGPU slices."""
     attached: int
-    users: Users
+    """The count in the "Attached GPUs" line, or 0 if that line is missing."""
+    processes: ProcessesByIndex
 
 
 class _Box(NamedTuple):
+    """One bordered box of the output, with each line split into cells."""
+
     headings: list[Row]
     rows: list[Row]
 
 
-def table(text: str) -> Table | None:
-    """The cards, or in a container that is shown no card, its slices. None if there are neither."""
-    if whole := _box(text, "Bus-id"):
-        cards = list(_cards(whole))
-    elif sliced := _box(text, "sGPU-Id"):
-        cards = [Card(_slice(sliced.headings[-1], row)) for row in sliced.rows]
+def parse_table(text: str) -> Table | None:
+    """Return the cards and their processes, or None if the output has neither cards nor slices.
+
+    In a container that was given an sGPU slice, mx-smi 2.3.4 prints no box of cards, so the slices are
+    returned as the devices. Raises `DriverError` if the output is truncated or a row cannot be parsed.
+    """
+    if card_box := _box(text, "Bus-id"):
+        cards = list(_cards(card_box))
+    elif slice_box := _box(text, "sGPU-Id"):
+        cards = [Card(_slice(slice_box.headings[-1], row)) for row in slice_box.rows]
     else:
         return None
     attached = re.search(r"Attached\s+GPUs\s*:\s*(\d+)", text)
-    return Table(cards, not whole, int(attached[1]) if attached else 0, processes(text)) if cards else None
+    if not cards:
+        return None
+    return Table(cards, not card_box, int(attached[1]) if attached else 0, parse_processes(text))
 
 
-def processes(text: str) -> Users:
-    """A process on a slice, as in `4-s0`, counts for its card."""
+def parse_processes(text: str) -> ProcessesByIndex:
+    """Return each card's processes. Raises `DriverError` if a process row cannot be parsed.
+
+    A process on a slice counts for the slice's card: `4-s0` in the GPU column means slice 0 of card 4.
+    """
     box = _box(text, "PID")
     found: dict[int, list[toolkit.Process]] = {}
     for row in box.rows if box else ():
@@ -60,14 +81,18 @@ def processes(text: str) -> Users:
     return found
 
 
-def listing(text: str) -> list[Device]:
-    """The lines of `-L`. An unusable card stays listed, perhaps with less than the others."""
+def parse_list(text: str) -> list[Device]:
+    """Return the devices in the output of `mx-smi -L`. Raises `DriverError` if it ends inside a row.
+
+    Users report that an unusable card stays listed, but no such row has been recorded whole. So a row that
+    begins with `GPU#` and does not fit the usual form gives an unhealthy device.
+    """
     devices = []
     for raw in text.splitlines(keepends=True):
         line = " ".join(raw.split())
-        found = _LISTED.fullmatch(line)
-        unfinished = line and not raw.endswith("\n") and not (found and found["uuid"])
-        if unfinished and "GPU#".startswith(line[:4]):
+        found = _LIST_ROW.fullmatch(line)
+        truncated = line and not raw.endswith("\n") and not (found and found["uuid"])
+        if truncated and "GPU#".startswith(line[:4]):
             raise DriverError("is cut off inside a row")
         if not (number := re.match(r"GPU#(\d+)", line)):
             continue
@@ -86,13 +111,18 @@ def listing(text: str) -> list[Device]:
 
 
 def _cards(box: _Box) -> Iterator[Card]:
-    """A card takes as many rows as the headings do, and its first begins as theirs does."""
+    """Yield the cards in a box.
+
+    Each card takes as many rows as the headings do. A row begins a card if its GPU column starts with an
+    index, as opposed to a reading such as `33 C`.
+    """
     headings = [row for row in box.headings if len(row) > 1]
-    # The newest layout leads with a cell for the board, and has the GPU's number in the next.
-    gpu = next((place for place, cell in enumerate(headings[0]) if cell.split()[:1] == ["GPU"]), 0)
+    # From mx-smi 2.2.9 on, the first column is the board's and the second has the GPU's index. In older
+    # releases the first column has the index.
+    gpu_column = next((column for column, cell in enumerate(headings[0]) if cell.split()[:1] == ["GPU"]), 0)
     groups: list[list[Row]] = []
     for row in box.rows:
-        if len(row) > gpu and re.match(r"\d+( (?![CW]\b)|$)", row[gpu]):
+        if len(row) > gpu_column and re.match(r"\d+( (?![CW]\b)|$)", row[gpu_column]):
             groups.append([row])
         elif groups and len(groups[-1]) < len(headings):
             groups[-1].append(row)
@@ -100,32 +130,37 @@ def _cards(box: _Box) -> Iterator[Card]:
             raise DriverError(f"has a row that belongs to no card: {' | '.join(row)}")
     board, name = None, UNKNOWN_MODEL
     for rows in groups:
+        # A GPU whose first cell is blank is taken to be on the previous GPU's board. This is unverified,
+        # because no recording has two GPUs on one board.
         if label := re.fullmatch(r"(\d+) (.+?)(?: On| Off| N/A)?", rows[0][0]):
-            board, name = int(label[1]) if gpu else None, label[2]
-        elif rows[0][0]:  # a blank cell continues the board above
+            board, name = int(label[1]) if gpu_column else None, label[2]
+        elif rows[0][0]:
             board, name = None, UNKNOWN_MODEL
-        yield Card(_device(int(rows[0][gpu].split()[0]), name, rows), board)
+        yield Card(_device(int(rows[0][gpu_column].split()[0]), name, rows), board)
 
 
 def _device(index: int, name: str, rows: Sequence[Row]) -> Device:
-    """Readings go by their units, since they change places between releases."""
-    above, below = " | ".join(rows[0][1:]), " | ".join(cell for row in rows[1:] for cell in row)
-    used, total = _memory(below)
+    """Return the device that a card's rows describe.
+
+    Readings are found by their units because their columns move: mx-smi 2.2.9 swapped power and temperature.
+    """
+    first_row, other_rows = " | ".join(rows[0][1:]), " | ".join(cell for row in rows[1:] for cell in row)
+    used, total = _memory(other_rows)
     state = rows[1][-1] if len(rows) > 1 and len(rows[1]) == len(rows[0]) else ""
-    if refusal := re.search(r"Not Available[^|]*", f"{above} | {below}"):
-        state = refusal[0].strip()
+    if unavailable := re.search(r"Not Available[^|]*", f"{first_row} | {other_rows}"):
+        state = unavailable[0].strip()
     elif total is None and state in ("", "N/A"):
-        state = f"cannot be read: {above} | {below}"
+        state = f"cannot be read: {first_row} | {other_rows}"
     return Device(
         index=index,
         name=name,
-        pci=toolkit.pci_address(above),
+        pci=toolkit.pci_address(first_row),
         memory_total_mib=total,
         memory_used_mib=used,
-        utilization=toolkit.integer(_reading("%", above)),
-        power_w=toolkit.watts(toolkit.number(_reading("W", below))),
-        temperature_c=toolkit.number(_reading("C", below)),
-        busy_reason=SLICED if re.search(r"\bEnabled?$", above) else None,
+        utilization=toolkit.integer(_reading("%", first_row)),
+        power_w=toolkit.watts(toolkit.number(_reading("W", other_rows))),
+        temperature_c=toolkit.number(_reading("C", other_rows)),
+        busy_reason=SLICED if re.search(r"\bEnabled?$", first_row) else None,
         **_health(state),
     )
 
@@ -138,7 +173,8 @@ def _slice(headings: Row, row: Row) -> Device:
     return Device(
         index=int(ids["GPU"]),
         name="MetaX sGPU",
-        # Every container calls its card 0, but the minor number is the host's.
+        # Each container numbers its own card 0, so the index cannot tell two containers' slices apart. The
+        # minor number can, because the host assigns it.
         part=f"sgpu{ids['Minor']}" if "Minor" in ids else None,
         memory_total_mib=total,
         memory_used_mib=used,
@@ -147,24 +183,26 @@ def _slice(headings: Row, row: Row) -> Device:
 
 
 def _health(state: str) -> dict[str, Any]:
+    """Return the `Device` fields for a GPU-State. Any state but `Available`, `N/A` or none is a fault."""
     if state in ("", "N/A"):
         return {}
     return {"healthy": True} if state == "Available" else {"healthy": False, "fault": state}
 
 
 def _memory(text: str) -> tuple[int | None, int | None]:
+    """Return the used and the total MiB in text such as `858/65536 MiB`."""
     found = re.search(r"(?:(\d+)|N/A) ?(?:[MG]i?B)? ?/ ?(\d+) ?([MG]i?B)", text)
     return (toolkit.mib(found[1], found[3]), toolkit.mib(found[2], found[3])) if found else (None, None)
 
 
 def _reading(unit: str, text: str) -> str | None:
-    """The number before a unit; not one after a slash, which is a limit."""
+    """Return the number before a unit. In `38W / 350W` that is 38, since the limit follows the slash."""
     found = re.search(rf"(?<![\w./])(?<!/ )(\d+(?:\.\d+)?) ?{unit}(?!\w)", text)
     return found[1] if found else None
 
 
 def _box(text: str, heading: str) -> _Box | None:
-    """The box that has this word among its headings. Its rows end at the next box's title."""
+    """Return the box that has this word in its headings, or None. Its rows end at the next box's title."""
     closed, rest = toolkit.blocks(text)
     box = None
     for block in (*closed, rest):

@@ -1,4 +1,7 @@
-"""mx-smi. Its table has the readings and its `-L` list the UUIDs; either will do alone."""
+"""Reads the cards through mx-smi, when the library fails or when sGPU slices exist.
+
+The tool's table has the readings, and its `-L` list has the UUIDs. Either one is enough to list the cards.
+"""
 
 from __future__ import annotations
 
@@ -16,27 +19,36 @@ _FOLDERS = [f"{home}/bin" for home in HOMES]
 
 
 def devices(host: Host) -> list[Device]:
+    """Return the cards, or the slices in a container that sees only slices.
+
+    Raises `DriverError` if the tool is missing, or if neither the table nor the list has a device.
+    """
     smi = _smi(host)
-    table = smi.ask(output.table)
+    table = smi.ask(output.parse_table)
     rows = table.cards if table else []
     host.once(_boards).update({card.device.index: card.board for card in rows})
     if table and table.only_slices:
-        # What `-L` might list here is the whole card, which is not ours to lease.
-        return cards.completed(host, _one_slice_each(host, [card.device for card in rows]), table.users)
-    listed = smi.ask(output.listing, "-L") or []
+        # Skip `-L`, whose output in such a container is unverified. It might list the whole card, of which
+        # this container owns only a slice.
+        return cards.complete_devices(
+            host, _first_slice_per_gpu(host, [card.device for card in rows]), table.processes
+        )
+    listed = smi.ask(output.parse_list, "-L") or []
     if not rows and not listed:
         raise smi.failure()
     found = {device.index: device for device in listed}
-    found |= {card.device.index: _with_uuid(card.device, listed) for card in rows}
+    found |= {card.device.index: _merge_list_entry(card.device, listed) for card in rows}
     if table is None:
         host.note(smi.refusals[0])
     elif len(found) < table.attached:
         host.warn(f"{smi.name} counts {table.attached} GPUs, but shows only {len(found)}")
-    users = table.users if table else smi.ask(output.processes, "--show-process") or {}
-    return cards.completed(host, [found[index] for index in sorted(found)], users)
+    processes = table.processes if table else smi.ask(output.parse_processes, "--show-process") or {}
+    return cards.complete_devices(host, [found[index] for index in sorted(found)], processes)
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    """Return the links in `mx-smi topo -m`, or an empty list if that call fails. `MX` means MetaXLink."""
+
     def matrix(text: str) -> list[Link]:
         return toolkit.link_matrix(text, "GPU", {"MX": "fabric"})
 
@@ -44,18 +56,21 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
-    return cards.sensors(devices, host.once(_boards), SAMPLE_INTERVAL_S)
+    """Return a sampled power sensor for each board that reports its power."""
+    return cards.board_sensors(devices, host.once(_boards), SAMPLE_INTERVAL_S)
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
+    """Return the watts in a new table, by sensor id. Raises `DriverError` if the tool prints no table."""
     smi = _smi(host)
-    if not (table := smi.ask(output.table)):
+    if not (table := smi.ask(output.parse_table)):
         raise smi.failure()
     watts = {card.device.index: card.device.power_w for card in table.cards}
     return {sensor.id: power for sensor in sensors if (power := watts.get(sensor.devices[0]))}
 
 
 def is_installed(host: Host) -> bool:
+    """Return whether mx-smi or ht-smi is on PATH or in one of MetaX's folders."""
     return any(host.which(name, _FOLDERS) for name in TOOLS)
 
 
@@ -64,22 +79,33 @@ def _smi(host: Host) -> toolkit.Tool:
 
 
 def _boards(host: Host) -> dict[int, int | None]:
-    """Each index's board, as the latest table gave it. Kept with `host.once`, to spare sensors a call."""
+    """Create the map from device index to board number, which is kept through `host.once`.
+
+    `devices` fills it from the table, so that `sensors` need not run the tool again.
+    """
     return {}
 
 
-def _with_uuid(device: Device, listed: Sequence[Device]) -> Device:
-    """By index and address both, since indices shift when a card drops out between two calls."""
-    for twin in listed:
-        if twin.index == device.index and device.pci in (twin.pci, None):
-            judge = twin if twin.healthy is False or device.healthy is None else device
+def _merge_list_entry(device: Device, listed: Sequence[Device]) -> Device:
+    """Return a device from the table with the UUID, address and health of its entry in the `-L` list.
+
+    The entry must match by PCI address as well as by index, because indices shift if a card drops off the bus
+    between the two calls. The table's health is kept unless it is unknown or the list reports a fault.
+    """
+    for entry in listed:
+        if entry.index == device.index and device.pci in (entry.pci, None):
+            health_source = entry if entry.healthy is False or device.healthy is None else device
             return attrs.evolve(
-                device, uuid=twin.uuid, pci=twin.pci, healthy=judge.healthy, fault=judge.fault
+                device,
+                uuid=entry.uuid,
+                pci=entry.pci,
+                healthy=health_source.healthy,
+                fault=health_source.fault,
             )
     return device
 
 
-def _one_slice_each(host: Host, slices: Sequence[Device]) -> list[Device]:
+def _first_slice_per_gpu(host: Host, slices: Sequence[Device]) -> list[Device]:
     firsts = {device.index: device for device in reversed(slices)}
     if len(firsts) < len(slices):
         host.warn("a mask cannot tell apart the slices of one GPU, so only the first of each is listed")

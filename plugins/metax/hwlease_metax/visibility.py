@@ -1,4 +1,9 @@
-"""MACA_ and CUDA_VISIBLE_DEVICES both number the host's cards: they do not stack, and must agree."""
+"""Reads and writes the environment variables (masks) that limit which cards a job sees.
+
+MetaX's runtime reads MACA_VISIBLE_DEVICES, and frameworks read CUDA_VISIBLE_DEVICES. Both hold the host's
+indices, so a job gets the same value in both. MetaX's vLLM does the same for its workers
+(MetaX-MACA/vLLM-metax, maca_visible_device.py).
+"""
 
 from __future__ import annotations
 
@@ -11,13 +16,18 @@ MASKS = ("MACA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
 def variables(devices: Sequence[Device]) -> dict[str, str]:
-    shown = dict.fromkeys(MASKS, ",".join(device.visible_id for device in devices))
-    # By default the runtime numbers the fastest card first, while mx-smi goes by address.
-    return shown | {"MACA_DEVICE_ORDER": "PCI_BUS_ID"} if devices else shown
+    """Return the variables that show a job exactly these devices."""
+    masks = dict.fromkeys(MASKS, ",".join(device.visible_id for device in devices))
+    # By default the runtime numbers the fastest card first (MetaX's guide to MCCL environment variables). In
+    # every recording, mx-smi numbers the cards in PCI order, so ask the runtime for that order.
+    return masks | {"MACA_DEVICE_ORDER": "PCI_BUS_ID"} if devices else masks
 
 
 def inherited(host: Host, devices: Sequence[Device]) -> list[Device] | None:
-    """The devices that every inherited mask allows, in the order of the first."""
+    """Return the devices that every inherited mask allows, or None if neither variable is set.
+
+    The order is that of MACA_VISIBLE_DEVICES, if it is set. Warns if the masks differ or name sockets (`S0`).
+    """
     masks = {name: host.environ[name] for name in MASKS if name in host.environ}
     if not masks:
         return None

@@ -1,4 +1,4 @@
-"""Made-up MetaX cards, as the library and the tool would each show them."""
+"""Fixtures that present the same fake cards through a stand-in library and through a fake mx-smi."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ from support import REPOSITORY
 
 @dataclass
 class Gpu:
+    """A fake card. Memory is in MiB, `use` is a percentage, and `pids` maps each process to its MiB."""
+
     index: int
     pci: str
     name: str = "MXC500"
@@ -30,22 +32,23 @@ class Gpu:
 
 
 def box(title, headings, groups):
-    """Groups of rows under their headings, with a border after each."""
+    """Return one of mx-smi's boxes: the title, the headings, and each group of rows followed by a border."""
 
-    def drawn(rows):
+    def format_rows(rows):
         return ["| " + " | ".join(cell.ljust(22) for cell in row) + " |" for row in rows]
 
     border = "+" + "-" * 24 + "+" + "-" * 50 + "+"
-    lines = [border, *drawn([[title]]), "|" + "-" * 75 + "|"] if title else [border]
-    lines += [*drawn(headings), "|" + "=" * 24 + "+" + "=" * 50 + "|"]
-    return "\n".join([*lines, *(line for group in groups for line in (*drawn(group), border)), "", ""])
+    lines = [border, *format_rows([[title]]), "|" + "-" * 75 + "|"] if title else [border]
+    lines += [*format_rows(headings), "|" + "=" * 24 + "+" + "=" * 50 + "|"]
+    return "\n".join([*lines, *(line for group in groups for line in (*format_rows(group), border)), "", ""])
 
 
-class Smi:
-    """Renders mx-smi's formats."""
+class SmiOutput:
+    """Formats fake cards as mx-smi would print them."""
 
     Gpu = Gpu
     BANNER = "mx-smi  version: 2.3.0\n\n=== MetaX System Management Interface Log ===\nAttached GPUs : {}\n"
+    # These are the headings and rows of the table in mx-smi 2.1.6, 2.1.12, 2.2.8 and 2.2.9, in that order.
     LAYOUTS = (
         (
             ("GPU NAME|Bus-id|GPU-Util", "Temp Power|Memory-Usage|"),
@@ -81,8 +84,8 @@ class Smi:
         headings, rows = layout
         values = [vars(gpu) | {"board": gpu.index if gpu.board is None else gpu.board} for gpu in gpus]
         groups = [[row.format(**each).split("|") for row in rows] for each in values]
-        drawn = box("MX-SMI 2.3.0", [row.split("|") for row in headings], groups)
-        return self.BANNER.format(len(gpus)) + drawn + self.processes(gpus)
+        card_box = box("MX-SMI 2.3.0", [row.split("|") for row in headings], groups)
+        return self.BANNER.format(len(gpus)) + card_box + self.processes(gpus)
 
     def processes(self, gpus):
         rows = [[f"{gpu.index}  {pid}  my job 2  {mib}"] for gpu in gpus for pid, mib in gpu.pids.items()]
@@ -90,7 +93,7 @@ class Smi:
         return box(None, headings, [rows or [["no process found"]]])
 
     def slices(self, *slices):
-        """Each slice is its minor number and its GPU."""
+        """Return the box of sGPU slices. Each slice is given as a pair of minor number and GPU index."""
         groups = [[[f"{minor:03} {gpu} 1 25%", "100/8192 MiB", "7%"]] for minor, gpu in slices]
         return box("Sliced GPU", [["Minor GPU sGPU-Id Compute", "Vram Quota", "sGPU-Util"]], groups)
 
@@ -101,20 +104,20 @@ class Smi:
         return "mx-smi  version: 2.3.0\n" + "".join(rows)
 
 
-class Rig:
-    """A machine with cards in linked pairs, on which a test installs the sources that it wants."""
+class FakeMetax:
+    """A host with four cards, linked in pairs. Each test installs the library, the tool or both."""
 
     def __init__(self, machine, compile_library):
         self.machine, self._compile = machine, compile_library
-        self.fit(4)
+        self.set_gpu_count(4)
         machine.add_file("/dev/mxcd")
 
-    def fit(self, count):
+    def set_gpu_count(self, count):
         self.gpus = [Gpu(index, f"0000:{0x1A + index:02x}:00.0") for index in range(count)]
 
     def install_tool(self, *only, name="mx-smi", folder=None):
-        """With `only`, all other calls are refused."""
-        smi, numbers = Smi(), [gpu.index for gpu in self.gpus]
+        """Install the fake tool. If `only` lists argument strings, the tool rejects all other calls."""
+        smi, numbers = SmiOutput(), [gpu.index for gpu in self.gpus]
         matrix = [["", *(f"GPU{b}" for b in numbers)]]
         matrix += [[f"GPU{a}", *("MX" if a // 2 == b // 2 else "SYS" for b in numbers), "0"] for a in numbers]
         calls = {"": smi.table(self.gpus), "-L": smi.listing(self.gpus)}
@@ -124,15 +127,16 @@ class Rig:
             self.machine.add_tool(f"{name} {flags}", calls[flags], folder=folder)
 
     def install_library(self, *flags, folder="/opt/mxdriver/lib"):
+        """Compile the stand-in library with these flags, install it, and make it report the cards."""
         self.library = self.machine.add_file(f"{folder}/libmxsml.so")
         include = f"-I{REPOSITORY}/tests/toolkit"
         shutil.copy(
             self._compile(Path(__file__).with_name("mxsml_standin.c"), "libmxsml.so", include, *flags),
             self.library,
         )
-        self.answer(init=0, count=len(self.gpus))
+        self.set_answers(init=0, count=len(self.gpus))
         for gpu in self.gpus:
-            self.answer(
+            self.set_answers(
                 gpu.index,
                 info=f"{gpu.pci.upper()} {gpu.uuid} 2 0 {gpu.name}",
                 memory=f"{gpu.total << 10} {gpu.used << 10}",
@@ -141,23 +145,23 @@ class Rig:
                 rails=f"{gpu.watts * 1000 - 1500} 1000 500",
                 processes=" ".join(f"{pid},{mib << 20},{gpu.pci}" for pid, mib in gpu.pids.items()),
             )
-            self.answer(gpu.index, 4, usage=gpu.use)
-            self.answer(gpu.index, 0, temp=gpu.temp * 100)
+            self.set_answers(gpu.index, 4, usage=gpu.use)
+            self.set_answers(gpu.index, 0, temp=gpu.temp * 100)
             for other in self.gpus:
-                self.answer(gpu.index, other.index, path=5 if gpu.index // 2 == other.index // 2 else 6)
+                self.set_answers(gpu.index, other.index, path=5 if gpu.index // 2 == other.index // 2 else 6)
 
-    def answer(self, *arguments, **answers):
-        """Have the library answer so from now on, when it is asked with these arguments."""
+    def set_answers(self, *arguments, **answers):
+        """Set the results of library calls with these arguments. "!3" makes a call fail with status 3."""
         with self.library.with_name("answers").open("a") as file:
             for question, answer in answers.items():
                 print(question, *arguments, end=f"={answer}\n", file=file)
 
 
 @pytest.fixture
-def rig(machine, compile_library):
-    return Rig(machine, compile_library)
+def metax(machine, compile_library):
+    return FakeMetax(machine, compile_library)
 
 
 @pytest.fixture(scope="session")
 def smi():
-    return Smi()
+    return SmiOutput()

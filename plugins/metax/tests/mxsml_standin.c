@@ -1,4 +1,4 @@
-/* Stands in for libmxsml. -DMINIMAL leaves out all that an old release might lack. */
+/* A stand-in for libmxsml. Compiling with -DMINIMAL omits the functions that an old release might lack. */
 #define NOT_SUPPORTED 3
 #define TOO_SMALL 10
 #include "stand_in.h"
@@ -16,12 +16,12 @@ typedef struct { int32_t count, ids[128]; } id_list;
 typedef struct { int32_t code; char text[64]; } reason;
 typedef struct { int64_t visible_total, visible_used, total, used, xtt_total, xtt_used; } memory;
 typedef struct { uint32_t mv, ma, mw; } rail;
-typedef struct { char address[32]; uint32_t gpu_id; uint64_t bytes; } holding;
-typedef struct { uint32_t pid; char name[64]; uint32_t count; holding holdings[64]; } process;
+typedef struct { char address[32]; uint32_t gpu_id; uint64_t bytes; } process_memory;
+typedef struct { uint32_t pid; char name[64]; uint32_t count; process_memory per_gpu[64]; } process;
 
 _Static_assert(sizeof(info) == 184 && offsetof(info, uuid) == 48 && offsetof(info, name) == 152, "info");
-_Static_assert(sizeof(holding) == 48 && offsetof(holding, bytes) == 40, "holding");
-_Static_assert(sizeof(process) == 3144 && offsetof(process, holdings) == 72, "process");
+_Static_assert(sizeof(process_memory) == 48 && offsetof(process_memory, bytes) == 40, "process_memory");
+_Static_assert(sizeof(process) == 3144 && offsetof(process, per_gpu) == 72, "process");
 
 int mxSmlInit(void) { return ask("init"); }
 unsigned mxSmlGetDeviceCount(void) { return ask("count") ? 0 : atoi(answer); }
@@ -76,14 +76,14 @@ int mxSmlGetBoardPowerInfo(unsigned i, unsigned *count, rail *out) {
     return 0;
 }
 
-/* Each process also holds memory on a card elsewhere. */
+/* Each process also uses 8 GiB on another card, which the plugin must not count for this one. */
 int mxSmlGetSingleGpuProcess(unsigned i, unsigned *count, process *out) {
     unsigned room = *count;
     ASK("processes %u", i);
     *count = 0;
     EACH_WORD(word) {
-        process one = {.name = "python", .count = 2, .holdings = {{"0000:fe:00.0", 1, 1ULL << 33}}};
-        sscanf(word, "%u,%lu,%31s", &one.pid, &one.holdings[1].bytes, one.holdings[1].address);
+        process one = {.name = "python", .count = 2, .per_gpu = {{"0000:fe:00.0", 1, 1ULL << 33}}};
+        sscanf(word, "%u,%lu,%31s", &one.pid, &one.per_gpu[1].bytes, one.per_gpu[1].address);
         if (*count < room) out[*count] = one;
         ++*count;
     }

@@ -1,13 +1,13 @@
-"""Through the command line, with real locks."""
+"""Tests that lease MetaX cards through the command line, with real locks."""
 
 import pytest
 
 
 @pytest.mark.parametrize("call", ["", "-L"], ids=["table, with no UUID", "list"])
-def test_library_and_tool_exclude_each_other(rig, machine, tmp_path, call):
-    rig.fit(2)
-    rig.install_library()
-    rig.install_tool(call)
+def test_leases_made_through_the_library_and_the_tool_exclude_each_other(metax, machine, tmp_path, call):
+    metax.set_gpu_count(2)
+    metax.install_library()
+    metax.install_tool(call)
     no_library = {"HWLEASE_SYSROOT": str(tmp_path / "bare")}
 
     machine.hold("--device", "1")
@@ -25,8 +25,8 @@ def test_slices_in_two_containers_do_not_block_each_other(machine, smi):
     assert machine.hwlease("run", "--wait", "0", "--", "true").returncode == 75
 
 
-def test_on_a_mixed_host_a_nested_lease_keeps_the_shared_variable(rig, machine):
-    rig.install_library()
+def test_on_a_mixed_host_a_nested_lease_keeps_the_shared_variable(metax, machine):
+    metax.install_library()
     machine.add_file("/dev/nvidiactl")
     machine.add_file("/dev/mkfd")
     show = 'echo "$MACA_VISIBLE_DEVICES/$CUDA_VISIBLE_DEVICES/${ROCR_VISIBLE_DEVICES-unset}"'

@@ -1,3 +1,5 @@
+"""Tests of reading the cards through libmxsml, with a stand-in library."""
+
 import ctypes
 
 import pytest
@@ -8,14 +10,21 @@ from hwlease_metax import cards, library, tool
 
 
 def test_structures_have_the_headers_sizes():
-    sizes = {"DeviceInfo": 184, "Indices": 516, "Reason": 68, "Memory": 48, "Rail": 12, "Process": 3144}
+    sizes = {
+        "DeviceInfo": 184,
+        "LimitedDevices": 516,
+        "UnavailableReason": 68,
+        "Memory": 48,
+        "PowerRail": 12,
+        "Process": 3144,
+    }
     assert {name: ctypes.sizeof(getattr(library, name)) for name in sizes} == sizes
 
 
-def test_library_and_tool_give_the_same_records(rig, machine):
-    rig.gpus[1].used, rig.gpus[1].use, rig.gpus[1].pids = 30000, 97, {41: 29000, 42: 170}
-    rig.install_library()
-    rig.install_tool()
+def test_library_and_tool_give_the_same_records(metax, machine):
+    metax.gpus[1].used, metax.gpus[1].use, metax.gpus[1].pids = 30000, 97, {41: 29000, 42: 170}
+    metax.install_library()
+    metax.install_tool()
 
     devices = plugin.hwlease_enumerate(machine)
     links = plugin.hwlease_links(machine, devices)
@@ -28,7 +37,7 @@ def test_library_and_tool_give_the_same_records(rig, machine):
     assert (used.name, used.pci, used.uuid, used.healthy) == (
         "MXC500",
         "0000:1b:00.0",
-        rig.gpus[1].uuid,
+        metax.gpus[1].uuid,
         True,
     )
     assert (used.memory_total_mib, used.memory_used_mib, used.utilization) == (65536, 30000, 97)
@@ -36,15 +45,15 @@ def test_library_and_tool_give_the_same_records(rig, machine):
 
 
 @pytest.mark.parametrize("home", ["/opt/maca", "/opt/mxn100", "/srv/maca-3"])
-def test_the_library_is_found_in_the_sdk(rig, machine, home):
+def test_the_library_is_found_in_the_sdk(metax, machine, home):
     machine.environ["MACA_PATH"] = "/srv/maca-3"
-    rig.install_library(folder=f"{home}/lib")
+    metax.install_library(folder=f"{home}/lib")
     assert len(library.devices(machine)) == 4
 
 
-def test_missing_symbols_leave_readings_unknown(rig, machine):
-    rig.install_library("-DMINIMAL")
-    rig.install_tool()
+def test_missing_symbols_leave_readings_unknown(metax, machine):
+    metax.install_library("-DMINIMAL")
+    metax.install_tool()
 
     devices = plugin.hwlease_enumerate(machine)
 
@@ -56,15 +65,15 @@ def test_missing_symbols_leave_readings_unknown(rig, machine):
     assert len(plugin.hwlease_links(machine, devices)) == 6
 
 
-def test_unusable_cards_are_unhealthy_and_keep_the_others_numbers(rig, machine):
-    rig.fit(6)
-    rig.install_library()
-    rig.answer(0, state=0, reason="Sysfs File Unaccessible")
-    rig.answer(1, info="!21")
-    rig.answer(2, memory="!4")
-    rig.answer(3, memory="!3")
-    rig.answer(limited="7")
-    rig.answer(7, info="!6", limited="0000:E1:00.0")
+def test_unusable_cards_are_unhealthy_and_do_not_shift_the_other_indices(metax, machine):
+    metax.set_gpu_count(6)
+    metax.install_library()
+    metax.set_answers(0, state=0, reason="Sysfs File Unaccessible")
+    metax.set_answers(1, info="!21")
+    metax.set_answers(2, memory="!4")
+    metax.set_answers(3, memory="!3")
+    metax.set_answers(limited="7")
+    metax.set_answers(7, info="!6", limited="0000:E1:00.0")
 
     devices = library.devices(machine)
 
@@ -78,21 +87,21 @@ def test_unusable_cards_are_unhealthy_and_keep_the_others_numbers(rig, machine):
     assert (devices[-1].pci, devices[-1].uuid) == ("0000:e1:00.0", None)
 
 
-def test_each_brand_is_asked_about_its_own_engine_first(rig, machine):
-    rig.gpus[2].use = 30
-    rig.install_library()
-    for gpu in rig.gpus[1:3]:
-        rig.answer(gpu.index, info=f"{gpu.pci} {gpu.uuid} 1 0 MXN260")
-    rig.answer(0, 0, usage=10)
-    rig.answer(1, 0, usage=20)
-    rig.answer(3, 4, usage=-1)
+def test_utilization_is_read_from_the_series_own_engine_first(metax, machine):
+    metax.gpus[2].use = 30
+    metax.install_library()
+    for gpu in metax.gpus[1:3]:
+        metax.set_answers(gpu.index, info=f"{gpu.pci} {gpu.uuid} 1 0 MXN260")
+    metax.set_answers(0, 0, usage=10)
+    metax.set_answers(1, 0, usage=20)
+    metax.set_answers(3, 4, usage=-1)
     assert [device.utilization for device in library.devices(machine)] == [0, 20, 30, None]
 
 
-def test_a_physical_function_is_leased_only_while_it_has_no_virtual_ones(rig, machine):
-    rig.install_library()
+def test_a_physical_function_is_leased_only_while_it_has_no_virtual_ones(metax, machine):
+    metax.install_library()
     for index, info in enumerate(["1a:00.0 A 2 1", "1a:00.2 B 2 2", "1c:00.0 C 2 1", "1d:00.0 D 2 1"]):
-        rig.answer(index, info=f"0000:{info} MXC500")
+        metax.set_answers(index, info=f"0000:{info} MXC500")
     machine.add_file("/sys/bus/pci/devices/0000:1c:00.0/sriov_numvfs", "0\n")
     machine.add_file("/sys/bus/pci/devices/0000:1d:00.0/sriov_numvfs", "2\n")
 
@@ -102,15 +111,15 @@ def test_a_physical_function_is_leased_only_while_it_has_no_virtual_ones(rig, ma
     assert devices[1].name == "MXC500 VF"
 
 
-def test_a_sliced_card_is_busy(rig, machine):
-    rig.install_library()
-    rig.answer(0, slices=2)
+def test_a_sliced_card_is_busy(metax, machine):
+    metax.install_library()
+    metax.set_answers(0, slices=2)
     machine.add_file("/sys/bus/pci/devices/0000:1c:00.0/sgpu/sgpu0/id")
     assert [each.busy_reason for each in plugin.hwlease_enumerate(machine)] == [cards.SLICED, None] * 2
 
 
-def test_the_tool_decides_where_there_are_slices(rig, machine, smi):
-    rig.install_library()
+def test_the_tool_is_used_when_slices_exist(metax, machine, smi):
+    metax.install_library()
     machine.add_file("/dev/sgpu005")
     machine.add_tool("mx-smi", smi.slices((5, 0)))
     devices = plugin.hwlease_enumerate(machine)
@@ -118,16 +127,16 @@ def test_the_tool_decides_where_there_are_slices(rig, machine, smi):
     assert plugin.hwlease_energy(machine, devices) == []
 
 
-def test_any_number_of_processes_is_read(rig, machine):
-    rig.gpus[0].pids = dict.fromkeys(range(1000, 1100), 64)
-    rig.install_library()
-    assert library.devices(machine)[0].pid_memory_mib == rig.gpus[0].pids
+def test_any_number_of_processes_is_read(metax, machine):
+    metax.gpus[0].pids = dict.fromkeys(range(1000, 1100), 64)
+    metax.install_library()
+    assert library.devices(machine)[0].pid_memory_mib == metax.gpus[0].pids
 
 
 @pytest.mark.parametrize("source", ["install_library", "install_tool"])
-def test_a_boards_power_counts_once(rig, machine, source):
-    rig.gpus[1].board = 0
-    getattr(rig, source)()
+def test_a_boards_power_counts_once(metax, machine, source):
+    metax.gpus[1].board = 0
+    getattr(metax, source)()
     devices = plugin.hwlease_enumerate(machine)
     calls = machine.calls
 
@@ -138,20 +147,20 @@ def test_a_boards_power_counts_once(rig, machine, source):
     assert plugin.hwlease_read_energy(machine, sensors) == {"metax:0": 57, "metax:2": 57, "metax:3": 57}
 
 
-def test_power_is_read_afresh_and_a_bad_reading_is_left_out(rig, machine):
-    rig.install_library()
-    sensors, meter = plugin.hwlease_energy(machine, library.devices(machine)), Host(machine.environ)
-    assert len(plugin.hwlease_read_energy(meter, sensors)) == 4
+def test_each_power_sample_is_a_new_reading_and_omits_bad_values(metax, machine):
+    metax.install_library()
+    sensors, meter_host = plugin.hwlease_energy(machine, library.devices(machine)), Host(machine.environ)
+    assert len(plugin.hwlease_read_energy(meter_host, sensors)) == 4
     for index, rails in enumerate(["200000 50500", "!4", "0 0 0", 2**32 - 1]):
-        rig.answer(index, rails=rails)
-    assert plugin.hwlease_read_energy(meter, sensors) == {"metax:0": 250.5}
+        metax.set_answers(index, rails=rails)
+    assert plugin.hwlease_read_energy(meter_host, sensors) == {"metax:0": 250.5}
 
 
-def test_a_library_that_reads_no_card_gives_way_to_the_tool(rig, machine):
-    rig.install_library()
-    rig.install_tool()
-    for gpu in rig.gpus:
-        rig.answer(gpu.index, info="!8")
+def test_the_tool_is_used_when_the_library_reads_no_card(metax, machine):
+    metax.install_library()
+    metax.install_tool()
+    for gpu in metax.gpus:
+        metax.set_answers(gpu.index, info="!8")
     with pytest.raises(DriverError, match="permission denied"):
         library.devices(machine)
     assert all(device.healthy for device in plugin.hwlease_enumerate(machine))

@@ -1,4 +1,4 @@
-"""Output of real machines."""
+"""Tests on tool output that was recorded on real machines."""
 
 import hwlease_metax as plugin
 from support import CAPTURES, needs_captures
@@ -6,7 +6,7 @@ from support import CAPTURES, needs_captures
 pytestmark = needs_captures
 
 
-def test_a_host_with_slices_and_its_matrix(machine):
+def test_a_host_with_slices_gives_its_busy_cards_links_and_sensors(machine):
     case = CAPTURES / "metax" / "c550-8x-sgpu-slices-busy-topo"
     machine.add_tool("mx-smi", (case / "table.txt").read_text())
     machine.add_tool("mx-smi topo -m", (case / "topo.txt").read_text())

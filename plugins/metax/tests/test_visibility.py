@@ -1,3 +1,5 @@
+"""Tests of reading and writing MACA_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,11 +31,11 @@ def test_a_job_stays_inside_both_inherited_masks(machine, environ, indices, warn
     assert [warning in remark for remark in machine.remarks] == ([True] if warning else [])
 
 
-def test_no_mask_is_no_limit(machine):
+def test_without_a_mask_every_card_is_allowed(machine):
     assert plugin.hwlease_mask(machine, GPUS) is None
 
 
-def test_a_job_gets_numbers_in_the_tools_order():
+def test_a_job_gets_both_masks_and_the_pci_device_order():
     assert plugin.hwlease_visible_env(GPUS[3:1:-1]) == {
         MACA: "3,2",
         CUDA: "3,2",
