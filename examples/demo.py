@@ -1,6 +1,6 @@
-"""A tour of hwlease: four Numba jobs compete for four simulated devices and this machine's real CPUs.
+"""A demonstration in which four Numba jobs compete for four simulated devices and this machine's CPUs.
 
-make demo
+Run it with `make demo`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ EXAMPLES = Path(__file__).parent
 
 
 class Job:
-    """A `hwlease run` in the background. What it prints is held back until the tour gets to it."""
+    """A `hwlease run` command in the background. Its output stays in a pipe until the demo prints it."""
 
     def __init__(self, name: str, devices: int, *arguments: str) -> None:
         cpus = max(1, min(4, len(os.sched_getaffinity(0)) // 3))
@@ -43,8 +43,8 @@ class Job:
         self.launcher.terminate()
         self.launcher.communicate()
 
-    def follow(self, until: str) -> None:
-        """Show its output up to the line that has this text."""
+    def print_output(self, until: str) -> None:
+        """Print the job's output up to the first line that contains `until`. Exit if there is none."""
         for line in self.launcher.stdout or ():
             print(
                 textwrap.fill(line, 80, initial_indent=f"{self.name:>7} | ", subsequent_indent=f"{'|':>9} ")
@@ -58,29 +58,29 @@ def explain(text: str) -> None:
     print(f"\n{textwrap.fill(text, 80, initial_indent='# ', subsequent_indent='# ')}")
 
 
-def show(*arguments: str) -> None:
+def run_hwlease(*arguments: str) -> None:
     print(f"$ hwlease {shlex.join(arguments)}")
     subprocess.run([*HWLEASE, *arguments], check=True)
 
 
-def processes_of(job: Job) -> list[psutil.Process]:
-    """The job's own: those below the launcher and below its child, the keeper."""
+def job_processes(job: Job) -> list[psutil.Process]:
+    """Return the job's processes, without its two supervisors: the launcher and its child, the keeper."""
     children = psutil.Process(job.launcher.pid).children()
     return [process for child in children for process in child.children(recursive=True)]
 
 
-def list_states(processes: dict[psutil.Process, str]) -> None:
+def print_states(processes: dict[psutil.Process, str]) -> None:
     for process, command in processes.items():
         print(f"  pid {process.pid:<8} {'running' if process.is_running() else 'gone':<8} {command}")
 
 
-def tour(jobs: ExitStack) -> None:
+def run_demo(jobs: ExitStack) -> None:
     explain("1. The devices are simulated. The CPUs, the jobs and the leases are real.")
-    show("ls")
+    run_hwlease("ls")
 
     explain("2. A long job takes three of the four devices, and sees only those.")
     train = jobs.enter_context(Job("train", 3, "600", "--loader"))
-    train.follow(until="I see")
+    train.print_output(until="I see")
 
     explain(
         "3. The next job wants two, so it waits. The small ones behind it wait too, though one device is "
@@ -89,31 +89,31 @@ def tour(jobs: ExitStack) -> None:
     waiting = []
     for name, devices in (("eval", 2), ("sweep-1", 1), ("sweep-2", 1)):
         waiting.append(jobs.enter_context(Job(name, devices, "0.5")))
-        waiting[-1].follow(until="waiting")
+        waiting[-1].print_output(until="waiting")
     print()
-    show("status")
+    run_hwlease("status")
 
     explain("4. The long job has two processes, one of them detached. Now its launcher dies without warning.")
-    processes = {each: shlex.join([each.name(), *each.cmdline()[1:]]) for each in processes_of(train)}
-    list_states(processes)
+    processes = {each: shlex.join([each.name(), *each.cmdline()[1:]]) for each in job_processes(train)}
+    print_states(processes)
     print(f"$ kill -9 {train.launcher.pid}")
     train.launcher.kill()
-    train.follow(until="hwlease: job")
+    train.print_output(until="hwlease: job")
 
     explain("5. Its devices go to the next job only when all of its processes are gone.")
-    waiting[0].follow(until="hwlease: lease")
-    list_states(processes)
+    waiting[0].print_output(until="hwlease: lease")
+    print_states(processes)
     if any(process.is_running() for process in processes):
         sys.exit("Something of the killed job survived. That is a bug in hwlease: please report it.")
     print("Nothing of train survived, and there is no lock to clean up.")
 
     explain("6. The queue drains. Each job ends with its time, memory and, where there are sensors, energy.")
     for job in waiting:
-        job.follow(until="hwlease: job")
+        job.print_output(until="hwlease: job")
         job.launcher.wait()
 
     explain("7. Every job leaves a report, even the killed one.")
-    show("history")
+    run_hwlease("history")
 
     explain("Try it yourself:")
     print(
@@ -124,7 +124,7 @@ def tour(jobs: ExitStack) -> None:
 def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     with tempfile.TemporaryDirectory(prefix="hwlease-demo-") as folder, ExitStack() as jobs:
-        # A store and a history of its own, so that the demo neither meets nor disturbs anyone's real jobs.
+        # Use a temporary lease store and history, so that the demo and real jobs do not affect each other.
         for name in [name for name in os.environ if name.startswith(("HWLEASE_", "SIM_VISIBLE"))]:
             del os.environ[name]
         os.environ.update(
@@ -133,7 +133,7 @@ def main() -> None:
             HWLEASE_HISTORY=f"{folder}/history.jsonl",
             NUMBA_CACHE_DIR=f"{folder}/numba",
         )
-        tour(jobs)
+        run_demo(jobs)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""The demo's job: count primes with Numba for some seconds. It never imports hwlease, and need not.
+"""The job that demo.py runs: it counts primes with Numba for some seconds.
 
-demo_job.py SECONDS [--loader]
+    demo_job.py SECONDS [--loader]
+
+It does not import hwlease, because `hwlease run` sets up its devices, CPUs and thread count.
 """
 
 from __future__ import annotations
@@ -28,7 +30,8 @@ def count_primes(start: int, stop: int) -> int:
 
 def main(seconds: float, with_loader: bool) -> None:
     if with_loader:
-        # Like a data loader that has detached itself: killing the job's process group would miss it.
+        # Imitate a data loader that starts its own session. Killing the job's process group would miss this
+        # process, but hwlease still ends it.
         subprocess.Popen(["sleep", "600"], start_new_session=True)
     primes, limit = count_primes(2, BATCH), BATCH
     devices, cpus = os.environ["SIM_VISIBLE_DEVICES"], ",".join(map(str, sorted(os.sched_getaffinity(0))))

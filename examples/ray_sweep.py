@@ -1,4 +1,4 @@
-"""Sweep a learning rate across a Ray cluster, a device for each trial, and gather the trials' reports.
+"""Try several learning rates on a Ray cluster, with one device for each trial, and gather the reports.
 
     ray start --head --resources="$(hwlease ray-resources)"              # on one node
     ray start --address=HEAD:6379 --resources="$(hwlease ray-resources)"  # on each of the others
@@ -18,7 +18,7 @@ from hwlease.integrations.ray import current_lease, remote
 
 RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 
-# Stands in for your train.py: gradient descent on (w - 3)², which prints its final loss.
+# This script takes the place of your train.py. It runs gradient descent on (w - 3)² and prints the loss.
 TRAIN = """
 import sys
 rate, w = float(sys.argv[1]), 0.0
@@ -30,6 +30,7 @@ print((w - 3) ** 2)
 
 @remote(devices=1)
 def trial(rate: float) -> dict[str, object]:
+    """Run the training script under this task's lease, and return its rate, final loss and report."""
     with tempfile.TemporaryFile("w+") as output:
         command = [sys.executable, "-c", TRAIN, str(rate)]
         report = current_lease().spawn(command, stdout=output, time_limit=600).wait()
@@ -51,7 +52,8 @@ def main() -> None:
 
     for each in trials:
         report = each["report"]
-        # Unlike total_j, lease_j may be added up: no other job could have used those parts.
+        # lease_j is the energy of the hardware that only this job could use, so it can be summed over trials.
+        # total_j cannot, because it includes hardware that jobs share.
         joules = report["energy"]["lease_j"]
         energy = "energy not measured" if joules is None else f"{joules:.0f} J"
         print(f"rate {each['rate']}: loss {each['loss']} ({report['host']}, {report['wall_s']} s, {energy})")

@@ -1,4 +1,4 @@
-"""One parent, many jobs: a device each, a time limit, and retries.
+"""Run many jobs from one program, giving each job one device, a time limit and a retry.
 
 HWLEASE_SIMULATE=4 python examples/scheduler.py
 """
@@ -13,8 +13,8 @@ import hwlease
 ATTEMPTS = 2
 
 
-async def finished(job: hwlease.Job) -> hwlease.Report:
-    """Wait for a job without holding up the event loop."""
+async def wait_for_job(job: hwlease.Job) -> hwlease.Report:
+    """Wait for a job without blocking the event loop, and return its report."""
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(job, ended.set)
     try:
@@ -24,11 +24,12 @@ async def finished(job: hwlease.Job) -> hwlease.Report:
     return job.wait()
 
 
-async def run(pool: hwlease.Pool, name: str, command: list[str], time_limit: str) -> bool:
+async def run_with_retries(pool: hwlease.Pool, name: str, command: list[str], time_limit: str) -> bool:
+    """Run a command on one device up to `ATTEMPTS` times, and return whether it succeeded."""
     for attempt in range(1, ATTEMPTS + 1):
-        # Leaving the block stops the job if it still runs, and so does this program's death.
+        # hwlease stops the job if it is still running when this block ends, or if this program dies.
         with await pool.acquire_async(devices=1, name=name, time_limit=time_limit) as lease:
-            report = await finished(lease.spawn(command, grace="5s"))
+            report = await wait_for_job(lease.spawn(command, grace="5s"))
         where = f"{name} on device {report.devices[0].index}"
         print(f"{where}, attempt {attempt}: {report.ended}, status {report.exit_code}, {report.wall_s:.1f} s")
         if report.ended == "exit" and report.exit_code == 0:
@@ -38,8 +39,11 @@ async def run(pool: hwlease.Pool, name: str, command: list[str], time_limit: str
 
 async def main() -> None:
     pool = hwlease.Pool()
-    seeds = [run(pool, f"seed-{n}", [sys.executable, "-c", "sum(range(10**6))"], "1m") for n in range(8)]
-    results = await asyncio.gather(*seeds, run(pool, "hangs", ["sleep", "600"], "0.5s"))
+    seeds = [
+        run_with_retries(pool, f"seed-{n}", [sys.executable, "-c", "sum(range(10**6))"], "1m")
+        for n in range(8)
+    ]
+    results = await asyncio.gather(*seeds, run_with_retries(pool, "hangs", ["sleep", "600"], "0.5s"))
     print(f"{sum(results)} succeeded, {results.count(False)} failed")
 
 

@@ -5,7 +5,7 @@
         hwlease pin -- python examples/torchrun_training.py
 
 `run` leases the devices and the CPUs near them, and `pin` gives each rank its own part of those CPUs.
-The model stays on the CPU, so simulated devices will do. A second run resumes from the checkpoint.
+The model stays on the CPU, so simulated devices are enough. A second run resumes from the checkpoint.
 """
 
 import argparse
@@ -39,13 +39,14 @@ def train(steps: int, save_every: float, checkpoint: Path) -> None:
         optimizer.step()
 
         if should_save(step) or step == steps:
-            # A collective: with a LocalClock, one rank would sooner or later come here alone and hang.
+            # Every rank must call all_reduce at the same step, which the GlobalClock ensures. With a
+            # LocalClock, one rank would eventually call it alone and hang.
             total = loss.detach()
             dist.all_reduce(total)
             if dist.get_rank() == 0:
                 state = {"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
-                torch.save(state, draft := checkpoint.with_suffix(".draft"))
-                draft.replace(checkpoint)
+                torch.save(state, temporary := checkpoint.with_suffix(".draft"))
+                temporary.replace(checkpoint)
                 print(f"step {step}: loss {total.item() / dist.get_world_size():.4f}, saved", flush=True)
 
 
