@@ -19,9 +19,9 @@ import hwlease
 from hwlease._base import waits
 from hwlease._base.children import DirectForker
 from hwlease.engine.energy.plan import JobMeter, plan
-from hwlease.framework.discovery import scan
-from hwlease.framework.manager import Roster
-from hwlease.framework.probing import Extras
+from hwlease.framework.discovery import discover_all
+from hwlease.framework.manager import Plugins
+from hwlease.framework.probing import ReadOptions
 
 WATCH_S = 15
 
@@ -98,9 +98,9 @@ def measure() -> Iterator[Row]:
     with sockets(2):
         with hwlease.Meter():
             yield background("a Meter's sampling of 4 counters")
-        roster, forker = Roster(dict(os.environ)), DirectForker()
-        inventory = waits.run(scan(roster, forker, Extras(sensors=True)))
-        job = JobMeter(plan(roster, inventory, [], True, []), forker)
+        plugins, forker = Plugins(dict(os.environ)), DirectForker()
+        inventory = waits.run(discover_all(plugins, forker, ReadOptions(sensors=True)))
+        job = JobMeter(plan(plugins, inventory, [], True, []), forker)
         job.start()
         yield background("a job's sampling of 4 counters, its probe included")
         assert job.finish().complete

@@ -9,7 +9,7 @@ import pytest
 
 import hwlease
 from hwlease.engine.pool import stopping
-from hwlease.engine.store import queue_entries as queue
+from hwlease.engine.store import queue_entries
 from support import HWLEASE, until
 
 
@@ -75,7 +75,7 @@ def test_a_suspended_waiter_leaves_when_it_is_continued(sim, command, pool):
         waiter.send_signal(signal.SIGSTOP)
         os.waitpid(waiter.pid, os.WUNTRACED)
         [fifo] = Path(sim.environ["HWLEASE_DIR"]).glob("wait1.*")
-        os.utime(fifo, (0, time.time() - 2 * queue.STALE_S))
+        os.utime(fifo, (0, time.time() - 2 * queue_entries.STALE_S))
         assert "when it is continued" in command("stop", "asleep").err
         waiter.send_signal(signal.SIGCONT)
         assert waiter.wait() == 143
@@ -121,7 +121,7 @@ def test_refuses_a_job_whose_supervisors_were_both_killed(sim, command, pool, im
         for pid in supervisors:
             os.kill(pid, number)
     [lease] = pool.status().leases
-    until(lambda: stopping._stage(pool._broker.store, lease.id) == "held")
+    until(lambda: stopping._stage(pool._service.store, lease.id) == "held")
     with pytest.raises(hwlease.UsageError, match="both supervisors"):
         command("stop", "orphan")
 
@@ -148,4 +148,4 @@ def test_even_root_is_refused_anothers_job_whose_name_does_not_hide_its_own(sim,
             with pytest.raises(hwlease.UsageError, match="belongs to 54321"):
                 command("stop", called)
         with pool.acquire(name="train") as mine:
-            assert stopping.find(pool._broker.store, "train").id == mine.id
+            assert stopping.find(pool._service.store, "train").id == mine.id

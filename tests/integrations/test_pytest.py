@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import hwlease
-from hwlease.integrations.pytest_lease import Run
+from hwlease.integrations.pytest_lease import PytestLease
 from support import PATIENCE_S, until
 
 PYTEST = (sys.executable, "-m", "pytest", "--assert=plain", "test_suite.py")
@@ -127,7 +127,7 @@ def new_run(machine, monkeypatch):
     def make(devices=1, memory=None, backend=None, wait=None):
         machine.enter(monkeypatch)
         given = {"devices": devices, "memory": memory, "backend": backend, "wait": wait}
-        runs.append(Run(Namespace(**{f"hwlease_{name}": value for name, value in given.items()})))
+        runs.append(PytestLease(Namespace(**{f"hwlease_{name}": value for name, value in given.items()})))
         return runs[-1]
 
     yield make

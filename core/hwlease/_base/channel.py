@@ -11,20 +11,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from hwlease._base.descriptors import Descriptor, opening
+from hwlease._base.descriptors import CloseOnForkFd, fork_lock
 
 _HEADER_BYTES = 4
 _MOST_FDS = 16
 
 
-class Channel(Descriptor):
+class Channel(CloseOnForkFd):
     """One end of a socket pair that carries objects, and descriptors with them."""
 
     __slots__ = ()
 
     @classmethod
     def pair(cls) -> tuple[Channel, Channel]:
-        with opening:
+        with fork_lock:
             ours, theirs = socket.socketpair()
             ours.setblocking(True)  # whatever socket.setdefaulttimeout() says
             theirs.setblocking(True)

@@ -42,7 +42,7 @@ def fork(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> tuple[int,
     try:
         copies.extend(map(os.dup, (theirs.fd, *fds)))
         if (pid := _fork_uninterrupted()) == 0:
-            become(task, arguments, copies)
+            run_child(task, arguments, copies)
     except BaseException:
         ours.close()
         raise
@@ -62,7 +62,7 @@ def _fork_uninterrupted() -> int:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def become(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> NoReturn:
+def run_child(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> NoReturn:
     try:
         task(Channel(fds[0]), fds[1:], *arguments)
         os._exit(0)

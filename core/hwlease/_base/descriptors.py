@@ -10,13 +10,13 @@ from contextlib import suppress
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease.errors import Error
 
-opening = threading.RLock()
+fork_lock = threading.RLock()
 """Held from opening a descriptor until it is wrapped, so that no fork falls between the two."""
 
-_open: set[Descriptor] = set()
+_open: set[CloseOnForkFd] = set()
 
 
-class Descriptor:
+class CloseOnForkFd:
     """Stays open until `close()`, whatever the garbage collector does. A forked child finds it closed."""
 
     __slots__ = ("fd",)
@@ -26,8 +26,8 @@ class Descriptor:
         _open.add(self)
 
     @classmethod
-    def open(cls, path: str, flags: int, dir_fd: int | None = None) -> Descriptor:
-        with opening:
+    def open(cls, path: str, flags: int, dir_fd: int | None = None) -> CloseOnForkFd:
+        with fork_lock:
             return cls(os.open(path, flags, dir_fd=dir_fd))
 
     @property
@@ -35,7 +35,7 @@ class Descriptor:
         return self.fd < 0
 
     def close(self) -> None:
-        with opening:
+        with fork_lock:
             fd, self.fd = self.fd, -1
             _open.discard(self)
             if fd >= 0:
@@ -55,7 +55,7 @@ def _close_in_child() -> None:
     for descriptor in list(_open):
         with suppress(OSError):
             descriptor.close()
-    opening.release()
+    fork_lock.release()
 
 
-register_own_fork_hooks(before=opening.acquire, parent=opening.release, child=_close_in_child)
+register_own_fork_hooks(before=fork_lock.acquire, parent=fork_lock.release, child=_close_in_child)

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import Task, become
-from hwlease._base.descriptors import opening
+from hwlease._base.children import Task, run_child
+from hwlease._base.descriptors import fork_lock
 from hwlease._base.linux import libc
 from hwlease.errors import Error
 
@@ -25,7 +25,7 @@ serve()  # hwlease's helper: starts probes and jobs for its parent
 """
 
 
-class HelperForker:
+class ForkServer:
     """The helper starts on first need, and ends with this object or this process."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class HelperForker:
         return ours
 
     def _submit(self, message: object, fds: Sequence[int]) -> None:
-        with opening:
+        with fork_lock:
             if self._pid != os.getpid():
                 self._pid, self._sending = os.getpid(), threading.Lock()
         with self._sending:
@@ -104,6 +104,6 @@ def serve() -> None:
         with suppress(OSError):  # the requester sees its channel close
             if os.fork() == 0:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                become(task, arguments, fds)
+                run_child(task, arguments, fds)
         for fd in fds:
             os.close(fd)

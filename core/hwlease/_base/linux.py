@@ -122,7 +122,7 @@ def signal_on_hangup(pipe: int, signal: int, target: int) -> None:
 
 
 def _orphaned() -> bool:
-    from hwlease._base.procfs import look_up
+    from hwlease._base.procfs import read_process
 
     if os.getppid() != _parent_pid:
         return True
@@ -130,7 +130,7 @@ def _orphaned() -> bool:
     # born in its parent's, so a parent of another session has adopted it; unless that parent has only just
     # left the session, as a job's keeper does, in which case its own parent is still there.
     try:
-        session, parent = os.getsid(0), look_up(os.getppid())
+        session, parent = os.getsid(0), read_process(os.getppid())
         if parent is None or session in (os.getpid(), os.getsid(parent.pid)):
             return False
         return parent.parent == 0 or os.getsid(parent.parent) != session

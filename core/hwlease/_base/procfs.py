@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 
-class Process(NamedTuple):
-    born: int
+class ProcessInfo(NamedTuple):
+    start_ticks: int
     """In clock ticks since boot. With the pid it names one process for good, and they sort by age."""
     pid: int
     parent: int
@@ -23,7 +23,7 @@ class Process(NamedTuple):
         with suppress(ProcessLookupError, FileNotFoundError, PermissionError):
             folder = os.open(f"/proc/{self.pid}", os.O_RDONLY | os.O_DIRECTORY)
             try:
-                if (now := look_up(self.pid)) and now.born == self.born:
+                if (now := read_process(self.pid)) and now.start_ticks == self.start_ticks:
                     for number in numbers:
                         _send_through(folder, self.pid, number)
             finally:
@@ -41,34 +41,38 @@ def _send_through(folder: int, pid: int, number: int) -> None:
             os.kill(pid, number)
 
 
-def look_up(pid: int) -> Process | None:
+def read_process(pid: int) -> ProcessInfo | None:
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             head, _, tail = file.read(2048).rpartition(b")")
         fields = tail.split()
         name = head.partition(b"(")[2].decode(errors="replace")
         # A process whose first thread has ended shows as a zombie while its others run on.
-        return Process(int(fields[19]), pid, int(fields[1]), name, fields[0] == b"Z" and fields[17] == b"1")
+        return ProcessInfo(
+            int(fields[19]), pid, int(fields[1]), name, fields[0] == b"Z" and fields[17] == b"1"
+        )
     except (OSError, IndexError):
         return None
 
 
 def ancestors(pid: int) -> Iterator[int]:
-    while (process := look_up(pid)) and (pid := process.parent):
+    while (process := read_process(pid)) and (pid := process.parent):
         yield pid
 
 
-def myself() -> int:
+def own_pid() -> int:
     """This process's number in /proc, which may be that of an outer PID namespace."""
     return int(os.readlink("/proc/self"))
 
 
-def descendants(since: Process | None = None) -> list[Process]:
+def descendants(since: ProcessInfo | None = None) -> list[ProcessInfo]:
     """Of this process, parents first; with `since`, only through children younger than that one."""
-    children: dict[int, list[Process]] = {}
-    for process in filter(None, (look_up(int(name)) for name in os.listdir("/proc") if name.isdecimal())):
+    children: dict[int, list[ProcessInfo]] = {}
+    for process in filter(
+        None, (read_process(int(name)) for name in os.listdir("/proc") if name.isdecimal())
+    ):
         children.setdefault(process.parent, []).append(process)
-    found = [child for child in children.pop(myself(), ()) if since is None or child[:2] > since[:2]]
+    found = [child for child in children.pop(own_pid(), ()) if since is None or child[:2] > since[:2]]
     for process in found:
         found += children.pop(process.pid, ())
     return found

@@ -23,11 +23,11 @@ class Sleep(NamedTuple):
     seconds: float | None
 
 
-Steps = Generator[Sleep, Sequence[int], T]
+Wait = Generator[Sleep, Sequence[int], T]
 """Each `yield Sleep(...)` gives back the descriptors that are ready."""
 
 
-def ready(fds: Sequence[int], seconds: float | None) -> list[int]:
+def poll_readable(fds: Sequence[int], seconds: float | None) -> list[int]:
     if not fds and seconds is not None:
         time.sleep(max(seconds, 0))
         return []
@@ -38,11 +38,11 @@ def ready(fds: Sequence[int], seconds: float | None) -> list[int]:
     return [fd for fd, _ in poller.poll(timeout_ms)]
 
 
-def run(steps: Steps[T]) -> T:
+def run(steps: Wait[T]) -> T:
     try:
         sleep = next(steps)
         while True:
-            sleep = steps.send(ready(*sleep))
+            sleep = steps.send(poll_readable(*sleep))
     except StopIteration as finished:
         result: T = finished.value
         return result
@@ -50,10 +50,10 @@ def run(steps: Steps[T]) -> T:
         steps.close()
 
 
-def head_start(steps: Steps[T]) -> Steps[T]:
+def start_now(steps: Wait[T]) -> Wait[T]:
     """Run a wait up to its first sleep now, and give the rest of it."""
 
-    def rest(sleep: Sleep) -> Steps[T]:
+    def rest(sleep: Sleep) -> Wait[T]:
         with closing(steps):
             try:
                 while True:
@@ -70,7 +70,7 @@ def blocks_its_thread() -> bool:
     return not getattr(_driver, "is_event_loop", False)
 
 
-def _step_in_loop(steps: Steps[T], woken: Any) -> Sleep:
+def _step_in_loop(steps: Wait[T], woken: Any) -> Sleep:
     _driver.is_event_loop = True
     try:
         return steps.send(woken)
@@ -78,7 +78,7 @@ def _step_in_loop(steps: Steps[T], woken: Any) -> Sleep:
         _driver.is_event_loop = False
 
 
-async def run_async(steps: Steps[T]) -> T:
+async def run_async(steps: Wait[T]) -> T:
     import asyncio
 
     loop = asyncio.get_running_loop()
@@ -98,7 +98,7 @@ async def run_async(steps: Steps[T]) -> T:
                         loop.remove_reader(fd)
                     if timer:
                         timer.cancel()
-                sleep = _step_in_loop(steps, ready(sleep.fds, 0) if sleep.fds else [])
+                sleep = _step_in_loop(steps, poll_readable(sleep.fds, 0) if sleep.fds else [])
         except StopIteration as finished:
             result: T = finished.value
             return result

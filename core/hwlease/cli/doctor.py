@@ -12,15 +12,15 @@ import attrs
 
 from hwlease import __version__
 from hwlease._base.children import DirectForker
-from hwlease.engine.pool.service import Broker
+from hwlease.engine.pool.service import Service
 from hwlease.engine.store.directory import Store
 from hwlease.errors import Error
 from hwlease.framework import advice as hints
 from hwlease.framework import validation
 from hwlease.framework.inventory import Backend, Inventory
-from hwlease.framework.manager import Roster
-from hwlease.framework.plugin import Fault
-from hwlease.framework.probing import Extras
+from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import PluginFailure
+from hwlease.framework.probing import ReadOptions
 
 EXAMPLE = """\
 hwlease doctor
@@ -46,21 +46,21 @@ def execute(args: argparse.Namespace) -> int:
         from hwlease.features.recording import recorder
 
         recorder.require_unused(args.record)
-    broker = Broker.forking_by(DirectForker())
-    inventory = broker.hardware(Extras(sensors=True, links=True))
-    backends = tuple(_with_minor_faults(backend, broker.roster) for backend in inventory.backends)
+    service = Service.forking_by(DirectForker())
+    inventory = service.hardware(ReadOptions(sensors=True, links=True))
+    backends = tuple(_with_minor_faults(backend, service.plugins) for backend in inventory.backends)
     inventory = attrs.evolve(inventory, backends=backends)
-    advice = hints.advice(broker.roster, inventory)
+    advice = hints.advice(service.plugins, inventory)
     findings: dict[str, Any] = {
         "schema": 1,
         "version": __version__,
         "backends": [backend.to_dict() for backend in inventory.backends],
         "unreadable_sensors": [sensor.to_dict() for sensor in inventory.sensors if sensor.fault],
-        "store": _store_findings(broker.store),
+        "store": _store_findings(service.store),
         "advice": advice,
     }
     if args.record is not None:
-        replays = recorder.record(broker.roster, broker.forker, inventory, args.record)
+        replays = recorder.record(service.plugins, service.forker, inventory, args.record)
         findings["recording"] = {"path": args.record, "replays": replays}
         advice += [f"Recorded in {args.record}. {_LOOK_IT_OVER}", *[_DOES_NOT_REPLAY] * (replays is False)]
     if args.json:
@@ -70,15 +70,15 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
-def _with_minor_faults(backend: Backend, roster: Roster) -> Backend:
+def _with_minor_faults(backend: Backend, plugins: Plugins) -> Backend:
     """A launch passes over a fault in these hooks in silence, so this is where it shows."""
     notes = list(backend.notes)
-    plugin = roster.loaded.get(backend.name)
+    plugin = plugins.loaded.get(backend.name)
     for hook, check in (("traits", validation.traits), ("thread_env", validation.variables)):
         try:
             if plugin and backend.status == "ok" and plugin.has(hook):
-                plugin.call(hook, check, host=roster.host, threads=1)
-        except Fault as fault:
+                plugin.call(hook, check, host=plugins.host, threads=1)
+        except PluginFailure as fault:
             notes.append(f"passed over: {fault}")
     return attrs.evolve(backend, notes=tuple(notes))
 

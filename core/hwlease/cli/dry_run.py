@@ -8,11 +8,11 @@ from hwlease._base.units import format_cpu_list
 from hwlease.engine.jobs.ending import say
 from hwlease.engine.placement.request import Request
 from hwlease.engine.pool.preview import preview
-from hwlease.engine.pool.service import Broker
+from hwlease.engine.pool.service import Service
 
 
-def dry_run(broker: Broker, request: Request, quiet: bool) -> int:
-    placement, changes, remarks = preview(broker, request)
+def dry_run(service: Service, request: Request, quiet: bool) -> int:
+    placement, changes, remarks = preview(service, request)
     for remark in () if quiet else remarks:
         say(remark)
     shown = {

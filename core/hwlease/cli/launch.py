@@ -8,38 +8,38 @@ import signal
 
 from hwlease._base import waits
 from hwlease._base.units import format_cpus, format_mib
-from hwlease.cli.main import die_of
+from hwlease.cli.main import exit_by_signal
 from hwlease.engine.jobs.ending import let_go_of_streams, say
-from hwlease.engine.jobs.job_fds import Files
+from hwlease.engine.jobs.job_fds import JobFds
 from hwlease.engine.jobs.launcher import Launcher
 from hwlease.engine.jobs.report import Report, write_report
 from hwlease.engine.jobs.spec import find_program
 from hwlease.engine.placement.request import Request
 from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.service import Broker
-from hwlease.engine.queue.acquisition import Lost
+from hwlease.engine.pool.service import Service
+from hwlease.engine.queue.acquisition import Blocked
 from hwlease.errors import CommandError, UsageError
 from hwlease.framework.probe import ThriftyForker
 
 
-def launch(broker: Broker, forker: ThriftyForker, request: Request, args: argparse.Namespace) -> int:
+def launch(service: Service, forker: ThriftyForker, request: Request, args: argparse.Namespace) -> int:
     report_file = None if args.report is None else _writable(args.report)
 
-    def on_wait(lost: Lost) -> None:
+    def on_wait(blocked: Blocked) -> None:
         forker.stop_keeping()  # an open driver would stand in the way of a reset
         if not args.quiet:
-            say(f"waiting: {lost.explanation}")
+            say(f"waiting: {blocked.explanation}")
 
     try:
-        find_program(args.command, broker.environ)
-        lease = waits.run(broker.acquiring(request, args.wait, on_wait))
+        find_program(args.command, service.environ)
+        lease = waits.run(service.acquiring(request, args.wait, on_wait))
         report = _run_on(lease, forker, args, report_file)
     except CommandError as error:
         if report_file:
             write_report(report_file, Report(command=args.command, exit_code=error.exit_code, name=args.name))
         raise
     if report.signal == signal.SIGINT and report.ended == "exit":
-        die_of(signal.SIGINT)
+        exit_by_signal(signal.SIGINT)
     return report.exit_code
 
 
@@ -56,7 +56,7 @@ def _run_on(lease: Lease, forker: ThriftyForker, args: argparse.Namespace, repor
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a keeper that is just starting dies of it in silence
     launcher = Launcher(forker)
-    files = Files([os.dup(fd) for fd in (0, 1, 2, *lease._holding.fds)], has_owner=False)
+    files = JobFds([os.dup(fd) for fd in (0, 1, 2, *lease._held_grant.fds)], has_owner=False)
     let_go_of_streams()
     report = launcher.supervise(spec, files, lease.release)
     launcher.confirm_report()

@@ -6,8 +6,8 @@ import argparse
 import json
 
 from hwlease._base.children import DirectForker
-from hwlease.engine.pool.service import Broker
-from hwlease.framework.probing import Extras
+from hwlease.engine.pool.service import Service
+from hwlease.framework.probing import ReadOptions
 
 EXAMPLE = """\
 hwlease ls
@@ -23,8 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    broker = Broker.forking_by(DirectForker())
-    inventory = broker.inventory(Extras(sensors=True, links=args.topology))
+    service = Service.forking_by(DirectForker())
+    inventory = service.inventory(ReadOptions(sensors=True, links=args.topology))
     if args.json:
         print(json.dumps(inventory.to_dict(), indent=1))
         return 0
@@ -33,7 +33,7 @@ def execute(args: argparse.Namespace) -> int:
     from hwlease.cli.views import tables, topology
 
     if args.topology:
-        topology.draw(tables.console(), inventory, broker.status(inventory))
+        topology.draw(tables.console(), inventory, service.status(inventory))
     else:
-        inventory_view.draw(tables.console(), inventory, broker.roster)
+        inventory_view.draw(tables.console(), inventory, service.plugins)
     return 0

@@ -117,7 +117,7 @@ def _undo_locale_coercion() -> None:
             os.environb[b"LC_CTYPE"] = after.partition(b"\0")[0]
 
 
-def die_of(number: int) -> NoReturn:
+def exit_by_signal(number: int) -> NoReturn:
     """A shell's loop stops on Ctrl-C only if its child died of the signal; exit status 130 is not enough."""
     signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
@@ -153,9 +153,9 @@ def main() -> NoReturn:
             status = leaving.code if isinstance(leaving.code, int) else 0
         sys.stdout.flush()
     except KeyboardInterrupt:
-        die_of(signal.SIGINT)
+        exit_by_signal(signal.SIGINT)
     except BrokenPipeError:
-        die_of(signal.SIGPIPE)
+        exit_by_signal(signal.SIGPIPE)
     except Error as error:
         _complain(str(error))
         status = error.exit_code

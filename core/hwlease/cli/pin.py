@@ -19,7 +19,7 @@ from hwlease.engine.affinity.pinning import pin_process
 from hwlease.engine.affinity.ranks import local_rank
 from hwlease.engine.placement.cpu_choice import near_cpus
 from hwlease.errors import CommandError, UsageError
-from hwlease.framework.manager import Roster
+from hwlease.framework.manager import Plugins
 from hwlease.records import Device
 
 EXAMPLE = """\
@@ -40,13 +40,13 @@ def execute(args: argparse.Namespace) -> int:
         raise UsageError("pin needs a command after --, as in: hwlease pin -- python train.py")
     environ = dict(os.environ)
     rank, ranks = local_rank(environ)
-    roster = Roster(environ)
+    plugins = Plugins(environ)
     if rank == 0:
-        for warning in (*_narrowed_by_launcher(roster, ranks), *threads.binding_warnings(environ)):
+        for warning in (*_narrowed_by_launcher(plugins, ranks), *threads.binding_warnings(environ)):
             _warn(warning)
-    block = _block(roster, rank, ranks)
-    count = threads.thread_count(roster, len(block), sharers=ranks)
-    variables = threads.marked(threads.pool_sizes(roster, count, environ))
+    block = _block(plugins, rank, ranks)
+    count = threads.thread_count(plugins, len(block), sharers=ranks)
+    variables = threads.with_markers(threads.pool_sizes(plugins, count, environ))
     if args.dry_run:
         print(json.dumps({"rank": rank, "ranks": ranks, "cpus": format_cpu_list(block), "env": variables}))
         return 0
@@ -54,16 +54,16 @@ def execute(args: argparse.Namespace) -> int:
     raise _become(args.command, environ | variables)
 
 
-def _block(roster: Roster, rank: int, ranks: int) -> blocks.Block:
-    cpus = blocks.own_cpus(roster.cpus, roster.environ)
+def _block(plugins: Plugins, rank: int, ranks: int) -> blocks.Block:
+    cpus = blocks.own_cpus(plugins.cpus, plugins.environ)
     # Asking the drivers takes time, and changes nothing when all the CPUs are equally near.
-    devices = _devices(roster, ranks) if len({(cpu.package, cpu.node) for cpu in cpus}) > 1 else []
+    devices = _devices(plugins, ranks) if len({(cpu.package, cpu.node) for cpu in cpus}) > 1 else []
     offered, near = {cpu.id for cpu in cpus}, None
     if not devices or ranks > len(cpus):
         divided = blocks.divide(cpus, ranks)
     else:
-        near = near_cpus(roster.cpus, (devices[each % len(devices)] for each in range(ranks)))
-        leased = bool(leased_cpus(roster.environ))
+        near = near_cpus(plugins.cpus, (devices[each % len(devices)] for each in range(ranks)))
+        leased = bool(leased_cpus(plugins.environ))
         divided = blocks.divide_near(cpus, near, use_all=leased)
         if not leased and all(near):  # the far CPUs are left alone on purpose
             offered &= set().union(*near)
@@ -88,17 +88,17 @@ def _warn_of_idle(offered: set[int], divided: Sequence[blocks.Block]) -> None:
         )
 
 
-def _devices(roster: Roster, ranks: int) -> list[Device]:
+def _devices(plugins: Plugins, ranks: int) -> list[Device]:
     """The job's devices in its own order. Outside a lease, the visible ones if there is one for each rank."""
     from hwlease._base import waits
     from hwlease._base.children import DirectForker
-    from hwlease.framework.discovery import scan
-    from hwlease.framework.probing import Extras
+    from hwlease.framework.discovery import discover_all
+    from hwlease.framework.probing import ReadOptions
 
-    leased = roster.environ.get("HWLEASE_DEVICES")
+    leased = plugins.environ.get("HWLEASE_DEVICES")
     if leased == "":
         return []
-    inventory = waits.run(scan(roster, DirectForker(), Extras()))
+    inventory = waits.run(discover_all(plugins, DirectForker(), ReadOptions()))
     _reap_probes()
     if leased is None:
         visible = [device for device in inventory.devices if device.state != "hidden"]
@@ -120,9 +120,9 @@ def _reap_probes() -> None:
                 time.sleep(0.001)
 
 
-def _narrowed_by_launcher(roster: Roster, ranks: int) -> list[str]:
-    allowed, leased = set(roster.cpus.allowed), leased_cpus(roster.environ)
-    if ranks == 1 or not (allowed < leased or roster.environ.get("OMPI_MCA_orte_bound_at_launch")):
+def _narrowed_by_launcher(plugins: Plugins, ranks: int) -> list[str]:
+    allowed, leased = set(plugins.cpus.allowed), leased_cpus(plugins.environ)
+    if ranks == 1 or not (allowed < leased or plugins.environ.get("OMPI_MCA_orte_bound_at_launch")):
         return []
     return [
         f"the launcher has already bound this rank to CPUs {format_cpu_list(allowed)}, and pin divides only "

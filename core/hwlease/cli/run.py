@@ -33,16 +33,16 @@ def execute(args: argparse.Namespace) -> int:
     survey.begin()
 
     # The drivers answer while the rest of hwlease is imported.
-    from hwlease.engine.pool.service import Broker
+    from hwlease.engine.pool.service import Service
 
-    broker = Broker(surveyor, args.command)
+    service = Service(surveyor, args.command)
     if args.dry_run:
         from hwlease.cli.dry_run import dry_run
 
-        return dry_run(broker, request, args.quiet)
+        return dry_run(service, request, args.quiet)
 
     from hwlease.cli.launch import launch
 
     if survey.changes:  # real devices have sensors
         import_module("hwlease.engine.energy.sampler")
-    return launch(broker, forker, request, args)
+    return launch(service, forker, request, args)

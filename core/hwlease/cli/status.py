@@ -6,8 +6,8 @@ import argparse
 import json
 
 from hwlease._base.children import DirectForker
-from hwlease.engine.pool.service import Broker
-from hwlease.framework.probing import Extras
+from hwlease.engine.pool.service import Service
+from hwlease.framework.probing import ReadOptions
 
 EXAMPLE = """\
 hwlease status
@@ -21,9 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    broker = Broker.forking_by(DirectForker())
+    service = Service.forking_by(DirectForker())
     if args.json:
-        print(json.dumps(broker.status().to_dict(), indent=1))
+        print(json.dumps(service.status().to_dict(), indent=1))
         return 0
 
     from hwlease.cli.views import status as status_view
@@ -32,8 +32,8 @@ def execute(args: argparse.Namespace) -> int:
     if args.watch:
         from hwlease.cli.views.live import watch
 
-        watch(tables.console(), broker)
+        watch(tables.console(), service)
     else:
-        inventory = broker.inventory(Extras())
-        tables.console().print(status_view.render(broker.status(inventory), inventory))
+        inventory = service.inventory(ReadOptions())
+        tables.console().print(status_view.render(service.status(inventory), inventory))
     return 0

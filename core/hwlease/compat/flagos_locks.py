@@ -6,7 +6,7 @@ import os
 import time
 from contextlib import suppress
 
-from hwlease._base.procfs import look_up
+from hwlease._base.procfs import read_process
 from hwlease.errors import Error
 
 _BEING_WRITTEN_S = 0.02
@@ -69,4 +69,4 @@ def _is_alive(pid: int) -> bool:
         return False
     except PermissionError:  # another user's
         pass
-    return not ((process := look_up(pid)) and process.zombie)
+    return not ((process := read_process(pid)) and process.zombie)

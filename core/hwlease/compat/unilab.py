@@ -11,7 +11,7 @@ from hwlease._base.environ import (
     original_environ,
 )
 from hwlease.engine.affinity.confinement import checked, confine, size_pools
-from hwlease.framework.manager import Roster
+from hwlease.framework.manager import Plugins
 
 
 def apply_env_cpu_runtime(cpu_ids: Iterable[int] | None) -> None:
@@ -23,4 +23,4 @@ def apply_env_cpu_runtime(cpu_ids: Iterable[int] | None) -> None:
         return
     count = len(checked(cpu_ids))
     warnings.warn("pinning to CPUs needs Linux; only the thread pools are capped", stacklevel=2)
-    size_pools(Roster(original_environ()), count)
+    size_pools(Plugins(original_environ()), count)

@@ -13,13 +13,13 @@ def stable_names(device: Device) -> tuple[str, ...]:
     return address + uuid
 
 
-def position(device: Device) -> str:
+def index_name(device: Device) -> str:
     """What is left to call a device that has no stable name."""
     return _with_part(f"{device.backend}:{device.index}", device)
 
 
 def key_of(device: Device) -> str:
-    return device.uuid or (_with_part(device.pci, device) if device.pci else position(device))
+    return device.uuid or (_with_part(device.pci, device) if device.pci else index_name(device))
 
 
 def _with_part(name: str, device: Device) -> str:

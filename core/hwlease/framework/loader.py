@@ -13,7 +13,7 @@ from hwlease._base.cache import Cache
 from hwlease.errors import UsageError
 
 
-class Source(NamedTuple):
+class PluginRef(NamedTuple):
     """Where a plugin comes from: enough to load it again in another process."""
 
     name: str
@@ -23,7 +23,7 @@ class Source(NamedTuple):
     """The distribution that declares it."""
 
 
-def installed(environ: Mapping[str, str]) -> list[Source]:
+def installed(environ: Mapping[str, str]) -> list[PluginRef]:
     """Importing importlib_metadata takes longer than all else in a launch, so its answer is cached."""
     folders = _distributions()
     if folders is None:
@@ -33,23 +33,23 @@ def installed(environ: Mapping[str, str]) -> list[Source]:
     with suppress(TypeError, ValueError):
         seal, listed = cache.load()
         if seal == [state, zlib.crc32(ascii(listed).encode())]:
-            return [Source(*fields) for fields in listed]
+            return [PluginRef(*fields) for fields in listed]
     sources = _scan()
     listed = list(map(list, sources))
     cache.save([[state, zlib.crc32(ascii(listed).encode())], listed])
     return sources
 
 
-def _scan() -> list[Source]:
+def _scan() -> list[PluginRef]:
     import importlib_metadata
 
-    sources: dict[str, list[Source]] = {}
+    sources: dict[str, list[PluginRef]] = {}
     for distribution in importlib_metadata.distributions():
         with suppress(Exception):  # a stranger's damaged metadata is no reason to refuse a job
             if points := distribution.entry_points.select(group="hwlease"):
                 origin = distribution.name  # of two that have one name, the first on the path is imported
-                sources.setdefault(origin, [Source(point.name, point.value, origin) for point in points])
-    return sorted(source for own in sources.values() for source in own)
+                sources.setdefault(origin, [PluginRef(point.name, point.value, origin) for point in points])
+    return sorted(ref for own in sources.values() for ref in own)
 
 
 def _distributions() -> dict[str, list[tuple[object, ...]]] | None:

@@ -16,8 +16,8 @@ import pluggy
 from hwlease import __version__, hookspecs
 from hwlease.errors import DriverError, Error
 from hwlease.framework.inventory import BackendStatus
-from hwlease.framework.loader import Source
-from hwlease.framework.stdout import muted
+from hwlease.framework.loader import PluginRef
+from hwlease.framework.stdout import to_stderr
 from hwlease.host import ToolTimeout
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ _UPGRADE = f"if it was written for a newer hwlease than {__version__}, upgrade h
 _SIGNS_OF_A_NEWER_CORE = r"'hwlease['.]|'(Host|Device|Sensor)' object has no attribute|unexpected keyword"
 
 
-class Fault(Error):
+class PluginFailure(Error):
     """Something that a plugin did, which costs its backend and nothing else."""
 
     def __init__(self, detail: str, fix: str | None = None, status: BackendStatus = "failed") -> None:
@@ -49,19 +49,21 @@ def new_manager() -> pluggy.PluginManager:
 
 
 class Plugin:
-    """Raises `Fault` for whatever goes wrong in the plugin, `sys.exit` included."""
+    """Raises `PluginFailure` for whatever goes wrong in the plugin, `sys.exit` included."""
 
-    def __init__(self, source: Source, manager: pluggy.PluginManager) -> None:
-        self.source, self.name = source, source.name
+    def __init__(self, ref: PluginRef, manager: pluggy.PluginManager) -> None:
+        self.ref, self.name = ref, ref.name
         self._hooks: dict[str, pluggy.HookImpl] = {}
-        module, _, attribute = source.target.partition(":")
+        module, _, attribute = ref.target.partition(":")
         with self._contained(f"importing {module}"):
             target: Any = import_module(module.strip())
             for step in filter(None, attribute.strip().split(".")):
                 target = getattr(target, step)
             self._register(target, manager)
         if not self.has("detect"):
-            raise Fault(f"{module} has no hwlease_detect", self._advice("mark one with @hwlease.hookimpl"))
+            raise PluginFailure(
+                f"{module} has no hwlease_detect", self._advice("mark one with @hwlease.hookimpl")
+            )
 
     def _register(self, target: object, manager: pluggy.PluginManager) -> None:
         try:
@@ -69,15 +71,19 @@ class Plugin:
         except pluggy.PluginValidationError as error:
             manager.unregister(name=self.name)
             problem = " ".join(str(error).split())
-            raise Fault(f"a hook has the wrong signature: {problem}", self._advice(_UPGRADE)) from None
+            raise PluginFailure(
+                f"a hook has the wrong signature: {problem}", self._advice(_UPGRADE)
+            ) from None
         for caller in manager.get_hookcallers(target) or ():
             implementation, *others = [each for each in caller.get_hookimpls() if each.plugin is target]
             if others:
-                raise Fault(f"it has more than one {caller.name}", self._advice("keep one"))
+                raise PluginFailure(f"it has more than one {caller.name}", self._advice("keep one"))
             if caller.has_spec():
                 self._hooks[caller.name.removeprefix("hwlease_")] = implementation
             elif not implementation.optionalhook:
-                raise Fault(f"{caller.name} is not a hook of hwlease {__version__}", self._advice(_UPGRADE))
+                raise PluginFailure(
+                    f"{caller.name} is not a hook of hwlease {__version__}", self._advice(_UPGRADE)
+                )
 
     def has(self, hook: str) -> bool:
         return hook in self._hooks
@@ -91,19 +97,19 @@ class Plugin:
     @contextmanager
     def _contained(self, doing: str) -> Iterator[None]:
         try:
-            with muted():
+            with to_stderr():
                 yield
-        except (KeyboardInterrupt, Fault):
+        except (KeyboardInterrupt, PluginFailure):
             raise
         except DriverError as error:
             status: BackendStatus = "timeout" if isinstance(error, ToolTimeout) else "failed"
             fix = _words(getattr(error, "fix", None) or "")
-            raise Fault(_words(error) or "the driver failed", fix or None, status) from error
+            raise PluginFailure(_words(error) or "the driver failed", fix or None, status) from error
         except BaseException as error:
             if os.environ.get("HWLEASE_DEBUG"):
                 sys.excepthook(*sys.exc_info())
             advice = self._advice(_remedy(error))
-            raise Fault(f"{doing}: {type(error).__name__}: {_words(error)}", advice) from error
+            raise PluginFailure(f"{doing}: {type(error).__name__}: {_words(error)}", advice) from error
 
     def _advice(self, first: str) -> str:
         return f"{first}; HWLEASE_PLUGINS=-{self.name} switches this plugin off"

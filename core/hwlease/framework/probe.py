@@ -10,9 +10,9 @@ from typing import Any
 
 from hwlease._base.channel import Channel
 from hwlease._base.children import DirectForker, Forker
-from hwlease._base.descriptors import Descriptor, opening
+from hwlease._base.descriptors import CloseOnForkFd, fork_lock
 from hwlease._base.linux import signal_on_hangup
-from hwlease._base.waits import ready
+from hwlease._base.waits import poll_readable
 
 
 class Probe:
@@ -23,8 +23,8 @@ class Probe:
     """
 
     def __init__(self, forker: Forker, task: Callable[..., None], *arguments: Any) -> None:
-        with opening:
-            self._noose, self._lifeline = map(Descriptor, os.pipe())
+        with fork_lock:
+            self._noose, self._lifeline = map(CloseOnForkFd, os.pipe())
         try:
             self.channel = forker.start(_run, task, arguments, fds=[self._noose.fd])
         except BaseException:
@@ -74,7 +74,7 @@ def _run(channel: Channel, fds: Sequence[int], task: Callable[..., None], argume
     [noose] = fds
     os.setsid()
     signal_on_hangup(noose, signal.SIGKILL, -os.getpid())
-    if ready([noose], 0):
+    if poll_readable([noose], 0):
         return
     _silence()
     with suppress(EOFError):

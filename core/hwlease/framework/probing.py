@@ -12,15 +12,15 @@ import attrs
 from hwlease._base.channel import Channel
 from hwlease._base.units import format_mib
 from hwlease.framework import locality, validation
-from hwlease.framework.devices import key_of, position, stable_names
-from hwlease.framework.loader import Source
-from hwlease.framework.plugin import Fault, Plugin, new_manager
+from hwlease.framework.devices import index_name, key_of, stable_names
+from hwlease.framework.loader import PluginRef
+from hwlease.framework.plugin import Plugin, PluginFailure, new_manager
 from hwlease.framework.stdout import already_muted
 from hwlease.host import Host
 from hwlease.records import Device, Link, Sensor, State
 
 
-class Extras(NamedTuple):
+class ReadOptions(NamedTuple):
     """What to ask for besides devices."""
 
     sensors: bool = False
@@ -29,7 +29,7 @@ class Extras(NamedTuple):
     """Without it the CPUs are a flat list, which spares reading sysfs for each core."""
 
 
-class Findings(NamedTuple):
+class BackendReading(NamedTuple):
     devices: tuple[Device, ...] = ()
     """Visible devices come in the order of the inherited mask."""
     sensors: tuple[Sensor, ...] = ()
@@ -39,27 +39,27 @@ class Findings(NamedTuple):
     final: bool = False
 
 
-def examine(plugin: Plugin, host: Host, extras: Extras) -> Iterator[Findings]:
+def read_backend(plugin: Plugin, host: Host, options: ReadOptions) -> Iterator[BackendReading]:
     """Ever fuller findings, so that a hang over sensors or links does not cost the devices."""
     devices = _devices(plugin, host) if plugin.has("enumerate") else ()
-    findings = Findings(devices)
+    reading = BackendReading(devices)
     if plugin.has("enumerate"):
-        yield _with_remarks(findings, host)
+        yield _with_remarks(reading, host)
     by_index = sorted(devices, key=lambda device: device.index)
-    if extras.sensors and plugin.has("energy") and (devices or not plugin.has("enumerate")):
-        findings = findings._replace(sensors=_sensors(plugin, host, by_index))
-        yield _with_remarks(findings, host)
-    if extras.links and len(devices) > 1:
-        findings = findings._replace(links=_links(plugin, host, by_index))
-    yield _with_remarks(findings, host)._replace(final=True)
+    if options.sensors and plugin.has("energy") and (devices or not plugin.has("enumerate")):
+        reading = reading._replace(sensors=_sensors(plugin, host, by_index))
+        yield _with_remarks(reading, host)
+    if options.links and len(devices) > 1:
+        reading = reading._replace(links=_links(plugin, host, by_index))
+    yield _with_remarks(reading, host)._replace(final=True)
 
 
-def examine_in_probe(channel: Channel, source: Source, environ: Mapping[str, str], extras: Extras) -> None:
+def read_in_probe(channel: Channel, ref: PluginRef, environ: Mapping[str, str], options: ReadOptions) -> None:
     try:
-        plugin, host = enter_probe(source, environ)
-        for findings in examine(plugin, host, extras):
-            channel.send(findings)
-    except Fault as fault:
+        plugin, host = enter_probe(ref, environ)
+        for reading in read_backend(plugin, host, options):
+            channel.send(reading)
+    except PluginFailure as fault:
         channel.send(fault)
 
 
@@ -67,7 +67,7 @@ _entered: list[tuple[Plugin, Host]] = []
 """A probe serves one plugin, and keeps its open library from one task to the next."""
 
 
-def enter_probe(source: Source, environ: Mapping[str, str]) -> tuple[Plugin, Host]:
+def enter_probe(ref: PluginRef, environ: Mapping[str, str]) -> tuple[Plugin, Host]:
     """Take on the asker's environment, which vendors' libraries read too, and load the plugin."""
     if _entered:
         return _entered[0]
@@ -78,22 +78,24 @@ def enter_probe(source: Source, environ: Mapping[str, str]) -> tuple[Plugin, Hos
     if environ.get("HWLEASE_NO_LIBRARIES", "0") not in ("", "0"):
         from hwlease.framework import vendor_libraries
 
-        vendor_libraries.refuse()
-    _entered.append((Plugin(source, new_manager()), Host(environ)))
+        vendor_libraries.block_vendor_libraries()
+    _entered.append((Plugin(ref, new_manager()), Host(environ)))
     return _entered[0]
 
 
-def _with_remarks(findings: Findings, host: Host) -> Findings:
-    return findings._replace(notes=tuple(map(str, host._notes)), warnings=tuple(map(str, host._warnings)))
+def _with_remarks(reading: BackendReading, host: Host) -> BackendReading:
+    return reading._replace(notes=tuple(map(str, host._notes)), warnings=tuple(map(str, host._warnings)))
 
 
 def _devices(plugin: Plugin, host: Host) -> tuple[Device, ...]:
     listed = plugin.call("enumerate", validation.devices, host=host)
     devices = sorted((_completed(device, plugin.name, host) for device in listed), key=lambda d: d.index)
-    names = [name for device in devices for name in stable_names(device) or (position(device),)]
+    names = [name for device in devices for name in stable_names(device) or (index_name(device),)]
     if len(set(names)) != len(names):
         twice = next(name for name in names if names.count(name) > 1)
-        raise Fault(f"two devices are both {twice}", "the plugin must tell them apart by uuid or part")
+        raise PluginFailure(
+            f"two devices are both {twice}", "the plugin must tell them apart by uuid or part"
+        )
     if nameless := [str(device.index) for device in devices if not stable_names(device)]:
         host.note(
             f"warning: device {', '.join(nameless)} has neither UUID nor PCI address and is leased by "
@@ -111,7 +113,9 @@ def _completed(device: Device, backend: str, host: Host) -> Device:
         from hwlease.toolkit.values import pci_address
 
         if (pci := pci_address(device.pci)) is None:
-            raise Fault(f"{device.pci!r:.80} is not a PCI address", "the plugin must give one, or None")
+            raise PluginFailure(
+                f"{device.pci!r:.80} is not a PCI address", "the plugin must give one, or None"
+            )
         node = locality.numa_node(host, pci) if device.numa_node is None else device.numa_node
         near = device.near_cpus or locality.near_cpus(host, pci)
         device = attrs.evolve(device, pci=pci, numa_node=node, near_cpus=near)
@@ -162,7 +166,7 @@ def why_busy(device: Device) -> str | None:
 def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sensor, ...]:
     try:
         sensors = plugin.call("energy", validation.sensors, host=host, devices=list(devices))
-    except Fault as fault:
+    except PluginFailure as fault:
         if not devices:
             raise
         host.note(f"no energy sensors: {fault}")
@@ -177,7 +181,7 @@ def _links(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Link,
         told = (
             plugin.call("links", validation.links, host=host, devices=devices) if plugin.has("links") else []
         )
-    except Fault as fault:
+    except PluginFailure as fault:
         host.note(f"links come from the PCI tree alone: {fault}")
         told = []
     for link in told:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from hwlease._base.descriptors import opening
+from hwlease._base.descriptors import fork_lock
 
 _muted: set[threading.Thread] = set()
 _plugins_threads: set[threading.Thread] = set()
@@ -18,7 +18,7 @@ _plugins_threads: set[threading.Thread] = set()
 
 
 @contextmanager
-def muted() -> Iterator[None]:
+def to_stderr() -> Iterator[None]:
     """Send what this thread prints to stderr. A block inside another costs next to nothing.
 
     Descriptor 1, which C code writes to, is the whole process's. It stays where other threads may need it.
@@ -98,13 +98,13 @@ _routers: dict[int, _Router] = {}
 
 @contextmanager
 def _this_thread() -> Iterator[None]:
-    with opening:  # any lock would do that a fork cannot leave held
+    with fork_lock:  # any lock would do that a fork cannot leave held
         if sys.stdout is not None and not isinstance(sys.stdout, _Router):
             sys.stdout = _routers.setdefault(id(sys.stdout), _Router(sys.stdout))
     try:
         yield
     finally:
-        with opening:
+        with fork_lock:
             _muted.discard(threading.current_thread())
             if not _muted and isinstance(sys.stdout, _Router):
                 sys.stdout = sys.stdout.stream

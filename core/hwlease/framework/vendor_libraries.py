@@ -12,15 +12,15 @@ from typing import Any
 _only_under: list[str] = []
 
 
-def refuse(unless_under: str = os.devnull) -> None:
+def block_vendor_libraries(unless_under: str = os.devnull) -> None:
     """From now on ctypes finds no library in this process, but for those in one folder."""
     _listen()
     _only_under.append(f"{unless_under}/")
 
 
 @contextmanager
-def refused(unless_under: str) -> Iterator[None]:
-    refuse(unless_under)
+def blocked(unless_under: str) -> Iterator[None]:
+    block_vendor_libraries(unless_under)
     try:
         yield
     finally:

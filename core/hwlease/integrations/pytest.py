@@ -10,7 +10,7 @@ import pytest
 
 if TYPE_CHECKING:
     from hwlease.engine.pool.lease import Lease
-    from hwlease.integrations.pytest_lease import Run
+    from hwlease.integrations.pytest_lease import PytestLease
 
 _RUN = "hwlease-run"
 _RUNS_NO_TESTS = ("help", "version", "collectonly", "markers", "showfixtures", "cacheshow", "setupplan")
@@ -24,20 +24,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--hwlease-wait", metavar="T", help="give up if they are not granted within T (default: never)")
 
 
-def _run(config: pytest.Config, options: argparse.Namespace) -> Run | None:
+def _run(config: pytest.Config, options: argparse.Namespace) -> PytestLease | None:
     """None unless this run is to lease."""
     devices = options.hwlease_devices
     if devices == 0 or (devices is None and options.hwlease_memory is None):
         return None
     if any(getattr(options, name, None) for name in _RUNS_NO_TESTS):
         return None
-    from hwlease.integrations.pytest_lease import Run
+    from hwlease.integrations.pytest_lease import PytestLease
 
     if (run := config.pluginmanager.get_plugin(_RUN)) is None:
-        run = Run(options)
+        run = PytestLease(options)
         config.pluginmanager.register(run, _RUN)
         config.add_cleanup(run.release)
-    assert isinstance(run, Run)
+    assert isinstance(run, PytestLease)
     return run
 
 

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 import pytest
 
 from hwlease._base import waits
-from hwlease._base.fork_server import HelperForker
+from hwlease._base.fork_server import ForkServer
 from hwlease._base.units import format_mib, parse_duration, plural, printable
 from hwlease.engine.jobs.ending import say
 from hwlease.engine.placement.candidates import resolve
 from hwlease.engine.placement.request import Request, make_request
 from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.service import Broker
-from hwlease.engine.queue.acquisition import Lost
+from hwlease.engine.pool.service import Service
+from hwlease.engine.queue.acquisition import Blocked
 from hwlease.errors import Error, Timeout, Unsatisfiable
-from hwlease.framework.probing import Extras
+from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
 _ASSIGNED = "HWLEASE_PYTEST_ASSIGNED"
@@ -31,7 +31,7 @@ _REPLACEMENT_WAIT_S = 300
 """A crashed worker's jobs keep its devices through their grace."""
 
 
-class _Model(NamedTuple):
+class _DeviceGroup(NamedTuple):
     """Devices that one lease can hold together."""
 
     devices: list[Device]
@@ -58,7 +58,7 @@ def _as_pytest_errors() -> Iterator[None]:
         raise pytest.UsageError(f"hwlease: {printable(str(error))}") from None
 
 
-class Run:
+class PytestLease:
     def __init__(self, options: argparse.Namespace) -> None:
         self.lease: Lease | None = None
         self._workers = 0
@@ -73,7 +73,7 @@ class Run:
                 name="pytest",
             )
             self._wait_s = None if options.hwlease_wait is None else parse_duration(options.hwlease_wait)
-            self._broker = Broker.forking_by(HelperForker())
+            self._service = Service.forking_by(ForkServer())
 
     def lease_early(self, options: argparse.Namespace) -> None:
         """For as many workers as xdist is going to start, since a conftest may already touch a device."""
@@ -118,12 +118,12 @@ class Run:
         with _as_pytest_errors():
             if self._assigned:
                 request = self._request._replace(device_ids=tuple(json.loads(self._assigned)))
-                acquiring = self._broker.acquiring(
+                acquiring = self._service.acquiring(
                     request._replace(name="pytest worker"), _REPLACEMENT_WAIT_S
                 )
             else:
                 request = self._request_for(workers) if workers else self._request
-                acquiring = self._broker.acquiring(request, self._wait_s, _announce_wait)
+                acquiring = self._service.acquiring(request, self._wait_s, _announce_wait)
             self.lease, self._workers = waits.run(acquiring), workers
             self.lease.apply()
         return self.lease
@@ -134,18 +134,18 @@ class Run:
             lease.release()
 
     @cached_property
-    def _models(self) -> list[_Model]:
+    def _models(self) -> list[_DeviceGroup]:
         """Those that could serve at least one worker."""
-        broker = self._broker
-        request, inventory = broker.seeker(self._request).request, broker.inventory(Extras())
-        with broker.store.claims() as claims:
-            candidates = resolve(request, inventory, broker.nest.enclosure(claims), broker.roster)
+        service = self._service
+        request, inventory = service.acquisition(self._request).request, service.inventory(ReadOptions())
+        with service.store.claims() as claims:
+            candidates = resolve(request, inventory, service.parent_lookup.find(claims), service.plugins)
         return [
-            _Model(
-                [candidates.devices[option.seat.name] for option in group],
+            _DeviceGroup(
+                [candidates.devices[option.claim_name] for option in group],
                 min(o.capacity_mib // o.need_mib if request.memory and o.need_mib else 1 for o in group),
             )
-            for group in candidates.want.groups
+            for group in candidates.demand.groups
         ]
 
     def _request_for(self, workers: int) -> Request:
@@ -181,5 +181,5 @@ class Run:
         return [f"hwlease: {printable(text)}" for text in (line, *lease.warnings)]
 
 
-def _announce_wait(lost: Lost) -> None:
-    say(f"waiting: {lost.explanation}")
+def _announce_wait(blocked: Blocked) -> None:
+    say(f"waiting: {blocked.explanation}")

@@ -14,7 +14,7 @@ from hwlease._base.environ import (
 )
 from hwlease._base.units import parse_duration
 from hwlease.engine.placement.request import LONGEST_NAME, make_request
-from hwlease.framework.manager import Roster
+from hwlease.framework.manager import Plugins
 
 __all__ = ["current_lease", "node_resources", "remote"]
 
@@ -65,7 +65,7 @@ def remote(
     if not devices:
         raise hwlease.UsageError(f"devices={devices!r} asks for no device; use ray.remote for such work")
     if backend:
-        backend = Roster(original_environ()).resolve(backend) or backend
+        backend = Plugins(original_environ()).resolve(backend) or backend
     wait_s = None if timeout is None else parse_duration(timeout)
     options = _ray_options(options, dict.fromkeys(_resource_names(backend), devices))
 

@@ -13,16 +13,16 @@ from unittest import SkipTest
 from hwlease.errors import DriverError
 from hwlease.framework import validation
 from hwlease.framework.devices import stable_names
-from hwlease.framework.plugin import Fault
+from hwlease.framework.plugin import PluginFailure
 from hwlease.records import Device
 from hwlease.testing.fake_host import FakeHost
-from hwlease.testing.harness import Bench
+from hwlease.testing.harness import PluginHarness
 
 __tracebackhide__ = True
 
 _COMPLAINT = "driver error 7431"
 
-_Check = Callable[[Any, Bench], Iterator[str]]
+_Check = Callable[[Any, PluginHarness], Iterator[str]]
 
 
 def _check(*hooks: str) -> Callable[[_Check], Callable[[Any, Path], None]]:
@@ -37,11 +37,11 @@ def _check(*hooks: str) -> Callable[[_Check], Callable[[Any, Path], None]]:
                 )
             self.populate(host := FakeHost(tmp_path / "populated"))
             try:
-                bench = Bench(self.plugin, host)
-                if hooks and not any(map(bench.plugin.has, hooks)):
+                harness = PluginHarness(self.plugin, host)
+                if hooks and not any(map(harness.plugin.has, hooks)):
                     raise SkipTest(f"{self.plugin} has no hwlease_{hooks[0]}")
-                complaints = list(dict.fromkeys(check(self, bench)))
-            except Fault as fault:
+                complaints = list(dict.fromkeys(check(self, harness)))
+            except PluginFailure as fault:
                 advice = f"\n{fault.fix.partition('; HWLEASE_PLUGINS')[0]}" if fault.fix else ""
                 raise AssertionError(f"{self.plugin}: {fault}{advice}") from fault.__cause__
             if complaints:
@@ -63,114 +63,114 @@ class Conformance:
         """Give an empty host the files and tools of a healthy machine, with two devices or more."""
 
     @_check()
-    def test_hooks_are_marked_and_well_formed(self, bench: Bench) -> Iterator[str]:
+    def test_hooks_are_marked_and_well_formed(self, harness: PluginHarness) -> Iterator[str]:
         for name, value in vars(import_module(self.plugin.partition(":")[0])).items():
             if name.startswith("hwlease_") and callable(value) and not hasattr(value, "hwlease_impl"):
                 yield f"{name} is never called; put @hwlease.hookimpl above it"
-        if bench.plugin.has("enumerate") and not bench.plugin.has("visible_env"):
+        if harness.plugin.has("enumerate") and not harness.plugin.has("visible_env"):
             yield "every job would see every device; add hwlease_visible_env"
-        if bench.plugin.has("traits"):
-            bench.call("traits", validation.traits)
+        if harness.plugin.has("traits"):
+            harness.call("traits", validation.traits)
 
     @_check()
-    def test_detection_is_cheap_and_quiet(self, bench: Bench) -> Iterator[str]:
-        for cost in bench.costs_of_detection(_empty(bench)):
+    def test_detection_is_cheap_and_quiet(self, harness: PluginHarness) -> Iterator[str]:
+        for cost in harness.costs_of_detection(_empty(harness)):
             yield (
                 f"its import or its hwlease_detect {cost}, at every launch on every host; detect with "
                 "host.exists or host.which, and leave the rest to the hook that needs it"
             )
 
     @_check("enumerate", "energy")
-    def test_an_empty_host_is_not_detected(self, bench: Bench) -> Iterator[str]:
-        if found := bench.call("detect", validation.detection, empty := _empty(bench)):
+    def test_an_empty_host_is_not_detected(self, harness: PluginHarness) -> Iterator[str]:
+        if found := harness.call("detect", validation.detection, empty := _empty(harness)):
             yield f"hwlease_detect gives {found} on an empty host; look through `host`, and return None there"
         if empty.remarks:
             yield f"hwlease_detect remarks {empty.remarks[0]!r} on an empty host; say nothing there"
 
     @_check()
-    def test_the_populated_host_is_detected(self, bench: Bench) -> Iterator[str]:
-        found = bench.call("detect", validation.detection)
+    def test_the_populated_host_is_detected(self, harness: PluginHarness) -> Iterator[str]:
+        found = harness.call("detect", validation.detection)
         if found is None:
             yield "hwlease_detect finds nothing; have populate() add the file or tool that it looks for"
         elif not found.evidence.strip():
             yield "Detection.evidence is empty; name the file or tool that was found, for `hwlease doctor`"
 
     @_check("enumerate")
-    def test_devices_are_valid(self, bench: Bench) -> Iterator[str]:
-        _enough(bench)
-        for device in bench.call("enumerate", validation.devices):
+    def test_devices_are_valid(self, harness: PluginHarness) -> Iterator[str]:
+        _enough(harness)
+        for device in harness.call("enumerate", validation.devices):
             yield from (f"device {device.index}: {problem}" for problem in _implausible(device))
 
     @_check("enumerate")
-    def test_keys_are_stable_and_distinct(self, bench: Bench) -> Iterator[str]:
-        devices = _enough(bench)
+    def test_keys_are_stable_and_distinct(self, harness: PluginHarness) -> Iterator[str]:
+        devices = _enough(harness)
         if not all(map(stable_names, devices)):
             yield "a device has neither uuid nor pci, so containers may disagree on which it is; give either"
         if len({device.visible_id for device in devices}) < len(devices):
             yield "two devices have one visible_id, so their jobs would share one; give each its own"
-        if _keys(bench.devices()) != _keys(devices):
+        if _keys(harness.devices()) != _keys(devices):
             yield "the keys differ from one call to the next; take uuid, pci and part from the hardware"
 
     @_check("visible_env")
-    def test_variables_read_back_as_the_same_devices(self, bench: Bench) -> Iterator[str]:
-        devices = _enough(bench)
+    def test_variables_read_back_as_the_same_devices(self, harness: PluginHarness) -> Iterator[str]:
+        devices = _enough(harness)
         for chosen in (*([device] for device in devices), devices[:2], devices):
-            variables = bench.showing(chosen)
-            if _keys(bench.devices(variables)) != _keys(devices):
+            variables = harness.showing(chosen)
+            if _keys(harness.devices(variables)) != _keys(devices):
                 yield "the devices change under a mask; have hwlease_enumerate list all, under any mask"
-            elif _keys(seen := bench.visible(variables)) != _keys(chosen):
+            elif _keys(seen := harness.visible(variables)) != _keys(chosen):
                 yield (
                     f"{variables} should show {_keys(chosen)}, but reads back as {_keys(seen)}; "
                     "unless hwlease_visible_env joins visible_ids with commas, a hwlease_mask must read it"
                 )
 
     @_check("visible_env")
-    def test_hiding_hides(self, bench: Bench) -> Iterator[str]:
-        for inherited in ({}, bench.showing(_enough(bench)[:1])):
-            if seen := bench.visible(variables := bench.showing([], inherited)):
+    def test_hiding_hides(self, harness: PluginHarness) -> Iterator[str]:
+        for inherited in ({}, harness.showing(_enough(harness)[:1])):
+            if seen := harness.visible(variables := harness.showing([], inherited)):
                 yield (
                     f"{variables} should hide all, but leaves {_keys(seen)}; for no devices have "
                     "hwlease_visible_env set its variable, to '' or '-1', and hwlease_mask give [] for that"
                 )
 
     @_check("links")
-    def test_links_join_its_devices(self, bench: Bench) -> Iterator[str]:
-        devices = _enough(bench)
+    def test_links_join_its_devices(self, harness: PluginHarness) -> Iterator[str]:
+        devices = _enough(harness)
         indices = {device.index for device in devices}
-        for link in bench.call("links", validation.links, devices=devices):
+        for link in harness.call("links", validation.links, devices=devices):
             if link.a == link.b or not indices.issuperset((link.a, link.b)):
                 yield f"a link joins {link.a} and {link.b}; give two different indices of {sorted(indices)}"
 
     @_check("energy")
-    def test_sensors_can_be_read(self, bench: Bench) -> Iterator[str]:
-        devices = _enough(bench) if bench.plugin.has("enumerate") else []
-        sensors = bench.call("energy", validation.sensors, devices=devices)
+    def test_sensors_can_be_read(self, harness: PluginHarness) -> Iterator[str]:
+        devices = _enough(harness) if harness.plugin.has("enumerate") else []
+        sensors = harness.call("energy", validation.sensors, devices=devices)
         if not (working := [sensor for sensor in sensors if sensor.fault is None]):
             yield "hwlease_energy gives no working sensor; have populate() add what it reads"
         hooked = [sensor for sensor in working if not sensor.path]
         values: Any = {}
-        if hooked and bench.plugin.has("read_energy"):
-            values = bench.call("read_energy", lambda answer: answer, sensors=hooked)
+        if hooked and harness.plugin.has("read_energy"):
+            values = harness.call("read_energy", lambda answer: answer, sensors=hooked)
         for sensor in working:
             if not {device.index for device in devices}.issuperset(sensor.devices):
                 yield f"sensor {sensor.id} covers {sensor.devices}; give indices of the plugin's own devices"
             elif devices and not sensor.devices and sensor.package is None:
                 yield f"sensor {sensor.id} covers nothing; give the indices of its `devices`"
-            if sensor.path and not (bench.host.read(sensor.path) or "").isdecimal():
+            if sensor.path and not (harness.host.read(sensor.path) or "").isdecimal():
                 yield f"{sensor.path} holds no integer; give a path of the host, and add it in populate()"
             if not sensor.path and not (isinstance(values, Mapping) and _is_number(values.get(sensor.id))):
                 yield f"sensor {sensor.id} has no path, so hwlease_read_energy must give its id a number"
 
     @_check("enumerate")
-    def test_broken_tools_fail_clearly(self, bench: Bench) -> Iterator[str]:
-        names = {name for device in _enough(bench) for name in (device.key, *stable_names(device))}
-        if not bench.host.calls:
+    def test_broken_tools_fail_clearly(self, harness: PluginHarness) -> Iterator[str]:
+        names = {name for device in _enough(harness) for name in (device.key, *stable_names(device))}
+        if not harness.host.calls:
             raise SkipTest(f"{self.plugin} runs no tool")
-        for harm, change in _HARMS.items():
+        for harm, change in _TOOL_FAILURES.items():
             try:
-                with bench.host._spoiled(change):
-                    found = bench.devices()
-            except Fault as fault:
+                with harness.host._broken_tools(change):
+                    found = harness.devices()
+            except PluginFailure as fault:
                 if not isinstance(fault.__cause__, DriverError):
                     yield f"when its tool {harm}: {fault}; raise hwlease.DriverError with its `words`"
                 elif harm == "exits with 1" and _COMPLAINT not in str(fault):
@@ -182,34 +182,34 @@ class Conformance:
                     yield f"when its tool {harm} it lists no devices; raise hwlease.DriverError to say why"
 
     @_check("cpus", "thread_env", "limit_threads")
-    def test_cpu_hooks_are_valid(self, bench: Bench) -> Iterator[str]:
-        if bench.plugin.has("cpus"):
-            bench.call("cpus", validation.cpus)
-        if bench.plugin.has("thread_env"):
-            bench.call("thread_env", validation.variables, threads=2)
-        if bench.plugin.has("limit_threads"):
-            if callable(undo := bench.call("limit_threads", lambda answer: answer, threads=1)):
+    def test_cpu_hooks_are_valid(self, harness: PluginHarness) -> Iterator[str]:
+        if harness.plugin.has("cpus"):
+            harness.call("cpus", validation.cpus)
+        if harness.plugin.has("thread_env"):
+            harness.call("thread_env", validation.variables, threads=2)
+        if harness.plugin.has("limit_threads"):
+            if callable(undo := harness.call("limit_threads", lambda answer: answer, threads=1)):
                 undo()
             else:
                 yield f"hwlease_limit_threads gives {undo!r:.80}; return a function that undoes the limit"
 
 
 # What a tool does, and its stdout, stderr and status given its usual stdout.
-_HARMS: dict[str, Callable[[str], tuple[str, str, int]]] = {
+_TOOL_FAILURES: dict[str, Callable[[str], tuple[str, str, int]]] = {
     "exits with 1": lambda _: ("", f"{_COMPLAINT}\n", 1),
     "prints an error but exits with 0": lambda _: (f"{_COMPLAINT}\n", "", 0),
     "is cut off": lambda usual: (usual[: len(usual) * 3 // 5], "", 0),
 }
 
 
-def _empty(bench: Bench) -> FakeHost:
-    return FakeHost(bench.host.folder.with_name("empty"))
+def _empty(harness: PluginHarness) -> FakeHost:
+    return FakeHost(harness.host.folder.with_name("empty"))
 
 
-def _enough(bench: Bench) -> list[Device]:
-    devices = list(bench.devices())
+def _enough(harness: PluginHarness) -> list[Device]:
+    devices = list(harness.devices())
     if len(devices) < 2:
-        raise Fault(
+        raise PluginFailure(
             f"it finds {len(devices)} of the 2 devices that the checks need", "add more in populate()"
         )
     return devices

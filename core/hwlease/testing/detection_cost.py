@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from hwlease.framework import validation
-from hwlease.framework.loader import Source
-from hwlease.framework.plugin import Fault, Plugin, new_manager
+from hwlease.framework.loader import PluginRef
+from hwlease.framework.plugin import Plugin, PluginFailure, new_manager
 from hwlease.host import Host
 
 _COSTLY = {
@@ -31,8 +31,8 @@ def main(module: str, environs: str, result: str) -> None:
     sys.addaudithook(listen)
     time.sleep = lambda _: costs.append("sleeps")
     before = set(sys.modules)
-    with suppress(Fault):  # other checks tell of that
-        plugin = Plugin(Source("audited", module, ""), new_manager())
+    with suppress(PluginFailure):  # other checks tell of that
+        plugin = Plugin(PluginRef("audited", module, ""), new_manager())
         for environ in json.loads(environs):
             plugin.call("detect", validation.detection, host=Host(environ))
     cheap = {*sys.stdlib_module_names, "hwlease", module.partition(":")[0].partition(".")[0]}

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hwlease._base import waits
-from hwlease._base.fork_server import HelperForker
-from hwlease.framework.discovery import scan
+from hwlease._base.fork_server import ForkServer
+from hwlease.framework.discovery import discover_all
 from hwlease.framework.inventory import Inventory
-from hwlease.framework.manager import Roster
-from hwlease.framework.probing import Extras
+from hwlease.framework.manager import Plugins
+from hwlease.framework.probing import ReadOptions
 from hwlease.host import Host
 
 ANY_ARGUMENTS = "*"
@@ -97,7 +97,7 @@ class FakeHost(Host):
         return _Answer(stdout, f"{script}exit {status}")
 
     @contextmanager
-    def _spoiled(self, harm: Callable[[str], tuple[str, str, int]]) -> Iterator[None]:
+    def _broken_tools(self, harm: Callable[[str], tuple[str, str, int]]) -> Iterator[None]:
         """Meanwhile every call gives the stdout, stderr and status that `harm` makes of its usual stdout."""
         for tool, answers in self._answers.items():
             usual = {ANY_ARGUMENTS: "", **{call: answer.stdout for call, answer in answers.items()}}
@@ -122,9 +122,12 @@ class FakeHost(Host):
 
     def discover(self, *, plugins: Sequence[str] = ()) -> Inventory:
         """What `hwlease.discover` would find on this host, leases aside."""
-        with closing(HelperForker()) as forker:
-            roster = Roster(dict(self.environ), plugins)
-            return waits.run(scan(roster, forker, Extras(sensors=True, links=True)))
+        with closing(ForkServer()) as forker:
+            return waits.run(
+                discover_all(
+                    Plugins(dict(self.environ), plugins), forker, ReadOptions(sensors=True, links=True)
+                )
+            )
 
     @property
     def calls(self) -> list[str]:

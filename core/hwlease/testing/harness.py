@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from hwlease.framework import validation, vendor_libraries
-from hwlease.framework.loader import Source
-from hwlease.framework.plugin import Fault, Plugin, new_manager
-from hwlease.framework.probing import Extras, examine
+from hwlease.framework.loader import PluginRef
+from hwlease.framework.plugin import Plugin, PluginFailure, new_manager
+from hwlease.framework.probing import ReadOptions, read_backend
 from hwlease.host import Host, overlay
 from hwlease.records import Device
 from hwlease.testing.fake_host import FakeHost
@@ -25,10 +25,10 @@ Variables = Mapping[str, str | None]
 _AUDIT_PATIENCE_S = 60
 
 
-class Bench:
+class PluginHarness:
     def __init__(self, module: str, host: FakeHost) -> None:
         self.host = host
-        self.plugin = Plugin(Source("tested", module, "the conformance suite"), new_manager())
+        self.plugin = Plugin(PluginRef("tested", module, "the conformance suite"), new_manager())
 
     def view(self, variables: Variables | None = None) -> Host:
         """The host as a new hwlease would see it, had it inherited these variables."""
@@ -41,7 +41,7 @@ class Bench:
     def devices(self, variables: Variables | None = None) -> tuple[Device, ...]:
         """With their keys and states."""
         with self._apart():
-            return next(examine(self.plugin, self.view(variables), Extras())).devices
+            return next(read_backend(self.plugin, self.view(variables), ReadOptions())).devices
 
     def showing(self, devices: Sequence[Device], inherited: Variables | None = None) -> Variables:
         """What a job on these devices inherits."""
@@ -54,7 +54,7 @@ class Bench:
     @contextmanager
     def _apart(self) -> Iterator[None]:
         """Away from the real libraries of whichever machine runs the tests."""
-        with vendor_libraries.refused(unless_under=str(self.host.folder)):
+        with vendor_libraries.blocked(unless_under=str(self.host.folder)):
             yield
 
     def costs_of_detection(self, empty: FakeHost) -> list[str]:
@@ -65,7 +65,7 @@ class Bench:
                 sys.executable,
                 "-m",
                 "hwlease.testing.detection_cost",
-                self.plugin.source.target,
+                self.plugin.ref.target,
                 environs,
                 result,
             ],
@@ -75,6 +75,8 @@ class Bench:
             timeout=_AUDIT_PATIENCE_S,
         )
         if not result.exists():
-            raise Fault("importing it, or hwlease_detect, ends the interpreter", "keep drivers out of both")
+            raise PluginFailure(
+                "importing it, or hwlease_detect, ends the interpreter", "keep drivers out of both"
+            )
         printed = (done.stdout + done.stderr).decode(errors="replace").strip()
         return [*json.loads(result.read_text()), *[f"prints {printed!r:.200}"] * bool(printed)]

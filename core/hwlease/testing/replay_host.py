@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hwlease.errors import UsageError
-from hwlease.framework.manager import Roster
+from hwlease.framework.manager import Plugins
 from hwlease.testing.fake_host import FakeHost
 from hwlease.testing.recordable_variables import masks, usual
 from hwlease.testing.recording import Recording, Tool
@@ -55,7 +55,7 @@ def _build(recording: Recording, folder: Path, settings: Mapping[str, str]) -> F
         if (file := _place(host, path)).is_file():
             file.chmod(0)
     if recording.variables.keys() - host.environ.keys():
-        host.environ |= masks(recording.variables, Roster(dict(host.environ)))
+        host.environ |= masks(recording.variables, Plugins(dict(host.environ)))
     return host
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from hwlease.engine.affinity.threads import binding_warnings, thread_env
-from hwlease.framework.manager import Roster
+from hwlease.framework.manager import Plugins
 
 POOLS = {
     "OMP_NUM_THREADS",
@@ -22,7 +22,7 @@ def job_environ(machine):
     """The environment of a job with so many CPUs that starts from these variables."""
 
     def start(cpus, **environ):
-        return environ | thread_env(Roster(machine.environ | {"HWLEASE_PLUGINS": "cpu"}), cpus, environ)
+        return environ | thread_env(Plugins(machine.environ | {"HWLEASE_PLUGINS": "cpu"}), cpus, environ)
 
     return start
 
@@ -61,7 +61,7 @@ def test_numexpr_stays_within_its_limit(job_environ):
 
 
 def test_the_core_alone_sets_none(machine):
-    assert thread_env(Roster(machine.environ | {"HWLEASE_PLUGINS": "-cpu"}), 2, {}) == {}
+    assert thread_env(Plugins(machine.environ | {"HWLEASE_PLUGINS": "-cpu"}), 2, {}) == {}
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ class Zone:
 
     def wait_until_sampled(self, meter):
         """Wait for the background thread. Asking a window would read the counter in its place."""
-        [tally] = [each for each in meter._sampler._tallies if each.sensor.id == self.id]
+        [tally] = [each for each in meter._sampler._totals if each.sensor.id == self.id]
         until(lambda: tally.raw == self.raw, "the sampler")
 
 

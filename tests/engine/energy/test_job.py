@@ -12,13 +12,13 @@ import pytest
 from engine.energy.rigs import ACME, INTEL_RANGE, Acme, Zone, counter, joules, open_descriptors, power
 from hwlease import Cpu, Cpus, Device, Inventory, Sensor
 from hwlease._base import waits
-from hwlease._base.fork_server import HelperForker
+from hwlease._base.fork_server import ForkServer
 from hwlease.engine.energy import plan as job
 from hwlease.engine.energy.plan import JobMeter, plan
 from hwlease.engine.energy.result import Energy, SensorEnergy
-from hwlease.framework.discovery import scan
-from hwlease.framework.manager import Roster
-from hwlease.framework.probing import Extras
+from hwlease.framework.discovery import discover_all
+from hwlease.framework.manager import Plugins
+from hwlease.framework.probing import ReadOptions
 from support import until
 
 TWO_SOCKETS = Cpus(layout=tuple(Cpu(id=n, core=n, package=n // 2) for n in range(4)), allowed=range(4))
@@ -36,7 +36,7 @@ def sensor(name, **fields):
 
 def planned(host, sensors, devices=(), leased=(), exclusive=True, cpus=()):
     inventory = Inventory(devices=tuple(devices), cpus=TWO_SOCKETS, sensors=tuple(sensors), backends=())
-    return plan(Roster(host.environ, ACME), inventory, leased, exclusive, cpus)
+    return plan(Plugins(host.environ, ACME), inventory, leased, exclusive, cpus)
 
 
 def scopes(*arguments, **options):
@@ -84,7 +84,7 @@ def test_a_launch_without_sensors_imports_none_of_the_machinery(host):
 
 @pytest.fixture(scope="module")
 def forker():
-    helper = HelperForker()
+    helper = ForkServer()
     yield helper
     helper.close()
 
@@ -92,9 +92,9 @@ def forker():
 @pytest.fixture
 def job_meter(host, forker):
     def on_device_0():
-        roster = Roster(host.environ, ACME)
-        inventory = waits.run(scan(roster, forker, Extras(sensors=True)))
-        return JobMeter(plan(roster, inventory, inventory.devices[:1], True, ()), forker)
+        plugins = Plugins(host.environ, ACME)
+        inventory = waits.run(discover_all(plugins, forker, ReadOptions(sensors=True)))
+        return JobMeter(plan(plugins, inventory, inventory.devices[:1], True, ()), forker)
 
     return on_device_0
 
@@ -102,8 +102,8 @@ def job_meter(host, forker):
 @pytest.fixture
 def patience(monkeypatch):
     """A busy test machine must not pass for a sensor that hangs."""
-    monkeypatch.setattr(job, "START_PATIENCE_S", 60)
-    monkeypatch.setattr(job, "END_PATIENCE_S", 60)
+    monkeypatch.setattr(job, "START_TIMEOUT_S", 60)
+    monkeypatch.setattr(job, "END_TIMEOUT_S", 60)
 
 
 def test_a_job_gets_its_own_devices_and_the_packages(host, package, job_meter, patience):
@@ -122,7 +122,7 @@ def test_a_job_gets_its_own_devices_and_the_packages(host, package, job_meter, p
 
 @pytest.mark.parametrize("trouble", ["hang", "crash", "raise"])
 def test_a_driver_in_trouble_costs_only_its_own_sensors(host, package, job_meter, monkeypatch, trouble):
-    monkeypatch.setattr(job, "END_PATIENCE_S", 1.5)
+    monkeypatch.setattr(job, "END_TIMEOUT_S", 1.5)
     Acme(host, counter(0), readings=trouble)
     package.advance(1)
     meter = job_meter()

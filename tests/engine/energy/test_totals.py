@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hwlease import Sensor
-from hwlease.engine.energy.totals import tally_of
+from hwlease.engine.energy.totals import total_for
 
 
 def new_tally(method, **fields):
-    return tally_of(Sensor(id="s", name="s", method=method, **fields))
+    return total_for(Sensor(id="s", name="s", method=method, **fields))
 
 
 def measure(tally, readings, began, ended):

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from hwlease import Error
-from hwlease.features.batch.results import Past
+from hwlease.features.batch.results import EarlierResults
 from support import REPOSITORY, until
 
 FORMAT_1 = REPOSITORY / "tests" / "fixtures" / "batch-format-1"
@@ -104,7 +104,7 @@ def test_results_of_format_1_still_resume(sweep):
 def test_results_that_are_not_understood_are_not_added_to(tmp_path, line, cause):
     (tmp_path / "results.jsonl").write_text(line)
     with pytest.raises(Error, match=cause):
-        Past.read(str(tmp_path))
+        EarlierResults.read(str(tmp_path))
 
 
 def test_damage_costs_only_its_own_line(tmp_path):
@@ -119,5 +119,5 @@ def test_damage_costs_only_its_own_line(tmp_path):
     ]
     whole = (FORMAT_1 / "jobs.logs" / "results.jsonl").read_bytes()
     (tmp_path / "results.jsonl").write_bytes(b"\r\n".join([*damage, *whole.splitlines()]))
-    past = Past.read(str(tmp_path))
-    assert (len(past.succeeded), past.damaged_lines) == (2, len(damage))
+    earlier = EarlierResults.read(str(tmp_path))
+    assert (len(earlier.succeeded), earlier.damaged_lines) == (2, len(damage))

@@ -10,7 +10,7 @@ import pytest
 
 from hwlease.engine.jobs.report import Report
 from hwlease.features.batch.display import summary
-from hwlease.features.batch.progress import Failure, Progress, Underway
+from hwlease.features.batch.progress import Failure, Progress, RunningTask
 from hwlease.features.batch.tasks import tasks_of
 from support import HWLEASE, until
 
@@ -202,7 +202,7 @@ def test_mistakes_are_found_before_any_job_starts(sweep, last_line, flags, statu
 def test_time_left_counts_the_running_and_the_waiting(monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 1000.0)
     progress = Progress(total=7, done_before=0)
-    progress.running = {2: Underway(None, "", since=960.0), 3: Underway(None, "", since=980.0)}
+    progress.running = {2: RunningTask(None, "", since=960.0), 3: RunningTask(None, "", since=980.0)}
     assert progress.seconds_left() is None
     progress.add_success(Report(command=("true",), wall_s=100))
     assert progress.seconds_left() == (60 + 80 + 4 * 100) / 2

@@ -126,6 +126,9 @@ def import_what_workers_need():
         importlib.import_module("hwlease.engine").__path__, "hwlease.engine."
     ):
         importlib.import_module(module.name)
+    pool = hwlease.Pool()
+    with pool.acquire(cpus=1, memory="1G"):
+        pool.status()
 
 
 def main():

@@ -67,7 +67,7 @@ class Worker:
         self._pool = hwlease.Pool()
         special, chance = {
             None: (self._hold, 0),
-            "nest": (self._nest, 0.03),
+            "nest": (self._parent_lookup, 0.03),
             "spawn": (self._spawn, 0.3),
             "run": (self._run_command, 0.01),
         }[speciality]
@@ -127,7 +127,7 @@ class Worker:
         with self._acquire(request) as lease, self._using(lease, request, self._new_family()):
             self._work_briefly()
 
-    def _nest(self):
+    def _parent_lookup(self):
         """Two children divide a lease. Sometimes it is released under them."""
         request, family = self._request(), self._new_family()
         request["devices"] = request["devices"] or 1

@@ -9,12 +9,12 @@ from hwlease.cli.views.tables import add_row, plain, state, table
 from hwlease.engine.readings import cpu_model
 from hwlease.framework import advice as hints
 from hwlease.framework.inventory import FAULTY, Inventory
-from hwlease.framework.manager import Roster
+from hwlease.framework.manager import Plugins
 from hwlease.framework.probing import why_busy
 from hwlease.records import Cpus, Device
 
 
-def draw(console: Console, inventory: Inventory, roster: Roster) -> None:
+def draw(console: Console, inventory: Inventory, plugins: Plugins) -> None:
     if inventory.devices:
         devices = table("device", "name*", "state", "GiB>", "use>", "power>", "temp>", "node>")
         for device in inventory.devices:
@@ -36,7 +36,7 @@ def draw(console: Console, inventory: Inventory, roster: Roster) -> None:
                 console.print(plain(f"{label(device)} is {device.state}: {why}"))
         console.print()
     else:
-        console.print(plain(" ".join(["No devices.", *hints.advice(roster, inventory)])), end="\n\n")
+        console.print(plain(" ".join(["No devices.", *hints.advice(plugins, inventory)])), end="\n\n")
     console.print(plain(f"CPUs: {describe_cpus(inventory.cpus)}"))
     sensors = [
         sensor.name if sensor.fault is None else f"{sensor.name} (unreadable)" for sensor in inventory.sensors

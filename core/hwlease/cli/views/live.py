@@ -14,14 +14,14 @@ from rich.segment import SegmentLines
 from rich.text import Text
 
 from hwlease._base.units import plural, shortened
-from hwlease.cli.main import die_of
+from hwlease.cli.main import exit_by_signal
 from hwlease.cli.views import status as status_view
 from hwlease.cli.views.inventory import label, memory
 from hwlease.cli.views.tables import add_row, plain, state, table
-from hwlease.engine.pool.service import Broker
+from hwlease.engine.pool.service import Service
 from hwlease.engine.pool.status import HeldLease, Status
 from hwlease.framework.inventory import FAULTY, Inventory
-from hwlease.framework.probing import Extras
+from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
 _PAUSE_S = 1.0
@@ -35,21 +35,21 @@ class _Ended(BaseException):
     """By the signal in `args`."""
 
 
-def watch(console: Console, broker: Broker) -> None:
+def watch(console: Console, service: Service) -> None:
     """Until Ctrl-C. What is not a terminal gets one plain frame after another."""
     try:
         if console.is_interactive:
-            _watch_on_screen(console, broker)
+            _watch_on_screen(console, service)
         else:
-            for status, inventory in _looks(broker):
+            for status, inventory in _looks(service):
                 console.print(frame(console, status, inventory), "")
     except KeyboardInterrupt:
         pass
     except _Ended as ended:
-        die_of(ended.args[0])
+        exit_by_signal(ended.args[0])
 
 
-def _watch_on_screen(console: Console, broker: Broker) -> None:
+def _watch_on_screen(console: Console, service: Service) -> None:
     def end(number: int, _: object) -> NoReturn:
         raise _Ended(number)
 
@@ -78,15 +78,15 @@ def _watch_on_screen(console: Console, broker: Broker) -> None:
 
     with live:
         show(plain("Reading the devices"))
-        for status, inventory in _looks(broker):
+        for status, inventory in _looks(service):
             show(_fitted(console, status, inventory))
 
 
-def _looks(broker: Broker) -> Iterator[tuple[Status, Inventory]]:
+def _looks(service: Service) -> Iterator[tuple[Status, Inventory]]:
     while True:
         began = time.monotonic()
-        inventory = broker.inventory(Extras())
-        yield broker.status(inventory), inventory
+        inventory = service.inventory(ReadOptions())
+        yield service.status(inventory), inventory
         # A slow vendor's tool is kept busy for no more than half of the time.
         time.sleep(max(_PAUSE_S, time.monotonic() - began))
 

@@ -23,8 +23,8 @@ from hwlease._base.units import MOST_CPUS, format_cpu_list, parse_cpu_list
 from hwlease.engine.affinity import threads
 from hwlease.engine.affinity.pinning import pin_process, thread_masks
 from hwlease.errors import UsageError
-from hwlease.framework.manager import Roster
-from hwlease.framework.plugin import Fault
+from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import PluginFailure
 
 _FIXED_BY_IMPORT = {"NUMBA_NUM_THREADS": "numba"}
 """Variables that must not change once a module is loaded: Numba raises at its next compilation if it does."""
@@ -88,19 +88,19 @@ def available(cpus: Any) -> tuple[int, ...]:
 class Confinement:
     """In force from its creation until `restore()`, or the end of its `with` block."""
 
-    def __init__(self, cpus: tuple[int, ...], roster: Roster | None = None) -> None:
+    def __init__(self, cpus: tuple[int, ...], plugins: Plugins | None = None) -> None:
         self.cpus = cpus
-        roster = roster or Roster(original_environ())
+        plugins = plugins or Plugins(original_environ())
         with _lock, ExitStack() as undo:
             mask, masks = os.sched_getaffinity(0), thread_masks()
-            count, earlier_count = (threads.thread_count(roster, len(each)) for each in (cpus, mask))
+            count, earlier_count = (threads.thread_count(plugins, len(each)) for each in (cpus, mask))
             undo.callback(remember_cpus, remember_cpus(original_cpus()))
             undo.callback(_restore_masks, mask, masks)
             pin_process(cpus)
             undo.callback(_set_sizes, threads.set_by_hwlease(os.environ))
-            undo.callback(size_pools(roster, count))
+            undo.callback(size_pools(plugins, count))
             # Undone first: a library loaded in the meantime has no earlier size of its own to go back to.
-            undo.callback(_limit_loaded_pools, roster, earlier_count)
+            undo.callback(_limit_loaded_pools, plugins, earlier_count)
             self._undo = undo.pop_all()
             _in_force.append(self)
 
@@ -120,18 +120,18 @@ class Confinement:
         return f"<hwlease confinement to CPUs {format_cpu_list(self.cpus)}>"
 
 
-def size_pools(roster: Roster, count: int) -> Callable[[], None]:
+def size_pools(plugins: Plugins, count: int) -> Callable[[], None]:
     """Size the pools that are loaded and those to come. Returns what undoes it for the loaded ones."""
-    _set_sizes(threads.pool_sizes(roster, count, os.environ))
-    return _limit_loaded_pools(roster, count)
+    _set_sizes(threads.pool_sizes(plugins, count, os.environ))
+    return _limit_loaded_pools(plugins, count)
 
 
-def _limit_loaded_pools(roster: Roster, count: int) -> Callable[[], None]:
-    host, undo = threads.users_view(os.environ), ExitStack()
-    for plugin in reversed(roster.having("limit_threads")):
+def _limit_loaded_pools(plugins: Plugins, count: int) -> Callable[[], None]:
+    host, undo = threads.host_without_our_sizes(os.environ), ExitStack()
+    for plugin in reversed(plugins.implementing("limit_threads")):
         try:
             undo.callback(plugin.call("limit_threads", _callable, host=host, threads=count))
-        except Fault as fault:
+        except PluginFailure as fault:
             warnings.warn(f"the {plugin.name} plugin could not resize thread pools: {fault}", stacklevel=5)
     return undo.close
 
@@ -149,7 +149,7 @@ def _set_sizes(sizes: Mapping[str, str]) -> None:
     fixed = {name for name, module in _FIXED_BY_IMPORT.items() if module in sys.modules}
     users = {name for name in sizes if os.environ.get(name) and name not in ours}
     wanted = {name: size for name, size in sizes.items() if name not in fixed | users}
-    wanted = threads.marked(wanted | {name: ours[name] for name in fixed if name in ours})
+    wanted = threads.with_markers(wanted | {name: ours[name] for name in fixed if name in ours})
     for name in {*ours, threads.NAMES, threads.VALUES}.difference(wanted):
         os.environ.pop(name, None)
     os.environ.update(wanted)

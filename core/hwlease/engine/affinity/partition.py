@@ -11,7 +11,7 @@ from itertools import islice
 from hwlease._base.environ import leased_cpus, original_environ
 from hwlease._base.units import format_cpu_list, plural
 from hwlease.errors import UsageError
-from hwlease.framework.manager import Roster
+from hwlease.framework.manager import Plugins
 from hwlease.records import Cpu, Cpus
 
 Core = list[Cpu]
@@ -23,7 +23,7 @@ def partition(ranks: int) -> list[tuple[int, ...]]:
 
     The CPUs are those of its lease, or else those it started with; `confine()` does not change the answer.
     """
-    return divide(own_cpus(Roster(original_environ()).cpus, os.environ), ranks)
+    return divide(own_cpus(Plugins(original_environ()).cpus, os.environ), ranks)
 
 
 def own_cpus(cpus: Cpus, environ: Mapping[str, str]) -> list[Cpu]:

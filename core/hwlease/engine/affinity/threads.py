@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from hwlease.framework import validation
-from hwlease.framework.manager import Roster
-from hwlease.framework.plugin import Fault
-from hwlease.framework.stdout import muted
+from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import PluginFailure
+from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host
 
 NAMES = "HWLEASE_THREAD_VARS"
@@ -16,29 +16,29 @@ VALUES = "HWLEASE_THREAD_VALUES"
 """What each of those was set to, so that a value that the job has changed since counts as the user's."""
 
 
-def thread_env(roster: Roster, cpu_count: int, environ: Mapping[str, str]) -> dict[str, str]:
+def thread_env(plugins: Plugins, cpu_count: int, environ: Mapping[str, str]) -> dict[str, str]:
     """The variables to set for a job that has this many CPUs and starts from `environ`."""
-    return marked(pool_sizes(roster, thread_count(roster, cpu_count), environ))
+    return with_markers(pool_sizes(plugins, thread_count(plugins, cpu_count), environ))
 
 
-def thread_count(roster: Roster, cpu_count: int, sharers: int = 1) -> int:
+def thread_count(plugins: Plugins, cpu_count: int, sharers: int = 1) -> int:
     """How many threads are worth running on these CPUs, when `sharers` processes divide the quota."""
-    quota = roster.cpus.quota
+    quota = plugins.cpus.quota
     return max(1, cpu_count if quota is None else min(cpu_count, -int(-quota // sharers)))
 
 
-def pool_sizes(roster: Roster, threads: int, environ: Mapping[str, str]) -> dict[str, str]:
+def pool_sizes(plugins: Plugins, threads: int, environ: Mapping[str, str]) -> dict[str, str]:
     """What the plugins would set for this many threads, less what the user has set."""
-    host = users_view(environ)
+    host = host_without_our_sizes(environ)
     sizes: dict[str, str | None] = {}
-    with muted():
-        for plugin in reversed(roster.having("thread_env")):
-            with suppress(Fault):  # pools of the wrong size are no reason to refuse a job
+    with to_stderr():
+        for plugin in reversed(plugins.implementing("thread_env")):
+            with suppress(PluginFailure):  # pools of the wrong size are no reason to refuse a job
                 sizes |= plugin.call("thread_env", validation.variables, host=host, threads=threads)
     return {name: size for name, size in sizes.items() if size is not None and not host.environ.get(name)}
 
 
-def users_view(environ: Mapping[str, str]) -> Host:
+def host_without_our_sizes(environ: Mapping[str, str]) -> Host:
     """The host without the sizes that hwlease set: any that a plugin sees there is the user's."""
     ours = set_by_hwlease(environ)
     return Host({name: value for name, value in environ.items() if name not in ours})
@@ -51,7 +51,7 @@ def set_by_hwlease(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in zip(names, values, strict=True) if environ.get(name) == value}
 
 
-def marked(sizes: Mapping[str, str]) -> dict[str, str]:
+def with_markers(sizes: Mapping[str, str]) -> dict[str, str]:
     """The sizes, and the variables that say that hwlease set them."""
     return {**sizes, NAMES: ",".join(sizes), VALUES: ",".join(sizes.values())} if sizes else {}
 

@@ -15,19 +15,19 @@ from hwlease._base.environ import (
     original_environ,
 )
 from hwlease._base.fork_hooks import register_own_fork_hooks
-from hwlease._base.fork_server import HelperForker
+from hwlease._base.fork_server import ForkServer
 from hwlease._base.linux import require_linux
-from hwlease.engine.energy.plan import Plan, plan
+from hwlease.engine.energy.plan import SensorPlan, plan
 from hwlease.engine.energy.sampler import Sampler
 from hwlease.engine.energy.window import Window
 from hwlease.errors import UsageError
-from hwlease.framework.discovery import scan
+from hwlease.framework.discovery import discover_all
 from hwlease.framework.inventory import FAULTY, Inventory
-from hwlease.framework.manager import Roster
-from hwlease.framework.probing import Extras
+from hwlease.framework.manager import Plugins
+from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
-FIRST_READING_PATIENCE_S = 5
+FIRST_READING_TIMEOUT_S = 5
 
 _meters: weakref.WeakSet[Meter] = weakref.WeakSet()
 
@@ -45,9 +45,9 @@ class Meter:
         require_linux("Meter")
         if devices is not None and (isinstance(devices, str) or not isinstance(devices, Iterable)):
             raise UsageError(f"devices= takes a list of devices, keys or indices, not {devices!r}")
-        self._forker = HelperForker()
+        self._forker = ForkServer()
         try:
-            self._plan = _plan(Roster(original_environ(), plugins), self._forker, devices)
+            self._plan = _plan(Plugins(original_environ(), plugins), self._forker, devices)
         finally:
             self._forker.close()  # a meter that needs no probe keeps no helper
         self._lock = threading.RLock()
@@ -59,10 +59,10 @@ class Meter:
     def _start(self) -> Sampler:
         if self._closed:
             raise UsageError("this Meter is closed; open windows inside its `with` block")
-        sampler = self._sampler = Sampler(self._plan, self._forker, resident=True)
+        sampler = self._sampler = Sampler(self._plan, self._forker, long_lived=True)
         weakref.finalize(self, sampler.stop).atexit = False
         sampler.start()
-        sampler.mark(FIRST_READING_PATIENCE_S)
+        sampler.snapshot(FIRST_READING_TIMEOUT_S)
         return sampler
 
     def window(self, name: str | None = None) -> Window:
@@ -104,11 +104,13 @@ def _start_afresh_in_child() -> None:
 register_own_fork_hooks(child=_start_afresh_in_child)
 
 
-def _plan(roster: Roster, forker: HelperForker, devices: Iterable[Device | str | int] | None) -> Plan:
+def _plan(plugins: Plugins, forker: ForkServer, devices: Iterable[Device | str | int] | None) -> SensorPlan:
     setting = os.environ.get("HWLEASE_DEVICES")
     leased = None if setting is None else [key for key in setting.split(",") if key]
     wanted = leased if devices is None else list(devices)
-    inventory = waits.run(scan(roster, forker, Extras(sensors=True), only=() if wanted == [] else None))
+    inventory = waits.run(
+        discover_all(plugins, forker, ReadOptions(sensors=True), only=() if wanted == [] else None)
+    )
     absent: list[tuple[str, str]] = []
     if devices is not None:
         chosen = [_named(inventory, each) for each in wanted or ()]
@@ -122,11 +124,11 @@ def _plan(roster: Roster, forker: HelperForker, devices: Iterable[Device | str |
             (f"{backend.name} devices", backend.detail)
             for backend in inventory.backends
             if backend.status in FAULTY
-            and backend.name in roster.detected
-            and roster.loaded[backend.name].has("enumerate")
+            and backend.name in plugins.detected
+            and plugins.loaded[backend.name].has("enumerate")
         ]
     exclusive = not os.environ.get("HWLEASE_MEMORY_MIB") and all(d.key in (leased or ()) for d in chosen)
-    planned = plan(roster, inventory, chosen, exclusive, leased_cpus(os.environ))
+    planned = plan(plugins, inventory, chosen, exclusive, leased_cpus(os.environ))
     return planned._replace(uncovered=(*planned.uncovered, *absent))
 
 

@@ -11,10 +11,10 @@ from hwlease.framework.inventory import FAULTY
 
 if TYPE_CHECKING:
     from hwlease._base.children import Forker
-    from hwlease.engine.energy.sampler import Mark, Sampler
+    from hwlease.engine.energy.sampler import Sampler, Snapshot
     from hwlease.framework.inventory import Inventory
-    from hwlease.framework.loader import Source
-    from hwlease.framework.manager import Roster
+    from hwlease.framework.loader import PluginRef
+    from hwlease.framework.manager import Plugins
     from hwlease.records import Device, Sensor
 
 Outcome = tuple[float | None, str | None]
@@ -22,16 +22,16 @@ Outcome = tuple[float | None, str | None]
 Outcomes = Mapping[tuple[str, str], Outcome]
 """By backend and sensor id."""
 
-START_PATIENCE_S = 0.25
+START_TIMEOUT_S = 0.25
 """The longest that a job waits for its counters' first readings."""
-END_PATIENCE_S = 0.5
+END_TIMEOUT_S = 0.5
 
 
-class Plan(NamedTuple):
+class SensorPlan(NamedTuple):
     scopes: Mapping[Sensor, Scope]
     uncovered: tuple[tuple[str, str], ...]
     """The parts that have no sensor, each with the reason."""
-    sources: Mapping[str, Source]
+    plugin_refs: Mapping[str, PluginRef]
     """The plugins of the sensors, by backend."""
     environ: Mapping[str, str]
 
@@ -64,8 +64,8 @@ def _unreadable(sensor: Sensor) -> str:
 
 
 def plan(
-    roster: Roster, inventory: Inventory, devices: Sequence[Device], exclusive: bool, cpus: Collection[int]
-) -> Plan:
+    plugins: Plugins, inventory: Inventory, devices: Sequence[Device], exclusive: bool, cpus: Collection[int]
+) -> SensorPlan:
     """Pick the sensors of these devices and of the host itself. `cpus` are the leased ones, if any."""
     keys, held = {device.key for device in devices}, set(cpus)
     ours = {(device.backend, device.index) for device in devices}
@@ -81,11 +81,11 @@ def plan(
             scopes[sensor] = "lease" if exclusive and covered <= ours - others else "shared"
         elif not covered:
             scopes[sensor] = "lease" if _holds_package(inventory, sensor.package, held) else "shared"
-    return Plan(
+    return SensorPlan(
         scopes=scopes,
-        uncovered=_uncovered(roster, inventory, devices, [sensor for sensor in scopes if sensor.in_total]),
-        sources={sensor.backend: roster.loaded[sensor.backend].source for sensor in scopes},
-        environ=dict(roster.environ) if scopes else {},
+        uncovered=_uncovered(plugins, inventory, devices, [sensor for sensor in scopes if sensor.in_total]),
+        plugin_refs={sensor.backend: plugins.loaded[sensor.backend].ref for sensor in scopes},
+        environ=dict(plugins.environ) if scopes else {},
     )
 
 
@@ -101,26 +101,26 @@ def _holds_package(inventory: Inventory, package: int | None, held: set[int]) ->
 
 
 def _uncovered(
-    roster: Roster, inventory: Inventory, devices: Sequence[Device], counted: Sequence[Sensor]
+    plugins: Plugins, inventory: Inventory, devices: Sequence[Device], counted: Sequence[Sensor]
 ) -> tuple[tuple[str, str], ...]:
     covered = {(sensor.backend, index) for sensor in counted for index in sensor.devices}
     parts = [
         (f"{device.backend} device {device.index}", "no sensor for this device")
         for device in devices
-        if (device.backend, device.index) not in covered and not roster.simulated
+        if (device.backend, device.index) not in covered and not plugins.simulated
     ]
     if all(sensor.devices for sensor in counted):
         failures = (
             f"the {backend.name} plugin failed: {backend.detail}"
             for backend in inventory.backends
-            if backend.status in FAULTY and _only_measures(roster, backend.name)
+            if backend.status in FAULTY and _only_measures(plugins, backend.name)
         )
         parts.append(("CPU packages", next(failures, "no sensor found")))
     return tuple(dict.fromkeys(parts))
 
 
-def _only_measures(roster: Roster, backend: str) -> bool:
-    plugin = roster.loaded.get(backend)
+def _only_measures(plugins: Plugins, backend: str) -> bool:
+    plugin = plugins.loaded.get(backend)
     return plugin is not None and plugin.has("energy") and not plugin.has("enumerate")
 
 
@@ -131,10 +131,10 @@ class JobMeter:
     from exiting. The probes are forked at once, and no thread exists before `start()`.
     """
 
-    def __init__(self, plan: Plan, forker: Forker) -> None:
+    def __init__(self, plan: SensorPlan, forker: Forker) -> None:
         self._plan = plan
         self._sampler: Sampler | None = None
-        self._start: Mark | None = None
+        self._start: Snapshot | None = None
         self._failure = "the job did not start"
         if plan.readable:
             try:
@@ -148,7 +148,7 @@ class JobMeter:
         if self._sampler:
             try:
                 self._sampler.start()
-                self._start = self._sampler.mark(START_PATIENCE_S, await_power=False)
+                self._start = self._sampler.snapshot(START_TIMEOUT_S, await_power=False)
             except Exception as error:
                 self._failure = f"the meter did not start: {error}"
 
@@ -156,7 +156,7 @@ class JobMeter:
         sampler, self._sampler = self._sampler, None
         try:
             if sampler and self._start:
-                return self._plan.energy(sampler.between(self._start, sampler.mark(END_PATIENCE_S)))
+                return self._plan.energy(sampler.between(self._start, sampler.snapshot(END_TIMEOUT_S)))
         except Exception as error:
             self._failure = f"the meter failed: {error}"
         finally:

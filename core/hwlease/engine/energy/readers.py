@@ -9,14 +9,14 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hwlease._base.descriptors import Descriptor
-from hwlease.framework.plugin import Fault
+from hwlease._base.descriptors import CloseOnForkFd
+from hwlease.framework.plugin import PluginFailure
 from hwlease.framework.probing import enter_probe
 from hwlease.host import Host
 
 if TYPE_CHECKING:
     from hwlease._base.channel import Channel
-    from hwlease.framework.loader import Source
+    from hwlease.framework.loader import PluginRef
     from hwlease.framework.plugin import Plugin
     from hwlease.records import Sensor
 
@@ -38,7 +38,7 @@ class SensorFile:
 
     def __init__(self, host: Host, path: str) -> None:
         self._path, self._real_path = path, host.path(path)
-        self.descriptor: Descriptor | None = None
+        self.descriptor: CloseOnForkFd | None = None
         self._vanished = False
 
     def read(self) -> Answer:
@@ -47,7 +47,9 @@ class SensorFile:
                 self._vanished = True
                 self.close()
             # Without O_NONBLOCK, opening a FIFO would wait for a writer.
-            self.descriptor = self.descriptor or Descriptor.open(self._real_path, os.O_RDONLY | os.O_NONBLOCK)
+            self.descriptor = self.descriptor or CloseOnForkFd.open(
+                self._real_path, os.O_RDONLY | os.O_NONBLOCK
+            )
             raw = int(os.pread(self.descriptor.fd, VALUE_BYTES, 0))
         except OSError as error:
             # sysfs gives ENODEV for an open file that has been removed.
@@ -66,7 +68,7 @@ class SensorFile:
 
 
 def answer_requests(
-    channel: Channel, source: Source, environ: Mapping[str, str], sensors: Sequence[Sensor]
+    channel: Channel, ref: PluginRef, environ: Mapping[str, str], sensors: Sequence[Sensor]
 ) -> None:
     """A probe's whole life: an answer for each sensor whenever it is asked."""
     # A batch system signals every process of a job, and the last reading is still to be taken then.
@@ -82,8 +84,8 @@ def answer_requests(
         answers = {sensor_id: file.read() for sensor_id, file in files.items()}
         if hooked:
             try:
-                answers |= _ask(*enter_probe(source, environ), hooked)
-            except Fault as fault:
+                answers |= _ask(*enter_probe(ref, environ), hooked)
+            except PluginFailure as fault:
                 answers |= {sensor.id: str(fault)[:500] for sensor in hooked}
         channel.send([answers[sensor.id] for sensor in sensors])
 
@@ -95,7 +97,9 @@ def _ask(plugin: Plugin, host: Host, sensors: Sequence[Sensor]) -> dict[str, Ans
         return {sensor.id: _answer(values.get(sensor.id)) for sensor in sensors}
 
     if not plugin.has("read_energy"):
-        raise Fault(f"the sensor has no path, and the {plugin.name} plugin has no hwlease_read_energy")
+        raise PluginFailure(
+            f"the sensor has no path, and the {plugin.name} plugin has no hwlease_read_energy"
+        )
     return plugin.call("read_energy", checked, host=host, sensors=list(sensors))
 
 

@@ -15,84 +15,86 @@ from hwlease.host import Host, probe_timeout
 
 if TYPE_CHECKING:
     from hwlease._base.children import Forker
-    from hwlease.engine.energy.plan import Plan
+    from hwlease.engine.energy.plan import SensorPlan
     from hwlease.records import Sensor
 
 SHORTEST_INTERVAL_S = 0.01
 RESTART_PAUSE_S = 5
 
 
-class Feed:
+class SensorGroup:
     def __init__(self, sensors: Sequence[Sensor]) -> None:
-        self.tallies = [totals.tally_of(sensor) for sensor in sensors]
+        self.totals = [totals.total_for(sensor) for sensor in sensors]
         self.interval_s = max(min((s.interval_s for s in sensors), default=math.inf), SHORTEST_INTERVAL_S)
         self.due = 0.0
         """When the background thread next has work here."""
 
     def _take(self, answers: Iterable[Answer]) -> None:
         at = totals.now()
-        for tally, answer in zip(self.tallies, answers, strict=True):
+        for energy_total, answer in zip(self.totals, answers, strict=True):
             if isinstance(answer, str):
-                tally.miss(answer)
+                energy_total.miss(answer)
             elif isinstance(answer, AfterAbsence):
-                tally.was_absent = True
-                tally.add(answer.raw, at)
+                energy_total.was_absent = True
+                energy_total.add(answer.raw, at)
             else:
-                tally.add(answer, at)
+                energy_total.add(answer, at)
         self.due = at + self.interval_s
 
     def _fail(self, why: str) -> None:
-        for tally in self.tallies:
-            tally.miss(why)
+        for energy_total in self.totals:
+            energy_total.miss(why)
 
 
-class FileFeed(Feed):
+class FileGroup(SensorGroup):
     """Counters in files, which the thread that wants them reads itself."""
 
     def __init__(self, host: Host, sensors: Sequence[Sensor]) -> None:
         super().__init__(sensors)
         self._files = [SensorFile(host, str(sensor.path)) for sensor in sensors]
-        self._healthy: list[tuple[totals.Tally, int]] | None = None
+        self._healthy: list[tuple[totals.EnergyTotal, int]] | None = None
 
     def read(self) -> None:
         self._healthy = None
         self._take([file.read() for file in self._files])
-        if not any(tally.outage for tally in self.tallies):
+        if not any(energy_total.gap for energy_total in self.totals):
             fds = [file.descriptor.fd for file in self._files if file.descriptor]
-            self._healthy = list(zip(self.tallies, fds, strict=True))
+            self._healthy = list(zip(self.totals, fds, strict=True))
 
     def states(self, at: float) -> list[totals.State]:
         """Read every counter. This is most of what a window costs, so the usual case is done in place."""
         if self._healthy is not None and at < self.due:
             states: list[totals.State] = []
             try:
-                for tally, fd in self._healthy:
+                for energy_total, fd in self._healthy:
                     raw = int(os.pread(fd, VALUE_BYTES, 0))
-                    if not tally.raw <= raw <= tally.highest:
+                    if not energy_total.raw <= raw <= energy_total.highest:
                         break
-                    tally.total += raw - tally.raw
-                    tally.raw = raw
-                    states.append((tally.total, tally.loss, None))
+                    energy_total.total += raw - energy_total.raw
+                    energy_total.raw = raw
+                    states.append((energy_total.total, energy_total.loss, None))
                 else:
                     return states
             except (OSError, ValueError):
                 pass
         self.read()
-        return [tally.state(at) for tally in self.tallies]
+        return [energy_total.state(at) for energy_total in self.totals]
 
     def close(self) -> None:
         for file in self._files:
             file.close()
 
 
-class ProbeFeed(Feed):
+class ProbeGroup(SensorGroup):
     """One backend's sensors, read by a probe that has at most one request at a time."""
 
-    def __init__(self, plan: Plan, sensors: Sequence[Sensor], forker: Forker, restarts: bool) -> None:
+    def __init__(self, plan: SensorPlan, sensors: Sequence[Sensor], forker: Forker, restarts: bool) -> None:
         super().__init__(sensors)
-        self.counters = [tally for tally in self.tallies if tally.sensor.method == "counter"]
+        self.counters = [
+            energy_total for energy_total in self.totals if energy_total.sensor.method == "counter"
+        ]
         self._backend = sensors[0].backend
-        self._arguments = plan.sources[self._backend], plan.environ, sensors
+        self._arguments = plan.plugin_refs[self._backend], plan.environ, sensors
         self._forker, self._restarts = forker, restarts
         self._timeout_s = probe_timeout(plan.environ) if restarts else math.inf
         self.probe: Probe | None = None
@@ -121,7 +123,7 @@ class ProbeFeed(Feed):
             self.probe.channel.send(None)
         return self._asked_at
 
-    def tend(self) -> None:
+    def poll_if_due(self) -> None:
         """Do what is due."""
         if self._asked_at is not None:
             self._give_up(f"no answer in {self._timeout_s:g} s")

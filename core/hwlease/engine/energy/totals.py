@@ -29,14 +29,14 @@ def suspended_s() -> float:
     return now() - time.monotonic()
 
 
-class Loss(NamedTuple):
+class LostEnergy(NamedTuple):
     """The latest time that energy went uncounted."""
 
     at: float
     why: str
 
 
-class Outage:
+class ReadGap:
     """A stretch without readings. A window that opens in it counts from the reading that ends it."""
 
     def __init__(self, why: str) -> None:
@@ -45,11 +45,11 @@ class Outage:
         self.total: float = 0
 
 
-State = tuple[float, Loss | None, Outage | None]
+State = tuple[float, LostEnergy | None, ReadGap | None]
 """A tally at one moment: its total in the sensor's units, its latest loss, and the outage that it is in."""
 
 
-class Tally:
+class EnergyTotal:
     """What counters and power readings have in common."""
 
     def __init__(self, sensor: Sensor) -> None:
@@ -59,8 +59,8 @@ class Tally:
         self.total: float = 0
         self.raw: float = 0
         self.read_at: float | None = None
-        self.loss: Loss | None = None
-        self.outage: Outage | None = Outage(NO_ANSWER)
+        self.loss: LostEnergy | None = None
+        self.gap: ReadGap | None = ReadGap(NO_ANSWER)
         self.was_absent = False
         """Whether the sensor has vanished since its last good reading."""
 
@@ -71,16 +71,16 @@ class Tally:
             return
         self._advance(raw, at)
         self.raw, self.read_at, self.was_absent = raw, at, False
-        if self.outage:
-            self.outage.until, self.outage.total, self.outage = at, self.total, None
+        if self.gap:
+            self.gap.until, self.gap.total, self.gap = at, self.total, None
 
     def miss(self, why: str) -> None:
         """Skip a failed read: the next good one covers the gap."""
-        self.outage = self.outage or Outage(why)
-        self.outage.why = why
+        self.gap = self.gap or ReadGap(why)
+        self.gap.why = why
 
     def state(self, at: float) -> State:
-        return self.total, self.loss, self.outage
+        return self.total, self.loss, self.gap
 
     def between(self, start: State, end: State, began: float, ended: float) -> Outcome:
         (first, earlier_loss, opening), (last, loss, closing) = start, end
@@ -99,12 +99,12 @@ class Tally:
     def _advance(self, raw: float, at: float) -> None:
         raise NotImplementedError
 
-    def _late_start(self, outage: Outage, began: float) -> tuple[float, float]:
+    def _late_start(self, gap: ReadGap, began: float) -> tuple[float, float]:
         """The total to count from, and the seconds that this leaves out."""
-        return outage.total, outage.until - began
+        return gap.total, gap.until - began
 
 
-class Counter(Tally):
+class CounterTotal(EnergyTotal):
     def __init__(self, sensor: Sensor) -> None:
         super().__init__(sensor)
         lap_s = sensor.range * sensor.scale / PEAK_W if sensor.range else math.inf
@@ -117,22 +117,22 @@ class Counter(Tally):
         if self.read_at is None:
             return
         if (gap_s := at - self.read_at) > self.longest_gap_s:
-            self.loss = Loss(at, f"not read for {format_duration(gap_s)}, long enough to hide a wrap")
+            self.loss = LostEnergy(at, f"not read for {format_duration(gap_s)}, long enough to hide a wrap")
         if self._suspended_s - earlier > 1:
             # The counter may have restarted from 0, which would pass for a wrap.
-            self.loss = Loss(at, "the machine was suspended")
+            self.loss = LostEnergy(at, "the machine was suspended")
             self.total += max(raw - self.raw, 0)
         elif raw >= self.raw:
             self.total += raw - self.raw
         elif not self.sensor.range:
-            self.loss = Loss(at, "the counter fell and has no known range, as after a driver reload")
+            self.loss = LostEnergy(at, "the counter fell and has no known range, as after a driver reload")
         elif self.was_absent and (raw - self.raw + self.sensor.range) * self.sensor.scale > PEAK_W * gap_s:
-            self.loss = Loss(at, "the counter vanished and came back lower, too soon to have wrapped")
+            self.loss = LostEnergy(at, "the counter vanished and came back lower, too soon to have wrapped")
         else:
             self.total += raw - self.raw + self.sensor.range
 
 
-class Power(Tally):
+class SampledTotal(EnergyTotal):
     """Each reading holds until the next. Unlike a trapezoid, that never revises a total already given out."""
 
     def __init__(self, sensor: Sensor) -> None:
@@ -144,7 +144,7 @@ class Power(Tally):
         self._first = self._first or (raw, at)
         if self.read_at is not None:
             if (gap_s := at - self.read_at) > self._hold_s:
-                self.loss = Loss(at, f"no power reading for {format_duration(gap_s)}")
+                self.loss = LostEnergy(at, f"no power reading for {format_duration(gap_s)}")
             self.total += self.raw * min(gap_s, self._hold_s)
 
     def state(self, at: float) -> State:
@@ -152,15 +152,15 @@ class Power(Tally):
             return super().state(at)
         if (age_s := at - self.read_at) <= self._hold_s:
             return self.total + self.raw * age_s, self.loss, None
-        self.outage = self.outage or Outage("the sensor stopped answering")
-        return self.total + self.raw * self._hold_s, self.loss, self.outage
+        self.gap = self.gap or ReadGap("the sensor stopped answering")
+        return self.total + self.raw * self._hold_s, self.loss, self.gap
 
-    def _late_start(self, outage: Outage, began: float) -> tuple[float, float]:
+    def _late_start(self, gap: ReadGap, began: float) -> tuple[float, float]:
         # A job does not wait for its first sample, so that one also stands for the moments before it.
-        if self._first and self._first[1] == outage.until <= began + self._hold_s:
-            return -self._first[0] * (outage.until - began), 0
-        return super()._late_start(outage, began)
+        if self._first and self._first[1] == gap.until <= began + self._hold_s:
+            return -self._first[0] * (gap.until - began), 0
+        return super()._late_start(gap, began)
 
 
-def tally_of(sensor: Sensor) -> Tally:
-    return Counter(sensor) if sensor.method == "counter" else Power(sensor)
+def total_for(sensor: Sensor) -> EnergyTotal:
+    return CounterTotal(sensor) if sensor.method == "counter" else SampledTotal(sensor)

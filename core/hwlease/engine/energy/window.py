@@ -13,7 +13,7 @@ from hwlease.errors import UsageError
 if TYPE_CHECKING:
     from hwlease.engine.energy.meter import Meter
     from hwlease.engine.energy.plan import Outcome, Outcomes
-    from hwlease.engine.energy.sampler import Mark, Sampler
+    from hwlease.engine.energy.sampler import Sampler, Snapshot
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,8 +30,8 @@ class Window:
     """The seconds and outcomes of the stretches that have been summed."""
     _sampler: Sampler | None = None
     """With `_start` and `_end`, the stretch that has not."""
-    _start: Mark
-    _end: Mark
+    _start: Snapshot
+    _end: Snapshot
 
     def __init__(self, meter: Meter, name: str | None) -> None:
         self._meter = meter
@@ -44,7 +44,7 @@ class Window:
                 if self._sampler:
                     self._so_far()
                 sampler = meter._sampler or meter._start()
-                self._start = sampler.mark()
+                self._start = sampler.snapshot()
                 self._sampler = sampler
             self._depth += 1
         return self
@@ -52,7 +52,7 @@ class Window:
     def __exit__(self, *_: object) -> None:
         with self._meter._lock:
             if self._depth == 1 and self._sampler:
-                self._end = self._sampler.mark()
+                self._end = self._sampler.snapshot()
             self._depth -= 1
 
     def __call__(self, function: Function) -> Function:
@@ -85,7 +85,7 @@ class Window:
         with self._meter._lock:
             if not self._sampler:
                 return self._earlier
-            end = self._sampler.mark() if self._depth else self._end
+            end = self._sampler.snapshot() if self._depth else self._end
             seconds, earlier = self._earlier
             outcomes = self._sampler.between(self._start, end)
             if earlier:

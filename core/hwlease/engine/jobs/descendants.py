@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 
-from hwlease._base.procfs import Process, descendants, myself
+from hwlease._base.procfs import ProcessInfo, descendants, own_pid
 
 KEEPER_NAME = "hwlease-keeper"
 
@@ -15,13 +15,13 @@ _RESCAN_S = 0.5
 _KILL_AGAIN_S = 0.1
 
 
-class Brood:
+class Descendants:
     """With `since`, children older than that process are someone else's business and are left alone.
 
     `pause(seconds)` sleeps until a child ends, something else happens, or the time is up.
     """
 
-    def __init__(self, pause: Callable[[float], None], since: Process | None = None) -> None:
+    def __init__(self, pause: Callable[[float], None], since: ProcessInfo | None = None) -> None:
         self.first_pid: int | None = None
         self.first_status: int | None = None
         self.cpu_s, self.peak_rss_kib = 0.0, 0
@@ -47,7 +47,7 @@ class Brood:
         while self.lives() and (left := deadline - time.monotonic()) > 0:
             self._pause(left)
 
-    def running(self) -> list[Process]:
+    def running(self) -> list[ProcessInfo]:
         return [process for process in descendants(self._since) if not process.zombie]
 
     def end_all(self, grace_s: float) -> None:
@@ -56,7 +56,7 @@ class Brood:
         warned: set[tuple[int, int]] = set()
         while self.lives():
             left = self.kill_at - time.monotonic()
-            running, first_round, me = self.running(), not warned, myself()
+            running, first_round, me = self.running(), not warned, own_pid()
             delegated = _under_other_keepers(running)
             for process in running:
                 if left <= 0 and not first_round:
@@ -72,7 +72,7 @@ class Brood:
             self._pause(min(left, _RESCAN_S) if left > 0 else _KILL_AGAIN_S)
 
 
-def _under_other_keepers(processes: Sequence[Process]) -> set[int]:
+def _under_other_keepers(processes: Sequence[ProcessInfo]) -> set[int]:
     """A nested job's own keeper passes SIGTERM on, and a second one could interrupt a checkpoint."""
     keepers = {process.pid for process in processes if process.name == KEEPER_NAME}
     below: set[int] = set()

@@ -10,7 +10,7 @@ import attrs
 from hwlease._base.units import printable
 from hwlease.engine.jobs import history
 from hwlease.engine.jobs.report import Ending, Report, closing_line, write_report
-from hwlease.engine.jobs.spec import Spec
+from hwlease.engine.jobs.spec import JobSpec
 
 TIME_LIMIT_EXIT = 124
 OWN_FAILURE_EXIT = 125
@@ -30,7 +30,7 @@ def with_status(report: Report, ended: Ending, status: int | None, **measured: o
     return attrs.evolve(report, ended=ended, exit_code=exit_code, signal=number, **measured)  # type: ignore[arg-type]
 
 
-def publish(spec: Spec, report: Report) -> None:
+def publish(spec: JobSpec, report: Report) -> None:
     """Nothing here fails the job. The files come first, since the terminal may be gone or stuck."""
     problems = []
     if spec.report_file:

@@ -9,14 +9,14 @@ import signal
 from collections.abc import Iterable, Sequence
 
 from hwlease._base.channel import Channel
-from hwlease.engine.jobs.spec import Spec, find_program
+from hwlease.engine.jobs.spec import JobSpec, find_program
 from hwlease.errors import CommandError
 
 _FIRST_INHERITED_FD = 200
 """Clear of the low numbers that shell scripts redirect at will."""
 
 
-def become_job(gate: Channel, fds: Sequence[int], spec: Spec, blocked: Iterable[int]) -> None:
+def exec_job(gate: Channel, fds: Sequence[int], spec: JobSpec, blocked: Iterable[int]) -> None:
     """`fds` are its three streams, and then the lease's.
 
     Returns only if the command cannot be run, having sent the reason. A successful exec closes `gate`.
@@ -59,7 +59,7 @@ def _restore_signals(blocked: Iterable[int]) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
-def _exec(program: str, command: Sequence[str], spec: Spec) -> None:
+def _exec(program: str, command: Sequence[str], spec: JobSpec) -> None:
     try:
         os.execve(program, list(command), spec.environ)
     except FileNotFoundError:

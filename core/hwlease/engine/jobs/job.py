@@ -12,13 +12,13 @@ from typing import IO, TYPE_CHECKING, Any
 
 from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.units import parse_duration, parse_timeout
-from hwlease._base.waits import ready
+from hwlease._base.waits import poll_readable
 from hwlease.engine.jobs.report import Report
-from hwlease.engine.jobs.spec import Spec
+from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import Error, Timeout, UsageError
 
 if TYPE_CHECKING:
-    from hwlease.engine.jobs.launchers import Crew
+    from hwlease.engine.jobs.launchers import Launchers
 
 Stream = int | IO[Any] | None
 
@@ -42,7 +42,9 @@ class Job:
     stderr: IO[bytes] | None = None
     """Set where `subprocess.PIPE` was asked for."""
 
-    def __init__(self, crew: Crew, spec: Spec, lease_fds: Sequence[int], streams: Sequence[Stream]) -> None:
+    def __init__(
+        self, launchers: Launchers, spec: JobSpec, lease_fds: Sequence[int], streams: Sequence[Stream]
+    ) -> None:
         self.pid = 0
         self._report: Report | None = None
         self._failure: Error | None = None
@@ -50,8 +52,8 @@ class Job:
         self._lock, self._owner_pid = threading.Lock(), os.getpid()
         with ExitStack() as borrowed:
             fds = self._stream_fds(streams, borrowed)
-            self._channel = crew.start(spec, [*fds, *lease_fds])
-        if not crew.standing:
+            self._channel = launchers.start(spec, [*fds, *lease_fds])
+        if not launchers.standing:
             try:
                 self._hear()
             except BaseException:
@@ -99,7 +101,7 @@ class Job:
         if self._owner_pid != os.getpid() and self._report is None:
             raise Error("this job belongs to the process that spawned it, not to a forked child")
         with self._lock:
-            while not self._channel.closed and ready([self._channel.fd], 0):
+            while not self._channel.closed and poll_readable([self._channel.fd], 0):
                 self._hear()
         if self._failure:
             raise self._failure
@@ -113,7 +115,7 @@ class Job:
             if (left := deadline - time.monotonic()) <= 0:
                 raise Timeout(f"the job (pid {self.pid}) is still running; wait again, or stop() it")
             if (fd := self._channel.fd) >= 0:
-                ready([fd], min(left, _RECHECK_S) if threading.active_count() > 1 else left)
+                poll_readable([fd], min(left, _RECHECK_S) if threading.active_count() > 1 else left)
         return report
 
     def stop(self, grace: float | str | None = None, *, wait: bool = True) -> Report | None:

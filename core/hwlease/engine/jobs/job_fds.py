@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hwlease._base.channel import Channel
-from hwlease._base.descriptors import Descriptor
+from hwlease._base.descriptors import CloseOnForkFd
 
 
-class Files:
+class JobFds:
     """Takes over `fds`: the job's three streams, the lease's, and last the owner's channel, if any."""
 
     def __init__(self, fds: Sequence[int], has_owner: bool) -> None:
         self.owner = Channel(fds[-1]) if has_owner else None
-        self._streams = [Descriptor(fd) for fd in fds[:3]]
-        self._lease = [Descriptor(fd) for fd in fds[3 : len(fds) - has_owner]]
+        self._streams = [CloseOnForkFd(fd) for fd in fds[:3]]
+        self._lease = [CloseOnForkFd(fd) for fd in fds[3 : len(fds) - has_owner]]
 
     @property
     def lease_fds(self) -> list[int]:

@@ -20,18 +20,18 @@ from hwlease._base.channel import Channel
 from hwlease._base.children import fork
 from hwlease._base.linux import SignalReader, become_subreaper, name_process
 from hwlease._base.units import format_duration
-from hwlease._base.waits import ready
+from hwlease._base.waits import poll_readable
 from hwlease.engine.energy.result import Energy
-from hwlease.engine.jobs.descendants import KEEPER_NAME, Brood
+from hwlease.engine.jobs.descendants import KEEPER_NAME, Descendants
 from hwlease.engine.jobs.ending import let_go_of_streams, publish, say, with_status
-from hwlease.engine.jobs.exec import become_job
-from hwlease.engine.jobs.job_fds import Files
+from hwlease.engine.jobs.exec import exec_job
+from hwlease.engine.jobs.job_fds import JobFds
 from hwlease.engine.jobs.report import Ending, Report
-from hwlease.engine.jobs.spec import Spec
+from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import LEASE
 from hwlease.engine.store.held_grant import withdraw_through
-from hwlease.engine.store.model import job_flag
+from hwlease.engine.store.model import job_marker
 from hwlease.errors import CommandError, Error
 
 RELAYED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
@@ -52,7 +52,7 @@ def keep(launcher: Channel, _: Sequence[int]) -> None:
     with suppress(EOFError):
         while not launcher.closed:
             (spec, has_owner), fds = launcher.receive_with_fds()
-            with closing(Files(fds, has_owner)) as files:
+            with closing(JobFds(fds, has_owner)) as files:
                 try:
                     report = _Watch(launcher, signals, spec).run(files, inherited_mask)
                 except CommandError as error:
@@ -64,19 +64,19 @@ def keep(launcher: Channel, _: Sequence[int]) -> None:
                         _publish_instead(spec, report, files)
 
 
-def _await_confirmation(launcher: Channel, files: Files) -> bool:
+def _await_confirmation(launcher: Channel, files: JobFds) -> bool:
     """False if the launcher dies before it has published the report."""
     with suppress(EOFError):
         while not launcher.closed:
             # A suspended launcher must not keep a lease whose only job is over.
-            if not ready([launcher.fd], _TICK_S) and not files.owner:
+            if not poll_readable([launcher.fd], _TICK_S) and not files.owner:
                 withdraw_through(files.lease_fds)
             if launcher.receive()[0] == "published":
                 return True
     return False
 
 
-def _publish_instead(spec: Spec, report: Report, files: Files) -> None:
+def _publish_instead(spec: JobSpec, report: Report, files: JobFds) -> None:
     report = attrs.evolve(report, energy=Energy.unmeasured("the launcher, which measures it, was killed"))
     publish(spec, report)
     files.close_lease()
@@ -87,14 +87,14 @@ def _publish_instead(spec: Spec, report: Report, files: Files) -> None:
 class _Watch:
     """Over one job."""
 
-    def __init__(self, launcher: Channel, signals: SignalReader, spec: Spec) -> None:
+    def __init__(self, launcher: Channel, signals: SignalReader, spec: JobSpec) -> None:
         self._launcher, self._signals, self._spec = launcher, signals, spec
-        self._brood = Brood(self._pause)
+        self._brood = Descendants(self._pause)
         self._ended: Ending | None = None
         self._grace_s = spec.grace_s
         self._next_tick = time.monotonic() + _TICK_S
 
-    def run(self, files: Files, blocked: Iterable[int]) -> Report:
+    def run(self, files: JobFds, blocked: Iterable[int]) -> Report:
         spec, brood = self._spec, self._brood
         with self._announce_job():
             began = time.monotonic()
@@ -123,12 +123,12 @@ class _Watch:
             claims = self._spec.store.claims()
         except Error:
             return Claims(())
-        claims.raise_flag(job_flag(self._spec.lease_id))
+        claims.lock_marker(job_marker(self._spec.lease_id))
         return claims
 
-    def _start(self, files: Files, blocked: Iterable[int]) -> None:
+    def _start(self, files: JobFds, blocked: Iterable[int]) -> None:
         try:
-            pid, gate = fork(become_job, (self._spec, blocked), files.for_job)
+            pid, gate = fork(exec_job, (self._spec, blocked), files.for_job)
         except OSError as error:
             raise CommandError(f"cannot start a process: {error.strerror}; see `ulimit -u`") from None
         self._brood.first_pid = pid
@@ -175,7 +175,7 @@ class _Watch:
 
     def _pause(self, seconds: float) -> None:
         fds = [self._signals.fd] + [self._launcher.fd] * (not self._launcher.closed)
-        woken = ready(fds, min(seconds, self._next_tick - time.monotonic()))
+        woken = poll_readable(fds, min(seconds, self._next_tick - time.monotonic()))
         if any(caught.number == signal.SIGTERM for caught in self._signals.drain()):
             self._stop("stopped")
         if self._launcher.fd in woken:

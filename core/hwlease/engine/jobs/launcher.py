@@ -16,14 +16,14 @@ from hwlease._base import procfs
 from hwlease._base.channel import Channel
 from hwlease._base.children import fork
 from hwlease._base.linux import SignalReader, become_subreaper
-from hwlease._base.waits import ready
+from hwlease._base.waits import poll_readable
 from hwlease.engine.energy.plan import JobMeter
-from hwlease.engine.jobs.descendants import Brood
+from hwlease.engine.jobs.descendants import Descendants
 from hwlease.engine.jobs.ending import publish, with_status
-from hwlease.engine.jobs.job_fds import Files
+from hwlease.engine.jobs.job_fds import JobFds
 from hwlease.engine.jobs.keeper import RELAYED, keep
 from hwlease.engine.jobs.report import Report, now
-from hwlease.engine.jobs.spec import Spec
+from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import CommandError
 from hwlease.framework.probe import ThriftyForker
 
@@ -49,14 +49,14 @@ class Launcher:
     def idles_until(self, fd: int) -> bool:
         """False if it has lost its keeper or has been sent SIGTERM, and so will take no other job."""
         while self.has_keeper:
-            woken = ready([fd, self._keeper.fd, self._signals.fd], None)
+            woken = poll_readable([fd, self._keeper.fd, self._signals.fd], None)
             if self._keeper.fd in woken or any(n == signal.SIGTERM for n, _ in self._signals.drain()):
                 break
             if fd in woken:
                 return True
         return False
 
-    def supervise(self, spec: Spec, files: Files, release: Callable[[], None] = lambda: None) -> Report:
+    def supervise(self, spec: JobSpec, files: JobFds, release: Callable[[], None] = lambda: None) -> Report:
         """Run a job, and publish its report. `release` is called once it is gone. Raises `CommandError`."""
         self._ending, self._job_pid = False, None
         meter = JobMeter(spec.energy, self._forker)
@@ -96,7 +96,7 @@ class Launcher:
         """None if the keeper dies."""
         listening = [self._signals.fd, self._keeper.fd] + ([owner.fd] if owner else [])
         while True:
-            woken = ready(listening, None)
+            woken = poll_readable(listening, None)
             self._relay_signals()
             if owner and owner.fd in woken:
                 try:
@@ -137,7 +137,7 @@ class Launcher:
         """End the orphans of a dead keeper, and return the first process's wait status."""
 
         def pause(seconds: float) -> None:
-            woken = ready([self._signals.fd] + [owner.fd] * (not owner.closed), seconds)
+            woken = poll_readable([self._signals.fd] + [owner.fd] * (not owner.closed), seconds)
             if any(caught.number == signal.SIGINT for caught in self._signals.drain()):
                 brood.kill_at = 0
             if owner.fd in woken:
@@ -149,7 +149,7 @@ class Launcher:
 
         os.waitid(os.P_PID, self._keeper_pid, os.WEXITED | os.WNOWAIT)  # only then are its orphans ours
         # Older children were inherited from a shell that exec'd hwlease.
-        brood = Brood(pause, since=procfs.look_up(self._keeper_pid))
+        brood = Descendants(pause, since=procfs.read_process(self._keeper_pid))
         brood.first_pid = self._job_pid
         brood.end_all(grace_s)
         return brood.first_status

@@ -8,15 +8,15 @@ from contextlib import closing, suppress
 
 from hwlease._base.channel import Channel
 from hwlease._base.children import Forker
-from hwlease._base.waits import ready
-from hwlease.engine.jobs.job_fds import Files
+from hwlease._base.waits import poll_readable
+from hwlease.engine.jobs.job_fds import JobFds
 from hwlease.engine.jobs.launcher import Launcher
-from hwlease.engine.jobs.spec import Spec
+from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import CommandError, Error
 from hwlease.framework.probe import ThriftyForker
 
 
-class Crew:
+class Launchers:
     """With `standing`, launchers and their keepers stay for the next job, until this process ends.
 
     Forking the two is most of what a short job costs. A standing crew is for one thread only, and its
@@ -28,7 +28,7 @@ class Crew:
         self._forker, self.standing = forker, standing
         self._launchers: dict[int, Channel] = {}
 
-    def start(self, spec: Spec, fds: Sequence[int]) -> Channel:
+    def start(self, spec: JobSpec, fds: Sequence[int]) -> Channel:
         """`fds` are the job's three streams, and then the lease's. Returns the channel for its news."""
         ours, theirs = Channel.pair()
         try:
@@ -48,11 +48,11 @@ class Crew:
         return ours
 
     def _idle_launcher(self) -> Channel | None:
-        for fd in ready(list(self._launchers), 0) if self._launchers else ():
+        for fd in poll_readable(list(self._launchers), 0) if self._launchers else ():
             launcher = self._launchers.pop(fd)
             with suppress(EOFError):
                 launcher.receive()
-                if not ready([fd], 0):  # it has not died since it said that it was idle
+                if not poll_readable([fd], 0):  # it has not died since it said that it was idle
                     return launcher
             launcher.close()
         return None
@@ -64,7 +64,7 @@ def _serve(orders: Channel, _: Sequence[int]) -> None:
     with suppress(EOFError):
         while launcher.idles_until(orders.fd):
             spec, fds = orders.receive_with_fds()
-            with closing(Files(fds, has_owner=True)) as files:
+            with closing(JobFds(fds, has_owner=True)) as files:
                 assert files.owner
                 try:
                     news: object = "ended", launcher.supervise(spec, files)

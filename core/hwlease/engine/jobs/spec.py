@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hwlease.engine.energy.plan import Plan
+from hwlease.engine.energy.plan import SensorPlan
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.store.directory import Store
 from hwlease.errors import CommandError, UsageError
@@ -15,7 +15,7 @@ DEFAULT_GRACE_S = 60.0
 """torchrun takes 30 s to stop its ranks."""
 
 
-class Spec(NamedTuple):
+class JobSpec(NamedTuple):
     report: Report
     """What is known before the job starts, the command included."""
     environ: Mapping[str, str]
@@ -27,7 +27,7 @@ class Spec(NamedTuple):
     store: Store
     lease_id: str
     lease_record: str
-    energy: Plan
+    energy: SensorPlan
     history_file: str | None
     umask: int | None = None
     report_file: str | None = None

@@ -36,12 +36,12 @@ def near_cpus(cpus: Cpus, devices: Iterable[Device]) -> list[Locality]:
 
 
 def auto_count(
-    cpus: Cpus, usable: AbstractSet[int], devices: Sequence[Device], peers: Sequence[Device]
+    cpus: Cpus, usable: AbstractSet[int], devices: Sequence[Device], cpu_sharing_devices: Sequence[Device]
 ) -> int:
     """The devices' even part of their near CPUs, shared with `peers`. Without devices, every usable CPU."""
     if not devices:
         return len(usable)
-    return max(1, min(len(usable), sum(_even_parts(cpus, usable, devices, peers).values())))
+    return max(1, min(len(usable), sum(_even_parts(cpus, usable, devices, cpu_sharing_devices).values())))
 
 
 def choose_cpus(
@@ -50,7 +50,7 @@ def choose_cpus(
     free: AbstractSet[int],
     count: int,
     devices: Sequence[Device],
-    peers: Sequence[Device] = (),
+    cpu_sharing_devices: Sequence[Device] = (),
 ) -> CpuChoice | None:
     """`count` of the `free` CPUs, or None if there are too few.
 
@@ -72,7 +72,7 @@ def choose_cpus(
 
     localities = Counter(near_cpus(cpus, devices))
     if len(localities) > 1:
-        parts = _even_parts(cpus, usable, devices, peers) if peers else {}
+        parts = _even_parts(cpus, usable, devices, cpu_sharing_devices) if cpu_sharing_devices else {}
         if sum(parts.values()) != count:
             parts = _spread(count, localities, _widest_core(spare.values()))
         for locality, part in parts.items():
@@ -86,15 +86,15 @@ def choose_cpus(
 
 
 def _even_parts(
-    cpus: Cpus, usable: AbstractSet[int], devices: Sequence[Device], peers: Sequence[Device]
+    cpus: Cpus, usable: AbstractSet[int], devices: Sequence[Device], cpu_sharing_devices: Sequence[Device]
 ) -> dict[Locality, int]:
-    everyone = Counter(near_cpus(cpus, peers))
+    everyone = Counter(near_cpus(cpus, cpu_sharing_devices))
     parts = {}
     for locality, ours in Counter(near_cpus(cpus, devices)).items():
         pool: AbstractSet[int] = locality & usable
         sharers = max(ours, everyone[locality])
         if not pool:  # devices with no CPUs of their own share all that there are with all the others
-            pool, sharers = usable, max(len(devices), len(peers))
+            pool, sharers = usable, max(len(devices), len(cpu_sharing_devices))
         part = len(pool) * ours // sharers
         width = _widest_core(cpu for cpu in cpus.layout if cpu.id in pool)
         parts[locality] = part - part % width if width < part < len(pool) else max(1, part)

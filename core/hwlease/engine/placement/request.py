@@ -26,7 +26,7 @@ class Request(NamedTuple):
     time_limit_s: float | None
 
     @property
-    def essence(self) -> object:
+    def cache_key(self) -> object:
         """Equal for requests that have the same candidates."""
         return (
             self.devices,

@@ -10,26 +10,26 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hwlease.engine.placement.choice import Room
-from hwlease.engine.store.format1 import Waiter
-from hwlease.engine.store.model import HOST, Grant, Seat, Want
-from hwlease.engine.store.ranges import SPAN
+from hwlease.engine.placement.choice import Availability
+from hwlease.engine.store.format1 import WaiterRecord
+from hwlease.engine.store.model import HOST, ClaimNames, Demand, Grant
+from hwlease.engine.store.ranges import WHOLE_DEVICE
 
 
-class Verdict(NamedTuple):
-    room: Room
+class Remainder(NamedTuple):
+    available: Availability
     """What is left for the later request."""
-    behind: Waiter | None
+    behind: WaiterRecord | None
     """The waiter because of which that no longer suffices."""
 
 
-def leave_room(
-    want: Want,
-    room: Room,
-    lasting: Mapping[str, int],
-    earlier: Iterable[Iterable[Waiter]],
-    surviving_blockers: Callable[[Waiter], Sequence[Grant]],
-) -> Verdict:
+def reserve_for_earlier(
+    demand: Demand,
+    available: Availability,
+    persistent_outside_mib: Mapping[str, int],
+    earlier: Iterable[Iterable[WaiterRecord]],
+    surviving_blockers: Callable[[WaiterRecord], Sequence[Grant]],
+) -> Remainder:
     """`earlier` holds the waiters that are not stopped, in runs of those who ask the same, oldest first.
 
     `lasting` is the part of `room.outside` that they cannot expect to go away.
@@ -37,26 +37,32 @@ def leave_room(
     """
     for run in earlier:
         for waiter in run:
-            theirs = _as_rival(waiter.want, want)
-            if theirs is None or waiter.hopeless or is_hopeless(theirs, lasting):
+            theirs = _as_rival(waiter.demand, demand)
+            if (
+                theirs is None
+                or waiter.blocked_from_outside
+                or is_blocked_from_outside(theirs, persistent_outside_mib)
+            ):
                 break
-            if want.may_backfill and _blocked_by(surviving_blockers(waiter), waiter.want, lasting):
+            if demand.may_backfill and _blocked_by(
+                surviving_blockers(waiter), waiter.demand, persistent_outside_mib
+            ):
                 continue
-            blocked = not room.suffices(theirs)
-            room = _set_aside(theirs, want, room)
-            if not room.suffices(want):
-                return Verdict(room, waiter)
+            blocked = not available.suffices(theirs)
+            available = _set_aside(theirs, demand, available)
+            if not available.suffices(demand):
+                return Remainder(available, waiter)
             if blocked:
                 break
-    return Verdict(room, None)
+    return Remainder(available, None)
 
 
-def is_hopeless(want: Want, outside: Mapping[str, int]) -> bool:
+def is_blocked_from_outside(demand: Demand, outside: Mapping[str, int]) -> bool:
     """Whether outside processes would keep it waiting even if every lease ended."""
-    return bool(outside) and not Room(lambda _: 0, frozenset(), outside).has_devices(want)
+    return bool(outside) and not Availability(lambda _: 0, frozenset(), outside).has_devices(demand)
 
 
-def _as_rival(theirs: Want, mine: Want) -> Want | None:
+def _as_rival(theirs: Demand, mine: Demand) -> Demand | None:
     """The part of a want that is drawn from the same scopes as mine, if we have a candidate in common."""
     scopes = mine.device_scope, mine.cpu_scope
     if scopes != (HOST, HOST) and scopes != (theirs.device_scope, theirs.cpu_scope):
@@ -65,44 +71,46 @@ def _as_rival(theirs: Want, mine: Want) -> Want | None:
         theirs = theirs._replace(device_count=0, groups=())
     if theirs.cpu_scope != mine.cpu_scope or theirs.cpu_pool.isdisjoint(mine.cpu_pool):
         theirs = theirs._replace(cpu_count=0, cpu_pool=frozenset())
-    seats = {option.seat.name for option in mine.options}
-    return theirs if theirs.cpu_count or any(o.seat.name in seats for o in theirs.options) else None
+    seats = {option.claim_name for option in mine.options}
+    return theirs if theirs.cpu_count or any(o.claim_name in seats for o in theirs.options) else None
 
 
-def _blocked_by(grants: Sequence[Grant], want: Want, outside: Mapping[str, int]) -> bool:
+def _blocked_by(grants: Sequence[Grant], demand: Demand, outside: Mapping[str, int]) -> bool:
     """Whether these leases would block it by themselves."""
     taken: Counter[str] = Counter()
-    cpus = set(want.cpu_pool)
+    cpus = set(demand.cpu_pool)
     for grant in grants:
-        if grant.device_scopes[-1] == want.device_scope:
-            taken.update({portion.seat.name: portion.units for portion in grant.portions})
-        if grant.cpu_scopes[-1] == want.cpu_scope:
+        if grant.device_scopes[-1] == demand.device_scope:
+            taken.update({device_grant.claim_name: device_grant.units for device_grant in grant.devices})
+        if grant.cpu_scopes[-1] == demand.cpu_scope:
             cpus.difference_update(grant.cpus)
-    return not Room(lambda seat: taken[seat.name], cpus, outside).suffices(want)
+    return not Availability(lambda claim_names: taken[claim_names.name], cpus, outside).suffices(demand)
 
 
-def _set_aside(theirs: Want, mine: Want, room: Room) -> Room:
-    kept = {option.seat.name: SPAN for option in theirs.options}
-    if theirs.device_count and (groups := room.fitting(theirs)):
+def _set_aside(theirs: Demand, mine: Demand, available: Availability) -> Availability:
+    kept = {option.claim_name: WHOLE_DEVICE for option in theirs.options}
+    if theirs.device_count and (groups := available.fitting(theirs)):
         # They keep those that I miss least.
-        useful = {option.seat.name for option in mine.options if room.admits(mine, option)}
+        useful = {option.claim_name for option in mine.options if available.can_use(mine, option)}
         choices = [
-            sorted(group, key=lambda o: o.seat.name in useful)[: theirs.device_count] for group in groups
+            sorted(group, key=lambda o: o.claim_name in useful)[: theirs.device_count] for group in groups
         ]
-        choice = min(choices, key=lambda options: sum(option.seat.name in useful for option in options))
-        kept = {option.seat.name: option.units for option in choice}
-    kept_cpus = sorted(theirs.cpu_pool & room.cpus, key=lambda cpu: (cpu in mine.cpu_pool, cpu))
-    return Room(_Taken(room.taken, kept), room.cpus - set(kept_cpus[: theirs.cpu_count]), room.outside)
+        choice = min(choices, key=lambda options: sum(option.claim_name in useful for option in options))
+        kept = {option.claim_name: option.units for option in choice}
+    kept_cpus = sorted(theirs.cpu_pool & available.cpus, key=lambda cpu: (cpu in mine.cpu_pool, cpu))
+    return Availability(
+        _Taken(available.taken, kept), available.cpus - set(kept_cpus[: theirs.cpu_count]), available.outside
+    )
 
 
 class _Taken:
     """`Room.taken` with more set aside. Flat, however many waiters have added to it."""
 
-    def __init__(self, base: Callable[[Seat], int], kept: dict[str, int]) -> None:
+    def __init__(self, base: Callable[[ClaimNames], int], kept: dict[str, int]) -> None:
         self._kept: Counter[str] = Counter(kept)
         if isinstance(base, _Taken):
             self._kept.update(base._kept)
-        self._base: Callable[[Seat], int] = base._base if isinstance(base, _Taken) else base
+        self._base: Callable[[ClaimNames], int] = base._base if isinstance(base, _Taken) else base
 
-    def __call__(self, seat: Seat) -> int:
-        return self._base(seat) + self._kept[seat.name]
+    def __call__(self, claim_names: ClaimNames) -> int:
+        return self._base(claim_names) + self._kept[claim_names.name]

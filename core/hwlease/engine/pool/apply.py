@@ -15,9 +15,9 @@ from hwlease._base.environ import (
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease.engine.affinity import threads
 from hwlease.engine.affinity.confinement import Confinement
-from hwlease.engine.pool.environment import pinnable
+from hwlease.engine.pool.environment import existing_cpus
 from hwlease.errors import Error
-from hwlease.framework.manager import Roster
+from hwlease.framework.manager import Plugins
 from hwlease.host import overlay
 
 _applied: list[str] = []
@@ -35,11 +35,11 @@ def _start_afresh() -> None:
 register_own_fork_hooks(child=_start_afresh)
 
 
-class Application:
+class AppliedLease:
     def __init__(
         self,
         lease_id: str,
-        roster: Roster,
+        plugins: Plugins,
         changes: Mapping[str, str | None],
         cpus: Sequence[int],
         strict: bool,
@@ -47,7 +47,7 @@ class Application:
         with _applying:
             if _applied:
                 raise Error(f"lease {_applied[0]} is already applied to this process; release it first")
-            if complaint := _runtime_already_started(roster):
+            if complaint := _runtime_already_started(plugins):
                 if strict:
                     raise Error(complaint)
                 warnings.warn(complaint, RuntimeWarning, stacklevel=3)
@@ -55,7 +55,7 @@ class Application:
                 sizes = {*threads.set_by_hwlease(overlay({}, changes)), threads.NAMES, threads.VALUES}
                 changes = {name: value for name, value in changes.items() if name not in sizes}
             self._before = {name: os.environ.get(name) for name in changes}
-            self._confinement = Confinement(real, roster) if (real := pinnable(cpus)) else None
+            self._confinement = Confinement(real, plugins) if (real := existing_cpus(cpus)) else None
             replaced_variables.update(self._before)
             _set(changes)
             _applied.append(lease_id)
@@ -77,13 +77,15 @@ def _set(changes: Mapping[str, str | None]) -> None:
             os.environ[name] = value
 
 
-def _runtime_already_started(roster: Roster) -> str | None:
-    patterns = [(name, pattern) for name in roster.detected for pattern in roster.traits(name).runtime_files]
+def _runtime_already_started(plugins: Plugins) -> str | None:
+    patterns = [
+        (name, pattern) for name in plugins.detected for pattern in plugins.traits(name).runtime_files
+    ]
     for fd in os.listdir("/proc/self/fd") if patterns else ():
         with suppress(OSError):
             path = os.readlink(f"/proc/self/fd/{fd}")
             for backend, pattern in patterns:
-                if fnmatchcase(path, pattern) or fnmatchcase(path, roster.host.path(pattern)):
+                if fnmatchcase(path, pattern) or fnmatchcase(path, plugins.host.path(pattern)):
                     return (
                         f"the {backend} runtime has already started in this process ({path} is open) and "
                         "will ignore the lease; apply it before the first use of a device, or spawn() a job"

@@ -10,18 +10,18 @@ from hwlease._base.environ import (
 from hwlease._base.units import format_cpu_list
 from hwlease.engine.placement.choice import Placement
 from hwlease.framework.inventory import Inventory
-from hwlease.framework.manager import Roster
+from hwlease.framework.manager import Plugins
 from hwlease.host import Host
 
 _OWN = ("HWLEASE_CPUS", "HWLEASE_MEMORY_MIB", "HWLEASE_MEMORY_FRACTION")
 
 
 def variables(
-    roster: Roster, placement: Placement, lease_id: str | None, base: Mapping[str, str], inherits_cpus: bool
+    plugins: Plugins, placement: Placement, lease_id: str | None, base: Mapping[str, str], inherits_cpus: bool
 ) -> dict[str, str | None]:
     """The changes to `base`. None unsets a variable, and appears only for one that `base` has."""
     changes: dict[str, str | None] = dict.fromkeys(_OWN[1:] if inherits_cpus else _OWN)
-    changes |= roster.visible_env(placement.devices)
+    changes |= plugins.visible_env(placement.devices)
     changes["HWLEASE_ID"] = lease_id
     changes["HWLEASE_DEVICES"] = ",".join(device.key for device in placement.devices)
     if shares := _shares(placement):
@@ -33,7 +33,7 @@ def variables(
         from hwlease.engine.affinity.threads import thread_env
 
         changes["HWLEASE_CPUS"] = format_cpu_list(placement.cpus)
-        changes |= thread_env(roster, len(placement.cpus), base)
+        changes |= thread_env(plugins, len(placement.cpus), base)
     return {name: value for name, value in changes.items() if value is not None or name in base}
 
 
@@ -42,15 +42,17 @@ def _shares(placement: Placement) -> Sequence[tuple[int, int]]:
     return [(o.need_mib, d.memory_total_mib or o.capacity_mib) for o, d in pairs if o.need_mib is not None]
 
 
-def pinnable(cpus: Sequence[int]) -> tuple[int, ...]:
+def existing_cpus(cpus: Sequence[int]) -> tuple[int, ...]:
     """Under HWLEASE_SYSROOT a lease may name CPUs that the real machine does not have."""
     return tuple(sorted(set(cpus).intersection(original_cpus())))
 
 
-def remarks(roster: Roster, placement: Placement, inventory: Inventory, base: Mapping[str, str]) -> list[str]:
+def remarks(
+    plugins: Plugins, placement: Placement, inventory: Inventory, base: Mapping[str, str]
+) -> list[str]:
     backend = placement.devices[0].backend if placement.devices else None
     said = [text for each in inventory.backends if each.name == backend for text in each.warnings]
-    roster.visible_env(placement.devices, host := Host(roster.environ))
+    plugins.visible_env(placement.devices, host := Host(plugins.environ))
     said += host._warnings
     if placement.cpus:
         from hwlease.engine.affinity.threads import binding_warnings

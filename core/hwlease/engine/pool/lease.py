@@ -19,7 +19,7 @@ from hwlease._base.linux import umask
 from hwlease._base.units import parse_duration, parse_time_limit
 from hwlease.engine.placement.request import Request
 from hwlease.engine.pool import environment
-from hwlease.engine.queue.acquisition import Won
+from hwlease.engine.queue.acquisition import Granted
 from hwlease.errors import Error, UsageError
 from hwlease.host import overlay
 from hwlease.records import Device
@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from hwlease.engine.jobs.job import Job, Stream
-    from hwlease.engine.jobs.spec import Spec
-    from hwlease.engine.pool.apply import Application
-    from hwlease.engine.pool.service import Broker
+    from hwlease.engine.jobs.spec import JobSpec
+    from hwlease.engine.pool.apply import AppliedLease
+    from hwlease.engine.pool.service import Service
 
 _held: dict[str, Lease] = {}
 register_own_fork_hooks(child=_held.clear)
@@ -43,17 +43,17 @@ def held_leases() -> list[Lease]:
 class Lease:
     """Devices and CPUs that are this process's until `release()`, the end of a `with` block, or its exit."""
 
-    def __init__(self, broker: Broker, won: Won, request: Request, waited_s: float) -> None:
-        self._broker, self._holding, self._placement, self._reading = broker, *won
+    def __init__(self, service: Service, granted: Granted, request: Request, waited_s: float) -> None:
+        self._service, self._held_grant, self._placement, self._reading = service, *granted
         self._waited_s = waited_s
         self._jobs: list[Job] = []
-        self._application: Application | None = None
+        self._application: AppliedLease | None = None
         self._lock = threading.RLock()
-        self.id: str = self._holding.id
+        self.id: str = self._held_grant.id
         self.name: str | None = request.name
-        self.devices: tuple[Device, ...] = won.placement.devices
+        self.devices: tuple[Device, ...] = granted.placement.devices
         """In the order in which a job numbers them."""
-        self.cpus: tuple[int, ...] = won.placement.cpus
+        self.cpus: tuple[int, ...] = granted.placement.cpus
         _held[self.id] = self
 
     def __repr__(self) -> str:
@@ -68,14 +68,16 @@ class Lease:
     @property
     def memory_mib(self) -> int | None:
         """The share of each device; None if the lease has them whole."""
-        return self._holding.grant.memory_mib
+        return self._held_grant.grant.memory_mib
 
     @property
     def until(self) -> datetime | None:
         from datetime import datetime, timezone
 
         return (
-            None if self._holding.until is None else datetime.fromtimestamp(self._holding.until, timezone.utc)
+            None
+            if self._held_grant.until is None
+            else datetime.fromtimestamp(self._held_grant.until, timezone.utc)
         )
 
     @property
@@ -87,15 +89,15 @@ class Lease:
     def warnings(self) -> list[str]:
         """What `hwlease run` would warn about."""
         return environment.remarks(
-            self._broker.roster, self._placement, self._reading.inventory, original_environ()
+            self._service.plugins, self._placement, self._reading.inventory, original_environ()
         )
 
     def _changes(self, base: Mapping[str, str]) -> dict[str, str | None]:
-        inherits_cpus = len(self._holding.grant.cpu_scopes) > 1
-        changes = environment.variables(self._broker.roster, self._placement, self.id, base, inherits_cpus)
+        inherits_cpus = len(self._held_grant.grant.cpu_scopes) > 1
+        changes = environment.variables(self._service.plugins, self._placement, self.id, base, inherits_cpus)
         # A nested hwlease must find this store from any folder, and from an environment made by hand.
-        if self._broker.environ.get("HWLEASE_DIR") and not os.path.isabs(base.get("HWLEASE_DIR", "")):
-            changes["HWLEASE_DIR"] = self._holding.store.path
+        if self._service.environ.get("HWLEASE_DIR") and not os.path.isabs(base.get("HWLEASE_DIR", "")):
+            changes["HWLEASE_DIR"] = self._held_grant.store.path
         return changes
 
     def spawn(
@@ -122,11 +124,11 @@ class Lease:
             raise UsageError(f"cwd={cwd!r} is not a directory")
         with self._lock:
             spec = self._spec(command, original_environ() if env is None else env, time_limit, grace)
-            self._holding.republish()
+            self._held_grant.republish()
             try:
                 # The helper has the folder and the umask that this process had when it started it.
                 spec = spec._replace(cwd=os.path.abspath(cwd or os.curdir), umask=umask())
-                job = Job(self._broker.crew, spec, self._holding.fds, (stdin, stdout, stderr))
+                job = Job(self._service.launchers, spec, self._held_grant.fds, (stdin, stdout, stderr))
             except OSError as error:
                 explain_exhaustion(error)
                 raise
@@ -139,17 +141,17 @@ class Lease:
         base: Mapping[str, str],
         time_limit: float | str | None = None,
         grace: float | str | None = None,
-    ) -> Spec:
+    ) -> JobSpec:
         from hwlease.engine.energy.plan import plan
         from hwlease.engine.jobs.history import history_path
         from hwlease.engine.jobs.report import Report
-        from hwlease.engine.jobs.spec import DEFAULT_GRACE_S, Spec, checked_command, checked_environment
+        from hwlease.engine.jobs.spec import DEFAULT_GRACE_S, JobSpec, checked_command, checked_environment
 
         self._require_held()
-        holding, broker = self._holding, self._broker
+        held_grant, service = self._held_grant, self._service
         limits = [] if time_limit is None else [parse_time_limit(time_limit)]
-        if holding.until is not None:
-            limits.append(max(0.0, holding.until - time.time()))
+        if held_grant.until is not None:
+            limits.append(max(0.0, held_grant.until - time.time()))
         report = Report(
             command=checked_command(command),
             devices=self.devices,
@@ -157,23 +159,23 @@ class Lease:
             cpus=self.cpus,
             id=self.id,
             name=self.name,
-            parent=holding.grant.parent,
+            parent=held_grant.grant.parent,
             waited_s=round(self._waited_s, 3),
         )
-        return Spec(
+        return JobSpec(
             report=report,
             environ=overlay(checked_environment(base), self._changes(base)),
             cwd=None,
-            mask=environment.pinnable(self.cpus) or original_cpus(),
+            mask=environment.existing_cpus(self.cpus) or original_cpus(),
             time_limit_s=min(limits, default=None),
             grace_s=DEFAULT_GRACE_S if grace is None else parse_duration(grace),
-            store=holding.store,
+            store=held_grant.store,
             lease_id=self.id,
-            lease_record=holding.record,
+            lease_record=held_grant.record,
             energy=plan(
-                broker.roster, self._reading.inventory, self.devices, self.memory_mib is None, self.cpus
+                service.plugins, self._reading.inventory, self.devices, self.memory_mib is None, self.cpus
             ),
-            history_file=history_path(broker.environ),
+            history_file=history_path(service.environ),
         )
 
     def apply(self, *, strict: bool = False) -> None:
@@ -181,17 +183,17 @@ class Lease:
 
         Call it before the vendor's runtime starts. If that has happened, it warns, or with `strict` raises.
         """
-        from hwlease.engine.pool.apply import Application
+        from hwlease.engine.pool.apply import AppliedLease
 
         self._require_held()
         with self._lock:
             if self._application is None:
                 changes = self._changes(original_environ())
-                self._application = Application(self.id, self._broker.roster, changes, self.cpus, strict)
+                self._application = AppliedLease(self.id, self._service.plugins, changes, self.cpus, strict)
 
     def release(self) -> None:
         """Stop the lease's jobs, then end it. Does nothing a second time, or in a forked child."""
-        if not self._holding.held:
+        if not self._held_grant.held:
             return
         with self._lock:
             for job in self._jobs:
@@ -203,12 +205,12 @@ class Lease:
                 application.undo()
             _held.pop(self.id, None)
             if abandoned:
-                self._holding.leave()
+                self._held_grant.close_without_release()
             else:
-                self._holding.release()
+                self._held_grant.release()
 
     def _require_held(self) -> None:
-        if not self._holding.held:
+        if not self._held_grant.held:
             raise Error(
                 f"lease {self.id} has been released, or belongs to the process that this one was forked from"
             )

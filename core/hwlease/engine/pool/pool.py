@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from hwlease._base import waits
-from hwlease._base.fork_server import HelperForker
+from hwlease._base.fork_server import ForkServer
 from hwlease._base.units import parse_timeout
 from hwlease.engine.placement.request import make_request
 from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.service import Broker
+from hwlease.engine.pool.service import Service
 from hwlease.framework.inventory import Inventory
-from hwlease.framework.probing import Extras
+from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ DeviceIds = Iterable[int | str | Device] | str | None
 
 def discover(*, plugins: Sequence[str] = ()) -> Inventory:
     """Look at the host now. `plugins` names importable modules to load besides the installed plugins."""
-    return Broker.forking_by(HelperForker(), plugins).inventory(Extras(sensors=True, links=True))
+    return Service.forking_by(ForkServer(), plugins).inventory(ReadOptions(sensors=True, links=True))
 
 
 class Pool:
@@ -33,7 +33,7 @@ class Pool:
     """
 
     def __init__(self, *, plugins: Sequence[str] = ()) -> None:
-        self._broker = Broker.forking_by(HelperForker(), plugins)
+        self._service = Service.forking_by(ForkServer(), plugins)
 
     def acquire(
         self,
@@ -53,7 +53,7 @@ class Pool:
         Raises `Unsatisfiable` if waiting could never help, and `Timeout`.
         """
         request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
-        return waits.run(self._broker.acquiring(request, parse_timeout(timeout)))
+        return waits.run(self._service.acquiring(request, parse_timeout(timeout)))
 
     def try_acquire(
         self,
@@ -69,7 +69,7 @@ class Pool:
     ) -> Lease | None:
         """A lease if one can be had now without passing anyone in the queue, else None."""
         request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
-        return self._broker.try_acquire(request)
+        return self._service.try_acquire(request)
 
     async def acquire_async(
         self,
@@ -86,8 +86,8 @@ class Pool:
     ) -> Lease:
         """`acquire` for asyncio. It uses no thread, and cancelling it leaves nothing behind."""
         request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
-        return await waits.run_async(self._broker.acquiring(request, parse_timeout(timeout)))
+        return await waits.run_async(self._service.acquiring(request, parse_timeout(timeout)))
 
     def status(self) -> Status:
         """`.leases`, `.waiting` and `.outside`, with the attributes of `hwlease status --json`."""
-        return self._broker.status()
+        return self._service.status()

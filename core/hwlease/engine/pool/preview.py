@@ -6,26 +6,26 @@ from hwlease._base import waits
 from hwlease.engine.placement.choice import Placement
 from hwlease.engine.placement.request import Request
 from hwlease.engine.pool import environment
-from hwlease.engine.pool.service import Broker
+from hwlease.engine.pool.service import Service
 from hwlease.engine.queue import reasons
-from hwlease.engine.store import queue_entries as queue
+from hwlease.engine.store import queue_entries
 from hwlease.errors import Timeout
 
 
-def preview(broker: Broker, request: Request) -> tuple[Placement, dict[str, str | None], list[str]]:
+def preview(service: Service, request: Request) -> tuple[Placement, dict[str, str | None], list[str]]:
     """The placement, the changes to the environment, and remarks. Raises `Timeout` if it would wait."""
-    seeker = broker.seeker(request)
-    reading = waits.run(seeker.survey.reading(since=0))
-    with broker.store.claims() as claims:
-        attempt = seeker.look(claims, reading, queue.places(broker.store.names()))
-        if (placement := attempt.placement()) is None:
-            details = "; ".join(filter(None, (reasons.reason(attempt), reasons.culprits(attempt))))
+    acquisition = service.acquisition(request)
+    reading = waits.run(acquisition.survey.reading(since=0))
+    with service.store.claims() as claims:
+        snapshot = acquisition.look(claims, reading, queue_entries.entries(service.store.names()))
+        if (placement := snapshot.placement()) is None:
+            details = "; ".join(filter(None, (reasons.reason(snapshot), reasons.culprits(snapshot))))
             raise Timeout(f"the job would have to wait: {details}")
     changes = environment.variables(
-        broker.roster, placement, None, broker.environ, attempt.candidates.enclosure.cpus is not None
+        service.plugins, placement, None, service.environ, snapshot.candidates.parents.cpus is not None
     )
     return (
         placement,
         changes,
-        environment.remarks(broker.roster, placement, reading.inventory, broker.environ),
+        environment.remarks(service.plugins, placement, reading.inventory, service.environ),
     )

@@ -12,107 +12,107 @@ from typing import TYPE_CHECKING
 from hwlease._base import waits
 from hwlease._base.children import Forker
 from hwlease._base.descriptors import explain_exhaustion
-from hwlease._base.waits import Steps
+from hwlease._base.waits import Wait
 from hwlease.engine.placement.request import Request
 from hwlease.engine.pool.lease import Lease, held_leases
-from hwlease.engine.queue.acquisition import Lost, Seeker, Won
+from hwlease.engine.queue.acquisition import Acquisition, Blocked, Granted
 from hwlease.engine.readings.cache import Survey
 from hwlease.engine.readings.hardware import Surveyor
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.format1 import abridged
-from hwlease.engine.store.nesting import Nest
-from hwlease.framework.discovery import scan
+from hwlease.engine.store.nesting import ParentLookup
+from hwlease.framework.discovery import discover_all
 from hwlease.framework.inventory import Inventory
-from hwlease.framework.manager import Roster
-from hwlease.framework.probing import Extras
+from hwlease.framework.manager import Plugins
+from hwlease.framework.probing import ReadOptions
 
 if TYPE_CHECKING:
-    from hwlease.engine.jobs.launchers import Crew
+    from hwlease.engine.jobs.launchers import Launchers
     from hwlease.engine.pool.status import Status
 
 
-class Broker:
+class Service:
     """`command` is what `status` shows beside its leases; by default this program's own."""
 
     def __init__(self, surveyor: Surveyor, command: Sequence[str] = ()) -> None:
         self._surveyor, self.forker, self.environ = surveyor, surveyor.forker, surveyor.environ
         self.store = Store(self.environ)
-        self.nest = Nest(self.store, self.environ)
+        self.parent_lookup = ParentLookup(self.store, self.environ)
         self._command = abridged(command or [os.path.basename(sys.executable), *sys.orig_argv[1:]])
         self._last_leased: dict[str, float] = {}
 
     @classmethod
-    def forking_by(cls, forker: Forker, plugins: Sequence[str] = ()) -> Broker:
-        return cls(Surveyor(forker, plugins))
+    def forking_by(cls, forker: Forker, modules: Sequence[str] = ()) -> Service:
+        return cls(Surveyor(forker, modules))
 
     @property
-    def roster(self) -> Roster:
-        return self._surveyor.roster
+    def plugins(self) -> Plugins:
+        return self._surveyor.plugins
 
     @cached_property
-    def crew(self) -> Crew:
-        from hwlease.engine.jobs.launchers import Crew
+    def launchers(self) -> Launchers:
+        from hwlease.engine.jobs.launchers import Launchers
 
-        return Crew(self.forker)
+        return Launchers(self.forker)
 
-    def seeker(self, request: Request, command: Sequence[str] = ()) -> Seeker:
+    def acquisition(self, request: Request, command: Sequence[str] = ()) -> Acquisition:
         if request.backend is not None:
             request = request._replace(backend=self._surveyor.backend_called(request.backend))
         survey = self._surveyor.survey(request.backend, request.wants_devices, bool(request.cpus))
         shown = abridged(command) if command else self._command
-        return Seeker(self.store, self.nest, survey, request, shown, self._last_leased)
+        return Acquisition(self.store, self.parent_lookup, survey, request, shown, self._last_leased)
 
-    def seeker_among(self, inventory: Inventory, request: Request) -> Seeker:
+    def seeker_among(self, inventory: Inventory, request: Request) -> Acquisition:
         """One that judges by the caller's own look at the hardware, and takes none itself."""
-        survey = Survey.fixed(self.roster, self.forker, inventory)
-        return Seeker(self.store, self.nest, survey, request, self._command, self._last_leased)
+        survey = Survey.fixed(self.plugins, self.forker, inventory)
+        return Acquisition(self.store, self.parent_lookup, survey, request, self._command, self._last_leased)
 
     def try_acquire(self, request: Request) -> Lease | None:
         try:
-            won = waits.run(self.seeker(request).try_once())
+            granted = waits.run(self.acquisition(request).try_once())
         except OSError as error:
             explain_exhaustion(error)
             raise
-        return Lease(self, won, request, waited_s=0.0) if isinstance(won, Won) else None
+        return Lease(self, granted, request, waited_s=0.0) if isinstance(granted, Granted) else None
 
     def acquiring(
         self,
         request: Request,
         timeout_s: float | None,
-        on_wait: Callable[[Lost], None] | None = None,
+        on_wait: Callable[[Blocked], None] | None = None,
         command: Sequence[str] = (),
-    ) -> Steps[Lease]:
-        began, seeker, waited_s = time.monotonic(), self.seeker(request, command), 0.0
+    ) -> Wait[Lease]:
+        began, acquisition, waited_s = time.monotonic(), self.acquisition(request, command), 0.0
         try:
-            outcome = yield from seeker.try_once(
+            outcome = yield from acquisition.try_once(
                 explain="culprits" if on_wait or timeout_s == 0 else "reason"
             )
-            if isinstance(outcome, Lost) and timeout_s != 0:
+            if isinstance(outcome, Blocked) and timeout_s != 0:
                 from hwlease.engine.queue.waiting import wait
 
                 deadline = None if timeout_s is None else began + timeout_s
-                outcome = yield from wait(seeker, outcome, deadline, on_wait)
+                outcome = yield from wait(acquisition, outcome, deadline, on_wait)
                 waited_s = time.monotonic() - began
         except OSError as error:
             explain_exhaustion(error)
             raise
-        if isinstance(outcome, Won):
+        if isinstance(outcome, Granted):
             return Lease(self, outcome, request, waited_s)
         from hwlease.engine.queue.waiting import timed_out
 
         raise timed_out(outcome, timeout_s or 0)
 
-    def hardware(self, extras: Extras) -> Inventory:
-        return waits.run(scan(self.roster, self.forker, extras))
+    def hardware(self, options: ReadOptions) -> Inventory:
+        return waits.run(discover_all(self.plugins, self.forker, options))
 
-    def inventory(self, extras: Extras) -> Inventory:
-        from hwlease.engine.pool.states import with_leases
+    def inventory(self, options: ReadOptions) -> Inventory:
+        from hwlease.engine.pool.states import mark_leased
 
-        return with_leases(self.hardware(extras), self.store, self.nest)
+        return mark_leased(self.hardware(options), self.store, self.parent_lookup)
 
     def status(self, inventory: Inventory | None = None) -> Status:
         from hwlease.engine.pool.status import read_status
 
         for lease in held_leases():
-            lease._holding.republish()
-        return read_status(self.store, inventory or self.hardware(Extras()))
+            lease._held_grant.republish()
+        return read_status(self.store, inventory or self.hardware(ReadOptions()))

@@ -11,12 +11,12 @@ import attrs
 
 from hwlease._base.units import format_cpu_list
 from hwlease.engine.queue.unleased_use import is_visible, leases_of, sees_host_pids
-from hwlease.engine.store import queue_entries as queue
+from hwlease.engine.store import queue_entries
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store
-from hwlease.engine.store.format1 import Holder, read_waiter, user_name
+from hwlease.engine.store.format1 import LeaseRecord, read_waiter, user_name
 from hwlease.engine.store.held_grant import holder_ids, living_holders
-from hwlease.engine.store.model import HOST, Seat
+from hwlease.engine.store.model import HOST, ClaimNames
 from hwlease.engine.store.occupancy import Occupancy, free_cpus
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.probing import working_pids
@@ -112,41 +112,52 @@ def _date(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, timezone.utc)
 
 
-def _holds(holder: Holder, device: Device) -> bool:
-    seat = Seat.of(device)
-    return any(portion.seat.overlaps(seat) for portion in holder.grant.portions)
+def _holds(holder: LeaseRecord, device: Device) -> bool:
+    claim_names = ClaimNames.of(device)
+    return any(device_grant.claim_names.overlaps(claim_names) for device_grant in holder.grant.devices)
 
 
-def _lease(holder: Holder, devices: Sequence[Device]) -> HeldLease:
-    about, grant = holder.about, holder.grant
+def _lease(holder: LeaseRecord, devices: Sequence[Device]) -> HeldLease:
+    owner, grant = holder.owner, holder.grant
     # The holder may have read another source, which knows the same device by another key.
-    keys = {name: device.key for device in devices for name in Seat.of(device).sets[:-1]}
+    keys = {name: device.key for device in devices for name in ClaimNames.of(device).locked[:-1]}
     return HeldLease(
-        id=about.id,
-        name=about.name,
+        id=owner.id,
+        name=owner.name,
         user=user_name(holder.uid),
-        pid=about.pid,
-        command=tuple(about.command),
-        devices=tuple(next((keys[n] for n in p.seat.sets if n in keys), p.key) for p in grant.portions),
+        pid=owner.pid,
+        command=tuple(owner.command),
+        devices=tuple(
+            next((keys[n] for n in p.claim_names.locked if n in keys), p.key) for p in grant.devices
+        ),
         memory_mib=grant.memory_mib,
         cpus=grant.cpus,
-        since=_date(about.since),
+        since=_date(owner.since),
         until=None if holder.until is None else _date(holder.until),
         parent=grant.parent,
     )
 
 
 def _unrecorded(
-    claims: Claims, holders: Sequence[Holder], inventory: Inventory, among: HeldLease | None = None
+    claims: Claims, holders: Sequence[LeaseRecord], inventory: Inventory, among: HeldLease | None = None
 ) -> HeldLease | None:
     taken = Occupancy(claims, HOST)
-    recorded = {name for holder in holders for portion in holder.grant.portions for name in portion.seat.sets}
+    recorded = {
+        name
+        for holder in holders
+        for device_grant in holder.grant.devices
+        for name in device_grant.claim_names.locked
+    }
     seats = {
-        device.key: Seat.of(device)
+        device.key: ClaimNames.of(device)
         for device in inventory.devices
         if not among or device.key in among.devices
     }
-    devices = tuple(key for key, seat in seats.items() if recorded.isdisjoint(seat.tests) and taken(seat))
+    devices = tuple(
+        key
+        for key, claim_names in seats.items()
+        if recorded.isdisjoint(claim_names.checked) and taken(claim_names)
+    )
     cpus = set(among.cpus if among else (cpu.id for cpu in inventory.cpus.layout))
     cpus.difference_update(*(holder.grant.cpus for holder in holders))
     cpus -= free_cpus(claims, HOST, cpus)
@@ -156,35 +167,37 @@ def _unrecorded(
 def _waiting(store: Store) -> list[WaitingRequest]:
     listed: list[WaitingRequest] = []
     firsts: dict[str, WaitingRequest] = {}
-    for place in queue.places(store.names()):
-        if not (fifo := queue.watch(store, place)):
+    for place in queue_entries.entries(store.names()):
+        if not (fifo := queue_entries.watch(store, place)):
             continue
-        stopped = queue.is_stopped(fifo)
+        stopped = queue_entries.is_suspended(fifo)
         fifo.close()
         if not (waiter := read_waiter(store, place.id)):
             continue
         # Only the first of those who ask the same keeps its reason up to date.
-        first, about = firsts.get(place.shape), waiter.about
+        first, owner = firsts.get(place.demand_digest), waiter.owner
         reason = f"{first.reason}; {first.id} asked the same first" if first else waiter.reason
         listed.append(
             WaitingRequest(
-                id=about.id,
+                id=owner.id,
                 place=len(listed) + 1,
-                name=about.name,
+                name=owner.name,
                 user=user_name(waiter.uid),
-                pid=about.pid,
-                command=tuple(about.command),
+                pid=owner.pid,
+                command=tuple(owner.command),
                 request=waiter.request,
-                since=_date(about.since),
+                since=_date(owner.since),
                 reason="stopped; others pass it until it is continued" if stopped else reason,
             )
         )
         if not stopped:
-            firsts.setdefault(place.shape, listed[-1])
+            firsts.setdefault(place.demand_digest, listed[-1])
     return listed
 
 
-def _strays(device: Device, holders: Sequence[Holder], unrecorded: HeldLease | None) -> list[StrayProcess]:
+def _strays(
+    device: Device, holders: Sequence[LeaseRecord], unrecorded: HeldLease | None
+) -> list[StrayProcess]:
     if unrecorded and device.key in unrecorded.devices:
         return []
     leased = any(_holds(holder, device) for holder in holders)
@@ -204,7 +217,7 @@ def _strays(device: Device, holders: Sequence[Holder], unrecorded: HeldLease | N
                 user=user,
                 command=command,
                 memory_mib=device.pid_memory_mib.get(pid),
-                lease=own[0].about.id if own else None,
+                lease=own[0].owner.id if own else None,
                 on_leased_device=leased,
             )
         )

@@ -14,11 +14,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Literal
 
-from hwlease.engine.store import queue_entries as queue
+from hwlease.engine.store import queue_entries
 from hwlease.engine.store.directory import STOP, Store
-from hwlease.engine.store.format1 import About, Holder, Waiter, read_waiter, user_name
+from hwlease.engine.store.format1 import LeaseRecord, Owner, WaiterRecord, read_waiter, user_name
 from hwlease.engine.store.held_grant import holder_ids, living_holders
-from hwlease.engine.store.model import job_flag, lease_flag
+from hwlease.engine.store.model import job_marker, lease_marker
 from hwlease.errors import Error, UsageError
 
 SHORTEST_PREFIX = 4
@@ -32,15 +32,15 @@ Stage = Literal["waiting", "suspended", "running", "held", "gone"]
 """`held` is a lease without a supervised job."""
 
 
-def find(store: Store, called: str) -> About:
+def find(store: Store, called: str) -> Owner:
     """This user's lease or request with that id, name or beginning of an id."""
     everyone = _everyone(store)
     spelling = called.lower()
     matches = (
-        [each for each in everyone if each.about.id == spelling]
-        or [each for each in everyone if each.about.name == called]
+        [each for each in everyone if each.owner.id == spelling]
+        or [each for each in everyone if each.owner.name == called]
         or [
-            each for each in everyone if len(called) >= SHORTEST_PREFIX and each.about.id.startswith(spelling)
+            each for each in everyone if len(called) >= SHORTEST_PREFIX and each.owner.id.startswith(spelling)
         ]
     )
     if not matches:
@@ -48,7 +48,7 @@ def find(store: Store, called: str) -> About:
             f"nothing called {called!r} runs or waits; give a name from `hwlease status`, "
             f"or an id or its first {SHORTEST_PREFIX} characters"
         )
-    own = [each.about for each in matches if each.uid == os.geteuid()]
+    own = [each.owner for each in matches if each.uid == os.geteuid()]
     if not own:
         owners = " and ".join(sorted({user_name(each.uid) for each in matches}))
         raise UsageError(f"{called!r} belongs to {owners}, and a job can be stopped only by its own user")
@@ -60,28 +60,28 @@ def find(store: Store, called: str) -> About:
     return own[0]
 
 
-def how_to_end_batch(job: About) -> str:
+def how_to_end_batch(job: Owner) -> str:
     return f"end the whole batch with Ctrl-C, or with SIGTERM to its process (pid {job.pid})"
 
 
-def _everyone(store: Store) -> list[Holder | Waiter]:
+def _everyone(store: Store) -> list[LeaseRecord | WaiterRecord]:
     """Waiters are read first, so that one who is granted meanwhile is not missed."""
-    found: dict[str, Holder | Waiter] = {}
-    for place in queue.places(store.names()):
-        if fifo := queue.watch(store, place):
+    found: dict[str, LeaseRecord | WaiterRecord] = {}
+    for place in queue_entries.entries(store.names()):
+        if fifo := queue_entries.watch(store, place):
             fifo.close()
             if waiter := read_waiter(store, place.id):
                 found[place.id] = waiter
     with store.claims() as claims:
-        found |= {each.about.id: each for each in living_holders(store, claims, holder_ids(store.names()))}
+        found |= {each.owner.id: each for each in living_holders(store, claims, holder_ids(store.names()))}
     return list(found.values())
 
 
-def _ids(jobs: Sequence[About]) -> str:
+def _ids(jobs: Sequence[Owner]) -> str:
     return ", ".join(job.id for job in jobs[:_MOST_NAMED]) + ", …" * (len(jobs) > _MOST_NAMED)
 
 
-def stop(store: Store, job: About, on_slow: Callable[[], None]) -> tuple[Stage, Stage]:
+def stop(store: Store, job: Owner, on_slow: Callable[[], None]) -> tuple[Stage, Stage]:
     """Returns when it is over, with the stage at which it was stopped and the one in which that left it."""
     stopped_at: Stage = "gone"
     stage, slow_at = _settled(store, job.id), time.monotonic() + _SLOW_S
@@ -133,13 +133,13 @@ def _settled(store: Store, job_id: str) -> Stage:
 
 
 def _stage(store: Store, job_id: str) -> Stage:
-    for place in queue.places(name for name in store.names() if name.endswith(job_id)):
-        if fifo := queue.watch(store, place):
+    for place in queue_entries.entries(name for name in store.names() if name.endswith(job_id)):
+        if fifo := queue_entries.watch(store, place):
             # A FIFO that has just been unlinked counts as stopped too.
-            suspended = queue.is_stopped(fifo) and store.stat(place.file) is not None
+            suspended = queue_entries.is_suspended(fifo) and store.stat(place.file) is not None
             fifo.close()
             return "suspended" if suspended else "waiting"
     with store.claims() as claims:
-        if claims.flag_is_up(job_flag(job_id)):
+        if claims.marker_is_locked(job_marker(job_id)):
             return "running"
-        return "held" if claims.flag_is_up(lease_flag(job_id)) else "gone"
+        return "held" if claims.marker_is_locked(lease_marker(job_id)) else "gone"

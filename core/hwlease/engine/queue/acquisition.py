@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from hwlease._base.waits import Sleep, Steps
+from hwlease._base.waits import Sleep, Wait
 from hwlease.engine.placement.candidates import Candidates, resolve
 from hwlease.engine.placement.choice import Placement
 from hwlease.engine.placement.request import Request
-from hwlease.engine.queue.snapshot import Attempt
+from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.readings.cache import Reading, Survey
-from hwlease.engine.store import queue_entries as queue
+from hwlease.engine.store import queue_entries
 from hwlease.engine.store.claims import Claims
-from hwlease.engine.store.directory import KEEPSAKE, Store, new_id
-from hwlease.engine.store.format1 import About
-from hwlease.engine.store.held_grant import Holding, sweep_one
-from hwlease.engine.store.nesting import Nest
+from hwlease.engine.store.directory import FORMAT_DIR, Store, new_id
+from hwlease.engine.store.format1 import Owner
+from hwlease.engine.store.held_grant import HeldGrant, sweep_one
+from hwlease.engine.store.nesting import ParentLookup
 from hwlease.engine.store.occupancy import grant_for, try_to_claim
 from hwlease.errors import Unsatisfiable
 
@@ -33,18 +33,18 @@ Detail = Literal["reason", "culprits"] | None
 """How fully to explain a loss. Naming the culprits reads every holder's record."""
 
 
-class Won(NamedTuple):
-    holding: Holding
+class Granted(NamedTuple):
+    held_grant: HeldGrant
     placement: Placement
     reading: Reading
 
 
-class Lost(NamedTuple):
+class Blocked(NamedTuple):
     reason: str
     culprits: str
-    hopeless: bool
+    blocked_from_outside: bool
     candidates: Candidates
-    consulted: Sequence[queue.Place]
+    consulted: Sequence[queue_entries.QueueEntry]
     reread_after_s: float | None
     """How soon the hardware is worth another look even if no lease ends."""
     costly_to_retry: bool
@@ -55,26 +55,30 @@ class Lost(NamedTuple):
         return "; ".join(filter(None, (self.reason, self.culprits)))
 
 
-class Seeker:
+class Acquisition:
     """`last_leased` is shared by a pool's seekers: when each device was last seen in a lease."""
 
     def __init__(
         self,
         store: Store,
-        nest: Nest,
+        parent_lookup: ParentLookup,
         survey: Survey,
         request: Request,
         command: tuple[str, ...],
         last_leased: dict[str, float],
     ) -> None:
-        self.store, self.request, self.survey, self._nest = store, request, survey, nest
-        self.about = About(new_id(), request.name, os.getpid(), command, time.time())
+        self.store, self.request, self.survey, self._parent_lookup = store, request, survey, parent_lookup
+        self.owner = Owner(new_id(), request.name, os.getpid(), command, time.time())
         self._last_leased = last_leased
         self._collisions = self._deletions = 0
 
     def try_once(
-        self, earlier: Sequence[queue.Place] | None = None, *, explain: Detail = None, reread: bool = False
-    ) -> Steps[Won | Lost]:
+        self,
+        earlier: Sequence[queue_entries.QueueEntry] | None = None,
+        *,
+        explain: Detail = None,
+        reread: bool = False,
+    ) -> Wait[Granted | Blocked]:
         """`earlier` is the queue ahead, by default all of it.
 
         A grant rests on a reading of the hardware taken during this call. None is taken for an attempt that
@@ -83,61 +87,63 @@ class Seeker:
         reading = self.survey.latest
         if reading is None or self.survey.changes:
             began = time.monotonic()
-            if reading and not reread and (lost := self._defeat_by_leases(reading, explain)):
-                return lost
+            if reading and not reread and (blocked := self._blocked_by_leases(reading, explain)):
+                return blocked
             reading = yield from self.survey.reading(began)
         self._collisions = 0
-        while (outcome := self._contend(reading, earlier, explain)) is None:
+        while (outcome := self._try_claim(reading, earlier, explain)) is None:
             self._collisions += 1
             yield Sleep((), os.urandom(1)[0] / 255 * _LONGEST_PAUSE_S)
         return outcome
 
-    def _defeat_by_leases(self, old: Reading, explain: Detail) -> Lost | None:
+    def _blocked_by_leases(self, old: Reading, explain: Detail) -> Blocked | None:
         with self.store.claims() as claims, suppress(Unsatisfiable):  # the hardware may have recovered
-            attempt = self.look(claims, old, ())
-            if not attempt.unleased.suffices(attempt.want):
-                return self._lost(attempt, explain)
+            snapshot = self.look(claims, old, ())
+            if not snapshot.unleased.suffices(snapshot.demand):
+                return self._blocked(snapshot, explain)
         return None
 
-    def _contend(
-        self, reading: Reading, earlier: Sequence[queue.Place] | None, explain: Detail
-    ) -> Won | Lost | None:
+    def _try_claim(
+        self, reading: Reading, earlier: Sequence[queue_entries.QueueEntry] | None, explain: Detail
+    ) -> Granted | Blocked | None:
         """None if another claimant got in the way."""
         with self.store.claims(create=True) as claims:
-            attempt = self.look(claims, reading, self._queue(claims) if earlier is None else earlier)
-            placement = attempt.placement() if self._collisions < _MOST_COLLISIONS else None
+            snapshot = self.look(claims, reading, self._queue(claims) if earlier is None else earlier)
+            placement = snapshot.placement() if self._collisions < _MOST_COLLISIONS else None
             if placement is None:
-                return self._lost(attempt, explain)
-            holding = self._claim(claims, attempt, placement)
-            return Won(holding, placement, reading) if holding else None
+                return self._blocked(snapshot, explain)
+            held_grant = self._claim(claims, snapshot, placement)
+            return Granted(held_grant, placement, reading) if held_grant else None
 
-    def _queue(self, claims: Claims) -> list[queue.Place]:
+    def _queue(self, claims: Claims) -> list[queue_entries.QueueEntry]:
         names = self.store.names()
-        if names in ([], [KEEPSAKE]):
+        if names in ([], [FORMAT_DIR]):
             return []
-        sweep_one(self.store, claims, names, self.about.id)
-        return queue.places(names)
+        sweep_one(self.store, claims, names, self.owner.id)
+        return queue_entries.entries(names)
 
-    def look(self, claims: Claims, reading: Reading, earlier: Sequence[queue.Place]) -> Attempt:
-        enclosure = self._nest.enclosure(claims)
-        key = self.request.essence, enclosure.ids
+    def look(
+        self, claims: Claims, reading: Reading, earlier: Sequence[queue_entries.QueueEntry]
+    ) -> StoreSnapshot:
+        parents = self._parent_lookup.find(claims)
+        key = self.request.cache_key, parents.ids
         if (candidates := reading.derived.get(key)) is None:
             if len(reading.derived) > _MOST_REMEMBERED:
                 reading.derived.clear()
-            candidates = resolve(self.request, reading.inventory, enclosure, self.survey.roster)
+            candidates = resolve(self.request, reading.inventory, parents, self.survey.plugins)
             reading.derived[key] = candidates
-        attempt = Attempt(self.store, claims, candidates, earlier)
+        snapshot = StoreSnapshot(self.store, claims, candidates, earlier)
         if self.survey.changes:
-            attempt.discount_lingering_use(self._last_leased)
-        return attempt
+            snapshot.discount_lingering_use(self._last_leased)
+        return snapshot
 
-    def _claim(self, claims: Claims, attempt: Attempt, placement: Placement) -> Holding | None:
-        enclosure = attempt.candidates.enclosure
-        grant = grant_for(placement, attempt.candidates, claims)
-        if grant is None or not try_to_claim(claims, self.about.id, grant, enclosure):
+    def _claim(self, claims: Claims, snapshot: StoreSnapshot, placement: Placement) -> HeldGrant | None:
+        parents = snapshot.candidates.parents
+        grant = grant_for(placement, snapshot.candidates, claims)
+        if grant is None or not try_to_claim(claims, self.owner.id, grant, parents):
             return None
         try:
-            return Holding(self.store, claims, self.about, self.request.time_limit_s, grant)
+            return HeldGrant(self.store, claims, self.owner, self.request.time_limit_s, grant)
         except BaseException as error:
             claims.withdraw()
             if isinstance(error, FileNotFoundError) and self._deletions < _MOST_DELETIONS:
@@ -147,22 +153,22 @@ class Seeker:
                 self.store.fail(error)
             raise
 
-    def _lost(self, attempt: Attempt, explain: Detail) -> Lost:
+    def _blocked(self, snapshot: StoreSnapshot, explain: Detail) -> Blocked:
         from hwlease.engine.policy import fairness
         from hwlease.engine.queue import reasons
 
-        want, room = attempt.want, attempt.room
+        demand, available = snapshot.demand, snapshot.available
         reread_after_s = None
-        if self.survey.changes and room.outside:
+        if self.survey.changes and available.outside:
             reread_after_s = 2.0
-        elif self.survey.changes and any(room.admits(want, option) for option in want.options):
+        elif self.survey.changes and any(available.can_use(demand, option) for option in demand.options):
             reread_after_s = 30.0
-        return Lost(
-            reason=reasons.reason(attempt) if explain else "",
-            culprits=reasons.culprits(attempt) if explain == "culprits" else "",
-            hopeless=fairness.is_hopeless(want, attempt.lasting),
-            candidates=attempt.candidates,
-            consulted=attempt.consulted,
+        return Blocked(
+            reason=reasons.reason(snapshot) if explain else "",
+            culprits=reasons.culprits(snapshot) if explain == "culprits" else "",
+            blocked_from_outside=fairness.is_blocked_from_outside(demand, snapshot.persistent_outside_mib),
+            candidates=snapshot.candidates,
+            consulted=snapshot.consulted,
             reread_after_s=reread_after_s,
-            costly_to_retry=self.survey.changes and attempt.unleased.suffices(want),
+            costly_to_retry=self.survey.changes and snapshot.unleased.suffices(demand),
         )

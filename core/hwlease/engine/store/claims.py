@@ -13,8 +13,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from hwlease._base.descriptors import Descriptor
-from hwlease.engine.store.ranges import SPAN, Ranges
+from hwlease._base.descriptors import CloseOnForkFd
+from hwlease.engine.store.ranges import WHOLE_DEVICE, Ranges
 
 if sys.platform != "win32":  # where this module must still import, so that a Pool can say why it cannot work
     import fcntl
@@ -32,13 +32,13 @@ _ONE_BYTE: Ranges = ((0, 1),)
 @lru_cache(maxsize=1024)
 def offset_of(name: str) -> int:
     # Twice the span, or the kernel would merge one owner's locks on neighbouring slots.
-    return int.from_bytes(name.encode(errors="replace"), "big") % _SLOTS * 2 * SPAN
+    return int.from_bytes(name.encode(errors="replace"), "big") % _SLOTS * 2 * WHOLE_DEVICE
 
 
 class Claims:
     """One claimant's open directories, each with the prefix that names take there."""
 
-    def __init__(self, places: Sequence[tuple[Descriptor, str]]) -> None:
+    def __init__(self, places: Sequence[tuple[CloseOnForkFd, str]]) -> None:
         self._places = places
 
     def __enter__(self) -> Claims:
@@ -70,10 +70,10 @@ class Claims:
                 for start, end in ranges:
                     fcntl.fcntl(place.fd, _SET, _FLOCK.pack(_READ, 0, base + start, end - start, 0))
 
-    def raise_flag(self, name: str) -> None:
+    def lock_marker(self, name: str) -> None:
         self.set((name,), _ONE_BYTE)
 
-    def flag_is_up(self, name: str) -> bool:
+    def marker_is_locked(self, name: str) -> bool:
         return not self.unclaimed((name,), _ONE_BYTE)
 
     def hand_over(self) -> Claims:
@@ -81,7 +81,7 @@ class Claims:
         places, self._places = self._places, ()
         return Claims(places)
 
-    def fend_off_cleaners(self) -> None:
+    def protect_from_tmpfiles(self) -> None:
         """systemd-tmpfiles leaves alone a directory that someone holds a flock on."""
         try:  # noqa: SIM105 - suppress() is measurable here
             fcntl.flock(self._places[0][0].fd, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from hwlease._base.descriptors import Descriptor, explain_exhaustion
+from hwlease._base.descriptors import CloseOnForkFd, explain_exhaustion
 from hwlease.engine.store.claims import Claims
 from hwlease.errors import Error
 
@@ -23,7 +23,7 @@ DEFAULT_PATH = "/dev/shm/hwlease"
 LARGEST_RECORD_BYTES = 1 << 20
 
 LEASE, HOLDER, REQUEST, WAITER, STOP, DRAFT = "lease1.", "hold1.", "request1.", "wait1.", "stop1.", "draft1."
-KEEPSAKE = "format1"
+FORMAT_DIR = "format1"
 
 if sys.platform != "win32":
     _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY
@@ -55,7 +55,7 @@ class Store:
             if directory := self._open_directory(create):
                 places.append((directory, ""))
             try:  # noqa: SIM105 - suppress() is measurable here
-                places.append((Descriptor.open(self._parent, _DIRECTORY), self._prefix))
+                places.append((CloseOnForkFd.open(self._parent, _DIRECTORY), self._prefix))
             except (PermissionError, FileNotFoundError):
                 pass
         except OSError as error:
@@ -63,10 +63,10 @@ class Store:
             self.fail(error)
         return Claims(places)
 
-    def _open_directory(self, create: bool) -> Descriptor | None:
+    def _open_directory(self, create: bool) -> CloseOnForkFd | None:
         while True:
             try:
-                return Descriptor.open(self.path, _DIRECTORY | os.O_NOFOLLOW)
+                return CloseOnForkFd.open(self.path, _DIRECTORY | os.O_NOFOLLOW)
             except FileNotFoundError:
                 if not create:
                     return None
@@ -78,13 +78,13 @@ class Store:
         draft = f"{self.path}.{new_id()}"
         os.mkdir(draft)
         # Not empty, since renaming would replace an empty directory that a racer has just put in place.
-        os.mkdir(f"{draft}/{KEEPSAKE}")
-        os.chmod(f"{draft}/{KEEPSAKE}", 0o755)
+        os.mkdir(f"{draft}/{FORMAT_DIR}")
+        os.chmod(f"{draft}/{FORMAT_DIR}", 0o755)
         os.chmod(draft, 0o1777)
         try:
             os.rename(draft, self.path)
         except OSError as error:
-            os.rmdir(f"{draft}/{KEEPSAKE}")
+            os.rmdir(f"{draft}/{FORMAT_DIR}")
             os.rmdir(draft)
             if error.errno != errno.ENOTEMPTY and not os.path.isdir(self.path):
                 raise
@@ -164,21 +164,21 @@ class Store:
             os.close(fd)
         return (record, status.st_uid) if isinstance(record, dict) else None
 
-    def make_fifo(self, name: str) -> Descriptor:
+    def make_fifo(self, name: str) -> CloseOnForkFd:
         """A FIFO that tells whoever watches it when its last holder has closed it or died."""
         os.mkfifo(f"{self.path}/{name}", 0o600)
         try:
-            fifo = Descriptor.open(f"{self.path}/{name}", os.O_RDWR | _UNTRUSTED)
+            fifo = CloseOnForkFd.open(f"{self.path}/{name}", os.O_RDWR | _UNTRUSTED)
         except OSError:
             self.remove(name)
             raise
         os.fchmod(fifo.fd, 0o622)
         return fifo
 
-    def watch(self, name: str) -> Descriptor | None:
+    def watch(self, name: str) -> CloseOnForkFd | None:
         """Someone's FIFO, opened to sleep on; None if its owner is gone, or it is no FIFO."""
         try:
-            fifo = Descriptor.open(f"{self.path}/{name}", os.O_WRONLY | _UNTRUSTED)
+            fifo = CloseOnForkFd.open(f"{self.path}/{name}", os.O_WRONLY | _UNTRUSTED)
         except OSError as error:
             explain_exhaustion(error)
             return None

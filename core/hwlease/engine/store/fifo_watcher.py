@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable
 
-from hwlease._base.descriptors import Descriptor
+from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.store.directory import Store
 from hwlease.errors import Error
 
 MOST_WATCHED = 128
 
 
-class Lookout:
+class FifoWatcher:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._fifos: dict[str, Descriptor] = {}
+        self._fifos: dict[str, CloseOnForkFd] = {}
         self.complete = True
         """False when there were too many to watch, so that the waiter must look again by itself."""
 

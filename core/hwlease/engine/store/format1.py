@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from hwlease._base.units import format_cpu_list, parse_cpu_list
 from hwlease.engine.store.directory import LEASE, REQUEST, Store
-from hwlease.engine.store.model import Grant, Option, Portion, Seat, Want
+from hwlease.engine.store.model import ClaimNames, Demand, DeviceGrant, DeviceOption, Grant
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ LONGEST_COMMAND = 8192
 _LAST_DATE = 2.0**37  # any later cannot be shown as a date
 
 
-class About(NamedTuple):
+class Owner(NamedTuple):
     """Whose a lease or a request is. The user is not here: it is whoever owns the file."""
 
     id: str
@@ -26,22 +26,22 @@ class About(NamedTuple):
     since: float
 
 
-class Holder(NamedTuple):
-    about: About
+class LeaseRecord(NamedTuple):
+    owner: Owner
     uid: int
     until: float | None
     grant: Grant
 
 
-class Waiter(NamedTuple):
-    about: About
+class WaiterRecord(NamedTuple):
+    owner: Owner
     uid: int
-    want: Want
+    demand: Demand
     request: dict[str, Any]
     reason: str
-    hopeless: bool
+    blocked_from_outside: bool
     """It could not be granted even if every lease ended."""
-    blockers: Sequence[str]
+    leases_at_arrival: Sequence[str]
     """The leases that were there when it arrived."""
 
 
@@ -54,17 +54,19 @@ def abridged(command: Sequence[str]) -> tuple[str, ...]:
     return tuple(words)
 
 
-def holder_text(about: About, since: float, until: float | None, grant: Grant) -> str:
+def holder_text(owner: Owner, since: float, until: float | None, grant: Grant) -> str:
     return json.dumps(
         {
-            "id": about.id,
+            "id": owner.id,
             "since": since,
             "until": until,
-            "name": about.name,
-            "pid": about.pid,
-            "command": about.command,
+            "name": owner.name,
+            "pid": owner.pid,
+            "command": owner.command,
             "backend": grant.backend,
-            "devices": [[each.key, _seat_fields(each.seat), each.ranges] for each in grant.portions],
+            "devices": [
+                [each.key, _claim_names_fields(each.claim_names), each.ranges] for each in grant.devices
+            ],
             "device_scopes": grant.device_scopes,
             "cpus": format_cpu_list(grant.cpus),
             "cpu_scopes": grant.cpu_scopes,
@@ -72,85 +74,93 @@ def holder_text(about: About, since: float, until: float | None, grant: Grant) -
     )
 
 
-def want_fields(want: Want) -> dict[str, Any]:
+def demand_fields(demand: Demand) -> dict[str, Any]:
     # The order of the keys is part of the format, since a digest of this JSON goes into a file name.
     return {
-        "device_count": want.device_count,
+        "device_count": demand.device_count,
         "groups": [
-            [[_seat_fields(option.seat), option.capacity_mib, option.need_mib] for option in group]
-            for group in want.groups
+            [
+                [_claim_names_fields(option.claim_names), option.capacity_mib, option.need_mib]
+                for option in group
+            ]
+            for group in demand.groups
         ],
-        "device_scope": want.device_scope,
-        "cpu_count": want.cpu_count,
-        "cpu_pool": format_cpu_list(want.cpu_pool),
-        "cpu_scope": want.cpu_scope,
-        "allow_busy": want.allow_busy,
-        "may_backfill": want.may_backfill,
+        "device_scope": demand.device_scope,
+        "cpu_count": demand.cpu_count,
+        "cpu_pool": format_cpu_list(demand.cpu_pool),
+        "cpu_scope": demand.cpu_scope,
+        "allow_busy": demand.allow_busy,
+        "may_backfill": demand.may_backfill,
     }
 
 
-def _seat_fields(seat: Seat) -> list[tuple[str, ...]]:
-    return [seat.sets, seat.tests]
+def _claim_names_fields(claim_names: ClaimNames) -> list[tuple[str, ...]]:
+    return [claim_names.locked, claim_names.checked]
 
 
-def waiter_text(waiter: Waiter) -> str:
+def waiter_text(waiter: WaiterRecord) -> str:
     return json.dumps(
         {
-            "want": want_fields(waiter.want),
+            "want": demand_fields(waiter.demand),
             "request": waiter.request,
             "reason": waiter.reason,
-            "hopeless": waiter.hopeless,
-            "blockers": waiter.blockers,
-            "id": waiter.about.id,
-            "name": waiter.about.name,
-            "pid": waiter.about.pid,
-            "command": waiter.about.command,
-            "since": waiter.about.since,
+            "hopeless": waiter.blocked_from_outside,
+            "blockers": waiter.leases_at_arrival,
+            "id": waiter.owner.id,
+            "name": waiter.owner.name,
+            "pid": waiter.owner.pid,
+            "command": waiter.owner.command,
+            "since": waiter.owner.since,
         }
     )
 
 
-def read_holder(store: Store, lease_id: str) -> Holder | None:
+def read_holder(store: Store, lease_id: str) -> LeaseRecord | None:
     return _read(store, LEASE, lease_id, _holder)
 
 
-def read_waiter(store: Store, request_id: str) -> Waiter | None:
+def read_waiter(store: Store, request_id: str) -> WaiterRecord | None:
     return _read(store, REQUEST, request_id, _waiter)
 
 
-def _read(store: Store, prefix: str, own_id: str, parse: Callable[[Any, About, int], T]) -> T | None:
+def _read(store: Store, prefix: str, own_id: str, parse: Callable[[Any, Owner, int], T]) -> T | None:
     if not (found := store.read(prefix + own_id)):
         return None
     record, uid = found
     try:
         name = _optional(str, record["name"])
-        about = About(own_id, name, _a(int, record["pid"]), _texts(record["command"]), _date(record["since"]))
-        return parse(record, about, uid)
+        owner = Owner(own_id, name, _a(int, record["pid"]), _texts(record["command"]), _date(record["since"]))
+        return parse(record, owner, uid)
     except (KeyError, IndexError, TypeError, ValueError):
         return None
 
 
-def _holder(record: Any, about: About, uid: int) -> Holder:
-    portions = tuple(
-        Portion(_a(str, key), _seat(seat), [(_a(int, start), _a(int, end)) for start, end in ranges])
-        for key, seat, ranges in record["devices"]
+def _holder(record: Any, owner: Owner, uid: int) -> LeaseRecord:
+    devices = tuple(
+        DeviceGrant(
+            _a(str, key), _claim_names(claim_names), [(_a(int, start), _a(int, end)) for start, end in ranges]
+        )
+        for key, claim_names, ranges in record["devices"]
     )
     grant = Grant(
         backend=_optional(str, record["backend"]),
-        portions=portions,
+        devices=devices,
         device_scopes=_some_texts(record["device_scopes"]),
         cpus=parse_cpu_list(_a(str, record["cpus"])),
         cpu_scopes=_some_texts(record["cpu_scopes"]),
     )
-    return Holder(about, uid, None if record["until"] is None else _date(record["until"]), grant)
+    return LeaseRecord(owner, uid, None if record["until"] is None else _date(record["until"]), grant)
 
 
-def _waiter(record: Any, about: About, uid: int) -> Waiter:
+def _waiter(record: Any, owner: Owner, uid: int) -> WaiterRecord:
     fields = record["want"]
-    want = Want(
+    demand = Demand(
         device_count=_a(int, fields["device_count"]),
         groups=tuple(
-            tuple(Option(_seat(seat), _a(int, room), _optional(int, need)) for seat, room, need in group)
+            tuple(
+                DeviceOption(_claim_names(claim_names), _a(int, room), _optional(int, need))
+                for claim_names, room, need in group
+            )
             for group in fields["groups"]
         ),
         device_scope=_a(str, fields["device_scope"]),
@@ -162,8 +172,8 @@ def _waiter(record: Any, about: About, uid: int) -> Waiter:
     )
     request = _a(dict, record["request"])
     json.dumps(request, allow_nan=False)
-    reason, blockers = _a(str, record["reason"]), _texts(record["blockers"])
-    return Waiter(about, uid, want, request, reason, bool(record["hopeless"]), blockers)
+    reason, leases_at_arrival = _a(str, record["reason"]), _texts(record["blockers"])
+    return WaiterRecord(owner, uid, demand, request, reason, bool(record["hopeless"]), leases_at_arrival)
 
 
 def _a(kind: type[T], value: Any) -> T:
@@ -186,8 +196,8 @@ def _some_texts(values: Any) -> tuple[str, ...]:
     return _texts(values)
 
 
-def _seat(pair: Any) -> Seat:
-    return Seat(*map(_some_texts, pair))
+def _claim_names(pair: Any) -> ClaimNames:
+    return ClaimNames(*map(_some_texts, pair))
 
 
 def _date(value: Any) -> float:

@@ -6,32 +6,32 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 
-from hwlease._base.descriptors import Descriptor
+from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import DRAFT, HOLDER, LEASE, STOP, Store, is_id
-from hwlease.engine.store.format1 import About, Holder, holder_text, read_holder
-from hwlease.engine.store.model import Grant, lease_flag
+from hwlease.engine.store.format1 import LeaseRecord, Owner, holder_text, read_holder
+from hwlease.engine.store.model import Grant, lease_marker
 
 _ABANDONED_DRAFT_S = 600
 
 
-def kinds(devices: object, cpus: object) -> str:
+def fifo_tag(devices: object, cpus: object) -> str:
     """The part of a holder's FIFO name that lets waiters sleep only on those who have what they need."""
     return "d" * bool(devices) + "c" * bool(cpus)
 
 
-class Holding:
+class HeldGrant:
     """Claims that have been won, with a FIFO that announces their end and a record that describes them."""
 
     def __init__(
-        self, store: Store, claims: Claims, about: About, limit_s: float | None, grant: Grant
+        self, store: Store, claims: Claims, owner: Owner, limit_s: float | None, grant: Grant
     ) -> None:
         since = time.time()
-        self.id, self.grant, self.until = about.id, grant, limit_s and since + limit_s
-        self.store, self.record = store, holder_text(about, since, self.until, grant)
+        self.id, self.grant, self.until = owner.id, grant, limit_s and since + limit_s
+        self.store, self.record = store, holder_text(owner, since, self.until, grant)
         self._pid = os.getpid()
-        self._fifo_name = f"{HOLDER}{kinds(grant.portions, grant.cpus)}.{self.id}"
-        claims.fend_off_cleaners()
+        self._fifo_name = f"{HOLDER}{fifo_tag(grant.devices, grant.cpus)}.{self.id}"
+        claims.protect_from_tmpfiles()
         self._fifo = store.make_fifo(self._fifo_name)
         try:
             store.write(LEASE + self.id, self.record)
@@ -58,10 +58,10 @@ class Holding:
     def release(self) -> None:
         if self.held:
             self._claims.withdraw()
-            self.leave()
+            self.close_without_release()
             self.store.remove(LEASE + self.id, self._fifo_name)
 
-    def leave(self) -> None:
+    def close_without_release(self) -> None:
         """Give up this process's hold only: the lease lasts while a job still has its descriptors."""
         self._claims.close()
         self._fifo.close()
@@ -69,7 +69,7 @@ class Holding:
 
 def withdraw_through(fds: Sequence[int]) -> None:
     """End the claims of a holding whose `fds` this process has inherited."""
-    with Claims([(Descriptor(os.dup(fd)), "") for fd in fds[:-1]]) as claims:
+    with Claims([(CloseOnForkFd(os.dup(fd)), "") for fd in fds[:-1]]) as claims:
         claims.withdraw()
 
 
@@ -78,17 +78,17 @@ def holder_ids(names: Iterable[str]) -> set[str]:
     return set(filter(is_id, ids))
 
 
-def living_holders(store: Store, claims: Claims, ids: Iterable[str]) -> list[Holder]:
+def living_holders(store: Store, claims: Claims, ids: Iterable[str]) -> list[LeaseRecord]:
     """Judged by the lease's flag, not by any pid: the job alone may be what keeps it alive."""
     holders = (read_holder(store, each) for each in ids if is_living(store, claims, each))
-    return sorted(filter(None, holders), key=lambda holder: holder.about.since)
+    return sorted(filter(None, holders), key=lambda holder: holder.owner.since)
 
 
 def is_living(store: Store, claims: Claims, lease_id: str) -> bool:
     """Sweeps what a dead one has left."""
     if not is_id(lease_id):
         return False
-    if claims.flag_is_up(lease_flag(lease_id)):
+    if claims.marker_is_locked(lease_marker(lease_id)):
         return True
     store.remove(LEASE + lease_id, *(f"{HOLDER}{each}.{lease_id}" for each in ("", "d", "c", "dc")))
     return False

@@ -14,21 +14,21 @@ from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
-from hwlease._base.descriptors import Descriptor
+from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.store.directory import DRAFT, REQUEST, WAITER, Store, is_id, new_id
-from hwlease.engine.store.format1 import Waiter, read_waiter, waiter_text, want_fields
-from hwlease.engine.store.model import Want
+from hwlease.engine.store.format1 import WaiterRecord, demand_fields, read_waiter, waiter_text
+from hwlease.engine.store.model import Demand
 
 TICK_S = 1.0
 """How often a waiter shows that it is not stopped."""
 STALE_S = 3.0
 
 
-class Place(NamedTuple):
+class QueueEntry(NamedTuple):
     """Places sort in order of arrival."""
 
     arrival: str
-    shape: str
+    demand_digest: str
     id: str
 
     @property
@@ -36,22 +36,22 @@ class Place(NamedTuple):
         return WAITER + ".".join(self)
 
 
-def shape_of(want: Want) -> str:
+def digest_of(demand: Demand) -> str:
     """Equal for waiters who ask exactly the same, of whom only the first needs to watch the holders."""
-    text = json.dumps(want_fields(want)).encode()
+    text = json.dumps(demand_fields(demand)).encode()
     return f"{zlib.crc32(text):08x}{zlib.adler32(text):08x}"
 
 
-def places(names: Iterable[str], before: Place | None = None) -> list[Place]:
+def entries(names: Iterable[str], before: QueueEntry | None = None) -> list[QueueEntry]:
     last = f"{WAITER}{before.arrival}.~" if before else f"{WAITER}~"
     split = (name.split(".")[1:] for name in names if WAITER < name < last)
-    found = [Place(*parts) for parts in split if len(parts) == 3]
+    found = [QueueEntry(*parts) for parts in split if len(parts) == 3]
     return sorted(
         place for place in found if not before or (place.arrival, place.id) < (before.arrival, before.id)
     )
 
 
-def watch(store: Store, place: Place) -> Descriptor | None:
+def watch(store: Store, place: QueueEntry) -> CloseOnForkFd | None:
     """The waiter's FIFO, or None if it is gone. Sweeps what a dead one has left."""
     fifo = store.watch(place.file) if is_id(place.id) else None
     if fifo is None and is_id(place.id) and store.stat(place.file):
@@ -59,33 +59,35 @@ def watch(store: Store, place: Place) -> Descriptor | None:
     return fifo
 
 
-def is_stopped(fifo: Descriptor) -> bool:
+def is_suspended(fifo: CloseOnForkFd) -> bool:
     status = os.fstat(fifo.fd)
     return status.st_nlink == 0 or abs(time.time() - status.st_mtime) > STALE_S
 
 
-def runs_of_waiters(store: Store, queue: Iterable[Place], seen: list[Place]) -> Iterator[Iterator[Waiter]]:
+def runs_of_waiters(
+    store: Store, queue: Iterable[QueueEntry], seen: list[QueueEntry]
+) -> Iterator[Iterator[WaiterRecord]]:
     """The waiters that are not stopped, in runs of one shape. Each that is read is entered in `seen`."""
 
-    def read(run: Iterable[Place]) -> Iterator[Waiter]:
+    def read(run: Iterable[QueueEntry]) -> Iterator[WaiterRecord]:
         for place in run:
             if fifo := watch(store, place):
-                stopped = is_stopped(fifo)
+                stopped = is_suspended(fifo)
                 fifo.close()
                 if not stopped and (waiter := read_waiter(store, place.id)):
                     seen.append(place)
                     yield waiter
 
-    return (read(run) for _, run in groupby(queue, key=lambda place: place.shape))
+    return (read(run) for _, run in groupby(queue, key=lambda place: place.demand_digest))
 
 
-class Ticket:
+class OwnQueueEntry:
     """This process's own place in the queue."""
 
-    def __init__(self, store: Store, waiter: Waiter) -> None:
+    def __init__(self, store: Store, waiter: WaiterRecord) -> None:
         self._store, self._waiter = store, waiter
-        self.place = Place(f"{time.time_ns():020}", shape_of(waiter.want), waiter.about.id)
-        self._fifo: Descriptor | None = None
+        self.place = QueueEntry(f"{time.time_ns():020}", digest_of(waiter.demand), waiter.owner.id)
+        self._fifo: CloseOnForkFd | None = None
         self._touched = 0.0
         self._publish()
 
@@ -112,13 +114,15 @@ class Ticket:
             self.close()
             raise
 
-    def update(self, want: Want, reason: str, hopeless: bool) -> None:
+    def update(self, demand: Demand, reason: str, blocked_from_outside: bool) -> None:
         before = self._waiter
-        self._waiter = before._replace(want=want, reason=reason, hopeless=hopeless)
-        if want != before.want:
+        self._waiter = before._replace(
+            demand=demand, reason=reason, blocked_from_outside=blocked_from_outside
+        )
+        if demand != before.demand:
             # Under both names for a moment, so that nobody who looks finds its place empty.
             old_file, old_fifo, self._fifo = self.place.file, self._fifo, None
-            self.place = self.place._replace(shape=shape_of(want))
+            self.place = self.place._replace(demand_digest=digest_of(demand))
             try:
                 self._publish()
             finally:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 Ranges = Sequence[tuple[int, int]]
 
-SPAN = 1 << 23
+WHOLE_DEVICE = 1 << 23
 """The units of one resource: a byte for each MiB of a device, or for each CPU."""
-WHOLE: Ranges = ((0, SPAN),)
+WHOLE_RANGE: Ranges = ((0, WHOLE_DEVICE),)
 
 
 def size(ranges: Iterable[tuple[int, int]]) -> int:

@@ -10,22 +10,22 @@ from contextlib import closing
 from hwlease._base.environ import (
     original_cpus,
 )
-from hwlease._base.fork_server import HelperForker
+from hwlease._base.fork_server import ForkServer
 from hwlease._base.units import plural, printable
-from hwlease.cli.main import die_of
+from hwlease.cli.main import exit_by_signal
 from hwlease.cli.request_flags import add_request_flags, count, request_from
 from hwlease.engine.jobs.ending import say
-from hwlease.engine.jobs.launchers import Crew
+from hwlease.engine.jobs.launchers import Launchers
 from hwlease.engine.jobs.spec import find_program
-from hwlease.engine.pool.service import Broker
+from hwlease.engine.pool.service import Service
 from hwlease.errors import UsageError
 from hwlease.features.batch.display import Display, summary
 from hwlease.features.batch.file import BatchFile
 from hwlease.features.batch.grid import Grid
 from hwlease.features.batch.progress import Progress
-from hwlease.features.batch.results import Ledger, Past
-from hwlease.features.batch.scheduler import Policy, Scheduler
-from hwlease.features.batch.tasks import Source
+from hwlease.features.batch.results import EarlierResults, ResultsFolder
+from hwlease.features.batch.scheduler import BatchOptions, Scheduler
+from hwlease.features.batch.tasks import TaskSource
 
 EXAMPLE = """\
 hwlease batch jobs.txt --memory 20G --retries 1 --resume
@@ -56,49 +56,51 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    policy, source, folder = _policy(args), _source(args), _folder(args)
+    options, source, folder = _options(args), _source(args), _folder(args)
     if args.dry_run:
-        for task in (Past.read(folder) if args.resume else Past()).remaining(source):
+        for task in (EarlierResults.read(folder) if args.resume else EarlierResults()).remaining(source):
             print(printable(task.text))
         return 0
     # A helper does the forking, so that a job costs the same however much this process remembers.
-    broker = Broker.forking_by(HelperForker())
-    broker.crew = Crew(broker.forker, standing=True)
+    service = Service.forking_by(ForkServer())
+    service.launchers = Launchers(service.forker, standing=True)
     if args.grid and "{" not in args.command[0]:
-        find_program(args.command, broker.environ)
-    with closing(Ledger(folder, args.resume)) as ledger:
-        past = Past.read(folder)
-        progress = Progress(len(source), past.count_done(source))
+        find_program(args.command, service.environ)
+    with closing(ResultsFolder(folder, args.resume)) as results:
+        earlier = EarlierResults.read(folder)
+        progress = Progress(len(source), earlier.count_done(source))
         if not args.quiet:
-            _introduce(progress, past, ledger)
-        ledger.outlast_earlier_jobs(lambda log: say(f"waiting for the end of an earlier batch's job: {log}"))
+            _introduce(progress, earlier, results)
+        results.wait_for_earlier_jobs(
+            lambda log: say(f"waiting for the end of an earlier batch's job: {log}")
+        )
         with closing(_display(progress, args.quiet)) as display:
-            scheduler = Scheduler(broker, policy, ledger, progress, display)
-            scheduler.run(past.remaining(source), past.attempts)
+            scheduler = Scheduler(service, options, results, progress, display)
+            scheduler.run(earlier.remaining(source), earlier.attempts)
     nothing_happened = scheduler.error and progress.not_run == progress.total
     if not (nothing_happened or (args.quiet and not progress.failed and progress.finished == progress.total)):
-        for line in summary(progress, ledger.path):
+        for line in summary(progress, results.path):
             say(line)
     if scheduler.signal:
-        die_of(scheduler.signal)
+        exit_by_signal(scheduler.signal)
     if scheduler.error:
         raise scheduler.error
     return 1 if progress.failed else 0
 
 
-def _policy(args: argparse.Namespace) -> Policy:
+def _options(args: argparse.Namespace) -> BatchOptions:
     if args.jobs == 0:
         raise UsageError("-j 0 would run nothing; leave it out to run as many jobs at once as fit")
     request = request_from(args)
     most = max(1, (os.sysconf("SC_OPEN_MAX") - _DESCRIPTORS_BESIDES) // _DESCRIPTORS_A_JOB)
     # Any number of jobs that lease nothing would fit.
     default = most if request.wants_devices or request.cpus else len(original_cpus())
-    return Policy(
+    return BatchOptions(
         request, min(args.jobs or default, most), args.wait, args.grace, args.retries, args.fail_fast
     )
 
 
-def _source(args: argparse.Namespace) -> Source:
+def _source(args: argparse.Namespace) -> TaskSource:
     if args.file is not None and (args.grid or args.command):
         raise UsageError(f"give either a file ({args.file!r}), or --grid and a command after `--`; not both")
     if args.file is not None:
@@ -123,11 +125,11 @@ def _folder(args: argparse.Namespace) -> str:
     return f"{os.path.splitext(os.path.basename(args.file))[0] if named else 'batch'}.logs"
 
 
-def _introduce(progress: Progress, past: Past, ledger: Ledger) -> None:
-    if past.damaged_lines:
-        say(f"ignoring {plural(past.damaged_lines, 'damaged line')} of {ledger.path}")
+def _introduce(progress: Progress, earlier: EarlierResults, results: ResultsFolder) -> None:
+    if earlier.damaged_lines:
+        say(f"ignoring {plural(earlier.damaged_lines, 'damaged line')} of {results.path}")
     before = f", {progress.done_before} of them done before" * bool(progress.done_before)
-    say(f"{plural(progress.total, 'job')}{before}; logs are in {ledger.folder}")
+    say(f"{plural(progress.total, 'job')}{before}; logs are in {results.folder}")
 
 
 def _display(progress: Progress, quiet: bool) -> Display:

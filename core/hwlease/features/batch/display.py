@@ -7,7 +7,7 @@ import time
 from hwlease._base.units import format_duration, plural
 from hwlease.engine.jobs.ending import say
 from hwlease.engine.jobs.report import Report, is_success
-from hwlease.features.batch.progress import Progress, Underway
+from hwlease.features.batch.progress import Progress, RunningTask
 from hwlease.features.batch.tasks import Task
 
 _LONGEST_COMMAND = 200
@@ -29,7 +29,7 @@ class Display:
     def close(self) -> None:
         """Nor do they leave anything to clear away."""
 
-    def started(self, job: Underway) -> None:
+    def started(self, job: RunningTask) -> None:
         if not self._failures_only:
             self._tell(job.task, f"started on {job.devices}" if job.devices else "started")
 

@@ -33,7 +33,7 @@ class BatchFile:
         self._commands: list[str] = []
         self._lines = array("L")
         self._shell = shell.Shell()
-        self._intricate = array("L")
+        self._needs_syntax_check = array("L")
         """The indices of the commands that are not plain."""
         self._doubts: dict[str, list[int]] = {}
         try:
@@ -129,18 +129,18 @@ class BatchFile:
         self._commands.append(text)
         self._lines.append(number)
         if not is_plain(text):
-            self._intricate.append(len(self._commands) - 1)
+            self._needs_syntax_check.append(len(self._commands) - 1)
             for cause, fatal in pitfalls(text, self._shell.is_bash):
                 if fatal:
                     raise self._refusal(number, cause, text)
                 self._doubts.setdefault(cause, []).append(number)
 
     def _check_syntax(self) -> None:
-        texts = [self._commands[index] for index in self._intricate]
+        texts = [self._commands[index] for index in self._needs_syntax_check]
         if found := self._shell.first_unparsable(texts):
             place, complaint = found
             cause = explain_unparsable(texts[place], complaint)
-            raise self._refusal(self._lines[self._intricate[place]], cause, texts[place]) from None
+            raise self._refusal(self._lines[self._needs_syntax_check[place]], cause, texts[place]) from None
 
     def _refusal(self, number: int, cause: str, line: str = "") -> UsageError:
         quotation = f"\n  {line.strip():.200}" if line else ""

@@ -11,7 +11,7 @@ from hwlease.features.batch.tasks import Task
 MOST_FAILURES_KEPT = 100
 
 
-class Underway(NamedTuple):
+class RunningTask(NamedTuple):
     task: Task
     devices: str
     since: float
@@ -27,7 +27,7 @@ class Progress:
     def __init__(self, total: int, done_before: int) -> None:
         self.total, self.done_before = total, done_before
         self.succeeded = self.failed = self.interrupted = 0
-        self.running: dict[int, Underway] = {}
+        self.running: dict[int, RunningTask] = {}
         """By job number, oldest first."""
         self.failures: list[Failure] = []
         self.began = time.monotonic()

@@ -16,13 +16,13 @@ from typing import Any, BinaryIO
 from hwlease.engine.jobs.history import append_line
 from hwlease.engine.jobs.report import Report, is_success, now
 from hwlease.errors import Error, UsageError
-from hwlease.features.batch.tasks import Identity, Source, Task, digest_of, tasks_of
+from hwlease.features.batch.tasks import Identity, Task, TaskSource, digest_of, tasks_of
 
 RESULTS = "results.jsonl"
 SCHEMA = 1
 
 
-class Past:
+class EarlierResults:
     """What earlier batches recorded."""
 
     def __init__(self) -> None:
@@ -32,14 +32,14 @@ class Past:
         self.damaged_lines = 0
 
     @classmethod
-    def read(cls, folder: str) -> Past:
-        past, path = cls(), os.path.join(folder, RESULTS)
+    def read(cls, folder: str) -> EarlierResults:
+        earlier, path = cls(), os.path.join(folder, RESULTS)
         try:
             with suppress(FileNotFoundError), open(path, "rb") as file:
-                past._take_in(file, path)
+                earlier._take_in(file, path)
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
-        return past
+        return earlier
 
     def _take_in(self, lines: Iterable[bytes], path: str) -> None:
         foreign = False
@@ -64,17 +64,17 @@ class Past:
         else:
             self.attempts[identity] = int(result["attempt"])
 
-    def remaining(self, source: Source) -> Iterator[Task]:
+    def remaining(self, source: TaskSource) -> Iterator[Task]:
         return (task for task in tasks_of(source) if task.identity not in self.succeeded)
 
-    def count_done(self, source: Source) -> int:
+    def count_done(self, source: TaskSource) -> int:
         done, tasks = 0, tasks_of(source)
         while done < len(self.succeeded) and (task := next(tasks, None)):
             done += task.identity in self.succeeded
         return done
 
 
-class Ledger:
+class ResultsFolder:
     """The folder, for this batch alone until `close()`."""
 
     def __init__(self, folder: str, resume: bool) -> None:
@@ -111,7 +111,7 @@ class Ledger:
     def close(self) -> None:
         os.close(self._fd)
 
-    def outlast_earlier_jobs(self, on_wait: Callable[[str], None]) -> None:
+    def wait_for_earlier_jobs(self, on_wait: Callable[[str], None]) -> None:
         """The jobs of a batch that was killed still have their grace."""
         with os.scandir(self.folder) as entries:
             for entry in entries:

@@ -13,24 +13,24 @@ from typing import NamedTuple
 
 from hwlease._base.linux import SignalReader
 from hwlease._base.units import format_cpus, plural, printable
-from hwlease._base.waits import Sleep, Steps, ready
+from hwlease._base.waits import Sleep, Wait, poll_readable
 from hwlease.engine.jobs.job import Job
 from hwlease.engine.jobs.report import Report, is_success
 from hwlease.engine.placement.request import Request
 from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.service import Broker
-from hwlease.engine.queue.acquisition import Lost
+from hwlease.engine.pool.service import Service
+from hwlease.engine.queue.acquisition import Blocked
 from hwlease.engine.queue.waiting import Stopped
 from hwlease.errors import CommandError, Error
 from hwlease.features.batch.display import Display
-from hwlease.features.batch.progress import Failure, Progress, Underway
-from hwlease.features.batch.results import Ledger
+from hwlease.features.batch.progress import Failure, Progress, RunningTask
+from hwlease.features.batch.results import ResultsFolder
 from hwlease.features.batch.tasks import Identity, Task
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Policy(NamedTuple):
+class BatchOptions(NamedTuple):
     request: Request
     most_running: int
     wait_s: float | None
@@ -51,10 +51,10 @@ class _Running(NamedTuple):
     job: Job
 
 
-class _Application:
+class PendingLease:
     """One attempt's wait for its lease, advanced a step at a time."""
 
-    def __init__(self, attempt: _Attempt, steps: Steps[Lease], timed: bool) -> None:
+    def __init__(self, attempt: _Attempt, steps: Wait[Lease], timed: bool) -> None:
         self.attempt, self.timed, self._steps = attempt, timed, steps
         self.fds: Sequence[int] = ()
         self._due: float | None = 0.0
@@ -66,7 +66,7 @@ class _Application:
 
     def advance(self) -> Lease | None:
         """Does nothing until what it sleeps on has happened."""
-        woken = ready(self.fds, 0) if self.fds else []
+        woken = poll_readable(self.fds, 0) if self.fds else []
         if not woken and (self._due is None or time.monotonic() < self._due):
             return None
         try:
@@ -84,13 +84,18 @@ class _Application:
 
 class Scheduler:
     def __init__(
-        self, broker: Broker, policy: Policy, ledger: Ledger, progress: Progress, display: Display
+        self,
+        service: Service,
+        options: BatchOptions,
+        results: ResultsFolder,
+        progress: Progress,
+        display: Display,
     ) -> None:
-        self._broker, self._policy, self._ledger = broker, policy, ledger
+        self._service, self._options, self._results = service, options, results
         self._progress, self._display = progress, display
         self._fresh: Iterator[_Attempt] = iter(())
         self._again: deque[_Attempt] = deque()
-        self._application: _Application | None = None
+        self._pending: PendingLease | None = None
         self._running: dict[int, _Running] = {}
         """By the descriptor that announces each one's end."""
         self._admitting, self._warned = True, False
@@ -102,7 +107,8 @@ class Scheduler:
     def run(self, tasks: Iterator[Task], earlier_attempts: Mapping[Identity, int]) -> None:
         """Returns when no job runs and none will. The ending signals stay blocked."""
         self._fresh = (
-            _Attempt(task, earlier_attempts.get(task.identity, 0) + 1, self._policy.retries) for task in tasks
+            _Attempt(task, earlier_attempts.get(task.identity, 0) + 1, self._options.retries)
+            for task in tasks
         )
         # What is ignored, as SIGHUP is under nohup, stays ignored.
         signals = SignalReader(n for n in _ENDING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN)
@@ -122,37 +128,37 @@ class Scheduler:
     def _sleep(self, signals_fd: int) -> list[int]:
         self._display.refresh()
         fds, limits = [signals_fd, *self._running], [self._display.refresh_s]
-        if self._application:
-            fds += self._application.fds
-            limits.append(self._application.seconds)
-        return ready(fds, min((seconds for seconds in limits if seconds is not None), default=None))
+        if self._pending:
+            fds += self._pending.fds
+            limits.append(self._pending.seconds)
+        return poll_readable(fds, min((seconds for seconds in limits if seconds is not None), default=None))
 
     def _apply(self) -> bool:
         """See that the next job, and only that one, is asking for a lease. False if none may."""
-        policy, idle = self._policy, not self._running
+        options, idle = self._options, not self._running
         # Waiting for the batch's own jobs is not what --wait limits, so its clock starts when none is left.
-        timeout_s = policy.wait_s if idle else None
-        if self._application and timeout_s is not None and not self._application.timed:
-            self._again.appendleft(self._application.attempt)
+        timeout_s = options.wait_s if idle else None
+        if self._pending and timeout_s is not None and not self._pending.timed:
+            self._again.appendleft(self._pending.attempt)
             self._withdraw()
-        if not self._application and self._admitting and len(self._running) < policy.most_running:
+        if not self._pending and self._admitting and len(self._running) < options.most_running:
             attempt = self._again.popleft() if self._again else next(self._fresh, None)
             if attempt:
                 on_wait = self._announce_wait if idle else None
-                steps = self._broker.acquiring(policy.request, timeout_s, on_wait, attempt.task.command)
-                self._application = _Application(attempt, steps, timed=timeout_s is not None)
-        return self._application is not None
+                steps = self._service.acquiring(options.request, timeout_s, on_wait, attempt.task.command)
+                self._pending = PendingLease(attempt, steps, timed=timeout_s is not None)
+        return self._pending is not None
 
-    def _announce_wait(self, lost: Lost) -> None:
-        self._display.note(f"waiting: {lost.explanation}")
+    def _announce_wait(self, blocked: Blocked) -> None:
+        self._display.note(f"waiting: {blocked.explanation}")
 
     def _admit(self) -> None:
-        if not self._application:
+        if not self._pending:
             return
-        attempt = self._application.attempt
+        attempt = self._pending.attempt
         try:
             try:
-                if lease := self._application.advance():
+                if lease := self._pending.advance():
                     self._withdraw()
                     self._start(attempt, lease)
             except Stopped as error:
@@ -164,14 +170,14 @@ class Scheduler:
     def _start(self, attempt: _Attempt, lease: Lease) -> None:
         task = attempt.task
         try:
-            with self._ledger.log(task, attempt.number) as log:
+            with self._results.log(task, attempt.number) as log:
                 job = lease.spawn(
                     task.command,
-                    env=self._broker.environ,
+                    env=self._service.environ,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    grace=self._policy.grace_s,
+                    grace=self._options.grace_s,
                 )
         except BaseException:
             lease.release()
@@ -179,14 +185,14 @@ class Scheduler:
         for warning in () if self._warned else lease.warnings:
             self._display.note(warning)
         self._warned = True
-        self._progress.running[task.number] = Underway(task, _holdings(lease), time.monotonic())
+        self._progress.running[task.number] = RunningTask(task, _holdings(lease), time.monotonic())
         self._display.started(self._progress.running[task.number])
         self._running[job.fileno()] = _Running(attempt, lease, job)
 
     def _not_started(self, attempt: _Attempt, error: Error) -> Report:
-        with self._ledger.log(attempt.task, attempt.number) as log, suppress(OSError):
+        with self._results.log(attempt.task, attempt.number) as log, suppress(OSError):
             log.write(f"hwlease: {printable(str(error))}\n".encode())
-        name = self._policy.request.name
+        name = self._options.request.name
         return Report(command=attempt.task.command, exit_code=error.exit_code, name=name)
 
     def _collect(self, fd: int) -> None:
@@ -207,7 +213,7 @@ class Scheduler:
     def _settle(self, attempt: _Attempt, report: Report) -> None:
         task, number, retries_left = attempt
         try:
-            self._ledger.append(task, number, report)
+            self._results.append(task, number, report)
         except Error as error:
             self._give_up(error)
         will_retry = failed = False
@@ -220,15 +226,15 @@ class Scheduler:
             self._again.append(_Attempt(task, number + 1, retries_left - 1))
         else:
             failed = True
-            self._progress.add_failure(Failure(task, report, self._ledger.log_path(task)))
+            self._progress.add_failure(Failure(task, report, self._results.log_path(task)))
         self._display.ended(task, report, will_retry)
-        if failed and self._policy.fail_fast:
+        if failed and self._options.fail_fast:
             self._wind_down("--fail-fast")
 
     def _sync(self) -> None:
         """Once a round, after the next job has started, so that devices do not wait for the disk."""
         try:
-            self._ledger.sync()
+            self._results.sync()
         except Error as error:
             self._give_up(error)
 
@@ -262,9 +268,9 @@ class Scheduler:
         self._withdraw()
 
     def _withdraw(self) -> None:
-        if self._application:
-            self._application.withdraw()
-            self._application = None
+        if self._pending:
+            self._pending.withdraw()
+            self._pending = None
 
 
 def _holdings(lease: Lease) -> str:

@@ -60,7 +60,7 @@ class Shell:
         return said[0] if said else "syntax error" if checked.returncode else None
 
 
-def outline(text: str) -> str:
+def without_quotes(text: str) -> str:
     """The text without its comment, and with `_` for each quoted part. A quote left open stays as it is."""
     if not _SPECIAL.search(text):
         return text
@@ -72,11 +72,11 @@ def without_comment(text: str) -> str:
 
 
 def open_quote(text: str) -> str | None:
-    found = re.search("['\"]", outline(text))
+    found = re.search("['\"]", without_quotes(text))
     return found[0] if found else None
 
 
 def is_continued(text: str) -> bool:
     """Whether it ends in a backslash that is not itself escaped, in single quotes or in a comment."""
     odd = (len(text) - len(text.rstrip("\\"))) % 2 == 1
-    return odd and outline(text).endswith("\\") and open_quote(text) != "'"
+    return odd and without_quotes(text).endswith("\\") and open_quote(text) != "'"

@@ -14,7 +14,7 @@ MOST_JOBS = 1_000_000
 Command = tuple[str, ...]
 
 
-class Source(Protocol):
+class TaskSource(Protocol):
     """A file or a grid. It gives each command with its line, if it has one, as often as it is asked."""
 
     def __len__(self) -> int: ...

@@ -77,10 +77,10 @@ class GlobalClock(_Clock):
         self._timeout = checked_timeout(timeout)
         self._join(group.find(transport))
 
-    def _join(self, team: group.Team | None) -> None:
+    def _join(self, team: group.RankGroup | None) -> None:
         self._team = team
         if team and self._every:
-            self._ballots = protocol.ballots(team.enrol())
+            self._ballots = protocol.ballots(team.next_clock_id())
             self._terms_agreed = False
 
     def _agree(self, due: bool, skip: object) -> bool:

@@ -23,12 +23,12 @@ _HOW_TO_START = {
 }
 
 
-class Team:
+class RankGroup:
     """The ranks behind one transport. All clocks share it, so that calls out of order meet and are seen."""
 
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
-        self.enrol = itertools.count(1).__next__
+        self.next_clock_id = itertools.count(1).__next__
         self._turn = threading.Lock()
         self._failure: str | None = None
 
@@ -64,11 +64,11 @@ def _explained(cause: Exception, timeout: float) -> Error:
     return Error(f"GlobalClock lost touch with the other ranks; see their logs for one that died ({cause})")
 
 
-_teams: list[Team] = []
+_teams: list[RankGroup] = []
 _teams_lock = threading.Lock()
 
 
-def find(choice: str | Transport | None) -> Team | None:
+def find(choice: str | Transport | None) -> RankGroup | None:
     """The team for a clock's `transport=`, or None for a rank that is alone. Nothing is sent."""
     transport = choice if callable(choice) else _initialised() if choice is None else _named(choice)
     if transport is None:
@@ -77,7 +77,7 @@ def find(choice: str | Transport | None) -> Team | None:
         for team in _teams:
             if team.transport == transport:
                 return team
-        _teams.append(Team(transport))
+        _teams.append(RankGroup(transport))
         return _teams[-1]
 
 

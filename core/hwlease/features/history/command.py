@@ -20,7 +20,7 @@ from hwlease.engine.energy.result import format_joules
 from hwlease.engine.jobs.ending import say
 from hwlease.engine.jobs.history import history_path
 from hwlease.errors import UsageError
-from hwlease.features.history.store import History, PastJob, Totaller, Totals
+from hwlease.features.history.store import History, HistoryEntry, Totals, UsageTotals
 
 EXAMPLE = """\
 hwlease history --since 7d --failed
@@ -81,7 +81,7 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
-def _is_wanted(job: PastJob, args: argparse.Namespace) -> bool:
+def _is_wanted(job: HistoryEntry, args: argparse.Namespace) -> bool:
     if args.name not in (None, job.name) and not (job.name and fnmatchcase(job.name, args.name)):
         return False
     if args.since is not None and job.started.timestamp() + job.wall_s < args.since:
@@ -97,9 +97,9 @@ def _tell_of_skipped(history: History) -> None:
         say(f"skipped {plural(history.too_new, 'job')} in a newer format; upgrade hwlease to read them")
 
 
-def _print_json(jobs: Iterable[PastJob]) -> None:
+def _print_json(jobs: Iterable[HistoryEntry]) -> None:
     """A job at a time, so that a long history need not fit in memory."""
-    totaller = Totaller()
+    totaller = UsageTotals()
     print('{"schema": 1,\n "jobs": [', end="")
     for number, job in enumerate(jobs):
         totaller.add(job)
@@ -107,7 +107,7 @@ def _print_json(jobs: Iterable[PastJob]) -> None:
     print(f'],\n "totals": {json.dumps(totaller.totals()._asdict())}}}')
 
 
-def _print_csv(jobs: Iterable[PastJob]) -> None:
+def _print_csv(jobs: Iterable[HistoryEntry]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(_COLUMNS)
     for job in jobs:
@@ -127,11 +127,11 @@ def _inert(cell: object) -> object:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
 
 
-def _draw(jobs: Iterable[PastJob], most_rows: int | None) -> None:
+def _draw(jobs: Iterable[HistoryEntry], most_rows: int | None) -> None:
     from hwlease.cli.views import status as status_view
     from hwlease.cli.views import tables
 
-    totaller, shown = Totaller(), deque[PastJob](maxlen=most_rows)
+    totaller, shown = UsageTotals(), deque[HistoryEntry](maxlen=most_rows)
     for job in jobs:
         totaller.add(job)
         shown.append(job._replace(report={}))
@@ -156,7 +156,7 @@ def _draw(jobs: Iterable[PastJob], most_rows: int | None) -> None:
         console.print(f"The table has the last {len(shown)}; --all draws every one.")
 
 
-def _outcome(job: PastJob) -> str:
+def _outcome(job: HistoryEntry) -> str:
     how = {"exit": "", "time_limit": " limit"}.get(job.ended, " stopped")
     return f"{job.exit_code}{how}"
 

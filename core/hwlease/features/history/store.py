@@ -19,7 +19,7 @@ LONGEST_LINE_BYTES = 32 << 20
 _LARGEST_AMOUNT = 1e18
 
 
-class PastJob(NamedTuple):
+class HistoryEntry(NamedTuple):
     """The parts of a report that listings rely on, checked."""
 
     id: str | None
@@ -56,7 +56,7 @@ class History:
         """The numbers of the lines that were skipped as unreadable."""
         self.too_new = 0
 
-    def jobs(self) -> Iterator[PastJob]:
+    def jobs(self) -> Iterator[HistoryEntry]:
         """Raises `Error` at once if the file cannot be opened."""
         try:
             fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
@@ -72,7 +72,7 @@ class History:
     def _unreadable(self, why: str) -> Error:
         return Error(f"cannot read the history in {self.path}: {why}; HWLEASE_HISTORY names another file")
 
-    def _read(self, fd: int) -> Iterator[PastJob]:
+    def _read(self, fd: int) -> Iterator[HistoryEntry]:
         with open(fd, "rb") as file:
             for number, line in enumerate(_lines(file), 1):
                 if not line.strip():
@@ -104,10 +104,10 @@ def _finite(text: str) -> float:
 _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
-def _job(report: dict[str, Any]) -> PastJob:
+def _job(report: dict[str, Any]) -> HistoryEntry:
     devices, share_mib = _a(list, report["devices"]), report.get("memory_mib")
     lease_j = report["energy"]["lease_j"]
-    return PastJob(
+    return HistoryEntry(
         id=_text(report["id"]),
         name=_text(report["name"]),
         parent=_text(report.get("parent")),
@@ -166,7 +166,7 @@ class _Use:
         self.device_hours, self.lease_j, self.measured, self.unmeasured = 0.0, 0.0, 0, 0
 
 
-class Totaller:
+class UsageTotals:
     """Adds jobs up. A nested job's use counts only if the job around it, which covers it, is not added."""
 
     def __init__(self) -> None:
@@ -174,7 +174,7 @@ class Totaller:
         self._had_devices: dict[str | None, bool] = {}
         self._uses: dict[tuple[str | None, bool], _Use] = defaultdict(_Use)
 
-    def add(self, job: PastJob) -> None:
+    def add(self, job: HistoryEntry) -> None:
         self._jobs += 1
         self._failed += not job.succeeded
         if job.id:

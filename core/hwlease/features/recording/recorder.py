@@ -15,15 +15,15 @@ import importlib_metadata
 
 from hwlease import __version__
 from hwlease._base.children import Forker
-from hwlease._base.waits import ready
+from hwlease._base.waits import poll_readable
 from hwlease.errors import Error, UsageError
 from hwlease.features.recording.recording_host import WatchedHost, call_every_reader, watch_in_probe
 from hwlease.features.recording.redaction import redacted
 from hwlease.framework.discovery import needs_probe
 from hwlease.framework.inventory import Inventory
-from hwlease.framework.loader import Source
-from hwlease.framework.manager import SIMULATOR, Roster
-from hwlease.framework.plugin import Fault
+from hwlease.framework.loader import PluginRef
+from hwlease.framework.manager import SIMULATOR, Plugins
+from hwlease.framework.plugin import PluginFailure
 from hwlease.framework.probe import Probe
 from hwlease.host import Host, probe_timeout
 from hwlease.testing.recordable_variables import masks, usual
@@ -36,37 +36,37 @@ def require_unused(folder: str) -> None:
         raise UsageError(f"--record never overwrites, so it takes a new or empty folder, not {folder!r}")
 
 
-def record(roster: Roster, forker: Forker, inventory: Inventory, folder: str) -> bool | None:
+def record(plugins: Plugins, forker: Forker, inventory: Inventory, folder: str) -> bool | None:
     """Whether a replay finds the inventory's devices; None if that was not tried, since it would hang."""
-    recorder = _Recorder(roster.host, usual(roster.environ) | masks(roster.environ, roster))
+    recorder = _Recorder(plugins.host, usual(plugins.environ) | masks(plugins.environ, plugins))
     hung = {backend.name for backend in inventory.backends if backend.status == "timeout"}
-    for name, plugin in roster.loaded.items():
-        if roster.simulated and plugin.has("enumerate") and plugin.source != SIMULATOR:
+    for name, plugin in plugins.loaded.items():
+        if plugins.simulated and plugin.has("enumerate") and plugin.ref != SIMULATOR:
             continue
-        if name not in roster.detected or not needs_probe(plugin):
-            with suppress(Fault):
-                call_every_reader(plugin, WatchedHost(roster.environ, recorder.take))
+        if name not in plugins.detected or not needs_probe(plugin):
+            with suppress(PluginFailure):
+                call_every_reader(plugin, WatchedHost(plugins.environ, recorder.take))
             continue
-        recorder.watch(forker, plugin.source, roster.environ)
+        recorder.watch(forker, plugin.ref, plugins.environ)
         if name not in hung:
             # A library's answers cannot be saved, so the plugin is made to ask its tool as well.
-            recorder.watch(forker, plugin.source, {**roster.environ, "HWLEASE_NO_LIBRARIES": "1"})
+            recorder.watch(forker, plugin.ref, {**plugins.environ, "HWLEASE_NO_LIBRARIES": "1"})
     recorder.variable("HWLEASE_PROBE_TIMEOUT")
-    recorder.recording.versions, recorder.recording.found = _versions(roster), inventory.to_dict()
+    recorder.recording.versions, recorder.recording.found = _versions(plugins), inventory.to_dict()
     # A user named nvidia is no secret, and the word is all over that vendor's output.
-    public = {word for name in roster.loaded for word in (name, *roster.traits(name).aliases)}
-    recording = redacted(recorder.recording, roster.environ, public)
+    public = {word for name in plugins.loaded for word in (name, *plugins.traits(name).aliases)}
+    recording = redacted(recorder.recording, plugins.environ, public)
     try:
         recording.save(Path(folder))
     except OSError as error:
         raise Error(f"cannot save the recording in {folder}: {error.strerror}; name another folder") from None
-    return None if hung else _replays(folder, roster, recording)
+    return None if hung else _replays(folder, plugins, recording)
 
 
-def _replays(folder: str, roster: Roster, recording: Recording) -> bool:
+def _replays(folder: str, plugins: Plugins, recording: Recording) -> bool:
     """Keys are compared as they were saved, since one may be made of a serial number."""
     with tempfile.TemporaryDirectory() as scratch:
-        host = replay_under({"HWLEASE_PLUGINS": roster.environ.get("HWLEASE_PLUGINS", "")}, folder, scratch)
+        host = replay_under({"HWLEASE_PLUGINS": plugins.environ.get("HWLEASE_PLUGINS", "")}, folder, scratch)
         found, replayed = (
             [(device["backend"], device["index"], device["key"]) for device in inventory["devices"]]
             for inventory in (recording.found, host.discover().to_dict())
@@ -74,10 +74,10 @@ def _replays(folder: str, roster: Roster, recording: Recording) -> bool:
     return found == replayed
 
 
-def _versions(roster: Roster) -> dict[str, str]:
+def _versions(plugins: Plugins) -> dict[str, str]:
     versions = {"hwlease": __version__, "python": platform.python_version()}
     versions["linux"] = f"{platform.release()} {platform.machine()}"
-    for origin in {plugin.source.origin for plugin in roster.loaded.values()}:
+    for origin in {plugin.ref.origin for plugin in plugins.loaded.values()}:
         with suppress(importlib_metadata.PackageNotFoundError):
             needs = [re.split(r"[^\w.-]", need)[0] for need in importlib_metadata.requires(origin) or ()]
             for name in (origin, *needs):
@@ -92,10 +92,10 @@ class _Recorder:
     def __init__(self, host: Host, savable: Mapping[str, str]) -> None:
         self.recording, self._host, self._savable = Recording(), host, savable
 
-    def watch(self, forker: Forker, source: Source, environ: Mapping[str, str]) -> None:
+    def watch(self, forker: Forker, ref: PluginRef, environ: Mapping[str, str]) -> None:
         deadline = time.monotonic() + probe_timeout(environ)
-        with closing(Probe(forker, watch_in_probe, source, environ)) as probe, suppress(EOFError):
-            while (left := deadline - time.monotonic()) > 0 and ready([probe.channel.fd], left):
+        with closing(Probe(forker, watch_in_probe, ref, environ)) as probe, suppress(EOFError):
+            while (left := deadline - time.monotonic()) > 0 and poll_readable([probe.channel.fd], left):
                 if (event := probe.channel.receive()) is None:
                     return
                 self.take(*event)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hwlease.features.batch.lint import setup_lines as settings
-from hwlease.features.batch.shell import open_quote, outline, without_comment
+from hwlease.features.batch.shell import open_quote, without_comment, without_quotes
 
 _KEYWORDS = "do|done|then|else|elif|fi|esac|for|select|while|until|if|case|in|function|coproc"
 _HARMLESS = r"[\w \t./=,:@%+*?~$-]*"
@@ -48,7 +48,7 @@ def is_plain(text: str) -> bool:
 
 
 def pitfalls(text: str, is_bash: bool) -> Iterator[Pitfall]:
-    bare = outline(text)
+    bare = without_quotes(text)
     if cause := _objection(text, bare, is_bash):
         yield Pitfall(cause, fatal=True)
     if setting := settings.only_a_setting(text):
@@ -91,7 +91,7 @@ def _doubts(text: str, bare: str, is_bash: bool) -> Iterator[str]:
 
 
 def explain_unparsable(text: str, complaint: str) -> str:
-    bare, quote = outline(text), open_quote(text)
+    bare, quote = without_quotes(text), open_quote(text)
     if quote == "'":
         return "a quote is not closed; keep the job on one line, or write \\' for an apostrophe"
     if quote or bare.endswith(("|", "&&", "(")):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Literal
 
-from hwlease.features.batch.shell import outline, without_comment
+from hwlease.features.batch.shell import without_comment, without_quotes
 
 _BUILTINS = "export|unset|set|shopt|umask|alias|declare|readonly"
 _MANAGERS = "conda|mamba|micromamba|module|spack"
@@ -47,7 +47,7 @@ def only_a_setting(text: str) -> Literal["certainly", "perhaps"] | None:
     if not _BEGINNING.match(text) or _PLAINLY_A_JOB.match(text):
         return None
     flat, substituted = _without_substitutions(_SILENCING.sub("", without_comment(text)))
-    if not _consists_of(_SETTING, outline(flat)):
+    if not _consists_of(_SETTING, without_quotes(flat)):
         return None
     idle = all(_consists_of(_ONLY_PRINTS, command) for command in substituted)
     return (
