@@ -6,7 +6,7 @@ import subprocess
 import hypothesis
 import pytest
 
-from hwlease.cli.main import parser_for
+from hwlease.cli.commands import load_command
 from support import Machine
 
 hypothesis.settings.register_profile(
@@ -56,8 +56,8 @@ def command(sim, monkeypatch, capfd):
     monkeypatch.setenv("COLUMNS", "120")
 
     def execute(name, *arguments):
-        parser, module = parser_for(name)
-        assert module.execute(parser.parse_args(arguments)) == 0
+        loaded = load_command(name)
+        assert loaded.execute(loaded.parse(arguments)) == 0
         return capfd.readouterr()
 
     return execute

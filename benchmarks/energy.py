@@ -18,9 +18,11 @@ from harness import Row, compare, own_state, report, timed
 import hwlease
 from hwlease._base import waits
 from hwlease._base.children import DirectForker
-from hwlease.engine.energy.plan import JobMeter, plan
+from hwlease.engine.energy.job_meter import JobMeter
+from hwlease.engine.energy.plan import plan
 from hwlease.framework.discovery import discover_all
 from hwlease.framework.manager import Plugins
+from hwlease.framework.probe import ProbeCache
 from hwlease.framework.probing import ReadOptions
 
 WATCH_S = 15
@@ -99,8 +101,8 @@ def measure() -> Iterator[Row]:
         with hwlease.Meter():
             yield background("a Meter's sampling of 4 counters")
         plugins, forker = Plugins(dict(os.environ)), DirectForker()
-        inventory = waits.run(discover_all(plugins, forker, ReadOptions(sensors=True)))
-        job = JobMeter(plan(plugins, inventory, [], True, []), forker)
+        inventory = waits.run(discover_all(plugins, ProbeCache(forker), ReadOptions(sensors=True)))
+        job = JobMeter(plan(plugins, inventory, [], True, []), ProbeCache(forker))
         job.start()
         yield background("a job's sampling of 4 counters, its probe included")
         assert job.finish().complete

@@ -30,13 +30,13 @@ def hwlease_visible_env(devices):
 """
 
 
-def install_plugin(machine, name, source, distribution=None):
+def install_plugin(machine, name, source, distribution=None, group="hwlease"):
     """Install a plugin as pip would, entry point and all, for the processes of this machine only."""
     site, distribution = machine.folder / "site", distribution or f"plug_{name}"
     info = site / f"{distribution}-1.0.dist-info"
     info.mkdir(parents=True, exist_ok=True)
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text(f"[hwlease]\n{name} = {distribution}\n")
+    (info / "entry_points.txt").write_text(f"[{group}]\n{name} = {distribution}\n")
     (site / f"{distribution}.py").write_text(dedent(source))
     machine.environ["PYTHONPATH"] = str(site)
 

@@ -14,9 +14,10 @@ import pytest
 import hwlease
 from acme import card, plug_in
 from hwlease import hookspecs
-from hwlease.cli.main import COMMANDS, parser_for
+from hwlease.cli.commands import load_command
 
 PINNED = Path(__file__).with_name("surface.txt")
+COMMANDS = ("run", "batch", "ls", "status", "stop", "history", "doctor", "pin", "metrics", "ray-resources")
 MODULES = ("hwlease", "hwlease.compat", "hwlease.toolkit", "hwlease.testing", "hwlease.integrations.ray")
 # Programs are given these and never construct them, so their constructors may change.
 ONLY_RETURNED = (
@@ -82,7 +83,7 @@ def python_surface():
 
 def flags():
     for command in COMMANDS:
-        for action in parser_for(command)[0]._actions:
+        for action in load_command(command).parser._actions:
             yield from (f"flag {command} {flag}" for flag in action.option_strings if action.dest != "help")
 
 
@@ -139,7 +140,7 @@ def test_the_classes_that_public_functions_return_are_exported():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_help_has_an_example_and_fits_80_columns(command):
-    text = parser_for(command)[0].format_help()
+    text = load_command(command).parser.format_help()
     assert f"hwlease {command}" in text.partition("example:")[2]
     assert max(map(len, text.splitlines())) <= 80
 

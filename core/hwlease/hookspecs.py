@@ -1,19 +1,18 @@
 """The hooks that a plugin may implement. Only `hwlease_detect` is required.
 
-A hook may leave out any argument that it does not use.
+A hook may leave out any argument that it does not use. `host` is how a plugin reads the machine. A hook
+that raises, or that returns something else than is described here, fails its own backend and no other.
 """
 
 # mypy: disable-error-code="empty-body"
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import pluggy
 
-if TYPE_CHECKING:
-    from hwlease.host import Host
-    from hwlease.records import Cpus, Detection, Device, Link, Sensor, Traits
+from hwlease.host import Host
+from hwlease.records import Cpus, Detection, Device, Link, Sensor, Traits
 
 hookspec = pluggy.HookspecMarker("hwlease")
 hookimpl = pluggy.HookimplMarker("hwlease")
@@ -21,63 +20,83 @@ hookimpl = pluggy.HookimplMarker("hwlease")
 
 @hookspec
 def hwlease_detect(host: Host) -> Detection | None:
-    """Say whether the hardware seems to be here. Runs at every launch: no subprocess, no vendor import."""
+    """Return a `Detection` if the plugin's hardware seems to be here, and otherwise None.
+
+    This runs at every launch on every host, so it must start no process and import no vendor's library.
+    """
 
 
 @hookspec
 def hwlease_traits() -> Traits:
-    """Give the backend's other names, and the marks of its runtime."""
+    """Return what is true of the backend on every host, such as the other names that users call it by."""
 
 
 @hookspec
 def hwlease_enumerate(host: Host) -> Iterable[Device]:
-    """List every device, whatever mask was inherited. Raise `DriverError` when the driver is broken.
+    """List every device, including those that an inherited variable hides.
 
-    Runs in a child process, under a deadline.
+    This runs in a child process under a deadline, so it may load the vendor's library or run its tool.
+    Raise `DriverError` if the driver is broken.
     """
 
 
 @hookspec
 def hwlease_visible_env(host: Host, devices: Sequence[Device]) -> Mapping[str, str | None]:
-    """Give the variables that show a job exactly these devices, or none. A value of None unsets one."""
+    """Return the variables that show a job exactly these devices. A value of None unsets a variable.
+
+    `devices` is empty when the job must see none of this backend's devices.
+    """
 
 
 @hookspec
 def hwlease_mask(host: Host, devices: Sequence[Device]) -> Iterable[Device] | None:
-    """Give the devices that `host.environ` leaves visible, in the runtime's order; None for no limit.
+    """Return those of `devices` that `host.environ` leaves visible, in the runtime's order, or None for all.
 
-    Without this hook, the plugin's own variable is read as a list of `visible_id`s.
+    Without this hook, the variable that `hwlease_visible_env` sets is read as a list of `visible_id`s.
     """
 
 
 @hookspec
 def hwlease_links(host: Host, devices: Sequence[Device]) -> Iterable[Link]:
-    """Give the links between devices. The PCI tree and NUMA nodes stand in for pairs left out."""
+    """List the links between devices. For a pair that is left out, the PCI tree and NUMA nodes are used."""
 
 
 @hookspec
 def hwlease_energy(host: Host, devices: Sequence[Device]) -> Iterable[Sensor]:
-    """List the energy sensors, given the plugin's own devices."""
+    """List the energy sensors. `devices` holds the plugin's own devices."""
 
 
 @hookspec
 def hwlease_read_energy(host: Host, sensors: Sequence[Sensor]) -> Mapping[str, float]:
-    """Give the raw values, by id, of sensors that have no `path`. Leave out one that cannot be read.
+    """Return the raw value of each sensor by its id, and leave out a sensor that cannot be read.
 
-    Called again and again with the same `host`, in a child process that lives as long as the meter.
+    Only sensors without a `path` are passed. This is called many times with the same `host`, in a child
+    process that lasts as long as the measurement.
     """
 
 
 @hookspec
 def hwlease_cpus(host: Host) -> Cpus:
-    """Describe the CPUs. The plugin of the highest priority is believed."""
+    """Describe the CPUs. Only the answer of the plugin with the highest priority is used."""
 
 
 @hookspec
 def hwlease_thread_env(host: Host, threads: int) -> Mapping[str, str]:
-    """Give the variables that size thread pools for this many threads. A user's own values are kept."""
+    """Return the variables that give each thread pool this many threads.
+
+    A variable that the user has set keeps its value. What is passed to `host.warn` is shown to the user.
+    """
 
 
 @hookspec
 def hwlease_limit_threads(host: Host, threads: int) -> Callable[[], None]:
-    """Resize the thread pools that this process has loaded, and return what undoes that."""
+    """Resize the thread pools that this process has loaded, and return a function that undoes that."""
+
+
+@hookspec
+def hwlease_fixed_thread_vars(host: Host) -> Iterable[str]:
+    """Name the variables of `hwlease_thread_env` that must no longer change in this process.
+
+    Without this hook, a plugin that has `hwlease_limit_threads` has a variable such as ACME_THREADS left
+    alone once the module that it is named after, `acme`, has been imported.
+    """

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 from hwlease._base.environ import (
     original_cpus,
     original_environ,
+    overlay,
 )
-from hwlease._base.units import parse_cpu_list, parse_duration, shortened
+from hwlease._base.messages import shortened
+from hwlease._base.units import parse_cpu_list, parse_duration
 from hwlease.errors import DriverError, UsageError
 
 T = TypeVar("T")
@@ -156,11 +158,6 @@ def checked(output: ToolOutput, argv: Sequence[str]) -> ToolOutput:
 
 def _pci_vendors(host: Host) -> dict[str, str | None]:
     return {address: host.read(f"{PCI_DEVICES}/{address}/vendor") for address in host.listdir(PCI_DEVICES)}
-
-
-def overlay(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
-    """An environment with changes laid over it. None unsets a variable."""
-    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
 
 
 def probe_timeout(environ: Mapping[str, str]) -> float:

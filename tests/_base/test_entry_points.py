@@ -14,7 +14,7 @@ def names(machine):
 
 
 def cache_files(machine):
-    return list((machine.folder / "home/.cache/hwlease").glob("plugins-*"))
+    return list((machine.folder / "home/.cache/hwlease").glob("entry-points-hwlease-*"))
 
 
 def test_a_plugin_that_is_installed_renamed_or_removed_is_noticed(machine):

@@ -94,11 +94,19 @@ def test_what_would_spoil_the_blocks_is_warned_about(machine, two_cpus):
     [
         ({}, "true", 2, "no rank variable is set"),
         (rank(0, os.cpu_count() + 1), "true", 2, "more ranks than CPUs"),
-        (rank(0, 1), "no-such-command", 127, "was not found"),
-        (rank(0, 1), "/dev/null", 126, "cannot be run"),
+        (rank(0, 1), "no-such-command", 127, "command not found"),
+        (rank(0, 1), "/dev/null", 126, "is not executable"),
     ],
 )
 def test_failures_name_their_cause(machine, environ, command, status, cause):
     done = machine.hwlease("pin", "--", command, env=environ)
     assert (done.returncode, done.stdout) == (status, "")
     assert cause in done.stderr
+
+
+def test_a_script_without_a_shebang_runs_as_under_run(machine):
+    script = machine.folder / "script"
+    script.write_text("echo ran $1\n")
+    script.chmod(0o755)
+    done = machine.hwlease("pin", "--", script, "it", env={"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"})
+    assert (done.returncode, done.stdout) == (0, "ran it\n")

@@ -117,7 +117,7 @@ def test_a_dry_run_claims_and_starts_nothing(sim):
         ("run -n 1", 2, "after `--`"),
         ("run python train.py", 2, "put `--`"),
         ("run --report no/such/r.json -- touch ran", 2, "no/such"),
-        ("rum", 2, "run, batch"),
+        ("rum", 2, "run, ls"),
         ("run -n 5 -- true", 69, "offers 4"),
         ("run --cpus 60000 -- true", 69, "may use only"),
         ("run --memory 81G -- true", 69, "too small"),
@@ -212,3 +212,7 @@ def test_a_refusal_names_the_inherited_mask(sim):
     assert (
         "SIM_VISIBLE_DEVICES='9'" in sim.hwlease("run", "--", "true", env={"SIM_VISIBLE_DEVICES": "9"}).stderr
     )
+
+
+def test_a_dry_run_shows_the_absolute_store_that_a_job_gets(sim):
+    assert sim.dry_run(HWLEASE_DIR="relative")["env"]["HWLEASE_DIR"] == str(sim.folder / "relative")

@@ -148,4 +148,4 @@ def test_even_root_is_refused_anothers_job_whose_name_does_not_hide_its_own(sim,
             with pytest.raises(hwlease.UsageError, match="belongs to 54321"):
                 command("stop", called)
         with pool.acquire(name="train") as mine:
-            assert stopping.find(pool._service.store, "train").id == mine.id
+            assert stopping.find_job(pool._service.store, "train").id == mine.id

@@ -56,8 +56,8 @@ def test_stdout_is_the_applications_and_what_it_has_buffered_stays_there(machine
     assert machine.python(program) == "before\nbefore, from C\nafter\n"
 
 
-def test_other_threads_keep_stdout_while_a_plugin_prints(machine, vendor):
-    vendor("acme", "import __main__; print('noise'); __main__.loading.set(); __main__.printed.wait()")
+def test_other_threads_keep_stdout_while_a_plugin_loads(machine, vendor):
+    vendor("acme", "import __main__; __main__.loading.set(); __main__.printed.wait()")
     machine.environ["HWLEASE_PLUGINS"] = "acme"
     program = """if True:
         import hwlease, sys, threading

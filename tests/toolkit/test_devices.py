@@ -1,7 +1,7 @@
 import pytest
 
 from hwlease import Device
-from hwlease.framework.probing import why_busy
+from hwlease.framework.devices import why_busy
 from hwlease.toolkit import Process, warn_of_ecc, with_processes
 
 CARD = Device(index=0, name="X1", memory_used_mib=1500)

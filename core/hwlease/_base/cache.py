@@ -1,4 +1,4 @@
-"""Answers that are slow to find, kept in the user's cache folder. Losing or damaging one costs only time."""
+"""Answers that are slow to find, kept in the user's cache folder. Losing one of them costs only time."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from hwlease._base.files import user_folder, write_atomically
+
 
 class Cache:
+    """One JSON file in the user's cache folder. Neither reading nor writing it ever raises."""
+
     def __init__(self, environ: Mapping[str, str], name: str) -> None:
-        folder = environ.get("XDG_CACHE_HOME", "")
-        if not os.path.isabs(folder):
-            folder = os.path.join(environ.get("HOME") or os.path.expanduser("~"), ".cache")
-        self._path = os.path.join(folder, "hwlease", f"{name}.json")
+        self._path = os.path.join(user_folder(environ, "XDG_CACHE_HOME", ".cache"), f"{name}.json")
 
     def load(self) -> Any:
-        """None unless the file is whole, and nobody else could have written it."""
+        """Return the saved value, or None if it is missing, damaged, or writable by another user."""
         with (
             suppress(OSError, ValueError, RecursionError),
             open(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file,
@@ -28,18 +29,13 @@ class Cache:
         return None
 
     def save(self, value: object) -> None:
-        draft = f"{self._path}.{os.getpid()}"
         with suppress(OSError):
-            if self._may_create():
+            if self._is_in_own_folder():
                 os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
-                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-                    json.dump(value, file)
-                os.replace(draft, self._path)
-        with suppress(OSError):
-            os.unlink(draft)
+                write_atomically(self._path, json.dumps(value), mode=0o600)
 
-    def _may_create(self) -> bool:
-        """Not in the home of another user, as under `sudo -E`, nor for a user who has none."""
+    def _is_in_own_folder(self) -> bool:
+        """Under `sudo -E`, HOME is another user's, and root must not leave files of its own there."""
         folder = self._path
         while folder.startswith("/") and not os.path.isdir(folder):
             folder = os.path.dirname(folder)

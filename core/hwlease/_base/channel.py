@@ -6,7 +6,7 @@ from __future__ import annotations
 import _pickle as pickle
 import _socket as socket
 import os
-import sys
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -36,7 +36,7 @@ class Channel(CloseOnForkFd):
             return False
         body = pickle.dumps(message)
         data = len(body).to_bytes(_HEADER_BYTES, "big") + body
-        rights = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
+        rights = struct.pack(f"{len(fds)}i", *fds)
         attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)] if fds else []
         try:
             with self._socket() as end:

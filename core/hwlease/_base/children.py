@@ -8,10 +8,13 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Protocol
 
 from hwlease._base.channel import Channel
+
+_EXIT_TIMEOUT_S = 0.5
 
 Task = Callable[..., None]
 """A module-level function, called in the new process as `task(channel, fds, *arguments)`."""
@@ -21,6 +24,9 @@ class Forker(Protocol):
     def start(self, task: Task, *arguments: Any, fds: Sequence[int] = ()) -> Channel:
         """Start the task with its own copies of `fds`, and return a channel to it."""
 
+    def close(self) -> None:
+        """Leave no child process of the forker's own behind. It can still be used afterwards."""
+
 
 class DirectForker:
     """For a process that has one thread."""
@@ -29,10 +35,21 @@ class DirectForker:
         self._unreaped: list[int] = []
 
     def start(self, task: Task, *arguments: Any, fds: Sequence[int] = ()) -> Channel:
-        self._unreaped = [pid for pid in self._unreaped if not _reaped(pid)]
+        self._reap()
         pid, channel = fork(task, arguments, fds)
         self._unreaped.append(pid)
         return channel
+
+    def close(self) -> None:
+        """Reap the children, which must have been told to end. One that is stuck in a driver is left."""
+        deadline = time.monotonic() + _EXIT_TIMEOUT_S
+        while self._reap() and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def _reap(self) -> bool:
+        """Reap the children that have ended, and return whether any are left."""
+        self._unreaped = [pid for pid in self._unreaped if not _reaped(pid)]
+        return bool(self._unreaped)
 
 
 def fork(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> tuple[int, Channel]:

@@ -5,37 +5,33 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from hwlease._base.units import parse_cpu_list
-from hwlease.errors import UsageError
-
 replaced_variables: dict[str, str | None] = {}
-"""The earlier values of the variables that an applied lease has set."""
+"""The earlier value of each variable that hwlease has changed in this process. None means it was unset."""
 
-_cpus: tuple[int, ...] | None = None
+_remembered_cpus: tuple[int, ...] | None = None
+
+
+def overlay(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    """Return a copy of an environment with changes made to it. A value of None unsets a variable."""
+    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
 
 
 def original_environ() -> dict[str, str]:
-    return {name: value for name, value in {**os.environ, **replaced_variables}.items() if value is not None}
+    """Return this process's environment without the changes that hwlease has made to it."""
+    return overlay(os.environ, replaced_variables)
 
 
 def original_cpus() -> tuple[int, ...]:
-    if _cpus is not None:
-        return _cpus
+    """Return the CPUs that this process could use before hwlease pinned it."""
+    if _remembered_cpus is not None:
+        return _remembered_cpus
     if not hasattr(os, "sched_getaffinity"):
         return tuple(range(os.cpu_count() or 1))
     return tuple(sorted(os.sched_getaffinity(os.getpid())))
 
 
-def leased_cpus(environ: Mapping[str, str]) -> set[int]:
-    """Those of the lease that gave this environment. Empty if it has none."""
-    try:
-        return set(parse_cpu_list(environ.get("HWLEASE_CPUS", "")))
-    except UsageError as error:
-        raise UsageError(f"HWLEASE_CPUS: {error}") from None
-
-
-def remember_cpus(mask: tuple[int, ...] | None) -> tuple[int, ...] | None:
-    """Have `cpus()` give this mask from now on (None: the current one). Returns the earlier setting."""
-    global _cpus
-    earlier, _cpus = _cpus, mask
+def remember_cpus(cpus: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """Set the answer of `original_cpus()`, and return the earlier setting. None means the current mask."""
+    global _remembered_cpus
+    earlier, _remembered_cpus = _remembered_cpus, cpus
     return earlier

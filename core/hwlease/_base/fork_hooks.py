@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable
+
+from hwlease._base.messages import say
 
 Hook = Callable[[], object]
 
@@ -57,7 +58,7 @@ def _run(hooks: Iterable[Hook | None]) -> None:
         try:
             hook()
         except BaseException as error:
-            print(f"hwlease: fork hook {hook!r} failed: {error!r}", file=sys.stderr)
+            say(f"fork hook {hook!r} failed: {error!r}")
 
 
 def _before() -> None:

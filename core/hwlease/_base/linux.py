@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 import signal as signals
-import struct
 import sys
-from collections.abc import Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease.errors import Error, UsageError
@@ -16,8 +14,6 @@ from hwlease.errors import Error, UsageError
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
-_SI_KERNEL = 0x80
-_SIGNALFD_RECORD_BYTES = 128
 
 
 def require_linux(what: str) -> None:
@@ -32,7 +28,7 @@ def libc() -> Any:
     return ctypes.CDLL(None, use_errno=True)
 
 
-def _call(function: str, *arguments: int | bytes) -> int:
+def call_libc(function: str, *arguments: int | bytes) -> int:
     import ctypes
 
     wide: list[Any] = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
@@ -44,12 +40,12 @@ def _call(function: str, *arguments: int | bytes) -> int:
 
 def become_subreaper() -> None:
     """Adopt every descendant that loses its parent."""
-    _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    call_libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def name_process(name: str) -> None:
     """As `top` and /proc show it."""
-    _call("prctl", _PR_SET_NAME, name.encode(), 0, 0, 0)
+    call_libc("prctl", _PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
 def umask() -> int | None:
@@ -57,30 +53,6 @@ def umask() -> int | None:
     with open("/proc/self/status", "rb", buffering=0) as status:
         found = status.read(256).partition(b"\nUmask:")[2]
     return int(found.split()[0], 8) if found else None
-
-
-class Caught(NamedTuple):
-    number: int
-    from_kernel: bool
-    """True for a terminal's keys, which reach the whole foreground group by themselves."""
-
-
-class SignalReader:
-    """Blocks signals, and delivers them through a descriptor instead."""
-
-    def __init__(self, numbers: Iterable[int]) -> None:
-        wanted = set(numbers)
-        signals.pthread_sigmask(signals.SIG_BLOCK, wanted)
-        mask = struct.pack("16L", sum(1 << (number - 1) for number in wanted), *[0] * 15)
-        self.fd = _call("signalfd", -1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
-
-    def drain(self) -> list[Caught]:
-        try:
-            data = os.read(self.fd, 64 * _SIGNALFD_RECORD_BYTES)
-        except BlockingIOError:
-            return []
-        heads = (struct.unpack_from("Iii", data, at) for at in range(0, len(data), _SIGNALFD_RECORD_BYTES))
-        return [Caught(number, code == _SI_KERNEL) for number, _, code in heads]
 
 
 _parent_pid = os.getppid()
@@ -103,7 +75,7 @@ def die_with_parent(signal: int = 9) -> None:
     require_linux("die_with_parent()")
     if signal not in signals.valid_signals():
         raise UsageError(f"{signal!r} is not a signal; pass one such as signal.SIGTERM")
-    _call("prctl", _PR_SET_PDEATHSIG, signal, 0, 0, 0)
+    call_libc("prctl", _PR_SET_PDEATHSIG, signal, 0, 0, 0)
     starter = sys.modules["multiprocessing"].parent_process() if "multiprocessing" in sys.modules else None
     if starter and starter.pid != os.getppid():
         # A fork server stands between, and outlives the program for as long as any worker lives.

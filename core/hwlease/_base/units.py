@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Collection, Iterable
 
 from hwlease.errors import UsageError
@@ -48,6 +49,11 @@ def _seconds_in(text: str) -> float | None:
     return sum(float(n) * unit for n, unit in zip(parts.groups("0"), (86400, 3600, 60, 1), strict=True))
 
 
+def utc_timestamp() -> str:
+    """Return the current time in ISO 8601, to the second."""
+    return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime())
+
+
 def format_duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds:.1f}s"
@@ -83,6 +89,13 @@ def format_mib(mib: float) -> str:
     return f"{mib:.0f} MiB" if mib < 1024 else f"{round(mib / 1024, 1):g} GiB"
 
 
+def format_joules(joules: float) -> str:
+    for unit, size in (("GJ", 1e9), ("MJ", 1e6), ("kJ", 1e3)):
+        if joules >= size:
+            return f"{joules / size:.2f} {unit}"
+    return f"{joules:.1f} J" if joules >= 1 else f"{joules:.2g} J"
+
+
 def parse_cpu_list(text: str) -> tuple[int, ...]:
     """The CPUs in the kernel's list form, `0-3,8`, in the order written."""
     cpus: list[int] = []
@@ -109,16 +122,3 @@ def format_cpu_list(cpus: Iterable[int]) -> str:
 
 def format_cpus(cpus: Collection[int]) -> str:
     return f"CPU{'s' * (len(cpus) > 1)} {format_cpu_list(cpus)}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def printable(text: str) -> str:
-    """Someone else's text, with every character that could steer a terminal spelled out instead."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 1]}…"

@@ -1,1 +1,1 @@
-"""The command line: a file a command. Each parses, calls the API and prints."""
+"""The command line: `main`, the flags and tables that commands share, and the engine's own commands."""

@@ -1,20 +1,19 @@
-"""`hwlease run --dry-run`."""
+"""`hwlease run --dry-run`: printing what a job would be given, without leasing or starting anything."""
 
 from __future__ import annotations
 
 import json
 
+from hwlease._base.messages import say
 from hwlease._base.units import format_cpu_list
-from hwlease.engine.jobs.ending import say
-from hwlease.engine.placement.request import Request
-from hwlease.engine.pool.preview import preview
-from hwlease.engine.pool.service import Service
+from hwlease.engine.pool import Hardware, Request, Service, preview_request
 
 
-def dry_run(service: Service, request: Request, quiet: bool) -> int:
-    placement, changes, remarks = preview(service, request)
-    for remark in () if quiet else remarks:
-        say(remark)
+def dry_run(hardware: Hardware, request: Request, quiet: bool) -> int:
+    placement, (changes, warnings) = preview_request(Service(hardware), request)
+    if not quiet:
+        for warning in warnings:
+            say(warning)
     shown = {
         "devices": [device.to_dict() for device in placement.devices],
         "cpus": format_cpu_list(placement.cpus) or None,

@@ -6,34 +6,48 @@ import argparse
 import os
 import signal
 
-from hwlease._base import waits
+from hwlease._base.messages import say
+from hwlease._base.signals import exit_by_signal
 from hwlease._base.units import format_cpus, format_mib
-from hwlease.cli.main import exit_by_signal
-from hwlease.engine.jobs.ending import let_go_of_streams, say
-from hwlease.engine.jobs.job_fds import JobFds
-from hwlease.engine.jobs.launcher import Launcher
-from hwlease.engine.jobs.report import Report, write_report
-from hwlease.engine.jobs.spec import find_program
-from hwlease.engine.placement.request import Request
-from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.service import Service
-from hwlease.engine.queue.acquisition import Blocked
+from hwlease.engine.pool import (
+    Hardware,
+    Lease,
+    Report,
+    Request,
+    Service,
+    find_program,
+    run_in_foreground,
+    write_report,
+)
 from hwlease.errors import CommandError, UsageError
-from hwlease.framework.probe import ThriftyForker
 
 
-def launch(service: Service, forker: ThriftyForker, request: Request, args: argparse.Namespace) -> int:
+def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> int:
+    """Wait for a lease, run the job on it, and return the job's exit status."""
     report_file = None if args.report is None else _writable(args.report)
 
-    def on_wait(blocked: Blocked) -> None:
-        forker.stop_keeping()  # an open driver would stand in the way of a reset
+    def on_wait(reason: str) -> None:
+        say(f"waiting: {reason}")
+
+    def on_start(warnings: list[str]) -> None:
         if not args.quiet:
-            say(f"waiting: {blocked.explanation}")
+            for line in (_granted(lease), *warnings):
+                say(line)
 
     try:
-        find_program(args.command, service.environ)
-        lease = waits.run(service.acquiring(request, args.wait, on_wait))
-        report = _run_on(lease, forker, args, report_file)
+        # A misspelled command should fail now, and not after hours in the queue.
+        find_program(args.command, hardware.environ)
+        lease = Service(hardware, command=args.command).acquire(
+            request, args.wait, None if args.quiet else on_wait
+        )
+        report = run_in_foreground(
+            lease,
+            args.command,
+            grace_s=args.grace,
+            report_file=report_file,
+            quiet=args.quiet,
+            on_start=on_start,
+        )
     except CommandError as error:
         if report_file:
             write_report(report_file, Report(command=args.command, exit_code=error.exit_code, name=args.name))
@@ -41,27 +55,6 @@ def launch(service: Service, forker: ThriftyForker, request: Request, args: argp
     if report.signal == signal.SIGINT and report.ended == "exit":
         exit_by_signal(signal.SIGINT)
     return report.exit_code
-
-
-def _run_on(lease: Lease, forker: ThriftyForker, args: argparse.Namespace, report_file: str | None) -> Report:
-    try:
-        spec = lease._spec(args.command, os.environ, grace=args.grace)
-        for line in () if args.quiet else (_granted(lease), *lease.warnings):
-            say(line)
-    except BaseException:
-        lease.release()
-        raise
-    # From here only the supervisors know when the job is gone, and so when the lease may end.
-    spec = spec._replace(report_file=report_file, quiet=args.quiet)
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a keeper that is just starting dies of it in silence
-    launcher = Launcher(forker)
-    files = JobFds([os.dup(fd) for fd in (0, 1, 2, *lease._held_grant.fds)], has_owner=False)
-    let_go_of_streams()
-    report = launcher.supervise(spec, files, lease.release)
-    launcher.confirm_report()
-    launcher.dismiss_keeper()
-    return report
 
 
 def _writable(path: str) -> str:

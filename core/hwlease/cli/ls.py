@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from hwlease._base.children import DirectForker
-from hwlease.engine.pool.service import Service
+from hwlease.engine.pool import Hardware, Service
 from hwlease.framework.probing import ReadOptions
 
 EXAMPLE = """\
@@ -23,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    service = Service.forking_by(DirectForker())
+    service = Service(Hardware(single_threaded=True))
     inventory = service.inventory(ReadOptions(sensors=True, links=args.topology))
     if args.json:
         print(json.dumps(inventory.to_dict(), indent=1))
@@ -35,5 +34,5 @@ def execute(args: argparse.Namespace) -> int:
     if args.topology:
         topology.draw(tables.console(), inventory, service.status(inventory))
     else:
-        inventory_view.draw(tables.console(), inventory, service.plugins)
+        inventory_view.draw(tables.console(), inventory, service.hardware.plugins)
     return 0

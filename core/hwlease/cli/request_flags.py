@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from hwlease._base.units import parse_duration
-from hwlease.engine.placement.request import Request, make_request
+from hwlease.engine.pool import Request, make_request
 from hwlease.errors import UsageError
 
 

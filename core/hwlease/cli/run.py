@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from importlib import import_module
 
+from hwlease.cli import startup
 from hwlease.cli.request_flags import add_request_flags, request_from
-from hwlease.engine.readings.hardware import Surveyor
 from hwlease.errors import UsageError
-from hwlease.framework.probe import ThriftyForker
 
 EXAMPLE = """\
 hwlease run -n 2 --cpus auto -- python train.py
@@ -25,24 +23,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    request, forker = request_from(args), ThriftyForker()
+    request = request_from(args)
     if not args.command and not args.dry_run:
         raise UsageError("no command to run; put it after `--`, as in `hwlease run -n 1 -- python train.py`")
-    surveyor = Surveyor(forker)
-    survey = surveyor.survey(request.backend, request.wants_devices, bool(request.cpus))
-    survey.begin()
-
-    # The drivers answer while the rest of hwlease is imported.
-    from hwlease.engine.pool.service import Service
-
-    service = Service(surveyor, args.command)
+    hardware = startup.start_reading_devices(request)
+    # The rest of hwlease is imported only now, while the drivers answer.
     if args.dry_run:
         from hwlease.cli.dry_run import dry_run
 
-        return dry_run(service, request, args.quiet)
-
+        return dry_run(hardware, request, args.quiet)
     from hwlease.cli.launch import launch
 
-    if survey.changes:  # real devices have sensors
-        import_module("hwlease.engine.energy.sampler")
-    return launch(service, forker, request, args)
+    return launch(hardware, request, args)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from hwlease._base.children import DirectForker
-from hwlease.engine.pool.service import Service
+from hwlease.engine.pool import Hardware, Service
 from hwlease.framework.probing import ReadOptions
 
 EXAMPLE = """\
@@ -21,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    service = Service.forking_by(DirectForker())
+    service = Service(Hardware(single_threaded=True))
     if args.json:
         print(json.dumps(service.status().to_dict(), indent=1))
         return 0

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import os
 
-from hwlease.engine.jobs.ending import say
-from hwlease.engine.pool import stopping
-from hwlease.engine.store.directory import Store
+from hwlease._base.messages import say
+from hwlease.engine.pool import (
+    SHORTEST_PREFIX,
+    Hardware,
+    Service,
+    find_job,
+    how_to_end_batch,
+    stop_job,
+)
 
 EXAMPLE = """\
 hwlease stop train
@@ -18,17 +23,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "job",
         metavar="ID|NAME",
-        help=f"as in `hwlease status`; {stopping.SHORTEST_PREFIX} characters of an id will do",
+        help=f"as in `hwlease status`; {SHORTEST_PREFIX} characters of an id will do",
     )
 
 
 def execute(args: argparse.Namespace) -> int:
-    store = Store(os.environ)
-    job = stopping.find(store, args.job)
+    store = Service(Hardware(single_threaded=True)).store
+    job = find_job(store, args.job)
     called = f"{job.id} ({job.name})" if job.name else job.id
     patience = f"waiting for {called} to end; what ignores SIGTERM is killed when the job's grace is over"
     in_batch = _is_batch(job.pid)
-    match stopping.stop(store, job, on_slow=lambda: say(patience)):
+    match stop_job(store, job, on_slow=lambda: say(patience)):
         case "running", "held":
             say(f"stopped the job of {called}; the program that started it (pid {job.pid}) keeps the lease")
         case "running", _:
@@ -40,7 +45,7 @@ def execute(args: argparse.Namespace) -> int:
         case _:
             say(f"{called} has just ended by itself")
     if in_batch:
-        say(f"that was one job of a batch, which goes on with any others; {stopping.how_to_end_batch(job)}")
+        say(f"that was one job of a batch, which goes on with any others; {how_to_end_batch(job)}")
     return 0
 
 

@@ -10,20 +10,13 @@ from typing import NamedTuple
 
 import attrs
 
-from hwlease._base import waits
 from hwlease._base.environ import (
     original_environ,
 )
-from hwlease._base.fork_server import ForkServer
 from hwlease.compat.flagos_locks import LockFile
-from hwlease.engine.placement.request import make_request
-from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.service import Service
-from hwlease.engine.pool.states import mark_leased
-from hwlease.engine.queue.acquisition import Granted
+from hwlease.engine.pool import Hardware, Lease, Service, make_request
 from hwlease.errors import UsageError
 from hwlease.framework.devices import key_of
-from hwlease.framework.discovery import discover_all
 from hwlease.framework.inventory import FAULTY, Backend, Inventory
 from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
@@ -59,7 +52,7 @@ if any(map(os.environ.get, ("GEMS_VENDOR", "ASCEND_RT_VISIBLE_DEVICES", "MUSA_VI
 
 def detect_device_type() -> str:
     """`cuda`, `npu`, `musa`, `iluvatar`, `hygon` or `muxi`; `cuda` when nothing is found."""
-    return _forced_type() or _found_type(Service.forking_by(ForkServer()))
+    return _forced_type() or _found_type(Service(Hardware()))
 
 
 def get_device_env_var() -> str:
@@ -79,7 +72,9 @@ def _forced_type() -> str | None:
 
 
 def _found_type(service: Service) -> str:
-    suspects = [kind for kind, vendor in _VENDORS.items() if vendor.backend in service.plugins.detected]
+    suspects = [
+        kind for kind, vendor in _VENDORS.items() if vendor.backend in service.hardware.plugins.detected
+    ]
     if suspects in ([], ["cuda"]):
         return "cuda"
     inventory = service.inventory(ReadOptions())
@@ -107,15 +102,17 @@ class DeviceManager:
             os.makedirs(self._folder, exist_ok=True)
         except OSError as error:
             raise UsageError(f"cannot make lock_dir {self._folder}: {error.strerror}") from None
-        self._service = Service.forking_by(ForkServer())
+        self._service = Service(Hardware())
         self.device_type = _forced_type() or _found_type(self._service)
         self._variable = _VENDORS[self.device_type].variable
-        self._backend = "sim" if self._service.plugins.simulated else _VENDORS[self.device_type].backend
+        self._backend = (
+            "sim" if self._service.hardware.plugins.simulated else _VENDORS[self.device_type].backend
+        )
         self._held: dict[str, tuple[Lease, LockFile]] = {}
 
         inventory = self._scan()
         _log_faults(inventory)
-        known = self._by_id(mark_leased(inventory, self._service.store, self._service.parent_lookup))
+        known = self._by_id(self._service.mark_leased(inventory))
         usable = [self._id_of(device) for device in dict.fromkeys(known.values()) if not _flaw(device)]
         self._untrusted = set(usable if gpu_ids is None else ())
         self.gpu_ids: list[GpuId] = (
@@ -167,12 +164,11 @@ class DeviceManager:
         return variables if variables.get(self._variable) else variables | {self._variable: str(gpu_id)}
 
     def _scan(self) -> Inventory:
-        service = self._service
-        return waits.run(discover_all(service.plugins, service.forker, ReadOptions(), only=(self._backend,)))
+        return self._service.hardware.read(ReadOptions(), only=(self._backend,))
 
     def _id_of(self, device: Device) -> str:
         """Not always its `visible_id`: under ROCR_VISIBLE_DEVICES, Hygon's variable takes places in that."""
-        return self._service.plugins.visible_env([device]).get(self._variable) or device.visible_id
+        return self._service.hardware.plugins.visible_env([device]).get(self._variable) or device.visible_id
 
     def _by_id(self, inventory: Inventory) -> dict[str, Device]:
         devices = sorted(inventory.devices, key=lambda device: device.state == "hidden")
@@ -201,7 +197,7 @@ class DeviceManager:
             devices=(*inventory.devices, *trusted.values()),
             backends=(Backend(name=self._backend, status="ok", detail="FlagOS's device manager"),),
         )
-        stated = mark_leased(inventory, self._service.store, self._service.parent_lookup).devices
+        stated = self._service.mark_leased(inventory).devices
         free = {device.key for device in stated if device.state == "free"}
         for gpu_id in wanted:
             device = known.get(str(gpu_id)) or trusted.get(str(gpu_id))
@@ -216,10 +212,7 @@ class DeviceManager:
 
     def _lease(self, device: Device, inventory: Inventory) -> Lease | None:
         """Judged by the look that has just been taken, in which undetected devices exist too."""
-        service, request = self._service, make_request(1)
-        acquisition = service.seeker_among(attrs.evolve(inventory, devices=(device,)), request)
-        granted = waits.run(acquisition.try_once())
-        return Lease(service, granted, request, waited_s=0.0) if isinstance(granted, Granted) else None
+        return self._service.try_acquire(make_request(1), attrs.evolve(inventory, devices=(device,)))
 
     def _lock_file(self, device: Device) -> LockFile:
         return LockFile(self._folder, _number(device) or device.visible_id)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from hwlease._base.environ import (
     original_environ,
 )
-from hwlease.engine.affinity.confinement import checked, confine, size_pools
+from hwlease.engine.pool import checked_cpus, confine, size_pools
 from hwlease.framework.manager import Plugins
 
 
@@ -21,6 +21,6 @@ def apply_env_cpu_runtime(cpu_ids: Iterable[int] | None) -> None:
     if sys.platform == "linux" and hasattr(os, "sched_setaffinity"):
         confine(cpu_ids)
         return
-    count = len(checked(cpu_ids))
+    count = len(checked_cpus(cpu_ids))
     warnings.warn("pinning to CPUs needs Linux; only the thread pools are capped", stacklevel=2)
     size_pools(Plugins(original_environ()), count)

@@ -1,173 +1,188 @@
-"""Examine the detected backends side by side, under one deadline, and merge what they find."""
+"""Reading all detected backends at the same time, and merging their readings into one inventory."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Collection, Mapping
 
-from hwlease._base.children import Forker
-from hwlease._base.units import plural
+from hwlease._base.log import debug
+from hwlease._base.messages import plural
 from hwlease._base.waits import Sleep, Wait
 from hwlease.framework import builtin_cpu
 from hwlease.framework.devices import stable_names
 from hwlease.framework.inventory import Backend, Inventory
-from hwlease.framework.manager import SIMULATOR, Plugins, failure
+from hwlease.framework.loader import SIMULATOR
+from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import Plugin, PluginFailure
-from hwlease.framework.probe import Probe, retire
+from hwlease.framework.probe import Probe, ProbeCache
 from hwlease.framework.probing import BackendReading, ReadOptions, read_backend, read_in_probe
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host, probe_timeout
-from hwlease.records import Device, Link, Sensor
 
 EXTRAS_TIMEOUT_S = 5
-"""How long a backend that has given its devices gets for each of its sensors and its links."""
+"""A backend that has listed its devices gets this long to list its sensors, and as long for its links."""
 
 Outcome = BackendReading | PluginFailure
 
 
 def needs_probe(plugin: Plugin) -> bool:
-    """Whether it talks to a driver, which can hang or crash and must not be left initialised here."""
-    return plugin.ref != SIMULATOR and (plugin.has("enumerate") or plugin.has("read_energy"))
+    """Return whether a plugin calls a driver, which can hang or crash and must not stay loaded here."""
+    calls_driver = plugin.implements("enumerate") or plugin.implements("read_energy")
+    return calls_driver and plugin.entry_point != SIMULATOR
 
 
 def discover_all(
-    plugins: Plugins, forker: Forker, options: ReadOptions, only: Collection[str] | None = None
+    plugins: Plugins, probes: ProbeCache, options: ReadOptions, only: Collection[str] | None = None
 ) -> Wait[Inventory]:
-    """The host as the plugins see it: no device is `leased` or `shared` yet.
+    """Read the host as the plugins see it. They know nothing of leases, so no device is `leased` yet.
 
-    `only` limits which backends are asked for devices, since a hung one costs the whole deadline.
+    Args:
+        plugins: The plugins to ask.
+        probes: Starts a probe for each plugin that calls a driver.
+        options: What to read besides the devices.
+        only: The backends to ask for devices, or None for all. A hung backend costs the whole deadline.
     """
-    # A vendor's plugin that fails over CPUs must have failed for every request alike.
-    topology = options.topology or any(plugin.has("enumerate") for plugin in plugins.implementing("cpus"))
-    cpus = plugins.cpus if topology else builtin_cpu.hwlease_cpus(plugins.host)
-    selected = [plugins.loaded[name] for name in plugins.detected]
-    selected = [p for p in selected if only is None or p.name in only or not p.has("enumerate")]
-    outcomes = {p.name: _examine_here(p, plugins, options) for p in selected if not needs_probe(p)}
-    probed = [p for p in selected if needs_probe(p) and (options.sensors or p.has("enumerate"))]
-    outcomes |= yield from _examine_in_probes(probed, plugins.environ, forker, options)
-
-    devices: list[Device] = []
-    sensors: list[Sensor] = []
-    links: list[Link] = []
-    backends: list[Backend] = []
-    owners: dict[str, str] = {}
-    for name, detection in plugins.detected.items():
-        if isinstance(outcome := outcomes.get(name), PluginFailure):
-            backends.append(failure(name, detection, outcome))
-        elif outcome is not None:
-            kept = _unless_outranked(outcome, owners)
-            backends.append(_summary(plugins, name, kept, found=len(outcome.devices)))
-            devices += kept.devices
-            sensors += kept.sensors
-            links += kept.links
-    backends += sorted(plugins.inactive.values(), key=lambda backend: backend.name)
+    # A vendor's plugin whose CPU hook fails loses its devices too. That must not depend on the request.
+    vendor_has_cpus = any(plugin.implements("enumerate") for plugin in plugins.implementing("cpus"))
+    cpus = plugins.cpus if options.topology or vendor_has_cpus else builtin_cpu.hwlease_cpus(plugins.host)
+    asked = [plugins.loaded[name] for name in plugins.detected]
+    asked = [each for each in asked if only is None or each.name in only or not each.implements("enumerate")]
+    outcomes = {
+        each.name: _read_here(each, plugins.environ, options) for each in asked if not needs_probe(each)
+    }
+    probed = [
+        each for each in asked if needs_probe(each) and (options.sensors or each.implements("enumerate"))
+    ]
+    outcomes |= yield from _read_in_probes(probed, plugins.environ, probes, options)
+    readings, backends = _merge(plugins, outcomes)
     return Inventory(
-        devices=tuple(devices),
+        devices=tuple(device for reading in readings for device in reading.devices),
         cpus=cpus,
-        sensors=tuple(sensors),
-        backends=tuple(backends),
-        links=tuple(links),
+        sensors=tuple(sensor for reading in readings for sensor in reading.sensors),
+        backends=(*backends, *sorted(plugins.inactive.values(), key=lambda backend: backend.name)),
+        links=tuple(link for reading in readings for link in reading.links),
     )
 
 
-def _examine_here(plugin: Plugin, plugins: Plugins, options: ReadOptions) -> Outcome:
+def _read_here(plugin: Plugin, environ: Mapping[str, str], options: ReadOptions) -> Outcome:
     try:
         with to_stderr():
-            return list(read_backend(plugin, Host(plugins.environ), options))[-1]
-    except PluginFailure as fault:
-        return fault
+            return list(read_backend(plugin, Host(environ), options))[-1]
+    except PluginFailure as failure:
+        return failure
 
 
-def _examine_in_probes(
-    selected: Collection[Plugin], environ: Mapping[str, str], forker: Forker, options: ReadOptions
+def _read_in_probes(
+    plugins: Collection[Plugin], environ: Mapping[str, str], probes: ProbeCache, options: ReadOptions
 ) -> Wait[dict[str, Outcome]]:
-    seconds = probe_timeout(environ)
-    deadline = time.monotonic() + seconds
+    timeout_s = probe_timeout(environ)
+    deadline = time.monotonic() + timeout_s
     outcomes: dict[str, Outcome] = {}
     running: dict[int, tuple[str, Probe]] = {}
     try:
-        for plugin in selected:
-            probe = Probe(forker, read_in_probe, plugin.ref, environ, options)
+        for plugin in plugins:
+            # A probe that was kept is not used here, since its library could give remembered answers.
+            probe = Probe(probes.forker, read_in_probe, plugin.entry_point, environ, options)
             running[probe.channel.fd] = plugin.name, probe
         while running:
-            left = deadline - time.monotonic()
-            only_extras = all(name in outcomes for name, _ in running.values())
-            answered = yield Sleep(list(running), min(left, EXTRAS_TIMEOUT_S) if only_extras else left)
+            left_s = deadline - time.monotonic()
+            have_devices = all(name in outcomes for name, _ in running.values())
+            answered = yield Sleep(list(running), min(left_s, EXTRAS_TIMEOUT_S) if have_devices else left_s)
             for fd in answered:
                 name, probe = running[fd]
-                try:
-                    outcome = outcomes[name] = probe.channel.receive()
-                except EOFError:
-                    crash = PluginFailure(
-                        "its process crashed or exited before it answered", _debug_advice(name)
-                    )
-                    outcome = outcomes[name] = _cut_short(outcomes.get(name), crash)
+                outcome = outcomes[name] = _receive(name, probe, outcomes.get(name))
                 if isinstance(outcome, PluginFailure) or outcome.final:
                     del running[fd]
-                    retire(forker, name, probe)
-            if not answered and (only_extras or time.monotonic() >= deadline):
+                    probes.put(name, probe)
+            if not answered and (have_devices or time.monotonic() >= deadline):
                 break
     finally:
         for _, probe in running.values():
             probe.close()
-    waited = seconds if time.monotonic() >= deadline else EXTRAS_TIMEOUT_S
+    waited_s = timeout_s if time.monotonic() >= deadline else EXTRAS_TIMEOUT_S
     for name, _ in running.values():
         fix = f"check the driver with the vendor's tool, raise HWLEASE_PROBE_TIMEOUT, or {_switch_off(name)}"
-        outcomes[name] = _cut_short(
-            outcomes.get(name), PluginFailure(f"no answer in {waited:g} s", fix, "timeout")
-        )
+        timeout = PluginFailure(f"no answer in {waited_s:g} s", fix, "timeout")
+        outcomes[name] = _cut_short(outcomes.get(name), timeout)
     return outcomes
+
+
+def _receive(name: str, probe: Probe, so_far: Outcome | None) -> Outcome:
+    try:
+        outcome: Outcome = probe.channel.receive()
+    except EOFError:
+        fix = f"run again with HWLEASE_DEBUG=1 to see its output, or {_switch_off(name)}"
+        return _cut_short(so_far, PluginFailure("its process crashed or exited before it answered", fix))
+    return outcome
 
 
 def _switch_off(name: str) -> str:
     return f"set HWLEASE_PLUGINS=-{name} to skip this backend"
 
 
-def _debug_advice(name: str) -> str:
-    return f"run again with HWLEASE_DEBUG=1 to see its output, or {_switch_off(name)}"
-
-
-def _cut_short(so_far: Outcome | None, fault: PluginFailure) -> Outcome:
+def _cut_short(so_far: Outcome | None, failure: PluginFailure) -> Outcome:
+    """Return the outcome of a probe that crashed or hung. The devices that it had listed still count."""
     if not isinstance(so_far, BackendReading):
-        return fault
-    return so_far._replace(notes=(*so_far.notes, f"sensors or links are missing: {fault}"), final=True)
+        return failure
+    return so_far._replace(notes=(*so_far.notes, f"sensors or links are missing: {failure}"), final=True)
 
 
-def _unless_outranked(reading: BackendReading, owners: dict[str, str]) -> BackendReading:
-    """Drop the hardware that a backend of higher priority has reported, and enter the rest in `owners`."""
-    kept, lost = [], []
+def _merge(plugins: Plugins, outcomes: Mapping[str, Outcome]) -> tuple[list[BackendReading], list[Backend]]:
+    """Return the good readings and the status of each backend that was asked, by falling priority."""
+    readings, backends = [], []
+    owners: dict[str, str] = {}
+    for name, detection in plugins.detected.items():
+        if (outcome := outcomes.get(name)) is None:
+            continue
+        if isinstance(outcome, PluginFailure):
+            backend = outcome.as_backend(name, detection.priority)
+        else:
+            readings.append(_without_outranked(outcome, owners))
+            backend = _backend_entry(plugins, name, readings[-1], listed=len(outcome.devices))
+        backends.append(backend)
+        debug(__name__, "; ".join((f"backend {name} is {backend.status}: {backend.detail}", *backend.notes)))
+    return readings, backends
+
+
+def _without_outranked(reading: BackendReading, owners: dict[str, str]) -> BackendReading:
+    """Drop the devices that a backend of higher priority has listed too, with their sensors and links.
+
+    `owners` gives the backend that has each stable name. The devices that are kept are added to it.
+    """
+    kept, notes = [], []
     for device in reading.devices:
         winner = next((owners[name] for name in stable_names(device) if name in owners), None)
         if winner:
-            lost.append(f"device {device.index} ({device.key}) is outranked by {winner}")
+            notes.append(f"device {device.index} ({device.key}) is outranked by {winner}")
         else:
             kept.append(device)
             owners.update(dict.fromkeys(stable_names(device), device.backend))
-    if not lost:
+    if not notes:
         return reading
     indices = {device.index for device in kept}
     return reading._replace(
         devices=tuple(kept),
-        sensors=tuple(s for s in reading.sensors if indices.intersection(s.devices)),
+        sensors=tuple(sensor for sensor in reading.sensors if indices.intersection(sensor.devices)),
         links=tuple(link for link in reading.links if indices.issuperset((link.a, link.b))),
-        notes=(*reading.notes, *lost),
+        notes=(*reading.notes, *notes),
     )
 
 
-def _summary(plugins: Plugins, name: str, reading: BackendReading, found: int) -> Backend:
+def _backend_entry(plugins: Plugins, name: str, reading: BackendReading, listed: int) -> Backend:
+    """Describe a backend that answered. `listed` counts its devices before any were outranked."""
     plugin, detection = plugins.loaded[name], plugins.detected[name]
-    detail, absent = detection.evidence, plugin.has("enumerate") and not found
-    if absent:
+    detail, is_absent = detection.evidence, plugin.implements("enumerate") and not listed
+    if is_absent:
         detail = f"found no device, despite {detail}"
-    elif plugin.has("enumerate"):
-        outranked = f", {found - len(reading.devices)} outranked" if found > len(reading.devices) else ""
+    elif plugin.implements("enumerate"):
+        outranked = f", {listed - len(reading.devices)} outranked" if listed > len(reading.devices) else ""
         detail = f"{plural(len(reading.devices), 'device')}{outranked} ({detail})"
-    elif plugin.has("cpus") and (best := plugins.implementing("cpus")[0]) is not plugin:
+    elif plugin.implements("cpus") and (best := plugins.implementing("cpus")[0]) is not plugin:
         detail = f"outranked by {best.name}"
     return Backend(
         name=name,
         priority=detection.priority,
-        status="absent" if absent else "ok",
+        status="absent" if is_absent else "ok",
         detail=detail,
         notes=reading.notes,
         warnings=reading.warnings,

@@ -1,80 +1,63 @@
-"""Which plugins are installed, and which of them the user wants."""
+"""Choosing which plugins to import: the built-in ones, the installed ones, and those that a program names."""
 
 from __future__ import annotations
 
-import os
-import sys
-import zlib
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
-from hwlease._base.cache import Cache
+from hwlease._base.entry_points import EntryPoint, installed
 from hwlease.errors import UsageError
+from hwlease.framework import simulator
+from hwlease.framework.inventory import Backend
+from hwlease.framework.plugin import PluginFailure
+
+BUILTIN_CPU = EntryPoint("builtin", "hwlease.framework.builtin_cpu", "hwlease")
+SIMULATOR = EntryPoint("sim", "hwlease.framework.simulator", "hwlease")
 
 
-class PluginRef(NamedTuple):
-    """Where a plugin comes from: enough to load it again in another process."""
+def choose_plugins(
+    environ: Mapping[str, str], modules: Iterable[str]
+) -> tuple[list[EntryPoint], dict[str, Backend]]:
+    """Return the plugins to import, and by name those that are left out, each with the reason.
 
-    name: str
-    target: str
-    """`module`, or `module:attribute`."""
-    origin: str
-    """The distribution that declares it."""
+    Args:
+        environ: The environment, in which `HWLEASE_PLUGINS` and `HWLEASE_SIMULATE` are looked up.
+        modules: The modules that a program wants loaded as plugins although they have no entry point.
+    """
+    built_in = [BUILTIN_CPU]
+    if setting := environ.get("HWLEASE_SIMULATE"):
+        simulator.parse(setting)  # A mistake in it is the user's error, and not a failure of the backend.
+        built_in.append(SIMULATOR)
+    selection, found = _Selection(environ), installed("hwlease", environ)
+    wanted = [each for each in found if selection.allows(each.name)]
+    given = [each for each in _as_entry_points(modules) if each.target not in {w.target for w in wanted}]
+    # A program's own plugins are loaded unless the user switches them off by name.
+    wanted += [each for each in given if selection.only or selection.allows(each.name)]
 
+    left_out: dict[str, Backend] = {}
 
-def installed(environ: Mapping[str, str]) -> list[PluginRef]:
-    """Importing importlib_metadata takes longer than all else in a launch, so its answer is cached."""
-    folders = _distributions()
-    if folders is None:
-        return _scan()
-    cache = Cache(environ, f"plugins-{zlib.crc32(ascii(list(folders)).encode()):08x}")
-    state = zlib.crc32(ascii(folders).encode())
-    with suppress(TypeError, ValueError):
-        seal, listed = cache.load()
-        if seal == [state, zlib.crc32(ascii(listed).encode())]:
-            return [PluginRef(*fields) for fields in listed]
-    sources = _scan()
-    listed = list(map(list, sources))
-    cache.save([[state, zlib.crc32(ascii(listed).encode())], listed])
-    return sources
+    def leave_out(name: str, reason: str) -> None:
+        left_out[name] = Backend(name=name, status="absent", detail=reason)
 
-
-def _scan() -> list[PluginRef]:
-    import importlib_metadata
-
-    sources: dict[str, list[PluginRef]] = {}
-    for distribution in importlib_metadata.distributions():
-        with suppress(Exception):  # a stranger's damaged metadata is no reason to refuse a job
-            if points := distribution.entry_points.select(group="hwlease"):
-                origin = distribution.name  # of two that have one name, the first on the path is imported
-                sources.setdefault(origin, [PluginRef(point.name, point.value, origin) for point in points])
-    return sorted(ref for own in sources.values() for ref in own)
-
-
-def _distributions() -> dict[str, list[tuple[object, ...]]] | None:
-    """By folder of `sys.path`, the state of each list of entry points; None if more could be elsewhere."""
-    for finder in sys.meta_path:
-        name = getattr(finder, "__name__", type(finder).__name__)
-        if hasattr(finder, "find_distributions") and name not in ("PathFinder", "MetadataPathFinder"):
-            return None
-    folders: dict[str, list[tuple[object, ...]]] = {}
-    for folder in sys.path:
-        try:
-            names = os.listdir(folder or os.curdir)
-        except NotADirectoryError:  # an archive
-            return None
-        except OSError:
-            continue
-        for name in sorted(name for name in names if name.lower().endswith((".dist-info", "egg-info"))):
-            with suppress(OSError):
-                file = os.stat(os.path.join(folder, name, "entry_points.txt"))
-                folders.setdefault(folder, []).append((name, file.st_ino, file.st_size, file.st_ctime_ns))
-    return folders
+    by_name = {each.name: each for each in built_in}
+    for each in wanted:
+        if (first := by_name.setdefault(each.name, each)).target != each.target:
+            # Neither is loaded, unless the first is built in: then only the newcomer fails.
+            name = each.target if first in built_in else each.name
+            left_out[name] = _name_clash(first, each).as_backend(name)
+    by_target: dict[str, EntryPoint] = {}
+    for name, each in by_name.items():
+        if name not in left_out and (first := by_target.setdefault(each.target, each)) is not each:
+            leave_out(name, f"{each.target} is loaded already, as the backend {first.name}")
+    for each in (*found, *given):
+        if each.name not in by_name and not selection.allows(each.name):
+            leave_out(each.name, "switched off by HWLEASE_PLUGINS")
+    for name in set(selection.only) - {name.lower() for name in by_name}:
+        leave_out(name, "named in HWLEASE_PLUGINS, but not installed")
+    return list(by_target.values()), left_out
 
 
-class Selection:
-    """`HWLEASE_PLUGINS`: `cuda,rapl` for only these, or `-hygon` for all but."""
+class _Selection:
+    """The value of `HWLEASE_PLUGINS`: `cuda,rapl` loads only these, and `-hygon` loads all but that one."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         setting = environ.get("HWLEASE_PLUGINS", "")
@@ -89,3 +72,17 @@ class Selection:
 
     def allows(self, name: str) -> bool:
         return name.lower() in self.only if self.only else name.lower() not in self._without
+
+
+def _as_entry_points(modules: Iterable[str]) -> list[EntryPoint]:
+    """Name each plugin after its module, so that `site.hwlease_acme` becomes the backend `acme`."""
+    names = list(modules) if isinstance(modules, Iterable) and not isinstance(modules, str) else None
+    if names is None or not all(isinstance(name, str) and name for name in names):
+        raise UsageError(f"plugins= takes a list of importable module names, not {modules!r}")
+    return [EntryPoint(name.rpartition(".")[2].removeprefix("hwlease_"), name, "plugins=") for name in names]
+
+
+def _name_clash(first: EntryPoint, second: EntryPoint) -> PluginFailure:
+    both = " and ".join(f"{each.target} (from {each.distribution})" for each in (first, second))
+    fix = "uninstall one, or give it another name and a higher priority"
+    return PluginFailure(f"two plugins are named {first.name}: {both}", fix)

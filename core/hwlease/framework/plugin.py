@@ -1,101 +1,102 @@
-"""One loaded plugin, called so that its faults stay its own."""
+"""One loaded plugin. Its hooks are called through pluggy, inside a guard that catches whatever goes wrong."""
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from types import ModuleType
 from typing import Any, TypeVar
 
 import pluggy
 
-from hwlease import __version__, hookspecs
+from hwlease import hookspecs
+from hwlease._base.entry_points import EntryPoint
+from hwlease._base.log import is_debugging
+from hwlease._base.version import VERSION
 from hwlease.errors import DriverError, Error
-from hwlease.framework.inventory import BackendStatus
-from hwlease.framework.loader import PluginRef
+from hwlease.framework.inventory import Backend, BackendStatus
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import ToolTimeout
 
 T = TypeVar("T")
 
-_UPGRADE = f"if it was written for a newer hwlease than {__version__}, upgrade hwlease"
+_LONGEST_MESSAGE = 2000
+_UPGRADE = f"if it was written for a newer hwlease than {VERSION}, upgrade hwlease"
 _SIGNS_OF_A_NEWER_CORE = r"'hwlease['.]|'(Host|Device|Sensor)' object has no attribute|unexpected keyword"
 
 
 class PluginFailure(Error):
-    """Something that a plugin did, which costs its backend and nothing else."""
+    """A plugin raised an error, gave a bad answer, crashed or hung. This fails its backend and no other."""
 
     def __init__(self, detail: str, fix: str | None = None, status: BackendStatus = "failed") -> None:
         super().__init__(detail)
         self.fix, self.status = fix, status
 
-
-class _Manager(pluggy.PluginManager):
-    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        # pluggy's own careful look at every name of every plugin takes 2 ms of a launch.
-        if isinstance(plugin, ModuleType) and not hasattr(vars(plugin).get(name), "hwlease_impl"):
-            return None
-        return super().parse_hookimpl_opts(plugin, name)
-
-
-def new_manager() -> pluggy.PluginManager:
-    manager = _Manager("hwlease")
-    manager.add_hookspecs(hookspecs)
-    return manager
+    def as_backend(self, name: str, priority: int | None = None) -> Backend:
+        """Return the entry that an inventory has for the failed backend."""
+        fix = (
+            self.fix or f"check the driver with the vendor's tool; HWLEASE_PLUGINS=-{name} skips this backend"
+        )
+        detail = str(self)[:_LONGEST_MESSAGE]
+        return Backend(name=name, priority=priority, status=self.status, detail=detail, fix=fix)
 
 
 class Plugin:
-    """Raises `PluginFailure` for whatever goes wrong in the plugin, `sys.exit` included."""
+    """An imported plugin. Loading it and calling it raise only `PluginFailure`, even if it calls `sys.exit`.
 
-    def __init__(self, ref: PluginRef, manager: pluggy.PluginManager) -> None:
-        self.ref, self.name = ref, ref.name
-        self._hooks: dict[str, pluggy.HookImpl] = {}
-        module, _, attribute = ref.target.partition(":")
-        with self._contained(f"importing {module}"):
-            target: Any = import_module(module.strip())
-            for step in filter(None, attribute.strip().split(".")):
-                target = getattr(target, step)
-            self._register(target, manager)
-        if not self.has("detect"):
+    Each plugin has a pluggy manager of its own. A call to a shared manager would go to every plugin, and
+    one plugin's exception would lose the answers of all the others.
+    """
+
+    def __init__(self, entry_point: EntryPoint) -> None:
+        self.entry_point, self.name = entry_point, entry_point.name
+        module = entry_point.target.partition(":")[0]
+        with self._guard(f"importing {module}"):
+            self._hooks = self._register(entry_point.load())
+        if not self.implements("detect"):
             raise PluginFailure(
-                f"{module} has no hwlease_detect", self._advice("mark one with @hwlease.hookimpl")
+                f"{module} has no hwlease_detect", self._fix("mark one with @hwlease.hookimpl")
             )
 
-    def _register(self, target: object, manager: pluggy.PluginManager) -> None:
-        try:
-            manager.register(target, self.name)
-        except pluggy.PluginValidationError as error:
-            manager.unregister(name=self.name)
-            problem = " ".join(str(error).split())
-            raise PluginFailure(
-                f"a hook has the wrong signature: {problem}", self._advice(_UPGRADE)
-            ) from None
-        for caller in manager.get_hookcallers(target) or ():
-            implementation, *others = [each for each in caller.get_hookimpls() if each.plugin is target]
-            if others:
-                raise PluginFailure(f"it has more than one {caller.name}", self._advice("keep one"))
-            if caller.has_spec():
-                self._hooks[caller.name.removeprefix("hwlease_")] = implementation
-            elif not implementation.optionalhook:
-                raise PluginFailure(
-                    f"{caller.name} is not a hook of hwlease {__version__}", self._advice(_UPGRADE)
-                )
-
-    def has(self, hook: str) -> bool:
+    def implements(self, hook: str) -> bool:
+        """Return whether the plugin has a hook, which is named without its `hwlease_` prefix."""
         return hook in self._hooks
 
-    def call(self, hook: str, check: Callable[[Any], T], **arguments: Any) -> T:
-        """The hook's answer, once `check` has accepted it."""
-        implementation = self._hooks[hook]
-        with self._contained(f"hwlease_{hook}"):
-            return check(implementation.function(*(arguments[name] for name in implementation.argnames)))
+    def call(self, hook: str, validate: Callable[[Any], T], **arguments: Any) -> T:
+        """Call one of the plugin's hooks, and return what `validate` makes of its answer."""
+        with self._guard(f"hwlease_{hook}"):
+            # pluggy returns a list of answers, and leaves out an answer that is None.
+            answers = self._hooks[hook](**arguments)
+            return validate(answers[0] if answers else None)
+
+    def _register(self, loaded: object) -> dict[str, pluggy.HookCaller]:
+        """Register the plugin with pluggy, and return the callers of the hooks that it implements."""
+        manager = pluggy.PluginManager("hwlease")
+        manager.add_hookspecs(hookspecs)
+        try:
+            manager.register(loaded, self.name)
+        except pluggy.PluginValidationError as error:
+            problem = " ".join(str(error).split())
+            raise PluginFailure(f"a hook has the wrong signature: {problem}", self._fix(_UPGRADE)) from None
+        hooks = {}
+        for caller in manager.get_hookcallers(loaded) or ():
+            implementation, *others = caller.get_hookimpls()
+            if others:
+                raise PluginFailure(f"it has more than one {caller.name}", self._fix("keep one"))
+            if not caller.has_spec():
+                if implementation.optionalhook:
+                    continue
+                raise PluginFailure(f"{caller.name} is not a hook of hwlease {VERSION}", self._fix(_UPGRADE))
+            if implementation.wrapper or implementation.hookwrapper:
+                problem = f"{caller.name} is a wrapper, but each plugin is called alone, so it wraps nothing"
+                raise PluginFailure(problem, self._fix("make it a plain @hwlease.hookimpl"))
+            hooks[caller.name.removeprefix("hwlease_")] = caller
+        return hooks
 
     @contextmanager
-    def _contained(self, doing: str) -> Iterator[None]:
+    def _guard(self, action: str) -> Iterator[None]:
+        """Keep the plugin's output off stdout, and turn whatever it raises into a `PluginFailure`."""
         try:
             with to_stderr():
                 yield
@@ -103,28 +104,28 @@ class Plugin:
             raise
         except DriverError as error:
             status: BackendStatus = "timeout" if isinstance(error, ToolTimeout) else "failed"
-            fix = _words(getattr(error, "fix", None) or "")
-            raise PluginFailure(_words(error) or "the driver failed", fix or None, status) from error
+            fix = _message(getattr(error, "fix", None) or "")
+            raise PluginFailure(_message(error) or "the driver failed", fix or None, status) from error
         except BaseException as error:
-            if os.environ.get("HWLEASE_DEBUG"):
+            if is_debugging():
                 sys.excepthook(*sys.exc_info())
-            advice = self._advice(_remedy(error))
-            raise PluginFailure(f"{doing}: {type(error).__name__}: {_words(error)}", advice) from error
+            detail = f"{action}: {type(error).__name__}: {_message(error)}"
+            raise PluginFailure(detail, self._fix(_likely_fix(error))) from error
 
-    def _advice(self, first: str) -> str:
-        return f"{first}; HWLEASE_PLUGINS=-{self.name} switches this plugin off"
+    def _fix(self, first_choice: str) -> str:
+        return f"{first_choice}; HWLEASE_PLUGINS=-{self.name} switches this plugin off"
 
 
-def _words(thing: object) -> str:
+def _message(error: object) -> str:
     try:
-        return str(thing)[:2000]
+        return str(error)[:_LONGEST_MESSAGE]
     except Exception:
         return "(its message cannot be printed)"
 
 
-def _remedy(error: BaseException) -> str:
-    lacking = isinstance(error, ImportError | AttributeError | TypeError)
-    if lacking and re.search(_SIGNS_OF_A_NEWER_CORE, _words(error)):
+def _likely_fix(error: BaseException) -> str:
+    is_missing_name = isinstance(error, ImportError | AttributeError | TypeError)
+    if is_missing_name and re.search(_SIGNS_OF_A_NEWER_CORE, _message(error)):
         return _UPGRADE
     if isinstance(error, ModuleNotFoundError):
         return f"install {error.name or 'it'} where hwlease is installed"

@@ -1,4 +1,4 @@
-"""A child process that may hang or crash in a driver, and can always be got rid of."""
+"""Probes: child processes that call a driver, which may hang or crash, and that can always be killed."""
 
 from __future__ import annotations
 
@@ -9,84 +9,92 @@ from contextlib import suppress
 from typing import Any
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import DirectForker, Forker
+from hwlease._base.children import Forker
 from hwlease._base.descriptors import CloseOnForkFd, fork_lock
 from hwlease._base.linux import signal_on_hangup
+from hwlease._base.log import is_debugging
 from hwlease._base.waits import poll_readable
 
 
 class Probe:
-    """Runs `task(channel, *arguments)`. `close()`, or the owner's death, kills it and every tool it ran.
+    """A child process that runs `task(channel, *arguments)`.
 
-    It hangs on a lifeline: a pipe whose closing makes the kernel itself send SIGKILL to the probe's process
-    group. That needs no pid, and no help from a probe that is stuck.
+    Calling `close()` kills the probe and every tool that it started, and so does the death of this process.
+    Both close the kill pipe, and the kernel then sends SIGKILL to the probe's process group. That needs no
+    pid, and no help from a probe that is stuck.
     """
 
     def __init__(self, forker: Forker, task: Callable[..., None], *arguments: Any) -> None:
         with fork_lock:
-            self._noose, self._lifeline = map(CloseOnForkFd, os.pipe())
+            self._kill_pipe_read, self._kill_pipe_write = map(CloseOnForkFd, os.pipe())
         try:
-            self.channel = forker.start(_run, task, arguments, fds=[self._noose.fd])
+            self.channel = forker.start(_run, task, arguments, fds=[self._kill_pipe_read.fd])
         except BaseException:
-            self._cut()
+            self._kill()
             raise
 
     def close(self) -> None:
-        self._cut()
+        self._kill()
         self.channel.close()
 
-    def _cut(self) -> None:
-        # In this order: our copy of the read end keeps the signal armed for the tools of a crashed probe.
-        self._lifeline.close()
-        self._noose.close()
+    def _kill(self) -> None:
+        # The kernel sends the signal only while a read end is open. If the probe has crashed and left a
+        # tool running, ours is the last one, so it must be closed after the write end.
+        self._kill_pipe_write.close()
+        self._kill_pipe_read.close()
 
 
-class ThriftyForker(DirectForker):
-    """Keeps the probes that have finished, so that a job's meter need not start each driver a second time."""
+class ProbeCache:
+    """Starts probes. With `keep`, it holds each backend's finished probe for one more task.
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.spares: dict[str, Probe] | None = {}
+    `hwlease run` lists the devices and then measures the job's energy. Using one probe for both spares it
+    loading the driver a second time.
+    """
+
+    def __init__(self, forker: Forker, keep: bool = False) -> None:
+        self.forker, self._keep = forker, keep
+        self._finished: dict[str, Probe] = {}
+
+    def get_or_start(self, backend: str, task: Callable[..., None], *arguments: Any) -> Probe:
+        """Run a task in the backend's finished probe if one was kept, and otherwise in a new probe."""
+        if probe := self._finished.pop(backend, None):
+            if probe.channel.send((task, arguments)):
+                return probe
+            probe.close()
+        return Probe(self.forker, task, *arguments)
+
+    def put(self, backend: str, probe: Probe) -> None:
+        """Take back a probe whose task has returned, and either keep it or close it."""
+        if self._keep and backend not in self._finished:
+            self._finished[backend] = probe
+        else:
+            probe.close()
 
     def stop_keeping(self) -> None:
-        for probe in (self.spares or {}).values():
-            probe.close()
-        self.spares = None
-
-
-def retire(forker: Forker, backend: str, probe: Probe) -> None:
-    """Close a probe whose task has returned, unless the forker keeps it."""
-    if isinstance(forker, ThriftyForker) and forker.spares is not None and backend not in forker.spares:
-        forker.spares[backend] = probe
-    else:
-        probe.close()
-
-
-def spare_or_new(forker: Forker, backend: str, task: Callable[..., None], *arguments: Any) -> Probe:
-    if isinstance(forker, ThriftyForker) and forker.spares and (spare := forker.spares.pop(backend, None)):
-        if spare.channel.send((task, arguments)):
-            return spare
-        spare.close()
-    return Probe(forker, task, *arguments)
+        """Close the probes that were kept, and keep no more."""
+        self._keep = False
+        while self._finished:
+            self._finished.popitem()[1].close()
 
 
 def _run(channel: Channel, fds: Sequence[int], task: Callable[..., None], arguments: Sequence[Any]) -> None:
-    [noose] = fds
+    [kill_pipe] = fds
     os.setsid()
-    signal_on_hangup(noose, signal.SIGKILL, -os.getpid())
-    if poll_readable([noose], 0):
+    signal_on_hangup(kill_pipe, signal.SIGKILL, -os.getpid())
+    # If the pipe was closed before the line above, no signal will come.
+    if poll_readable([kill_pipe], 0):
         return
-    _silence()
+    _detach_streams()
     with suppress(EOFError):
         while True:
             task(channel, *arguments)
             task, arguments = channel.receive()
 
 
-def _silence() -> None:
-    """Keep a driver's chatter off the job's streams, and hold open no pipe that someone waits on."""
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nowhere, 0)
-    if not os.environ.get("HWLEASE_DEBUG"):
-        os.dup2(nowhere, 2)
+def _detach_streams() -> None:
+    """Keep a driver's output off the job's streams, and hold open no pipe whose end somebody waits for."""
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, 0)
+    if not is_debugging():
+        os.dup2(null, 2)
     os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""Asking one detected plugin for its devices, sensors and links."""
+"""Reading one backend: asking its plugin for devices, sensors and links, and completing the answers."""
 
 from __future__ import annotations
 
@@ -10,28 +10,29 @@ from typing import NamedTuple
 import attrs
 
 from hwlease._base.channel import Channel
-from hwlease._base.units import format_mib
+from hwlease._base.entry_points import EntryPoint
 from hwlease.framework import locality, validation
-from hwlease.framework.devices import index_name, key_of, stable_names
-from hwlease.framework.loader import PluginRef
-from hwlease.framework.plugin import Plugin, PluginFailure, new_manager
-from hwlease.framework.stdout import already_muted
+from hwlease.framework.devices import index_name, key_of, stable_names, why_busy
+from hwlease.framework.plugin import Plugin, PluginFailure
+from hwlease.framework.stdout import stop_diverting
 from hwlease.host import Host
 from hwlease.records import Device, Link, Sensor, State
 
 
 class ReadOptions(NamedTuple):
-    """What to ask for besides devices."""
+    """What to read besides the devices."""
 
     sensors: bool = False
     links: bool = False
     topology: bool = True
-    """Without it the CPUs are a flat list, which spares reading sysfs for each core."""
+    """If this is false the CPUs are a flat list, which spares reading sysfs for each core."""
 
 
 class BackendReading(NamedTuple):
+    """What one backend has reported so far."""
+
     devices: tuple[Device, ...] = ()
-    """Visible devices come in the order of the inherited mask."""
+    """The visible devices in the order of the inherited mask, and then the hidden ones."""
     sensors: tuple[Sensor, ...] = ()
     links: tuple[Link, ...] = ()
     notes: tuple[str, ...] = ()
@@ -40,50 +41,55 @@ class BackendReading(NamedTuple):
 
 
 def read_backend(plugin: Plugin, host: Host, options: ReadOptions) -> Iterator[BackendReading]:
-    """Ever fuller findings, so that a hang over sensors or links does not cost the devices."""
-    devices = _devices(plugin, host) if plugin.has("enumerate") else ()
-    reading = BackendReading(devices)
-    if plugin.has("enumerate"):
-        yield _with_remarks(reading, host)
-    by_index = sorted(devices, key=lambda device: device.index)
-    if options.sensors and plugin.has("energy") and (devices or not plugin.has("enumerate")):
+    """Yield a reading with the devices, then one that adds the sensors, and last one that adds the links.
+
+    If the driver hangs while it lists sensors or links, the caller still has the devices.
+    """
+    has_devices = plugin.implements("enumerate")
+    reading = BackendReading(_devices(plugin, host) if has_devices else ())
+    if has_devices:
+        yield _with_notes(reading, host)
+    by_index = sorted(reading.devices, key=lambda device: device.index)
+    if options.sensors and plugin.implements("energy") and (by_index or not has_devices):
         reading = reading._replace(sensors=_sensors(plugin, host, by_index))
-        yield _with_remarks(reading, host)
-    if options.links and len(devices) > 1:
+        yield _with_notes(reading, host)
+    if options.links and len(by_index) > 1:
         reading = reading._replace(links=_links(plugin, host, by_index))
-    yield _with_remarks(reading, host)._replace(final=True)
+    yield _with_notes(reading, host)._replace(final=True)
 
 
-def read_in_probe(channel: Channel, ref: PluginRef, environ: Mapping[str, str], options: ReadOptions) -> None:
+def read_in_probe(
+    channel: Channel, entry_point: EntryPoint, environ: Mapping[str, str], options: ReadOptions
+) -> None:
+    """Run `read_backend` as a probe's task, and send each reading, or the failure, to the parent."""
     try:
-        plugin, host = enter_probe(ref, environ)
-        for reading in read_backend(plugin, host, options):
+        for reading in read_backend(*load_in_probe(entry_point, environ), options):
             channel.send(reading)
-    except PluginFailure as fault:
-        channel.send(fault)
+    except PluginFailure as failure:
+        channel.send(failure)
 
 
-_entered: list[tuple[Plugin, Host]] = []
-"""A probe serves one plugin, and keeps its open library from one task to the next."""
+_loaded_in_probe: tuple[Plugin, Host] | None = None
 
 
-def enter_probe(ref: PluginRef, environ: Mapping[str, str]) -> tuple[Plugin, Host]:
-    """Take on the asker's environment, which vendors' libraries read too, and load the plugin."""
-    if _entered:
-        return _entered[0]
-    if os.environ != environ:
-        os.environ.clear()
-        os.environ.update(environ)
-    already_muted()
-    if environ.get("HWLEASE_NO_LIBRARIES", "0") not in ("", "0"):
-        from hwlease.framework import vendor_libraries
+def load_in_probe(entry_point: EntryPoint, environ: Mapping[str, str]) -> tuple[Plugin, Host]:
+    """Load a probe's one plugin. Later calls return the same `Host`, which keeps its library open."""
+    global _loaded_in_probe
+    if _loaded_in_probe is None:
+        # Vendors' libraries read the process's real environment, and the fork server's may be out of date.
+        if os.environ != environ:
+            os.environ.clear()
+            os.environ.update(environ)
+        stop_diverting()
+        if environ.get("HWLEASE_NO_LIBRARIES", "0") not in ("", "0"):
+            from hwlease.framework.vendor_libraries import block_vendor_libraries
 
-        vendor_libraries.block_vendor_libraries()
-    _entered.append((Plugin(ref, new_manager()), Host(environ)))
-    return _entered[0]
+            block_vendor_libraries()
+        _loaded_in_probe = Plugin(entry_point), Host(environ)
+    return _loaded_in_probe
 
 
-def _with_remarks(reading: BackendReading, host: Host) -> BackendReading:
+def _with_notes(reading: BackendReading, host: Host) -> BackendReading:
     return reading._replace(notes=tuple(map(str, host._notes)), warnings=tuple(map(str, host._warnings)))
 
 
@@ -101,16 +107,17 @@ def _devices(plugin: Plugin, host: Host) -> tuple[Device, ...]:
             f"warning: device {', '.join(nameless)} has neither UUID nor PCI address and is leased by "
             "index, which containers may number differently"
         )
-    visible = dict.fromkeys(device.key for device in _unmasked(plugin, host, devices))
-    by_key = {device.key: device for device in devices}
-    ordered = [by_key.pop(key) for key in visible if key in by_key]
-    stated = [(device, _state(device)) for device in ordered] + [(d, "hidden") for d in by_key.values()]
-    return tuple(d if d.state == state else attrs.evolve(d, state=state) for d, state in stated)
+    visible_keys = dict.fromkeys(device.key for device in _visible(plugin, host, devices))
+    hidden = {device.key: device for device in devices}
+    visible = [hidden.pop(key) for key in visible_keys if key in hidden]
+    states = [(device, _state(device)) for device in visible] + [(d, "hidden") for d in hidden.values()]
+    return tuple(d if d.state == state else attrs.evolve(d, state=state) for d, state in states)
 
 
 def _completed(device: Device, backend: str, host: Host) -> Device:
+    """Fill in the fields that plugins leave to the core: the backend, the key, and where the device sits."""
     if device.pci is not None:
-        from hwlease.toolkit.values import pci_address
+        from hwlease._base.pci import pci_address
 
         if (pci := pci_address(device.pci)) is None:
             raise PluginFailure(
@@ -123,19 +130,22 @@ def _completed(device: Device, backend: str, host: Host) -> Device:
     return attrs.evolve(device, key=key_of(device), memory_total_mib=device.memory_total_mib or None)
 
 
-def _unmasked(plugin: Plugin, host: Host, devices: Sequence[Device]) -> Sequence[Device]:
+def _visible(plugin: Plugin, host: Host, devices: Sequence[Device]) -> Sequence[Device]:
+    """Return the devices that the inherited variables leave visible, in the order that those give."""
     if not devices:
         return ()
-    own: Mapping[str, str | None] = {}
-    if plugin.has("visible_env"):
+    showing_first: Mapping[str, str | None] = {}
+    if plugin.implements("visible_env"):
+        # A plugin that cannot hide its devices must fail now, and not after a job has been granted one.
         plugin.call("visible_env", validation.variables, host=host, devices=[])
-        own = plugin.call("visible_env", validation.variables, host=host, devices=devices[:1])
-    if plugin.has("mask"):
+        showing_first = plugin.call("visible_env", validation.variables, host=host, devices=devices[:1])
+    if plugin.implements("mask"):
         visible = plugin.call("mask", partial(validation.visible, devices), host=host, devices=list(devices))
         return devices if visible is None else visible
-    first = devices[0].visible_id
-    for variable, value in own.items():
-        if value == first and variable in host.environ:
+    # Without a mask hook, the mask is whichever variable the plugin sets to a device's `visible_id`.
+    first_id = devices[0].visible_id
+    for variable, value in showing_first.items():
+        if value == first_id and variable in host.environ:
             by_id = {device.visible_id: device for device in devices}
             entries = (entry.strip() for entry in host.environ[variable].split(","))
             devices = [by_id[entry] for entry in entries if entry in by_id]
@@ -148,43 +158,29 @@ def _state(device: Device) -> State:
     return "busy" if why_busy(device) else "free"
 
 
-def working_pids(device: Device) -> list[int]:
-    return [pid for pid in device.pids if pid not in device.passive_pids]
-
-
-def why_busy(device: Device) -> str | None:
-    """What the driver shows of the device's use. An unknown reading never makes it busy."""
-    if device.busy_reason:
-        return device.busy_reason
-    if pids := working_pids(device):
-        return f"in use by pid {', '.join(map(str, pids[:8]))}"
-    if device.memory_used_mib is not None and device.memory_used_mib > device.idle_memory_mib:
-        return f"{format_mib(device.memory_used_mib)} in use, with no visible owner"
-    return None
-
-
 def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sensor, ...]:
     try:
         sensors = plugin.call("energy", validation.sensors, host=host, devices=list(devices))
-    except PluginFailure as fault:
+    except PluginFailure as failure:
+        # Devices can be leased without sensors, but a backend such as RAPL has nothing else to give.
         if not devices:
             raise
-        host.note(f"no energy sensors: {fault}")
+        host.note(f"no energy sensors: {failure}")
         return ()
     return tuple(attrs.evolve(sensor, backend=plugin.name) for sensor in sensors)
 
 
 def _links(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Link, ...]:
+    """Start from the links that the PCI tree implies, and replace those that the plugin knows better."""
     links = {(link.a, link.b): link for link in locality.pci_links(host, devices)}
     indices = {device.index for device in devices}
-    try:
-        told = (
-            plugin.call("links", validation.links, host=host, devices=devices) if plugin.has("links") else []
-        )
-    except PluginFailure as fault:
-        host.note(f"links come from the PCI tree alone: {fault}")
-        told = []
-    for link in told:
+    reported: list[Link] = []
+    if plugin.implements("links"):
+        try:
+            reported = plugin.call("links", validation.links, host=host, devices=devices)
+        except PluginFailure as failure:
+            host.note(f"links come from the PCI tree alone: {failure}")
+    for link in reported:
         a, b = sorted((link.a, link.b))
         if a != b and indices.issuperset((a, b)):
             links[a, b] = attrs.evolve(link, backend=plugin.name, a=a, b=b)

@@ -1,4 +1,4 @@
-"""Keeping what plugins print off stdout, which is the job's or the application's."""
+"""Keeping what plugins print off stdout, which belongs to the job or to the program that uses hwlease."""
 
 from __future__ import annotations
 
@@ -8,103 +8,65 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import TextIO
 
-from hwlease._base.descriptors import fork_lock
-
-_muted: set[threading.Thread] = set()
-_plugins_threads: set[threading.Thread] = set()
-"""Started by a plugin, so no reason to hold back."""
+_is_diverted = False
+_started_by_plugins: set[threading.Thread] = set()
 
 
 @contextmanager
 def to_stderr() -> Iterator[None]:
-    """Send what this thread prints to stderr. A block inside another costs next to nothing.
+    """Send whatever is written to stdout, from Python, from C or by a child process, to stderr instead.
 
-    Descriptor 1, which C code writes to, is the whole process's. It stays where other threads may need it.
+    All threads share stdout, so it is left alone in a program that runs other threads of its own.
     """
-    me = threading.current_thread()
-    if me in _muted:
+    global _is_diverted
+    if _is_diverted or _other_threads() - _started_by_plugins:
         yield
         return
-    alone = _plugins_threads.issuperset(thread for thread in threading.enumerate() if thread is not me)
-    _muted.add(me)
-    try:
-        with _whole_process() if alone else _this_thread():
-            yield
-    finally:
-        _muted.discard(me)
-        if alone:
-            _plugins_threads.update(thread for thread in threading.enumerate() if thread is not me)
-
-
-def already_muted() -> None:
-    """For a probe, whose streams lead away from stdout as it is."""
-    _muted.add(threading.current_thread())
-
-
-@contextmanager
-def _whole_process() -> Iterator[None]:
-    stream, saved = sys.stdout, None
+    stream, saved_fd = sys.stdout, None
     _flush(stream)
-    with suppress(OSError):  # a daemon may have closed either
+    with suppress(OSError):  # A daemon may have closed its stdout or its stderr.
         os.fstat(2)
-        saved = os.dup(1)
+        saved_fd = os.dup(1)
         os.dup2(2, 1)
-    sys.stdout = sys.stderr
+    sys.stdout, _is_diverted = sys.stderr, True
     try:
         yield
     finally:
-        sys.stdout = stream
+        sys.stdout, _is_diverted = stream, False
         _flush(stream)
-        if saved is not None:
-            os.dup2(saved, 1)
-            os.close(saved)
+        if saved_fd is not None:
+            os.dup2(saved_fd, 1)
+            os.close(saved_fd)
+        _started_by_plugins.update(_other_threads())
 
 
-def _flush(stream: Any) -> None:
-    """C's buffer too: what `printf` leaves there would otherwise come out when the program exits."""
+def stop_diverting() -> None:
+    """Make `to_stderr` do nothing from now on. A probe calls this, since its stdout is not the user's."""
+    global _is_diverted
+    _is_diverted = True
+
+
+def _other_threads() -> set[threading.Thread]:
+    return set(threading.enumerate()) - {threading.current_thread()}
+
+
+def _flush(stream: TextIO) -> None:
     for each in filter(None, (stream, sys.__stdout__)):
         with suppress(OSError, ValueError, AttributeError):
             each.flush()
-    _c_flusher()()
+    # What a plugin's `printf` leaves in C's buffer would otherwise reach stdout when the program exits.
+    _c_flush_function()()
 
 
 @cache
-def _c_flusher() -> Callable[[], object]:
+def _c_flush_function() -> Callable[[], object]:
     try:
         import ctypes
 
         libc = ctypes.CDLL(None)
         stdout, fflush = ctypes.c_void_p.in_dll(libc, "stdout"), libc.fflush
-    except (ImportError, OSError, TypeError, ValueError):  # not Linux
+    except (ImportError, OSError, TypeError, ValueError):  # Only Linux has C's stdout under this name.
         return lambda: None
     return lambda: fflush(stdout)
-
-
-class _Router:
-    """Is stderr to a muted thread, and `stream` to the others."""
-
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(sys.stderr if threading.current_thread() in _muted else self.stream, name)
-
-
-# Never dropped: `print` in another thread may be using one, and holds no reference to it.
-_routers: dict[int, _Router] = {}
-
-
-@contextmanager
-def _this_thread() -> Iterator[None]:
-    with fork_lock:  # any lock would do that a fork cannot leave held
-        if sys.stdout is not None and not isinstance(sys.stdout, _Router):
-            sys.stdout = _routers.setdefault(id(sys.stdout), _Router(sys.stdout))
-    try:
-        yield
-    finally:
-        with fork_lock:
-            _muted.discard(threading.current_thread())
-            if not _muted and isinstance(sys.stdout, _Router):
-                sys.stdout = sys.stdout.stream

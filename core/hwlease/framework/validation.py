@@ -142,6 +142,14 @@ def variables(value: Any) -> dict[str, str | None]:
     return dict(value)
 
 
+def names(value: Any) -> list[str]:
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        raise TypeError(f"it gave {value!r:.80}; return a list of names")
+    accepted = list(value)
+    _require_all(str, accepted, "the list")
+    return accepted
+
+
 def _require_all(kind: type, values: Iterable[Any], where: str) -> None:
     for value in values:
         if not isinstance(value, kind):

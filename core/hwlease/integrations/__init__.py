@@ -1,15 +1,12 @@
-"""Integrations with other tools. Each is an extra, imported only on use."""
+"""Integrations with other tools: pytest, Prometheus and Ray. Each is imported only when it is used."""
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hwlease._base.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from hwlease.integrations import ray as ray
 else:
-
-    def __getattr__(name: str) -> Any:
-        if name == "ray":
-            return import_module("hwlease.integrations.ray")
-        raise AttributeError(f"module 'hwlease.integrations' has no attribute {name!r}")
+    __getattr__ = lazy_exports(__name__, {}, submodules=("ray",))

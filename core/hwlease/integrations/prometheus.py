@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, get_args
 
 from prometheus_client.core import Metric
 
-from hwlease._base.units import printable
-from hwlease.engine.pool.pool import Pool, discover
+from hwlease._base.messages import printable
+from hwlease.engine.pool import Pool, discover
 from hwlease.errors import Error
 from hwlease.framework.inventory import BackendStatus, Inventory
 from hwlease.records import Device, State
 
 if TYPE_CHECKING:
-    from hwlease.engine.energy.window import Window
-    from hwlease.engine.pool.status import Status
+    from hwlease.engine.pool import Status, Window
 
 MIB = 1024 * 1024
 LONGEST_LABEL = 200

@@ -9,12 +9,14 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-import hwlease
+from hwlease._base.messages import say
+from hwlease.engine.pool import Meter
+from hwlease.errors import Error, UsageError
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
-    from hwlease.engine.energy.window import Window
+    from hwlease.engine.pool import Window
 
 EXAMPLE = "hwlease metrics --serve 9477"
 
@@ -37,7 +39,7 @@ def execute(args: argparse.Namespace) -> int:
     try:
         import prometheus_client
     except ImportError:
-        raise hwlease.Error(
+        raise Error(
             "`hwlease metrics` needs hwlease's `prometheus` extra: run `pip install prometheus-client`"
         ) from None
     if args.serve is not None:
@@ -63,11 +65,11 @@ def _write(file: str) -> None:
     from prometheus_client import write_to_textfile
 
     if os.path.exists(file or ".") and not os.path.isfile(file):
-        raise hwlease.UsageError(f"--output {file!r} is not a regular file; name one such as hwlease.prom")
+        raise UsageError(f"--output {file!r} is not a regular file; name one such as hwlease.prom")
     try:
         write_to_textfile(os.path.realpath(file), _registry())
     except OSError as error:
-        raise hwlease.Error(
+        raise Error(
             f"cannot write {file!r}: {error.strerror}; its folder must exist and be writable"
         ) from None
 
@@ -75,9 +77,7 @@ def _write(file: str) -> None:
 def _address(text: str) -> tuple[str, int]:
     found = re.fullmatch(r"(?:(?:\[([^\[\]]+)\]|([^:\[\]]*)):)?([0-9]{1,5})", text)
     if not found or int(found[3]) > 65535:
-        raise hwlease.UsageError(
-            f"--serve {text!r} is not an address; write 9477, 0.0.0.0:9477 or [::1]:9477"
-        )
+        raise UsageError(f"--serve {text!r} is not an address; write 9477, 0.0.0.0:9477 or [::1]:9477")
     return found[1] or found[2] or LOOPBACK, int(found[3])
 
 
@@ -85,17 +85,17 @@ def _serve(host: str, port: int) -> None:
     from prometheus_client import start_http_server
 
     endings = {signal.SIGINT, signal.SIGTERM}
-    with hwlease.Meter() as meter, meter.window() as window:
+    with Meter() as meter, meter.window() as window:
         signal.pthread_sigmask(signal.SIG_BLOCK, endings)
         try:
             server, _ = start_http_server(port, host, _registry(window))
         except (OSError, UnicodeError) as error:
-            raise hwlease.Error(
+            raise Error(
                 f"cannot listen on port {port} of {host!r}: {getattr(error, 'strerror', None) or error}; "
                 "give --serve another address"
             ) from None
         shown = f"[{host}]" if ":" in host else host
-        print(f"hwlease: serving http://{shown}:{server.server_port}/metrics", file=sys.stderr, flush=True)
+        say(f"serving http://{shown}:{server.server_port}/metrics")
         signal.sigwait(endings)
         server.shutdown()
         server.server_close()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from hwlease.engine.pool.lease import Lease
+    from hwlease.engine.pool import Lease
     from hwlease.integrations.pytest_lease import PytestLease
 
 _RUN = "hwlease-run"

@@ -12,17 +12,10 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from hwlease._base import waits
-from hwlease._base.fork_server import ForkServer
-from hwlease._base.units import format_mib, parse_duration, plural, printable
-from hwlease.engine.jobs.ending import say
-from hwlease.engine.placement.candidates import resolve
-from hwlease.engine.placement.request import Request, make_request
-from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.service import Service
-from hwlease.engine.queue.acquisition import Blocked
+from hwlease._base.messages import plural, printable, say
+from hwlease._base.units import format_mib, parse_duration
+from hwlease.engine.pool import Hardware, Lease, Request, Service, make_request
 from hwlease.errors import Error, Timeout, Unsatisfiable
-from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
 _ASSIGNED = "HWLEASE_PYTEST_ASSIGNED"
@@ -73,7 +66,7 @@ class PytestLease:
                 name="pytest",
             )
             self._wait_s = None if options.hwlease_wait is None else parse_duration(options.hwlease_wait)
-            self._service = Service.forking_by(ForkServer())
+            self._service = Service(Hardware())
 
     def lease_early(self, options: argparse.Namespace) -> None:
         """For as many workers as xdist is going to start, since a conftest may already touch a device."""
@@ -118,13 +111,13 @@ class PytestLease:
         with _as_pytest_errors():
             if self._assigned:
                 request = self._request._replace(device_ids=tuple(json.loads(self._assigned)))
-                acquiring = self._service.acquiring(
+                self.lease = self._service.acquire(
                     request._replace(name="pytest worker"), _REPLACEMENT_WAIT_S
                 )
             else:
                 request = self._request_for(workers) if workers else self._request
-                acquiring = self._service.acquiring(request, self._wait_s, _announce_wait)
-            self.lease, self._workers = waits.run(acquiring), workers
+                self.lease = self._service.acquire(request, self._wait_s, _announce_wait)
+            self._workers = workers
             self.lease.apply()
         return self.lease
 
@@ -136,10 +129,7 @@ class PytestLease:
     @cached_property
     def _models(self) -> list[_DeviceGroup]:
         """Those that could serve at least one worker."""
-        service = self._service
-        request, inventory = service.acquisition(self._request).request, service.inventory(ReadOptions())
-        with service.store.claims() as claims:
-            candidates = resolve(request, inventory, service.parent_lookup.find(claims), service.plugins)
+        request, candidates = self._request, self._service.candidates(self._request)
         return [
             _DeviceGroup(
                 [candidates.devices[option.claim_name] for option in group],
@@ -181,5 +171,5 @@ class PytestLease:
         return [f"hwlease: {printable(text)}" for text in (line, *lease.warnings)]
 
 
-def _announce_wait(blocked: Blocked) -> None:
-    say(f"waiting: {blocked.explanation}")
+def _announce_wait(reason: str) -> None:
+    say(f"waiting: {reason}")

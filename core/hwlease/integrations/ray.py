@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Generator
 from typing import Any, overload
 
-import hwlease
 from hwlease._base.environ import (
     original_environ,
 )
 from hwlease._base.units import parse_duration
-from hwlease.engine.placement.request import LONGEST_NAME, make_request
+from hwlease.engine.pool import LONGEST_NAME, Lease, Pool, discover, make_request
+from hwlease.errors import Error, UsageError
+from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 
 __all__ = ["current_lease", "node_resources", "remote"]
@@ -24,12 +25,12 @@ _ANY_BACKEND = "hwlease"
 # variables of their own also keeps our tasks off the workers in which ordinary tasks have run.
 _WORKER_VARIABLES = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
-_lease: hwlease.Lease | None = None
+_lease: Lease | None = None
 
 
-def node_resources(inventory: hwlease.Inventory | None = None) -> dict[str, int]:
+def node_resources(inventory: Inventory | None = None) -> dict[str, int]:
     """This node's healthy, visible devices, for `ray.init(resources=...)`. Those in use count too."""
-    devices = (inventory or hwlease.discover()).devices
+    devices = (inventory or discover()).devices
     usable = [device for device in devices if device.state != "hidden" and device.healthy is not False]
     return dict(Counter(name for device in usable for name in _resource_names(device.backend)))
 
@@ -63,7 +64,7 @@ def remote(
     """
     make_request(devices=devices, backend=backend)
     if not devices:
-        raise hwlease.UsageError(f"devices={devices!r} asks for no device; use ray.remote for such work")
+        raise UsageError(f"devices={devices!r} asks for no device; use ray.remote for such work")
     if backend:
         backend = Plugins(original_environ()).resolve(backend) or backend
     wait_s = None if timeout is None else parse_duration(timeout)
@@ -80,10 +81,10 @@ def remote(
     return decorate if target is None else decorate(target)
 
 
-def current_lease() -> hwlease.Lease:
+def current_lease() -> Lease:
     """The lease of the task or actor that calls this."""
     if _lease is None:
-        raise hwlease.Error("there is no lease here; call this inside a task or actor made by `remote`")
+        raise Error("there is no lease here; call this inside a task or actor made by `remote`")
     return _lease
 
 
@@ -91,16 +92,16 @@ def _ray() -> Any:
     try:
         import ray
     except ImportError as error:
-        raise hwlease.Error(f"this needs hwlease's `ray` extra: run `pip install ray` ({error})") from error
+        raise Error(f"this needs hwlease's `ray` extra: run `pip install ray` ({error})") from error
     return ray
 
 
 def _ray_options(given: dict[str, Any], resources: dict[str, int]) -> dict[str, Any]:
     options = dict(given)
     if options.pop("max_calls", 1) != 1:
-        raise hwlease.UsageError("max_calls must be 1: a worker keeps its devices until it exits")
+        raise UsageError("max_calls must be 1: a worker keeps its devices until it exits")
     if options.get("num_gpus"):
-        raise hwlease.UsageError("num_gpus would have Ray choose cards as well; ask with devices= alone")
+        raise UsageError("num_gpus would have Ray choose cards as well; ask with devices= alone")
     runtime_env = dict(options.get("runtime_env") or {})
     runtime_env["env_vars"] = {**(runtime_env.get("env_vars") or {}), **_WORKER_VARIABLES}
     return options | {"resources": (options.get("resources") or {}) | resources, "runtime_env": runtime_env}
@@ -108,9 +109,9 @@ def _ray_options(given: dict[str, Any], resources: dict[str, int]) -> dict[str, 
 
 def _check_target(target: object) -> None:
     if inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target):
-        raise hwlease.UsageError("Ray has no `async def` tasks; call asyncio.run() in it, or use an actor")
+        raise UsageError("Ray has no `async def` tasks; call asyncio.run() in it, or use an actor")
     if not inspect.isfunction(target) and not inspect.isclass(target):
-        raise hwlease.UsageError(
+        raise UsageError(
             f"`remote` decorates a function or a class, in place of ray.remote, not {target!r:.80}; "
             "write @remote(devices=2)"
         )
@@ -120,7 +121,7 @@ def _enter(**request: Any) -> None:
     global _lease
     if _lease is not None:  # An actor has made another instance of its own class.
         return
-    lease = hwlease.Pool().acquire(**request)
+    lease = Pool().acquire(**request)
     try:
         lease.apply(strict=True)
     except BaseException:

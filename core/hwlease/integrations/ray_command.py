@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 
-import hwlease
+from hwlease._base.messages import say
+from hwlease.engine.pool import discover
 from hwlease.framework.inventory import FAULTY
 from hwlease.integrations.ray import node_resources
 
@@ -18,10 +18,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    inventory = hwlease.discover()
+    inventory = discover()
     for backend in inventory.backends:
         if backend.status in FAULTY:
             problem = f"the {backend.name} backend gave no devices ({backend.status})"
-            print(f"hwlease: warning: {problem}; see `hwlease doctor`", file=sys.stderr)
+            say(f"warning: {problem}; see `hwlease doctor`")
     print(json.dumps(node_resources(inventory)))
     return 0

@@ -38,7 +38,7 @@ def _check(*hooks: str) -> Callable[[_Check], Callable[[Any, Path], None]]:
             self.populate(host := FakeHost(tmp_path / "populated"))
             try:
                 harness = PluginHarness(self.plugin, host)
-                if hooks and not any(map(harness.plugin.has, hooks)):
+                if hooks and not any(map(harness.plugin.implements, hooks)):
                     raise SkipTest(f"{self.plugin} has no hwlease_{hooks[0]}")
                 complaints = list(dict.fromkeys(check(self, harness)))
             except PluginFailure as fault:
@@ -67,9 +67,9 @@ class Conformance:
         for name, value in vars(import_module(self.plugin.partition(":")[0])).items():
             if name.startswith("hwlease_") and callable(value) and not hasattr(value, "hwlease_impl"):
                 yield f"{name} is never called; put @hwlease.hookimpl above it"
-        if harness.plugin.has("enumerate") and not harness.plugin.has("visible_env"):
+        if harness.plugin.implements("enumerate") and not harness.plugin.implements("visible_env"):
             yield "every job would see every device; add hwlease_visible_env"
-        if harness.plugin.has("traits"):
+        if harness.plugin.implements("traits"):
             harness.call("traits", validation.traits)
 
     @_check()
@@ -143,13 +143,13 @@ class Conformance:
 
     @_check("energy")
     def test_sensors_can_be_read(self, harness: PluginHarness) -> Iterator[str]:
-        devices = _enough(harness) if harness.plugin.has("enumerate") else []
+        devices = _enough(harness) if harness.plugin.implements("enumerate") else []
         sensors = harness.call("energy", validation.sensors, devices=devices)
         if not (working := [sensor for sensor in sensors if sensor.fault is None]):
             yield "hwlease_energy gives no working sensor; have populate() add what it reads"
         hooked = [sensor for sensor in working if not sensor.path]
         values: Any = {}
-        if hooked and harness.plugin.has("read_energy"):
+        if hooked and harness.plugin.implements("read_energy"):
             values = harness.call("read_energy", lambda answer: answer, sensors=hooked)
         for sensor in working:
             if not {device.index for device in devices}.issuperset(sensor.devices):
@@ -183,11 +183,11 @@ class Conformance:
 
     @_check("cpus", "thread_env", "limit_threads")
     def test_cpu_hooks_are_valid(self, harness: PluginHarness) -> Iterator[str]:
-        if harness.plugin.has("cpus"):
+        if harness.plugin.implements("cpus"):
             harness.call("cpus", validation.cpus)
-        if harness.plugin.has("thread_env"):
+        if harness.plugin.implements("thread_env"):
             harness.call("thread_env", validation.variables, threads=2)
-        if harness.plugin.has("limit_threads"):
+        if harness.plugin.implements("limit_threads"):
             if callable(undo := harness.call("limit_threads", lambda answer: answer, threads=1)):
                 undo()
             else:

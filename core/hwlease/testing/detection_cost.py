@@ -9,9 +9,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from hwlease._base.entry_points import EntryPoint
 from hwlease.framework import validation
-from hwlease.framework.loader import PluginRef
-from hwlease.framework.plugin import Plugin, PluginFailure, new_manager
+from hwlease.framework.plugin import Plugin, PluginFailure
 from hwlease.host import Host
 
 _COSTLY = {
@@ -32,7 +32,7 @@ def main(module: str, environs: str, result: str) -> None:
     time.sleep = lambda _: costs.append("sleeps")
     before = set(sys.modules)
     with suppress(PluginFailure):  # other checks tell of that
-        plugin = Plugin(PluginRef("audited", module, ""), new_manager())
+        plugin = Plugin(EntryPoint("audited", module, ""))
         for environ in json.loads(environs):
             plugin.call("detect", validation.detection, host=Host(environ))
     cheap = {*sys.stdlib_module_names, "hwlease", module.partition(":")[0].partition(".")[0]}

@@ -15,6 +15,7 @@ from hwlease._base.fork_server import ForkServer
 from hwlease.framework.discovery import discover_all
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
+from hwlease.framework.probe import ProbeCache
 from hwlease.framework.probing import ReadOptions
 from hwlease.host import Host
 
@@ -125,7 +126,9 @@ class FakeHost(Host):
         with closing(ForkServer()) as forker:
             return waits.run(
                 discover_all(
-                    Plugins(dict(self.environ), plugins), forker, ReadOptions(sensors=True, links=True)
+                    Plugins(dict(self.environ), plugins),
+                    ProbeCache(forker),
+                    ReadOptions(sensors=True, links=True),
                 )
             )
 

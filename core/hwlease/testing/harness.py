@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from hwlease._base.entry_points import EntryPoint
+from hwlease._base.environ import overlay
 from hwlease.framework import validation, vendor_libraries
-from hwlease.framework.loader import PluginRef
-from hwlease.framework.plugin import Plugin, PluginFailure, new_manager
+from hwlease.framework.plugin import Plugin, PluginFailure
 from hwlease.framework.probing import ReadOptions, read_backend
-from hwlease.host import Host, overlay
+from hwlease.host import Host
 from hwlease.records import Device
 from hwlease.testing.fake_host import FakeHost
 
@@ -28,7 +29,7 @@ _AUDIT_PATIENCE_S = 60
 class PluginHarness:
     def __init__(self, module: str, host: FakeHost) -> None:
         self.host = host
-        self.plugin = Plugin(PluginRef("tested", module, "the conformance suite"), new_manager())
+        self.plugin = Plugin(EntryPoint("tested", module, "the conformance suite"))
 
     def view(self, variables: Variables | None = None) -> Host:
         """The host as a new hwlease would see it, had it inherited these variables."""
@@ -65,7 +66,7 @@ class PluginHarness:
                 sys.executable,
                 "-m",
                 "hwlease.testing.detection_cost",
-                self.plugin.ref.target,
+                self.plugin.entry_point.target,
                 environs,
                 result,
             ],

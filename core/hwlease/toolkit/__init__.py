@@ -1,5 +1,6 @@
 """What vendor plugins share. Import it in the module that reads the hardware, not at a plugin's top."""
 
+from hwlease._base.pci import pci_address
 from hwlease.toolkit.clibrary import CallError, CLibrary
 from hwlease.toolkit.devices import Process, warn_of_ecc, with_processes
 from hwlease.toolkit.masks import pick
@@ -7,7 +8,7 @@ from hwlease.toolkit.matrix import link_matrix
 from hwlease.toolkit.sources import Missing, Sources, first_source
 from hwlease.toolkit.tables import blocks, cells, is_border
 from hwlease.toolkit.tool import Tool
-from hwlease.toolkit.values import integer, mib, number, pci_address, watts
+from hwlease.toolkit.values import integer, mib, number, watts
 from hwlease.toolkit.xmlreport import xml_report
 
 __all__ = [

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 _READING = re.compile(r"\s*(-?\d+(?:\.\d+)?)\s*([A-Za-z%]{0,5})\s*")
-_PCI = re.compile(r"(?<![\w:])(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})\.([0-7])(?!\w)", re.I)
 _MOST_WATTS = 10_000
 _MIB_PER_UNIT = {"b": 2.0**-20, "k": 2.0**-10, "m": 1, "g": 2**10, "t": 2**20}
 
@@ -33,12 +32,3 @@ def mib(size: str | int | None, unit: str = "MiB") -> int | None:
     found = _READING.fullmatch(str(size))
     factor = _MIB_PER_UNIT.get((found[2] or unit)[0].lower()) if found else None
     return round(float(found[1]) * factor) if found and factor else None
-
-
-def pci_address(text: str | None) -> str | None:
-    """The first PCI address in the text, as sysfs spells it: `00000000:3B:00.0` gives `0000:3b:00.0`."""
-    found = _PCI.search(text or "")
-    if not found:
-        return None
-    domain, bus, device, function = found.groups("0")
-    return f"{int(domain, 16):04x}:{bus}:{device}.{function}".lower()

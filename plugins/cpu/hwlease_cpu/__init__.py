@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 
 import hwlease
@@ -22,8 +23,11 @@ def hwlease_cpus(host: hwlease.Host) -> hwlease.Cpus:
 
 @hwlease.hookimpl
 def hwlease_thread_env(host: hwlease.Host, threads: int) -> dict[str, str]:
+    from hwlease_cpu.openmp import binding_warnings
     from hwlease_cpu.pools import sizes
 
+    for warning in binding_warnings(host.environ):
+        host.warn(warning)
     return {name: str(size) for name, size in sizes(host.environ, threads).items()}
 
 
@@ -32,3 +36,9 @@ def hwlease_limit_threads(host: hwlease.Host, threads: int) -> Callable[[], None
     from hwlease_cpu.pools import limit_loaded
 
     return limit_loaded(host.environ, threads)
+
+
+@hwlease.hookimpl(optionalhook=True)
+def hwlease_fixed_thread_vars() -> list[str]:
+    # If this variable changes after Numba was imported, Numba raises an error at its next compilation.
+    return ["NUMBA_NUM_THREADS"] if "numba" in sys.modules else []

@@ -7,6 +7,7 @@ import numpy
 import pytest
 
 import hwlease
+from acme import install_plugin
 from hwlease.engine.affinity.pinning import pin_process
 
 KERNEL = """
@@ -169,3 +170,24 @@ def test_the_drop_in_ignores_none_and_off_linux_only_caps_the_pools(check):
         assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {1}
         assert (os.environ["NUMBA_NUM_THREADS"], masks()) == ("1", {ALL})
     """)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "changed"), [(None, ["OTHER_THREADS"]), (["OTHER_THREADS"], ["JSON_THREADS"])]
+)
+def test_variables_that_must_not_change_are_left_alone(machine, check, fixed, changed):
+    source = f"""
+        from hwlease import Detection, hookimpl
+        hwlease_detect = hookimpl(lambda: Detection(priority=1, evidence="a test"))
+        hwlease_thread_env = hookimpl(lambda: {{"JSON_THREADS": "1", "OTHER_THREADS": "1"}})
+        hwlease_limit_threads = hookimpl(lambda: lambda: None)
+        if {fixed}:
+            hwlease_fixed_thread_vars = hookimpl(lambda: {fixed})
+    """
+    install_plugin(machine, "pools", source)
+    program = f"""
+        import json
+        hwlease.confine([A])
+        assert [name for name in os.environ if name.endswith("_THREADS")] == {changed}
+    """
+    check(program, HWLEASE_PLUGINS="pools")

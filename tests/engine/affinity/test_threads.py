@@ -2,7 +2,7 @@
 
 import pytest
 
-from hwlease.engine.affinity.threads import binding_warnings, thread_env
+from hwlease.engine.affinity.threads import thread_env
 from hwlease.framework.manager import Plugins
 
 POOLS = {
@@ -22,7 +22,7 @@ def job_environ(machine):
     """The environment of a job with so many CPUs that starts from these variables."""
 
     def start(cpus, **environ):
-        return environ | thread_env(Plugins(machine.environ | {"HWLEASE_PLUGINS": "cpu"}), cpus, environ)
+        return environ | thread_env(Plugins(machine.environ | {"HWLEASE_PLUGINS": "cpu"}), cpus, environ)[0]
 
     return start
 
@@ -61,19 +61,4 @@ def test_numexpr_stays_within_its_limit(job_environ):
 
 
 def test_the_core_alone_sets_none(machine):
-    assert thread_env(Plugins(machine.environ | {"HWLEASE_PLUGINS": "-cpu"}), 2, {}) == {}
-
-
-@pytest.mark.parametrize(
-    ("name", "harmful", "harmless"),
-    [
-        ("GOMP_CPU_AFFINITY", "0-3", ""),
-        ("KMP_AFFINITY", "explicit,proclist=[0,1]", "disabled"),
-        ("OMP_PLACES", "{0:4}", "cores"),
-        ("OMP_PROC_BIND", "true", "FALSE"),
-    ],
-)
-def test_binding_variables_are_warned_about(name, harmful, harmless):
-    [warning] = binding_warnings({name: harmful})
-    assert warning.startswith(name)
-    assert binding_warnings({name: harmless}) == []
+    assert thread_env(Plugins(machine.environ | {"HWLEASE_PLUGINS": "-cpu"}), 2, {}) == ({}, [])

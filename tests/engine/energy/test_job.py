@@ -13,11 +13,13 @@ from engine.energy.rigs import ACME, INTEL_RANGE, Acme, Zone, counter, joules, o
 from hwlease import Cpu, Cpus, Device, Inventory, Sensor
 from hwlease._base import waits
 from hwlease._base.fork_server import ForkServer
-from hwlease.engine.energy import plan as job
-from hwlease.engine.energy.plan import JobMeter, plan
+from hwlease.engine.energy import job_meter as job
+from hwlease.engine.energy.job_meter import JobMeter
+from hwlease.engine.energy.plan import plan
 from hwlease.engine.energy.result import Energy, SensorEnergy
 from hwlease.framework.discovery import discover_all
 from hwlease.framework.manager import Plugins
+from hwlease.framework.probe import ProbeCache
 from hwlease.framework.probing import ReadOptions
 from support import until
 
@@ -93,8 +95,8 @@ def forker():
 def job_meter(host, forker):
     def on_device_0():
         plugins = Plugins(host.environ, ACME)
-        inventory = waits.run(discover_all(plugins, forker, ReadOptions(sensors=True)))
-        return JobMeter(plan(plugins, inventory, inventory.devices[:1], True, ()), forker)
+        inventory = waits.run(discover_all(plugins, ProbeCache(forker), ReadOptions(sensors=True)))
+        return JobMeter(plan(plugins, inventory, inventory.devices[:1], True, ()), ProbeCache(forker))
 
     return on_device_0
 
@@ -152,10 +154,10 @@ def test_a_meter_that_cannot_fork_or_never_starts_gives_the_reason(host):
             raise BlockingIOError(11, "Resource temporarily unavailable")
 
     its_plan = planned(host, [sensor("p0", package=0)])
-    meter = JobMeter(its_plan, Exhausted())
+    meter = JobMeter(its_plan, ProbeCache(Exhausted()))
     meter.start()
     assert "Resource temporarily unavailable" in meter.finish().reason
-    assert JobMeter(its_plan, Exhausted()).finish().reason == "the job did not start"
+    assert JobMeter(its_plan, ProbeCache(Exhausted())).finish().reason == "the job did not start"
 
 
 def test_the_summary_is_one_short_line_whatever_a_driver_says():

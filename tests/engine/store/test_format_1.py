@@ -1,4 +1,4 @@
-"""A holder written from docs/formats.md alone, which stands for every release that speaks format 1."""
+"""A holder written from docs/reference/formats.md alone. It stands for every release that uses format 1."""
 
 import fcntl
 import os

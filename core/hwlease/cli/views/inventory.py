@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from rich.console import Console
 
-from hwlease._base.units import format_cpu_list, plural
+from hwlease._base.messages import plural
+from hwlease._base.units import format_cpu_list
 from hwlease.cli.views.tables import add_row, plain, state, table
-from hwlease.engine.readings import cpu_model
-from hwlease.framework import advice as hints
+from hwlease.engine.pool import read_cpu_model
+from hwlease.framework.advice import advice_for
+from hwlease.framework.devices import why_busy
 from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
-from hwlease.framework.probing import why_busy
 from hwlease.records import Cpus, Device
 
 
@@ -36,7 +37,7 @@ def draw(console: Console, inventory: Inventory, plugins: Plugins) -> None:
                 console.print(plain(f"{label(device)} is {device.state}: {why}"))
         console.print()
     else:
-        console.print(plain(" ".join(["No devices.", *hints.advice(plugins, inventory)])), end="\n\n")
+        console.print(plain(" ".join(["No devices.", *advice_for(plugins, inventory)])), end="\n\n")
     console.print(plain(f"CPUs: {describe_cpus(inventory.cpus)}"))
     sensors = [
         sensor.name if sensor.fault is None else f"{sensor.name} (unreadable)" for sensor in inventory.sensors
@@ -71,7 +72,7 @@ def describe_cpus(cpus: Cpus, wait: bool = False) -> str:
         parts.append(f"allowed {format_cpu_list(cpus.allowed)}")
     if cpus.quota is not None:
         parts.append(f"quota {cpus.quota:g}")
-    model = (cpu_model.describe(wait) or {}).get("model")
+    model = (read_cpu_model(wait) or {}).get("model")
     return ", ".join(parts) + (f" ({model})" if model else "")
 
 

@@ -13,13 +13,12 @@ from rich.live import Live
 from rich.segment import SegmentLines
 from rich.text import Text
 
-from hwlease._base.units import plural, shortened
-from hwlease.cli.main import exit_by_signal
+from hwlease._base.messages import plural, shortened
+from hwlease._base.signals import exit_by_signal
 from hwlease.cli.views import status as status_view
 from hwlease.cli.views.inventory import label, memory
 from hwlease.cli.views.tables import add_row, plain, state, table
-from hwlease.engine.pool.service import Service
-from hwlease.engine.pool.status import HeldLease, Status
+from hwlease.engine.pool import HeldLease, Service, Status
 from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device

@@ -8,12 +8,13 @@ from datetime import datetime, timezone
 
 from rich.console import Group, RenderableType
 
-from hwlease._base.units import format_cpu_list, format_duration, format_mib, shortened
+from hwlease._base.messages import shortened
+from hwlease._base.units import format_cpu_list, format_duration, format_mib
 from hwlease.cli.views.inventory import label
 from hwlease.cli.views.tables import add_row, plain, table
-from hwlease.engine.pool.status import HeldLease, Status, StrayProcess
+from hwlease.engine.pool import HeldLease, Status, StrayProcess
+from hwlease.framework.devices import why_busy, working_pids
 from hwlease.framework.inventory import Inventory
-from hwlease.framework.probing import why_busy, working_pids
 from hwlease.records import Device
 
 

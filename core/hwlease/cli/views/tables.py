@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hwlease._base.units import printable
+from hwlease._base.messages import printable
 
 STATE_STYLES = {
     "free": "green",

@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.text import Text
 from rich.tree import Tree
 
-from hwlease._base.units import format_cpu_list, plural, printable, shortened
+from hwlease._base.messages import plural, printable, shortened
+from hwlease._base.units import format_cpu_list
 from hwlease.cli.views.inventory import label
 from hwlease.cli.views.tables import STATE_STYLES
-from hwlease.engine.placement.cpu_choice import near_cpus
-from hwlease.engine.pool.status import Status
+from hwlease.engine.pool import Status, near_cpus
 from hwlease.framework.inventory import Inventory
 from hwlease.records import Cpu, Device, Link, LinkKind
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import sys
 import threading
 import warnings
 from collections import Counter
@@ -25,9 +24,6 @@ from hwlease.engine.affinity.pinning import pin_process, thread_masks
 from hwlease.errors import UsageError
 from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import PluginFailure
-
-_FIXED_BY_IMPORT = {"NUMBA_NUM_THREADS": "numba"}
-"""Variables that must not change once a module is loaded: Numba raises at its next compilation if it does."""
 
 _in_force: list[Confinement] = []
 _lock = threading.RLock()
@@ -51,7 +47,7 @@ def confine(cpus: Iterable[int] | str) -> Confinement:
     return Confinement(available(cpus))
 
 
-def checked(cpus: Any) -> tuple[int, ...]:
+def checked_cpus(cpus: Any) -> tuple[int, ...]:
     """The CPU ids in what a caller gave, in rising order."""
     example = "give CPU ids, as in [4, 5, 6, 7] or '4-7'"
     if isinstance(cpus, str):
@@ -76,7 +72,7 @@ def checked(cpus: Any) -> tuple[int, ...]:
 
 def available(cpus: Any) -> tuple[int, ...]:
     """`checked`, and all among the CPUs that this process started with."""
-    ids, allowed = checked(cpus), original_cpus()
+    ids, allowed = checked_cpus(cpus), original_cpus()
     if missing := set(ids).difference(allowed):
         raise UsageError(
             f"CPU {format_cpu_list(missing):.80} is not available to this process; "
@@ -97,7 +93,7 @@ class Confinement:
             undo.callback(remember_cpus, remember_cpus(original_cpus()))
             undo.callback(_restore_masks, mask, masks)
             pin_process(cpus)
-            undo.callback(_set_sizes, threads.set_by_hwlease(os.environ))
+            undo.callback(_set_sizes, plugins, threads.set_by_hwlease(os.environ))
             undo.callback(size_pools(plugins, count))
             # Undone first: a library loaded in the meantime has no earlier size of its own to go back to.
             undo.callback(_limit_loaded_pools, plugins, earlier_count)
@@ -122,7 +118,7 @@ class Confinement:
 
 def size_pools(plugins: Plugins, count: int) -> Callable[[], None]:
     """Size the pools that are loaded and those to come. Returns what undoes it for the loaded ones."""
-    _set_sizes(threads.pool_sizes(plugins, count, os.environ))
+    _set_sizes(plugins, threads.pool_sizes(plugins, count, threads.host_without_our_sizes(os.environ)))
     return _limit_loaded_pools(plugins, count)
 
 
@@ -143,10 +139,10 @@ def _callable(value: Any) -> Callable[[], None]:
     return undo
 
 
-def _set_sizes(sizes: Mapping[str, str]) -> None:
+def _set_sizes(plugins: Plugins, sizes: Mapping[str, str]) -> None:
     """Make these the variables that hwlease has set, but for those that are the user's or cannot change."""
     ours = threads.set_by_hwlease(os.environ)
-    fixed = {name for name, module in _FIXED_BY_IMPORT.items() if module in sys.modules}
+    fixed = threads.fixed_variables(plugins, threads.host_without_our_sizes(os.environ))
     users = {name for name in sizes if os.environ.get(name) and name not in ours}
     wanted = {name: size for name, size in sizes.items() if name not in fixed | users}
     wanted = threads.with_markers(wanted | {name: ours[name] for name in fixed if name in ours})

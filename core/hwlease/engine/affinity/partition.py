@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from itertools import islice
 
-from hwlease._base.environ import leased_cpus, original_environ
-from hwlease._base.units import format_cpu_list, plural
+from hwlease._base.environ import original_environ
+from hwlease._base.messages import plural
+from hwlease._base.units import format_cpu_list, parse_cpu_list
 from hwlease.errors import UsageError
 from hwlease.framework.manager import Plugins
 from hwlease.records import Cpu, Cpus
@@ -24,6 +25,14 @@ def partition(ranks: int) -> list[tuple[int, ...]]:
     The CPUs are those of its lease, or else those it started with; `confine()` does not change the answer.
     """
     return divide(own_cpus(Plugins(original_environ()).cpus, os.environ), ranks)
+
+
+def leased_cpus(environ: Mapping[str, str]) -> set[int]:
+    """Return the CPUs of the lease that set this environment. The set is empty if it has none."""
+    try:
+        return set(parse_cpu_list(environ.get("HWLEASE_CPUS", "")))
+    except UsageError as error:
+        raise UsageError(f"HWLEASE_CPUS: {error}") from None
 
 
 def own_cpus(cpus: Cpus, environ: Mapping[str, str]) -> list[Cpu]:

@@ -24,7 +24,7 @@ def pin_process(cpus: Iterable[int]) -> None:
     if moved:
         raise Error(
             f"threads keep leaving CPUs {format_cpu_list(wanted)}: something else in this process pins them; "
-            "unset OMP_PROC_BIND, GOMP_CPU_AFFINITY and KMP_AFFINITY"
+            "switch off the thread binding of its libraries"
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -16,9 +17,16 @@ VALUES = "HWLEASE_THREAD_VALUES"
 """What each of those was set to, so that a value that the job has changed since counts as the user's."""
 
 
-def thread_env(plugins: Plugins, cpu_count: int, environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables to set for a job that has this many CPUs and starts from `environ`."""
-    return with_markers(pool_sizes(plugins, thread_count(plugins, cpu_count), environ))
+def thread_env(
+    plugins: Plugins, cpu_count: int, environ: Mapping[str, str], sharers: int = 1
+) -> tuple[dict[str, str], list[str]]:
+    """Return the variables that size the pools of a job with this many CPUs, and the plugins' warnings.
+
+    The job starts from `environ`, and `sharers` processes divide the cgroup's CPU quota among them.
+    """
+    host = host_without_our_sizes(environ)
+    sizes = pool_sizes(plugins, thread_count(plugins, cpu_count, sharers), host)
+    return with_markers(sizes), host._warnings
 
 
 def thread_count(plugins: Plugins, cpu_count: int, sharers: int = 1) -> int:
@@ -27,15 +35,29 @@ def thread_count(plugins: Plugins, cpu_count: int, sharers: int = 1) -> int:
     return max(1, cpu_count if quota is None else min(cpu_count, -int(-quota // sharers)))
 
 
-def pool_sizes(plugins: Plugins, threads: int, environ: Mapping[str, str]) -> dict[str, str]:
-    """What the plugins would set for this many threads, less what the user has set."""
-    host = host_without_our_sizes(environ)
+def pool_sizes(plugins: Plugins, threads: int, host: Host) -> dict[str, str]:
+    """Return the variables that the plugins set for this many threads, except those that the user set."""
     sizes: dict[str, str | None] = {}
     with to_stderr():
         for plugin in reversed(plugins.implementing("thread_env")):
             with suppress(PluginFailure):  # pools of the wrong size are no reason to refuse a job
                 sizes |= plugin.call("thread_env", validation.variables, host=host, threads=threads)
     return {name: size for name, size in sizes.items() if size is not None and not host.environ.get(name)}
+
+
+def fixed_variables(plugins: Plugins, host: Host) -> set[str]:
+    """Return the thread-pool variables that must no longer change in this process."""
+    fixed: set[str] = set()
+    for plugin in plugins.implementing("thread_env"):
+        with suppress(PluginFailure):
+            if plugin.implements("fixed_thread_vars"):
+                fixed.update(plugin.call("fixed_thread_vars", validation.names, host=host))
+            elif plugin.implements("limit_threads"):
+                # This plugin resizes loaded libraries itself, so they do not need their variables, and a
+                # library may object to a change. ACME_THREADS counts as the variable of the module `acme`.
+                names = plugin.call("thread_env", validation.variables, host=host, threads=1)
+                fixed.update(name for name in names if name.partition("_")[0].lower() in sys.modules)
+    return fixed
 
 
 def host_without_our_sizes(environ: Mapping[str, str]) -> Host:
@@ -54,23 +76,3 @@ def set_by_hwlease(environ: Mapping[str, str]) -> dict[str, str]:
 def with_markers(sizes: Mapping[str, str]) -> dict[str, str]:
     """The sizes, and the variables that say that hwlease set them."""
     return {**sizes, NAMES: ",".join(sizes), VALUES: ",".join(sizes.values())} if sizes else {}
-
-
-def binding_warnings(environ: Mapping[str, str]) -> list[str]:
-    """A warning for each inherited variable by which an OpenMP runtime would pin the job's threads anew."""
-    by_number = {
-        "GOMP_CPU_AFFINITY": bool(environ.get("GOMP_CPU_AFFINITY")),
-        "KMP_AFFINITY": any(word in environ.get("KMP_AFFINITY", "") for word in ("proclist", "norespect")),
-        "OMP_PLACES": environ.get("OMP_PLACES", "").lstrip(" !")[:1] in set("{0123456789"),
-    }
-    warnings = [
-        f"{name}={environ[name]!r:.60} can move the job's OpenMP threads off its CPUs; unset it"
-        for name, binds in by_number.items()
-        if binds
-    ]
-    if (binding := environ.get("OMP_PROC_BIND", "")).strip().lower() not in ("", "false"):
-        warnings.append(
-            f"OMP_PROC_BIND={binding!r:.60} narrows the job's main thread, and whatever it starts, "
-            "to one CPU; unset it unless the job is plain OpenMP"
-        )
-    return warnings

@@ -9,21 +9,15 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from hwlease._base import waits
-from hwlease._base.environ import (
-    leased_cpus,
-    original_environ,
-)
 from hwlease._base.fork_hooks import register_own_fork_hooks
-from hwlease._base.fork_server import ForkServer
 from hwlease._base.linux import require_linux
+from hwlease.engine.affinity.partition import leased_cpus
 from hwlease.engine.energy.plan import SensorPlan, plan
 from hwlease.engine.energy.sampler import Sampler
 from hwlease.engine.energy.window import Window
+from hwlease.engine.readings.hardware import Hardware
 from hwlease.errors import UsageError
-from hwlease.framework.discovery import discover_all
 from hwlease.framework.inventory import FAULTY, Inventory
-from hwlease.framework.manager import Plugins
 from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
@@ -45,11 +39,11 @@ class Meter:
         require_linux("Meter")
         if devices is not None and (isinstance(devices, str) or not isinstance(devices, Iterable)):
             raise UsageError(f"devices= takes a list of devices, keys or indices, not {devices!r}")
-        self._forker = ForkServer()
+        self._hardware = Hardware(plugins)
         try:
-            self._plan = _plan(Plugins(original_environ(), plugins), self._forker, devices)
+            self._plan = _plan(self._hardware, devices)
         finally:
-            self._forker.close()  # a meter that needs no probe keeps no helper
+            self._hardware.close()  # a meter that needs no probe keeps no helper
         self._lock = threading.RLock()
         self._closed = False
         self._sampler: Sampler | None = None
@@ -59,7 +53,7 @@ class Meter:
     def _start(self) -> Sampler:
         if self._closed:
             raise UsageError("this Meter is closed; open windows inside its `with` block")
-        sampler = self._sampler = Sampler(self._plan, self._forker, long_lived=True)
+        sampler = self._sampler = Sampler(self._plan, self._hardware.probes, long_lived=True)
         weakref.finalize(self, sampler.stop).atexit = False
         sampler.start()
         sampler.snapshot(FIRST_READING_TIMEOUT_S)
@@ -74,16 +68,16 @@ class Meter:
     @cached_property
     def metadata(self) -> dict[str, Any]:
         """The CPU's model. The first use on a host takes a second or so; after that it is cached."""
-        from hwlease.engine.readings.cpu_model import describe
+        from hwlease.engine.readings.cpu_model import read_cpu_model
 
-        return describe(wait=True) or {}
+        return read_cpu_model(wait=True) or {}
 
     def close(self) -> None:
         with self._lock:
             sampler, self._sampler, self._closed = self._sampler, None, True
             if sampler:
                 sampler.close()
-            self._forker.close()
+            self._hardware.close()
 
     def __enter__(self) -> Meter:
         return self
@@ -104,13 +98,12 @@ def _start_afresh_in_child() -> None:
 register_own_fork_hooks(child=_start_afresh_in_child)
 
 
-def _plan(plugins: Plugins, forker: ForkServer, devices: Iterable[Device | str | int] | None) -> SensorPlan:
+def _plan(hardware: Hardware, devices: Iterable[Device | str | int] | None) -> SensorPlan:
+    plugins = hardware.plugins
     setting = os.environ.get("HWLEASE_DEVICES")
     leased = None if setting is None else [key for key in setting.split(",") if key]
     wanted = leased if devices is None else list(devices)
-    inventory = waits.run(
-        discover_all(plugins, forker, ReadOptions(sensors=True), only=() if wanted == [] else None)
-    )
+    inventory = hardware.read(ReadOptions(sensors=True), only=() if wanted == [] else None)
     absent: list[tuple[str, str]] = []
     if devices is not None:
         chosen = [_named(inventory, each) for each in wanted or ()]
@@ -125,7 +118,7 @@ def _plan(plugins: Plugins, forker: ForkServer, devices: Iterable[Device | str |
             for backend in inventory.backends
             if backend.status in FAULTY
             and backend.name in plugins.detected
-            and plugins.loaded[backend.name].has("enumerate")
+            and plugins.loaded[backend.name].implements("enumerate")
         ]
     exclusive = not os.environ.get("HWLEASE_MEMORY_MIB") and all(d.key in (leased or ()) for d in chosen)
     planned = plan(plugins, inventory, chosen, exclusive, leased_cpus(os.environ))

@@ -3,35 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from hwlease.engine.energy.result import Energy, Scope, SensorEnergy
+from hwlease.engine.energy.result import Energy, Outcomes, Scope, SensorEnergy
 from hwlease.framework.inventory import FAULTY
 
 if TYPE_CHECKING:
-    from hwlease._base.children import Forker
-    from hwlease.engine.energy.sampler import Sampler, Snapshot
+    from hwlease._base.entry_points import EntryPoint
     from hwlease.framework.inventory import Inventory
-    from hwlease.framework.loader import PluginRef
     from hwlease.framework.manager import Plugins
     from hwlease.records import Device, Sensor
-
-Outcome = tuple[float | None, str | None]
-"""A sensor's joules, and what is wrong with them."""
-Outcomes = Mapping[tuple[str, str], Outcome]
-"""By backend and sensor id."""
-
-START_TIMEOUT_S = 0.25
-"""The longest that a job waits for its counters' first readings."""
-END_TIMEOUT_S = 0.5
 
 
 class SensorPlan(NamedTuple):
     scopes: Mapping[Sensor, Scope]
     uncovered: tuple[tuple[str, str], ...]
     """The parts that have no sensor, each with the reason."""
-    plugin_refs: Mapping[str, PluginRef]
+    entry_points: Mapping[str, EntryPoint]
     """The plugins of the sensors, by backend."""
     environ: Mapping[str, str]
 
@@ -84,7 +72,7 @@ def plan(
     return SensorPlan(
         scopes=scopes,
         uncovered=_uncovered(plugins, inventory, devices, [sensor for sensor in scopes if sensor.in_total]),
-        plugin_refs={sensor.backend: plugins.loaded[sensor.backend].ref for sensor in scopes},
+        entry_points={sensor.backend: plugins.loaded[sensor.backend].entry_point for sensor in scopes},
         environ=dict(plugins.environ) if scopes else {},
     )
 
@@ -121,46 +109,4 @@ def _uncovered(
 
 def _only_measures(plugins: Plugins, backend: str) -> bool:
     plugin = plugins.loaded.get(backend)
-    return plugin is not None and plugin.has("energy") and not plugin.has("enumerate")
-
-
-class JobMeter:
-    """One job's energy. Nothing here raises, or waits long for a sensor.
-
-    Every sensor is read in a probe, files too: a thread that is stuck in a driver would keep the launcher
-    from exiting. The probes are forked at once, and no thread exists before `start()`.
-    """
-
-    def __init__(self, plan: SensorPlan, forker: Forker) -> None:
-        self._plan = plan
-        self._sampler: Sampler | None = None
-        self._start: Snapshot | None = None
-        self._failure = "the job did not start"
-        if plan.readable:
-            try:
-                from hwlease.engine.energy import sampler
-
-                self._sampler = sampler.Sampler(plan, forker)
-            except Exception as error:
-                self._failure = f"the meter did not start: {error}"
-
-    def start(self) -> None:
-        if self._sampler:
-            try:
-                self._sampler.start()
-                self._start = self._sampler.snapshot(START_TIMEOUT_S, await_power=False)
-            except Exception as error:
-                self._failure = f"the meter did not start: {error}"
-
-    def finish(self) -> Energy:
-        sampler, self._sampler = self._sampler, None
-        try:
-            if sampler and self._start:
-                return self._plan.energy(sampler.between(self._start, sampler.snapshot(END_TIMEOUT_S)))
-        except Exception as error:
-            self._failure = f"the meter failed: {error}"
-        finally:
-            if sampler:
-                with suppress(Exception):
-                    sampler.close()
-        return self._plan.energy({(s.backend, s.id): (None, self._failure) for s in self._plan.readable})
+    return plugin is not None and plugin.implements("energy") and not plugin.implements("enumerate")

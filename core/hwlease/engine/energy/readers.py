@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.framework.plugin import PluginFailure
-from hwlease.framework.probing import enter_probe
+from hwlease.framework.probing import load_in_probe
 from hwlease.host import Host
 
 if TYPE_CHECKING:
     from hwlease._base.channel import Channel
-    from hwlease.framework.loader import PluginRef
+    from hwlease._base.entry_points import EntryPoint
     from hwlease.framework.plugin import Plugin
     from hwlease.records import Sensor
 
@@ -68,7 +68,7 @@ class SensorFile:
 
 
 def answer_requests(
-    channel: Channel, ref: PluginRef, environ: Mapping[str, str], sensors: Sequence[Sensor]
+    channel: Channel, entry_point: EntryPoint, environ: Mapping[str, str], sensors: Sequence[Sensor]
 ) -> None:
     """A probe's whole life: an answer for each sensor whenever it is asked."""
     # A batch system signals every process of a job, and the last reading is still to be taken then.
@@ -84,7 +84,7 @@ def answer_requests(
         answers = {sensor_id: file.read() for sensor_id, file in files.items()}
         if hooked:
             try:
-                answers |= _ask(*enter_probe(ref, environ), hooked)
+                answers |= _ask(*load_in_probe(entry_point, environ), hooked)
             except PluginFailure as fault:
                 answers |= {sensor.id: str(fault)[:500] for sensor in hooked}
         channel.send([answers[sensor.id] for sensor in sensors])
@@ -96,7 +96,7 @@ def _ask(plugin: Plugin, host: Host, sensors: Sequence[Sensor]) -> dict[str, Ans
             raise TypeError(f"it gave {values!r:.80}; return a dict of raw values by sensor id")
         return {sensor.id: _answer(values.get(sensor.id)) for sensor in sensors}
 
-    if not plugin.has("read_energy"):
+    if not plugin.implements("read_energy"):
         raise PluginFailure(
             f"the sensor has no path, and the {plugin.name} plugin has no hwlease_read_energy"
         )

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from hwlease._base.units import shortened
+from hwlease._base.messages import shortened
+from hwlease._base.units import format_joules
 
 Scope = Literal["lease", "shared"]
+Outcome = tuple[float | None, str | None]
+"""A sensor's joules, and what is wrong with them."""
+Outcomes = Mapping[tuple[str, str], Outcome]
+"""By backend and sensor id."""
 
 
 class SensorEnergy(NamedTuple):
@@ -77,13 +82,6 @@ class Energy(NamedTuple):
             more = f", and {len(self.missing) - 1} more" if self.missing[1:] else ""
             remarks.append(f"incomplete: {_brief(self.missing[0])}{more}")
         return f"energy {format_joules(self.total_j)}" + (f" ({'; '.join(remarks)})" if remarks else "")
-
-
-def format_joules(joules: float) -> str:
-    for unit, size in (("GJ", 1e9), ("MJ", 1e6), ("kJ", 1e3)):
-        if joules >= size:
-            return f"{joules / size:.2f} {unit}"
-    return f"{joules:.1f} J" if joules >= 1 else f"{joules:.2g} J"
 
 
 def _sum(sensors: Iterable[SensorEnergy]) -> float | None:

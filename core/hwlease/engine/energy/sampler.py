@@ -14,8 +14,9 @@ from hwlease.engine.energy.sensor_groups import FileGroup, ProbeGroup
 from hwlease.host import Host
 
 if TYPE_CHECKING:
-    from hwlease._base.children import Forker
-    from hwlease.engine.energy.plan import Outcomes, SensorPlan
+    from hwlease.engine.energy.plan import SensorPlan
+    from hwlease.engine.energy.result import Outcomes
+    from hwlease.framework.probe import ProbeCache
 
 READ_TIMEOUT_S = 2.0
 
@@ -26,7 +27,7 @@ Snapshot = tuple[float, list[totals.State]]
 class Sampler:
     """With `resident`, it reads counter files in this process, and replaces probes that crash or hang."""
 
-    def __init__(self, plan: SensorPlan, forker: Forker, long_lived: bool = False) -> None:
+    def __init__(self, plan: SensorPlan, probes: ProbeCache, long_lived: bool = False) -> None:
         self._lock = threading.RLock()
         self._answered = threading.Condition(self._lock)
         self._thread: threading.Thread | None = None
@@ -37,7 +38,7 @@ class Sampler:
         away = [s for s in plan.readable if not (long_lived and s.path and s.method == "counter")]
         self._files = FileGroup(Host(plan.environ), here)
         self._probed = [
-            ProbeGroup(plan, [s for s in away if s.backend == backend], forker, restarts=long_lived)
+            ProbeGroup(plan, [s for s in away if s.backend == backend], probes, restarts=long_lived)
             for backend in dict.fromkeys(s.backend for s in away)
         ]
         self._probed_totals = [energy_total for group in self._probed for energy_total in group.totals]

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from hwlease.engine.energy import totals
 from hwlease.engine.energy.readers import VALUE_BYTES, AfterAbsence, Answer, SensorFile, answer_requests
 from hwlease.errors import Error
-from hwlease.framework.probe import Probe, spare_or_new
+from hwlease.framework.probe import Probe
 from hwlease.host import Host, probe_timeout
 
 if TYPE_CHECKING:
-    from hwlease._base.children import Forker
     from hwlease.engine.energy.plan import SensorPlan
+    from hwlease.framework.probe import ProbeCache
     from hwlease.records import Sensor
 
 SHORTEST_INTERVAL_S = 0.01
@@ -88,14 +88,16 @@ class FileGroup(SensorGroup):
 class ProbeGroup(SensorGroup):
     """One backend's sensors, read by a probe that has at most one request at a time."""
 
-    def __init__(self, plan: SensorPlan, sensors: Sequence[Sensor], forker: Forker, restarts: bool) -> None:
+    def __init__(
+        self, plan: SensorPlan, sensors: Sequence[Sensor], probes: ProbeCache, restarts: bool
+    ) -> None:
         super().__init__(sensors)
         self.counters = [
             energy_total for energy_total in self.totals if energy_total.sensor.method == "counter"
         ]
         self._backend = sensors[0].backend
-        self._arguments = plan.plugin_refs[self._backend], plan.environ, sensors
-        self._forker, self._restarts = forker, restarts
+        self._arguments = plan.entry_points[self._backend], plan.environ, sensors
+        self._probes, self._restarts = probes, restarts
         self._timeout_s = probe_timeout(plan.environ) if restarts else math.inf
         self.probe: Probe | None = None
         self._asked_at: float | None = None
@@ -106,7 +108,7 @@ class ProbeGroup(SensorGroup):
 
     def _launch(self) -> None:
         try:
-            self.probe = spare_or_new(self._forker, self._backend, answer_requests, *self._arguments)
+            self.probe = self._probes.get_or_start(self._backend, answer_requests, *self._arguments)
         except (OSError, Error) as error:
             self._give_up(f"no process could be started to read it: {error}")
 

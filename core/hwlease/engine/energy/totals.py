@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hwlease._base.units import format_duration
 
 if TYPE_CHECKING:
-    from hwlease.engine.energy.plan import Outcome
+    from hwlease.engine.energy.result import Outcome
     from hwlease.records import Sensor
 
 PEAK_W = 1000

@@ -12,7 +12,7 @@ from hwlease.errors import UsageError
 
 if TYPE_CHECKING:
     from hwlease.engine.energy.meter import Meter
-    from hwlease.engine.energy.plan import Outcome, Outcomes
+    from hwlease.engine.energy.result import Outcome, Outcomes
     from hwlease.engine.energy.sampler import Sampler, Snapshot
 
 Function = TypeVar("Function", bound=Callable[..., Any])

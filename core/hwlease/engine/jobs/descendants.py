@@ -1,4 +1,4 @@
-"""A subreaper's descendants: reaping them, and ending them all."""
+"""A supervisor's descendants: reaping those that have ended, and ending the rest."""
 
 from __future__ import annotations
 
@@ -16,21 +16,25 @@ _KILL_AGAIN_S = 0.1
 
 
 class Descendants:
-    """With `since`, children older than that process are someone else's business and are left alone.
+    """All the processes below this one, which must be a subreaper so that it adopts their orphans.
 
-    `pause(seconds)` sleeps until a child ends, something else happens, or the time is up.
+    Args:
+        pause: Sleeps for up to that many seconds. It returns early when a child ends or a command arrives.
+        since: If given, children that are older than this process are not the job's and are left alone.
     """
 
     def __init__(self, pause: Callable[[float], None], since: ProcessInfo | None = None) -> None:
         self.first_pid: int | None = None
         self.first_status: int | None = None
+        """The wait status of the job's first process, once that has been reaped."""
         self.cpu_s, self.peak_rss_kib = 0.0, 0
-        """Of those reaped so far, and of all that they had reaped."""
+        """What the reaped processes used, together with the children that they had reaped themselves."""
         self.kill_at = float("inf")
-        """When the grace ends. May be brought forward while `end_all` runs."""
+        """The monotonic time at which the grace ends. `pause` may make it earlier while `end_all` runs."""
         self._pause, self._since = pause, since
 
-    def lives(self) -> bool:
+    def reap_and_check(self) -> bool:
+        """Reap the children that have ended, and return whether any process of the job is left."""
         try:
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = ended
@@ -42,41 +46,47 @@ class Descendants:
             return False
         return self._since is None or bool(descendants(self._since))
 
-    def linger(self, seconds: float) -> None:
+    def wait_briefly(self, seconds: float) -> None:
+        """Give the processes up to `seconds` to end by themselves."""
         deadline = time.monotonic() + seconds
-        while self.lives() and (left := deadline - time.monotonic()) > 0:
-            self._pause(left)
+        while self.reap_and_check() and (left_s := deadline - time.monotonic()) > 0:
+            self._pause(left_s)
 
     def running(self) -> list[ProcessInfo]:
+        """Return the processes that have not ended, with each parent before its children."""
         return [process for process in descendants(self._since) if not process.zombie]
 
     def end_all(self, grace_s: float) -> None:
-        """SIGTERM once each, then SIGKILL. Returns only when all are gone, even one stuck in a driver."""
+        """Send each process SIGTERM once, and SIGKILL after the grace.
+
+        This returns only when all are gone. A process that is stuck in a driver still uses its device.
+        """
         self.kill_at = min(self.kill_at, time.monotonic() + grace_s)
-        warned: set[tuple[int, int]] = set()
-        while self.lives():
-            left = self.kill_at - time.monotonic()
-            running, first_round, me = self.running(), not warned, own_pid()
-            delegated = _under_other_keepers(running)
+        terminated: set[tuple[int, int]] = set()
+        while self.reap_and_check():
+            left_s = self.kill_at - time.monotonic()
+            running, is_first_round, me = self.running(), not terminated, own_pid()
+            nested = _under_other_keepers(running)
             for process in running:
-                if left <= 0 and not first_round:
+                if left_s <= 0 and not is_first_round:
                     process.send(signal.SIGKILL)
-                elif process.pid in delegated:
+                elif process.pid in nested:
                     continue
-                # What a process starts while it cleans up is its own business, until it leaves it behind.
-                elif process[:2] not in warned and (first_round or process.parent == me):
-                    warned.add(process[:2])
+                # Do not send SIGTERM to a child started during shutdown (a checkpoint writer, say) while its
+                # parent lives. Once it is orphaned and this process adopts it, it gets SIGTERM too.
+                elif process[:2] not in terminated and (is_first_round or process.parent == me):
+                    terminated.add(process[:2])
                     process.send(signal.SIGTERM, signal.SIGCONT)
-            if running and first_round and left <= 0:
+            if running and is_first_round and left_s <= 0:
                 continue
-            self._pause(min(left, _RESCAN_S) if left > 0 else _KILL_AGAIN_S)
+            self._pause(min(left_s, _RESCAN_S) if left_s > 0 else _KILL_AGAIN_S)
 
 
 def _under_other_keepers(processes: Sequence[ProcessInfo]) -> set[int]:
-    """A nested job's own keeper passes SIGTERM on, and a second one could interrupt a checkpoint."""
+    """Return the pids of nested jobs. Their own keepers send SIGTERM, and a second one could abort a save."""
     keepers = {process.pid for process in processes if process.name == KEEPER_NAME}
     below: set[int] = set()
-    for process in processes:  # parents come first
+    for process in processes:
         if process.parent in keepers or process.parent in below:
             below.add(process.pid)
     return below

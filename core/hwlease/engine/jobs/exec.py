@@ -1,74 +1,62 @@
-"""Becoming the job: everything between the keeper's fork and the exec."""
+"""Replacing this process with the user's program. `run`, `batch`, `spawn` and `pin` all end up here."""
 
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import signal
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
-from hwlease._base.channel import Channel
-from hwlease.engine.jobs.spec import JobSpec, find_program
 from hwlease.errors import CommandError
 
-_FIRST_INHERITED_FD = 200
-"""Clear of the low numbers that shell scripts redirect at will."""
+
+def find_program(command: Sequence[str], environ: Mapping[str, str]) -> str:
+    """Return the file that a shell would run for a command, or raise `CommandError`."""
+    name = command[0]
+    folders = [""] if "/" in name else os.get_exec_path(environ)
+    paths = [os.path.join(folder, name) for folder in folders if name]
+    for path in paths:
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    if found := next(filter(os.path.exists if "/" in name else os.path.isfile, paths), None):
+        problem = "is a directory" if os.path.isdir(found) else "is not executable; try `chmod +x`"
+        raise CommandError(f"cannot run {name!r}: {found} {problem}")
+    advice = "check its spelling and PATH"
+    if " " in name:
+        advice = "give the words separately, or use `sh -c '...'`"
+    elif "=" in name:
+        advice = "put `env` in front to set a variable"
+    raise CommandError(f"cannot run {name!r}: command not found; {advice}", 127)
 
 
-def exec_job(gate: Channel, fds: Sequence[int], spec: JobSpec, blocked: Iterable[int]) -> None:
-    """`fds` are its three streams, and then the lease's.
-
-    Returns only if the command cannot be run, having sent the reason. A successful exec closes `gate`.
-    """
-    command = spec.report.command
+def exec_program(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
+    """Run a command in place of this process, as a shell's `exec` would, or raise `CommandError`."""
+    program = find_program(command, environ)
+    # Python ignores these two signals for itself, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
     try:
-        for number, fd in enumerate(fds[:3]):
-            os.dup2(fd, number)
-        _inherit(fds[3:])
-        if spec.cwd is not None:
-            os.chdir(spec.cwd)
-        if spec.umask is not None:
-            os.umask(spec.umask)
-        if spec.mask:
-            os.sched_setaffinity(0, spec.mask)
-        program = find_program(command, spec.environ)
-        gate.receive()
-        _restore_signals(blocked)
-        _exec(program, command, spec)
-    except EOFError:
-        return
-    except CommandError as error:
-        gate.send(error)
-    except OSError as error:
-        gate.send(CommandError(f"cannot run {command[0]!r}: {error.strerror}"))
-
-
-def _inherit(lease_fds: Sequence[int]) -> None:
-    """With these open, the job stays leased even if both of its supervisors are killed."""
-    lowest = min(_FIRST_INHERITED_FD, os.sysconf("SC_OPEN_MAX") // 2)
-    for fd in lease_fds:
-        fcntl.fcntl(fd, fcntl.F_DUPFD, lowest)
-
-
-def _restore_signals(blocked: Iterable[int]) -> None:
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-
-
-def _exec(program: str, command: Sequence[str], spec: JobSpec) -> None:
-    try:
-        os.execve(program, list(command), spec.environ)
+        _exec_file(program, command, environ)
     except FileNotFoundError:
-        advice = "check its #! line, and that it has no Windows line ends"
-        raise CommandError(f"cannot run {command[0]!r}: its interpreter is missing; {advice}") from None
+        problem = "its interpreter is missing; check its #! line, and that it has no Windows line ends"
     except OSError as error:
-        if error.errno != errno.ENOEXEC:
+        problem = (
+            "it is not a program for this machine" if error.errno == errno.ENOEXEC else str(error.strerror)
+        )
+    raise CommandError(f"cannot run {command[0]!r}: {problem}")
+
+
+def _exec_file(program: str, command: Sequence[str], environ: Mapping[str, str]) -> None:
+    try:
+        os.execve(program, list(command), environ)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC or _is_binary(program):
             raise
+    # Shells run a text file that has no #! line as a shell script.
+    os.execve("/bin/sh", ["sh", program, *command[1:]], environ)
+
+
+def _is_binary(program: str) -> bool:
     with open(program, "rb") as file:
-        if b"\0" in file.read(256):
-            raise CommandError(f"cannot run {command[0]!r}: it is not a program for this machine")
-    os.execve("/bin/sh", ["sh", program, *command[1:]], spec.environ)  # as shells do without a #! line
+        return b"\0" in file.read(256)

@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.units import parse_duration, parse_timeout
 from hwlease._base.waits import poll_readable
+from hwlease.engine.jobs.protocol import Ended, Failed, Started, Stop
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import Error, Timeout, UsageError
@@ -22,25 +23,26 @@ if TYPE_CHECKING:
 
 Stream = int | IO[Any] | None
 
-_PIPE, _STDOUT, _DEVNULL = -1, -2, -3  # subprocess's constants
+# These are `subprocess.PIPE`, `STDOUT` and `DEVNULL`.
+_PIPE, _STDOUT, _DEVNULL = -1, -2, -3
 _RECHECK_S = 0.2
-"""Another thread may take the last message, and close the channel that this one sleeps on."""
+"""Another thread may receive the job's last event and close the connection on which this one sleeps."""
 _BOTH_KILLED = (
     "both supervisors of the job (pid {}) were killed, so there is no report; "
     "whatever still runs of it keeps its devices until it ends"
 )
-_NEVER_HEARD_OF = "the job's launcher was killed, or could not be started"
+_NEVER_STARTED = "the job's launcher was killed, or could not be started"
 
 
 class Job:
-    """Made by `Lease.spawn`. It has ended only when every one of its processes has."""
+    """A command that `Lease.spawn` has started. It has ended only when every one of its processes has."""
 
     pid: int
-    """Of the job's first process."""
+    """The pid of the job's first process."""
     stdin: IO[bytes] | None = None
     stdout: IO[bytes] | None = None
     stderr: IO[bytes] | None = None
-    """Set where `subprocess.PIPE` was asked for."""
+    """Each of these three is a pipe if `spawn` was given `subprocess.PIPE` for it, and otherwise None."""
 
     def __init__(
         self, launchers: Launchers, spec: JobSpec, lease_fds: Sequence[int], streams: Sequence[Stream]
@@ -48,33 +50,36 @@ class Job:
         self.pid = 0
         self._report: Report | None = None
         self._failure: Error | None = None
-        self._abandoned = False
+        self._lost_supervisors = False
         self._lock, self._owner_pid = threading.Lock(), os.getpid()
-        with ExitStack() as borrowed:
-            fds = self._stream_fds(streams, borrowed)
-            self._channel = launchers.start(spec, [*fds, *lease_fds])
-        if not launchers.standing:
+        with ExitStack() as to_close:
+            self._launcher = launchers.start(spec, self._stream_fds(streams, to_close), lease_fds)
+        if not launchers.reuse:
             try:
-                self._hear()
+                self._receive_event()
             except BaseException:
-                self._channel.close()  # which stops the job
+                self._launcher.close()  # The launcher takes that as an order to stop the job.
                 raise
             if self._failure:
                 raise self._failure
 
-    def _hear(self) -> None:
+    def _receive_event(self) -> None:
         try:
-            news, detail = self._channel.receive()
+            match self._launcher.receive():
+                case Started(pid):
+                    self.pid = pid
+                    return
+                case Ended(report):
+                    self._report = report
+                case Failed(error):
+                    self._failure = error
         except EOFError:
-            self._abandoned = True
-            news, detail = "failed", Error(_BOTH_KILLED.format(self.pid) if self.pid else _NEVER_HEARD_OF)
-        if news == "started":
-            self.pid = detail
-            return
-        self._report, self._failure = (detail, None) if news == "ended" else (None, detail)
-        self._channel.close()
+            self._lost_supervisors = True
+            self._failure = Error(_BOTH_KILLED.format(self.pid) if self.pid else _NEVER_STARTED)
+        self._launcher.close()
 
-    def _stream_fds(self, streams: Sequence[Stream], borrowed: ExitStack) -> list[int]:
+    def _stream_fds(self, streams: Sequence[Stream], to_close: ExitStack) -> list[int]:
+        """Open the descriptors that become the job's stdin, stdout and stderr."""
         fds: list[int] = []
         for number, (name, stream) in enumerate(zip(("stdin", "stdout", "stderr"), streams, strict=True)):
             if stream == _STDOUT and name == "stderr":
@@ -88,45 +93,68 @@ class Job:
                 fd = os.open(os.devnull, os.O_RDWR)
             else:
                 fd = _copy_of(number if stream is None else stream, name)
-            borrowed.callback(os.close, fd)
+            to_close.callback(os.close, fd)
             fds.append(fd)
         return fds
 
     def fileno(self) -> int:
-        """Readable once the job has ended, for `select` or an event loop. Closed when that has been seen."""
-        return self._channel.fd
+        """Return a descriptor that becomes readable when the job ends, for `select` or an event loop.
+
+        It is closed as soon as `poll()`, `wait()` or `stop()` has seen the job's end.
+        """
+        return self._launcher.fd
 
     def poll(self) -> Report | None:
-        """The report, or None while the job runs."""
+        """Return the job's report, or None while any of its processes runs.
+
+        Raises:
+            Error: Both supervisors were killed, or this is a forked child of the process that spawned it.
+        """
         if self._owner_pid != os.getpid() and self._report is None:
             raise Error("this job belongs to the process that spawned it, not to a forked child")
         with self._lock:
-            while not self._channel.closed and poll_readable([self._channel.fd], 0):
-                self._hear()
+            while not self._launcher.closed and poll_readable([self._launcher.fd], 0):
+                self._receive_event()
         if self._failure:
             raise self._failure
         return self._report
 
     def wait(self, timeout: float | str | None = None) -> Report:
-        """Raises `Timeout` if the job is still running after `timeout`."""
+        """Wait until the job has ended, and return its report.
+
+        Args:
+            timeout: The longest time to wait, as seconds or as text such as `"15m"`. None waits for ever.
+
+        Raises:
+            Timeout: The job is still running after `timeout`. It is not stopped.
+            Error: Both supervisors were killed, so there is no report.
+        """
         seconds = parse_timeout(timeout)
         deadline = math.inf if seconds is None else time.monotonic() + seconds
         while (report := self.poll()) is None:
-            if (left := deadline - time.monotonic()) <= 0:
+            if (left_s := deadline - time.monotonic()) <= 0:
                 raise Timeout(f"the job (pid {self.pid}) is still running; wait again, or stop() it")
-            if (fd := self._channel.fd) >= 0:
-                poll_readable([fd], min(left, _RECHECK_S) if threading.active_count() > 1 else left)
+            if (fd := self._launcher.fd) >= 0:
+                poll_readable([fd], min(left_s, _RECHECK_S) if threading.active_count() > 1 else left_s)
         return report
 
     def stop(self, grace: float | str | None = None, *, wait: bool = True) -> Report | None:
-        """Send every process SIGTERM, and SIGKILL after the job's grace or after `grace`.
+        """Send every process of the job SIGTERM, and SIGKILL when the grace is over.
 
-        Returns the report; with `wait=False`, None at once if the job has not ended yet.
+        Args:
+            grace: The time between the two signals. By default it is the one that `spawn` was given.
+            wait: Whether to wait until the job has ended.
+
+        Returns:
+            The job's report, or None if `wait` is false and the job has not ended yet.
+
+        Raises:
+            Error: Both supervisors were killed, so there is no report.
         """
         grace_s = None if grace is None else parse_duration(grace)
         if self.poll() is None:
             with self._lock:
-                self._channel.send(("stop", grace_s))
+                self._launcher.send(Stop(grace_s))
         return self.wait() if wait else self.poll()
 
 

@@ -1,4 +1,4 @@
-"""The launchers of a program's jobs. Each is forked by the helper, and takes its jobs over a channel."""
+"""The launchers of the jobs that a program spawns. Each is a process that the fork server starts."""
 
 from __future__ import annotations
 
@@ -7,71 +7,73 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import Forker
+from hwlease._base.children import DirectForker, Forker
 from hwlease._base.waits import poll_readable
-from hwlease.engine.jobs.job_fds import JobFds
+from hwlease.engine.jobs.job_fds import receive_job, send_job
 from hwlease.engine.jobs.launcher import Launcher
+from hwlease.engine.jobs.protocol import Downward, Ended, Event, Failed, Idle, Upward
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import CommandError, Error
-from hwlease.framework.probe import ThriftyForker
+from hwlease.framework.probe import ProbeCache
 
 
 class Launchers:
-    """With `standing`, launchers and their keepers stay for the next job, until this process ends.
+    """Gives each job a launcher. With `reuse`, a launcher and its keeper stay for the next job.
 
-    Forking the two is most of what a short job costs. A standing crew is for one thread only, and its
-    jobs are not waited for as they start: a `CommandError` comes from `poll()`.
-
+    Forking those two is most of what a short job costs, so `hwlease batch` reuses them. Only one thread may
+    do that. It also does not wait for each job to start, so a `CommandError` comes from `Job.poll()`.
     """
 
-    def __init__(self, forker: Forker, standing: bool = False) -> None:
-        self._forker, self.standing = forker, standing
-        self._launchers: dict[int, Channel] = {}
+    def __init__(self, forker: Forker, reuse: bool = False) -> None:
+        self._forker, self.reuse = forker, reuse
+        self._kept: dict[int, Downward] = {}
 
-    def start(self, spec: JobSpec, fds: Sequence[int]) -> Channel:
-        """`fds` are the job's three streams, and then the lease's. Returns the channel for its news."""
+    def start(self, spec: JobSpec, streams: Sequence[int], lease_fds: Sequence[int]) -> Downward:
+        """Start a job, and return the connection that takes its commands and brings its events."""
         ours, theirs = Channel.pair()
         try:
             with closing(theirs):
-                launcher = self._idle_launcher() or self._forker.start(_serve)
+                launcher = self._idle_launcher() or Downward(self._forker.start(_run_launcher))
                 try:
-                    if not launcher.send(spec, [*fds, theirs.fd]):
+                    if not send_job(launcher, spec, streams, lease_fds, owner=theirs.fd):
                         raise Error("the job's launcher was killed, or could not be started")
                 finally:
-                    if self.standing:
-                        self._launchers[launcher.fd] = launcher
+                    if self.reuse:
+                        self._kept[launcher.fd] = launcher
                     else:
                         launcher.close()
         except BaseException:
             ours.close()
             raise
-        return ours
+        return Downward(ours)
 
-    def _idle_launcher(self) -> Channel | None:
-        for fd in poll_readable(list(self._launchers), 0) if self._launchers else ():
-            launcher = self._launchers.pop(fd)
+    def _idle_launcher(self) -> Downward | None:
+        for fd in poll_readable(list(self._kept), 0) if self._kept else ():
+            launcher = self._kept.pop(fd)
             with suppress(EOFError):
-                launcher.receive()
-                if not poll_readable([fd], 0):  # it has not died since it said that it was idle
+                # If its connection is still readable after the event, the launcher has died since.
+                if isinstance(launcher.receive(), Idle) and not poll_readable([fd], 0):
                     return launcher
             launcher.close()
         return None
 
 
-def _serve(orders: Channel, _: Sequence[int]) -> None:
+def _run_launcher(channel: Channel, _: Sequence[int]) -> None:
+    """Supervise one job after another, until the program that started this launcher closes `channel`."""
     os.setsid()
-    launcher = Launcher(ThriftyForker())
+    program, launcher = Upward(channel), Launcher(ProbeCache(DirectForker()))
     with suppress(EOFError):
-        while launcher.idles_until(orders.fd):
-            spec, fds = orders.receive_with_fds()
-            with closing(JobFds(fds, has_owner=True)) as files:
-                assert files.owner
+        while launcher.wait_for_next_job(program.fd):
+            spec, fds = receive_job(program)
+            with closing(fds):
+                assert fds.owner
                 try:
-                    news: object = "ended", launcher.supervise(spec, files)
+                    outcome: Event = Ended(launcher.supervise(spec, fds))
                 except CommandError as error:
-                    news = "failed", error
+                    outcome = Failed(error)
+                # This is sent first, so that the program finds the launcher idle when it sees the job end.
                 if launcher.has_keeper:
-                    orders.send("idle")
-                files.owner.send(news)
+                    program.send(Idle())
+                fds.owner.send(outcome)
             launcher.confirm_report()
-    launcher.dismiss_keeper()
+    launcher.close()

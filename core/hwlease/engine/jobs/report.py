@@ -1,35 +1,33 @@
-"""What a finished job leaves behind."""
+"""The report of a finished job."""
 
 from __future__ import annotations
 
 import json
 import os
-import time
-from contextlib import suppress
 from typing import Any, Literal
 
 import attrs
 
-from hwlease import __version__
-from hwlease._base.units import format_cpu_list, format_duration, format_mib
+from hwlease._base.files import write_atomically
+from hwlease._base.units import format_cpu_list, format_duration, format_mib, utc_timestamp
+from hwlease._base.version import VERSION
 from hwlease.engine.energy.result import Energy
 from hwlease.records import Device, Record
 
 Ending = Literal["exit", "time_limit", "stopped", "launcher_died", "keeper_died", "not_started"]
+
+_TIME_LIMIT_EXIT = 124
+_OWN_FAILURE_EXIT = 125
 _NOT_STARTED = Energy.unmeasured("the job did not start")
-
-
-def now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime())
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class Report(Record):
-    """The attributes are the keys of `hwlease run --report`."""
+    """What a job ran on, how it ended and what it used. The attributes are the keys of `run --report`."""
 
     command: tuple[str, ...]
-    exit_code: int = 125
-    """The job's own status, 128+n after signal n, or 124 at the time limit."""
+    exit_code: int = _OWN_FAILURE_EXIT
+    """The job's own status, or 128+n if signal n killed it, or 124 if it reached its time limit."""
     ended: Ending = "not_started"
     signal: int | None = None
     """The signal that killed the job's first process."""
@@ -39,20 +37,21 @@ class Report(Record):
     id: str | None = None
     name: str | None = None
     parent: str | None = None
-    """The enclosing lease, whose report covers this job's time and energy too."""
+    """The id of the parent lease. The report of that lease's job covers this job's time and energy too."""
     host: str = attrs.Factory(lambda: os.uname().nodename)
-    version: str = __version__
-    started: str = attrs.Factory(now)
+    version: str = VERSION
+    started: str = attrs.Factory(utc_timestamp)
     waited_s: float = 0.0
     wall_s: float = 0.0
     cpu_s: float | None = None
     peak_rss_mib: int | None = None
-    """That of the job's largest process."""
+    """The peak memory of the job's largest process."""
     leftovers: tuple[str, ...] = ()
-    """The processes that outlived the first one, and were ended."""
+    """The processes that outlived the job's first process, and that hwlease then ended."""
     energy: Energy = _NOT_STARTED
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the report as `hwlease run --report` writes it."""
         return {
             "schema": 1,
             **attrs.asdict(self, recurse=False),
@@ -64,12 +63,22 @@ class Report(Record):
         }
 
 
+def with_outcome(report: Report, ended: Ending, wait_status: int | None, **measured: Any) -> Report:
+    """Complete a report. `wait_status` is that of the job's first process, or None if nobody saw it end."""
+    code = _OWN_FAILURE_EXIT if wait_status is None else os.waitstatus_to_exitcode(wait_status)
+    signal = -code if code < 0 else None
+    own_codes = {"time_limit": _TIME_LIMIT_EXIT, "keeper_died": _OWN_FAILURE_EXIT}
+    exit_code = own_codes.get(ended, code if signal is None else 128 + signal)
+    return attrs.evolve(report, ended=ended, exit_code=exit_code, signal=signal, **measured)
+
+
 def is_success(ended: str, exit_code: int) -> bool:
-    """By a report's fields. A job that was told to stop has not done its work, whatever it exits with."""
+    """Judge a job by its report's fields. One that was told to stop has failed, even if it exits with 0."""
     return ended == "exit" and exit_code == 0
 
 
 def closing_line(report: Report) -> str:
+    """Return the line that `hwlease run` prints when the job has ended."""
     how = {
         "time_limit": "reached its time limit",
         "stopped": f"was stopped (exit {report.exit_code})",
@@ -86,20 +95,11 @@ def closing_line(report: Report) -> str:
 
 
 def write_report(path: str, report: Report) -> None:
-    """Whole or not at all. Raises OSError."""
+    """Write a report to a file, either completely or not at all. Raises OSError."""
     text = json.dumps(report.to_dict(), indent=1) + "\n"
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device is not ours to replace
+    if os.path.exists(path) and not os.path.isfile(path):
+        # A named pipe or a device such as /dev/null is written to, since replacing it would destroy it.
         with open(path, "w") as stream:
             stream.write(text)
-        return
-    draft = f"{os.path.dirname(path)}/.hwlease-{os.urandom(6).hex()}"
-    try:
-        with open(draft, "x") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except OSError:
-        with suppress(OSError):
-            os.unlink(draft)
-        raise
+    else:
+        write_atomically(path, text, sync=True)

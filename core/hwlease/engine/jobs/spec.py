@@ -1,4 +1,4 @@
-"""All that a job's supervisors need to know."""
+"""The description of a job that its supervisors are given."""
 
 from __future__ import annotations
 
@@ -9,32 +9,37 @@ from typing import NamedTuple
 from hwlease.engine.energy.plan import SensorPlan
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.store.directory import Store
-from hwlease.errors import CommandError, UsageError
+from hwlease.errors import UsageError
 
 DEFAULT_GRACE_S = 60.0
-"""torchrun takes 30 s to stop its ranks."""
+"""The time from SIGTERM to SIGKILL. It must be well above the 30 s that torchrun takes to stop its ranks."""
 
 
 class JobSpec(NamedTuple):
+    """What to run and how. The job's owner sends this to the launcher, which sends it to the keeper."""
+
     report: Report
-    """What is known before the job starts, the command included."""
+    """The parts of the report that are known before the job starts, which include its command."""
     environ: Mapping[str, str]
-    cwd: str | None
-    mask: Sequence[int]
-    """The CPUs to pin the job to; none to leave it as it is."""
+    cpus: Sequence[int]
+    """The CPUs to pin the job to."""
     time_limit_s: float | None
     grace_s: float
     store: Store
     lease_id: str
     lease_record: str
+    """The text of the lease's record, which the keeper writes again if somebody deletes it."""
     energy: SensorPlan
     history_file: str | None
+    cwd: str | None = None
     umask: int | None = None
+    """Where this or `cwd` is None, the job inherits the launcher's."""
     report_file: str | None = None
     quiet: bool = True
 
 
 def checked_command(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
+    """Return the words of a command that a program passed, or raise `UsageError`."""
     try:
         words = () if isinstance(command, str | bytes) else tuple(map(os.fsdecode, command))
     except TypeError:
@@ -47,28 +52,10 @@ def checked_command(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...
 
 
 def checked_environment(environ: Mapping[str, str]) -> Mapping[str, str]:
+    """Return the environment that a program passed, or raise `UsageError` if `execve` would refuse it."""
     if not isinstance(environ, Mapping):
         raise UsageError(f"env= takes a mapping of names to values, not {environ!r:.80}")
     for name, value in environ.items():
         if not (isinstance(name, str) and isinstance(value, str)) or "=" in name or "\0" in name + value:
             raise UsageError(f"{name!r:.80}: {value!r:.80} cannot be a variable; env= takes strings")
     return {name: value for name, value in environ.items() if name}
-
-
-def find_program(command: Sequence[str], environ: Mapping[str, str], cwd: str | None = None) -> str:
-    """The file that a shell would run. Raises `CommandError`."""
-    name = command[0]
-    folders = [""] if "/" in name else os.get_exec_path(environ)
-    paths = [os.path.join(cwd or "", folder, name) for folder in folders if name]
-    for path in paths:
-        if os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
-    if found := next(filter(os.path.exists if "/" in name else os.path.isfile, paths), None):
-        problem = "is a directory" if os.path.isdir(found) else "is not executable; try `chmod +x`"
-        raise CommandError(f"cannot run {name!r}: {found} {problem}")
-    advice = "check its spelling and PATH"
-    if " " in name:
-        advice = "give the words separately, or use `sh -c '...'`"
-    elif "=" in name:
-        advice = "put `env` in front to set a variable"
-    raise CommandError(f"cannot run {name!r}: command not found; {advice}", 127)

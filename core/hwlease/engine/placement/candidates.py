@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import attrs
 
-from hwlease._base.units import Share, format_cpu_list, format_mib, plural
+from hwlease._base.messages import plural
+from hwlease._base.units import Share, format_cpu_list, format_mib
 from hwlease.engine.placement.device_choice import LinkScores, link_scores
 from hwlease.engine.placement.request import Request
 from hwlease.engine.store.format1 import LeaseRecord
@@ -170,10 +171,10 @@ def _require_a_backend(
     theirs = parent.grant.backend if parent else None
     if devices and theirs is None:
         return
-    from hwlease.framework import advice as hints
+    from hwlease.framework.advice import install_advice, no_devices_advice
 
     if theirs and theirs not in plugins.detected and request.backend in (None, theirs):
-        advice = "keep HWLEASE_SIMULATE set" if theirs == "sim" else hints.install_advice(theirs)
+        advice = "keep HWLEASE_SIMULATE set" if theirs == "sim" else install_advice(theirs)
         reason = plugins.inactive[theirs].detail if theirs in plugins.inactive else advice
         raise Unsatisfiable(
             f"the enclosing lease holds {theirs} devices, which cannot be seen here: {reason}"
@@ -185,7 +186,7 @@ def _require_a_backend(
     if request.backend:
         [detail] = [backend.detail for backend in inventory.backends if backend.name == request.backend]
         raise Unsatisfiable(f"the {request.backend} backend has no devices: {detail}; see `hwlease ls`")
-    raise Unsatisfiable(f"no accelerator was found. {hints.no_devices_advice(plugins)}")
+    raise Unsatisfiable(f"no accelerator was found. {no_devices_advice(plugins)}")
 
 
 def _named(ids: Sequence[str], devices: Sequence[Device], inventory: Inventory) -> list[Device]:

@@ -1,1 +1,103 @@
-"""Pool and Lease: joins discovery, leasing, energy and jobs. Schedulers and the command line call this."""
+"""`Pool` and `Lease`, and the one way into the engine: code above it imports only the names listed here.
+
+Start with `Service`, which joins the engine's parts. Each name is imported on first use.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hwlease._base.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from hwlease.engine.affinity.confinement import Confinement, checked_cpus, confine, size_pools
+    from hwlease.engine.affinity.partition import partition
+    from hwlease.engine.energy.meter import Meter
+    from hwlease.engine.energy.result import Energy, SensorEnergy
+    from hwlease.engine.energy.window import Window
+    from hwlease.engine.jobs.exec import find_program
+    from hwlease.engine.jobs.history import history_path
+    from hwlease.engine.jobs.job import Job
+    from hwlease.engine.jobs.report import Report, is_success, write_report
+    from hwlease.engine.placement.cpu_choice import near_cpus
+    from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
+    from hwlease.engine.pool.foreground import run_in_foreground
+    from hwlease.engine.pool.lease import Lease
+    from hwlease.engine.pool.pin import exec_pinned, plan_rank
+    from hwlease.engine.pool.pool import Pool, discover
+    from hwlease.engine.pool.preview import preview_request
+    from hwlease.engine.pool.service import Service
+    from hwlease.engine.pool.status import HeldLease, Status, StrayProcess, WaitingRequest
+    from hwlease.engine.pool.stopping import SHORTEST_PREFIX, find_job, how_to_end_batch, stop_job
+    from hwlease.engine.queue.waiting import Stopped
+    from hwlease.engine.readings.cpu_model import read_cpu_model
+    from hwlease.engine.readings.hardware import Hardware
+else:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "hwlease.engine.affinity.confinement": ("Confinement", "checked_cpus", "confine", "size_pools"),
+            "hwlease.engine.affinity.partition": ("partition",),
+            "hwlease.engine.energy.meter": ("Meter",),
+            "hwlease.engine.energy.result": ("Energy", "SensorEnergy"),
+            "hwlease.engine.energy.window": ("Window",),
+            "hwlease.engine.jobs.exec": ("find_program",),
+            "hwlease.engine.jobs.history": ("history_path",),
+            "hwlease.engine.jobs.job": ("Job",),
+            "hwlease.engine.jobs.report": ("Report", "is_success", "write_report"),
+            "hwlease.engine.placement.cpu_choice": ("near_cpus",),
+            "hwlease.engine.placement.request": ("LONGEST_NAME", "Request", "make_request"),
+            "hwlease.engine.pool.foreground": ("run_in_foreground",),
+            "hwlease.engine.pool.lease": ("Lease",),
+            "hwlease.engine.pool.pin": ("exec_pinned", "plan_rank"),
+            "hwlease.engine.pool.pool": ("Pool", "discover"),
+            "hwlease.engine.pool.preview": ("preview_request",),
+            "hwlease.engine.pool.service": ("Service",),
+            "hwlease.engine.pool.status": ("HeldLease", "Status", "StrayProcess", "WaitingRequest"),
+            "hwlease.engine.pool.stopping": ("SHORTEST_PREFIX", "find_job", "how_to_end_batch", "stop_job"),
+            "hwlease.engine.queue.waiting": ("Stopped",),
+            "hwlease.engine.readings.cpu_model": ("read_cpu_model",),
+            "hwlease.engine.readings.hardware": ("Hardware",),
+        },
+    )
+
+__all__ = [
+    "LONGEST_NAME",
+    "SHORTEST_PREFIX",
+    "Confinement",
+    "Energy",
+    "Hardware",
+    "HeldLease",
+    "Job",
+    "Lease",
+    "Meter",
+    "Pool",
+    "Report",
+    "Request",
+    "SensorEnergy",
+    "Service",
+    "Status",
+    "Stopped",
+    "StrayProcess",
+    "WaitingRequest",
+    "Window",
+    "checked_cpus",
+    "confine",
+    "discover",
+    "exec_pinned",
+    "find_job",
+    "find_program",
+    "history_path",
+    "how_to_end_batch",
+    "is_success",
+    "make_request",
+    "near_cpus",
+    "partition",
+    "plan_rank",
+    "preview_request",
+    "read_cpu_model",
+    "run_in_foreground",
+    "size_pools",
+    "stop_job",
+    "write_report",
+]

@@ -10,6 +10,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from hwlease._base.environ import (
+    overlay,
     replaced_variables,
 )
 from hwlease._base.fork_hooks import register_own_fork_hooks
@@ -18,7 +19,6 @@ from hwlease.engine.affinity.confinement import Confinement
 from hwlease.engine.pool.environment import existing_cpus
 from hwlease.errors import Error
 from hwlease.framework.manager import Plugins
-from hwlease.host import overlay
 
 _applied: list[str] = []
 _applying = threading.Lock()

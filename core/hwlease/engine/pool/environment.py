@@ -1,61 +1,88 @@
-"""What a lease adds to a job's environment, and what its holder should be told."""
+"""What a lease changes in a job's environment, and the warnings that go with it."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from hwlease._base.environ import (
-    original_cpus,
-)
+from hwlease._base.environ import original_cpus
 from hwlease._base.units import format_cpu_list
 from hwlease.engine.placement.choice import Placement
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.host import Host
 
-_OWN = ("HWLEASE_CPUS", "HWLEASE_MEMORY_MIB", "HWLEASE_MEMORY_FRACTION")
+
+class JobEnvironment(NamedTuple):
+    """The changes that a lease makes to an environment, and what its user should be warned of."""
+
+    changes: dict[str, str | None]
+    """A value of None unsets a variable. It appears only for a variable that the environment has."""
+    warnings: list[str]
 
 
-def variables(
-    plugins: Plugins, placement: Placement, lease_id: str | None, base: Mapping[str, str], inherits_cpus: bool
-) -> dict[str, str | None]:
-    """The changes to `base`. None unsets a variable, and appears only for one that `base` has."""
-    changes: dict[str, str | None] = dict.fromkeys(_OWN[1:] if inherits_cpus else _OWN)
-    changes |= plugins.visible_env(placement.devices)
+def job_environment(
+    plugins: Plugins,
+    placement: Placement,
+    inventory: Inventory,
+    base: Mapping[str, str],
+    *,
+    lease_id: str | None,
+    store_path: str,
+    has_parent_cpus: bool,
+) -> JobEnvironment:
+    """Work out the environment of a job on a placement.
+
+    Args:
+        plugins: The plugins, which give the variables for devices and for thread pools.
+        placement: The job's devices and CPUs.
+        inventory: The reading from which the placement was made.
+        base: The environment that the job starts from.
+        lease_id: The lease's id, or None for a dry run.
+        store_path: The absolute path of the store.
+        has_parent_cpus: Whether a parent lease holds CPUs, in which case its `HWLEASE_CPUS` still applies.
+    """
+    # The job must not inherit these from an earlier lease, so they are unset unless they are set below.
+    changes: dict[str, str | None] = dict.fromkeys(("HWLEASE_MEMORY_MIB", "HWLEASE_MEMORY_FRACTION"))
+    if not has_parent_cpus:
+        changes["HWLEASE_CPUS"] = None
+    changes |= plugins.visible_env(placement.devices, host := Host(plugins.environ))
     changes["HWLEASE_ID"] = lease_id
     changes["HWLEASE_DEVICES"] = ",".join(device.key for device in placement.devices)
-    if shares := _shares(placement):
-        changes["HWLEASE_MEMORY_MIB"] = str(min(mib for mib, _ in shares))
-        changes["HWLEASE_MEMORY_FRACTION"] = (
-            f"{min(mib * 10_000 // total for mib, total in shares) / 10_000:g}"
-        )
+    changes |= _share_variables(placement)
+    # A nested hwlease must find this store from any folder, and from an environment that was made by hand.
+    if plugins.environ.get("HWLEASE_DIR") and not os.path.isabs(base.get("HWLEASE_DIR", "")):
+        changes["HWLEASE_DIR"] = store_path
+
+    backend = placement.devices[0].backend if placement.devices else None
+    warnings = [text for each in inventory.backends if each.name == backend for text in each.warnings]
+    warnings += host._warnings
     if placement.cpus:
         from hwlease.engine.affinity.threads import thread_env
 
-        changes["HWLEASE_CPUS"] = format_cpu_list(placement.cpus)
-        changes |= thread_env(plugins, len(placement.cpus), base)
-    return {name: value for name, value in changes.items() if value is not None or name in base}
+        sizes, thread_warnings = thread_env(plugins, len(placement.cpus), base)
+        changes |= {"HWLEASE_CPUS": format_cpu_list(placement.cpus), **sizes}
+        warnings += [*filter(None, [placement.remark]), *thread_warnings]
+    needed = {name: value for name, value in changes.items() if value is not None or name in base}
+    return JobEnvironment(needed, warnings)
 
 
-def _shares(placement: Placement) -> Sequence[tuple[int, int]]:
-    pairs = zip(placement.options, placement.devices, strict=True)
-    return [(o.need_mib, d.memory_total_mib or o.capacity_mib) for o, d in pairs if o.need_mib is not None]
+def _share_variables(placement: Placement) -> dict[str, str]:
+    """Describe a memory share. The fraction is rounded down, so that a job that obeys it stays within it."""
+    shares = [
+        (option.need_mib, device.memory_total_mib or option.capacity_mib)
+        for option, device in zip(placement.options, placement.devices, strict=True)
+        if option.need_mib is not None
+    ]
+    if not shares:
+        return {}
+    return {
+        "HWLEASE_MEMORY_MIB": str(min(mib for mib, _ in shares)),
+        "HWLEASE_MEMORY_FRACTION": f"{min(mib * 10_000 // total for mib, total in shares) / 10_000:g}",
+    }
 
 
 def existing_cpus(cpus: Sequence[int]) -> tuple[int, ...]:
-    """Under HWLEASE_SYSROOT a lease may name CPUs that the real machine does not have."""
+    """Return the CPUs that really exist. Under HWLEASE_SYSROOT a lease may name some that do not."""
     return tuple(sorted(set(cpus).intersection(original_cpus())))
-
-
-def remarks(
-    plugins: Plugins, placement: Placement, inventory: Inventory, base: Mapping[str, str]
-) -> list[str]:
-    backend = placement.devices[0].backend if placement.devices else None
-    said = [text for each in inventory.backends if each.name == backend for text in each.warnings]
-    plugins.visible_env(placement.devices, host := Host(plugins.environ))
-    said += host._warnings
-    if placement.cpus:
-        from hwlease.engine.affinity.threads import binding_warnings
-
-        said += [*filter(None, [placement.remark]), *binding_warnings(base)]
-    return said

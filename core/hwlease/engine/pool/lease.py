@@ -1,59 +1,73 @@
-"""A lease in the hands of a program."""
+"""A lease, as the program that holds it sees it."""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hwlease._base.descriptors import explain_exhaustion
-from hwlease._base.environ import (
-    original_cpus,
-    original_environ,
-)
+from hwlease._base.environ import original_cpus, original_environ, overlay
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.linux import umask
 from hwlease._base.units import parse_duration, parse_time_limit
 from hwlease.engine.placement.request import Request
-from hwlease.engine.pool import environment
+from hwlease.engine.pool.environment import JobEnvironment, existing_cpus, job_environment
 from hwlease.engine.queue.acquisition import Granted
+from hwlease.engine.readings.hardware import Hardware
 from hwlease.errors import Error, UsageError
-from hwlease.host import overlay
 from hwlease.records import Device
 
 if TYPE_CHECKING:
     from datetime import datetime
 
     from hwlease.engine.jobs.job import Job, Stream
+    from hwlease.engine.jobs.launchers import Launchers
     from hwlease.engine.jobs.spec import JobSpec
     from hwlease.engine.pool.apply import AppliedLease
-    from hwlease.engine.pool.service import Service
 
 _held: dict[str, Lease] = {}
+"""This process's leases by id. A forked child holds none of them."""
 register_own_fork_hooks(child=_held.clear)
 
 
-def held_leases() -> list[Lease]:
-    return list(_held.values())
+def restore_lease_records() -> None:
+    """Write the records of this process's leases again, if somebody has deleted them from the store."""
+    for lease in list(_held.values()):
+        lease._held_grant.republish()
 
 
 class Lease:
-    """Devices and CPUs that are this process's until `release()`, the end of a `with` block, or its exit."""
+    """Devices and CPUs that this process holds. `Pool.acquire` returns one.
 
-    def __init__(self, service: Service, granted: Granted, request: Request, waited_s: float) -> None:
-        self._service, self._held_grant, self._placement, self._reading = service, *granted
-        self._waited_s = waited_s
+    It lasts until `release()`, the end of its `with` block or the end of the process. Dropping the last
+    reference to it does not end it.
+    """
+
+    def __init__(
+        self,
+        granted: Granted,
+        request: Request,
+        waited_s: float,
+        hardware: Hardware,
+        get_launchers: Callable[[], Launchers],
+    ) -> None:
+        self._held_grant, self._placement = granted.held_grant, granted.placement
+        self._inventory, self._waited_s = granted.reading.inventory, waited_s
+        self._hardware, self._get_launchers = hardware, get_launchers
         self._jobs: list[Job] = []
-        self._application: AppliedLease | None = None
+        self._applied: AppliedLease | None = None
         self._lock = threading.RLock()
         self.id: str = self._held_grant.id
+        """The lease's id, as `hwlease status` shows it."""
         self.name: str | None = request.name
-        self.devices: tuple[Device, ...] = granted.placement.devices
-        """In the order in which a job numbers them."""
-        self.cpus: tuple[int, ...] = granted.placement.cpus
+        self.devices: tuple[Device, ...] = self._placement.devices
+        """The leased devices, in the order in which a job numbers them."""
+        self.cpus: tuple[int, ...] = self._placement.cpus
+        """The ids of the leased CPUs."""
         _held[self.id] = self
 
     def __repr__(self) -> str:
@@ -67,38 +81,26 @@ class Lease:
 
     @property
     def memory_mib(self) -> int | None:
-        """The share of each device; None if the lease has them whole."""
+        """The lease's share of each device's memory, or None if it holds whole devices."""
         return self._held_grant.grant.memory_mib
 
     @property
     def until(self) -> datetime | None:
+        """When the lease's time limit ends, or None if it has none. Its jobs are stopped at that time."""
         from datetime import datetime, timezone
 
-        return (
-            None
-            if self._held_grant.until is None
-            else datetime.fromtimestamp(self._held_grant.until, timezone.utc)
-        )
+        until = self._held_grant.until
+        return None if until is None else datetime.fromtimestamp(until, timezone.utc)
 
     @property
     def env(self) -> dict[str, str]:
         """The variables that the lease adds to a job's environment."""
-        return overlay({}, self._changes(original_environ()))
+        return overlay({}, self._environment(original_environ()).changes)
 
     @property
     def warnings(self) -> list[str]:
-        """What `hwlease run` would warn about."""
-        return environment.remarks(
-            self._service.plugins, self._placement, self._reading.inventory, original_environ()
-        )
-
-    def _changes(self, base: Mapping[str, str]) -> dict[str, str | None]:
-        inherits_cpus = len(self._held_grant.grant.cpu_scopes) > 1
-        changes = environment.variables(self._service.plugins, self._placement, self.id, base, inherits_cpus)
-        # A nested hwlease must find this store from any folder, and from an environment made by hand.
-        if self._service.environ.get("HWLEASE_DIR") and not os.path.isabs(base.get("HWLEASE_DIR", "")):
-            changes["HWLEASE_DIR"] = self._held_grant.store.path
-        return changes
+        """The warnings that `hwlease run` would print for this lease."""
+        return self._environment(original_environ()).warnings
 
     def spawn(
         self,
@@ -112,43 +114,117 @@ class Lease:
         time_limit: float | str | None = None,
         grace: float | str | None = None,
     ) -> Job:
-        """Start a job, supervised as under `hwlease run`. It is stopped if this process dies.
+        """Start a job on the lease. It is supervised as under `hwlease run`, and ends if this process dies.
 
-        `env` and the streams are as in `subprocess`; the lease's variables are laid over `env`.
-        Raises `CommandError` if the command cannot be run.
+        Args:
+            command: The program and its arguments. No shell is used.
+            env: The environment to start from, by default this process's. The lease's variables are added.
+            cwd: The job's working folder, by default this process's.
+            stdin: An open file, a descriptor, `subprocess.PIPE` or `subprocess.DEVNULL`. None inherits.
+            stdout: As for `stdin`.
+            stderr: As for `stdin`, or `subprocess.STDOUT`.
+            time_limit: Stop the job after this long, as seconds or as text such as `"30m"`.
+            grace: The time between SIGTERM and SIGKILL when the job is stopped. The default is 60 s.
+
+        Returns:
+            The running job.
+
+        Raises:
+            CommandError: The command was not found or cannot be run.
+            UsageError: An argument is malformed.
+            Error: The lease has been released, or this process is out of file descriptors.
         """
         from hwlease.engine.jobs.job import Job
 
-        self._require_held()  # before the lock, which a fork may have caught held
+        # This comes first, because in a forked child the lock may be held by a thread that no longer exists.
+        self._require_held()
         if cwd is not None and not (isinstance(cwd, str | os.PathLike) and os.path.isdir(cwd)):
             raise UsageError(f"cwd={cwd!r} is not a directory")
         with self._lock:
-            spec = self._spec(command, original_environ() if env is None else env, time_limit, grace)
+            spec, _ = self._describe_job(
+                command, original_environ() if env is None else env, time_limit, grace
+            )
             self._held_grant.republish()
             try:
-                # The helper has the folder and the umask that this process had when it started it.
+                # The job would otherwise get the folder and the umask that the fork server started with.
                 spec = spec._replace(cwd=os.path.abspath(cwd or os.curdir), umask=umask())
-                job = Job(self._service.launchers, spec, self._held_grant.fds, (stdin, stdout, stderr))
+                job = Job(self._get_launchers(), spec, self._held_grant.fds, (stdin, stdout, stderr))
             except OSError as error:
                 explain_exhaustion(error)
                 raise
-            self._jobs = [*filter(_is_running, self._jobs), job]
+            # `poll()` is not used here, since it could close a descriptor on which the caller is waiting.
+            self._jobs = [*(each for each in self._jobs if each._report is None), job]
         return job
 
-    def _spec(
+    def apply(self, *, strict: bool = False) -> None:
+        """Put this process under the lease until it is released: set its variables and pin to its CPUs.
+
+        Call it before the first use of a device, since a vendor's runtime reads the variables only once.
+
+        Args:
+            strict: Whether to raise an error, and not only warn, if the runtime has already started.
+
+        Raises:
+            Error: The lease has been released, another lease is applied, or `strict` applies.
+        """
+        from hwlease.engine.pool.apply import AppliedLease
+
+        self._require_held()
+        with self._lock:
+            if self._applied is None:
+                changes = self._environment(original_environ()).changes
+                self._applied = AppliedLease(self.id, self._hardware.plugins, changes, self.cpus, strict)
+
+    def release(self) -> None:
+        """Stop the lease's jobs, wait for them, and end the lease.
+
+        A second call does nothing, and neither does a call in a forked child.
+        """
+        if not self._held_grant.held:
+            return
+        with self._lock:
+            for job in self._jobs:
+                with suppress(Error):
+                    job.stop(wait=False)
+            for job in self._jobs:
+                with suppress(Error):
+                    job.wait()
+            applied, self._applied = self._applied, None
+            if applied:
+                applied.undo()
+            _held.pop(self.id, None)
+            if any(job._lost_supervisors for job in self._jobs):
+                # That job may still be running. It has the lease's descriptors, so the lease ends with it.
+                self._held_grant.close_without_release()
+            else:
+                self._held_grant.release()
+
+    def _environment(self, base: Mapping[str, str]) -> JobEnvironment:
+        return job_environment(
+            self._hardware.plugins,
+            self._placement,
+            self._inventory,
+            base,
+            lease_id=self.id,
+            store_path=self._held_grant.store.path,
+            has_parent_cpus=len(self._held_grant.grant.cpu_scopes) > 1,
+        )
+
+    def _describe_job(
         self,
         command: Sequence[str | os.PathLike[str]],
         base: Mapping[str, str],
         time_limit: float | str | None = None,
         grace: float | str | None = None,
-    ) -> JobSpec:
+    ) -> tuple[JobSpec, list[str]]:
+        """Return what the supervisors need to run a job on this lease, and the warnings for its user."""
         from hwlease.engine.energy.plan import plan
         from hwlease.engine.jobs.history import history_path
         from hwlease.engine.jobs.report import Report
         from hwlease.engine.jobs.spec import DEFAULT_GRACE_S, JobSpec, checked_command, checked_environment
 
         self._require_held()
-        held_grant, service = self._held_grant, self._service
+        held_grant, plugins, base = self._held_grant, self._hardware.plugins, checked_environment(base)
         limits = [] if time_limit is None else [parse_time_limit(time_limit)]
         if held_grant.until is not None:
             limits.append(max(0.0, held_grant.until - time.time()))
@@ -162,67 +238,23 @@ class Lease:
             parent=held_grant.grant.parent,
             waited_s=round(self._waited_s, 3),
         )
-        return JobSpec(
+        changes, warnings = self._environment(base)
+        spec = JobSpec(
             report=report,
-            environ=overlay(checked_environment(base), self._changes(base)),
-            cwd=None,
-            mask=environment.existing_cpus(self.cpus) or original_cpus(),
+            environ=overlay(base, changes),
+            cpus=existing_cpus(self.cpus) or original_cpus(),
             time_limit_s=min(limits, default=None),
             grace_s=DEFAULT_GRACE_S if grace is None else parse_duration(grace),
             store=held_grant.store,
             lease_id=self.id,
             lease_record=held_grant.record,
-            energy=plan(
-                service.plugins, self._reading.inventory, self.devices, self.memory_mib is None, self.cpus
-            ),
-            history_file=history_path(service.environ),
+            energy=plan(plugins, self._inventory, self.devices, self.memory_mib is None, self.cpus),
+            history_file=history_path(plugins.environ),
         )
-
-    def apply(self, *, strict: bool = False) -> None:
-        """Enter the lease in this process until it is released: take on its variables and its CPUs.
-
-        Call it before the vendor's runtime starts. If that has happened, it warns, or with `strict` raises.
-        """
-        from hwlease.engine.pool.apply import AppliedLease
-
-        self._require_held()
-        with self._lock:
-            if self._application is None:
-                changes = self._changes(original_environ())
-                self._application = AppliedLease(self.id, self._service.plugins, changes, self.cpus, strict)
-
-    def release(self) -> None:
-        """Stop the lease's jobs, then end it. Does nothing a second time, or in a forked child."""
-        if not self._held_grant.held:
-            return
-        with self._lock:
-            for job in self._jobs:
-                with suppress(Error):
-                    job.stop(wait=False)
-            abandoned = [job for job in self._jobs if not _ends(job)]
-            application, self._application = self._application, None
-            if application:
-                application.undo()
-            _held.pop(self.id, None)
-            if abandoned:
-                self._held_grant.close_without_release()
-            else:
-                self._held_grant.release()
+        return spec, warnings
 
     def _require_held(self) -> None:
         if not self._held_grant.held:
             raise Error(
                 f"lease {self.id} has been released, or belongs to the process that this one was forked from"
             )
-
-
-def _is_running(job: Job) -> bool:
-    """Without reading from it, which would close a descriptor that the caller may be waiting on."""
-    return job._report is None
-
-
-def _ends(job: Job) -> bool:
-    """False if both its supervisors were killed, so that nobody can say whether it still runs."""
-    with suppress(Error):
-        job.wait()
-    return not job._abandoned

@@ -1,4 +1,4 @@
-"""The Python API's front door."""
+"""`Pool` and `discover`, with which a program leases devices and lists them."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from hwlease._base import waits
-from hwlease._base.fork_server import ForkServer
 from hwlease._base.units import parse_timeout
 from hwlease.engine.placement.request import make_request
 from hwlease.engine.pool.lease import Lease
 from hwlease.engine.pool.service import Service
+from hwlease.engine.readings.hardware import Hardware
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
@@ -22,18 +22,32 @@ DeviceIds = Iterable[int | str | Device] | str | None
 
 
 def discover(*, plugins: Sequence[str] = ()) -> Inventory:
-    """Look at the host now. `plugins` names importable modules to load besides the installed plugins."""
-    return Service.forking_by(ForkServer(), plugins).inventory(ReadOptions(sensors=True, links=True))
+    """Read the host now, and return its devices, CPUs, sensors, links and backends.
+
+    A backend that fails does not make this raise. Its entry in `Inventory.backends` says what went wrong.
+
+    Args:
+        plugins: The names of importable modules to load as plugins, besides the installed ones.
+
+    Raises:
+        UsageError: An argument or one of hwlease's variables is malformed.
+        Error: The store cannot be read, or this is not Linux.
+    """
+    return Service(Hardware(plugins)).inventory(ReadOptions(sensors=True, links=True))
 
 
 class Pool:
-    """This host's devices and CPUs, under the environment as it is now. Any thread may use it.
+    """Leases this host's devices and CPUs. Any thread may use a pool.
 
-    It changes no environment, CPU mask or signal handler, and never forks this process.
+    It reads the environment once, when it is created. It changes no variable, CPU mask or signal handler of
+    this process, and never forks it.
+
+    Args:
+        plugins: The names of importable modules to load as plugins, besides the installed ones.
     """
 
     def __init__(self, *, plugins: Sequence[str] = ()) -> None:
-        self._service = Service.forking_by(ForkServer(), plugins)
+        self._service = Service(Hardware(plugins))
 
     def acquire(
         self,
@@ -48,12 +62,28 @@ class Pool:
         time_limit: float | str | None = None,
         timeout: float | str | None = None,
     ) -> Lease:
-        """Wait for a lease, for ever unless `timeout` is given. The arguments are `hwlease run`'s flags.
+        """Wait in the host's queue until a lease is granted, and return it.
 
-        Raises `Unsatisfiable` if waiting could never help, and `Timeout`.
+        Args:
+            devices: How many devices to lease. The default is 1, or all of `device_ids`, or 0 if only
+                `cpus` is given.
+            device_ids: Choose only among these devices, given as indices, UUIDs or `Device` records.
+            backend: Take the devices from this backend, such as `"cuda"`.
+            memory: Lease a share of each device instead of all of it, such as `"20G"` or `"25%"`.
+            cpus: How many CPUs to lease near the devices. `"auto"` takes the devices' equal part of them.
+            allow: `"busy"`, `"unhealthy"` or both, to accept devices in those states too.
+            name: A name for `hwlease status`, `stop` and `history`.
+            time_limit: Stop the lease's jobs this long after the grant, as seconds or text such as `"2h"`.
+            timeout: The longest time to wait, in the same form. None waits for ever.
+
+        Raises:
+            Unsatisfiable: This host can never grant the request, so waiting would not help.
+            Timeout: The request was not granted within `timeout`.
+            UsageError: An argument is malformed.
+            Error: The store cannot be used, or `hwlease stop` took the request out of the queue.
         """
         request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
-        return waits.run(self._service.acquiring(request, parse_timeout(timeout)))
+        return self._service.acquire(request, parse_timeout(timeout))
 
     def try_acquire(
         self,
@@ -67,7 +97,10 @@ class Pool:
         name: str | None = None,
         time_limit: float | str | None = None,
     ) -> Lease | None:
-        """A lease if one can be had now without passing anyone in the queue, else None."""
+        """Return a lease if the request would be granted without waiting, and otherwise None.
+
+        The arguments and the errors are those of `acquire`, without `timeout` and `Timeout`.
+        """
         request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
         return self._service.try_acquire(request)
 
@@ -84,10 +117,17 @@ class Pool:
         time_limit: float | str | None = None,
         timeout: float | str | None = None,
     ) -> Lease:
-        """`acquire` for asyncio. It uses no thread, and cancelling it leaves nothing behind."""
+        """Do what `acquire` does, with the same arguments and errors, as a coroutine.
+
+        It starts no thread. Cancelling it takes the request out of the queue and leaves nothing held.
+        """
         request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
-        return await waits.run_async(self._service.acquiring(request, parse_timeout(timeout)))
+        return await waits.run_async(self._service.wait_for_lease(request, parse_timeout(timeout)))
 
     def status(self) -> Status:
-        """`.leases`, `.waiting` and `.outside`, with the attributes of `hwlease status --json`."""
+        """Return the host's leases, its waiting requests, and the processes that use a device unleased.
+
+        Raises:
+            Error: The store cannot be read.
+        """
         return self._service.status()

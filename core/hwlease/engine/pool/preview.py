@@ -5,27 +5,28 @@ from __future__ import annotations
 from hwlease._base import waits
 from hwlease.engine.placement.choice import Placement
 from hwlease.engine.placement.request import Request
-from hwlease.engine.pool import environment
+from hwlease.engine.pool.environment import JobEnvironment, job_environment
 from hwlease.engine.pool.service import Service
 from hwlease.engine.queue import reasons
 from hwlease.engine.store import queue_entries
 from hwlease.errors import Timeout
 
 
-def preview(service: Service, request: Request) -> tuple[Placement, dict[str, str | None], list[str]]:
-    """The placement, the changes to the environment, and remarks. Raises `Timeout` if it would wait."""
+def preview_request(service: Service, request: Request) -> tuple[Placement, JobEnvironment]:
+    """Return the placement and the environment that a job would get. Raises `Timeout` if it would wait."""
     acquisition = service.acquisition(request)
-    reading = waits.run(acquisition.survey.reading(since=0))
+    reading = waits.run(acquisition.readings.reading(since=0))
     with service.store.claims() as claims:
         snapshot = acquisition.look(claims, reading, queue_entries.entries(service.store.names()))
         if (placement := snapshot.placement()) is None:
             details = "; ".join(filter(None, (reasons.reason(snapshot), reasons.culprits(snapshot))))
             raise Timeout(f"the job would have to wait: {details}")
-    changes = environment.variables(
-        service.plugins, placement, None, service.environ, snapshot.candidates.parents.cpus is not None
-    )
-    return (
+    return placement, job_environment(
+        service.hardware.plugins,
         placement,
-        changes,
-        environment.remarks(service.plugins, placement, reading.inventory, service.environ),
+        reading.inventory,
+        service.hardware.environ,
+        lease_id=None,
+        store_path=service.store.path,
+        has_parent_cpus=snapshot.candidates.parents.cpus is not None,
     )

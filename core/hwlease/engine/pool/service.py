@@ -1,4 +1,4 @@
-"""What a Pool does, without its manners: the command line drives this directly, forking as it goes."""
+"""The service that joins the engine's parts. `Pool` wraps it for programs, and commands use it directly."""
 
 from __future__ import annotations
 
@@ -6,24 +6,22 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hwlease._base import waits
-from hwlease._base.children import Forker
 from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.waits import Wait
+from hwlease.engine.placement.candidates import Candidates, resolve
 from hwlease.engine.placement.request import Request
-from hwlease.engine.pool.lease import Lease, held_leases
+from hwlease.engine.pool.lease import Lease, restore_lease_records
 from hwlease.engine.queue.acquisition import Acquisition, Blocked, Granted
-from hwlease.engine.readings.cache import Survey
-from hwlease.engine.readings.hardware import Surveyor
+from hwlease.engine.queue.candidate_cache import CandidateCache
+from hwlease.engine.readings.cache import InventoryCache
+from hwlease.engine.readings.hardware import Hardware
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.format1 import abridged
 from hwlease.engine.store.nesting import ParentLookup
-from hwlease.framework.discovery import discover_all
 from hwlease.framework.inventory import Inventory
-from hwlease.framework.manager import Plugins
 from hwlease.framework.probing import ReadOptions
 
 if TYPE_CHECKING:
@@ -32,56 +30,59 @@ if TYPE_CHECKING:
 
 
 class Service:
-    """`command` is what `status` shows beside its leases; by default this program's own."""
+    """Grants leases on a host's hardware, and says who holds what.
 
-    def __init__(self, surveyor: Surveyor, command: Sequence[str] = ()) -> None:
-        self._surveyor, self.forker, self.environ = surveyor, surveyor.forker, surveyor.environ
-        self.store = Store(self.environ)
-        self.parent_lookup = ParentLookup(self.store, self.environ)
+    Args:
+        hardware: Where the devices and CPUs are read from.
+        command: What `status` shows beside this service's leases. By default it is this program's command.
+        reuse_launchers: Whether a job's supervisors stay for the next job. See `Launchers`.
+    """
+
+    def __init__(
+        self, hardware: Hardware, *, command: Sequence[str] = (), reuse_launchers: bool = False
+    ) -> None:
+        self.hardware = hardware
+        self.store = Store(hardware.environ)
+        self._parent_lookup = ParentLookup(self.store, hardware.environ)
         self._command = abridged(command or [os.path.basename(sys.executable), *sys.orig_argv[1:]])
+        self._candidates = CandidateCache()
         self._last_leased: dict[str, float] = {}
+        self._reuse_launchers = reuse_launchers
+        self._launchers: Launchers | None = None
 
-    @classmethod
-    def forking_by(cls, forker: Forker, modules: Sequence[str] = ()) -> Service:
-        return cls(Surveyor(forker, modules))
+    def acquire(
+        self, request: Request, timeout_s: float | None, on_wait: Callable[[str], None] | None = None
+    ) -> Lease:
+        """Block until the request is granted. `wait_for_lease` describes the arguments and the errors."""
+        return waits.run(self.wait_for_lease(request, timeout_s, on_wait))
 
-    @property
-    def plugins(self) -> Plugins:
-        return self._surveyor.plugins
-
-    @cached_property
-    def launchers(self) -> Launchers:
-        from hwlease.engine.jobs.launchers import Launchers
-
-        return Launchers(self.forker)
-
-    def acquisition(self, request: Request, command: Sequence[str] = ()) -> Acquisition:
-        if request.backend is not None:
-            request = request._replace(backend=self._surveyor.backend_called(request.backend))
-        survey = self._surveyor.survey(request.backend, request.wants_devices, bool(request.cpus))
-        shown = abridged(command) if command else self._command
-        return Acquisition(self.store, self.parent_lookup, survey, request, shown, self._last_leased)
-
-    def seeker_among(self, inventory: Inventory, request: Request) -> Acquisition:
-        """One that judges by the caller's own look at the hardware, and takes none itself."""
-        survey = Survey.fixed(self.plugins, self.forker, inventory)
-        return Acquisition(self.store, self.parent_lookup, survey, request, self._command, self._last_leased)
-
-    def try_acquire(self, request: Request) -> Lease | None:
-        try:
-            granted = waits.run(self.acquisition(request).try_once())
-        except OSError as error:
-            explain_exhaustion(error)
-            raise
-        return Lease(self, granted, request, waited_s=0.0) if isinstance(granted, Granted) else None
-
-    def acquiring(
+    def wait_for_lease(
         self,
         request: Request,
         timeout_s: float | None,
-        on_wait: Callable[[Blocked], None] | None = None,
+        on_wait: Callable[[str], None] | None = None,
         command: Sequence[str] = (),
     ) -> Wait[Lease]:
+        """Return a wait that ends with a lease, for a caller that runs an event loop of its own.
+
+        Args:
+            request: What to lease.
+            timeout_s: The longest time to wait, or None to wait for ever.
+            on_wait: Is called once, with the reason, if the request has to join the queue.
+            command: What `status` shows beside this request, in place of the service's command.
+
+        Raises:
+            Unsatisfiable: This host can never grant the request.
+            Timeout: The request was not granted in time.
+            Stopped: `hwlease stop` took the request out of the queue.
+        """
+
+        def on_queued(blocked: Blocked) -> None:
+            # A probe that keeps the driver open for hours would stop an administrator from resetting a card.
+            self.hardware.probes.stop_keeping()
+            if on_wait:
+                on_wait(blocked.explanation)
+
         began, acquisition, waited_s = time.monotonic(), self.acquisition(request, command), 0.0
         try:
             outcome = yield from acquisition.try_once(
@@ -91,28 +92,77 @@ class Service:
                 from hwlease.engine.queue.waiting import wait
 
                 deadline = None if timeout_s is None else began + timeout_s
-                outcome = yield from wait(acquisition, outcome, deadline, on_wait)
+                outcome = yield from wait(acquisition, outcome, deadline, on_queued)
                 waited_s = time.monotonic() - began
         except OSError as error:
             explain_exhaustion(error)
             raise
         if isinstance(outcome, Granted):
-            return Lease(self, outcome, request, waited_s)
+            return Lease(outcome, request, waited_s, self.hardware, self._get_launchers)
         from hwlease.engine.queue.waiting import timed_out
 
         raise timed_out(outcome, timeout_s or 0)
 
-    def hardware(self, options: ReadOptions) -> Inventory:
-        return waits.run(discover_all(self.plugins, self.forker, options))
+    def try_acquire(self, request: Request, inventory: Inventory | None = None) -> Lease | None:
+        """Return a lease if the request can be granted now, and otherwise None.
+
+        With `inventory`, the lease is chosen from that and the hardware is not read.
+        """
+        try:
+            outcome = waits.run(self.acquisition(request, inventory=inventory).try_once())
+        except OSError as error:
+            explain_exhaustion(error)
+            raise
+        if isinstance(outcome, Granted):
+            return Lease(outcome, request, 0.0, self.hardware, self._get_launchers)
+        return None
+
+    def acquisition(
+        self, request: Request, command: Sequence[str] = (), inventory: Inventory | None = None
+    ) -> Acquisition:
+        """Return the object that makes a request's attempts at a grant."""
+        hardware, request = self.hardware, self._with_backend_name(request)
+        if inventory is None:
+            readings = hardware.cache_for(request)
+        else:
+            readings = InventoryCache.fixed(hardware.plugins, hardware.probes, inventory)
+        shown = abridged(command) if command else self._command
+        return Acquisition(
+            self.store, self._parent_lookup, readings, request, shown, self._candidates, self._last_leased
+        )
+
+    def candidates(self, request: Request) -> Candidates:
+        """Return the devices that a request could ever get, with their states. Raises `Unsatisfiable`."""
+        request, inventory = self._with_backend_name(request), self.inventory(ReadOptions())
+        with self.store.claims() as claims:
+            return resolve(request, inventory, self._parent_lookup.find(claims), self.hardware.plugins)
 
     def inventory(self, options: ReadOptions) -> Inventory:
-        from hwlease.engine.pool.states import mark_leased
+        """Read the hardware now, and mark the devices that leases hold."""
+        return self.mark_leased(self.hardware.read(options))
 
-        return mark_leased(self.hardware(options), self.store, self.parent_lookup)
+    def mark_leased(self, inventory: Inventory) -> Inventory:
+        """Return an inventory in which the devices that leases hold are `leased` or `shared`."""
+        from hwlease.engine.pool.leased_states import mark_leased
+
+        return mark_leased(inventory, self.store, self._parent_lookup)
 
     def status(self, inventory: Inventory | None = None) -> Status:
+        """Return the leases, the queue and unleased processes. Without `inventory` the hardware is read."""
         from hwlease.engine.pool.status import read_status
 
-        for lease in held_leases():
-            lease._held_grant.republish()
-        return read_status(self.store, inventory or self.hardware(ReadOptions()))
+        restore_lease_records()
+        return read_status(self.store, inventory or self.hardware.read(ReadOptions()))
+
+    def _with_backend_name(self, request: Request) -> Request:
+        """Replace an alias such as `nvidia` with the backend's own name."""
+        if request.backend is None:
+            return request
+        return request._replace(backend=self.hardware.backend_called(request.backend))
+
+    def _get_launchers(self) -> Launchers:
+        if self._launchers is None:
+            from hwlease.engine.jobs.launchers import Launchers
+
+            self._launchers = Launchers(self.hardware.forker, self._reuse_launchers)
+        return self._launchers

@@ -18,8 +18,8 @@ from hwlease.engine.store.format1 import LeaseRecord, read_waiter, user_name
 from hwlease.engine.store.held_grant import holder_ids, living_holders
 from hwlease.engine.store.model import HOST, ClaimNames
 from hwlease.engine.store.occupancy import Occupancy, free_cpus
+from hwlease.framework.devices import working_pids
 from hwlease.framework.inventory import Inventory
-from hwlease.framework.probing import working_pids
 from hwlease.records import Device
 
 _GRANT_IN_FLIGHT_S = 0.05

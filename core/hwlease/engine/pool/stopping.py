@@ -32,7 +32,7 @@ Stage = Literal["waiting", "suspended", "running", "held", "gone"]
 """`held` is a lease without a supervised job."""
 
 
-def find(store: Store, called: str) -> Owner:
+def find_job(store: Store, called: str) -> Owner:
     """This user's lease or request with that id, name or beginning of an id."""
     everyone = _everyone(store)
     spelling = called.lower()
@@ -81,7 +81,7 @@ def _ids(jobs: Sequence[Owner]) -> str:
     return ", ".join(job.id for job in jobs[:_MOST_NAMED]) + ", …" * (len(jobs) > _MOST_NAMED)
 
 
-def stop(store: Store, job: Owner, on_slow: Callable[[], None]) -> tuple[Stage, Stage]:
+def stop_job(store: Store, job: Owner, on_slow: Callable[[], None]) -> tuple[Stage, Stage]:
     """Returns when it is over, with the stage at which it was stopped and the one in which that left it."""
     stopped_at: Stage = "gone"
     stage, slow_at = _settled(store, job.id), time.monotonic() + _SLOW_S

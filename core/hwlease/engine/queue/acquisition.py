@@ -9,24 +9,26 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from hwlease._base.waits import Sleep, Wait
-from hwlease.engine.placement.candidates import Candidates, resolve
+from hwlease.engine.placement.candidates import Candidates
 from hwlease.engine.placement.choice import Placement
 from hwlease.engine.placement.request import Request
+from hwlease.engine.queue.candidate_cache import CandidateCache
 from hwlease.engine.queue.snapshot import StoreSnapshot
-from hwlease.engine.readings.cache import Reading, Survey
-from hwlease.engine.store import queue_entries
+from hwlease.engine.readings.cache import InventoryCache, Reading
+from hwlease.engine.store import queue_entries, ranges
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import FORMAT_DIR, Store, new_id
 from hwlease.engine.store.format1 import Owner
 from hwlease.engine.store.held_grant import HeldGrant, sweep_one
+from hwlease.engine.store.model import DeviceGrant, Grant, scoped
 from hwlease.engine.store.nesting import ParentLookup
-from hwlease.engine.store.occupancy import grant_for, try_to_claim
+from hwlease.engine.store.occupancy import try_to_claim
+from hwlease.engine.store.ranges import WHOLE_RANGE
 from hwlease.errors import Unsatisfiable
 
 _LONGEST_PAUSE_S = 0.001
 _MOST_COLLISIONS = 200
 _MOST_DELETIONS = 20
-_MOST_REMEMBERED = 256
 
 
 Detail = Literal["reason", "culprits"] | None
@@ -62,14 +64,15 @@ class Acquisition:
         self,
         store: Store,
         parent_lookup: ParentLookup,
-        survey: Survey,
+        readings: InventoryCache,
         request: Request,
         command: tuple[str, ...],
+        candidates: CandidateCache,
         last_leased: dict[str, float],
     ) -> None:
-        self.store, self.request, self.survey, self._parent_lookup = store, request, survey, parent_lookup
+        self.store, self.request, self.readings, self._parent_lookup = store, request, readings, parent_lookup
         self.owner = Owner(new_id(), request.name, os.getpid(), command, time.time())
-        self._last_leased = last_leased
+        self._candidates, self._last_leased = candidates, last_leased
         self._collisions = self._deletions = 0
 
     def try_once(
@@ -84,12 +87,12 @@ class Acquisition:
         A grant rests on a reading of the hardware taken during this call. None is taken for an attempt that
         leases alone defeat, unless `reread` asks for it.
         """
-        reading = self.survey.latest
-        if reading is None or self.survey.changes:
+        reading = self.readings.latest
+        if reading is None or self.readings.has_real_hardware:
             began = time.monotonic()
             if reading and not reread and (blocked := self._blocked_by_leases(reading, explain)):
                 return blocked
-            reading = yield from self.survey.reading(began)
+            reading = yield from self.readings.reading(began)
         self._collisions = 0
         while (outcome := self._try_claim(reading, earlier, explain)) is None:
             self._collisions += 1
@@ -126,14 +129,9 @@ class Acquisition:
         self, claims: Claims, reading: Reading, earlier: Sequence[queue_entries.QueueEntry]
     ) -> StoreSnapshot:
         parents = self._parent_lookup.find(claims)
-        key = self.request.cache_key, parents.ids
-        if (candidates := reading.derived.get(key)) is None:
-            if len(reading.derived) > _MOST_REMEMBERED:
-                reading.derived.clear()
-            candidates = resolve(self.request, reading.inventory, parents, self.survey.plugins)
-            reading.derived[key] = candidates
+        candidates = self._candidates.get(self.request, reading.inventory, parents, self.readings.plugins)
         snapshot = StoreSnapshot(self.store, claims, candidates, earlier)
-        if self.survey.changes:
+        if self.readings.has_real_hardware:
             snapshot.discount_lingering_use(self._last_leased)
         return snapshot
 
@@ -159,9 +157,11 @@ class Acquisition:
 
         demand, available = snapshot.demand, snapshot.available
         reread_after_s = None
-        if self.survey.changes and available.outside:
+        if self.readings.has_real_hardware and available.outside:
             reread_after_s = 2.0
-        elif self.survey.changes and any(available.can_use(demand, option) for option in demand.options):
+        elif self.readings.has_real_hardware and any(
+            available.can_use(demand, option) for option in demand.options
+        ):
             reread_after_s = 30.0
         return Blocked(
             reason=reasons.reason(snapshot) if explain else "",
@@ -170,5 +170,23 @@ class Acquisition:
             candidates=snapshot.candidates,
             consulted=snapshot.consulted,
             reread_after_s=reread_after_s,
-            costly_to_retry=self.survey.changes and snapshot.unleased.suffices(demand),
+            costly_to_retry=self.readings.has_real_hardware and snapshot.unleased.suffices(demand),
         )
+
+
+def grant_for(placement: Placement, candidates: Candidates, claims: Claims) -> Grant | None:
+    """The very units to claim; None if those of a share have just been taken."""
+    parents = candidates.parents
+    devices, scopes = [], parents.device_scopes
+    for option, device in zip(placement.options, placement.devices, strict=True):
+        units: ranges.Ranges | None = WHOLE_RANGE
+        if option.need_mib is not None:
+            bounds = ranges.first(candidates.bounds[option.claim_name], option.capacity_mib) or ()
+            units = ranges.first(
+                claims.unclaimed(scoped(scopes[-1], option.claim_names.checked), bounds), option.need_mib
+            )
+        if units is None:
+            return None
+        devices.append(DeviceGrant(device.key, option.claim_names, units))
+    backend = placement.devices[0].backend if placement.devices else None
+    return Grant(backend, tuple(devices), scopes, placement.cpus, parents.cpu_scopes)

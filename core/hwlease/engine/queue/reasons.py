@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from hwlease._base.units import format_cpu_list, format_cpus, format_mib, plural, printable, shortened
+from hwlease._base.messages import plural, printable, shortened
+from hwlease._base.units import format_cpu_list, format_cpus, format_mib
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.store.format1 import LeaseRecord, Owner, user_name
 from hwlease.engine.store.model import DeviceOption
@@ -34,7 +35,7 @@ def culprits(snapshot: StoreSnapshot) -> str:
         if held := _held(holder, snapshot, short_of_devices, short_of_cpus):
             named.append(f"{_who(holder.owner, holder.uid)} holds {held}")
     if short_of_devices:
-        from hwlease.framework.probing import why_busy
+        from hwlease.framework.devices import why_busy
 
         named += [
             f"device {devices[name].index} is busy: {why_busy(devices[name])}" for name in available.outside

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from hwlease._base.procfs import ancestors
 from hwlease.engine.store.format1 import LeaseRecord
 from hwlease.engine.store.ranges import WHOLE_DEVICE
-from hwlease.framework.probing import working_pids
+from hwlease.framework.devices import working_pids
 from hwlease.records import Device
 
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"

@@ -144,7 +144,7 @@ class _Wait:
         return retry_s if self._watcher.complete else min(retry_s, _UNWATCHED_RETRY_S)
 
     def _try(self) -> Wait[Granted | None]:
-        latest, after_s = self._acquisition.survey.latest, self._blocked.reread_after_s
+        latest, after_s = self._acquisition.readings.latest, self._blocked.reread_after_s
         reread = latest is not None and after_s is not None and time.monotonic() > latest.ended + after_s
         detail: Detail = "culprits" if time.monotonic() >= self._deadline else "reason"
         try:
@@ -154,7 +154,10 @@ class _Wait:
         except Unsatisfiable:
             # One bad answer from a driver should not cost a place in the queue.
             self._failed_readings += 1
-            if self._failed_readings > _FAILED_READINGS_TOLERATED or not self._acquisition.survey.changes:
+            if (
+                self._failed_readings > _FAILED_READINGS_TOLERATED
+                or not self._acquisition.readings.has_real_hardware
+            ):
                 raise
             yield from self._sleep((), _SLOWEST_RETRY_S)
             return None

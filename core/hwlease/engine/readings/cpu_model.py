@@ -14,7 +14,7 @@ _IDENTITY = re.compile(r"^(vendor_id|model name|cpu|flags|Features|CPU implement
 _FIRST_CPU_BYTES = 8192
 
 
-def describe(wait: bool) -> dict[str, Any] | None:
+def read_cpu_model(wait: bool) -> dict[str, Any] | None:
     """The `model`, `vendor` and `flags`, or None if nothing is known.
 
     Without `wait`, an answer that is not cached comes from /proc/cpuinfo, which names no ARM model.

@@ -1,44 +1,85 @@
-"""One process's plugins, and a survey of the hardware for each kind of request."""
+"""The hardware as one process sees it: its plugins, its probes, and its latest readings."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from hwlease._base.children import Forker
-from hwlease._base.environ import (
-    original_environ,
-)
+from hwlease._base import waits
+from hwlease._base.children import DirectForker, Forker
+from hwlease._base.environ import original_environ
 from hwlease._base.linux import require_linux
-from hwlease.engine.readings.cache import Survey
+from hwlease.engine.placement.request import Request
+from hwlease.engine.readings.cache import InventoryCache
 from hwlease.errors import Unsatisfiable
+from hwlease.framework.discovery import discover_all
+from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
+from hwlease.framework.probe import ProbeCache
+from hwlease.framework.probing import ReadOptions
 from hwlease.host import probe_timeout
 
 
-class Surveyor:
-    def __init__(self, forker: Forker, modules: Sequence[str] = ()) -> None:
+class Hardware:
+    """Reads the host through the plugins, under the environment as it was when this object was made.
+
+    Args:
+        modules: Modules to load as plugins, besides the installed ones.
+        single_threaded: Whether this process has one thread, and so may fork its probes itself.
+            Otherwise a fork server does that.
+        keep_probes: Whether a probe that has finished is kept for the energy meter of a job.
+    """
+
+    def __init__(
+        self, modules: Sequence[str] = (), *, single_threaded: bool = False, keep_probes: bool = False
+    ) -> None:
         require_linux("leasing")
-        self.forker, self.environ, self._modules = forker, original_environ(), modules
-        probe_timeout(self.environ)
-        self._surveys: dict[object, Survey] = {}
+        self.environ = original_environ()
+        probe_timeout(self.environ)  # A bad HWLEASE_PROBE_TIMEOUT is reported before any work is done.
+        self.forker = DirectForker() if single_threaded else _fork_server()
+        self.probes = ProbeCache(self.forker, keep_probes)
+        self._modules = modules
+        self._caches: dict[tuple[tuple[str, ...] | None, bool], InventoryCache] = {}
 
     @cached_property
     def plugins(self) -> Plugins:
         return Plugins(self.environ, self._modules)
 
+    def read(self, options: ReadOptions, only: Collection[str] | None = None) -> Inventory:
+        """Read the hardware now. `only` names the backends to ask for devices, and by default all are."""
+        return waits.run(discover_all(self.plugins, self.probes, options, only))
+
     def backend_called(self, name: str) -> str:
+        """Return the backend that a user means by a name or an alias, or raise `Unsatisfiable`."""
         if backend := self.plugins.resolve(name):
             return backend
         from hwlease.framework.advice import unknown_backend
 
         raise Unsatisfiable(unknown_backend(self.plugins, name))
 
-    def survey(self, backend: str | None, wants_devices: bool, wants_cpus: bool) -> Survey:
-        """It asks only the backends that could serve, since a hung one costs the whole deadline."""
-        backends: tuple[str, ...] | None = None if backend is None else (self.backend_called(backend),)
-        if not wants_devices:
+    def cache_for(self, request: Request) -> InventoryCache:
+        """Return the cache of readings that serves a request.
+
+        It reads only the backends that the request could use, so that another vendor's hung driver does
+        not delay the request.
+        """
+        backends: tuple[str, ...] | None = None
+        if request.backend is not None:
+            backends = (self.backend_called(request.backend),)
+        if not request.wants_devices:
             backends = ()
-        if (key := (backends, wants_cpus)) not in self._surveys:
-            self._surveys[key] = Survey(self.plugins, self.forker, backends, topology=wants_cpus)
-        return self._surveys[key]
+        if (key := (backends, bool(request.cpus))) not in self._caches:
+            self._caches[key] = InventoryCache(
+                self.plugins, self.probes, backends, topology=bool(request.cpus)
+            )
+        return self._caches[key]
+
+    def close(self) -> None:
+        """End the fork server, or reap the probes that have finished. A later reading starts anew."""
+        self.forker.close()
+
+
+def _fork_server() -> Forker:
+    from hwlease._base.fork_server import ForkServer
+
+    return ForkServer()

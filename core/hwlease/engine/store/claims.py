@@ -11,6 +11,7 @@ from __future__ import annotations
 import struct
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from hwlease._base.descriptors import CloseOnForkFd
@@ -83,10 +84,8 @@ class Claims:
 
     def protect_from_tmpfiles(self) -> None:
         """systemd-tmpfiles leaves alone a directory that someone holds a flock on."""
-        try:  # noqa: SIM105 - suppress() is measurable here
+        with suppress(OSError):
             fcntl.flock(self._places[0][0].fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError:
-            pass
 
     def withdraw(self) -> None:
         """End every claim, also for the processes that have inherited these descriptors."""

@@ -1,4 +1,4 @@
-"""The store directory, in format 1 (docs/formats.md).
+"""The store directory, in format 1 (docs/reference/formats.md).
 
 Its files only describe, order and wake; safety rests on claims alone. Anyone may have written them, so they
 are never followed, never read without a bound, and never needed.
@@ -54,10 +54,8 @@ class Store:
         try:
             if directory := self._open_directory(create):
                 places.append((directory, ""))
-            try:  # noqa: SIM105 - suppress() is measurable here
+            with suppress(PermissionError, FileNotFoundError):
                 places.append((CloseOnForkFd.open(self._parent, _DIRECTORY), self._prefix))
-            except (PermissionError, FileNotFoundError):
-                pass
         except OSError as error:
             Claims(places).close()
             self.fail(error)
@@ -96,6 +94,21 @@ class Store:
             "everyone who shares the devices can write to (mode 1777), and HWLEASE_DIR names another"
         ) from None
 
+    def diagnose(self) -> tuple[bool, str]:
+        """Create the store if it is missing, and return whether this user can use it, with an explanation."""
+        try:
+            self.claims(create=True).close()
+        except Error as error:
+            return False, str(error)
+        if not os.access(self.path, os.W_OK | os.X_OK):
+            return (
+                False,
+                "you cannot write to it; its owner can `chmod 1777` it, or HWLEASE_DIR names another",
+            )
+        if stat.S_IMODE(os.stat(self.path).st_mode) & 0o1007 == 0o1007:
+            return True, "every user can share it"
+        return True, "its mode is not 1777, so some users cannot share it"
+
     def names(self) -> list[str]:
         try:
             return os.listdir(self.path)
@@ -113,10 +126,8 @@ class Store:
     def remove(self, *names: str) -> None:
         """As far as possible: another user's leftovers stay until that user passes by."""
         for name in names:
-            try:  # noqa: SIM105 - suppress() is measurable here
+            with suppress(OSError):
                 os.unlink(f"{self.path}/{name}")
-            except OSError:
-                pass
 
     def write(self, name: str, text: str) -> None:
         """Create a record. A reader who comes too early finds it unreadable, which is like absent."""
@@ -139,9 +150,9 @@ class Store:
             self.remove(draft)
             raise
 
-    def restore(self, name: str, text: str) -> None:
-        """Write a record again if someone has deleted it, or the whole store."""
-        if self.stat(name) is None:
+    def restore_lease_record(self, lease_id: str, text: str) -> None:
+        """Write a lease's record again if someone has deleted it, or the whole store."""
+        if self.stat(name := LEASE + lease_id) is None:
             with suppress(OSError, Error):
                 self.claims(create=True).close()
                 self.write(name, text)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from hwlease._base.json_types import expect, expect_or_none
 from hwlease._base.units import format_cpu_list, parse_cpu_list
 from hwlease.engine.store.directory import LEASE, REQUEST, Store
 from hwlease.engine.store.model import ClaimNames, Demand, DeviceGrant, DeviceOption, Grant
@@ -128,8 +129,8 @@ def _read(store: Store, prefix: str, own_id: str, parse: Callable[[Any, Owner, i
         return None
     record, uid = found
     try:
-        name = _optional(str, record["name"])
-        owner = Owner(own_id, name, _a(int, record["pid"]), _texts(record["command"]), _date(record["since"]))
+        name = expect_or_none(str, record["name"])
+        owner = Owner(own_id, name, _count(record["pid"]), _texts(record["command"]), _date(record["since"]))
         return parse(record, owner, uid)
     except (KeyError, IndexError, TypeError, ValueError):
         return None
@@ -138,15 +139,17 @@ def _read(store: Store, prefix: str, own_id: str, parse: Callable[[Any, Owner, i
 def _holder(record: Any, owner: Owner, uid: int) -> LeaseRecord:
     devices = tuple(
         DeviceGrant(
-            _a(str, key), _claim_names(claim_names), [(_a(int, start), _a(int, end)) for start, end in ranges]
+            expect(str, key),
+            _claim_names(claim_names),
+            [(_count(start), _count(end)) for start, end in ranges],
         )
         for key, claim_names, ranges in record["devices"]
     )
     grant = Grant(
-        backend=_optional(str, record["backend"]),
+        backend=expect_or_none(str, record["backend"]),
         devices=devices,
         device_scopes=_some_texts(record["device_scopes"]),
-        cpus=parse_cpu_list(_a(str, record["cpus"])),
+        cpus=parse_cpu_list(expect(str, record["cpus"])),
         cpu_scopes=_some_texts(record["cpu_scopes"]),
     )
     return LeaseRecord(owner, uid, None if record["until"] is None else _date(record["until"]), grant)
@@ -155,39 +158,35 @@ def _holder(record: Any, owner: Owner, uid: int) -> LeaseRecord:
 def _waiter(record: Any, owner: Owner, uid: int) -> WaiterRecord:
     fields = record["want"]
     demand = Demand(
-        device_count=_a(int, fields["device_count"]),
+        device_count=_count(fields["device_count"]),
         groups=tuple(
             tuple(
-                DeviceOption(_claim_names(claim_names), _a(int, room), _optional(int, need))
+                DeviceOption(_claim_names(claim_names), _count(room), None if need is None else _count(need))
                 for claim_names, room, need in group
             )
             for group in fields["groups"]
         ),
-        device_scope=_a(str, fields["device_scope"]),
-        cpu_count=_a(int, fields["cpu_count"]),
-        cpu_pool=frozenset(parse_cpu_list(_a(str, fields["cpu_pool"]))),
-        cpu_scope=_a(str, fields["cpu_scope"]),
+        device_scope=expect(str, fields["device_scope"]),
+        cpu_count=_count(fields["cpu_count"]),
+        cpu_pool=frozenset(parse_cpu_list(expect(str, fields["cpu_pool"]))),
+        cpu_scope=expect(str, fields["cpu_scope"]),
         allow_busy=bool(fields["allow_busy"]),
         may_backfill=bool(fields["may_backfill"]),
     )
-    request = _a(dict, record["request"])
+    request = expect(dict, record["request"])
     json.dumps(request, allow_nan=False)
-    reason, leases_at_arrival = _a(str, record["reason"]), _texts(record["blockers"])
+    reason, leases_at_arrival = expect(str, record["reason"]), _texts(record["blockers"])
     return WaiterRecord(owner, uid, demand, request, reason, bool(record["hopeless"]), leases_at_arrival)
 
 
-def _a(kind: type[T], value: Any) -> T:
-    if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**63):
-        raise TypeError(value)
-    return value
-
-
-def _optional(kind: type[T], value: Any) -> T | None:
-    return None if value is None else _a(kind, value)
+def _count(value: Any) -> int:
+    if not 0 <= expect(int, value) < 2**63:
+        raise ValueError(value)
+    return int(value)
 
 
 def _texts(values: Any) -> tuple[str, ...]:
-    return tuple(_a(str, value) for value in _a(list, values))
+    return tuple(expect(str, value) for value in expect(list, values))
 
 
 def _some_texts(values: Any) -> tuple[str, ...]:

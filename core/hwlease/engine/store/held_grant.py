@@ -10,7 +10,8 @@ from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import DRAFT, HOLDER, LEASE, STOP, Store, is_id
 from hwlease.engine.store.format1 import LeaseRecord, Owner, holder_text, read_holder
-from hwlease.engine.store.model import Grant, lease_marker
+from hwlease.engine.store.model import Grant, job_marker, lease_marker
+from hwlease.errors import Error
 
 _ABANDONED_DRAFT_S = 600
 
@@ -53,7 +54,7 @@ class HeldGrant:
 
     def republish(self) -> None:
         if self.held:
-            self.store.restore(LEASE + self.id, self.record)
+            self.store.restore_lease_record(self.id, self.record)
 
     def release(self) -> None:
         if self.held:
@@ -71,6 +72,16 @@ def withdraw_through(fds: Sequence[int]) -> None:
     """End the claims of a holding whose `fds` this process has inherited."""
     with Claims([(CloseOnForkFd(os.dup(fd)), "") for fd in fds[:-1]]) as claims:
         claims.withdraw()
+
+
+def announce_job(store: Store, lease_id: str) -> Claims:
+    """Show `hwlease stop` that a job runs on a lease, until the result is closed. This never raises."""
+    try:
+        claims = store.claims()
+    except Error:
+        return Claims(())
+    claims.lock_marker(job_marker(lease_id))
+    return claims
 
 
 def holder_ids(names: Iterable[str]) -> set[str]:

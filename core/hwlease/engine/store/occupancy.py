@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from hwlease._base.units import runs_of
-from hwlease.engine.placement.candidates import Candidates
-from hwlease.engine.placement.choice import Placement
 from hwlease.engine.store import ranges
 from hwlease.engine.store.claims import Claims
-from hwlease.engine.store.model import CPUS, ClaimNames, DeviceGrant, Grant, lease_marker, scoped
+from hwlease.engine.store.model import CPUS, ClaimNames, Grant, lease_marker, scoped
 from hwlease.engine.store.nesting import ParentLeases
 from hwlease.engine.store.ranges import WHOLE_DEVICE, WHOLE_RANGE
 
@@ -34,24 +32,6 @@ class Occupancy:
 def free_cpus(claims: Claims, scope: str, among: Iterable[int]) -> frozenset[int]:
     free = claims.unclaimed(scoped(scope, CPUS.checked), runs_of(among))
     return frozenset(cpu for start, end in free for cpu in range(start, end))
-
-
-def grant_for(placement: Placement, candidates: Candidates, claims: Claims) -> Grant | None:
-    """The very units to claim; None if those of a share have just been taken."""
-    parents = candidates.parents
-    devices, scopes = [], parents.device_scopes
-    for option, device in zip(placement.options, placement.devices, strict=True):
-        units: ranges.Ranges | None = WHOLE_RANGE
-        if option.need_mib is not None:
-            bounds = ranges.first(candidates.bounds[option.claim_name], option.capacity_mib) or ()
-            units = ranges.first(
-                claims.unclaimed(scoped(scopes[-1], option.claim_names.checked), bounds), option.need_mib
-            )
-        if units is None:
-            return None
-        devices.append(DeviceGrant(device.key, option.claim_names, units))
-    backend = placement.devices[0].backend if placement.devices else None
-    return Grant(backend, tuple(devices), scopes, placement.cpus, parents.cpu_scopes)
 
 
 def try_to_claim(claims: Claims, lease_id: str, grant: Grant, parents: ParentLeases) -> bool:

@@ -12,7 +12,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from hwlease._base.units import format_duration, printable
+from hwlease._base.messages import printable
+from hwlease._base.units import format_duration
 from hwlease.features.batch.display import Display
 from hwlease.features.batch.progress import Progress
 

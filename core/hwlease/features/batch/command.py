@@ -10,14 +10,10 @@ from contextlib import closing
 from hwlease._base.environ import (
     original_cpus,
 )
-from hwlease._base.fork_server import ForkServer
-from hwlease._base.units import plural, printable
-from hwlease.cli.main import exit_by_signal
+from hwlease._base.messages import plural, printable, say
+from hwlease._base.signals import exit_by_signal
 from hwlease.cli.request_flags import add_request_flags, count, request_from
-from hwlease.engine.jobs.ending import say
-from hwlease.engine.jobs.launchers import Launchers
-from hwlease.engine.jobs.spec import find_program
-from hwlease.engine.pool.service import Service
+from hwlease.engine.pool import Hardware, Service, find_program
 from hwlease.errors import UsageError
 from hwlease.features.batch.display import Display, summary
 from hwlease.features.batch.file import BatchFile
@@ -62,10 +58,9 @@ def execute(args: argparse.Namespace) -> int:
             print(printable(task.text))
         return 0
     # A helper does the forking, so that a job costs the same however much this process remembers.
-    service = Service.forking_by(ForkServer())
-    service.launchers = Launchers(service.forker, standing=True)
+    service = Service(Hardware(), reuse_launchers=True)
     if args.grid and "{" not in args.command[0]:
-        find_program(args.command, service.environ)
+        find_program(args.command, service.hardware.environ)
     with closing(ResultsFolder(folder, args.resume)) as results:
         earlier = EarlierResults.read(folder)
         progress = Progress(len(source), earlier.count_done(source))

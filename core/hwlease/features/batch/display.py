@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 
-from hwlease._base.units import format_duration, plural
-from hwlease.engine.jobs.ending import say
-from hwlease.engine.jobs.report import Report, is_success
+from hwlease._base.messages import plural, say
+from hwlease._base.units import format_duration
+from hwlease.engine.pool import Report, is_success
 from hwlease.features.batch.progress import Progress, RunningTask
 from hwlease.features.batch.tasks import Task
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
-from hwlease.engine.jobs.report import Report
+from hwlease.engine.pool import Report
 from hwlease.features.batch.tasks import Task
 
 MOST_FAILURES_KEPT = 100

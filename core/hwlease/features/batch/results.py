@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from hwlease.engine.jobs.history import append_line
-from hwlease.engine.jobs.report import Report, is_success, now
+from hwlease._base.files import append_json_line
+from hwlease._base.units import utc_timestamp
+from hwlease.engine.pool import Report, is_success
 from hwlease.errors import Error, UsageError
 from hwlease.features.batch.tasks import Identity, Task, TaskSource, digest_of, tasks_of
 
@@ -134,7 +135,7 @@ class ResultsFolder:
             with _explained(f"write {path}"):
                 fcntl.flock(log, fcntl.LOCK_SH)
                 if log.tell():
-                    log.write(f"\nhwlease: attempt {attempt}, {now()}\n".encode())
+                    log.write(f"\nhwlease: attempt {attempt}, {utc_timestamp()}\n".encode())
             yield log
 
     def append(self, task: Task, attempt: int, report: Report) -> None:
@@ -149,7 +150,7 @@ class ResultsFolder:
         }
         with _explained(f"write {self.path}"):
             self._unsynced = True
-            append_line(self._fd, result)
+            append_json_line(self._fd, result)
 
     def sync(self) -> None:
         if self._unsynced:

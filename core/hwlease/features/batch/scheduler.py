@@ -11,16 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from hwlease._base.linux import SignalReader
-from hwlease._base.units import format_cpus, plural, printable
+from hwlease._base.messages import plural, printable
+from hwlease._base.signals import SignalReader
+from hwlease._base.units import format_cpus
 from hwlease._base.waits import Sleep, Wait, poll_readable
-from hwlease.engine.jobs.job import Job
-from hwlease.engine.jobs.report import Report, is_success
-from hwlease.engine.placement.request import Request
-from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.service import Service
-from hwlease.engine.queue.acquisition import Blocked
-from hwlease.engine.queue.waiting import Stopped
+from hwlease.engine.pool import Job, Lease, Report, Request, Service, Stopped, is_success
 from hwlease.errors import CommandError, Error
 from hwlease.features.batch.display import Display
 from hwlease.features.batch.progress import Failure, Progress, RunningTask
@@ -145,12 +140,14 @@ class Scheduler:
             attempt = self._again.popleft() if self._again else next(self._fresh, None)
             if attempt:
                 on_wait = self._announce_wait if idle else None
-                steps = self._service.acquiring(options.request, timeout_s, on_wait, attempt.task.command)
+                steps = self._service.wait_for_lease(
+                    options.request, timeout_s, on_wait, attempt.task.command
+                )
                 self._pending = PendingLease(attempt, steps, timed=timeout_s is not None)
         return self._pending is not None
 
-    def _announce_wait(self, blocked: Blocked) -> None:
-        self._display.note(f"waiting: {blocked.explanation}")
+    def _announce_wait(self, reason: str) -> None:
+        self._display.note(f"waiting: {reason}")
 
     def _admit(self) -> None:
         if not self._pending:
@@ -173,7 +170,7 @@ class Scheduler:
             with self._results.log(task, attempt.number) as log:
                 job = lease.spawn(
                     task.command,
-                    env=self._service.environ,
+                    env=self._service.hardware.environ,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

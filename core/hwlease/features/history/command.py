@@ -15,10 +15,9 @@ from collections.abc import Iterable
 from datetime import datetime
 from fnmatch import fnmatchcase
 
-from hwlease._base.units import format_duration, parse_duration, plural, printable
-from hwlease.engine.energy.result import format_joules
-from hwlease.engine.jobs.ending import say
-from hwlease.engine.jobs.history import history_path
+from hwlease._base.messages import plural, printable, say
+from hwlease._base.units import format_duration, format_joules, parse_duration
+from hwlease.engine.pool import history_path
 from hwlease.errors import UsageError
 from hwlease.features.history.store import History, HistoryEntry, Totals, UsageTotals
 

@@ -8,12 +8,11 @@ import stat
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timezone
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
-from hwlease.engine.jobs.report import is_success
+from hwlease._base.json_types import expect, expect_or_none
+from hwlease.engine.pool import is_success
 from hwlease.errors import Error
-
-T = TypeVar("T")
 
 LONGEST_LINE_BYTES = 32 << 20
 _LARGEST_AMOUNT = 1e18
@@ -79,7 +78,7 @@ class History:
                     continue
                 try:
                     report = _DECODER.decode(line.decode("utf-8-sig"))
-                    if _a(int, report["schema"]) > 1:
+                    if expect(int, report["schema"]) > 1:
                         self.too_new += 1
                     else:
                         yield _job(report)
@@ -105,19 +104,19 @@ _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def _job(report: dict[str, Any]) -> HistoryEntry:
-    devices, share_mib = _a(list, report["devices"]), report.get("memory_mib")
+    devices, share_mib = expect(list, report["devices"]), report.get("memory_mib")
     lease_j = report["energy"]["lease_j"]
     return HistoryEntry(
-        id=_text(report["id"]),
-        name=_text(report["name"]),
-        parent=_text(report.get("parent")),
-        host=_a(str, report["host"]),
-        command=[_a(str, word) for word in _a(list, report["command"])],
+        id=expect_or_none(str, report["id"]),
+        name=expect_or_none(str, report["name"]),
+        parent=expect_or_none(str, report.get("parent")),
+        host=expect(str, report["host"]),
+        command=[expect(str, word) for word in expect(list, report["command"])],
         started=_date(report["started"]),
         wall_s=_amount(report["wall_s"]),
-        exit_code=_a(int, report["exit_code"]),
-        ended=_a(str, report.get("ended", "exit")),
-        devices=[_a(str, device["key"]) for device in devices],
+        exit_code=expect(int, report["exit_code"]),
+        ended=expect(str, report.get("ended", "exit")),
+        devices=[expect(str, device["key"]) for device in devices],
         held=sum(_fraction(share_mib, device.get("memory_total_mib")) for device in devices),
         lease_j=None if lease_j is None else _amount(lease_j),
         report=report,
@@ -126,16 +125,6 @@ def _job(report: dict[str, Any]) -> HistoryEntry:
 
 def _fraction(share_mib: Any, total_mib: Any) -> float:
     return min(1.0, _amount(share_mib) / _amount(total_mib)) if share_mib and total_mib else 1.0
-
-
-def _a(kind: type[T], value: Any) -> T:
-    if type(value) is not kind:
-        raise TypeError(value)
-    return value
-
-
-def _text(value: Any) -> str | None:
-    return None if value is None else _a(str, value)
 
 
 def _amount(value: Any) -> float:

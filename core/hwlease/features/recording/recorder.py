@@ -13,16 +13,17 @@ from pathlib import Path
 
 import importlib_metadata
 
-from hwlease import __version__
 from hwlease._base.children import Forker
+from hwlease._base.entry_points import EntryPoint
+from hwlease._base.version import VERSION
 from hwlease._base.waits import poll_readable
 from hwlease.errors import Error, UsageError
 from hwlease.features.recording.recording_host import WatchedHost, call_every_reader, watch_in_probe
 from hwlease.features.recording.redaction import redacted
 from hwlease.framework.discovery import needs_probe
 from hwlease.framework.inventory import Inventory
-from hwlease.framework.loader import PluginRef
-from hwlease.framework.manager import SIMULATOR, Plugins
+from hwlease.framework.loader import SIMULATOR
+from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import PluginFailure
 from hwlease.framework.probe import Probe
 from hwlease.host import Host, probe_timeout
@@ -41,16 +42,16 @@ def record(plugins: Plugins, forker: Forker, inventory: Inventory, folder: str) 
     recorder = _Recorder(plugins.host, usual(plugins.environ) | masks(plugins.environ, plugins))
     hung = {backend.name for backend in inventory.backends if backend.status == "timeout"}
     for name, plugin in plugins.loaded.items():
-        if plugins.simulated and plugin.has("enumerate") and plugin.ref != SIMULATOR:
+        if plugins.simulated and plugin.implements("enumerate") and plugin.entry_point != SIMULATOR:
             continue
         if name not in plugins.detected or not needs_probe(plugin):
             with suppress(PluginFailure):
                 call_every_reader(plugin, WatchedHost(plugins.environ, recorder.take))
             continue
-        recorder.watch(forker, plugin.ref, plugins.environ)
+        recorder.watch(forker, plugin.entry_point, plugins.environ)
         if name not in hung:
             # A library's answers cannot be saved, so the plugin is made to ask its tool as well.
-            recorder.watch(forker, plugin.ref, {**plugins.environ, "HWLEASE_NO_LIBRARIES": "1"})
+            recorder.watch(forker, plugin.entry_point, {**plugins.environ, "HWLEASE_NO_LIBRARIES": "1"})
     recorder.variable("HWLEASE_PROBE_TIMEOUT")
     recorder.recording.versions, recorder.recording.found = _versions(plugins), inventory.to_dict()
     # A user named nvidia is no secret, and the word is all over that vendor's output.
@@ -75,9 +76,9 @@ def _replays(folder: str, plugins: Plugins, recording: Recording) -> bool:
 
 
 def _versions(plugins: Plugins) -> dict[str, str]:
-    versions = {"hwlease": __version__, "python": platform.python_version()}
+    versions = {"hwlease": VERSION, "python": platform.python_version()}
     versions["linux"] = f"{platform.release()} {platform.machine()}"
-    for origin in {plugin.ref.origin for plugin in plugins.loaded.values()}:
+    for origin in {plugin.entry_point.distribution for plugin in plugins.loaded.values()}:
         with suppress(importlib_metadata.PackageNotFoundError):
             needs = [re.split(r"[^\w.-]", need)[0] for need in importlib_metadata.requires(origin) or ()]
             for name in (origin, *needs):
@@ -92,9 +93,9 @@ class _Recorder:
     def __init__(self, host: Host, savable: Mapping[str, str]) -> None:
         self.recording, self._host, self._savable = Recording(), host, savable
 
-    def watch(self, forker: Forker, ref: PluginRef, environ: Mapping[str, str]) -> None:
+    def watch(self, forker: Forker, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
         deadline = time.monotonic() + probe_timeout(environ)
-        with closing(Probe(forker, watch_in_probe, ref, environ)) as probe, suppress(EOFError):
+        with closing(Probe(forker, watch_in_probe, entry_point, environ)) as probe, suppress(EOFError):
             while (left := deadline - time.monotonic()) > 0 and poll_readable([probe.channel.fd], left):
                 if (event := probe.channel.receive()) is None:
                     return

@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from hwlease._base.channel import Channel
+from hwlease._base.entry_points import EntryPoint
 from hwlease.errors import DriverError
 from hwlease.framework import validation
-from hwlease.framework.loader import PluginRef
 from hwlease.framework.plugin import Plugin, PluginFailure
-from hwlease.framework.probing import ReadOptions, enter_probe, read_backend
+from hwlease.framework.probing import ReadOptions, load_in_probe, read_backend
 from hwlease.host import Host, ToolOutput, ToolTimeout, checked
 from hwlease.testing.recording import Call
 
@@ -22,10 +22,10 @@ Tell = Callable[..., object]
 _HEAD_BYTES = 4096
 
 
-def watch_in_probe(channel: Channel, ref: PluginRef, environ: Mapping[str, str]) -> None:
+def watch_in_probe(channel: Channel, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
     """Everything is told at once, so that a hang or a crash loses nothing that came before it."""
     with suppress(PluginFailure):
-        plugin, _ = enter_probe(ref, environ)
+        plugin, _ = load_in_probe(entry_point, environ)
         call_every_reader(plugin, WatchedHost(environ, lambda *event: channel.send(event)))
     channel.send(None)
 
@@ -33,13 +33,13 @@ def watch_in_probe(channel: Channel, ref: PluginRef, environ: Mapping[str, str])
 def call_every_reader(plugin: Plugin, host: Host) -> None:
     if plugin.call("detect", validation.detection, host=host) is None:
         return
-    if plugin.has("cpus"):
+    if plugin.implements("cpus"):
         plugin.call("cpus", validation.cpus, host=host)
     *_, reading = read_backend(plugin, host, ReadOptions(sensors=True, links=True))
     for path in filter(None, (sensor.path for sensor in reading.sensors)):
         host.read(path)
     hooked = [sensor for sensor in reading.sensors if not sensor.path and not sensor.fault]
-    if hooked and plugin.has("read_energy"):
+    if hooked and plugin.implements("read_energy"):
         plugin.call("read_energy", bool, host=host, sensors=hooked)
 
 

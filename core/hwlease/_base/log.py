@@ -1,0 +1,50 @@
+"""Debug messages, which go through `logging`.
+
+Importing `logging` would slow every launch. So messages are dropped unless `HWLEASE_DEBUG` is set or the
+program has imported `logging` itself, since otherwise no handler can exist.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import cache
+
+from hwlease._base.messages import printable
+
+
+def is_debugging() -> bool:
+    """Return whether the user has set `HWLEASE_DEBUG`."""
+    return os.environ.get("HWLEASE_DEBUG", "") not in ("", "0")
+
+
+def is_logged(module: str) -> bool:
+    """Return whether a module's debug messages go anywhere. Ask before building one that is costly."""
+    if is_debugging():
+        _log_to_stderr()
+    elif "logging" not in sys.modules:
+        return False
+    import logging
+
+    return logging.getLogger(module).isEnabledFor(logging.DEBUG)
+
+
+def debug(module: str, message: str) -> None:
+    """Log a decision. `module` is the caller's `__name__`, which names the logger."""
+    if is_logged(module):
+        import logging
+
+        logging.getLogger(module).debug(printable(message), stacklevel=2)
+
+
+@cache
+def _log_to_stderr() -> None:
+    import logging
+
+    logger = logging.getLogger("hwlease")
+    logger.setLevel(logging.DEBUG)
+    # A program that has set up logging already would otherwise show each message twice.
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
+        logger.addHandler(handler)

@@ -1,0 +1,53 @@
+"""Receiving signals through a file descriptor, and exiting because of one."""
+
+from __future__ import annotations
+
+import os
+import signal
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple, NoReturn
+
+from hwlease._base.linux import call_libc
+
+# These two come from Linux's `siginfo.h` and `signalfd.h`.
+_SI_KERNEL = 0x80
+_RECORD_BYTES = 128
+
+
+class Caught(NamedTuple):
+    """One signal that a `SignalReader` has received."""
+
+    number: int
+    from_kernel: bool
+    """This is true for a terminal's keys, such as Ctrl-C, which reach the whole foreground process group."""
+
+
+class SignalReader:
+    """Blocks some signals and makes `fd` readable when one arrives, so that `poll` can wait for them."""
+
+    def __init__(self, numbers: Iterable[int]) -> None:
+        wanted = set(numbers)
+        signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+        mask = struct.pack("16L", sum(1 << (number - 1) for number in wanted), *[0] * 15)
+        self.fd = call_libc("signalfd", -1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
+
+    def drain(self) -> list[Caught]:
+        """Return the signals that have arrived since the last call, without waiting for any."""
+        try:
+            data = os.read(self.fd, 64 * _RECORD_BYTES)
+        except BlockingIOError:
+            return []
+        records = (struct.unpack_from("Iii", data, at) for at in range(0, len(data), _RECORD_BYTES))
+        return [Caught(number, code == _SI_KERNEL) for number, _, code in records]
+
+
+def exit_by_signal(number: int) -> NoReturn:
+    """End this process with a signal.
+
+    A loop in a shell stops on Ctrl-C only if its child was killed by SIGINT. Exit status 130 is not enough.
+    """
+    signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    os.kill(os.getpid(), number)
+    os._exit(128 + number)

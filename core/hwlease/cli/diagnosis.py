@@ -1,0 +1,91 @@
+"""The findings of `hwlease doctor`. The command is in `features/recording`, since it can also record."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import attrs
+
+from hwlease._base.version import VERSION
+from hwlease.engine.pool import Service
+from hwlease.framework import validation
+from hwlease.framework.advice import advice_for
+from hwlease.framework.inventory import Backend, Inventory
+from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import PluginFailure
+from hwlease.framework.probing import ReadOptions
+
+
+def examine(service: Service) -> tuple[Inventory, dict[str, Any]]:
+    """Read the host, and return its inventory and the findings that `doctor --json` prints."""
+    plugins = service.hardware.plugins
+    inventory = service.hardware.read(ReadOptions(sensors=True, links=True))
+    backends = tuple(_with_minor_faults(backend, plugins) for backend in inventory.backends)
+    inventory = attrs.evolve(inventory, backends=backends)
+    is_usable, detail = service.store.diagnose()
+    return inventory, {
+        "schema": 1,
+        "version": VERSION,
+        "backends": [backend.to_dict() for backend in inventory.backends],
+        "unreadable_sensors": [sensor.to_dict() for sensor in inventory.sensors if sensor.fault],
+        "store": {"path": service.store.path, "status": "ok" if is_usable else "failed", "detail": detail},
+        "advice": advice_for(plugins, inventory),
+    }
+
+
+def show(inventory: Inventory, findings: dict[str, Any], as_json: bool) -> None:
+    """Print what `examine` returned."""
+    if as_json:
+        print(json.dumps(findings, indent=1))
+    else:
+        _draw(findings, inventory)
+
+
+def _with_minor_faults(backend: Backend, plugins: Plugins) -> Backend:
+    """A launch passes over a fault in these hooks in silence, so this is where it shows."""
+    notes = list(backend.notes)
+    plugin = plugins.loaded.get(backend.name)
+    for hook, check in (("traits", validation.traits), ("thread_env", validation.variables)):
+        try:
+            if plugin and backend.status == "ok" and plugin.implements(hook):
+                plugin.call(hook, check, host=plugins.host, threads=1)
+        except PluginFailure as fault:
+            notes.append(f"passed over: {fault}")
+    return attrs.evolve(backend, notes=tuple(notes))
+
+
+def _draw(findings: dict[str, Any], inventory: Inventory) -> None:
+    from hwlease.cli.views.inventory import describe_cpus, label
+    from hwlease.cli.views.tables import add_row, console, plain, state, table
+
+    out = console()
+
+    def line(text: str, style: str = "") -> None:
+        # Never folded: a fix is there to be copied.
+        for each in text.splitlines() or [""]:
+            out.print(plain(each, style), soft_wrap=True)
+
+    backends = table("backend", "priority>", "status", "detail*", title=f"hwlease {VERSION}")
+    for backend in inventory.backends:
+        add_row(backends, backend.name, backend.priority, state(backend.status), backend.detail)
+    out.print(backends)
+    line("")
+    for backend in inventory.backends:
+        if backend.fix:
+            line(f"{backend.name}: to fix it, {backend.fix}", "red")
+        for remark in (*(f"warning: {text}" for text in backend.warnings), *backend.notes):
+            line(f"{backend.name}: {remark}")
+    for device in inventory.devices:
+        if device.healthy is False:
+            line(f"{label(device)} is unhealthy: {device.fault or 'no reason given'}", "red")
+    unreadable = [sensor for sensor in inventory.sensors if sensor.fault]
+    for sensor in unreadable:
+        line(f"sensor {sensor.id} ({sensor.name}) cannot be read: {sensor.fault}", "yellow")
+    for fix in dict.fromkeys(sensor.fix for sensor in unreadable if sensor.fix):
+        line(fix)
+    store = findings["store"]
+    line(f"CPUs: {describe_cpus(inventory.cpus, wait=True)}")
+    line(f"Store: {store['path']}: {store['detail']}", "red" if store["status"] == "failed" else "")
+    for sentence in findings["advice"]:
+        out.print(plain(sentence))

@@ -1,0 +1,82 @@
+"""Choosing the CPUs of one rank for `hwlease pin`. Every rank works out the same division by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from hwlease._base.units import format_cpu_list
+from hwlease.engine.affinity.partition import Block, divide, divide_near, leased_cpus, own_cpus
+from hwlease.engine.affinity.ranks import LocalRank
+from hwlease.engine.placement.cpu_choice import near_cpus
+from hwlease.engine.readings.hardware import Hardware
+from hwlease.framework.manager import Plugins
+from hwlease.framework.probing import ReadOptions
+from hwlease.records import Device
+
+_IDLE_SHARE_WORTH_A_WARNING = 0.2
+
+Warn = Callable[[str], None]
+
+
+def cpus_of_rank(hardware: Hardware, local_rank: LocalRank, warn: Warn) -> Block:
+    """Return a rank's own CPUs, near its device if it has one. Only rank 0 warns of what all ranks share."""
+    plugins, (rank, ranks) = hardware.plugins, local_rank
+    if rank == 0:
+        _warn_if_launcher_has_pinned(plugins, ranks, warn)
+    cpus = own_cpus(plugins.cpus, plugins.environ)
+    # Asking the drivers takes time, and changes nothing when all the CPUs are equally near every device.
+    devices = _devices(hardware, ranks, warn) if len({(cpu.package, cpu.node) for cpu in cpus}) > 1 else []
+    offered, near = {cpu.id for cpu in cpus}, None
+    if not devices or ranks > len(cpus):
+        blocks = divide(cpus, ranks)
+    else:
+        near = near_cpus(plugins.cpus, (devices[each % len(devices)] for each in range(ranks)))
+        is_leased = bool(leased_cpus(plugins.environ))
+        blocks = divide_near(cpus, near, use_all=is_leased)
+        if not is_leased and all(near):
+            # Outside a lease the far CPUs are left to other users on purpose, so they do not count as idle.
+            offered &= set().union(*near)
+    if rank == 0:
+        _warn_if_many_stay_idle(offered, blocks, warn)
+    if near and near[rank] and near[rank].isdisjoint(blocks[rank]):
+        warn(
+            f"rank {rank} runs on CPUs {format_cpu_list(blocks[rank])}, since too few of those near its "
+            f"device ({format_cpu_list(near[rank])}) are allowed"
+        )
+    return blocks[rank]
+
+
+def _devices(hardware: Hardware, ranks: int, warn: Warn) -> list[Device]:
+    """Return the lease's devices in the job's order. Outside a lease, the visible ones if enough."""
+    leased = hardware.environ.get("HWLEASE_DEVICES")
+    if leased == "":
+        return []
+    inventory = hardware.read(ReadOptions())
+    if leased is None:
+        visible = [device for device in inventory.devices if device.state != "hidden"]
+        visible = [device for device in visible if device.backend == visible[0].backend]
+        return visible if len(visible) >= ranks else []
+    by_key = {device.key: device for device in inventory.devices}
+    if missing := [key for key in leased.split(",") if key not in by_key]:
+        warn(f"cannot find device {missing[0]!r:.80}, so this rank may be far from it; see `hwlease doctor`")
+        return []
+    return [by_key[key] for key in leased.split(",")]
+
+
+def _warn_if_launcher_has_pinned(plugins: Plugins, ranks: int, warn: Warn) -> None:
+    allowed, leased = set(plugins.cpus.allowed), leased_cpus(plugins.environ)
+    if ranks > 1 and (allowed < leased or plugins.environ.get("OMPI_MCA_orte_bound_at_launch")):
+        warn(
+            f"the launcher has already bound this rank to CPUs {format_cpu_list(allowed)}, and pin divides "
+            "only those; start it with `mpirun --bind-to none` or `srun --cpu-bind=none`"
+        )
+
+
+def _warn_if_many_stay_idle(offered: set[int], blocks: Sequence[Block], warn: Warn) -> None:
+    idle = offered.difference(*blocks)
+    if len(idle) > max(1, _IDLE_SHARE_WORTH_A_WARNING * len(offered)):
+        warn(
+            f"{len(idle)} of {len(offered)} CPUs stay idle ({format_cpu_list(idle)}), since "
+            f"the {len(blocks)} ranks get equal blocks, each within a NUMA node; "
+            "another number of ranks may use more (`hwlease ls --topology` shows the nodes)"
+        )

@@ -1,0 +1,59 @@
+"""Measuring the energy of one job."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from hwlease.engine.energy.plan import SensorPlan
+from hwlease.engine.energy.result import Energy
+from hwlease.framework.probe import ProbeCache
+
+if TYPE_CHECKING:
+    from hwlease.engine.energy.sampler import Sampler, Snapshot
+
+START_TIMEOUT_S = 0.25
+"""The longest that a job waits for its counters' first readings."""
+END_TIMEOUT_S = 0.5
+
+
+class JobMeter:
+    """One job's energy. Nothing here raises, or waits long for a sensor.
+
+    Every sensor is read in a probe, files too: a thread that is stuck in a driver would keep the launcher
+    from exiting. The probes are forked at once, and no thread exists before `start()`.
+    """
+
+    def __init__(self, plan: SensorPlan, probes: ProbeCache) -> None:
+        self._plan = plan
+        self._sampler: Sampler | None = None
+        self._start: Snapshot | None = None
+        self._failure = "the job did not start"
+        if plan.readable:
+            try:
+                from hwlease.engine.energy import sampler
+
+                self._sampler = sampler.Sampler(plan, probes)
+            except Exception as error:
+                self._failure = f"the meter did not start: {error}"
+
+    def start(self) -> None:
+        if self._sampler:
+            try:
+                self._sampler.start()
+                self._start = self._sampler.snapshot(START_TIMEOUT_S, await_power=False)
+            except Exception as error:
+                self._failure = f"the meter did not start: {error}"
+
+    def finish(self) -> Energy:
+        sampler, self._sampler = self._sampler, None
+        try:
+            if sampler and self._start:
+                return self._plan.energy(sampler.between(self._start, sampler.snapshot(END_TIMEOUT_S)))
+        except Exception as error:
+            self._failure = f"the meter failed: {error}"
+        finally:
+            if sampler:
+                with suppress(Exception):
+                    sampler.close()
+        return self._plan.energy({(s.backend, s.id): (None, self._failure) for s in self._plan.readable})

@@ -1,0 +1,107 @@
+"""The messages between a job's owner, its launcher and its keeper.
+
+Commands go down, from the owner to the launcher to the keeper, and events go up. The owner is the program
+that called `Lease.spawn`. Under `hwlease run` there is no owner, since that process is the launcher itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from hwlease._base.channel import Channel
+from hwlease.engine.jobs.report import Report
+from hwlease.engine.jobs.spec import JobSpec
+from hwlease.errors import CommandError
+
+
+class Run(NamedTuple):
+    """Start a job. Its descriptors come with this message, as `job_fds` describes."""
+
+    spec: JobSpec
+    has_owner: bool
+
+
+class Stop(NamedTuple):
+    """Stop the job. It gets `grace_s` between SIGTERM and SIGKILL, or its own grace if that is None."""
+
+    grace_s: float | None = None
+
+
+class Relay(NamedTuple):
+    """Send a signal to the job's first process."""
+
+    signal: int
+
+
+class Published:
+    """The launcher has published the report, so the keeper need not."""
+
+
+class Started(NamedTuple):
+    """The job's first process is running the user's program."""
+
+    pid: int
+
+
+class Stopping:
+    """The keeper has begun to end the job's processes."""
+
+
+class Ended(NamedTuple):
+    """Every process of the job is gone."""
+
+    report: Report
+
+
+class Failed(NamedTuple):
+    """The job's command could not be run."""
+
+    error: CommandError
+
+
+class Idle:
+    """The launcher can take another job."""
+
+
+Command = Run | Stop | Relay | Published
+Event = Started | Stopping | Ended | Failed | Idle
+
+Sent = TypeVar("Sent")
+Received = TypeVar("Received")
+
+
+class Connection(Generic[Sent, Received]):
+    """A `Channel` whose messages have types."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    @property
+    def fd(self) -> int:
+        return self._channel.fd
+
+    @property
+    def closed(self) -> bool:
+        return self._channel.closed
+
+    def send(self, message: Sent, fds: Sequence[int] = ()) -> bool:
+        """Send a message, and return False if the other end is gone."""
+        return self._channel.send(message, fds)
+
+    def receive(self) -> Received:
+        """Wait for the next message. Raises EOFError once the other end is gone."""
+        message: Received = self._channel.receive()
+        return message
+
+    def receive_with_fds(self) -> tuple[Received, list[int]]:
+        return self._channel.receive_with_fds()
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+Downward = Connection[Command, Event]
+"""The owner's connection to the launcher, or the launcher's to the keeper."""
+Upward = Connection[Event, Command]
+"""The keeper's connection to the launcher, or a supervisor's to the owner."""

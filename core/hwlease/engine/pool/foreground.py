@@ -1,0 +1,56 @@
+"""Running a job with this process as its launcher, as `hwlease run` does."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Sequence
+
+from hwlease.engine.jobs.job_fds import JobFds, detach_stdin_and_stdout
+from hwlease.engine.jobs.launcher import Launcher
+from hwlease.engine.jobs.report import Report
+from hwlease.engine.pool.lease import Lease
+
+
+def run_in_foreground(
+    lease: Lease,
+    command: Sequence[str],
+    *,
+    grace_s: float | None,
+    report_file: str | None,
+    quiet: bool,
+    on_start: Callable[[list[str]], None],
+) -> Report:
+    """Run a job on this process's streams and in its process group, and then release the lease.
+
+    The job is described and started just as by `Lease.spawn`. This process must have one thread, and it
+    gives up its stdin, its stdout and its signal handling.
+
+    Args:
+        lease: The lease to run the job on.
+        command: The program and its arguments.
+        grace_s: The time between SIGTERM and SIGKILL, or None for the default.
+        report_file: Where to write the report, if anywhere.
+        quiet: Whether to leave out the messages about the job's end.
+        on_start: Is called with the lease's warnings just before the job starts.
+
+    Raises:
+        CommandError: The command cannot be run.
+    """
+    try:
+        spec, warnings = lease._describe_job(command, os.environ, grace=grace_s)
+        on_start(warnings)
+    except BaseException:
+        lease.release()
+        raise
+    # From here on the lease is not released on an error: only the supervisors know when the job is gone.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # Otherwise a Ctrl-C would make a keeper that is just starting print a traceback.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    launcher = Launcher(lease._hardware.probes)
+    fds = JobFds(streams=[os.dup(fd) for fd in (0, 1, 2)], lease=[os.dup(fd) for fd in lease._held_grant.fds])
+    detach_stdin_and_stdout()
+    report = launcher.supervise(spec._replace(report_file=report_file, quiet=quiet), fds, lease.release)
+    launcher.confirm_report()
+    launcher.close()
+    return report
