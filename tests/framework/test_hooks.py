@@ -57,3 +57,24 @@ def test_the_advice_for_a_missing_plugin_agrees_with_that_plugin(machine, name):
     assert SHIPPED[name].aliases == plugin.hwlease_traits().aliases
     machine.add_tool(f"{SHIPPED[name].tool} *")
     assert plugin.hwlease_detect(machine)
+
+
+def test_a_plugin_may_be_an_object_that_cannot_be_hashed(machine, vendor):
+    source = """
+        import dataclasses
+        @dataclasses.dataclass
+        class Cards:
+            @hookimpl
+            def hwlease_detect(self):
+                return Detection(priority=60, evidence="a test")
+            @hookimpl
+            def hwlease_enumerate(self):
+                return [Device(index=0, name="X1", uuid="object-0")]
+        cards = Cards()
+    """
+    vendor("acme", source)
+    (machine.folder / "site/plug_acme-1.0.dist-info/entry_points.txt").write_text(
+        "[hwlease]\nacme = plug_acme:cards"
+    )
+    vendor("sound", count=1)
+    assert devices(machine) == ["object-0", "sound-0"]

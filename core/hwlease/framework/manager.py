@@ -10,7 +10,7 @@ from hwlease.errors import Error
 from hwlease.framework import validation
 from hwlease.framework.inventory import Backend
 from hwlease.framework.loader import BUILTIN_CPU, SIMULATOR, choose_plugins
-from hwlease.framework.plugin import Plugin, PluginFailure
+from hwlease.framework.plugin import HookManager, Plugin, PluginFailure
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host
 from hwlease.records import Cpus, Detection, Device, Traits
@@ -33,11 +33,12 @@ class Plugins:
         self.inactive: dict[str, Backend] = left_out
         """The backends that were left out, failed or found no hardware, each with the reason."""
         detected: dict[str, Detection] = {}
+        hook_manager = HookManager()
         with to_stderr():
             for entry_point in to_import:
                 name = entry_point.name
                 try:
-                    self.loaded[name] = Plugin(entry_point)
+                    self.loaded[name] = Plugin(entry_point, hook_manager)
                     if detection := self._detect(self.loaded[name]):
                         detected[name] = detection
                 except PluginFailure as failure:

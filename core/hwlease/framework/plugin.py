@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, TypeVar
 
 import pluggy
@@ -42,18 +43,36 @@ class PluginFailure(Error):
         return Backend(name=name, priority=priority, status=self.status, detail=detail, fix=fix)
 
 
+class HookManager(pluggy.PluginManager):
+    """pluggy's manager, with hwlease's hook specifications added."""
+
+    def __init__(self) -> None:
+        super().__init__("hwlease")
+        self.add_hookspecs(hookspecs)
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        # pluggy examines every name in a plugin's module at length. Skipping those that have no mark on
+        # them saves about 5% of a launch.
+        if isinstance(plugin, ModuleType) and not hasattr(vars(plugin).get(name), "hwlease_impl"):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
+
+
 class Plugin:
     """An imported plugin. Loading it and calling it raise only `PluginFailure`, even if it calls `sys.exit`.
 
-    Each plugin has a pluggy manager of its own. A call to a shared manager would go to every plugin, and
-    one plugin's exception would lose the answers of all the others.
+    A hook is called for one plugin at a time. If pluggy called them all at once, one plugin's exception
+    would lose the answers of all the others.
     """
 
-    def __init__(self, entry_point: EntryPoint) -> None:
+    def __init__(self, entry_point: EntryPoint, manager: HookManager | None = None) -> None:
         self.entry_point, self.name = entry_point, entry_point.name
         module = entry_point.target.partition(":")[0]
         with self._guard(f"importing {module}"):
-            self._hooks = self._register(entry_point.load())
+            self._loaded = entry_point.load()
+            # pluggy puts plugins in sets, so an unhashable one would break the calls of all the others.
+            self._manager = manager if manager and isinstance(self._loaded, Hashable) else HookManager()
+            self._hooks = self._register()
         if not self.implements("detect"):
             raise PluginFailure(
                 f"{module} has no hwlease_detect", self._fix("mark one with @hwlease.hookimpl")
@@ -66,22 +85,21 @@ class Plugin:
     def call(self, hook: str, validate: Callable[[Any], T], **arguments: Any) -> T:
         """Call one of the plugin's hooks, and return what `validate` makes of its answer."""
         with self._guard(f"hwlease_{hook}"):
+            others = [each for _, each in self._manager.list_name_plugin() if each is not self._loaded]
             # pluggy returns a list of answers, and leaves out an answer that is None.
-            answers = self._hooks[hook](**arguments)
+            answers = self._manager.subset_hook_caller(f"hwlease_{hook}", others)(**arguments)
             return validate(answers[0] if answers else None)
 
-    def _register(self, loaded: object) -> dict[str, pluggy.HookCaller]:
-        """Register the plugin with pluggy, and return the callers of the hooks that it implements."""
-        manager = pluggy.PluginManager("hwlease")
-        manager.add_hookspecs(hookspecs)
+    def _register(self) -> set[str]:
+        """Register the plugin with pluggy, and return the names of the hooks that it implements."""
         try:
-            manager.register(loaded, self.name)
+            self._manager.register(self._loaded, self.name)
         except pluggy.PluginValidationError as error:
             problem = " ".join(str(error).split())
             raise PluginFailure(f"a hook has the wrong signature: {problem}", self._fix(_UPGRADE)) from None
-        hooks = {}
-        for caller in manager.get_hookcallers(loaded) or ():
-            implementation, *others = caller.get_hookimpls()
+        hooks = set()
+        for caller in self._manager.get_hookcallers(self._loaded) or ():
+            implementation, *others = [each for each in caller.get_hookimpls() if each.plugin is self._loaded]
             if others:
                 raise PluginFailure(f"it has more than one {caller.name}", self._fix("keep one"))
             if not caller.has_spec():
@@ -91,7 +109,7 @@ class Plugin:
             if implementation.wrapper or implementation.hookwrapper:
                 problem = f"{caller.name} is a wrapper, but each plugin is called alone, so it wraps nothing"
                 raise PluginFailure(problem, self._fix("make it a plain @hwlease.hookimpl"))
-            hooks[caller.name.removeprefix("hwlease_")] = caller
+            hooks.add(caller.name.removeprefix("hwlease_"))
         return hooks
 
     @contextmanager

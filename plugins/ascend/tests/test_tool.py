@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import hwlease_ascend as plugin
 from hwlease import DriverError
-from hwlease.framework.probing import why_busy
+from hwlease.framework.devices import why_busy
 from hwlease_ascend import table, tool
 from support import CAPTURES, needs_captures
 

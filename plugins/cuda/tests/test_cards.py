@@ -3,7 +3,7 @@
 import pytest
 
 from hwlease import Device
-from hwlease.framework.probing import why_busy
+from hwlease.framework.devices import why_busy
 
 from .servers import MODEL, mig, uuid
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import hwlease_musa as plugin
 from hwlease import DriverError
-from hwlease.framework.probing import why_busy
+from hwlease.framework.devices import why_busy
 from hwlease_musa.table import parse_report, parse_table
 from support import CAPTURES, needs_captures
 
