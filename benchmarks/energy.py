@@ -30,7 +30,7 @@ WATCH_S = 15
 
 @contextmanager
 def sockets(count: int) -> Iterator[list[int]]:
-    """A host with a package and a DRAM zone for each socket. Gives the counters' descriptors."""
+    """Set up a fake host with a package and a DRAM zone for each socket. Yield the counters' descriptors."""
     with tempfile.TemporaryDirectory(prefix="hwlease-bench-", dir="/dev/shm") as root:
         fds = []
         for socket in range(count):
@@ -81,13 +81,14 @@ def windows(count: int) -> Iterator[Row]:
 
 
 def children_cpu_s() -> float:
-    """From schedstat, since the usual counters move in steps of 10 ms."""
+    """Return the child processes' CPU time. It comes from schedstat, since stat counts in steps of 10 ms."""
     stats = (Path(f"/proc/{child.pid}/schedstat").read_text() for child in psutil.Process().children())
     return sum(int(stat.split()[0]) for stat in stats) / 1e9
 
 
 def background(work: str) -> Row:
-    time.sleep(1.5)  # past the first readings
+    """Measure the share of one core that this process and its probes use while the program sleeps."""
+    time.sleep(1.5)  # Leave the cost of starting up and of the first readings out of the figure.
     before_s = children_cpu_s() + time.process_time()
     time.sleep(WATCH_S)
     spent_s = time.process_time() + children_cpu_s() - before_s

@@ -1,3 +1,5 @@
+"""Fixtures for the energy tests: a fake host with a RAPL zone, and control of the sampler's timing."""
+
 import pytest
 
 from engine.energy.rigs import Zone

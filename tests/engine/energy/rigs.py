@@ -1,10 +1,11 @@
-"""Sensors that a test turns by hand, on a fake host."""
+"""Fake sensors on a fake host, whose readings a test sets."""
 
 import ctypes
 import json
 import os
 from pathlib import Path
 
+from hwlease import Meter
 from support import until
 
 INTEL_RANGE = 262_143_328_850
@@ -14,7 +15,7 @@ ACME = ["engine.energy.acme"]
 
 
 class Zone:
-    """A powercap zone."""
+    """A fake RAPL zone under /sys/class/powercap."""
 
     def __init__(self, host, zone_id, name, range_uj=INTEL_RANGE, start_uj=0):
         self.id, self.range_uj, self.raw = zone_id, range_uj, start_uj
@@ -29,18 +30,22 @@ class Zone:
         self.show(self.raw)
 
     def show(self, text):
-        """Written in place and in one go, as sysfs presents it."""
+        """Set the file's text with one write and no truncation, since sysfs never shows half a value."""
         with self.file.open("r+") as file:
             file.write(f"{text:<23}\n")
 
     def wait_until_sampled(self, meter):
-        """Wait for the background thread. Asking a window would read the counter in its place."""
-        [tally] = [each for each in meter._sampler._totals if each.sensor.id == self.id]
-        until(lambda: tally.raw == self.raw, "the sampler")
+        """Wait until the background thread of a Meter or JobMeter has read the current value.
+
+        Asking a window would not do, because the window would read the counter itself.
+        """
+        sampler = meter._shared.current if isinstance(meter, Meter) else meter._sampler
+        [total] = [each for each in sampler._totals if each.sensor.id == self.id]
+        until(lambda: total.raw == self.raw, "the sampler")
 
 
 class Acme:
-    """Drives the plugin in acme.py."""
+    """Writes the files from which the plugin in acme.py takes its devices, sensors and readings."""
 
     def __init__(self, host, *sensors, devices=({"index": 0}, {"index": 1}), readings=None):
         devices = [{"uuid": f"acme-{device['index']}", **device} for device in devices]
@@ -49,7 +54,7 @@ class Acme:
         self.show(readings or {})
 
     def show(self, readings):
-        """Raw values by id, or what the driver does instead: "hang", "crash" or "raise"."""
+        """Set the raw values by sensor id, or make the driver "hang", "crash" or "raise"."""
         draft = self._folder / "draft"
         draft.write_text(json.dumps(readings))
         draft.replace(self._folder / "readings.json")
@@ -78,7 +83,7 @@ def open_descriptors():
 
 
 def obey_file_modes():
-    """A `preexec_fn` after which even root is refused a file of mode 0."""
+    """Drop the capabilities that let root read a file of mode 0. Use this as a `preexec_fn`."""
     pr_capbset_drop, dac_override, dac_read_search = 24, 1, 2
     for capability in (dac_override, dac_read_search):
         ctypes.CDLL(None).prctl(pr_capbset_drop, capability, 0, 0, 0)

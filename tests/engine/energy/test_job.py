@@ -1,4 +1,4 @@
-"""Which sensors speak for a job, and what its report says."""
+"""Which sensors measure a job, and what its report says."""
 
 import json
 import os
@@ -56,8 +56,8 @@ def test_a_device_is_shared_unless_the_lease_has_all_that_its_sensor_covers(host
     sensors = [sensor("card", devices=[0]), sensor("board", devices=[1, 2]), sensor("sliced", devices=[3])]
     sensors.append(sensor("lone slice", devices=[4]))
 
-    def of(*places, exclusive=True):
-        return scopes(host, sensors, devices, [devices[place] for place in places], exclusive)
+    def of(*positions, exclusive=True):
+        return scopes(host, sensors, devices, [devices[position] for position in positions], exclusive)
 
     assert of() == {}
     assert of(0) == {"card": "lease"}
@@ -79,16 +79,16 @@ def test_without_readable_sensors_nothing_is_started_and_each_part_has_its_reaso
     assert pickle.loads(pickle.dumps(energy)) == energy
 
 
-def test_a_launch_without_sensors_imports_none_of_the_machinery(host):
+def test_importing_the_plan_does_not_import_the_sampler(host):
     program = "import sys, hwlease.engine.energy.plan; print(*(m for m in sys.modules if '.energy.' in m))"
     assert set(host.python(program).split()) == {"hwlease.engine.energy.plan", "hwlease.engine.energy.result"}
 
 
 @pytest.fixture(scope="module")
 def forker():
-    helper = ForkServer()
-    yield helper
-    helper.close()
+    server = ForkServer()
+    yield server
+    server.close()
 
 
 @pytest.fixture
@@ -102,13 +102,13 @@ def job_meter(host, forker):
 
 
 @pytest.fixture
-def patience(monkeypatch):
-    """A busy test machine must not pass for a sensor that hangs."""
+def long_timeouts(monkeypatch):
+    """Lengthen the timeouts, so that a slow answer on a busy machine is not taken for a hung sensor."""
     monkeypatch.setattr(job, "START_TIMEOUT_S", 60)
     monkeypatch.setattr(job, "END_TIMEOUT_S", 60)
 
 
-def test_a_job_gets_its_own_devices_and_the_packages(host, package, job_meter, patience):
+def test_a_job_gets_its_own_devices_and_the_packages(host, package, job_meter, long_timeouts):
     acme = Acme(host, counter(0), counter(1), readings={"acme:0": 100, "acme:1": 100})
     meter = job_meter()
     meter.start()
@@ -122,10 +122,10 @@ def test_a_job_gets_its_own_devices_and_the_packages(host, package, job_meter, p
     assert open_descriptors() < held
 
 
-@pytest.mark.parametrize("trouble", ["hang", "crash", "raise"])
-def test_a_driver_in_trouble_costs_only_its_own_sensors(host, package, job_meter, monkeypatch, trouble):
+@pytest.mark.parametrize("failure", ["hang", "crash", "raise"])
+def test_a_failing_driver_affects_only_its_own_sensors(host, package, job_meter, monkeypatch, failure):
     monkeypatch.setattr(job, "END_TIMEOUT_S", 1.5)
-    Acme(host, counter(0), readings=trouble)
+    Acme(host, counter(0), readings=failure)
     package.advance(1)
     meter = job_meter()
     meter.start()
@@ -137,7 +137,7 @@ def test_a_driver_in_trouble_costs_only_its_own_sensors(host, package, job_meter
     assert not energy.complete
 
 
-def test_a_job_does_not_wait_for_its_first_power_sample(host, job_meter, patience):
+def test_a_job_does_not_wait_for_its_first_power_sample(host, job_meter, long_timeouts):
     acme = Acme(host, power(0, interval_s=30), readings="hang")
     meter = job_meter()
     meter.start()
@@ -178,9 +178,9 @@ def run(host, *command):
 def test_run_reports_the_joules_of_any_command(host):
     package = Zone(host, "intel-rapl:0", "package-0", start_uj=INTEL_RANGE - 120_400_000)
     program = "import sys; open(sys.argv[1], 'r+').write('5000000000'.ljust(23))"
-    energy, said = run(host, sys.executable, "-c", program, package.file)
+    energy, stderr = run(host, sys.executable, "-c", program, package.file)
     assert energy.items() >= {"total_j": 5120.4, "lease_j": None, "shared_j": 5120.4, "missing": []}.items()
-    assert energy["complete"] and "energy 5.12 kJ (shared)" in said.splitlines()[-1]
+    assert energy["complete"] and "energy 5.12 kJ (shared)" in stderr.splitlines()[-1]
     [reported] = energy["sensors"]
     expected = {"id": "intel-rapl:0", "name": "package-0", "joules": 5120.4, "in_total": True}
     assert reported.items() >= (expected | {"method": "counter", "scope": "shared"}).items()

@@ -47,7 +47,10 @@ def test_windows_nest_and_overlap_in_any_order(meter, package, moves):
         package.advance(uj=step_uj)
         for each in entered:
             used_uj[each] += step_uj
-        windows[chosen].__exit__() if chosen in entered else windows[chosen].__enter__()
+        if chosen in entered:
+            windows[chosen].__exit__()
+        else:
+            windows[chosen].__enter__()
         entered ^= {chosen}
     assert [window.total_j for window in windows] == pytest.approx([uj / 1e6 for uj in used_uj], abs=1e-7)
 
@@ -190,10 +193,10 @@ def test_a_process_stopped_for_long_enough_to_miss_a_wrap_says_so(host):
     """
     process = host.start([sys.executable, "-c", program])
     os.waitpid(process.pid, os.WUNTRACED)
-    time.sleep(1.1)  # the gap itself
+    time.sleep(1.1)  # This is the gap between readings that the test is about.
     process.send_signal(signal.SIGCONT)
-    said = process.communicate()[0]
-    assert said.startswith("False") and "long enough to hide a wrap" in said
+    output = process.communicate()[0]
+    assert output.startswith("False") and "long enough to hide a wrap" in output
 
 
 def test_a_fifo_in_place_of_a_counter_is_a_failed_read(package):
@@ -222,7 +225,8 @@ def test_memory_does_not_grow_with_windows(meter):
 
     tracemalloc.start()
     try:
-        assert -work() + work() < 4000
+        before = work()
+        assert work() - before < 4000
     finally:
         tracemalloc.stop()
 
@@ -235,6 +239,18 @@ def test_a_meter_leaves_no_file_or_thread(package, end):
     assert open_descriptors() > before[0]
     end(meter)
     del meter
+    until(lambda: (open_descriptors(), threading.active_count()) == before)
+
+
+def test_a_window_keeps_the_sampler_running_after_its_meter_is_dropped(package):
+    gc.collect()
+    before = open_descriptors(), threading.active_count()
+    window = hwlease.Meter().window()
+    gc.collect()
+    with window:
+        package.advance(3)
+    assert (window.total_j, window.complete) == (3, True)
+    del window
     until(lambda: (open_descriptors(), threading.active_count()) == before)
 
 

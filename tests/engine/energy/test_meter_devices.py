@@ -63,8 +63,8 @@ def test_what_a_plugin_gets_wrong_is_a_failed_read_in_its_own_words(host, packag
     assert (window.total_j, window.complete) == (7, True)
 
 
-@pytest.mark.parametrize("trouble", ["crash", "hang"])
-def test_a_probe_in_trouble_is_replaced(host, package, monkeypatch, trouble):
+@pytest.mark.parametrize("failure", ["crash", "hang"])
+def test_a_probe_that_crashes_or_hangs_is_replaced(host, package, monkeypatch, failure):
     monkeypatch.setattr(sensor_groups, "RESTART_PAUSE_S", 0.01)
     monkeypatch.setattr(sensor_groups, "probe_timeout", lambda _: 0.3)
     acme = Acme(host, counter(0, interval_s=0.02), readings={"acme:0": 1})
@@ -72,7 +72,7 @@ def test_a_probe_in_trouble_is_replaced(host, package, monkeypatch, trouble):
         until(lambda: acme.calls)
         with meter.window() as window:
             first = acme.calls[-1][0]
-            acme.show(trouble)
+            acme.show(failure)
             until(lambda: acme.calls[-1][0] != first)
             acme.show({"acme:0": 8})
             until(lambda: window.total_j == 7)

@@ -1,4 +1,4 @@
-"""The arithmetic alone, on a clock that the test owns."""
+"""The running totals of sensors, with readings and times that the test supplies."""
 
 import math
 
@@ -10,19 +10,21 @@ from hwlease import Sensor
 from hwlease.engine.energy.totals import total_for
 
 
-def new_tally(method, **fields):
+def new_total(method, **fields):
     return total_for(Sensor(id="s", name="s", method=method, **fields))
 
 
-def measure(tally, readings, began, ended):
-    """The outcome of a window, given readings by time. None stands for a failed read."""
-    marks = []
+def measure(total, readings, began, ended):
+    """Return the outcome of a window, given readings by time. None stands for a failed read."""
+    states = []
     for at in sorted({*readings, began, ended}):
-        if at in readings:
-            tally.miss("EINVAL") if readings[at] is None else tally.add(readings[at], at)
+        if readings.get(at) is not None:
+            total.add(readings[at], at)
+        elif at in readings:
+            total.miss("EINVAL")
         if at in (began, ended):
-            marks.append(tally.state(at))
-    return tally.between(*marks, began, ended)
+            states.append(total.state(at))
+    return total.between(*states, began, ended)
 
 
 @given(st.data(), st.integers(10**5, 2**50))
@@ -34,7 +36,7 @@ def test_any_run_of_wraps_and_failed_reads_adds_up_exactly(data, size):
         position += step * (failures + 1)
         readings += [None] * failures + [position % size]
     outcome = measure(
-        new_tally("counter", range=size, scale=1), dict(enumerate(readings)), 0, len(readings) - 1
+        new_total("counter", range=size, scale=1), dict(enumerate(readings)), 0, len(readings) - 1
     )
     assert outcome == (position - start, None)
 
@@ -43,55 +45,55 @@ def test_any_run_of_wraps_and_failed_reads_adds_up_exactly(data, size):
 def test_power_windows_that_meet_add_up_to_the_whole(watts, share):
     readings, ended = dict(enumerate(watts)), len(watts)
     cut = share * ended
-    parts = [measure(new_tally("sampled"), readings, *span) for span in ((0, cut), (cut, ended))]
+    parts = [measure(new_total("sampled"), readings, *span) for span in ((0, cut), (cut, ended))]
     assert all(joules >= 0 and fault is None for joules, fault in parts)
     assert sum(joules for joules, _ in parts) == pytest.approx(sum(watts))
 
 
 @pytest.mark.parametrize(("gap_s", "flagged"), [(60, False), (70, True)])
 def test_a_gap_is_flagged_once_it_could_hide_a_wrap(gap_s, flagged):
-    tally = new_tally("counter", range=65_000)
-    joules, fault = measure(tally, {0: 0, gap_s: 500}, 0, gap_s)
+    total = new_total("counter", range=65_000)
+    joules, fault = measure(total, {0: 0, gap_s: 500}, 0, gap_s)
     assert (joules, fault is not None) == (500, flagged)
 
 
 def test_a_counter_that_cannot_wrap_loses_nothing_in_a_gap():
-    assert measure(new_tally("counter"), {0: 0, 86400: 500}, 0, 86400) == (500, None)
+    assert measure(new_total("counter"), {0: 0, 86400: 500}, 0, 86400) == (500, None)
 
 
-def test_a_loss_does_not_taint_later_windows():
-    assert measure(new_tally("counter"), {0: 900, 1: 5, 2: 10, 3: 17}, 2, 3) == (7, None)
+def test_a_loss_does_not_affect_later_windows():
+    assert measure(new_total("counter"), {0: 900, 1: 5, 2: 10, 3: 17}, 2, 3) == (7, None)
 
 
 @pytest.mark.parametrize("nonsense", [-1, 1001, math.nan, math.inf, 10**400])
 def test_an_impossible_reading_is_a_failed_read(nonsense):
-    assert measure(new_tally("counter", range=1000), {0: 10, 1: nonsense, 2: 30}, 0, 2) == (20, None)
+    assert measure(new_total("counter", range=1000), {0: 10, 1: nonsense, 2: 30}, 0, 2) == (20, None)
 
 
-def test_a_window_that_opens_in_an_outage_leaves_out_what_came_before_it():
-    joules, fault = measure(new_tally("counter"), {0: 0, 1: None, 6: 600, 10: 1000}, 5, 10)
+def test_a_window_that_opens_in_a_gap_leaves_out_what_came_before_it():
+    joules, fault = measure(new_total("counter"), {0: 0, 1: None, 6: 600, 10: 1000}, 5, 10)
     assert (joules, fault) == (400, "not read for the first 1.0s: EINVAL")
 
 
 @pytest.mark.parametrize(("ended", "flagged"), [(10, True), (1000, False)])
 def test_a_late_first_reading_matters_only_to_a_short_window(ended, flagged):
-    joules, fault = measure(new_tally("counter"), {1: 100, ended: 700}, 0, ended)
+    joules, fault = measure(new_total("counter"), {1: 100, ended: 700}, 0, ended)
     assert (joules, fault is not None) == (600, flagged)
 
 
 def test_one_reading_of_a_counter_is_no_figure():
-    assert measure(new_tally("counter"), {1: 100}, 0, 1)[0] is None
+    assert measure(new_total("counter"), {1: 100}, 0, 1)[0] is None
 
 
 def test_the_first_power_sample_stands_for_the_moments_before_it():
-    assert measure(new_tally("sampled"), {2: 100}, 0, 3) == (300, None)
+    assert measure(new_total("sampled"), {2: 100}, 0, 3) == (300, None)
 
 
 def test_a_failed_power_sample_is_skipped():
-    assert measure(new_tally("sampled"), {0: 100, 1: None, 2: 100}, 0, 3) == (300, None)
+    assert measure(new_total("sampled"), {0: 100, 1: None, 2: 100}, 0, 3) == (300, None)
 
 
 @pytest.mark.parametrize("readings", [{0: 100}, {0: 100, 1000: 100}])
 def test_power_is_not_carried_through_a_long_silence(readings):
-    joules, fault = measure(new_tally("sampled"), readings, 0, 1000)
+    joules, fault = measure(new_total("sampled"), readings, 0, 1000)
     assert joules == 600 and fault

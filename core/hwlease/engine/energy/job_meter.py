@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 START_TIMEOUT_S = 0.25
 """The longest that a job waits for its counters' first readings."""
 END_TIMEOUT_S = 0.5
+"""The longest that a job's report waits for the last readings."""
 
 
 class JobMeter:
-    """One job's energy. Nothing here raises, or waits long for a sensor.
+    """Measures one job's energy. A sensor that fails or hangs never raises an error or holds up the job.
 
-    Every sensor is read in a probe, files too: a thread that is stuck in a driver would keep the launcher
-    from exiting. The probes are forked at once, and no thread exists before `start()`.
+    Every sensor is read in a probe, even a file, because a thread that is stuck in a driver would keep the
+    launcher from exiting. The constructor starts the probes. It starts no thread, so the caller may still
+    fork safely until it calls `start()`.
     """
 
     def __init__(self, plan: SensorPlan, probes: ProbeCache) -> None:
@@ -38,6 +40,7 @@ class JobMeter:
                 self._failure = f"the meter did not start: {error}"
 
     def start(self) -> None:
+        """Take the first readings. Call this just before the job starts."""
         if self._sampler:
             try:
                 self._sampler.start()
@@ -46,6 +49,7 @@ class JobMeter:
                 self._failure = f"the meter did not start: {error}"
 
     def finish(self) -> Energy:
+        """Take the last readings, end the probes, and return the energy used since `start()`."""
         sampler, self._sampler = self._sampler, None
         try:
             if sampler and self._start:

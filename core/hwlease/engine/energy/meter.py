@@ -1,19 +1,16 @@
-"""Energy of any stretch of a Python program."""
+"""`Meter`, which measures the energy of any part of a Python program."""
 
 from __future__ import annotations
 
 import os
-import threading
-import weakref
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.linux import require_linux
 from hwlease.engine.affinity.partition import leased_cpus
 from hwlease.engine.energy.plan import SensorPlan, plan
-from hwlease.engine.energy.sampler import Sampler
+from hwlease.engine.energy.shared_sampler import SharedSampler
 from hwlease.engine.energy.window import Window
 from hwlease.engine.readings.hardware import Hardware
 from hwlease.errors import UsageError
@@ -21,16 +18,22 @@ from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
-FIRST_READING_TIMEOUT_S = 5
-
-_meters: weakref.WeakSet[Meter] = weakref.WeakSet()
-
 
 class Meter:
-    """Reads the sensors in the background until `close()`, so that a window of any length is measured.
+    """Reads the energy sensors of the CPU packages and of some devices, for windows to measure with.
 
-    It covers the CPU packages and `devices`, given as records, keys or indices. The default is the devices
-    of this process's lease, or without a lease all that are visible.
+    A background thread reads the sensors until `close()` or the end of the `with` block, so a counter may
+    wrap any number of times during a window. A sensor that is absent or unreadable raises no error:
+    the window reports it in `missing`.
+
+    Args:
+        devices: The devices to measure, as `Device` records, keys or indices. The default is the devices of
+            this process's lease or, without a lease, all visible devices.
+        plugins: Modules to load as plugins, besides the installed ones.
+
+    Raises:
+        UsageError: `devices` is not a list, names an unknown device, or has an index that several devices
+            share.
     """
 
     def __init__(
@@ -41,42 +44,40 @@ class Meter:
             raise UsageError(f"devices= takes a list of devices, keys or indices, not {devices!r}")
         self._hardware = Hardware(plugins)
         try:
-            self._plan = _plan(self._hardware, devices)
+            sensor_plan = _plan_sensors(self._hardware, devices)
         finally:
-            self._hardware.close()  # a meter that needs no probe keeps no helper
-        self._lock = threading.RLock()
-        self._closed = False
-        self._sampler: Sampler | None = None
-        _meters.add(self)
-        self._start()
-
-    def _start(self) -> Sampler:
-        if self._closed:
-            raise UsageError("this Meter is closed; open windows inside its `with` block")
-        sampler = self._sampler = Sampler(self._plan, self._hardware.probes, long_lived=True)
-        weakref.finalize(self, sampler.stop).atexit = False
-        sampler.start()
-        sampler.snapshot(FIRST_READING_TIMEOUT_S)
-        return sampler
+            # End the fork server now. It starts again only if a sensor must be read in a probe.
+            self._hardware.close()
+        self._shared = SharedSampler(sensor_plan, self._hardware.probes)
+        self._shared.start()
 
     def window(self, name: str | None = None) -> Window:
-        """A stretch to measure: enter it with `with`, or decorate a function with it."""
+        """Return a new window. Enter it with `with`, or decorate a function with it.
+
+        Args:
+            name: A label, which appears in the window's `to_dict()` and `repr()`.
+
+        Raises:
+            UsageError: The method was used as a decorator without its parentheses.
+        """
         if callable(name):
             raise UsageError("write `@meter.window()`, with the parentheses")
-        return Window(self, name)
+        return Window(self._shared, name)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        """The CPU's model. The first use on a host takes a second or so; after that it is cached."""
+        """The CPU's `model`, `vendor` and `flags`, or an empty dict if they are unknown.
+
+        The first use on a host takes about a second. After that the answer comes from a cache.
+        """
         from hwlease.engine.readings.cpu_model import read_cpu_model
 
         return read_cpu_model(wait=True) or {}
 
     def close(self) -> None:
-        with self._lock:
-            sampler, self._sampler, self._closed = self._sampler, None, True
-            if sampler:
-                sampler.close()
+        """Stop reading the sensors. Windows keep their figures, and one that is still open is incomplete."""
+        with self._shared.lock:
+            self._shared.close()
             self._hardware.close()
 
     def __enter__(self) -> Meter:
@@ -86,27 +87,16 @@ class Meter:
         self.close()
 
 
-def _start_afresh_in_child() -> None:
-    """A child has neither the thread nor the descriptors, so its first window starts a sampler of its own."""
-    for meter in _meters:
-        meter._lock = threading.RLock()
-        if meter._sampler:
-            meter._sampler.disown()
-        meter._sampler = None
-
-
-register_own_fork_hooks(child=_start_afresh_in_child)
-
-
-def _plan(hardware: Hardware, devices: Iterable[Device | str | int] | None) -> SensorPlan:
+def _plan_sensors(hardware: Hardware, devices: Iterable[Device | str | int] | None) -> SensorPlan:
+    """Choose the sensors to read. A device that should be measured but was not found counts as uncovered."""
     plugins = hardware.plugins
     setting = os.environ.get("HWLEASE_DEVICES")
     leased = None if setting is None else [key for key in setting.split(",") if key]
-    wanted = leased if devices is None else list(devices)
-    inventory = hardware.read(ReadOptions(sensors=True), only=() if wanted == [] else None)
+    requested = leased if devices is None else list(devices)
+    inventory = hardware.read(ReadOptions(sensors=True), only=() if requested == [] else None)
     absent: list[tuple[str, str]] = []
     if devices is not None:
-        chosen = [_named(inventory, each) for each in wanted or ()]
+        chosen = [_find_device(inventory, each) for each in requested or ()]
     elif leased is not None:
         chosen = [device for device in inventory.devices if device.key in leased]
         found = {device.key for device in chosen}
@@ -125,8 +115,8 @@ def _plan(hardware: Hardware, devices: Iterable[Device | str | int] | None) -> S
     return planned._replace(uncovered=(*planned.uncovered, *absent))
 
 
-def _named(inventory: Inventory, wanted: Device | str | int) -> Device:
-    name = wanted.key if isinstance(wanted, Device) else wanted
+def _find_device(inventory: Inventory, given: Device | str | int) -> Device:
+    name = given.key if isinstance(given, Device) else given
     matches = [device for device in inventory.devices if name in (device.key, device.index)]
     if len(matches) == 1:
         return matches[0]

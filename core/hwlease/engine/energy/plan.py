@@ -1,4 +1,7 @@
-"""Which sensors speak for a job, and measuring it. Every launch imports this, and little more."""
+"""Choosing the sensors that measure a job or a Meter.
+
+Every launch imports this module, so it must not import the sampler, which a host without sensors never needs.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,10 @@ if TYPE_CHECKING:
 
 
 class SensorPlan(NamedTuple):
+    """The sensors to read, and what a probe needs to read them. It can be sent to another process."""
+
     scopes: Mapping[Sensor, Scope]
+    """The sensors, each with whether it measures this lease alone or a part that others share."""
     uncovered: tuple[tuple[str, str], ...]
     """The parts that have no sensor, each with the reason."""
     entry_points: Mapping[str, EntryPoint]
@@ -28,10 +34,10 @@ class SensorPlan(NamedTuple):
         return [sensor for sensor in self.scopes if sensor.fault is None]
 
     def energy(self, outcomes: Outcomes) -> Energy:
-        """The result, given the outcome of each readable sensor."""
+        """Return the result, given the outcome of each readable sensor."""
         sensors = []
         for sensor, scope in self.scopes.items():
-            joules, fault = outcomes.get((sensor.backend, sensor.id)) or (None, _unreadable(sensor))
+            joules, fault = outcomes.get((sensor.backend, sensor.id)) or (None, _why_unreadable(sensor))
             sensors.append(
                 SensorEnergy(
                     sensor.id,
@@ -47,17 +53,21 @@ class SensorPlan(NamedTuple):
         return Energy.of(sensors, self.uncovered)
 
 
-def _unreadable(sensor: Sensor) -> str:
+def _why_unreadable(sensor: Sensor) -> str:
     return f"{sensor.fault}; `hwlease doctor` shows the fix" if sensor.fix else str(sensor.fault)
 
 
 def plan(
     plugins: Plugins, inventory: Inventory, devices: Sequence[Device], exclusive: bool, cpus: Collection[int]
 ) -> SensorPlan:
-    """Pick the sensors of these devices and of the host itself. `cpus` are the leased ones, if any."""
+    """Choose the sensors of these devices and of the host itself.
+
+    `exclusive` is false if other jobs may use the devices too, as with a share. `cpus` are the leased CPUs.
+    """
     keys, held = {device.key for device in devices}, set(cpus)
     ours = {(device.backend, device.index) for device in devices}
-    # Slices share their card's index, so a card with one slice outside the lease is in both sets.
+    # Slices have their card's index. A card with one slice in the lease and one outside it is therefore in
+    # both `ours` and `others`, and its sensor counts as shared.
     others = {(device.backend, device.index) for device in inventory.devices if device.key not in keys}
     others |= {
         (device.backend, device.index) for device in devices if _has_unseen_siblings(inventory, device)
@@ -71,42 +81,49 @@ def plan(
             scopes[sensor] = "lease" if _holds_package(inventory, sensor.package, held) else "shared"
     return SensorPlan(
         scopes=scopes,
-        uncovered=_uncovered(plugins, inventory, devices, [sensor for sensor in scopes if sensor.in_total]),
+        uncovered=_uncovered_parts(
+            plugins, inventory, devices, [sensor for sensor in scopes if sensor.in_total]
+        ),
         entry_points={sensor.backend: plugins.loaded[sensor.backend].entry_point for sensor in scopes},
         environ=dict(plugins.environ) if scopes else {},
     )
 
 
 def _has_unseen_siblings(inventory: Inventory, device: Device) -> bool:
-    """A container is often given one slice of a card, and is shown nothing of the rest."""
+    """Return whether this is the only visible slice of its card.
+
+    A container is often given one slice and cannot see the others, which other jobs may be using.
+    """
     return device.part is not None and sum(other.pci == device.pci for other in inventory.devices) == 1
 
 
 def _holds_package(inventory: Inventory, package: int | None, held: set[int]) -> bool:
-    # A CPU whose package is unknown may be in this one.
+    """Return whether the lease holds every CPU of a package."""
+    # A CPU whose package is unknown might belong to this package, so the lease must hold it too.
     members = {cpu.id for cpu in inventory.cpus.layout if cpu.package in (package, None)}
     return package is not None and bool(members) and members <= held
 
 
-def _uncovered(
+def _uncovered_parts(
     plugins: Plugins, inventory: Inventory, devices: Sequence[Device], counted: Sequence[Sensor]
 ) -> tuple[tuple[str, str], ...]:
+    """Return the parts that none of the `counted` sensors measures, each with the reason."""
     covered = {(sensor.backend, index) for sensor in counted for index in sensor.devices}
     parts = [
         (f"{device.backend} device {device.index}", "no sensor for this device")
         for device in devices
         if (device.backend, device.index) not in covered and not plugins.simulated
     ]
-    if all(sensor.devices for sensor in counted):
+    if all(sensor.devices for sensor in counted):  # Only a sensor that names no device measures CPUs.
         failures = (
             f"the {backend.name} plugin failed: {backend.detail}"
             for backend in inventory.backends
-            if backend.status in FAULTY and _only_measures(plugins, backend.name)
+            if backend.status in FAULTY and _is_energy_only_plugin(plugins, backend.name)
         )
         parts.append(("CPU packages", next(failures, "no sensor found")))
     return tuple(dict.fromkeys(parts))
 
 
-def _only_measures(plugins: Plugins, backend: str) -> bool:
+def _is_energy_only_plugin(plugins: Plugins, backend: str) -> bool:
     plugin = plugins.loaded.get(backend)
     return plugin is not None and plugin.implements("energy") and not plugin.implements("enumerate")

@@ -1,4 +1,4 @@
-"""Getting raw values: from a file that stays open, or from a plugin inside a probe."""
+"""Reading a sensor's raw value, either from a file that stays open or from a plugin inside a probe."""
 
 from __future__ import annotations
 
@@ -21,20 +21,25 @@ if TYPE_CHECKING:
     from hwlease.records import Sensor
 
 VALUE_BYTES = 32
+"""How much of a sensor's file is read. A 64-bit counter has at most 20 digits."""
 
 
 class AfterAbsence(NamedTuple):
-    """The first value in a file that had vanished, whose counter may have started afresh."""
+    """The first value from a file that vanished and came back. Its counter may have restarted from 0."""
 
     raw: int
 
 
 Answer = float | AfterAbsence | str
-"""A raw value, or why there is none."""
+"""A raw value, or a string that says why there is none."""
 
 
 class SensorFile:
-    """A file that holds one integer. After a failure it is opened again, since a zone can come back."""
+    """A sensor's file, which holds one integer.
+
+    It stays open between reads, and is opened again after a failure. A RAPL zone, for example, vanishes when
+    its package's CPUs go offline and comes back with them.
+    """
 
     def __init__(self, host: Host, path: str) -> None:
         self._path, self._real_path = path, host.path(path)
@@ -70,31 +75,32 @@ class SensorFile:
 def answer_requests(
     channel: Channel, entry_point: EntryPoint, environ: Mapping[str, str], sensors: Sequence[Sensor]
 ) -> None:
-    """A probe's whole life: an answer for each sensor whenever it is asked."""
-    # A batch system signals every process of a job, and the last reading is still to be taken then.
+    """Run in a probe, and reply to each request with one answer for each sensor, until the channel closes."""
+    # A scheduler such as Slurm ends a job by signalling all its processes. The probe must survive that to
+    # take the last reading.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     files = {sensor.id: SensorFile(Host(environ), sensor.path) for sensor in sensors if sensor.path}
-    hooked = [sensor for sensor in sensors if not sensor.path]
+    without_file = [sensor for sensor in sensors if not sensor.path]
     while True:
         try:
             channel.receive()
         except EOFError:
             return
         answers = {sensor_id: file.read() for sensor_id, file in files.items()}
-        if hooked:
+        if without_file:
             try:
-                answers |= _ask(*load_in_probe(entry_point, environ), hooked)
+                answers |= _read_from_plugin(*load_in_probe(entry_point, environ), without_file)
             except PluginFailure as fault:
-                answers |= {sensor.id: str(fault)[:500] for sensor in hooked}
+                answers |= {sensor.id: str(fault)[:500] for sensor in without_file}
         channel.send([answers[sensor.id] for sensor in sensors])
 
 
-def _ask(plugin: Plugin, host: Host, sensors: Sequence[Sensor]) -> dict[str, Answer]:
+def _read_from_plugin(plugin: Plugin, host: Host, sensors: Sequence[Sensor]) -> dict[str, Answer]:
     def checked(values: Any) -> dict[str, Answer]:
         if not isinstance(values, Mapping):
             raise TypeError(f"it gave {values!r:.80}; return a dict of raw values by sensor id")
-        return {sensor.id: _answer(values.get(sensor.id)) for sensor in sensors}
+        return {sensor.id: _to_answer(values.get(sensor.id)) for sensor in sensors}
 
     if not plugin.implements("read_energy"):
         raise PluginFailure(
@@ -103,7 +109,7 @@ def _ask(plugin: Plugin, host: Host, sensors: Sequence[Sensor]) -> dict[str, Ans
     return plugin.call("read_energy", checked, host=host, sensors=list(sensors))
 
 
-def _answer(value: Any) -> Answer:
+def _to_answer(value: Any) -> Answer:
     if value is None:
         return "the driver gave no reading"
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

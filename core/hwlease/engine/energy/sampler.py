@@ -1,4 +1,7 @@
-"""One background thread that keeps every tally current, and marks between which energy is measured."""
+"""The sampler: a background thread that keeps each sensor's running total current.
+
+The energy of an interval is the difference between two snapshots of those totals.
+"""
 
 from __future__ import annotations
 
@@ -21,25 +24,30 @@ if TYPE_CHECKING:
 READ_TIMEOUT_S = 2.0
 
 Snapshot = tuple[float, list[totals.State]]
-"""A moment, and the state of every tally then."""
+"""A time, and the state of every sensor's total at that time."""
 
 
 class Sampler:
-    """With `resident`, it reads counter files in this process, and replaces probes that crash or hang."""
+    """Reads the sensors of a plan at their intervals, and whenever a snapshot is taken.
+
+    A Meter's sampler is `long_lived`: it reads counter files in this process, which makes a snapshot cheap,
+    and replaces a probe that crashes or hangs. A job's sampler reads every sensor in a probe.
+    """
 
     def __init__(self, plan: SensorPlan, probes: ProbeCache, long_lived: bool = False) -> None:
         self._lock = threading.RLock()
         self._answered = threading.Condition(self._lock)
         self._thread: threading.Thread | None = None
-        self._last_states: list[totals.State] | None = None
+        self._final_states: list[totals.State] | None = None
+        """The states that every snapshot returns once the sampler has ended."""
         with fork_lock:
             self._stop = CloseOnForkFd(os.eventfd(0))
-        here = [s for s in plan.readable if long_lived and s.path and s.method == "counter"]
-        away = [s for s in plan.readable if not (long_lived and s.path and s.method == "counter")]
-        self._files = FileGroup(Host(plan.environ), here)
+        read_directly = [s for s in plan.readable if long_lived and s.path and s.method == "counter"]
+        read_in_probes = [s for s in plan.readable if not (long_lived and s.path and s.method == "counter")]
+        self._files = FileGroup(Host(plan.environ), read_directly)
         self._probed = [
-            ProbeGroup(plan, [s for s in away if s.backend == backend], probes, restarts=long_lived)
-            for backend in dict.fromkeys(s.backend for s in away)
+            ProbeGroup(plan, [s for s in read_in_probes if s.backend == backend], probes, restarts=long_lived)
+            for backend in dict.fromkeys(s.backend for s in read_in_probes)
         ]
         self._probed_totals = [energy_total for group in self._probed for energy_total in group.totals]
         self._totals = [*self._files.totals, *self._probed_totals]
@@ -51,55 +59,62 @@ class Sampler:
             self._thread = thread
 
     def _run(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the program's
+        # Block every signal in this thread, so that the kernel delivers them to the program's own threads.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         ready: list[int] = []
         try:
             while self._stop.fd not in ready:
                 with self._lock:
-                    self._tend(ready)
+                    self._serve_groups(ready)
                     self._answered.notify_all()
                     fds = [self._stop.fd, *(group.probe.channel.fd for group in self._probed if group.probe)]
                     due = min(group.due for group in (self._files, *self._probed))
                 ready = waits.poll_readable(fds, due - totals.now())
         finally:
-            self._free()
+            self._clean_up()
 
-    def _tend(self, ready: list[int]) -> None:
+    def _serve_groups(self, ready: list[int]) -> None:
         if self._files.due <= totals.now():
             self._files.read()
         for group in self._probed:
             if group.probe and group.probe.channel.fd in ready:
                 group.receive()
             elif group.due <= totals.now():
-                group.poll_if_due()
+                group.handle_deadline()
 
     def snapshot(self, timeout_s: float = READ_TIMEOUT_S, await_power: bool = True) -> Snapshot:
-        """Every tally as of now. Counters are read afresh; of power, only a first sample is waited for."""
+        """Read every counter, and return the state of all totals.
+
+        It waits up to `timeout_s` for the probes. Power is not read again, but with `await_power` it waits
+        for a sensor that has no sample yet.
+        """
         with self._lock:
             if self._probed:
-                self._refresh(timeout_s, await_power)
+                self._wait_for_probes(timeout_s, await_power)
             at = totals.now()
-            if self._last_states is not None:
-                return at, self._last_states
+            if self._final_states is not None:
+                return at, self._final_states
             states = self._files.states(at)
             if self._probed:
                 states += [energy_total.state(at) for energy_total in self._probed_totals]
             return at, states
 
-    def _refresh(self, timeout_s: float, await_power: bool) -> None:
+    def _wait_for_probes(self, timeout_s: float, await_power: bool) -> None:
         began = totals.now()
         behind = [group for group in self._probed if group.counters or await_power]
         while behind := [group for group in behind if group.is_behind(began)]:
-            # Patience runs from when a request went out, so a probe that hangs is waited for only once.
+            # The timeout counts from when the request was sent. A probe that hangs therefore delays one
+            # snapshot, and not every later one.
             deadline = max(min(began, group.ask()) for group in behind) + timeout_s
-            if (left := deadline - totals.now()) <= 0:
+            if (left_s := deadline - totals.now()) <= 0:
                 break
-            self._answered.wait(left)
+            self._answered.wait(left_s)
         for group in behind:
             for counter in group.counters:
                 counter.miss(totals.NO_ANSWER)
 
     def between(self, start: Snapshot, end: Snapshot) -> Outcomes:
+        """Return each sensor's joules and fault for the interval between two snapshots."""
         (began, firsts), (ended, lasts) = start, end
         with self._lock:
             return {
@@ -108,7 +123,7 @@ class Sampler:
             }
 
     def stop(self) -> None:
-        """Have everything freed soon. This waits for nothing, so the garbage collector may call it."""
+        """Tell the thread to clean up and end. This does not wait, so the garbage collector may call it."""
         with fork_lock:
             if self._thread and not self._stop.closed:
                 os.eventfd_write(self._stop.fd, 1)
@@ -116,18 +131,22 @@ class Sampler:
                 self._stop.close()
 
     def close(self) -> None:
+        """End the thread and the probes and close the files, and return when that is done."""
         self.stop()
         if self._thread:
             self._thread.join()
         else:
-            self._free()
+            self._clean_up()
 
-    def disown(self) -> None:
-        """For a forked child, where the thread is gone, its lock may be held and descriptors are closed."""
+    def abandon_after_fork(self) -> None:
+        """Make this copy of the sampler safe for the windows that a forked child has inherited.
+
+        In the child the thread is gone, the descriptors are closed, and the lock may be held for ever.
+        """
         self._lock, self._thread, self._probed = threading.RLock(), None, []
         self._freeze("the window was opened before a fork")
 
-    def _free(self) -> None:
+    def _clean_up(self) -> None:
         with self._lock:
             self._freeze("the meter was closed first")
             self._files.close()
@@ -137,5 +156,6 @@ class Sampler:
         self._stop.close()
 
     def _freeze(self, why: str) -> None:
+        """Fix the totals at their present values. A window that ends later reports `why` as its fault."""
         at, gap = totals.now(), totals.ReadGap(why)
-        self._last_states = [(*energy_total.state(at)[:2], gap) for energy_total in self._totals]
+        self._final_states = [(*energy_total.state(at)[:2], gap) for energy_total in self._totals]

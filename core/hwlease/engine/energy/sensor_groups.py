@@ -19,17 +19,21 @@ if TYPE_CHECKING:
     from hwlease.records import Sensor
 
 SHORTEST_INTERVAL_S = 0.01
+"""The lower limit on a sensor's interval, so that a plugin cannot make the sampler use a whole core."""
 RESTART_PAUSE_S = 5
+"""How long to wait before replacing a failed probe, so that a broken driver is not loaded in a tight loop."""
 
 
 class SensorGroup:
+    """The totals of sensors that are read together, at the shortest of their intervals."""
+
     def __init__(self, sensors: Sequence[Sensor]) -> None:
         self.totals = [totals.total_for(sensor) for sensor in sensors]
         self.interval_s = max(min((s.interval_s for s in sensors), default=math.inf), SHORTEST_INTERVAL_S)
         self.due = 0.0
-        """When the background thread next has work here."""
+        """When the sampler's thread must next read this group, or give up on its probe, or restart it."""
 
-    def _take(self, answers: Iterable[Answer]) -> None:
+    def _record(self, answers: Iterable[Answer]) -> None:
         at = totals.now()
         for energy_total, answer in zip(self.totals, answers, strict=True):
             if isinstance(answer, str):
@@ -41,28 +45,34 @@ class SensorGroup:
                 energy_total.add(answer, at)
         self.due = at + self.interval_s
 
-    def _fail(self, why: str) -> None:
+    def _record_failure(self, why: str) -> None:
         for energy_total in self.totals:
             energy_total.miss(why)
 
 
 class FileGroup(SensorGroup):
-    """Counters in files, which the thread that wants them reads itself."""
+    """Counters in files. The thread that takes a snapshot reads them itself, without a probe."""
 
     def __init__(self, host: Host, sensors: Sequence[Sensor]) -> None:
         super().__init__(sensors)
         self._files = [SensorFile(host, str(sensor.path)) for sensor in sensors]
         self._healthy: list[tuple[totals.EnergyTotal, int]] | None = None
+        """Each total with its file's descriptor. It is None unless the last `read()` of all succeeded."""
 
     def read(self) -> None:
+        """Read every counter, and handle wraps, failed reads and files that have vanished."""
         self._healthy = None
-        self._take([file.read() for file in self._files])
+        self._record([file.read() for file in self._files])
         if not any(energy_total.gap for energy_total in self.totals):
             fds = [file.descriptor.fd for file in self._files if file.descriptor]
             self._healthy = list(zip(self.totals, fds, strict=True))
 
     def states(self, at: float) -> list[totals.State]:
-        """Read every counter. This is most of what a window costs, so the usual case is done in place."""
+        """Read every counter, and return the state of each total.
+
+        This is most of what a window costs, so the usual case is written inline: every file is readable and
+        no counter has wrapped. Any other case falls back on `read()`.
+        """
         if self._healthy is not None and at < self.due:
             states: list[totals.State] = []
             try:
@@ -101,23 +111,26 @@ class ProbeGroup(SensorGroup):
         self._timeout_s = probe_timeout(plan.environ) if restarts else math.inf
         self.probe: Probe | None = None
         self._asked_at: float | None = None
-        """When the request that is still unanswered went out."""
+        """When the unanswered request was sent, or None if there is none."""
         self._fresh_as_of = -math.inf
-        """When the latest answered request went out."""
-        self._launch()
+        """When the latest answered request was sent. The totals are at least as recent as this."""
+        self._start_probe()
 
-    def _launch(self) -> None:
+    def _start_probe(self) -> None:
         try:
             self.probe = self._probes.get_or_start(self._backend, answer_requests, *self._arguments)
         except (OSError, Error) as error:
             self._give_up(f"no process could be started to read it: {error}")
 
     def is_behind(self, moment: float) -> bool:
-        """Whether to wait for it: counters must be read after the moment, and power must have been read."""
+        """Return whether a snapshot that began at `moment` must still wait for this group's probe.
+
+        Counters must have been read since that moment. For power, any earlier sample is enough.
+        """
         return bool(self.probe) and self._fresh_as_of < (moment if self.counters else 0)
 
     def ask(self) -> float:
-        """Send a request, unless one is out, and return when it went."""
+        """Send a request unless one is still unanswered, and return the time at which it was sent."""
         assert self.probe
         if self._asked_at is None:
             self._asked_at = totals.now()
@@ -125,19 +138,23 @@ class ProbeGroup(SensorGroup):
             self.probe.channel.send(None)
         return self._asked_at
 
-    def poll_if_due(self) -> None:
-        """Do what is due."""
+    def handle_deadline(self) -> None:
+        """Act when `due` has passed: give up on a silent probe, or else ask for the next reading.
+
+        A probe that was given up earlier is replaced first.
+        """
         if self._asked_at is not None:
             self._give_up(f"no answer in {self._timeout_s:g} s")
         elif not self.probe:
-            self._launch()
+            self._start_probe()
         if self.probe:
             self.ask()
 
     def receive(self) -> None:
+        """Add the probe's answers to the totals. Call this when its channel is readable."""
         assert self.probe
         try:
-            self._take(self.probe.channel.receive())
+            self._record(self.probe.channel.receive())
         except EOFError:
             self._give_up("the process that read it crashed")
         else:
@@ -145,7 +162,7 @@ class ProbeGroup(SensorGroup):
 
     def _give_up(self, why: str) -> None:
         self.close()
-        self._fail(why)
+        self._record_failure(why)
         self.due = totals.now() + RESTART_PAUSE_S if self._restarts else math.inf
 
     def close(self) -> None:
