@@ -1,3 +1,5 @@
+"""The entry point of `python -m hwlease`."""
+
 from hwlease.cli.main import main
 
 main()

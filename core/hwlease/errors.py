@@ -1,16 +1,16 @@
-"""Every error that hwlease raises on purpose. Each says what was asked, what is there and what to do."""
+"""The errors that hwlease raises on purpose. Each message gives the cause and what to do about it."""
 
 from __future__ import annotations
 
 
 class Error(Exception):
-    """The base of hwlease's errors. The command line exits with `exit_code`."""
+    """The base class of hwlease's errors. The command line prints the message and exits with `exit_code`."""
 
     exit_code = 125
 
 
 class UsageError(Error, ValueError):
-    """An argument or a variable is malformed."""
+    """An argument or an environment variable is malformed."""
 
     exit_code = 2
 
@@ -28,7 +28,7 @@ class Timeout(Error, TimeoutError):
 
 
 class CommandError(Error):
-    """The job's command cannot be run: `exit_code` is 127 when it is not found, else 126."""
+    """The job's command cannot be run. As in a shell, `exit_code` is 127 if it is not found, else 126."""
 
     def __init__(self, message: str, exit_code: int = 126) -> None:
         super().__init__(message)
@@ -36,7 +36,12 @@ class CommandError(Error):
 
 
 class DriverError(Error):
-    """A plugin raises this with its driver's own words. `hwlease doctor` shows `fix`."""
+    """A vendor's driver or tool failed. A plugin raises this to fail its own backend.
+
+    Args:
+        message: What went wrong, quoting the driver where possible.
+        fix: What the user can do about it. `hwlease doctor` shows it.
+    """
 
     def __init__(self, message: str, fix: str | None = None) -> None:
         super().__init__(message)

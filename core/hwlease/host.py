@@ -1,4 +1,4 @@
-"""Files under a replaceable root, and tools with a deadline."""
+"""`Host`, through which a plugin reads files and runs tools, so that tests and recordings can fake them."""
 
 from __future__ import annotations
 
@@ -7,11 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from hwlease._base.environ import (
-    original_cpus,
-    original_environ,
-    overlay,
-)
+from hwlease._base.environ import original_cpus, original_environ, overlay
 from hwlease._base.messages import shortened
 from hwlease._base.units import parse_cpu_list, parse_duration
 from hwlease.errors import DriverError, UsageError
@@ -22,15 +18,17 @@ PCI_DEVICES = "/sys/bus/pci/devices"
 
 
 class ToolOutput(NamedTuple):
+    """What a tool printed, and its exit status."""
+
     stdout: str
     stderr: str
     status: int
 
     @property
     def words(self) -> str:
-        """What the tool said, on one line of bounded length, for an error message."""
-        said = " ".join(f"{self.stderr} {self.stdout}".split())
-        return shortened(said, 400) or "it printed nothing"
+        """The tool's stderr and stdout as one short line, for use in an error message."""
+        printed = " ".join(f"{self.stderr} {self.stdout}".split())
+        return shortened(printed, 400) or "it printed nothing"
 
 
 class ToolTimeout(DriverError):
@@ -38,7 +36,14 @@ class ToolTimeout(DriverError):
 
 
 class Host:
-    """The machine as one plugin sees it. Paths are absolute, and are taken under `HWLEASE_SYSROOT`."""
+    """The machine as one plugin reads it: files, tools and environment.
+
+    Paths are absolute, such as `/dev/acme0`. If `HWLEASE_SYSROOT` is set, they are looked up in that folder.
+
+    Args:
+        environ: The variables that plugins read as `host.environ`, in place of `os.environ`. The default is
+            the environment without the changes that hwlease itself has made to it.
+    """
 
     def __init__(self, environ: Mapping[str, str] | None = None) -> None:
         self.environ: Mapping[str, str] = original_environ() if environ is None else environ
@@ -48,14 +53,15 @@ class Host:
         self._warnings: list[str] = []
 
     def path(self, path: str) -> str:
-        """Where a path of the host really is."""
+        """Return the real location of a host's path, with `HWLEASE_SYSROOT` in front, to pass to `open`."""
         return self._root + path
 
     def exists(self, path: str) -> bool:
+        """Return whether a file or folder exists at `path`."""
         return os.access(self.path(path), os.F_OK)
 
     def read(self, path: str) -> str | None:
-        """A text file without the white space and NULs around it, or None if it cannot be read."""
+        """Return a file's text without surrounding white space and NULs, or None if it cannot be read."""
         try:
             with open(self.path(path), "rb", buffering=0) as file:
                 return file.readall().decode(errors="replace").strip("\0 \t\r\n")
@@ -63,38 +69,41 @@ class Host:
             return None
 
     def listdir(self, path: str) -> list[str]:
-        """The sorted names in a folder; none if it cannot be listed."""
+        """Return the sorted names in a folder, or an empty list if the folder cannot be read."""
         try:
             return sorted(os.listdir(self.path(path)))
         except OSError:
             return []
 
     def find(self, folder: str, pattern: str) -> list[str]:
-        """The paths in a folder whose whole names match a regular expression."""
+        """Return the sorted paths in `folder` whose whole names match the regular expression `pattern`."""
         return [f"{folder}/{name}" for name in self.listdir(folder) if re.fullmatch(pattern, name)]
 
     def realpath(self, path: str) -> str:
-        """A path of the host with its links followed."""
+        """Return `path` with its symbolic links followed. The result has no `HWLEASE_SYSROOT` in front."""
         resolved = os.path.realpath(self.path(path))
         return resolved.removeprefix(os.path.realpath(self._root)) if self._root else resolved
 
     def pci_devices(self, vendor: int) -> list[str]:
-        """The PCI addresses of one maker's devices."""
-        return [address for address, maker in self.once(_pci_vendors).items() if maker == f"{vendor:#06x}"]
+        """Return the PCI addresses of the devices whose vendor id is `vendor`, such as 0x10DE."""
+        return [address for address, found in self.once(_pci_vendors).items() if found == f"{vendor:#06x}"]
 
     def allowed_cpus(self) -> tuple[int, ...]:
-        """The CPUs that this process may use; under a root with CPU files, all that are online there."""
+        """Return the ids of the CPUs that this process may use.
+
+        If `HWLEASE_SYSROOT` describes another machine's CPUs, return all that are online there.
+        """
         online = self.read("/sys/devices/system/cpu/online") if self._root else None
         if online:
             return parse_cpu_list(online)
         numbered = self.find("/sys/devices/system/cpu", r"cpu\d+") if self._root else []
         if numbered:
-            up = [path for path in numbered if self.read(f"{path}/online") != "0"]
-            return tuple(sorted(int(path.rpartition("cpu")[2]) for path in up))
+            online_paths = [path for path in numbered if self.read(f"{path}/online") != "0"]
+            return tuple(sorted(int(path.rpartition("cpu")[2]) for path in online_paths))
         return original_cpus()
 
     def which(self, tool: str, folders: Iterable[str] = ()) -> str | None:
-        """The real path of a tool on PATH, or else in one of the vendor's usual folders."""
+        """Return the real location of the program `tool` on PATH or else in `folders`, or None."""
         on_path = [folder for folder in self.environ.get("PATH", os.defpath).split(os.pathsep) if folder]
         for folder in (*on_path, *map(self.path, folders)):
             if os.access(candidate := f"{folder}/{tool}", os.X_OK) and os.path.isfile(candidate):
@@ -110,9 +119,20 @@ class Host:
         timeout: float | None = None,
         check: bool = True,
     ) -> ToolOutput:
-        """Run a tool, with `env` laid over the environment (None unsets a variable).
+        """Run a vendor's tool with `LC_ALL=C` and no input, and wait for it to exit.
 
-        Raises `DriverError` if it is missing or hangs, and with `check` if it exits non-zero.
+        Args:
+            argv: The tool's name, followed by its arguments.
+            folders: Where to look for the tool if it is not on PATH, such as `["/opt/acme/bin"]`.
+            env: Variables to set on top of `environ`. A value of None unsets a variable.
+            timeout: The seconds after which the tool is killed. The default is 90% of the probe's deadline.
+            check: Whether an exit status other than 0 is an error.
+
+        Returns:
+            The tool's stdout and stderr as text, and its exit status.
+
+        Raises:
+            DriverError: The tool is missing, cannot be started, times out, or fails while `check` is true.
         """
         from hwlease._base.subprocesses import run_tool
 
@@ -120,7 +140,7 @@ class Host:
         if tool is None:
             raise DriverError(f"{argv[0]} is not on PATH", f"add the folder that holds {argv[0]} to PATH")
         environ = overlay(self.environ, {"LC_ALL": "C", **(env or {})})
-        # A little short of the probe's own deadline, so that the error can name the tool.
+        # The tool must time out before the probe does, so that the error can name the tool.
         seconds = 0.9 * probe_timeout(self.environ) if timeout is None else timeout
         try:
             output = ToolOutput(*run_tool([tool, *argv[1:]], environ, seconds))
@@ -133,24 +153,28 @@ class Host:
         return checked(output, argv) if check else output
 
     def once(self, compute: Callable[[Host], T]) -> T:
-        """`compute(host)`, remembered for the life of this view: an open library, say."""
+        """Call `compute(host)` the first time, and return the same result, such as an open library, later.
+
+        Results are kept by function, so do not pass a new lambda each time. An exception is not kept.
+        """
         if compute not in self._memo:
             self._memo[compute] = compute(self)
         result: T = self._memo[compute]
         return result
 
     def note(self, text: str) -> None:
-        """Leave a remark for `hwlease doctor`."""
+        """Add a line of text to what `hwlease doctor` shows for this backend. Repeats are dropped."""
         if text not in self._notes:
             self._notes.append(text)
 
     def warn(self, text: str) -> None:
-        """Leave a warning for `hwlease doctor`, and for whoever leases from this backend."""
+        """Add a line as `note` does, and also show it to users who lease from this backend."""
         if text not in self._warnings:
             self._warnings.append(text)
 
 
 def checked(output: ToolOutput, argv: Sequence[str]) -> ToolOutput:
+    """Return `output`, or raise `DriverError` if the tool's exit status is not 0."""
     if output.status != 0:
         raise DriverError(f"`{' '.join(argv)}` exited with {output.status}: {output.words}")
     return output
@@ -161,6 +185,7 @@ def _pci_vendors(host: Host) -> dict[str, str | None]:
 
 
 def probe_timeout(environ: Mapping[str, str]) -> float:
+    """Return the seconds that a probe has to answer. Raise `UsageError` if the setting is malformed."""
     try:
         seconds = parse_duration(environ.get("HWLEASE_PROBE_TIMEOUT") or 30)
     except UsageError as error:

@@ -1,4 +1,7 @@
-"""What plugins tell the core. Records are frozen, units are in the names, and unknown is None, never 0."""
+"""The records that plugins return to the core.
+
+Records are immutable, a field's name gives its unit, and an unknown value is None, never 0.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,10 @@ State = Literal["free", "leased", "shared", "busy", "unhealthy", "hidden"]
 
 
 class Record:
-    """Shows only the fields that are set. One `repr` for all also spares every launch the making of each."""
+    """The base class of records. Its `repr` leaves out the fields that have their default value.
+
+    Sharing one `repr` also saves attrs from generating one for each class at every launch.
+    """
 
     __slots__ = ()
 
@@ -21,30 +27,38 @@ class Record:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def _ids(values: Iterable[int]) -> tuple[int, ...]:
+def _int_tuple(values: Iterable[int]) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _words(values: Iterable[str]) -> tuple[str, ...]:
+def _str_tuple(values: Iterable[str]) -> tuple[str, ...]:
     return (values,) if isinstance(values, str) else tuple(values)
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class Detection(Record):
-    """A sign that a plugin's hardware is on this host."""
+    """A plugin's report that its hardware seems to be on this host."""
 
     priority: int
+    """If two plugins list the same device, or both describe the CPUs, the higher priority wins.
+
+    Use 0 for a built-in backend, 50 for cuda, 60 for the other shipped plugins and 100 for a site's override.
+    """
     evidence: str
+    """What the plugin found, such as `/dev/acme0`. `hwlease doctor` shows it."""
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class Traits(Record):
-    """What is true of a backend on every host."""
+    """The facts about a backend that are the same on every host."""
 
-    aliases: tuple[str, ...] = attrs.field(default=(), converter=_words)
+    aliases: tuple[str, ...] = attrs.field(default=(), converter=_str_tuple)
     """Other names that `--backend` accepts."""
-    runtime_files: tuple[str, ...] = attrs.field(default=(), converter=_words)
-    """Patterns of the files that a process holds open once the vendor's runtime has started."""
+    runtime_files: tuple[str, ...] = attrs.field(default=(), converter=_str_tuple)
+    """Glob patterns of the files that a process holds open once the vendor's runtime has started.
+
+    `Lease.apply()` warns if one is open, because the runtime has then already chosen its devices.
+    """
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -52,40 +66,51 @@ class Device(Record):
     """One thing that can be leased: a card, a chip or a slice."""
 
     backend: str = ""
+    """The name of the plugin that listed the device. The core fills it in."""
     key: str = ""
+    """The UUID, or else the PCI address and part, or else a name such as `cuda:0`. The core fills it in."""
     index: int
-    """The number in the vendor's tool. Slices of one card share it."""
+    """The device's number in the vendor's tool. Slices of one card share it."""
     visible_id: str = attrs.field(default=attrs.Factory(lambda self: str(self.index), takes_self=True))
-    """What the vendor's variable takes."""
+    """The text that selects the device in a variable such as CUDA_VISIBLE_DEVICES. By default, the index."""
     name: str
+    """The device's model. All devices of a lease have the same name, unless the user picks them."""
     uuid: str | None = None
+    """The vendor's unique id. Give it, `pci` or both, since containers may disagree on the index."""
     pci: str | None = None
+    """The PCI address in any usual spelling, such as `0000:3b:00.0` or `3B:00.0`."""
     part: str | None = None
-    """Tells apart the chips or slices that share a PCI address."""
+    """Text such as `0` that tells apart the chips or slices that share a PCI address."""
     numa_node: int | None = None
-    near_cpus: tuple[int, ...] = attrs.field(default=(), converter=_ids)
-    """The core fills this and `numa_node` from sysfs where `pci` is known."""
+    near_cpus: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
+    """The ids of the nearest CPUs. If this or `numa_node` is left out, the core looks up `pci` in sysfs."""
     memory_total_mib: int | None = None
     memory_used_mib: int | None = None
     idle_memory_mib: int = 1024
-    """A device that uses more than this is busy."""
+    """The most memory that the device uses when idle. If it uses more, it is busy."""
     utilization: int | None = None
+    """A percentage. Like `power_w` and `temperature_c` it is only shown, and never makes a device busy."""
     power_w: float | None = None
     temperature_c: float | None = None
     healthy: bool | None = None
+    """False keeps jobs off the device, unless they allow unhealthy devices. None counts as healthy."""
     fault: str | None = None
     """Why `healthy` is false."""
-    pids: tuple[int, ...] = attrs.field(default=(), converter=_ids)
-    """Its processes, as the driver numbers them. Any makes the device busy, unless it is passive."""
-    passive_pids: tuple[int, ...] = attrs.field(default=(), converter=_ids)
-    """Those of `pids` that sit on idle devices too, such as a display server."""
+    pids: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
+    """The device's processes, as the driver numbers them. Any that is not passive makes the device busy."""
+    passive_pids: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
+    """Those of `pids` that do not make the device busy, such as a display server."""
     pid_memory_mib: Mapping[int, int] = attrs.field(factory=dict, hash=False)
+    """The device memory that each process uses, by pid."""
     busy_reason: str | None = None
-    """Makes the device busy for a reason of the plugin's own."""
+    """Why the device is busy, if the plugin knows a reason besides its processes and used memory."""
     state: State = "free"
+    """The core fills this in. A device is `shared` if shares of it are leased, `busy` if it is in use outside
+    any lease, and `hidden` if a variable such as CUDA_VISIBLE_DEVICES leaves it out.
+    """
 
     def to_dict(self) -> dict[str, Any]:
-        """The device as `hwlease ls --json` prints it."""
+        """Return the device as `hwlease ls --json` prints it."""
         return attrs.asdict(self, recurse=False) | {
             "near_cpus": list(self.near_cpus),
             "pids": list(self.pids),
@@ -99,18 +124,21 @@ LinkKind = Literal["system", "node", "bridge", "switches", "switch", "board", "f
 
 @attrs.frozen(kw_only=True, repr=False)
 class Link(Record):
-    """The best path between two devices of one backend, which `a` and `b` name by index."""
+    """The best connection between two devices of one backend. `a` and `b` are their indices."""
 
     backend: str = ""
+    """The core fills this in."""
     a: int
     b: int
     kind: LinkKind
-    """From worst to best: across NUMA nodes, within a node, through a host bridge, several PCIe switches,
-    one switch, on one board, or the vendor's own fabric (NVLink, HCCS and the like)."""
+    """From worst to best: `system` crosses NUMA nodes, `node` stays within one, `bridge` passes a PCIe host
+    bridge, `switches` several PCIe switches and `switch` one, `board` stays on one board, and `fabric` is the
+    vendor's own interconnect, such as NVLink or HCCS.
+    """
     lanes: int = 1
-    """How many fabric links are bonded."""
+    """How many fabric links are bonded between the two devices. More is better."""
     label: str | None = None
-    """The vendor's word for it, such as `NV4`."""
+    """The vendor's name for the link, such as `NV4`. `hwlease ls --topology` shows it."""
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -118,42 +146,51 @@ class Sensor(Record):
     """An energy counter or a power reading."""
 
     backend: str = ""
+    """The core fills this in."""
     id: str
+    """An id that is unique on the host, so begin it with the backend's name."""
     name: str
+    """What reports call the sensor."""
     method: Literal["counter", "sampled"]
+    """`counter` if the raw value is the energy used so far, or `sampled` if it is the present power."""
     scale: float = 1.0
     """Joules (for a counter) or watts (for sampled power) in one unit of the raw value."""
     range: int | None = None
-    """The raw value at which a counter wraps. Without one, a counter that falls has been reset."""
+    """The raw value at which a counter wraps to 0. If this is None, a counter that falls counts as reset."""
     path: str | None = None
-    """A file on the host that holds the raw value as an integer. The core reads it itself."""
-    devices: tuple[int, ...] = attrs.field(default=(), converter=_ids)
-    """The indices of the devices that it covers."""
+    """A file that holds the raw value as an integer. The core reads it, in place of `hwlease_read_energy`."""
+    devices: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
+    """The indices of the devices whose energy the sensor measures."""
     package: int | None = None
-    """The CPU package that it covers."""
+    """The number of the CPU package (socket) whose energy the sensor measures."""
     in_total: bool = True
-    """False when another sensor already counts the same energy."""
+    """False if another sensor already counts the same energy, so that totals must leave this one out."""
     interval_s: float = 1.0
-    """How often it is worth reading."""
+    """The time between readings while the sensor is being measured."""
     fault: str | None = None
-    """Why it cannot be read, if it cannot."""
+    """Why the sensor cannot be read, or None if it can."""
     fix: str | None = None
+    """What the user can do about `fault`."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The sensor as `hwlease ls --json` prints it."""
+        """Return the sensor as `hwlease ls --json` prints it."""
         return attrs.asdict(self, recurse=False) | {"devices": list(self.devices)}
 
 
 class Cpu(NamedTuple):
-    """One online logical CPU. `core` and `l3` are the lowest id among the CPUs that share them."""
+    """One online logical CPU. `id` is the kernel's number for it."""
 
     id: int
     core: int
+    """The lowest id among the CPUs that share this CPU's physical core."""
     package: int | None = None
+    """The number of its socket."""
     node: int | None = None
+    """The number of its NUMA node."""
     l3: int | None = None
+    """The lowest id among the CPUs that share this CPU's L3 cache."""
     kind: int = 0
-    """0 for the fastest kind of core, then 1 and so on."""
+    """0 for the host's fastest kind of core, 1 for the next fastest, and so on."""
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -161,24 +198,30 @@ class Cpus(Record):
     """The host's online CPUs, and which of them this process may use."""
 
     layout: tuple[Cpu, ...]
-    allowed: tuple[int, ...] = attrs.field(converter=_ids)
-    nodes: tuple[int, ...] = attrs.field(default=(), converter=_ids)
-    """Every NUMA node, those without CPUs too."""
+    """One `Cpu` for each online CPU."""
+    allowed: tuple[int, ...] = attrs.field(converter=_int_tuple)
+    """The ids of the CPUs that this process may use. There must be at least one."""
+    nodes: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
+    """The numbers of all NUMA nodes, including those without CPUs."""
     quota: float | None = None
-    """The cgroup's limit, in CPUs' worth of time."""
+    """The cgroup's limit on CPU time, as a number of CPUs, or None if there is no limit."""
 
     @property
     def online(self) -> int:
+        """The number of online logical CPUs."""
         return len(self.layout)
 
     @property
     def cores(self) -> int:
+        """The number of physical cores."""
         return len({cpu.core for cpu in self.layout})
 
     @property
     def packages(self) -> int:
+        """The number of sockets."""
         return len({cpu.package for cpu in self.layout})
 
     @property
     def numa(self) -> dict[int, tuple[int, ...]]:
+        """The ids of each NUMA node's CPUs, by the node's number."""
         return {node: tuple(cpu.id for cpu in self.layout if cpu.node == node) for node in self.nodes}

@@ -1,3 +1,5 @@
+"""The live view of `hwlease status --watch`."""
+
 import io
 import os
 import pty
@@ -63,7 +65,7 @@ def test_a_nested_share_is_not_drawn_twice(pool, monkeypatch):
 
 
 def test_a_short_terminal_is_told_that_there_is_more(pool):
-    lines = drawn(pool, draw=watch._fitted, height=6).splitlines()
+    lines = drawn(pool, draw=watch._frame_for_screen, height=6).splitlines()
     assert len(lines) == 6 and lines[-1].startswith("More follows")
 
 
@@ -78,12 +80,13 @@ def read_until(fd, *wanted):
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 0), (signal.SIGTERM, -signal.SIGTERM)])
-def test_a_terminal_is_given_back_as_it_was(sim, ending, status):
+def test_a_terminal_is_restored_on_exit(sim, ending, status):
     ours, theirs = pty.openpty()
     with open(ours), open(theirs):
         viewer = sim.start([HWLEASE, "status", "--watch"], stdout=theirs, env={"TERM": "xterm"})
         read_until(ours, ENTER_SCREEN, b"No leases.")
-        viewer.send_signal(signal.SIGTSTP)  # which does not suspend a process group without a shell
+        # Linux does not suspend an orphaned process group, so the viewer carries on at once.
+        viewer.send_signal(signal.SIGTSTP)
         assert LEAVE_SCREEN in read_until(ours, ENTER_SCREEN, b"No leases.")
         viewer.send_signal(ending)
         read_until(ours, LEAVE_SCREEN, SHOW_CURSOR)

@@ -1,8 +1,8 @@
-"""Messages between two processes of one user."""
+"""Channels: sockets that carry pickled messages between two processes of the same user."""
 
 from __future__ import annotations
 
-# The C halves alone: their Python wrappers add nothing that is used here, and 3 ms to a launch.
+# Import the C modules directly. Nothing from `pickle` and `socket` is needed, and they add 3 ms to a launch.
 import _pickle as pickle
 import _socket as socket
 import os
@@ -14,11 +14,12 @@ from typing import Any
 from hwlease._base.descriptors import CloseOnForkFd, fork_lock
 
 _HEADER_BYTES = 4
-_MOST_FDS = 16
+"""Each message begins with its length, in this many bytes."""
+_MAX_FDS = 16
 
 
 class Channel(CloseOnForkFd):
-    """One end of a socket pair that carries objects, and descriptors with them."""
+    """One end of a socket pair that carries Python objects, and optionally file descriptors with them."""
 
     __slots__ = ()
 
@@ -26,12 +27,13 @@ class Channel(CloseOnForkFd):
     def pair(cls) -> tuple[Channel, Channel]:
         with fork_lock:
             ours, theirs = socket.socketpair()
-            ours.setblocking(True)  # whatever socket.setdefaulttimeout() says
+            # New sockets are non-blocking if the program has called socket.setdefaulttimeout().
+            ours.setblocking(True)
             theirs.setblocking(True)
             return cls(ours.detach()), cls(theirs.detach())
 
     def send(self, message: object, fds: Sequence[int] = ()) -> bool:
-        """False if the other end is gone."""
+        """Send a message, with copies of `fds`. Return False if either end of the channel is closed."""
         if self.closed:
             return False
         body = pickle.dumps(message)
@@ -48,15 +50,16 @@ class Channel(CloseOnForkFd):
         return True
 
     def receive(self) -> Any:
-        """The next message. Raises EOFError once the other end is gone."""
+        """Wait for the next message and return it. Raise `EOFError` if the other end is closed."""
         return pickle.loads(self._read(int.from_bytes(self._read(_HEADER_BYTES), "big")))
 
     def receive_with_fds(self) -> tuple[Any, list[int]]:
-        room = socket.CMSG_LEN(4 * _MOST_FDS)
+        """Like `receive`, but also return the descriptors that were sent, which the caller must close."""
+        ancillary_size = socket.CMSG_LEN(4 * _MAX_FDS)
         try:
             with self._socket() as end:
-                header, attached, _, _ = end.recvmsg(_HEADER_BYTES, room, socket.MSG_CMSG_CLOEXEC)
-        except ConnectionResetError:  # the other end has gone without reading all that it was sent
+                header, attached, _, _ = end.recvmsg(_HEADER_BYTES, ancillary_size, socket.MSG_CMSG_CLOEXEC)
+        except ConnectionResetError:  # The other end was closed while it had unread messages.
             raise EOFError from None
         fds = [fd for _, _, rights in attached for fd in memoryview(rights).cast("i")]
         header += self._read(_HEADER_BYTES - len(header))
@@ -76,6 +79,7 @@ class Channel(CloseOnForkFd):
 
     @contextmanager
     def _socket(self) -> Iterator[socket.socket]:
+        """Wrap the descriptor in a blocking socket object, and leave the descriptor open afterwards."""
         end = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, self.fd)
         try:
             if end.gettimeout() is not None:

@@ -1,6 +1,7 @@
-"""Running a function in a new process.
+"""Running a function in a child process.
 
-Forking is only safe with one thread. The command line has one; a library cannot know, so it asks a helper.
+Forking is safe only in a process with one thread. The command line has one, so it forks directly. The Python
+API cannot know how many threads its caller has, so it uses the fork server in `fork_server.py`.
 """
 
 from __future__ import annotations
@@ -21,15 +22,17 @@ Task = Callable[..., None]
 
 
 class Forker(Protocol):
+    """The interface for starting child processes, which `DirectForker` and `ForkServer` implement."""
+
     def start(self, task: Task, *arguments: Any, fds: Sequence[int] = ()) -> Channel:
         """Start the task with its own copies of `fds`, and return a channel to it."""
 
     def close(self) -> None:
-        """Leave no child process of the forker's own behind. It can still be used afterwards."""
+        """Clean up the forker's own child processes. The forker can still be used afterwards."""
 
 
 class DirectForker:
-    """For a process that has one thread."""
+    """A forker that calls `os.fork()` in this process, which must have only one thread."""
 
     def __init__(self) -> None:
         self._unreaped: list[int] = []
@@ -41,20 +44,21 @@ class DirectForker:
         return channel
 
     def close(self) -> None:
-        """Reap the children, which must have been told to end. One that is stuck in a driver is left."""
+        """Reap the children, which must have been told to end. Give up on any that is stuck in a driver."""
         deadline = time.monotonic() + _EXIT_TIMEOUT_S
         while self._reap() and time.monotonic() < deadline:
             time.sleep(0.001)
 
     def _reap(self) -> bool:
         """Reap the children that have ended, and return whether any are left."""
-        self._unreaped = [pid for pid in self._unreaped if not _reaped(pid)]
+        self._unreaped = [pid for pid in self._unreaped if not _try_reap(pid)]
         return bool(self._unreaped)
 
 
 def fork(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> tuple[int, Channel]:
+    """Run a task in a forked child with copies of `fds`. Return the child's pid and a channel to it."""
     ours, theirs = Channel.pair()
-    # The fork hook closes every Descriptor in the child, so the child gets plain copies.
+    # A fork hook closes every `CloseOnForkFd` in the child, so the child needs plain duplicates.
     copies: list[int] = []
     try:
         copies.extend(map(os.dup, (theirs.fd, *fds)))
@@ -71,15 +75,16 @@ def fork(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> tuple[int,
 
 
 def _fork_uninterrupted() -> int:
-    """Python would swallow a KeyboardInterrupt that fell inside a fork hook, and Ctrl-C would be lost."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    """Fork with SIGINT blocked. A KeyboardInterrupt in a fork hook is discarded, which would lose Ctrl-C."""
+    blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         return os.fork()
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
 
 
 def run_child(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> NoReturn:
+    """Run a task in a process that has just been forked, and then exit. `fds[0]` is the task's channel."""
     try:
         task(Channel(fds[0]), fds[1:], *arguments)
         os._exit(0)
@@ -89,7 +94,8 @@ def run_child(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> NoRet
         os._exit(125)
 
 
-def _reaped(pid: int) -> bool:
+def _try_reap(pid: int) -> bool:
+    """Reap a child if it has ended, and return whether it is gone."""
     try:
         return os.waitpid(pid, os.WNOHANG)[0] != 0
     except ChildProcessError:

@@ -1,4 +1,7 @@
-"""Descriptors that a forked child must not keep, since holding one open means something."""
+"""File descriptors that are closed in a forked child.
+
+A child that kept a copy of a claim's descriptor, for example, would keep the lease after its parent died.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,13 @@ from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease.errors import Error
 
 fork_lock = threading.RLock()
-"""Held from opening a descriptor until it is wrapped, so that no fork falls between the two."""
+"""Hold this from opening a descriptor until it is wrapped. Other threads cannot fork in between."""
 
 _open: set[CloseOnForkFd] = set()
 
 
 class CloseOnForkFd:
-    """Stays open until `close()`, whatever the garbage collector does. A forked child finds it closed."""
+    """A descriptor that is closed by `close()` and in a forked child, but never by the garbage collector."""
 
     __slots__ = ("fd",)
 
@@ -43,7 +46,7 @@ class CloseOnForkFd:
 
 
 def explain_exhaustion(error: OSError) -> None:
-    """Raise a clear error if this one means that descriptors have run out."""
+    """Raise an `Error` that gives the fix if `error` means that file descriptors have run out."""
     if error.errno in (errno.EMFILE, errno.ENFILE):
         raise Error(
             f"this process is out of file descriptors (its limit is {os.sysconf('SC_OPEN_MAX')}); a lease "

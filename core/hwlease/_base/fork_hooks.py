@@ -1,4 +1,4 @@
-"""Hooks that run around `os.fork()`, and can be removed again."""
+"""Hooks that run around `os.fork()`. Unlike those of `os.register_at_fork`, they can be removed."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ Hook = Callable[[], object]
 
 
 class ForkHooks:
-    """A registration. `remove()`, or leaving it as a context manager, ends it."""
+    """The hooks of one `register_fork_hooks` call. As a context manager, it removes them on exit."""
 
     def __init__(self, before: Hook | None, parent: Hook | None, child: Hook | None) -> None:
         self._before, self._parent, self._child = before, parent, child
 
     def remove(self) -> None:
+        """Stop running these hooks at later forks. Calling this again does nothing."""
         _registered.pop(self, None)
 
     def __enter__(self) -> ForkHooks:
@@ -29,16 +30,29 @@ class ForkHooks:
 
 _own: list[ForkHooks] = []
 _registered: dict[ForkHooks, None] = {}
-# Whatever ran before a fork also runs after it, even if another thread removes it meanwhile.
+# This holds the hooks of the fork that the current thread is making. If a `before` hook has run, its `parent`
+# and `child` hooks must run too, even if another thread removes them during the fork.
 _this_fork = threading.local()
 
 
 def register_fork_hooks(
     *, before: Hook | None = None, parent: Hook | None = None, child: Hook | None = None
 ) -> ForkHooks:
-    """Run `before` ahead of each fork, in reverse order of registration, and the others after it, in order.
+    """Register functions, which take no arguments, to run around every `os.fork()` of this process.
 
-    A hook that raises is reported on stderr and does not stop the rest. Forks made from C run no hooks.
+    If a hook raises an exception, that is reported on stderr and the other hooks still run. No hooks run when
+    C code calls `fork()` directly.
+
+    Args:
+        before: Runs before the fork. These hooks run in reverse order of registration.
+        parent: Runs in the parent after the fork, in order of registration.
+        child: Runs in the child after the fork, in order of registration.
+
+    Returns:
+        A `ForkHooks`. Call its `remove()`, or use it in a `with` statement, to remove the hooks.
+
+    Raises:
+        TypeError: A hook is not callable.
     """
     for name, hook in (("before", before), ("parent", parent), ("child", child)):
         if hook is not None and not callable(hook):
@@ -49,7 +63,10 @@ def register_fork_hooks(
 
 
 def register_own_fork_hooks(*, before: Hook | None = None, parent: Hook | None = None, child: Hook) -> None:
-    """For hwlease's state, which is put right before any hook of the user's can take a lease."""
+    """Register permanent hooks for hwlease's own state.
+
+    After a fork they run before any user's hook, so that a user's `child` hook can safely take a lease.
+    """
     _own.append(ForkHooks(before, parent, child))
 
 

@@ -1,4 +1,4 @@
-"""The helper: a process with one thread that forks on behalf of a program that may have many."""
+"""The fork server: a process with one thread that forks on behalf of a program that may have many."""
 
 from __future__ import annotations
 
@@ -21,16 +21,19 @@ _PROGRAM = """\
 import sys
 sys.path[:] = sys.argv[1:]
 from hwlease._base.fork_server import serve
-serve()  # hwlease's helper: starts probes and jobs for its parent
+serve()  # This is hwlease's fork server. It starts probes and jobs for its parent.
 """
 
 
 class ForkServer:
-    """The helper starts on first need, and ends with this object or this process."""
+    """A forker that asks a fork server to do the forking.
+
+    The server starts on first use, and again if it has died. It ends with this object or this process.
+    """
 
     def __init__(self) -> None:
-        self._helper: _Helper | None = None
-        self._sending = threading.Lock()
+        self._server: _ServerProcess | None = None
+        self._send_lock = threading.Lock()
         self._pid = os.getpid()
 
     def start(self, task: Task, *arguments: Any, fds: Sequence[int] = ()) -> Channel:
@@ -46,29 +49,32 @@ class ForkServer:
 
     def _submit(self, message: object, fds: Sequence[int]) -> None:
         with fork_lock:
+            # A forked child needs a new lock, since another thread of its parent may have held this one.
             if self._pid != os.getpid():
-                self._pid, self._sending = os.getpid(), threading.Lock()
-        with self._sending:
-            if self._helper and self._helper.requests.send(message, fds):
+                self._pid, self._send_lock = os.getpid(), threading.Lock()
+        with self._send_lock:
+            if self._server and self._server.requests.send(message, fds):
                 return
             self.close()
-            self._helper = _Helper()
-            self._dismiss = weakref.finalize(self, self._helper.dismiss)
-            if not self._helper.requests.send(message, fds):
+            self._server = _ServerProcess()
+            self._stop_server = weakref.finalize(self, self._server.stop)
+            if not self._server.requests.send(message, fds):
                 raise Error(f"hwlease's helper process did not start; check that {sys.executable} runs")
 
     def close(self) -> None:
-        if self._helper:
-            self._helper = None
-            self._dismiss()
+        if self._server:
+            self._server = None
+            self._stop_server()
 
 
-class _Helper:
+class _ServerProcess:
+    """A running fork server, and the channel on which it takes requests."""
+
     def __init__(self) -> None:
         import subprocess
 
         self.requests, theirs = Channel.pair()
-        self._owner = os.getpid()
+        self._owner_pid = os.getpid()
         try:
             command = [sys.executable, "-c", _PROGRAM, *map(os.path.abspath, sys.path)]
             self._process = subprocess.Popen(
@@ -80,28 +86,31 @@ class _Helper:
         finally:
             theirs.close()
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         self.requests.close()
-        if self._owner == os.getpid():
+        if self._owner_pid == os.getpid():
             self._process.kill()
             self._process.wait()
         else:
-            self._process.returncode = 0  # no child of this fork, so nothing for Popen to warn about
+            # We are a forked copy of the owner, so the server is not ours to kill. Setting a return code
+            # keeps Popen from warning that its process is still running.
+            self._process.returncode = 0
 
 
 def serve() -> None:
-    """The helper's whole life: fork for each request until the owner hangs up."""
+    """Run the fork server: fork a child for each request, until the owner closes the channel on stdin."""
     requests = Channel(os.dup(0))
     os.dup2(1, 0)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the mask of whichever thread started it
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
-    libc()  # loaded once here, and not by every launcher
+    # Unblock any signals that were blocked in the thread that started this process.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # This makes the kernel reap the children.
+    libc()  # Load ctypes and libc once here, so that each forked launcher need not.
     while True:
         try:
             (task, arguments), fds = requests.receive_with_fds()
         except EOFError:
             os._exit(0)
-        with suppress(OSError):  # the requester sees its channel close
+        with suppress(OSError):  # If the fork fails, the requester sees its channel close.
             if os.fork() == 0:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 run_child(task, arguments, fds)

@@ -17,39 +17,45 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def require_linux(what: str) -> None:
+    """Raise an `Error` on any other system. `what` names the feature in the message."""
     if sys.platform != "linux":
         raise Error(f"{what} needs Linux, and this is {sys.platform}; only the clocks work here")
 
 
 @cache
 def libc() -> Any:
+    """Return the C library, as loaded by ctypes."""
     import ctypes
 
     return ctypes.CDLL(None, use_errno=True)
 
 
 def call_libc(function: str, *arguments: int | bytes) -> int:
+    """Call a C function with each integer as a long, and return its result. Raise `OSError` if it is -1."""
     import ctypes
 
-    wide: list[Any] = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
-    result: int = getattr(libc(), function)(*wide)
+    c_arguments: list[Any] = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
+    result: int = getattr(libc(), function)(*c_arguments)
     if result == -1:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
     return result
 
 
 def become_subreaper() -> None:
-    """Adopt every descendant that loses its parent."""
+    """Make this process, in place of init, the new parent of any descendant whose parent dies."""
     call_libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def name_process(name: str) -> None:
-    """As `top` and /proc show it."""
+    """Set the name that `top` and /proc show for this process."""
     call_libc("prctl", _PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
 def umask() -> int | None:
-    """Read without setting it, which other threads would notice. None before Linux 4.7."""
+    """Return the umask, or None before Linux 4.7.
+
+    `os.umask` can read it only by changing it, which would affect files that other threads are creating.
+    """
     with open("/proc/self/status", "rb", buffering=0) as status:
         found = status.read(256).partition(b"\nUmask:")[2]
     return int(found.split()[0], 8) if found else None
@@ -60,6 +66,7 @@ _forking_pid = os.getpid()
 
 
 def _remember_parent() -> None:
+    """Record, in a forked child, the pid that forked it. `os.getppid()` is wrong if that has already died."""
     global _parent_pid, _forking_pid
     _parent_pid, _forking_pid = _forking_pid, os.getpid()
 
@@ -68,24 +75,33 @@ register_own_fork_hooks(child=_remember_parent)
 
 
 def die_with_parent(signal: int = 9) -> None:
-    """Have this process sent `signal` (SIGKILL by default) when its parent dies, or now if it already has.
+    """Have the kernel signal this process when its parent dies. If the parent is already dead, signal it now.
 
-    To Linux the parent is the *thread* that started this process: when that thread ends, the signal comes.
+    Linux counts the *thread* that started this process as its parent, so the signal also comes when that
+    thread ends. In a `multiprocessing` worker, the parent is the process that created the worker.
+
+    Args:
+        signal: The signal to send. The default is SIGKILL.
+
+    Raises:
+        UsageError: `signal` is not a valid signal.
+        Error: The system is not Linux.
     """
     require_linux("die_with_parent()")
     if signal not in signals.valid_signals():
         raise UsageError(f"{signal!r} is not a signal; pass one such as signal.SIGTERM")
     call_libc("prctl", _PR_SET_PDEATHSIG, signal, 0, 0, 0)
-    starter = sys.modules["multiprocessing"].parent_process() if "multiprocessing" in sys.modules else None
-    if starter and starter.pid != os.getppid():
-        # A fork server stands between, and outlives the program for as long as any worker lives.
-        signal_on_hangup(starter.sentinel, signal, os.getpid())
-    if _orphaned() or (starter and not starter.is_alive()):
+    mp_parent = sys.modules["multiprocessing"].parent_process() if "multiprocessing" in sys.modules else None
+    if mp_parent and mp_parent.pid != os.getppid():
+        # Our real parent is multiprocessing's forkserver, which stays alive as long as any worker does. So
+        # watch the pipe that closes when the program that created this worker dies.
+        signal_on_hangup(mp_parent.sentinel, signal, os.getpid())
+    if _orphaned() or (mp_parent and not mp_parent.is_alive()):
         os.kill(os.getpid(), signal)
 
 
 def signal_on_hangup(pipe: int, signal: int, target: int) -> None:
-    """Have the kernel signal a process (negative: a group) when the last writer closes this pipe."""
+    """Have the kernel signal `target` when a pipe's last writer closes it. A negative target is a group."""
     import fcntl
 
     fcntl.fcntl(pipe, fcntl.F_SETSIG, signal)
@@ -94,13 +110,15 @@ def signal_on_hangup(pipe: int, signal: int, target: int) -> None:
 
 
 def _orphaned() -> bool:
+    """Return whether the process that started this one has died."""
     from hwlease._base.procfs import read_process
 
     if os.getppid() != _parent_pid:
         return True
-    # The parent may have died before hwlease was imported. A process that does not lead its session was
-    # born in its parent's, so a parent of another session has adopted it; unless that parent has only just
-    # left the session, as a job's keeper does, in which case its own parent is still there.
+    # The parent may have died before hwlease was imported, so that `_parent_pid` is the process that adopted
+    # us. Unless we lead our session, we inherited it from our original parent, so a parent in another session
+    # has adopted us. The exception is a parent that left the session after starting us, as a job's keeper
+    # does. In that case our grandparent is still in our session.
     try:
         session, parent = os.getsid(0), read_process(os.getppid())
         if parent is None or session in (os.getpid(), os.getsid(parent.pid)):

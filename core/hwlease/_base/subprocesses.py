@@ -8,7 +8,10 @@ from contextlib import suppress
 
 
 def run_tool(argv: Sequence[str], environ: Mapping[str, str], seconds: float) -> tuple[str, str, int]:
-    """Its output, its errors and its exit status. Raises TimeoutError or OSError."""
+    """Run a tool and return its stdout, stderr and exit status.
+
+    Raise `TimeoutError` if it runs for longer than `seconds`, and `OSError` if it cannot be started.
+    """
     process = subprocess.Popen(
         argv, env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
@@ -16,7 +19,7 @@ def run_tool(argv: Sequence[str], environ: Mapping[str, str], seconds: float) ->
         stdout, stderr = process.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
         process.kill()
-        # A tool that is stuck inside the driver outlives SIGKILL, so it is not waited for long.
+        # SIGKILL does not end a tool that is stuck inside the driver, so wait for it only briefly.
         with suppress(subprocess.TimeoutExpired):
             process.communicate(timeout=0.1)
         raise TimeoutError from None

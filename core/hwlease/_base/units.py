@@ -1,7 +1,8 @@
-"""Durations, sizes, CPU lists and counts, as people write and read them."""
+"""Parsing and formatting of durations, memory sizes, energy and CPU lists."""
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Collection, Iterable
@@ -16,7 +17,7 @@ _MIB_PER_UNIT = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024 * 1024}
 
 
 def parse_duration(value: str | float) -> float:
-    """Seconds in a number, or in `90`, `90s`, `15m`, `2h`, `1d`, `1h30m` or `01:30:00`."""
+    """Return the seconds in a number, or in text such as `90`, `15m`, `1d`, `1h30m` or `01:30:00`."""
     seconds = _seconds_in(value.strip().lower()) if isinstance(value, str) else value
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
         raise UsageError(f"{value!r} is not a duration; write 90, 90s, 15m, 2h, 1h30m or 01:30:00")
@@ -26,13 +27,14 @@ def parse_duration(value: str | float) -> float:
 
 
 def parse_time_limit(value: str | float) -> float:
+    """Parse a duration that must be above 0."""
     if not (seconds := parse_duration(value)):
         raise UsageError("a time limit must be above 0; leave it out to have none")
     return seconds
 
 
 def parse_timeout(value: str | float | None) -> float | None:
-    """None for no end."""
+    """Parse a duration that may be None or infinite. Return None for both, which means no timeout."""
     return None if value is None or value == float("inf") else parse_duration(value)
 
 
@@ -55,6 +57,7 @@ def utc_timestamp() -> str:
 
 
 def format_duration(seconds: float) -> str:
+    # Anything longer would be rounded to "60.0s".
     if seconds < 59.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
@@ -65,7 +68,7 @@ def format_duration(seconds: float) -> str:
 
 
 class Share:
-    """A part of a device's memory: `20G`, `20 gb`, `20GiB`, `512M` or `25%`. Units are binary."""
+    """The size of a share: `20G`, `20 gb`, `20GiB`, `512M` or `25%`. All units are powers of 1024."""
 
     def __init__(self, text: str) -> None:
         self.text = str(text).strip()
@@ -76,11 +79,12 @@ class Share:
         if not percent and not unit:
             raise UsageError(f"memory size {text!r} is ambiguous; add a unit, as in {number}G or {number}M")
         self._percent = float(number) if percent else None
-        self._mib = -int(-float(number) * _MIB_PER_UNIT[unit] // 1) if unit else 0
+        self._mib = math.ceil(float(number) * _MIB_PER_UNIT[unit]) if unit else 0
         if float(number) == 0 or (self._percent or 0) > 100:
             raise UsageError(f"a memory share must be above 0 and at most 100%, not {text!r}")
 
     def mib_of(self, total_mib: int) -> int:
+        """Return the size in MiB, on a device that has `total_mib` of memory."""
         # A percentage rounds down, so that five shares of 20% always fit.
         return self._mib if self._percent is None else max(1, int(total_mib * self._percent / 100))
 
@@ -97,7 +101,7 @@ def format_joules(joules: float) -> str:
 
 
 def parse_cpu_list(text: str) -> tuple[int, ...]:
-    """The CPUs in the kernel's list form, `0-3,8`, in the order written."""
+    """Return the ids in a CPU list such as `0-3,8`, in the order in which they are written."""
     cpus: list[int] = []
     for part in text.split(",") if text.strip() else ():
         found = re.fullmatch(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*", part)
@@ -108,7 +112,7 @@ def parse_cpu_list(text: str) -> tuple[int, ...]:
 
 
 def runs_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
-    """Consecutive numbers gathered into half-open ranges, in rising order."""
+    """Return sorted half-open ranges that cover the numbers: 0, 1, 2 and 8 give (0, 3) and (8, 9)."""
     runs: list[tuple[int, int]] = []
     for number in sorted(set(numbers)):
         start = runs.pop()[0] if runs and runs[-1][1] == number else number
@@ -117,8 +121,10 @@ def runs_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
 
 
 def format_cpu_list(cpus: Iterable[int]) -> str:
+    """Return the ids in the kernel's list form, such as `0-3,8`."""
     return ",".join(str(a) if b == a + 1 else f"{a}-{b - 1}" for a, b in runs_of(cpus))
 
 
 def format_cpus(cpus: Collection[int]) -> str:
-    return f"CPU{'s' * (len(cpus) > 1)} {format_cpu_list(cpus)}"
+    """Return text for a message, such as `CPU 3` or `CPUs 0-3,8`."""
+    return f"{'CPUs' if len(cpus) > 1 else 'CPU'} {format_cpu_list(cpus)}"

@@ -1,4 +1,8 @@
-"""Waits written once, as generators that yield what to sleep on, and run by poll or by an event loop."""
+"""Waits: generators that let blocking code and asyncio code share one implementation.
+
+Where a function would block, it yields a `Sleep` instead. `run` then sleeps in `poll()`, and `run_async`
+sleeps in the event loop.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +15,24 @@ from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-_LONGEST_POLL_S = 86400  # poll() takes a 32-bit count of milliseconds
+_LONGEST_POLL_S = 86400  # poll() takes its timeout in milliseconds, which must fit in 32 bits.
 
-_driver = threading.local()
+_this_thread = threading.local()
 
 
 class Sleep(NamedTuple):
-    """Resume when a descriptor is readable or its other end is closed, or after `seconds`."""
+    """A request to sleep until one of `fds` is readable or closed at its other end, or `seconds` pass."""
 
     fds: Sequence[int]
     seconds: float | None
 
 
 Wait = Generator[Sleep, Sequence[int], T]
-"""Each `yield Sleep(...)` gives back the descriptors that are ready."""
+"""A generator that returns a T. Each `yield Sleep(...)` evaluates to the descriptors that are ready."""
 
 
 def poll_readable(fds: Sequence[int], seconds: float | None) -> list[int]:
+    """Wait up to `seconds` (None for no limit) for any of `fds` to be ready, and return those that are."""
     if not fds and seconds is not None:
         time.sleep(max(seconds, 0))
         return []
@@ -38,54 +43,56 @@ def poll_readable(fds: Sequence[int], seconds: float | None) -> list[int]:
     return [fd for fd, _ in poller.poll(timeout_ms)]
 
 
-def run(steps: Wait[T]) -> T:
+def run(wait: Wait[T]) -> T:
+    """Run a wait to its end, blocking this thread while it sleeps, and return its result."""
     try:
-        sleep = next(steps)
+        sleep = next(wait)
         while True:
-            sleep = steps.send(poll_readable(*sleep))
+            sleep = wait.send(poll_readable(*sleep))
     except StopIteration as finished:
         result: T = finished.value
         return result
     finally:
-        steps.close()
+        wait.close()
 
 
-def start_now(steps: Wait[T]) -> Wait[T]:
-    """Run a wait up to its first sleep now, and give the rest of it."""
+def start_now(wait: Wait[T]) -> Wait[T]:
+    """Run a wait up to its first sleep now, and return a wait that does the rest."""
 
-    def rest(sleep: Sleep) -> Wait[T]:
-        with closing(steps):
+    def remainder(sleep: Sleep) -> Wait[T]:
+        with closing(wait):
             try:
                 while True:
-                    sleep = steps.send((yield sleep))
+                    sleep = wait.send((yield sleep))
             except StopIteration as finished:
                 result: T = finished.value
                 return result
 
-    return rest(next(steps))
+    return remainder(next(wait))
 
 
 def blocks_its_thread() -> bool:
-    """Asked from inside a wait: False if other waits of this thread go on while it sleeps."""
-    return not getattr(_driver, "is_event_loop", False)
+    """Return whether the calling wait blocks its thread when it sleeps, which is false under `run_async`."""
+    return not getattr(_this_thread, "is_event_loop", False)
 
 
-def _step_in_loop(steps: Wait[T], woken: Any) -> Sleep:
-    _driver.is_event_loop = True
+def _step_in_loop(wait: Wait[T], ready_fds: Any) -> Sleep:
+    _this_thread.is_event_loop = True
     try:
-        return steps.send(woken)
+        return wait.send(ready_fds)
     finally:
-        _driver.is_event_loop = False
+        _this_thread.is_event_loop = False
 
 
-async def run_async(steps: Wait[T]) -> T:
+async def run_async(wait: Wait[T]) -> T:
+    """Run a wait to its end in the running event loop, and return its result."""
     import asyncio
 
     loop = asyncio.get_running_loop()
     woken = asyncio.Event()
-    with closing(steps):
+    with closing(wait):
         try:
-            sleep = _step_in_loop(steps, None)
+            sleep = _step_in_loop(wait, None)
             while True:
                 woken.clear()
                 timer = None if sleep.seconds is None else loop.call_later(sleep.seconds, woken.set)
@@ -98,7 +105,7 @@ async def run_async(steps: Wait[T]) -> T:
                         loop.remove_reader(fd)
                     if timer:
                         timer.cancel()
-                sleep = _step_in_loop(steps, poll_readable(sleep.fds, 0) if sleep.fds else [])
+                sleep = _step_in_loop(wait, poll_readable(sleep.fds, 0) if sleep.fds else [])
         except StopIteration as finished:
             result: T = finished.value
             return result

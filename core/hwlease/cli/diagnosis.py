@@ -21,7 +21,7 @@ def examine(service: Service) -> tuple[Inventory, dict[str, Any]]:
     """Read the host, and return its inventory and the findings that `doctor --json` prints."""
     plugins = service.hardware.plugins
     inventory = service.hardware.read(ReadOptions(sensors=True, links=True))
-    backends = tuple(_with_minor_faults(backend, plugins) for backend in inventory.backends)
+    backends = tuple(_with_optional_hook_failures(backend, plugins) for backend in inventory.backends)
     inventory = attrs.evolve(inventory, backends=backends)
     is_usable, detail = service.store.diagnose()
     return inventory, {
@@ -42,16 +42,16 @@ def show(inventory: Inventory, findings: dict[str, Any], as_json: bool) -> None:
         _draw(findings, inventory)
 
 
-def _with_minor_faults(backend: Backend, plugins: Plugins) -> Backend:
-    """A launch passes over a fault in these hooks in silence, so this is where it shows."""
+def _with_optional_hook_failures(backend: Backend, plugins: Plugins) -> Backend:
+    """Call the hooks whose failures a launch silently ignores, and add a note for each one that fails."""
     notes = list(backend.notes)
     plugin = plugins.loaded.get(backend.name)
     for hook, check in (("traits", validation.traits), ("thread_env", validation.variables)):
         try:
             if plugin and backend.status == "ok" and plugin.implements(hook):
                 plugin.call(hook, check, host=plugins.host, threads=1)
-        except PluginFailure as fault:
-            notes.append(f"passed over: {fault}")
+        except PluginFailure as failure:
+            notes.append(f"passed over: {failure}")
     return attrs.evolve(backend, notes=tuple(notes))
 
 
@@ -62,7 +62,7 @@ def _draw(findings: dict[str, Any], inventory: Inventory) -> None:
     out = console()
 
     def line(text: str, style: str = "") -> None:
-        # Never folded: a fix is there to be copied.
+        # Insert no line breaks, since a fix may hold a command that the user will copy.
         for each in text.splitlines() or [""]:
             out.print(plain(each, style), soft_wrap=True)
 
@@ -74,8 +74,8 @@ def _draw(findings: dict[str, Any], inventory: Inventory) -> None:
     for backend in inventory.backends:
         if backend.fix:
             line(f"{backend.name}: to fix it, {backend.fix}", "red")
-        for remark in (*(f"warning: {text}" for text in backend.warnings), *backend.notes):
-            line(f"{backend.name}: {remark}")
+        for message in (*(f"warning: {text}" for text in backend.warnings), *backend.notes):
+            line(f"{backend.name}: {message}")
     for device in inventory.devices:
         if device.healthy is False:
             line(f"{label(device)} is unhealthy: {device.fault or 'no reason given'}", "red")

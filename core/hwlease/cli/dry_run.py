@@ -10,6 +10,7 @@ from hwlease.engine.pool import Hardware, Request, Service, preview_request
 
 
 def dry_run(hardware: Hardware, request: Request, quiet: bool) -> int:
+    """Print as JSON the devices, CPUs and variables that the request would get, and return 0."""
     placement, (changes, warnings) = preview_request(Service(hardware), request)
     if not quiet:
         for warning in warnings:

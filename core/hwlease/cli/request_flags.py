@@ -10,6 +10,7 @@ from hwlease.errors import UsageError
 
 
 def duration(text: str) -> float:
+    """Parse a flag's value as a duration, and return it in seconds."""
     try:
         return parse_duration(text)
     except UsageError as error:
@@ -17,6 +18,7 @@ def duration(text: str) -> float:
 
 
 def count(text: str) -> int:
+    """Parse a flag's value as a whole number of at most nine digits."""
     if not (text.isascii() and text.isdecimal() and len(text) < 10):
         raise argparse.ArgumentTypeError(f"{text!r} is not a count; write a whole number, such as 2")
     return int(text)
@@ -48,6 +50,7 @@ def add_request_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def request_from(args: argparse.Namespace) -> Request:
+    """Return the request that the flags of `add_request_flags` describe."""
     return make_request(
         args.devices,
         args.device,

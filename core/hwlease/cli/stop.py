@@ -30,27 +30,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     store = Service(Hardware(single_threaded=True)).store
     job = find_job(store, args.job)
-    called = f"{job.id} ({job.name})" if job.name else job.id
-    patience = f"waiting for {called} to end; what ignores SIGTERM is killed when the job's grace is over"
+    label = f"{job.id} ({job.name})" if job.name else job.id
+    slow_notice = f"waiting for {label} to end; what ignores SIGTERM is killed when the job's grace is over"
     in_batch = _is_batch(job.pid)
-    match stop_job(store, job, on_slow=lambda: say(patience)):
+    match stop_job(store, job, on_slow=lambda: say(slow_notice)):
         case "running", "held":
-            say(f"stopped the job of {called}; the program that started it (pid {job.pid}) keeps the lease")
+            say(f"stopped the job of {label}; the program that started it (pid {job.pid}) keeps the lease")
         case "running", _:
-            say(f"stopped {called}")
+            say(f"stopped {label}")
         case "suspended", _:
-            say(f"{called} is suspended and holds up nobody; it will leave the queue when it is continued")
+            say(f"{label} is suspended and holds up nobody; it will leave the queue when it is continued")
         case "waiting", _:
-            say(f"took {called} out of the queue")
+            say(f"took {label} out of the queue")
         case _:
-            say(f"{called} has just ended by itself")
+            say(f"{label} has just ended by itself")
     if in_batch:
         say(f"that was one job of a batch, which goes on with any others; {how_to_end_batch(job)}")
     return 0
 
 
 def _is_batch(pid: int) -> bool:
-    """Good only for a hint, since the pid may be another container's."""
+    """Return whether a pid is `hwlease batch`. This is only a hint: the pid may be another container's."""
     try:
         with open(f"/proc/{pid}/cmdline", "rb") as file:
             return b"hwlease\0batch\0" in file.read()

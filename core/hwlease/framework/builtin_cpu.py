@@ -1,4 +1,4 @@
-"""The built-in CPU backend: the allowed CPUs as a flat list, so that the core alone runs `--cpus` jobs."""
+"""The built-in CPU backend. It knows no topology, but lets `--cpus` work with no plugin installed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What discovery found."""
+"""The records that discovery returns: the inventory, and the status of each backend."""
 
 from __future__ import annotations
 
@@ -15,23 +15,29 @@ FAULTY: tuple[BackendStatus, ...] = ("failed", "timeout")
 
 @attrs.frozen(kw_only=True, repr=False)
 class Backend(Record):
-    """What one plugin gave, or why it gave nothing."""
+    """One plugin as seen on this host."""
 
     name: str
     priority: int | None = None
+    """The priority of the plugin's `Detection`, or None if it gave none."""
     status: BackendStatus
+    """`absent` means that the plugin found no hardware or is switched off. `timeout` means that it hung."""
     detail: str
+    """What the plugin found, or why it found nothing."""
     fix: str | None = None
+    """What the user can do about a failure."""
     notes: tuple[str, ...] = ()
+    """The text that was passed to `Host.note`. `warnings` has the text that was passed to `Host.warn`."""
     warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the backend as `hwlease ls --json` prints it."""
         return attrs.asdict(self) | {"notes": list(self.notes), "warnings": list(self.warnings)}
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class Inventory(Record):
-    """The host at one moment."""
+    """All backends' devices, CPUs, sensors and links at one moment."""
 
     devices: tuple[Device, ...]
     cpus: Cpus
@@ -40,7 +46,7 @@ class Inventory(Record):
     links: tuple[Link, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """The inventory as `hwlease ls --json` prints it."""
+        """Return the inventory as `hwlease ls --json` prints it."""
         return {
             "schema": 1,
             "devices": [device.to_dict() for device in self.devices],

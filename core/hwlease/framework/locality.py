@@ -1,4 +1,4 @@
-"""Where devices sit in the machine, from sysfs."""
+"""A device's NUMA node, nearby CPUs and PCI links to other devices, read from sysfs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from hwlease.records import Device, Link, LinkKind
 
 def numa_node(host: Host, pci: str) -> int | None:
     text = host.read(f"{PCI_DEVICES}/{pci}/numa_node") or ""
-    return int(text) if text.isdecimal() else None  # -1 means that the firmware does not say
+    return int(text) if text.isdecimal() else None  # Linux gives -1 if the firmware names no node.
 
 
 def near_cpus(host: Host, pci: str) -> tuple[int, ...]:
@@ -28,34 +28,37 @@ def near_cpus(host: Host, pci: str) -> tuple[int, ...]:
 
 
 def pci_links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Links as the PCI tree and the NUMA nodes imply them, for the pairs where either is known."""
+    """Return the links that the PCI tree and NUMA nodes imply. A pair that neither describes is left out."""
     cards = sorted({device.index: device for device in devices}.values(), key=lambda device: device.index)
     paths = {card.index: _path_from_root(host, card.pci) for card in cards}
-    kinds = ((a, b, _kind(a, b, paths[a.index], paths[b.index])) for a, b in itertools.combinations(cards, 2))
+    kinds = (
+        (a, b, _link_kind(a, b, paths[a.index], paths[b.index])) for a, b in itertools.combinations(cards, 2)
+    )
     return [Link(backend=a.backend, a=a.index, b=b.index, kind=kind) for a, b, kind in kinds if kind]
 
 
 def _path_from_root(host: Host, pci: str | None) -> list[str]:
-    """The host bridge, then each bridge above the device."""
+    """Return the host bridge and then each PCI bridge on the way to the device, or [] if unknown."""
     found = re.search(r"/(pci[0-9a-f]+:[0-9a-f]+/.*)", host.realpath(f"{PCI_DEVICES}/{pci}")) if pci else None
     return found[1].split("/")[:-1] if found else []
 
 
-def _kind(a: Device, b: Device, path_a: list[str], path_b: list[str]) -> LinkKind | None:
+def _link_kind(a: Device, b: Device, path_a: list[str], path_b: list[str]) -> LinkKind | None:
     if a.pci and a.pci == b.pci:
         return "board"
     shared = len(set(path_a) & set(path_b))
-    if shared > 1:  # below one root port
+    if shared > 1:  # Both are under the same root port, so a PCIe switch joins them.
         return "switch" if max(len(path_a), len(path_b)) - shared <= 1 else "switches"
-    together = _on_one_node(a, b)
-    if together is False:  # even below one host bridge, as in a virtual machine
+    same_node = _on_one_node(a, b)
+    if same_node is False:  # A virtual machine can show devices of different nodes under one host bridge.
         return "system"
     if shared == 1:
         return "bridge"
-    return "node" if together else None
+    return "node" if same_node else None
 
 
 def _on_one_node(a: Device, b: Device) -> bool | None:
+    """Return whether two devices are on the same NUMA node, or None if that is unknown."""
     if a.numa_node is not None and b.numa_node is not None:
         return a.numa_node == b.numa_node
     return a.near_cpus == b.near_cpus if a.near_cpus and b.near_cpus else None

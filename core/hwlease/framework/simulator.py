@@ -1,4 +1,4 @@
-"""The `sim` backend: `HWLEASE_SIMULATE=4x80G` gives devices that do not exist, under leases that do."""
+"""The `sim` backend. `HWLEASE_SIMULATE=4x80G` lists four made-up devices, which are leased like real ones."""
 
 from __future__ import annotations
 
@@ -11,24 +11,24 @@ from hwlease.hookspecs import hookimpl
 from hwlease.host import Host
 from hwlease.records import Detection, Device
 
-MOST_DEVICES = 1024
-MOST_MEMORY_MIB = 4 * 1024 * 1024
+MAX_DEVICES = 1024
+MAX_MEMORY_MIB = 4 * 1024 * 1024
 
 
 def parse(setting: str) -> tuple[int, int]:
-    """The number of devices, and the MiB of each."""
+    """Return the number of devices and the MiB of each, given a value of `HWLEASE_SIMULATE`."""
     problem = UsageError(
         f"HWLEASE_SIMULATE={setting!r} is not understood; write 4 or 4x80G "
-        f"(at most {MOST_DEVICES} devices of 4T)"
+        f"(at most {MAX_DEVICES} devices of 4T)"
     )
     found = re.fullmatch(r"\s*(\d{1,4})\s*(?:[xX]([^%]+))?", setting)
-    if not found or int(found[1]) > MOST_DEVICES:
+    if not found or int(found[1]) > MAX_DEVICES:
         raise problem
     try:
         memory_mib = Share(found[2] or "80G").mib_of(0)
     except UsageError:
         raise problem from None
-    if memory_mib > MOST_MEMORY_MIB:
+    if memory_mib > MAX_MEMORY_MIB:
         raise problem
     return int(found[1]), memory_mib
 

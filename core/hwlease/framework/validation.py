@@ -1,4 +1,7 @@
-"""Checks on what hooks return. Each gives the accepted value, or raises an error that says what to change."""
+"""Validation of what hooks return.
+
+Each public function returns the accepted value, or raises an error that tells the plugin's author the fix.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,10 @@ from hwlease.records import Cpu, Cpus, Detection, Device, Link, LinkKind, Sensor
 
 T = TypeVar("T")
 
-MOST_DEVICES = 4096
+MAX_DEVICES = 4096
 
 _NONE = type(None)
-_TEXT, _WHOLE, _REAL = (str, _NONE), (int, _NONE), (int, float, _NONE)
+_OPTIONAL_STR, _OPTIONAL_INT, _OPTIONAL_NUMBER = (str, _NONE), (int, _NONE), (int, float, _NONE)
 _FIELD_TYPES: dict[type, dict[str, tuple[type, ...]]] = {
     Detection: {"priority": (int,), "evidence": (str,)},
     Device: {
@@ -21,23 +24,23 @@ _FIELD_TYPES: dict[type, dict[str, tuple[type, ...]]] = {
         "name": (str,),
         "visible_id": (str,),
         "idle_memory_mib": (int,),
-        **dict.fromkeys(("uuid", "pci", "part", "fault", "busy_reason"), _TEXT),
-        **dict.fromkeys(("numa_node", "memory_total_mib", "memory_used_mib"), _WHOLE),
-        **dict.fromkeys(("utilization", "power_w", "temperature_c"), _REAL),
+        **dict.fromkeys(("uuid", "pci", "part", "fault", "busy_reason"), _OPTIONAL_STR),
+        **dict.fromkeys(("numa_node", "memory_total_mib", "memory_used_mib"), _OPTIONAL_INT),
+        **dict.fromkeys(("utilization", "power_w", "temperature_c"), _OPTIONAL_NUMBER),
         "healthy": (bool, _NONE),
         "pid_memory_mib": (dict,),
     },
-    Cpus: {"layout": (tuple, list), "quota": _REAL},
-    Link: {"a": (int,), "b": (int,), "lanes": (int,), "label": _TEXT},
+    Cpus: {"layout": (tuple, list), "quota": _OPTIONAL_NUMBER},
+    Link: {"a": (int,), "b": (int,), "lanes": (int,), "label": _OPTIONAL_STR},
     Sensor: {
         "id": (str,),
         "name": (str,),
         "scale": (int, float),
         "interval_s": (int, float),
-        "range": _WHOLE,
-        "package": _WHOLE,
+        "range": _OPTIONAL_INT,
+        "package": _OPTIONAL_INT,
         "in_total": (bool,),
-        **dict.fromkeys(("path", "fault", "fix"), _TEXT),
+        **dict.fromkeys(("path", "fault", "fix"), _OPTIONAL_STR),
     },
 }
 
@@ -47,24 +50,26 @@ def record(kind: type[T], value: Any) -> T:
         raise TypeError(f"it gave {value!r:.80} where a hwlease.{kind.__name__} belongs")
     for field, types in _FIELD_TYPES.get(kind, {}).items():
         found = getattr(value, field)
-        if not isinstance(found, types) or _is_absurd(found, types):
-            wanted = " or ".join("None" if each is _NONE else each.__name__ for each in types)
-            raise TypeError(f"{kind.__name__}.{field} is {found!r:.80}; make it {wanted}")
+        if not isinstance(found, types) or _is_bad_number(found, types):
+            expected = " or ".join("None" if each is _NONE else each.__name__ for each in types)
+            raise TypeError(f"{kind.__name__}.{field} is {found!r:.80}; make it {expected}")
     return value
 
 
-def _is_absurd(value: object, types: tuple[type, ...]) -> bool:
+def _is_bad_number(value: object, types: tuple[type, ...]) -> bool:
+    """Return whether a value is NaN, is beyond 64 bits, or is a bool where a number belongs."""
     if isinstance(value, bool):
         return bool not in types
-    return isinstance(value, int | float) and not abs(value) <= 2**64  # true of NaN too
+    return isinstance(value, int | float) and not abs(value) <= 2**64  # Any comparison with NaN is false.
 
 
-def records(kind: type[T], values: Any, most: int = MOST_DEVICES) -> list[T]:
+def records(kind: type[T], values: Any, limit: int = MAX_DEVICES) -> list[T]:
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping):
         raise TypeError(f"it gave {values!r:.80}; return a list of hwlease.{kind.__name__}")
-    accepted = [record(kind, value) for _, value in zip(range(most + 1), values, strict=False)]
-    if len(accepted) > most:
-        raise ValueError(f"it gave more than {most} records")
+    # Stop one record past the limit, since a faulty plugin's generator may never end.
+    accepted = [record(kind, value) for _, value in zip(range(limit + 1), values, strict=False)]
+    if len(accepted) > limit:
+        raise ValueError(f"it gave more than {limit} records")
     return accepted
 
 
@@ -93,6 +98,7 @@ def devices(values: Any) -> list[Device]:
 
 
 def visible(given: Iterable[Device], value: Any) -> list[Device] | None:
+    """Validate the answer of `hwlease_mask`, which must be None or some of the `given` devices."""
     accepted = None if value is None else records(Device, value)
     if accepted and not {device.key for device in given}.issuperset(device.key for device in accepted):
         raise ValueError("it gave a device that it was not given; return some of `devices`")
@@ -100,7 +106,7 @@ def visible(given: Iterable[Device], value: Any) -> list[Device] | None:
 
 
 def links(values: Any) -> list[Link]:
-    accepted = records(Link, values, most=MOST_DEVICES * 64)
+    accepted = records(Link, values, limit=MAX_DEVICES * 64)
     for link in accepted:
         if link.kind not in get_args(LinkKind):
             raise ValueError(f"Link.kind is {link.kind!r:.80}; make it one of {get_args(LinkKind)}")
@@ -125,8 +131,8 @@ def cpus(value: Any) -> Cpus:
     _require_all(Cpu, accepted.layout, "Cpus.layout")
     _require_all(int, accepted.allowed + accepted.nodes, "Cpus.allowed or Cpus.nodes")
     _require_all(int, (n for cpu in accepted.layout for n in (cpu.id, cpu.core, cpu.kind)), "a Cpu")
-    places = {n for cpu in accepted.layout for n in (cpu.package, cpu.node, cpu.l3)}
-    _require_all(int, places - {None}, "a Cpu")
+    optional_ids = {n for cpu in accepted.layout for n in (cpu.package, cpu.node, cpu.l3)}
+    _require_all(int, optional_ids - {None}, "a Cpu")
     if not accepted.allowed or not {cpu.id for cpu in accepted.layout}.issuperset(accepted.allowed):
         raise ValueError("Cpus.allowed must name at least one CPU, and only CPUs of Cpus.layout")
     return accepted
@@ -136,8 +142,8 @@ def variables(value: Any) -> dict[str, str | None]:
     if not isinstance(value, Mapping):
         raise TypeError(f"it gave {value!r:.80}; return a dict of variables")
     for name, text in value.items():
-        named = isinstance(name, str) and name and "=" not in name
-        if not named or not isinstance(text, _TEXT) or b"\0" in os.fsencode(f"{name}{text}"):
+        is_valid_name = isinstance(name, str) and name and "=" not in name
+        if not is_valid_name or not isinstance(text, _OPTIONAL_STR) or b"\0" in os.fsencode(f"{name}{text}"):
             raise TypeError(f"{name!r:.80}: {text!r:.80} is not a variable; give strings, or None to unset")
     return dict(value)
 

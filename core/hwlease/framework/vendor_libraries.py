@@ -1,4 +1,4 @@
-"""Having plugins do without vendors' libraries, whose answers cannot be recorded or faked."""
+"""Blocking vendors' libraries, so that plugins fall back to tools, whose output can be recorded or faked."""
 
 from __future__ import annotations
 
@@ -9,32 +9,34 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-_only_under: list[str] = []
+_allowed_folders: list[str] = []
+"""A stack with one folder for each block that is in force. Only the last one counts."""
 
 
 def block_vendor_libraries(unless_under: str = os.devnull) -> None:
-    """From now on ctypes finds no library in this process, but for those in one folder."""
-    _listen()
-    _only_under.append(f"{unless_under}/")
+    """Make ctypes in this process fail to load any library from outside the folder `unless_under`."""
+    _install_audit_hook()
+    _allowed_folders.append(f"{unless_under}/")
 
 
 @contextmanager
 def blocked(unless_under: str) -> Iterator[None]:
+    """Block vendors' libraries until the `with` block ends."""
     block_vendor_libraries(unless_under)
     try:
         yield
     finally:
-        _only_under.pop()
+        _allowed_folders.pop()
 
 
 @cache
-def _listen() -> None:
-    sys.addaudithook(_audit)
+def _install_audit_hook() -> None:
+    sys.addaudithook(_refuse_dlopen)
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "ctypes.dlopen" and _only_under and arguments[0]:
+def _refuse_dlopen(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "ctypes.dlopen" and _allowed_folders and arguments[0]:
         name = os.fsdecode(arguments[0])
-        if not name.startswith(_only_under[-1]):
-            # The dynamic linker's own words, which bindings look for.
+        if not name.startswith(_allowed_folders[-1]):
+            # Use the dynamic linker's message, so that a binding treats the library as not installed.
             raise OSError(f"{name}: cannot open shared object file: No such file or directory")

@@ -1,1 +1,1 @@
-"""What the commands draw for people. These modules import rich, so commands import them only on use."""
+"""The commands' output for a terminal. Importing rich is slow, so commands import these only when needed."""

@@ -1,4 +1,4 @@
-"""`hwlease ls` for people."""
+"""The device table and summary lines that `hwlease ls` prints."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from hwlease.records import Cpus, Device
 
 
 def draw(console: Console, inventory: Inventory, plugins: Plugins) -> None:
+    """Print the devices (or advice, if there are none), and then the CPUs, sensors and backends."""
     if inventory.devices:
         devices = table("device", "name*", "state", "GiB>", "use>", "power>", "temp>", "node>")
         for device in inventory.devices:
-            readings = _reading(device.utilization, "%"), _reading(device.power_w, " W")
-            heat = _reading(device.temperature_c, " C")
+            readings = _with_unit(device.utilization, "%"), _with_unit(device.power_w, " W")
+            temperature = _with_unit(device.temperature_c, " C")
             add_row(
                 devices,
                 label(device),
@@ -28,12 +29,13 @@ def draw(console: Console, inventory: Inventory, plugins: Plugins) -> None:
                 state(device.state),
                 memory(device),
                 *readings,
-                heat,
+                temperature,
                 device.numa_node,
             )
         console.print(devices)
         for device in inventory.devices:
-            if why := {"busy": why_busy(device), "unhealthy": device.fault}.get(device.state):
+            why = why_busy(device) if device.state == "busy" else device.fault
+            if why and device.state in ("busy", "unhealthy"):
                 console.print(plain(f"{label(device)} is {device.state}: {why}"))
         console.print()
     else:
@@ -52,19 +54,21 @@ def draw(console: Console, inventory: Inventory, plugins: Plugins) -> None:
 
 
 def label(device: Device) -> str:
-    """Its backend and index; and its part, where the index alone does not tell a slice."""
+    """Return a short name such as `cuda 0`. A slice that no number selects gets its part too: `cuda 0/1`."""
     sliced = device.part is not None and not device.visible_id.isdigit()
     return f"{device.backend} {device.index}" + (f"/{device.part}" if sliced else "")
 
 
 def memory(device: Device) -> str:
+    """Return the used and total memory in GiB, such as `12.5/80`, with `-` for an unknown value."""
     used, total = device.memory_used_mib, device.memory_total_mib
-    return (
-        f"{'-' if used is None else f'{used / 1024:.1f}'}/{'-' if total is None else f'{total / 1024:.0f}'}"
-    )
+    used_gib = "-" if used is None else f"{used / 1024:.1f}"
+    total_gib = "-" if total is None else f"{total / 1024:.0f}"
+    return f"{used_gib}/{total_gib}"
 
 
 def describe_cpus(cpus: Cpus, wait: bool = False) -> str:
+    """Describe the CPUs in one line. With `wait`, run the slow look-up of their model if it is not cached."""
     parts = [f"{cpus.online} online", plural(cpus.cores, "core"), plural(cpus.packages, "package")]
     if cpus.nodes:
         parts.append(plural(len(cpus.nodes), "NUMA node"))
@@ -76,5 +80,5 @@ def describe_cpus(cpus: Cpus, wait: bool = False) -> str:
     return ", ".join(parts) + (f" ({model})" if model else "")
 
 
-def _reading(value: float | None, unit: str) -> str | None:
+def _with_unit(value: float | None, unit: str) -> str | None:
     return None if value is None else f"{value:.0f}{unit}"

@@ -1,4 +1,4 @@
-"""`hwlease status --watch`: devices with their bars and holders, then leases and the queue, kept fresh."""
+"""The live view of `hwlease status --watch`: devices with usage bars, then leases and the queue."""
 
 from __future__ import annotations
 
@@ -25,32 +25,32 @@ from hwlease.records import Device
 
 _PAUSE_S = 1.0
 _BAR_CELLS = 10
-_HANDLED = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGTSTP)
-_WIDE = 100
-"""From this many columns on there is room for the model and the power."""
+_HANDLED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGTSTP)
+_WIDE_COLUMNS = 100
+"""A terminal with at least this many columns also shows each device's model and power."""
 
 
-class _Ended(BaseException):
-    """By the signal in `args`."""
+class _Signalled(BaseException):
+    """Raised by a signal handler, so that the screen is restored before exit. `args[0]` is the signal."""
 
 
 def watch(console: Console, service: Service) -> None:
-    """Until Ctrl-C. What is not a terminal gets one plain frame after another."""
+    """Redraw the view until Ctrl-C. If the output is not a terminal, print one plain frame after another."""
     try:
         if console.is_interactive:
             _watch_on_screen(console, service)
         else:
-            for status, inventory in _looks(service):
+            for status, inventory in _snapshots(service):
                 console.print(frame(console, status, inventory), "")
     except KeyboardInterrupt:
         pass
-    except _Ended as ended:
-        exit_by_signal(ended.args[0])
+    except _Signalled as signalled:
+        exit_by_signal(signalled.args[0])
 
 
 def _watch_on_screen(console: Console, service: Service) -> None:
     def end(number: int, _: object) -> NoReturn:
-        raise _Ended(number)
+        raise _Signalled(number)
 
     def suspend(*_: object) -> None:
         live.stop()
@@ -59,7 +59,7 @@ def _watch_on_screen(console: Console, service: Service) -> None:
         signal.signal(signal.SIGTSTP, suspend)
         live.start(refresh=True)
 
-    # No thread refreshes it, since this process forks its probes.
+    # Automatic refresh would start a thread, and this process must have only one to fork its probes.
     live = Live(
         console=console, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
     )
@@ -68,47 +68,50 @@ def _watch_on_screen(console: Console, service: Service) -> None:
     signal.signal(signal.SIGTSTP, suspend)
 
     def show(view: RenderableType) -> None:
-        # In the middle of a frame, the console would keep back what a handler writes.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
+        # Block signals while drawing. Rich buffers its output during a frame, so the codes with which a
+        # handler restores the screen would not reach the terminal.
+        blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
         try:
             live.update(view, refresh=True)
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
 
     with live:
         show(plain("Reading the devices"))
-        for status, inventory in _looks(service):
-            show(_fitted(console, status, inventory))
+        for status, inventory in _snapshots(service):
+            show(_frame_for_screen(console, status, inventory))
 
 
-def _looks(service: Service) -> Iterator[tuple[Status, Inventory]]:
+def _snapshots(service: Service) -> Iterator[tuple[Status, Inventory]]:
     while True:
         began = time.monotonic()
         inventory = service.inventory(ReadOptions())
         yield service.status(inventory), inventory
-        # A slow vendor's tool is kept busy for no more than half of the time.
+        # Pause for at least as long as the reading took, so that a slow tool runs at most half of the time.
         time.sleep(max(_PAUSE_S, time.monotonic() - began))
 
 
-def _fitted(console: Console, status: Status, inventory: Inventory) -> RenderableType:
+def _frame_for_screen(console: Console, status: Status, inventory: Inventory) -> RenderableType:
+    """Return a frame that is cut to the terminal's height. If it was cut, its last line says so."""
     height = console.height
-    lines = console.render_lines(frame(console, status, inventory, most_rows=height), pad=False)
+    lines = console.render_lines(frame(console, status, inventory, max_rows=height), pad=False)
     if len(lines) > height:
         note = plain(shortened("More follows: `hwlease status` shows it all.", console.width), "dim")
         lines[height - 1 :] = console.render_lines(note, pad=False)
     return SegmentLines(lines, new_lines=True)
 
 
-def frame(console: Console, status: Status, inventory: Inventory, most_rows: int | None = None) -> Group:
+def frame(console: Console, status: Status, inventory: Inventory, max_rows: int | None = None) -> Group:
+    """Return one frame of the view, with at most `max_rows` leases and as many waiters."""
     parts: list[RenderableType] = [_headline(status, inventory), ""]
     if inventory.devices:
-        parts += [_devices(console, status, inventory.devices), ""]
+        parts += [_device_table(console, status, inventory.devices), ""]
     parts += [
         plain(f"{backend.name} {backend.status}: {backend.detail} (see `hwlease doctor`)", "red")
         for backend in inventory.backends
         if backend.status in FAULTY
     ]
-    listed = attrs.evolve(status, leases=status.leases[:most_rows], waiting=status.waiting[:most_rows])
+    listed = attrs.evolve(status, leases=status.leases[:max_rows], waiting=status.waiting[:max_rows])
     return Group(*parts, status_view.render(listed, inventory))
 
 
@@ -120,26 +123,27 @@ def _headline(status: Status, inventory: Inventory) -> Text:
     return Text.assemble((f"{counts}, {len(status.waiting)} waiting", "bold"), (time.strftime("  %X"), "dim"))
 
 
-def _devices(console: Console, status: Status, devices: Sequence[Device]) -> RenderableType:
-    wide, glyphs = console.width >= _WIDE, "#=." if console.options.ascii_only else "■□·"
-    drawn = table(
-        "device", *["name"] * wide, "state", "memory", "GiB>", "use", *["power>"] * wide, "held by*"
-    )
+def _device_table(console: Console, status: Status, devices: Sequence[Device]) -> RenderableType:
+    wide, glyphs = console.width >= _WIDE_COLUMNS, "#=." if console.options.ascii_only else "■□·"
+    headings = ["device", "name", "state", "memory", "GiB>", "use", "power>", "held by*"]
+    if not wide:
+        headings = [heading for heading in headings if heading not in ("name", "power>")]
+    drawn = table(*headings)
     for device in devices:
         holders = [lease for lease in status.leases if device.key in lease.devices]
         total, use = device.memory_total_mib, device.utilization
         used = None if total is None or device.memory_used_mib is None else device.memory_used_mib / total
-        add_row(
-            drawn,
-            label(device),
-            *[shortened(device.name, 22)] * wide,
-            state(device.state),
-            _bar(glyphs, used or 0, _leased_fraction(device, holders)),
-            memory(device),
-            None if use is None else _bar(glyphs, use / 100) + f"{use:4}%",
-            *[None if device.power_w is None else f"{device.power_w:.0f} W"] * wide,
-            _holders(holders),
-        )
+        cells = {
+            "device": label(device),
+            "name": shortened(device.name, 22),
+            "state": state(device.state),
+            "memory": _bar(glyphs, used or 0, _leased_fraction(device, holders)),
+            "GiB>": memory(device),
+            "use": None if use is None else _bar(glyphs, use / 100) + f"{use:4}%",
+            "power>": None if device.power_w is None else f"{device.power_w:.0f} W",
+            "held by*": _holder_names(holders),
+        }
+        add_row(drawn, *(cells[heading] for heading in headings))
     legend = Text.assemble(
         (glyphs[0], "green"), (" in use  ", "dim"), (glyphs[1], "cyan"), (" leased", "dim")
     )
@@ -147,6 +151,7 @@ def _devices(console: Console, status: Status, devices: Sequence[Device]) -> Ren
 
 
 def _outermost(holders: Sequence[HeldLease]) -> list[HeldLease]:
+    """Return the leases without those nested in another of them, whose memory would be counted twice."""
     ids = {lease.id for lease in holders if lease.id}
     return [lease for lease in holders if lease.parent not in ids]
 
@@ -156,16 +161,23 @@ def _leased_fraction(device: Device, holders: Sequence[HeldLease]) -> float:
     return sum((lease.memory_mib or total) / total for lease in _outermost(holders))
 
 
-def _holders(holders: Sequence[HeldLease]) -> str:
+def _holder_names(holders: Sequence[HeldLease]) -> str:
     names = [status_view.job(lease.name, lease.command) or "unknown" for lease in _outermost(holders)]
-    return ", ".join(shortened(name, 20) for name in names[:2]) + f" +{len(names) - 2}" * (len(names) > 2)
+    shown = ", ".join(shortened(name, 20) for name in names[:2])
+    return f"{shown} +{len(names) - 2}" if len(names) > 2 else shown
+
+
+def _cell_count(fraction: float) -> int:
+    return round(min(max(fraction, 0), 1) * _BAR_CELLS)
 
 
 def _bar(glyphs: str, used: float, leased: float = 0) -> Text:
-    solid, shaded = (round(min(max(fraction, 0), 1) * _BAR_CELLS) for fraction in (used, max(used, leased)))
-    shaded = max(shaded, leased > 0)
+    """Draw a bar from two fractions. `glyphs` has the characters for used, leased and free cells."""
+    used_cells, filled_cells = _cell_count(used), _cell_count(max(used, leased))
+    if leased > 0:
+        filled_cells = max(filled_cells, 1)  # Even the smallest share must be visible.
     return Text.assemble(
-        (glyphs[0] * solid, "green"),
-        (glyphs[1] * (shaded - solid), "cyan"),
-        (glyphs[2] * (_BAR_CELLS - shaded), "dim"),
+        (glyphs[0] * used_cells, "green"),
+        (glyphs[1] * (filled_cells - used_cells), "cyan"),
+        (glyphs[2] * (_BAR_CELLS - filled_cells), "dim"),
     )

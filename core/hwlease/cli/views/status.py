@@ -1,4 +1,4 @@
-"""`hwlease status` for people."""
+"""The tables that `hwlease status` prints."""
 
 from __future__ import annotations
 
@@ -19,8 +19,9 @@ from hwlease.records import Device
 
 
 def render(status: Status, inventory: Inventory) -> RenderableType:
+    """Return the tables of leases, of waiters, and of processes that use a device outside any lease."""
     devices = {device.key: device for device in inventory.devices}
-    parts: list[RenderableType] = [_leases(status, devices) if status.leases else plain("No leases.")]
+    parts: list[RenderableType] = [_lease_table(status, devices) if status.leases else plain("No leases.")]
     if status.waiting:
         waiting = table("#>", "id", "user*", "job*", "for>", "reason*", title="Waiting")
         for each in status.waiting:
@@ -51,19 +52,22 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
 
 
 def job(name: str | None, command: Sequence[str]) -> str:
+    """Return a short label for a job: its name if it has one, and otherwise its command."""
     return shortened(name or shlex.join(command), 40)
 
 
-def _leases(status: Status, devices: dict[str, Device]) -> RenderableType:
+def _lease_table(status: Status, devices: dict[str, Device]) -> RenderableType:
     leases = table("id", "user*", "job*", "holds*", "for>", "left>", title="Leases")
     for lease in status.leases:
         what = job(lease.name, lease.command) if lease.id else "(its record was deleted)"
-        left = None if lease.until is None else _span(datetime.now(timezone.utc), lease.until)
-        add_row(leases, lease.id, lease.user, what, _holdings(lease, devices), _age(lease.since), left)
+        left = None if lease.until is None else _time_between(datetime.now(timezone.utc), lease.until)
+        add_row(
+            leases, lease.id, lease.user, what, _describe_resources(lease, devices), _age(lease.since), left
+        )
     return leases
 
 
-def _holdings(lease: HeldLease, devices: dict[str, Device]) -> str:
+def _describe_resources(lease: HeldLease, devices: dict[str, Device]) -> str:
     parts = []
     if known := [devices[key] for key in lease.devices if key in devices]:
         parts.append(f"{known[0].backend} " + ",".join(label(device).partition(" ")[2] for device in known))
@@ -72,7 +76,9 @@ def _holdings(lease: HeldLease, devices: dict[str, Device]) -> str:
         parts.append(f"({format_mib(lease.memory_mib)})")
     if lease.cpus:
         parts.append(f"CPUs {format_cpu_list(lease.cpus)}")
-    return " ".join(parts + [f"of {lease.parent}"] * bool(lease.parent)) or "nothing"
+    if lease.parent:
+        parts.append(f"of {lease.parent}")
+    return " ".join(parts) or "nothing"
 
 
 def _note(stray: StrayProcess) -> str:
@@ -81,12 +87,12 @@ def _note(stray: StrayProcess) -> str:
         f"a job of lease {stray.lease}, which does not hold this device": stray.lease,
         "on a leased device": stray.on_leased_device,
     }
-    return "; ".join(note for note, holds in notes.items() if holds)
+    return "; ".join(note for note, applies in notes.items() if applies)
 
 
 def _age(since: datetime | None) -> str | None:
-    return None if since is None else _span(since, datetime.now(timezone.utc))
+    return None if since is None else _time_between(since, datetime.now(timezone.utc))
 
 
-def _span(start: datetime, end: datetime) -> str:
+def _time_between(start: datetime, end: datetime) -> str:
     return format_duration(max(0, round((end - start).total_seconds()))).replace(".0s", "s")

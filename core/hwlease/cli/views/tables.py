@@ -1,4 +1,4 @@
-"""Tables for people. Whatever others wrote stays plain text in them."""
+"""The tables and styles that the commands share. Text such as a job's name is never read as markup."""
 
 from __future__ import annotations
 
@@ -30,22 +30,27 @@ def console() -> Console:
 
 
 def plain(value: object, style: str = "") -> Text:
+    """Return a value as text with its control characters escaped, or `-` for None. A `Text` is unchanged."""
     return value if isinstance(value, Text) else Text("-" if value is None else printable(str(value)), style)
 
 
 def state(name: str) -> Text:
+    """Return the name of a device's state or a backend's status, in its colour."""
     return Text(name, STATE_STYLES[name])
 
 
 def table(*headings: str, title: str | None = None) -> Table:
-    """A heading that ends in `>` is set to the right. One that ends in `*` wraps; the others never do."""
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1))
-    made.title, made.title_justify, made.title_style = title, "left", "bold"
+    """Return an empty table. A column is right-aligned if its heading ends in `>`, and wraps if in `*`."""
+    result = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1)
+    )
+    result.title, result.title_justify, result.title_style = title, "left", "bold"
     for heading in headings:
         justify: Any = "right" if heading.endswith(">") else "left"
-        made.add_column(heading.rstrip(">*"), justify=justify, no_wrap=heading[-1] != "*", overflow="fold")
-    return made
+        result.add_column(heading.rstrip(">*"), justify=justify, no_wrap=heading[-1] != "*", overflow="fold")
+    return result
 
 
 def add_row(to: Table, *cells: object) -> None:
+    """Add a row to a table, passing each cell through `plain`."""
     to.add_row(*map(plain, cells))

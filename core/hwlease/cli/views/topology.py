@@ -20,9 +20,9 @@ from hwlease.records import Cpu, Device, Link, LinkKind
 K = TypeVar("K")
 T = TypeVar("T")
 
-_WIDTH = 80
+_MAX_WIDTH = 80
 _LONGEST_NAME = 40
-_KINDS: dict[LinkKind, tuple[str, str]] = {
+_LINK_LEGEND: dict[LinkKind, tuple[str, str]] = {
     "fabric": ("LINK", "the vendor's fabric"),
     "board": ("BRD", "on one board"),
     "switch": ("PIX", "through one PCIe switch"),
@@ -31,22 +31,26 @@ _KINDS: dict[LinkKind, tuple[str, str]] = {
     "node": ("NODE", "within a NUMA node"),
     "system": ("SYS", "across NUMA nodes"),
 }
+"""The default label and the explanation of each kind of link, from the best kind to the worst."""
 
 
 def draw(console: Console, inventory: Inventory, status: Status) -> None:
-    width = min(console.width, _WIDTH)
-    console.print(_Drawing(inventory, status).tree(), width=width)
+    """Print the tree of CPUs and devices, and then a matrix of links for each backend that has any."""
+    width = min(console.width, _MAX_WIDTH)
+    console.print(_TreeBuilder(inventory, status).tree(), width=width)
     for backend, links in _grouped(inventory.links, lambda link: link.backend).items():
         for line in _matrix(backend, links, width):
             console.print(Text(line), width=width)
 
 
-class _Drawing:
+class _TreeBuilder:
+    """Builds the tree. Each device goes under the smallest branch that has all of its nearby CPUs."""
+
     def __init__(self, inventory: Inventory, status: Status) -> None:
         self._cpus, self._allowed = inventory.cpus, set(inventory.cpus.allowed)
         self._undrawn = list(zip(inventory.devices, near_cpus(self._cpus, inventory.devices), strict=True))
         self._holders: dict[object, list[str]] = {}
-        """By a CPU's id or a device's key."""
+        """The names of the leases that hold each CPU and device, by the CPU's id or the device's key."""
         for lease in status.leases:
             holder = _plain(lease.name or lease.id or "a lease without a record")
             holder += f" ({_plain(lease.user)})" if lease.user else ""
@@ -63,8 +67,8 @@ class _Drawing:
             self._add_nodes(branch, members)
             if cpus.packages > 1:
                 self._add_devices(branch, members)
-        if bare := [node for node, members in cpus.numa.items() if not members]:
-            root.add(Text(f"node {format_cpu_list(bare)}: no CPUs", "dim"))
+        if nodes_without_cpus := [node for node, members in cpus.numa.items() if not members]:
+            root.add(Text(f"node {format_cpu_list(nodes_without_cpus)}: no CPUs", "dim"))
         for device, _ in self._undrawn:
             root.add(self._device(device))
         return root
@@ -81,21 +85,21 @@ class _Drawing:
                 self._add_devices(branch, members)
 
     def _cores(self, cpus: Sequence[Cpu]) -> Iterator[Text]:
-        """A line for all the cores that are of one kind and in the same hands."""
+        """Yield one line for each group of cores that have the same kind and the same state or holders."""
 
-        def fate(cpu: Cpu) -> tuple[int, str]:
-            return cpu.kind, self._held(cpu.id) or ("free" if cpu.id in self._allowed else "not allowed")
+        def kind_and_state(cpu: Cpu) -> tuple[int, str]:
+            return cpu.kind, self._held_by(cpu.id) or ("free" if cpu.id in self._allowed else "not allowed")
 
-        for (kind, state), alike in _grouped(cpus, fate).items():
+        for (kind, state), alike in _grouped(cpus, kind_and_state).items():
             cores = plural(len({cpu.core for cpu in alike}), "slower core" if kind else "core")
             yield _line(f"{cores}, CPUs {format_cpu_list(cpu.id for cpu in alike)}", state)
 
     def _add_devices(self, branch: Tree, cpus: Sequence[Cpu]) -> None:
-        """The devices whose near CPUs are all among these."""
+        """Add the devices that are not yet drawn and whose nearby online CPUs are all among `cpus`."""
         here, online = {cpu.id for cpu in cpus}, {cpu.id for cpu in self._cpus.layout}
         elsewhere = []
         for device, near in self._undrawn:
-            if near & here and near & online <= here:
+            if near & here and (near & online).issubset(here):
                 branch.add(self._device(device))
             else:
                 elsewhere.append((device, near))
@@ -103,9 +107,9 @@ class _Drawing:
 
     def _device(self, device: Device) -> Text:
         what = f"{_plain(label(device))}, {_plain(device.name)}"
-        return _line(what, self._held(device.key) or device.state)
+        return _line(what, self._held_by(device.key) or device.state)
 
-    def _held(self, what: int | str) -> str | None:
+    def _held_by(self, what: int | str) -> str | None:
         return f"held by {', '.join(self._holders[what])}" if what in self._holders else None
 
 
@@ -115,13 +119,13 @@ def _line(what: str, state: str) -> Text:
 
 
 def _matrix(backend: str, links: Sequence[Link], width: int) -> Iterator[str]:
-    """In as many bands of columns as the width calls for, with a legend."""
-    words = {}
+    """Yield the lines of a backend's link matrix and its legend. A matrix that is too wide is split."""
+    labels = {}
     for link in links:
-        words[link.a, link.b] = words[link.b, link.a] = _word(link)
-    cards = sorted({a for a, _ in words})
+        labels[link.a, link.b] = labels[link.b, link.a] = _link_label(link)
+    cards = sorted({a for a, _ in labels})
     margin = len(str(cards[-1]))
-    cell = 2 + max(margin, *map(len, words.values()))
+    cell = 2 + max(margin, *map(len, labels.values()))
     columns = max(1, (width - margin) // cell)
     yield from ("", f"Links between {_plain(backend)} devices")
     for start in range(0, len(cards), columns):
@@ -129,25 +133,25 @@ def _matrix(backend: str, links: Sequence[Link], width: int) -> Iterator[str]:
         yield " " * margin + "".join(f"{b:>{cell}}" for b in band)
         for a in cards:
             yield f"{a:>{margin}}" + "".join(
-                f"{words.get((a, b), '-' if a == b else '?'):>{cell}}" for b in band
+                f"{labels.get((a, b), '-' if a == b else '?'):>{cell}}" for b in band
             )
         yield ""
     by_kind = _grouped(links, lambda link: link.kind)
-    for kind, (_, meaning) in _KINDS.items():
+    for kind, (_, meaning) in _LINK_LEGEND.items():
         if kind in by_kind:
-            yield f"{', '.join(sorted({_word(link) for link in by_kind[kind]}))}: {meaning}"
+            yield f"{', '.join(sorted({_link_label(link) for link in by_kind[kind]}))}: {meaning}"
 
 
-def _word(link: Link) -> str:
-    return _plain(link.label or _KINDS[link.kind][0])
+def _link_label(link: Link) -> str:
+    return _plain(link.label or _LINK_LEGEND[link.kind][0])
 
 
 def _plain(text: object) -> str:
     return shortened(printable(str(text)), _LONGEST_NAME)
 
 
-def _grouped(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def _grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups: dict[K, list[T]] = {}
-    for thing in things:
-        groups.setdefault(key(thing), []).append(thing)
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
