@@ -17,7 +17,7 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def own_state(tmp_path_factory, monkeypatch):
-    """No test sees the developer's masks, or touches their store, history or caches."""
+    """Keep the developer's variables, store, history and caches away from every test."""
     for name in list(os.environ):
         if name.startswith("HWLEASE_") or name.endswith("_VISIBLE_DEVICES"):
             monkeypatch.delenv(name)
@@ -44,6 +44,7 @@ def sim(machine):
 
 @pytest.fixture
 def two_cpus():
+    """The ids of two CPUs that this process may use. The test is skipped if there is only one."""
     if len(cpus := sorted(os.sched_getaffinity(0))) < 2:
         pytest.skip("needs two CPUs")
     return cpus[:2]
@@ -51,7 +52,7 @@ def two_cpus():
 
 @pytest.fixture
 def command(sim, monkeypatch, capfd):
-    """Runs a command of hwlease in this process, on the simulated host, and gives its stdout and stderr."""
+    """`command(name, *arguments)` runs a command in this process, on `sim`, and returns what it printed."""
     sim.enter(monkeypatch)
     monkeypatch.setenv("COLUMNS", "120")
 

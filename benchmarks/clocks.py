@@ -1,4 +1,4 @@
-"""A GlobalClock call beside a bare all-reduce on the same transport, on two real ranks.
+"""A GlobalClock call compared with a bare all-reduce on the same transport, on two real ranks.
 
 The ranks run in a network namespace with only `lo`, since mpiexec listens on every interface.
 """
@@ -60,7 +60,7 @@ def _bare_torch(folder: str) -> dict[str, Callable[[], object]]:
 
     rank = int(os.environ["PMI_RANK"])
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=RANKS)
-    atexit.register(dist.destroy_process_group)  # Or torch may abort as the interpreter exits.
+    atexit.register(dist.destroy_process_group)  # Without this, torch may abort as the interpreter exits.
     value = torch.zeros(1, dtype=torch.int64)
     return {"dist.all_reduce of one integer": lambda: dist.all_reduce(value, dist.ReduceOp.BOR)}
 
@@ -75,7 +75,7 @@ def _bare_mpi() -> dict[str, Callable[[], object]]:
     }
 
 
-def _be_a_rank(engine: str, folder: str) -> None:
+def _run_rank(engine: str, folder: str) -> None:
     bare, repeat = (_bare_torch(folder), 100) if engine == "torch" else (_bare_mpi(), 2000)
     ours = timed(hwlease.GlobalClock(600), repeat)
     for name, call in bare.items():
@@ -86,6 +86,6 @@ def _be_a_rank(engine: str, folder: str) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rank"]:
-        _be_a_rank(*sys.argv[2:])
+        _run_rank(*sys.argv[2:])
     else:
         report(measure())

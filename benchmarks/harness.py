@@ -1,4 +1,4 @@
-"""What every benchmark shares: two things timed turn about in one run, and reported as a ratio."""
+"""Shared code for benchmarks, which time two things alternately in one run and report the ratio."""
 
 from __future__ import annotations
 
@@ -17,14 +17,16 @@ from typing import NamedTuple
 BIN = Path(sys.executable).parent
 
 Trial = Callable[[], float]
-"""Does the work once and returns what it cost."""
+"""A function that does the work once and returns the seconds that it took."""
 
 
 class Row(NamedTuple):
+    """One result: what was measured (`work`), what it was compared with (`beside`), and the figure."""
+
     work: str
     beside: str
     value: float | None
-    """What is held to the target: a ratio unless `unit` says otherwise. None if it could not be measured."""
+    """The figure, which should not exceed `target`, or None if it could not be measured."""
     target: float | None
     unit: str = "x"
     detail: str = ""
@@ -48,8 +50,11 @@ def compare(
     rounds: int,
     best: bool = False,
 ) -> Row:
-    """The median ratio of seconds, or with `best` that of the best runs, which is steadier for commands."""
-    ours(), theirs()  # warm the caches
+    """Time both trials alternately, and return the median ratio of ours to theirs.
+
+    With `best`, return the ratio of the fastest runs instead, which varies less for whole commands.
+    """
+    ours(), theirs()  # Warm the caches.
     pairs = [(ours(), theirs()) for _ in range(rounds)]
     ratios = sorted(a / b for a, b in pairs)
     pick = min if best else statistics.median
@@ -63,6 +68,8 @@ def compare(
 
 
 def timed(action: Callable[[], object], repeat: int = 1) -> Trial:
+    """Return a trial that calls `action` `repeat` times and gives the mean time of a call."""
+
     def trial() -> float:
         began = time.perf_counter()
         for _ in range(repeat):
@@ -73,20 +80,21 @@ def timed(action: Callable[[], object], repeat: int = 1) -> Trial:
 
 
 def command(argv: Sequence[object], env: Mapping[str, str]) -> Trial:
+    """Return a trial that runs a command."""
     words = [str(word) for word in argv]
     return timed(lambda: subprocess.run(words, env=env, check=True, capture_output=True))
 
 
 @contextmanager
 def own_state(**variables: str) -> Iterator[dict[str, str]]:
-    """Give this process, for a while, a store, a history and a cache of its own, and these variables."""
+    """Set these variables and use a temporary store, history and cache, until the block ends."""
     original = dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="hwlease-bench-", dir="/dev/shm") as folder:
         for name in original:
             if name.startswith("HWLEASE_") or name.endswith("_VISIBLE_DEVICES"):
                 del os.environ[name]
-        places = ("HWLEASE_DIR", "XDG_STATE_HOME", "XDG_CACHE_HOME")
-        os.environ.update({name: f"{folder}/{name.lower()}" for name in places}, **variables)
+        folder_variables = ("HWLEASE_DIR", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+        os.environ.update({name: f"{folder}/{name.lower()}" for name in folder_variables}, **variables)
         try:
             yield dict(os.environ)
         finally:
@@ -95,6 +103,6 @@ def own_state(**variables: str) -> Iterator[dict[str, str]]:
 
 
 def report(rows: Iterable[Row]) -> None:
-    """Print the rows as they come: a line each, or with `--json` an object each."""
+    """Print each row as soon as it is measured, as a line of text or, with `--json`, of JSON."""
     for row in rows:
         print(json.dumps(row._asdict()) if "--json" in sys.argv else row, flush=True)

@@ -1,4 +1,4 @@
-"""Whole commands, beside the tools that people would use instead, and beside the bare imports."""
+"""The time of whole commands, compared with similar tools and with importing the dependencies alone."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ NVML_PAIRS = [
 
 
 def build_stand_in(folder: Path) -> None:
+    """Compile a fake NVML library into `folder`, so that every tool sees the same cards."""
     header = next(file.locate() for file in files("nvidia-nvml-dev") or () if file.name == "nvml.h")
     library = folder / "libnvidia-ml.so.1"
     subprocess.run(
@@ -30,7 +31,7 @@ def build_stand_in(folder: Path) -> None:
     )
 
 
-def beside_peer(ours: Sequence[object], peer: str, target: float, env: Mapping[str, str]) -> Row:
+def compare_with_peer(ours: Sequence[object], peer: str, target: float, env: Mapping[str, str]) -> Row:
     work = " ".join(map(str, ["hwlease", *ours[1:]])) + ", NVML"
     program, *arguments = peer.split()
     theirs = command([BIN / program, *arguments], env)
@@ -46,7 +47,7 @@ def measure() -> Iterator[Row]:
         folder = Path(env["HWLEASE_DIR"]).parent
         build_stand_in(folder)
         for ours, peer, target in NVML_PAIRS:
-            yield beside_peer(ours, peer, target, env | {"LD_LIBRARY_PATH": str(folder)})
+            yield compare_with_peer(ours, peer, target, env | {"LD_LIBRARY_PATH": str(folder)})
     with own_state(HWLEASE_SIMULATE="8") as env:
         imports = "import pluggy, attrs, importlib_metadata, argparse"
         launch, bare = command(RUN, env), command([sys.executable, "-c", imports], env)

@@ -1,4 +1,4 @@
-"""Grants and hand-offs, beside filelock and beside themselves under a heavier load."""
+"""The time of grants and hand-offs, compared with filelock and with themselves under a heavier load."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ SETTLE_S = 0.1
 
 
 def settle() -> None:
-    """Long enough for a waiter to be asleep, and at no fixed phase of its polling or its retries."""
+    """Sleep until the waiter is asleep. The time is random, so that it is not in step with any polling."""
     time.sleep(SETTLE_S * (1 + os.urandom(1)[0] / 255))
 
 
@@ -60,6 +60,8 @@ def in_child(serve: Callable[[Connection], None]) -> Iterator[Connection]:
 
 @contextmanager
 def hand_off(acquire: Acquire) -> Iterator[Trial]:
+    """Yield a trial that times from a release in this process to the grant in a waiting child."""
+
     def wait_when_told(parent: Connection) -> None:
         while parent.recv():
             with acquire():
@@ -79,7 +81,10 @@ def hand_off(acquire: Acquire) -> Iterator[Trial]:
 
 @contextmanager
 def hand_off_in_a_queue(length: int) -> Iterator[Trial]:
-    """The waiters are tasks of another process. Each joins the queue again, which so keeps its length."""
+    """Yield a trial that times a hand-off among `length` waiters, which are tasks of another process.
+
+    Each waiter joins the queue again after its turn, so the queue keeps its length.
+    """
 
     async def serve(parent: Connection) -> None:
         pool, told = hwlease.Pool(), asyncio.Event()
@@ -113,7 +118,7 @@ def hand_off_in_a_queue(length: int) -> Iterator[Trial]:
 
 @contextmanager
 def grant_among(held: int) -> Iterator[Trial]:
-    """Every lease, like the one that is timed, has a tenth of a device and one CPU."""
+    """Yield a trial that times a grant while `held` leases exist, each of 10% of a device and one CPU."""
     with own_state(HWLEASE_SIMULATE="64") as env, ExitStack() as leases:
         root = Path(env["HWLEASE_DIR"]).with_name("root")
         (root / "sys/devices/system/cpu").mkdir(parents=True)
@@ -126,8 +131,8 @@ def grant_among(held: int) -> Iterator[Trial]:
 
 
 def measure() -> Iterator[Row]:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     with own_state(HWLEASE_SIMULATE="8") as env:
         lock_file = Path(env["HWLEASE_DIR"]).with_name("lock")
         yield uncontended(FileLock(lock_file))

@@ -13,7 +13,7 @@ from hwlease import Cpu, Cpus, Device, Link
 from hwlease.engine.placement.cpu_choice import auto_count, choose_cpus
 from hwlease.engine.placement.device_choice import choose_devices, link_scores
 
-CORES, NODES, DEVICES, WANTED = 256, 8, 64, 8
+CORES, NODES, DEVICES, REQUESTED = 256, 8, 64, 8
 TARGET_MS = 5
 ROUNDS = 101
 
@@ -35,7 +35,7 @@ def make_links(lanes: Callable[[int, int], int]) -> list[Link]:
 
 
 def placement(links: list[Link], leased: set[int]) -> Callable[[], object]:
-    """All that a request for `--cpus auto` costs, while these devices and a core for each are leased."""
+    """Return a function that places a `--cpus auto` request while `leased` and a core for each are taken."""
     cpus, scores = make_cpus(), link_scores(links)
     devices = [
         Device(backend="acme", index=index, name="X1", numa_node=index // 8, near_cpus=cpus.numa[index // 8])
@@ -46,7 +46,7 @@ def placement(links: list[Link], leased: set[int]) -> Callable[[], object]:
     free = {cpu.id for cpu in cpus.layout if cpu.core % 4 or cpu.core // 4 not in leased}
 
     def place() -> object:
-        chosen = choose_devices([free_devices], WANTED, scores)
+        chosen = choose_devices([free_devices], REQUESTED, scores)
         assert chosen is not None
         return choose_cpus(cpus, usable, free, auto_count(cpus, usable, chosen, devices), chosen, devices)
 
@@ -54,13 +54,13 @@ def placement(links: list[Link], leased: set[int]) -> Callable[[], object]:
 
 
 def measure() -> Iterator[Row]:
-    dice = random.Random(0)
-    islands = make_links(lambda a, b: 4 * (a // 8 == b // 8))
+    rng = random.Random(0)
+    islands = make_links(lambda a, b: 4 if a // 8 == b // 8 else 0)
     cases = {
         "islands of 8, all free": placement(islands, set()),
-        "islands of 8, a quarter leased": placement(islands, set(dice.sample(range(DEVICES), 16))),
+        "islands of 8, a quarter leased": placement(islands, set(rng.sample(range(DEVICES), 16))),
         "one fabric, all free": placement(make_links(lambda a, b: 18), set()),
-        "random links, all free": placement(make_links(lambda a, b: dice.randrange(4)), set()),
+        "random links, all free": placement(make_links(lambda a, b: rng.randrange(4)), set()),
     }
     for case, place in cases.items():
         times_ms = [timed(place)() * 1000 for _ in range(ROUNDS)]

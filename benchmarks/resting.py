@@ -1,4 +1,4 @@
-"""What a waiter, and a job's supervisors, cost while nothing happens."""
+"""The CPU time and memory that a waiter and a job's supervisors use while they are idle."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ WATCH_S = 20
 
 
 def cpu_seconds(processes: Sequence[psutil.Process]) -> float:
-    """From the scheduler's own count, in nanoseconds: clock ticks are too coarse here."""
+    """Return the processes' total CPU time, from their CPU clocks, since /proc's ticks are too coarse."""
+    # `~pid << 3 | 2` is the id that Linux gives a process's CPU clock, as clock_getcpuclockid(3) does.
     return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
 
 
@@ -36,7 +37,8 @@ def measure() -> Iterator[Row]:
         for work, processes in watched.items():
             percent = (cpu_seconds(processes) - before[work]) / WATCH_S * 100
             yield Row(work, "", percent, 0.1, "% of a core", f"over {WATCH_S} s")
-        started[1].kill()  # it would share the supervisors' pages, and so flatter them
+        # End the waiter first. It shares pages with the supervisors, which would lower their figure.
+        started[1].kill()
         started[1].wait()
         mib = sum(process.memory_full_info().pss for process in supervisors) / 2**20
         yield Row("proportional memory of launcher plus keeper", "", mib, 40, "MiB")

@@ -1,4 +1,4 @@
-"""Run the named benchmarks, or all, each in a process of its own. Prints them, and saves them as JSON."""
+"""Run the named benchmarks, or all, each in its own process. Print the results and save them as JSON."""
 
 from __future__ import annotations
 
@@ -13,7 +13,17 @@ from pathlib import Path
 from harness import Row
 
 HERE = Path(__file__).resolve().parent
-BENCHMARKS = ("launch", "leasing", "resting", "placement", "energy", "batch", "clocks", "affinity")
+BENCHMARKS = (
+    "launch",
+    "instructions",
+    "leasing",
+    "resting",
+    "placement",
+    "energy",
+    "batch",
+    "clocks",
+    "affinity",
+)
 INTERPRETERS = {"clocks": str(HERE.parent / ".venv-engines/bin/python")}
 RESULTS = HERE.parent / "build" / "benchmarks.json"
 
@@ -21,8 +31,9 @@ RESULTS = HERE.parent / "build" / "benchmarks.json"
 def main(names: list[str]) -> None:
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"there is no benchmark {min(unknown)!r}; choose among {', '.join(BENCHMARKS)}")
-    for source in ("core", "plugins"):  # as pip does for the peers
-        compileall.compile_dir(HERE.parent / source, quiet=1)
+    # Compile our code as pip has compiled that of the tools that we compare with.
+    for folder in ("core", "plugins"):
+        compileall.compile_dir(HERE.parent / folder, quiet=1)
     rows = []
     for name in names or BENCHMARKS:
         done = subprocess.run(

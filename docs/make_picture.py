@@ -45,16 +45,16 @@ TEMPLATE = """\
 """
 
 
-def names(pool: hwlease.Pool) -> list[str | None]:
+def job_names(pool: hwlease.Pool) -> list[str | None]:
     status = pool.status()
     return [lease.name for lease in status.leases] + [request.name for request in status.waiting]
 
 
 def submit(pool: hwlease.Pool, name: str, request: str) -> subprocess.Popen[bytes]:
-    """Returns once the job holds its devices or waits for them."""
+    """Start a job, and return its process once it holds its devices or is in the queue."""
     command = [sys.executable, "-m", "hwlease", "run", "-q", "--name", name, *request.split(), "--", "cat"]
     process = subprocess.Popen(command, stdin=subprocess.PIPE)
-    while name not in names(pool):
+    while name not in job_names(pool):
         if process.poll() is not None:
             sys.exit(f"the job {name} ended with {process.returncode}")
         time.sleep(0.05)

@@ -42,12 +42,13 @@ def install_plugin(machine, name, source, distribution=None, group="hwlease"):
 
 
 def card(index, **fields):
+    """Return the `Device` fields of an idle 80 GiB card, with `fields` changed."""
     idle = {"name": "X1", "uuid": f"acme-{index:08}", "memory_total_mib": 81920, "memory_used_mib": 0}
     return {"index": index, **idle, **fields}
 
 
 def plug_in(machine, cards, path="/dev/acme"):
-    """`cards` is a list of Device fields, or the words of a broken driver."""
+    """Install the acme plugin and set its cards: a list of `Device` fields, or a driver's error message."""
     if not (machine.folder / "site" / "plug_acme.py").exists():
         install_plugin(machine, "acme", PLUGIN)
     machine.add_file(f"{path}.new", json.dumps(cards)).rename(machine.path(path))

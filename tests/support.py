@@ -38,7 +38,7 @@ _PROGRAMS = (
 
 
 def until(condition, what="the condition"):
-    """Wait for a state that announces itself in no other way, and return it."""
+    """Poll until `condition()` is true, and return its value. Use this only where no event can be awaited."""
     deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -47,7 +47,7 @@ def until(condition, what="the condition"):
 
 
 class Machine(FakeHost):
-    """Its PATH has a few everyday programs, this Python and hwlease, but no real vendor's tool."""
+    """A fake host whose PATH has a few everyday programs, this Python and hwlease, but no vendor's tool."""
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -57,7 +57,7 @@ class Machine(FakeHost):
         self._started = []
 
     def hwlease(self, *arguments, env=None, **options):
-        """Run the command to its end."""
+        """Run the `hwlease` command with these arguments, and return the completed process."""
         return self.execute([HWLEASE, *arguments], env=env, **options)
 
     def python(self, program, *arguments, env=None):
@@ -67,6 +67,7 @@ class Machine(FakeHost):
         return done.stdout
 
     def execute(self, command, *, env=None, **options):
+        """Run any command on this machine, and return the completed process with its output as text."""
         defaults = {"capture_output": True, "text": True, "timeout": PATIENCE_S, "cwd": self.folder}
         if "input" not in options:
             defaults["stdin"] = subprocess.DEVNULL
@@ -83,6 +84,7 @@ class Machine(FakeHost):
         return process
 
     def json(self, *arguments, env=None):
+        """Run an `hwlease` command that must succeed, and return its output parsed as JSON."""
         done = self.hwlease(*arguments, env=env)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
@@ -107,7 +109,7 @@ class Machine(FakeHost):
         return process
 
     def enter(self, monkeypatch):
-        """Make this process see the machine too."""
+        """Give the test's own process this machine's environment."""
         for name, value in self.environ.items():
             monkeypatch.setenv(name, value)
 
@@ -120,14 +122,14 @@ class Machine(FakeHost):
                     stream.close()
 
     def queue(self, *request, env=None):
-        """Like `hold`, for a job that must wait: returns once it has said why."""
+        """Start a job like `hold` does, but one that must wait. Return once it has printed why."""
         process = self.start([HWLEASE, "run", *request, "--", "sh", "-c", "echo $HWLEASE_ID; cat"], env=env)
         process.reason = process.stderr.readline()
         assert "waiting" in process.reason, process.reason
         return process
 
     def granted(self, *request, env=None):
-        """Whether the request can be had at once."""
+        """Return whether the request is granted without waiting."""
         done = self.hwlease("run", *request, "--wait", "0", "--", "true", env=env)
         assert done.returncode in (0, 75), done.stderr
         return done.returncode == 0

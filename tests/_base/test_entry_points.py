@@ -27,7 +27,7 @@ def test_a_plugin_that_is_installed_renamed_or_removed_is_noticed(machine):
     assert names(machine) & {"first", "second", "third"} == {"third"}
 
 
-def test_the_cache_spares_the_scan(sim):
+def test_the_cache_avoids_scanning_the_installed_packages(sim):
     def scans():
         return (
             "importlib_metadata" in sim.hwlease("ls", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr

@@ -1,3 +1,5 @@
+"""Fork hooks, `die_with_parent`, and what a child process does to its parent's leases."""
+
 import os
 import signal
 import sys
@@ -50,15 +52,15 @@ if __name__ == "__main__":
 """
 
 
-def start_worker(sim, method, fate):
+def start_worker(sim, method, on_parent_death):
     (sim.folder / "workers.py").write_text(WORKERS)
-    parent = sim.start([sys.executable, "workers.py", method, fate])
+    parent = sim.start([sys.executable, "workers.py", method, on_parent_death])
     assert parent.stdout.readline() + parent.stdout.readline() == "worked\nready\n", parent.stderr.read()
     return parent
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_a_child_takes_its_own_leases_and_neither_ends_nor_prolongs_its_parents(sim, method):
+def test_a_child_takes_its_own_leases_and_does_not_affect_its_parents_lease(sim, method):
     parent = start_worker(sim, method, "lives")
     try:
         assert not sim.granted("-n", "2")
@@ -72,7 +74,7 @@ def test_a_child_takes_its_own_leases_and_neither_ends_nor_prolongs_its_parents(
 def test_die_with_parent(sim, method):
     parent = start_worker(sim, method, "dies")
     parent.kill()
-    assert parent.communicate(timeout=30)[0] == ""  # the pipe ends only when the worker has
+    assert parent.communicate(timeout=30)[0] == ""  # The pipe closes only when the worker has died.
 
 
 @pytest.mark.parametrize("imported", ["import hwlease; hwlease.die_with_parent", "pass"])
@@ -92,7 +94,7 @@ hwlease.die_with_parent(signal.SIGTERM)
     assert machine.start([sys.executable, "-c", program]).communicate()[0] == "signalled\n"
 
 
-def test_a_jobs_first_process_is_no_orphan(sim):
+def test_a_jobs_first_process_is_not_mistaken_for_an_orphan(sim):
     program = "import hwlease; hwlease.die_with_parent(); print('alive')"
     assert sim.hwlease("run", "--", sys.executable, "-c", program).stdout == "alive\n"
 

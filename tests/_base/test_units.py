@@ -1,3 +1,5 @@
+"""Parsing and formatting of durations, memory sizes and CPU lists."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

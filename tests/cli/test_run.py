@@ -1,3 +1,5 @@
+"""`hwlease run`: what the job is given, what is reported, and how bad input is refused."""
+
 import json
 import os
 import signal
@@ -23,8 +25,8 @@ def test_the_job_gets_the_highest_devices_and_nothing_else_changes(sim):
 
 def test_with_only_cpus_the_job_is_pinned_and_sees_no_accelerator(sim):
     program = "import os; print(*os.sched_getaffinity(0), os.environ['HWLEASE_CPUS'])"
-    pinned, told = sim.hwlease("run", "--cpus", "1", "--", sys.executable, "-c", program).stdout.split()
-    assert pinned == told
+    pinned, variable = sim.hwlease("run", "--cpus", "1", "--", sys.executable, "-c", program).stdout.split()
+    assert pinned == variable
     assert sim.dry_run("--cpus", "1")["env"]["SIM_VISIBLE_DEVICES"] == ""
 
 
@@ -65,7 +67,7 @@ def test_signals_to_the_launcher_reach_the_job(sim):
     assert job.wait() == 9
 
 
-def test_closed_streams_are_no_obstacle(sim):
+def test_a_job_runs_with_closed_standard_streams(sim):
     assert sim.execute(["sh", "-c", "hwlease run -- sh -c 'exit 3' <&- >&- 2>&-"]).returncode == 3
 
 

@@ -1,4 +1,4 @@
-"""`hwlease ls --topology`."""
+"""The tree and the link matrix that `hwlease ls --topology` draws."""
 
 import io
 from types import SimpleNamespace

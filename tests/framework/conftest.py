@@ -1,3 +1,5 @@
+"""A fixture that installs made-up vendor plugins."""
+
 from textwrap import dedent
 
 import pytest
@@ -25,7 +27,7 @@ def hwlease_visible_env(devices):
 
 @pytest.fixture
 def vendor(machine):
-    """`vendor(name, more)` installs a sound plugin and then `more` source, which may replace its hooks."""
+    """`vendor(name, more)` installs a working plugin. The source code in `more` may add or replace hooks."""
 
     def install(name, more="", *, priority=60, count=2, hardware=None, variable=None, distribution=None):
         variable = variable or f"{name.upper()}_VISIBLE_DEVICES"

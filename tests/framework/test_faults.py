@@ -1,4 +1,4 @@
-"""A broken plugin costs its own backend and nothing else."""
+"""A broken plugin fails its own backend and nothing else."""
 
 import json
 
@@ -17,9 +17,9 @@ def devices(*fields):
 
 
 UNPRINTABLE = "class Mute(Exception):\n    def __str__(self): raise KeyError\n"
-SECOND = "@hookimpl(specname='hwlease_enumerate')\ndef hwlease_again(): return []"
+SECOND_ENUMERATE = "@hookimpl(specname='hwlease_enumerate')\ndef hwlease_again(): return []"
 
-# backend: what is wrong with it, and words of its reason
+# For each backend: the source code that breaks it, and text that its `detail` must contain.
 FAILING = {
     "syntax": ("def (", "importing plug_syntax: SyntaxError"),
     "dependency": ("import acme_sdk", "No module named 'acme_sdk'"),
@@ -27,7 +27,7 @@ FAILING = {
     "undetecting": ("del hwlease_detect", "has no hwlease_detect"),
     "signature": (hook("enumerate", "return []", "machine"), "wrong signature"),
     "keywords": (hook("enumerate", "return []", "*, host"), "keyword-only"),
-    "twice": (SECOND, "more than one hwlease_enumerate"),
+    "twice": (SECOND_ENUMERATE, "more than one hwlease_enumerate"),
     "detectraises": (hook("detect", "1 / 0"), "hwlease_detect: ZeroDivisionError"),
     "detectexit": (hook("detect", "sys.exit(0)"), "hwlease_detect: SystemExit"),
     "detectnonsense": (hook("detect", "return True"), "where a hwlease.Detection belongs"),
@@ -57,7 +57,7 @@ FAILING = {
     "cpusnonsense": (hook("cpus", "return Cpus(layout=(Cpu(0, None),), allowed=[0])"), "a Cpu holds None"),
 }
 
-# Each refers to something that this core does not have.
+# Each of these plugins uses a hook, argument or name that this version of hwlease does not have.
 NEWER = {
     "hook": hook("reset", "pass"),
     "argument": hook("enumerate", "return []", "host, deadline"),
@@ -88,7 +88,7 @@ def broken(machine, vendor):
 
 
 @pytest.mark.parametrize("through", ["command line", "Python"])
-def test_each_fault_costs_one_backend_and_has_its_reason(broken, through):
+def test_each_fault_fails_one_backend_and_gives_its_reason(broken, through):
     listing = broken.ls() if through == "command line" else json.loads(broken.python(IN_PYTHON))
     assert [device["key"] for device in listing["devices"]] == ["good-0", "good-1"]
     for name, (_, reason) in FAILING.items():
@@ -98,7 +98,7 @@ def test_each_fault_costs_one_backend_and_has_its_reason(broken, through):
         assert backend["fix"], backend
 
 
-def test_jobs_run_among_broken_plugins_and_doctor_tells_of_each(broken):
+def test_jobs_run_among_broken_plugins_and_doctor_reports_each(broken):
     done = broken.hwlease("run", "-q", "--cpus", "1", "-n", "1", "--", "sh", "-c", "echo $HWLEASE_DEVICES")
     assert (done.returncode, done.stdout, done.stderr) == (0, "good-1\n", "")
     doctor = broken.hwlease("doctor")
@@ -117,7 +117,7 @@ def test_a_broken_backend_that_was_named_fails_loudly(machine, vendor, name):
     assert f"HWLEASE_PLUGINS=-{name}" in done.stderr
 
 
-def test_a_plugin_for_a_newer_core_is_told_from_one_that_is_merely_broken(machine, vendor):
+def test_only_a_plugin_for_a_newer_core_gets_the_advice_to_upgrade(machine, vendor):
     for name, source in NEWER.items():
         vendor(name, source)
     vendor("lacking", "import hwlease_lacking_sdk")
@@ -130,7 +130,7 @@ def test_a_plugin_for_a_newer_core_is_told_from_one_that_is_merely_broken(machin
     assert found["tolerant"]["status"] == "ok"
 
 
-def test_a_fault_in_an_optional_hook_leaves_the_devices(machine, vendor):
+def test_a_fault_in_an_optional_hook_keeps_the_devices(machine, vendor):
     optional = {
         f"{name}{number}": hook(name, body)
         for name in ("energy", "links", "traits", "thread_env")
@@ -150,7 +150,7 @@ def test_a_fault_in_an_optional_hook_leaves_the_devices(machine, vendor):
 
 
 @pytest.mark.parametrize("body", ["1 / 0", "sys.exit(1)", "return 7", "ctypes.string_at(0)"])
-def test_a_fault_in_reading_energy_costs_only_the_reading(machine, vendor, body):
+def test_a_fault_in_reading_energy_loses_only_the_reading(machine, vendor, body):
     sensor = hook("energy", "return [Sensor(id='rail', name='rail', method='counter', devices=[0, 1])]")
     vendor("acme", sensor + hook("read_energy", body))
     done = machine.hwlease("run", "--report", "report.json", "--", "echo", "ran")
@@ -189,7 +189,7 @@ STUCK_TOOL = '["sh", "-c", "trap \'\' TERM; sleep 600 & echo $PPID $$ $! >> $HOM
 HANGING = {
     "tool": hook("enumerate", f"host.run({STUCK_TOOL})", "host"),
     "child": hook("enumerate", f"subprocess.run({STUCK_TOOL})"),
-    "deaf": hook(
+    "blocking": hook(
         "enumerate", "signal.pthread_sigmask(0, signal.valid_signals()); ctypes.PyDLL(None).pause()"
     ),
 }
@@ -214,25 +214,25 @@ def test_a_hang_times_out_and_leaves_nothing_running(machine, vendor, through):
         vendor(name, source)
     machine.environ["HWLEASE_PROBE_TIMEOUT"] = "2"
     if through == "Python":
-        # It stays alive, so that its end cannot be what takes the tools away.
+        # The program stays alive, to prove that the timeout kills the tools, and not the program's exit.
         program = "import hwlease, json; print(json.dumps(hwlease.discover().to_dict()), flush=True); input()"
         listing = json.loads(machine.start(["python", "-c", program]).stdout.readline())
     else:
         listing = machine.ls()
     statuses = {name: backends(listing)[name]["status"] for name in ("good", *HANGING)}
     assert statuses == {"good": "ok", **dict.fromkeys(HANGING, "timeout")}
-    assert "no answer in 2 s" in backends(listing)["deaf"]["detail"]
+    assert "no answer in 2 s" in backends(listing)["blocking"]["detail"]
     assert len(stuck_pids(machine)) == 6
     until(lambda: all(map(gone, stuck_pids(machine))), "the probes and their tools to end")
 
 
 def test_a_job_runs_beside_a_backend_that_hangs(machine, vendor):
     vendor("good", hook("links", "time.sleep(600)"))
-    vendor("deaf", HANGING["deaf"], priority=70)
+    vendor("blocking", HANGING["blocking"], priority=70)
     assert machine.granted("-n", "2", env={"HWLEASE_PROBE_TIMEOUT": "1.5"})
 
 
-def test_killing_hwlease_takes_a_hung_probe_and_its_tools_along(machine, vendor):
+def test_killing_hwlease_also_kills_a_hung_probe_and_its_tools(machine, vendor):
     vendor("child", HANGING["child"])
     process = machine.start([HWLEASE, "ls"])
     pids = until(lambda: stuck_pids(machine), "the tool to start")
@@ -240,7 +240,7 @@ def test_killing_hwlease_takes_a_hung_probe_and_its_tools_along(machine, vendor)
     until(lambda: all(map(gone, pids)), "the probe and its tools to end")
 
 
-def test_a_crash_takes_the_plugins_tools_along(machine, vendor):
+def test_a_plugins_tools_are_killed_when_it_crashes(machine, vendor):
     crash = (
         "while not os.path.getsize(os.environ['HOME'] + '.pids'): time.sleep(0.01)\n    ctypes.string_at(0)"
     )

@@ -12,13 +12,13 @@ def devices(machine):
 
 
 @pytest.mark.parametrize("option", ["wrapper", "hookwrapper"])
-def test_a_wrapper_is_refused_by_name_and_wraps_nobody(machine, vendor, option):
-    vendor("sound", count=1)
+def test_a_wrapper_is_refused_by_name_and_affects_no_other_plugin(machine, vendor, option):
+    vendor("good", count=1)
     vendor("wraps", f"@hookimpl({option}=True)\ndef hwlease_enumerate():\n    yield\n    return []")
     backend = machine.backend("wraps")
     assert backend["status"] == "failed"
     assert "hwlease_enumerate is a wrapper" in backend["detail"]
-    assert devices(machine) == ["sound-0"]
+    assert devices(machine) == ["good-0"]
 
 
 def test_a_hook_under_another_name_answers_for_its_own_plugin_only(machine, vendor):
@@ -29,8 +29,8 @@ def test_a_hook_under_another_name_answers_for_its_own_plugin_only(machine, vend
             return [Device(index=0, name="X1", uuid="renamed-0")]
     """
     vendor("renamed", source)
-    vendor("sound", count=1)
-    assert devices(machine) == ["renamed-0", "sound-0"]
+    vendor("good", count=1)
+    assert devices(machine) == ["good-0", "renamed-0"]
 
 
 def test_a_parameter_with_a_default_gets_its_value(machine, vendor):
@@ -76,5 +76,5 @@ def test_a_plugin_may_be_an_object_that_cannot_be_hashed(machine, vendor):
     (machine.folder / "site/plug_acme-1.0.dist-info/entry_points.txt").write_text(
         "[hwlease]\nacme = plug_acme:cards"
     )
-    vendor("sound", count=1)
-    assert devices(machine) == ["object-0", "sound-0"]
+    vendor("good", count=1)
+    assert devices(machine) == ["good-0", "object-0"]

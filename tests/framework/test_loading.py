@@ -10,15 +10,15 @@ import pytest
 import hwlease
 from support import REPOSITORY
 
-TELLTALE = "open(os.environ['HOME'] + '.' + __name__, 'w').close()"
+RECORDS_ITS_IMPORT = "open(os.environ['HOME'] + '.' + __name__, 'w').close()"
 
 
 def keys(listing):
     return [device["key"] for device in listing["devices"]]
 
 
-def declare(machine, name, target):
-    """Another distribution's entry point for a module that is there already."""
+def add_entry_point(machine, name, target):
+    """Install another distribution whose entry point names a module that is already installed."""
     info = machine.folder / "site" / f"also_{name}-1.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: also_{name}\nVersion: 1.0\n")
@@ -44,9 +44,9 @@ def test_mistakes_in_the_selection_are_pointed_out(machine):
 
 def test_two_plugins_of_one_name_are_both_named_and_neither_is_imported(machine, vendor):
     vendor("good")
-    vendor("acme", TELLTALE, distribution="acme_one")
-    vendor("acme", TELLTALE, distribution="acme_two")
-    vendor("builtin", TELLTALE)
+    vendor("acme", RECORDS_ITS_IMPORT, distribution="acme_one")
+    vendor("acme", RECORDS_ITS_IMPORT, distribution="acme_two")
+    vendor("builtin", RECORDS_ITS_IMPORT)
     listing = machine.ls()
     assert keys(listing) == ["good-0", "good-1"]
     failed = {b["name"]: b["detail"] for b in listing["backends"] if b["status"] == "failed"}
@@ -59,8 +59,8 @@ def test_two_plugins_of_one_name_are_both_named_and_neither_is_imported(machine,
 
 def test_two_names_for_one_module_load_it_once(machine, vendor):
     vendor("acme")
-    declare(machine, "acme", "plug_acme")
-    declare(machine, "beta", "plug_acme")
+    add_entry_point(machine, "acme", "plug_acme")
+    add_entry_point(machine, "beta", "plug_acme")
     assert keys(machine.ls()) == ["acme-0", "acme-1"]
     assert machine.backend("beta")["detail"] == "plug_acme is loaded already, as the backend acme"
     assert machine.backend("beta", HWLEASE_PLUGINS="-acme")["status"] == "ok"
@@ -68,8 +68,8 @@ def test_two_names_for_one_module_load_it_once(machine, vendor):
 
 def test_an_entry_point_may_name_an_object(machine, vendor):
     vendor("acme", "class Newer:\n    hwlease_detect = staticmethod(hwlease_detect)\nnewer = Newer()")
-    declare(machine, "newer", "plug_acme:newer")
-    declare(machine, "lost", "plug_acme:lost")
+    add_entry_point(machine, "newer", "plug_acme:newer")
+    add_entry_point(machine, "lost", "plug_acme:lost")
     statuses = {backend["name"]: backend["status"] for backend in machine.ls()["backends"]}
     assert (statuses["newer"], statuses["lost"]) == ("ok", "failed")
 
@@ -105,7 +105,7 @@ def test_plugins_must_be_a_list_of_names(plugins):
 
 @pytest.fixture
 def core_alone(machine):
-    """Runs hwlease where its dependencies are installed, but no plugin is."""
+    """`core_alone(*arguments)` runs hwlease with its dependencies installed, but with no plugin."""
     site = machine.folder / "core-alone"
     site.mkdir()
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
@@ -128,7 +128,7 @@ def test_the_refusal_names_first_the_plugins_whose_hardware_is_here(machine, cor
 
 
 @pytest.mark.parametrize(("name", "plugin"), [("cuda", "cuda"), ("NVIDIA", "cuda"), ("npu", "ascend")])
-def test_a_backend_that_is_not_installed_is_told_of_its_plugin(core_alone, name, plugin):
+def test_asking_for_a_missing_backend_names_the_plugin_to_install(core_alone, name, plugin):
     done = core_alone("run", "--backend", name, "--", "true")
     assert done.returncode == 69
     assert f"install hwlease-{plugin}" in done.stderr

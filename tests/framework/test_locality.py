@@ -1,4 +1,4 @@
-"""What sysfs tells of where a device is."""
+"""Reading a device's NUMA node, nearby CPUs and PCI links from sysfs."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from hwlease.framework import locality
 PCI = "/sys/bus/pci/devices"
 
 
-def plug(host, path, **files):
+def add_pci_device(host, path, **files):
     address = path.rpartition("/")[2]
     for name, text in {"class": "0x030200", **files}.items():
         folder = host.add_file(f"/sys/devices/{path}/{name}", text).parent
@@ -20,9 +20,11 @@ def plug(host, path, **files):
 
 
 def test_near_cpus_come_from_the_list_or_else_the_mask(machine):
-    listed = plug(machine, "pci0000:00/0000:01:00.0", local_cpulist="0-1,8\n\0", numa_node="1\n")
-    masked = plug(machine, "pci0000:00/0000:02:00.0", local_cpus="00000001,00000003\n", numa_node="-1\n")
-    garbled = plug(machine, "pci0000:00/0000:03:00.0", local_cpulist="many")
+    listed = add_pci_device(machine, "pci0000:00/0000:01:00.0", local_cpulist="0-1,8\n\0", numa_node="1\n")
+    masked = add_pci_device(
+        machine, "pci0000:00/0000:02:00.0", local_cpus="00000001,00000003\n", numa_node="-1\n"
+    )
+    garbled = add_pci_device(machine, "pci0000:00/0000:03:00.0", local_cpulist="many")
     assert [locality.near_cpus(machine, pci) for pci in (listed, masked, garbled)] == [
         (0, 1, 8),
         (0, 1, 32),
@@ -47,11 +49,14 @@ SWITCH = "pci0000:00/0000:00:01.0/0000:01:00.0"
     ],
 )
 def test_links_follow_the_pci_tree(machine, path, node, kind):
-    first = Device(index=0, name="X1", pci=plug(machine, f"{SWITCH}/0000:02:00.0/0000:03:00.0"), numa_node=0)
-    second = Device(index=1, name="X1", pci=plug(machine, path), numa_node=node)
-    assert [link.kind for link in locality.pci_links(machine, [first, second])] == [kind] * bool(kind)
+    first = Device(
+        index=0, name="X1", pci=add_pci_device(machine, f"{SWITCH}/0000:02:00.0/0000:03:00.0"), numa_node=0
+    )
+    second = Device(index=1, name="X1", pci=add_pci_device(machine, path), numa_node=node)
+    expected = [kind] if kind else []
+    assert [link.kind for link in locality.pci_links(machine, [first, second])] == expected
 
 
-def test_near_cpus_stand_in_for_missing_nodes(machine):
+def test_near_cpus_are_used_when_nodes_are_unknown(machine):
     devices = [Device(index=index, name="X1", near_cpus=[cpu]) for index, cpu in enumerate([0, 0, 8])]
     assert [link.kind for link in locality.pci_links(machine, devices)] == ["node", "system", "system"]

@@ -34,9 +34,9 @@ def test_a_site_plugin_replaces_a_shipped_one_and_their_leases_exclude_each_othe
     assert [(device["backend"], device["name"]) for device in machine.ls()["devices"]] == [("site", "Ours")]
     assert "is outranked by site" in machine.hwlease("doctor").stdout
     assert machine.dry_run()["env"]["CUDA_VISIBLE_DEVICES"] == "0"
-    for holder, asker in ((None, shipped), (shipped, None)):
+    for holder, requester in ((None, shipped), (shipped, None)):
         job = machine.hold(env=holder)
-        assert not machine.granted(env=asker)
+        assert not machine.granted(env=requester)
         job.communicate()
     assert machine.granted(env=shipped)
 
@@ -51,7 +51,7 @@ def test_ranking_is_per_device(machine, vendor):
     assert "2 devices, 1 outranked (a test)" in [backend["detail"] for backend in listing["backends"]]
 
 
-def test_a_job_sees_one_vendor_and_showing_wins_on_a_shared_variable(machine, vendor):
+def test_a_job_sees_one_vendor_and_that_vendor_sets_a_variable_that_two_share(machine, vendor):
     vendor("high", variable="SHARED", priority=70)
     vendor("low", variable="SHARED", priority=10)
     vendor("apart", variable="APART")
@@ -92,7 +92,7 @@ def test_each_of_a_plugins_variables_limits_it(machine, vendor):
     assert [device["index"] for device in devices if device["state"] != "hidden"] == [2]
 
 
-MEETING = """
+WAITS_FOR_OTHER_BACKENDS = """
 @hookimpl
 def hwlease_enumerate(host):
     open(host.path(f"/{__name__}"), "w").close()
@@ -102,15 +102,15 @@ def hwlease_enumerate(host):
 """
 
 
-def test_backends_are_enumerated_side_by_side(machine, vendor):
+def test_backends_are_enumerated_at_the_same_time(machine, vendor):
     for name in "abc":
-        vendor(name, MEETING)
+        vendor(name, WAITS_FOR_OTHER_BACKENDS)
     assert len(machine.ls(EXPECTED="3")["devices"]) == 3
 
 
 def test_only_the_backends_that_could_serve_are_enumerated(machine, vendor):
     for name in "abc":
-        vendor(name, MEETING)
+        vendor(name, WAITS_FOR_OTHER_BACKENDS)
     assert machine.granted("--cpus", "1", env={"EXPECTED": "1"})
     assert machine.listdir("/") == []
     assert machine.granted("--backend", "B", env={"EXPECTED": "1"})

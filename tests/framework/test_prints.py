@@ -30,7 +30,7 @@ hwlease_limit_threads = noisy(lambda: None)
 """
 
 
-def test_stdout_is_the_listings_and_the_jobs(machine, vendor):
+def test_only_the_listing_or_the_job_writes_to_stdout(machine, vendor):
     vendor("first", NOISY)
     vendor("second", NOISY)
     listed = machine.hwlease("ls", "--json")
@@ -42,7 +42,7 @@ def test_stdout_is_the_listings_and_the_jobs(machine, vendor):
     assert (done.returncode, done.stdout) == (0, "mine\n")
 
 
-def test_stdout_is_the_applications_and_what_it_has_buffered_stays_there(machine, vendor):
+def test_a_programs_own_output_stays_on_stdout_even_if_it_was_buffered(machine, vendor):
     vendor("acme", NOISY)
     program = """if True:
         import ctypes, hwlease

@@ -1,4 +1,4 @@
-"""`make demo`, in its hardest case: all four jobs have one CPU between them."""
+"""`make demo`, in its hardest case: all four jobs share one CPU."""
 
 import os
 import re
@@ -9,7 +9,7 @@ import pytest
 from support import REPOSITORY
 
 
-def test_the_demo_tells_its_story_and_touches_nothing_of_the_users(sim):
+def test_the_demo_runs_every_step_and_leaves_the_users_store_and_history_alone(sim):
     pytest.importorskip("numba")
     holder = sim.hold("-n", "4")
     done = sim.execute(

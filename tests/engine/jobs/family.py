@@ -1,6 +1,6 @@
 """A job of four processes that share one flock, which is free again only when all four are gone.
 
-family.py LOCK [stubborn]    start them, and print their pids
+family.py LOCK [stubborn]    start them and print their pids; stubborn ones ignore SIGTERM
 family.py LOCK check         exit 0 if the lock is free
 """
 
@@ -20,7 +20,7 @@ if mode == ["stubborn"]:
 
 
 def idle():
-    """Without the lease's descriptors, so that only supervision can keep the lease for it."""
+    """Close the lease's descriptors and sleep, so that only the supervisors hold the lease for us."""
     os.closerange(lock + 1, 1024)
     signal.alarm(90)
     while True:

@@ -1,4 +1,7 @@
-"""However a job ends, none of it is alive at the next grant. An flock that the job holds is the judge."""
+"""However a job ends, none of its processes is alive at the next grant.
+
+All of the job's processes share one flock, and the next job checks that it can take that lock.
+"""
 
 import json
 import os
@@ -20,10 +23,10 @@ def start_family(sim, *flags):
     return launcher
 
 
-def queue_the_judge(sim):
-    judge = sim.start([HWLEASE, "run", "--", *FAMILY, "check"])
-    assert "waiting" in judge.stderr.readline()
-    return judge
+def queue_lock_check(sim):
+    lock_check = sim.start([HWLEASE, "run", "--", *FAMILY, "check"])
+    assert "waiting" in lock_check.stderr.readline()
+    return lock_check
 
 
 def report_of(sim):
@@ -31,7 +34,7 @@ def report_of(sim):
     return json.loads((sim.folder / "report.json").read_text())
 
 
-BLOWS = {
+ENDINGS = {
     "first process": (lambda job: os.kill(job.family[0], signal.SIGKILL), "exit", 137),
     "launcher": (lambda job: job.kill(), "launcher_died", 137),
     "keeper": (lambda job: os.kill(job.keeper, signal.SIGKILL), "keeper_died", 125),
@@ -41,23 +44,23 @@ BLOWS = {
 }
 
 
-@pytest.mark.parametrize("blow", BLOWS)
-def test_nothing_is_alive_at_the_next_grant(sim, blow):
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_nothing_is_alive_at_the_next_grant(sim, ending):
     """https://github.com/vllm-project/vllm/issues/55510"""
-    strike, ended, exit_code = BLOWS[blow]
-    job, judge = start_family(sim), queue_the_judge(sim)
-    strike(job)
-    assert judge.wait() == 0, judge.stderr.read()
+    end_job, ended, exit_code = ENDINGS[ending]
+    job, lock_check = start_family(sim), queue_lock_check(sim)
+    end_job(job)
+    assert lock_check.wait() == 0, lock_check.stderr.read()
     report = report_of(sim)
     assert report["exit_code"] == exit_code
     assert ended in (None, report["ended"])
 
 
 def test_a_suspended_job_is_ended_too(sim):
-    job, judge = start_family(sim), queue_the_judge(sim)
+    job, lock_check = start_family(sim), queue_lock_check(sim)
     os.killpg(job.pid, signal.SIGSTOP)
     job.kill()
-    assert judge.wait() == 0
+    assert lock_check.wait() == 0
 
 
 def test_a_job_that_is_suspended_past_its_time_limit_frees_its_devices(sim):
@@ -90,7 +93,7 @@ def test_leftovers_are_named(sim):
     assert report_of(sim)["leftovers"][0].startswith("sleep")
 
 
-def test_a_leftover_that_leaves_by_itself_is_left_alone(sim):
+def test_a_leftover_that_exits_by_itself_is_not_killed(sim):
     done = sim.hwlease("run", "--", "sh", "-c", "(while kill -0 $$ 2>/dev/null; do :; done; echo flushed) &")
     assert (done.stdout, "left running" in done.stderr) == ("flushed\n", False)
 
@@ -105,7 +108,7 @@ print("again" if signal.sigtimedwait([signal.SIGTERM], 0.7) else "once", flush=T
 
 
 @pytest.mark.parametrize("depth", [1, 2])
-def test_a_trainer_under_a_shell_gets_sigterm_once_and_its_grace(sim, depth):
+def test_a_trainer_under_a_shell_gets_sigterm_once_and_its_grace_period(sim, depth):
     job = sim.start(
         [*[HWLEASE, "run", "--"] * depth, "sh", "-c", '"$0" -c "$1"; true', sys.executable, TRAINER]
     )
@@ -124,8 +127,8 @@ def test_the_time_limit_ends_the_job_with_124(sim):
 def test_a_child_that_the_launcher_inherited_is_not_part_of_the_job(sim):
     script = f"sleep 90 >/dev/null 2>&1 & echo $!; exec {HWLEASE} run -- sh -c 'echo $PPID; cat'"
     job = sim.start(["sh", "-c", script])
-    bystander, keeper = int(job.stdout.readline()), int(job.stdout.readline())
+    unrelated, keeper = int(job.stdout.readline()), int(job.stdout.readline())
     os.kill(keeper, signal.SIGKILL)
     assert job.wait() == 125
-    assert "zombie" not in Path(f"/proc/{bystander}/status").read_text()
-    os.kill(bystander, signal.SIGKILL)
+    assert "zombie" not in Path(f"/proc/{unrelated}/status").read_text()
+    os.kill(unrelated, signal.SIGKILL)

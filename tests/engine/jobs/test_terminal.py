@@ -13,7 +13,8 @@ from support import PATIENCE_S, until
 
 LOGIN = """
 import os, signal, sys
-for number in (signal.SIGINT, signal.SIGHUP):  # ignored if the tests run in the background, or under nohup
+# Both signals start out ignored if the tests run in the background or under nohup.
+for number in (signal.SIGINT, signal.SIGHUP):
     signal.signal(number, signal.SIG_DFL)
 os.close(os.open(os.ttyname(0), os.O_RDWR))
 os.execvp("bash", sys.argv[1:])
@@ -21,6 +22,8 @@ os.execvp("bash", sys.argv[1:])
 
 
 class Terminal:
+    """An interactive bash on a pseudo-terminal."""
+
     def __init__(self, machine):
         self.fd, inner = pty.openpty()
         command = [sys.executable, "-c", LOGIN, "bash", "--norc", "--noediting", "+o", "history", "-i"]
@@ -33,7 +36,7 @@ class Terminal:
         os.write(self.fd, keys.encode())
 
     def expect(self, text):
-        """What came before the text."""
+        """Read until `text` appears, and return the output that came before it."""
         while text not in self._unread:
             assert select.select([self.fd], [], [], PATIENCE_S)[0], f"no {text!r} in {self._unread!r}"
             self._unread += os.read(self.fd, 4096).decode()
@@ -75,7 +78,7 @@ print("done")
 
 
 def test_ctrl_c_arrives_exactly_once(sim, terminal):
-    """The keeper is held back, or a relayed copy could merge with the terminal's own."""
+    """Suspend the keeper first. Otherwise a SIGINT that it relayed could merge with the terminal's."""
     (sim.folder / "job.py").write_text(COUNTER)
     terminal.type("hwlease run -- python job.py\n")
     keeper, _, launcher = terminal.expect("ready").split()[-3:]
@@ -83,7 +86,7 @@ def test_ctrl_c_arrives_exactly_once(sim, terminal):
     terminal.type("\x03")
     terminal.expect("interrupted")
     os.kill(int(keeper), signal.SIGCONT)
-    os.kill(int(launcher), signal.SIGUSR1)  # relayed after any copy
+    os.kill(int(launcher), signal.SIGUSR1)  # A second SIGINT would be relayed before this signal.
     assert "interrupted" not in terminal.expect("done")
 
 
@@ -94,7 +97,7 @@ def test_ctrl_c_stops_a_loop_of_jobs(terminal):
     assert "job2" not in terminal.expect("prompt> ")
 
 
-def test_ctrl_z_keeps_the_lease_and_fg_goes_on(sim, terminal):
+def test_ctrl_z_keeps_the_lease_and_fg_resumes_the_job(sim, terminal):
     terminal.type("hwlease run -n 4 -- sh -c 'echo rea$0; read line; echo got $line; exit 7' dy\n")
     terminal.expect("ready")
     terminal.type("\x1a")
@@ -105,7 +108,7 @@ def test_ctrl_z_keeps_the_lease_and_fg_goes_on(sim, terminal):
     terminal.expect("status 7")
 
 
-def test_another_ctrl_c_cuts_the_grace_short(terminal):
+def test_another_ctrl_c_ends_the_grace_period_early(terminal):
     terminal.type("""hwlease run --grace 1h -- sh -c 'trap "" INT TERM; sleep 90 &'\n""")
     terminal.expect("left running")
     terminal.type("\x03")
@@ -119,7 +122,7 @@ def test_pipes_work_both_ways(terminal):
     assert "Broken" not in terminal.expect("abcabc") + terminal.expect("prompt> ")
 
 
-def test_a_lost_terminal_ends_the_job_but_not_its_report(sim, terminal):
+def test_a_lost_terminal_ends_the_job_and_the_report_is_still_written(sim, terminal):
     terminal.type("hwlease run --report report.json -- sh -c 'echo rea$0; exec sleep 90' dy\n")
     terminal.expect("ready")
     terminal.hang_up()

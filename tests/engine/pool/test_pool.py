@@ -23,7 +23,7 @@ def pool(sim, monkeypatch):
     return hwlease.Pool()
 
 
-def descriptors():
+def open_fd_count():
     gc.collect()
     return len(os.listdir("/proc/self/fd"))
 
@@ -41,7 +41,7 @@ def test_a_pool_changes_nothing_in_its_process_and_never_forks_it(pool):
         assert (state(), forks) == (before, [])
 
 
-def test_errors(pool):
+def test_each_kind_of_mistake_raises_its_own_error(pool):
     with pytest.raises(hwlease.Unsatisfiable, match="offers 4"):
         pool.try_acquire(5)
     with pytest.raises(ValueError, match="ambiguous"):
@@ -118,14 +118,14 @@ def test_a_job_that_lost_both_supervisors_keeps_its_devices_past_release(pool):
     pool.acquire(timeout=30).release()
 
 
-def test_a_killed_scheduler_takes_its_jobs_and_its_helper_with_it(sim):
+def test_killing_a_scheduler_ends_its_jobs_and_its_fork_server(sim):
     family = [sys.executable, str(REPOSITORY / "tests/engine/jobs/family.py"), "lock"]
     program = f"import hwlease; hwlease.Pool().acquire(4).spawn({[*family, 'stubborn']}, grace=0.3).wait()"
     scheduler = sim.start([sys.executable, "-c", program])
     assert scheduler.stdout.readline()
     scheduler.kill()
     assert sim.hwlease("run", "--", *family, "check").returncode == 0
-    assert scheduler.stderr.read() == ""  # which ends only once the helper has, too
+    assert scheduler.stderr.read() == ""  # The pipe closes only when the fork server has ended too.
 
 
 def test_a_job_outlives_the_thread_that_spawned_it(pool):
@@ -139,18 +139,18 @@ def test_a_job_outlives_the_thread_that_spawned_it(pool):
 
 def test_threads_never_get_the_same_device(pool, tmp_path):
     def work(number):
-        with pool.acquire(1 + number % 2) as lease, open(tmp_path / lease.devices[0].key, "w") as judge:
-            fcntl.flock(judge, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with pool.acquire(1 + number % 2) as lease, open(tmp_path / lease.devices[0].key, "w") as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             os.sched_yield()
         return True
 
-    before = descriptors()
+    before = open_fd_count()
     with ThreadPoolExecutor(8) as threads:
         assert all(threads.map(work, range(300)))
-    assert descriptors() == before
+    assert open_fd_count() == before
 
 
-def test_hundreds_of_leases_and_then_a_clear_error(sim):
+def test_running_out_of_descriptors_after_hundreds_of_leases_is_a_clear_error(sim):
     program = """
 import resource, hwlease
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
@@ -171,7 +171,7 @@ assert pool.try_acquire(4)
 
 def test_async_waiters_use_no_threads_and_cancel_cleanly(pool, sim):
     async def scenario():
-        hog, order = pool.acquire(4), []
+        holder, order = pool.acquire(4), []
 
         async def job(number):
             with await pool.acquire_async(4):
@@ -182,13 +182,13 @@ def test_async_waiters_use_no_threads_and_cancel_cleanly(pool, sim):
         assert (len(pool.status().waiting), threading.active_count()) == (40, threads)
         for task in tasks[::2]:
             task.cancel()
-        hog.release()
+        holder.release()
         await asyncio.gather(*tasks, return_exceptions=True)
         assert order == list(range(1, 40, 2))
 
-    before, threads = descriptors(), threading.active_count()
+    before, threads = open_fd_count(), threading.active_count()
     asyncio.run(scenario())
-    assert (descriptors(), os.listdir(sim.folder / "store")) == (before, ["format1"])
+    assert (open_fd_count(), os.listdir(sim.folder / "store")) == (before, ["format1"])
 
 
 def test_a_long_lived_pool_sees_the_hardware_change(machine, monkeypatch):
@@ -228,7 +228,7 @@ with hwlease.Pool().acquire() as late, warnings.catch_warnings(record=True) as c
 """
 
 
-def test_apply_enters_one_lease_and_release_leaves_it(machine):
+def test_one_lease_can_be_applied_at_a_time_and_release_undoes_it(machine):
     plug_in(machine, [card(0), card(1)])
     refusal, warning = machine.python(APPLY).splitlines()
     assert "already applied" in refusal
@@ -271,7 +271,7 @@ def test_a_job_has_the_current_umask(pool):
             assert (job.stdout.read(), lease.devices[0].index) == (b"0057\n", 0)
 
 
-def test_a_blocking_call_does_not_wait_for_a_scan_that_its_own_event_loop_must_finish(machine):
+def test_a_blocking_call_does_not_wait_for_a_reading_that_its_own_event_loop_must_finish(machine):
     plug_in(machine, [card(0), card(1)])
     program = """
 import asyncio, hwlease

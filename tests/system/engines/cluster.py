@@ -16,7 +16,7 @@ HEAD = "127.0.0.1:6379"
 REPORT_PORT = 6378
 
 SWITCHES = {
-    # Honoured on Linux too: the node's address is loopback, with no probe to learn it.
+    # Despite its name, this works on Linux too. It makes the node's address loopback, with no DNS probe.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{REPORT_PORT}/",
@@ -28,7 +28,8 @@ assert [name for _, name in socket.if_nameindex()] == ["lo"]
 import ray
 """
 
-# Under the first switch `ray start` makes only a head, so this is Ray's own cluster for a single host.
+# With RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, `ray start` can start only a head node, so this uses Ray's class
+# for several nodes on one host.
 NODES = f"""{ONLY_ON_LOOPBACK}
 from ray.cluster_utils import Cluster
 cluster, head_only = Cluster(), dict(gcs_server_port=6379)
@@ -47,10 +48,10 @@ from hwlease.integrations.ray import current_lease, remote
 channel, sys.stdout = sys.stdout, sys.stderr  # Ray prints its warnings.
 ray.init(address={HEAD!r}, log_to_driver=False)
 
-def say(value):
+def send(value):
     print(json.dumps(value), file=channel, flush=True)
 
-def whereabouts():
+def describe_worker():
     devices = os.environ.get("HWLEASE_DEVICES")
     return {{"node": os.environ["NODE"], "pid": os.getpid(), "devices": devices and devices.split(",")}}
 """
@@ -68,34 +69,34 @@ class Node(Machine):
 
 
 class Cluster:
-    """It ends with its namespace. `folder` must be a short path, since Ray keeps sockets there."""
+    """A Ray cluster that ends with its namespace. `folder` holds Ray's sockets, so its path must be short."""
 
     def __init__(self, namespace, folder, nodes):
         self._enter, self._head = namespace.enter, nodes[0]
         self.nodes = {node.folder.name: node for node in nodes}
-        token, plans = secrets.token_hex(32), []
+        token, node_specs = secrets.token_hex(32), []
         for name, node in self.nodes.items():
             node.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, "RAY_TMPDIR": folder}
             # A node with a TPU would look it up at Google's metadata address.
-            plans.append((node.environ, node.json("ray-resources") | {"TPU": 0, name: 100}))
+            node_specs.append((node.environ, node.json("ray-resources") | {"TPU": 0, name: 100}))
         self.start("-m", "http.server", "--bind", "127.0.0.1", str(REPORT_PORT))
-        assert Driver(self.start("-c", NODES, json.dumps(plans))).hear() == HEAD
+        assert Driver(self.start("-c", NODES, json.dumps(node_specs))).receive() == HEAD
 
     def start(self, *arguments):
         """Run Python on the head node."""
         return self._head.start([*self._enter, sys.executable, *arguments])
 
-    def drive(self, program):
+    def start_driver(self, program):
         return Driver(self.start("-c", PRELUDE + textwrap.dedent(program)))
 
 
 class Driver:
-    """A program on the cluster, which talks with `say(value)` and waits with `input()`."""
+    """A program on the cluster. It sends values to the test with `send`, and waits for it with `input`."""
 
     def __init__(self, process):
         self._process = process
 
-    def hear(self):
+    def receive(self):
         line = self._process.stdout.readline()
         assert line, self._process.stderr.read()
         return json.loads(line)
@@ -107,5 +108,5 @@ class Driver:
         return self
 
     def __exit__(self, error, *details):
-        _, complaints = self._process.communicate(timeout=PATIENCE_S)
-        assert error or self._process.returncode == 0, complaints
+        _, stderr = self._process.communicate(timeout=PATIENCE_S)
+        assert error or self._process.returncode == 0, stderr

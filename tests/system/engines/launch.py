@@ -19,9 +19,9 @@ MPIEXEC = [
     "127.0.0.1",
 ]
 
-# mpiexec ends all ranks when it sees one die, at times even with -disable-auto-cleanup, and so before their
-# clocks can say anything. This shell stays in a killed rank's place.
-STAND_IN = ["sh", "-c", '"$@"; status=$?; [ $status = 137 ] && exec sleep 600; exit $status', "sh"]
+# mpiexec ends all ranks when it sees one die, at times even with -disable-auto-cleanup, before their clocks
+# can raise an error. So each rank runs under this shell, which keeps running if the rank is killed.
+HIDE_KILL = ["sh", "-c", '"$@"; status=$?; [ $status = 137 ] && exec sleep 600; exit $status', "sh"]
 
 
 def free_port():
@@ -30,14 +30,14 @@ def free_port():
 
 
 def run_ranks(machine, engine, scenario, count=3, victim=None):
-    """What the scenario gave on each rank but the `victim`, which will not finish. The rest exit cleanly."""
+    """Run a scenario and return each rank's result, except that of the `victim`, which never finishes."""
     command = [sys.executable, RANK, engine, scenario, json.dumps(victim)]
     survivors = [rank for rank in range(count) if rank != victim]
     results = [machine.folder / f"rank-{rank}.json" for rank in survivors]
     if engine == "mpi":
         # Whatever its options, mpiexec listens on every interface.
         with Namespace() as namespace:
-            job = machine.start([*namespace.enter, *MPIEXEC, "-n", count, *STAND_IN, *command])
+            job = machine.start([*namespace.enter, *MPIEXEC, "-n", count, *HIDE_KILL, *command])
             if victim is None:
                 _expect_success(job)
             until(lambda: all(map(Path.exists, results)) or job.poll() is not None, "the ranks' results")

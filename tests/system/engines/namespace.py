@@ -1,6 +1,6 @@
 """A network with nothing but `lo`, for engines that would otherwise listen or call beyond this host.
 
-It has its own processes too, so that closing it ends everything that was started inside.
+It is a PID namespace too, so that closing it ends everything that was started inside.
 """
 
 import os
@@ -35,16 +35,16 @@ class Namespace:
         unshare, nsenter, ip = map(_tool, ("unshare", "nsenter", "ip"))
         user = ["--map-root-user"] if os.geteuid() else []
         kinds = ["--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        self._keeper = subprocess.Popen(
+        self._unshare = subprocess.Popen(
             [unshare, *user, *kinds, sys.executable, "-c", _FIRST_PROCESS, ip],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
         )
-        if self._keeper.stdout.readline() != "ready\n":
-            pytest.skip(f"cannot make a network namespace with only lo: {self._keeper.communicate()[1]}")
-        files = f"/proc/{self._keeper.pid}/ns"
+        if self._unshare.stdout.readline() != "ready\n":
+            pytest.skip(f"cannot make a network namespace with only lo: {self._unshare.communicate()[1]}")
+        files = f"/proc/{self._unshare.pid}/ns"
         self.enter = [
             nsenter,
             *([f"--user={files}/user", "--preserve-credentials"] if user else []),
@@ -59,4 +59,4 @@ class Namespace:
         return self
 
     def __exit__(self, *error):
-        self._keeper.communicate(timeout=PATIENCE_S)
+        self._unshare.communicate(timeout=PATIENCE_S)

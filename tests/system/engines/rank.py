@@ -51,7 +51,8 @@ def jitter():
         for name, clock in ("saved", save), ("always", always), ("never", never):
             answer = clock(step, skip=skipper[step] == rank)
             assert type(answer) is bool
-            seen[name] += [step] * answer
+            if answer:
+                seen[name].append(step)
         if rank == 1:
             never()
     return seen | {"skipped": [step for step in steps if skipper[step] < 3]}
@@ -66,14 +67,14 @@ def stuck():
 
 
 def _lose_the_victim(how):
-    patient, hasty = Clock(-1), Clock(-1, timeout=SHORT_TIMEOUT_S)
-    assert patient()
+    long_timeout, short_timeout = Clock(-1), Clock(-1, timeout=SHORT_TIMEOUT_S)
+    assert long_timeout()
     Path(f"met-{rank}").touch()
     if rank == victim:
         while len(list(Path().glob("met-*"))) < 3:
             time.sleep(0.01)
         os.kill(os.getpid(), how)
-    return [_error_of(hasty), _error_of(patient)]
+    return [_error_of(short_timeout), _error_of(long_timeout)]
 
 
 def absent():
@@ -89,7 +90,7 @@ def mismatched():
 
 
 def late():
-    """The first clock's short deadline must not stay with the transport."""
+    """A rank is late for the second clock, which must not inherit the first clock's short timeout."""
     sys.modules["torch.distributed"].barrier()
     answers = [Clock(-1, timeout=SHORT_TIMEOUT_S)()]
     time.sleep(SHORT_TIMEOUT_S + 1 if rank == 1 else 0)
@@ -103,7 +104,8 @@ def beside_a_collective():
     if engine == "torch":
         import torch
 
-        atexit.register(torch.distributed.destroy_process_group)  # Or its collective may abort the exit.
+        # Without this, the collective may abort the process at exit.
+        atexit.register(torch.distributed.destroy_process_group)
         total = torch.ones(1)
         finish = torch.distributed.all_reduce(total, async_op=True).wait
     else:
@@ -118,7 +120,7 @@ def beside_a_collective():
 
 
 def restarted():
-    """A clock dies with its process group, and one that was made too early finds the next."""
+    """A clock fails once its process group is destroyed. One made between two groups uses the second."""
     import torch.distributed as dist
 
     old = Clock(-1)

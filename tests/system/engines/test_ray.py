@@ -33,7 +33,7 @@ def hwlease_visible_env(devices):
 
 
 def acme_node(folder):
-    """Its vendor shares NVIDIA's variable, which this node's Ray is told to empty for tasks without GPUs."""
+    """Make a node whose vendor uses CUDA_VISIBLE_DEVICES, which Ray empties there for tasks without GPUs."""
     site = folder / "site"
     (record := site / "hwlease_acme-1.dist-info").mkdir(parents=True)
     (record / "METADATA").write_text("Metadata-Version: 2.1\nName: hwlease-acme\nVersion: 1\n")
@@ -60,39 +60,41 @@ def no_lease_outlives_its_driver(cluster):
 
 
 def test_tasks_fill_every_node_and_share_no_device(cluster, tmp_path):
-    with cluster.drive(f"""
+    with cluster.start_driver(f"""
         @remote(devices=1)
         def meet(number):
             open(f"{tmp_path}/{{number}}", "w").close()
             while len(os.listdir("{tmp_path}")) < 5:
                 time.sleep(0.05)
-            return whereabouts()
-        say(ray.get([meet.remote(number) for number in range(5)]))
+            return describe_worker()
+        send(ray.get([meet.remote(number) for number in range(5)]))
     """) as driver:
-        places = sorted((task["node"], len(task["devices"]), task["devices"][0]) for task in driver.hear())
-    assert [place[:2] for place in places] == [("a", 1), ("a", 1), ("b", 1), ("b", 1), ("c", 1)]
-    assert len(set(places)) == 5
+        placements = sorted(
+            (task["node"], len(task["devices"]), task["devices"][0]) for task in driver.receive()
+        )
+    assert [placement[:2] for placement in placements] == [("a", 1), ("a", 1), ("b", 1), ("b", 1), ("c", 1)]
+    assert len(set(placements)) == 5
 
 
 def test_a_task_goes_to_its_vendor_and_sees_its_devices(cluster):
-    with cluster.drive("""
+    with cluster.start_driver("""
         def look(variable):
             return os.environ["NODE"], os.environ[variable], os.environ["MINE"], len(current_lease().devices)
         mine = {"env_vars": {"MINE": "kept"}}
-        say(ray.get(remote(backend="acme", runtime_env=mine)(look).remote("CUDA_VISIBLE_DEVICES")))
+        send(ray.get(remote(backend="acme", runtime_env=mine)(look).remote("CUDA_VISIBLE_DEVICES")))
         pair = remote(devices=2, backend="SIM", resources={"b": 1}, runtime_env=mine)(look)
-        say(ray.get(pair.remote(variable="SIM_VISIBLE_DEVICES")))
-        say(ray.get(ray.remote(resources={"c": 1})(lambda: os.environ["CUDA_VISIBLE_DEVICES"]).remote()))
+        send(ray.get(pair.remote(variable="SIM_VISIBLE_DEVICES")))
+        send(ray.get(ray.remote(resources={"c": 1})(lambda: os.environ["CUDA_VISIBLE_DEVICES"]).remote()))
     """) as driver:
-        assert driver.hear() == ["c", "0", "kept", 1]
-        assert driver.hear() == ["b", "0,1", "kept", 2]
-        assert driver.hear() == "", "Ray was expected to hide node c's device from an ordinary task"
+        assert driver.receive() == ["c", "0", "kept", 1]
+        assert driver.receive() == ["b", "0,1", "kept", 2]
+        assert driver.receive() == "", "Ray was expected to hide node c's device from an ordinary task"
 
 
 def test_a_worker_serves_one_task_and_no_ordinary_one(cluster):
-    with cluster.drive("""
-        ordinary = ray.remote(resources={"a": 1})(whereabouts)
-        leased = remote(devices=2, resources={"a": 1})(whereabouts)
+    with cluster.start_driver("""
+        ordinary = ray.remote(resources={"a": 1})(describe_worker)
+        leased = remote(devices=2, resources={"a": 1})(describe_worker)
 
         @remote(devices=2, resources={"a": 1})
         def fail():
@@ -102,38 +104,38 @@ def test_a_worker_serves_one_task_and_no_ordinary_one(cluster):
         try:
             ray.get(fail.remote())
         except KeyError as error:
-            say(error.cause.args[0])
-        say([before, *ray.get([leased.remote(), leased.remote()]), ray.get(ordinary.remote())])
+            send(error.cause.args[0])
+        send([before, *ray.get([leased.remote(), leased.remote()]), ray.get(ordinary.remote())])
     """) as driver:
-        failed, (before, first, second, after) = driver.hear(), driver.hear()
+        failed, (before, first, second, after) = driver.receive(), driver.receive()
     assert len({before["pid"], failed, first["pid"], second["pid"]}) == 4
     assert before["devices"] is after["devices"] is None
 
 
 def test_a_task_excludes_hwlease_run_until_it_is_killed(cluster):
     node = cluster.nodes["a"]
-    with cluster.drive("""
+    with cluster.start_driver("""
         @remote(devices=2, resources={"a": 1}, max_retries=0)
-        def linger():
+        def hold_devices():
             yield os.getpid()
             time.sleep(1000)
 
-        stream = linger.remote()
-        say(pid := ray.get(next(stream)))
+        stream = hold_devices.remote()
+        send(pid := ray.get(next(stream)))
         input()
         os.kill(pid, signal.SIGKILL)
         try:
             ray.get(next(stream))
         except ray.exceptions.WorkerCrashedError:
-            say("crashed")
+            send("crashed")
         input()
     """) as driver:
-        driver.hear()
-        assert [lease["name"] for lease in node.status()["leases"]] == ["ray:linger"]
+        driver.receive()
+        assert [lease["name"] for lease in node.status()["leases"]] == ["ray:hold_devices"]
         assert node.hwlease("run", "--wait", "0", "--", "true").returncode == 75
         assert cluster.nodes["b"].hwlease("run", "-n", "2", "--wait", "0", "--", "true").returncode == 0
         driver.resume()
-        assert driver.hear() == "crashed"
+        assert driver.receive() == "crashed"
         assert node.hwlease("run", "-n", "2", "--wait", "30", "--", "true").returncode == 0
         driver.resume()
 
@@ -142,51 +144,52 @@ def test_a_task_waits_for_a_job_outside_ray(cluster):
     node = cluster.nodes["b"]
     with (
         node.hold("-n", "1") as job,
-        cluster.drive("""
+        cluster.start_driver("""
         try:
-            ray.get(remote(devices=2, resources={"b": 1}, timeout=0.1)(whereabouts).remote())
+            ray.get(remote(devices=2, resources={"b": 1}, timeout=0.1)(describe_worker).remote())
         except hwlease.Timeout:
-            say("timeout")
-        say(ray.get(remote(devices=1, resources={"b": 1})(whereabouts).remote()))
-        say(ray.get(remote(devices=2, resources={"b": 1})(whereabouts).remote()))
+            send("timeout")
+        send(ray.get(remote(devices=1, resources={"b": 1})(describe_worker).remote()))
+        send(ray.get(remote(devices=2, resources={"b": 1})(describe_worker).remote()))
     """) as driver,
     ):
-        assert driver.hear() == "timeout"
+        assert driver.receive() == "timeout"
         (held,) = (lease for lease in node.status()["leases"] if lease["id"] == job.lease_id)
-        beside = driver.hear()["devices"]
+        beside = driver.receive()["devices"]
         assert beside != held["devices"]
         until(lambda: [waiter for waiter in node.status()["waiting"] if waiter["request"]["devices"] == 2])
         job.communicate()
-        assert sorted(driver.hear()["devices"]) == sorted(beside + held["devices"])
+        assert sorted(driver.receive()["devices"]) == sorted(beside + held["devices"])
 
 
 def test_ray_can_retry_a_task_that_timed_out(cluster, tmp_path):
     program = f"""
         import tempfile
 
-        class Tally:
+        class AttemptCounter:
             def __reduce__(self):  # Each attempt loads its arguments before it asks for a lease.
                 return tempfile.mkdtemp, (None, None, "{tmp_path}")
 
         retries = dict(timeout=0, retry_exceptions=[hwlease.Timeout], max_retries=-1)
-        say(ray.get(remote(backend="acme", **retries)(lambda tally: whereabouts()).remote(Tally())))
+        task = remote(backend="acme", **retries)(lambda counter: describe_worker())
+        send(ray.get(task.remote(AttemptCounter())))
     """
-    with cluster.nodes["c"].hold() as job, cluster.drive(program) as driver:
+    with cluster.nodes["c"].hold() as job, cluster.start_driver(program) as driver:
         until(lambda: len(list(tmp_path.iterdir())) >= 2, "a second attempt")
         job.communicate()
-        assert driver.hear()["node"] == "c"
+        assert driver.receive()["node"] == "c"
 
 
 def test_a_task_that_owns_an_object_keeps_its_lease_until_that_is_dropped(cluster):
     node = cluster.nodes["c"]
-    with cluster.drive("""
+    with cluster.start_driver("""
         boxed = ray.get(remote(backend="acme")(lambda: [ray.put("weights")]).remote())
-        say(ray.get(boxed[0]))
+        send(ray.get(boxed[0]))
         input()
         del boxed
         input()
     """) as driver:
-        assert driver.hear() == "weights"
+        assert driver.receive() == "weights"
         assert node.hwlease("run", "--wait", "1", "--", "true").returncode == 75
         driver.resume()
         assert node.hwlease("run", "--wait", "30", "--", "true").returncode == 0
@@ -195,7 +198,7 @@ def test_a_task_that_owns_an_object_keeps_its_lease_until_that_is_dropped(cluste
 
 def test_an_actor_holds_its_lease_from_init_until_it_exits(cluster):
     node = cluster.nodes["a"]
-    with cluster.drive("""
+    with cluster.start_driver("""
         class Base:
             def __init__(self):
                 self.seen = os.environ["SIM_VISIBLE_DEVICES"]
@@ -217,42 +220,42 @@ def test_an_actor_holds_its_lease_from_init_until_it_exits(cluster):
         try:
             Trainer.remote()
         except TypeError as error:
-            say(str(error))
+            send(str(error))
         trainer = Trainer.remote(label="mine")
-        say(ray.get(trainer.look.remote()))
+        send(ray.get(trainer.look.remote()))
         input()
         ray.kill(trainer)
         plain = Plain.remote()
-        say(ray.get(plain.count.remote()))
+        send(ray.get(plain.count.remote()))
         input()
     """) as driver:
-        assert "label" in driver.hear()
-        assert driver.hear() == ["mine", "0,1", "0,1"]
+        assert "label" in driver.receive()
+        assert driver.receive() == ["mine", "0,1", "0,1"]
         assert node.hwlease("run", "--wait", "0", "--", "true").returncode == 75
         driver.resume()
-        assert driver.hear() == 1
+        assert driver.receive() == 1
         until(lambda: "ray:Trainer" not in [lease["name"] for lease in node.status()["leases"]])
         driver.resume()
 
 
 def test_a_task_is_refused_once_the_vendors_runtime_has_started(cluster, tmp_path):
-    with cluster.drive(f"""
+    with cluster.start_driver(f"""
         class Tensor:
-            def __reduce__(self):  # As a tensor on a device does, it starts the runtime as it arrives.
+            def __reduce__(self):  # Unpickling it starts the runtime, as a device tensor would.
                 return open, ("{tmp_path}/acme-runtime", "w")
 
         try:
-            say(ray.get(remote(backend="acme")(lambda tensor: "the body ran").remote(Tensor())))
+            send(ray.get(remote(backend="acme")(lambda tensor: "the body ran").remote(Tensor())))
         except hwlease.Error as error:
-            say(str(error.cause))
+            send(str(error.cause))
     """) as driver:
-        assert "runtime" in driver.hear()
+        assert "runtime" in driver.receive()
 
 
 def test_the_sweep_example_gathers_a_report_for_each_trial(cluster, tmp_path):
     sweep = cluster.start(REPOSITORY / "examples/ray_sweep.py", HEAD, "--output", tmp_path / "sweep.json")
-    _, complaints = sweep.communicate()
-    assert sweep.returncode == 0, complaints
+    _, stderr = sweep.communicate()
+    assert sweep.returncode == 0, stderr
     trials = json.loads((tmp_path / "sweep.json").read_text())
     assert [(trial["report"]["exit_code"], len(trial["report"]["devices"])) for trial in trials] == [
         (0, 1)

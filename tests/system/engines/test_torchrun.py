@@ -1,4 +1,4 @@
-"""The example of the whole: a lease, torchrun, pinned ranks, a GlobalClock and a report."""
+"""The end-to-end example: a lease, torchrun, pinned ranks, a GlobalClock and a report."""
 
 import json
 import os
@@ -17,7 +17,7 @@ def test_the_example_trains_on_pinned_ranks_and_resumes(sim):
     run = [HWLEASE, "run", "-n", "2", "--cpus", "auto", "--report", "report.json", "--"]
     torchrun = ["torchrun", "--standalone", "--nproc-per-node", "2", "--no-python", "hwlease", "pin", "--"]
     example = ["python", REPOSITORY / "examples/torchrun_training.py", "--save-every", "0.1", "--steps"]
-    # torchrun's store listens on every interface, so it is given only one.
+    # torchrun's store listens on every interface, so it runs in a namespace that has only loopback.
     with Namespace() as namespace:
         env = {"HWLEASE_SIMULATE": "2", "GLOO_SOCKET_IFNAME": "lo"}
         first, second = (

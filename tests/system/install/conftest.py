@@ -1,4 +1,4 @@
-"""Every install here happens outside the checkout, and against an index that must never hear our names."""
+"""Fixtures for installing outside the checkout, from an index that must never be asked for hwlease."""
 
 import json
 import os
@@ -28,21 +28,21 @@ def index(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stock(index):
-    """`stock(python, requirements)` fills the index from the real one, which hears of nothing else."""
-    stocked = set()
+def fill_index(index):
+    """`fill_index(python, requirements)` copies third-party wheels from the real index into the local one."""
+    done = set()
 
     def fill(python, requirements):
-        if (key := (python, *requirements)) not in stocked:
+        if (key := (python, *requirements)) not in done:
             call(sys.executable, "-m", "pip", "--python", python, "wheel", "-w", index.folder, *requirements)
-            stocked.add(key)
+            done.add(key)
 
     return fill
 
 
 @pytest.fixture(scope="session")
 def clone(tmp_path_factory):
-    """The working tree as a repository of its own."""
+    """A new git repository that holds a copy of the working tree."""
     folder = tmp_path_factory.mktemp("clone")
     listed = call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=REPOSITORY)
     for name in listed.split("\0"):
@@ -63,7 +63,7 @@ def python(request):
 
 
 class User:
-    """Someone with an empty home, whose installers know only our index."""
+    """A user with an empty home folder, whose installers use only the local index."""
 
     def __init__(self, home, python, index):
         self.home, self.python, self.index = home, python, index
@@ -95,7 +95,7 @@ class User:
         }
 
     def check(self, plugins):
-        """Exactly these plugins are there, each loads, and the main job runs."""
+        """Assert that exactly these plugins are installed, that each loads, and that a job runs."""
         backends = json.loads(self.run("hwlease", "ls", "--json"))["backends"]
         assert {each["name"] for each in backends} - {"builtin", "sim"} == set(plugins)
         assert {each["status"] for each in backends} <= {"ok", "absent"}, backends
@@ -116,7 +116,7 @@ class User:
 
 
 @pytest.fixture
-def user(tmp_path, python, index, stock):
-    stock(python, ["hatchling", "pip", *third_party_requirements()])
+def user(tmp_path, python, index, fill_index):
+    fill_index(python, ["hatchling", "pip", *third_party_requirements()])
     index.asked_for_ours()
     return User(tmp_path, python, index)

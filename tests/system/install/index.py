@@ -7,6 +7,8 @@ from packaging.utils import canonicalize_name
 
 
 class Index(ThreadingHTTPServer):
+    """The index's HTTP server. It serves the files in `folder`."""
+
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.asked = folder, []
@@ -14,12 +16,14 @@ class Index(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def asked_for_ours(self):
-        """Since the last call."""
+        """Return the names of hwlease's packages that were requested since the last call."""
         asked, self.asked = self.asked, []
         return {name for name in asked if name.startswith("hwlease")}
 
 
 class _Handler(SimpleHTTPRequestHandler):
+    """Answers requests for a package's page, and for its files."""
+
     def __init__(self, request, address, server):
         super().__init__(request, address, server, directory=server.folder)
 

@@ -14,7 +14,7 @@ from support import REPOSITORY
 
 PLUGINS = sorted(project.parent.name for project in REPOSITORY.glob("plugins/*/pyproject.toml"))
 EVERYTHING = [None, *PLUGINS]
-"""None is the core."""
+"""All of our packages. None stands for the core."""
 
 
 def built(plugin, suffix):
@@ -34,14 +34,14 @@ def metadata(plugin):
 
 
 def third_party_requirements():
-    """Those of a plain install, without extras."""
+    """Return the other packages that the core and the plugins require, without extras."""
     lines = {line for each in EVERYTHING for line in metadata(each).get_all("Requires-Dist", ())}
     return sorted(line for line in lines if "extra ==" not in line and not line.startswith("hwlease"))
 
 
 @cache
 def pythons():
-    """By minor version: each Python 3 on PATH, and each that pyenv has."""
+    """Return the path of each Python 3 on PATH or in pyenv, by its minor version."""
     folders = os.get_exec_path()
     if shutil.which("pyenv"):
         root = subprocess.run(["pyenv", "root"], capture_output=True, text=True).stdout.strip()
@@ -55,5 +55,5 @@ def pythons():
 
 
 def _runs(python):
-    """A shim of pyenv's may not, and a distribution may have left out venv's pip."""
+    """Return whether a Python can make a venv. A pyenv shim may not run, and ensurepip may be missing."""
     return subprocess.run([python, "-c", "import ensurepip"], capture_output=True).returncode == 0

@@ -19,7 +19,7 @@ def test_the_metadata_is_full_and_of_one_version(plugin):
 
 
 def test_nothing_requires_one_of_our_names(plugin):
-    """They are on no index, and uv looks a requirement up there even when it is installed already."""
+    """Our packages are on no index, and uv looks a requirement up there even if it is installed."""
     assert not [line for line in metadata(plugin).get_all("Requires-Dist", ()) if line.startswith("hwlease")]
 
 
@@ -31,7 +31,7 @@ def test_the_wheel_holds_one_typed_package_and_the_licence(plugin):
     assert {f"{package(plugin)}/py.typed", f"{about}/licenses/LICENSE"} <= set(names)
 
 
-def test_the_sdist_holds_no_leftovers_of_a_checkout(plugin):
+def test_the_sdist_holds_no_caches_or_virtual_environments(plugin):
     with tarfile.open(built(plugin, ".tar.gz")) as sdist:
         names = sdist.getnames()
     assert not [name for name in names if any(part in name for part in ("__pycache__", ".venv", "_cache/"))]

@@ -12,7 +12,7 @@ IMPORT_ALL = """
 import importlib, pkgutil, sys
 for name in sys.argv[1:]:
     for module in pkgutil.iter_modules(importlib.import_module(name).__path__, name + "."):
-        if module.name != "hwlease_cpu.numba_pool":  # imported only once Numba is
+        if module.name != "hwlease_cpu.numba_pool":  # This module needs Numba.
             importlib.import_module(module.name)
 """
 
@@ -32,7 +32,7 @@ def test_the_core_alone_and_then_one_plugin_at_a_time(user, clone, source):
         user.run("pip", "install", located(plugin))
         user.check([plugin])
         user.run("python", "-c", IMPORT_ALL, package(plugin))
-        # With what it brought along, which the next plugin must not be able to lean on.
+        # Uninstall its dependencies too, or they could hide one that the next plugin fails to declare.
         user.run("pip", "uninstall", "-y", *(user.installed() - core_alone))
 
 
@@ -66,9 +66,9 @@ def test_the_index_would_notice_a_look_up(user):
 
 
 @pytest.mark.parametrize("python", ["oldest"], indirect=True)
-def test_the_lowest_declared_versions_work(user, stock):
+def test_the_lowest_declared_versions_work(user, fill_index):
     lowest = [line.replace(">=", "==") for line in third_party_requirements()]
-    stock(user.python, lowest)
+    fill_index(user.python, lowest)
     user.make_venv()
     user.run("pip", "install", *lowest, *(built(each, ".whl") for each in EVERYTHING))
     user.check(PLUGINS)

@@ -1,4 +1,4 @@
-"""Installed as a tool, hwlease lives in an environment of its own, and its jobs must not notice."""
+"""pipx and uv install hwlease in an environment of its own, which must not leak into its jobs."""
 
 import sys
 

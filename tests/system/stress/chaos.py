@@ -1,4 +1,4 @@
-"""The blows: kill -9, SIGSTOP and deletion, aimed only at this run's own processes and store."""
+"""Fault injection: kill -9, SIGSTOP and deletion, aimed only at this run's own processes and store."""
 
 import os
 import random
@@ -9,57 +9,59 @@ from contextlib import suppress
 
 import psutil
 
-BLOWS = {
+FAULTS = {
     "holders killed": 6,
     "waiters killed": 4,
     "launchers killed": 3,
     "keepers killed": 3,
     "process groups killed": 3,
-    "helpers killed": 1,
+    "fork servers killed": 1,
     "processes stopped": 8,
     "files deleted": 1,
     "stores deleted": 1,
 }
-"""With their weights."""
+"""Each kind of fault, with its weight in the random choice."""
 LONG_STOPS = "stopped for 4 s"
-"""Long enough for a waiter to be passed over."""
+"""A suspension this long lets later requests skip the suspended waiter."""
 
 _LONG_STOP_S, _LONG_STOP_EVERY_S = 4, 20
 
 
 class Chaos:
+    """Injects random faults, and counts them in the journal."""
+
     def __init__(self, store, oracle, journal, seed):
         self._store, self._oracle, self._journal = store, oracle, journal
         self._random = random.Random(seed)
-        self._stopped = {}
-        self._bereaved = set()
-        """Launchers whose job has lost a supervisor. To lose both is beyond what hwlease promises."""
+        self._suspended_until = {}
+        self._damaged_launchers = set()
+        """Launchers whose job has lost a supervisor. hwlease can end a job only if the other survives."""
         self._next_long_stop = time.monotonic() + _LONG_STOP_EVERY_S
 
-    def strike(self, worker_pids):
-        # Those that have yet to land come first, so that even a short run sees them all.
-        due = {blow: 1 for blow in BLOWS if not self._journal.total(blow)} or BLOWS
-        [blow] = self._random.choices(list(due), due.values())
+    def inject_fault(self, worker_pids):
+        # Prefer the faults that have not happened yet, so that even a short run has every kind.
+        weights = {fault: 1 for fault in FAULTS if not self._journal.total(fault)} or FAULTS
+        [fault] = self._random.choices(list(weights), weights.values())
         workers = [psutil.Process(pid) for pid in worker_pids]
-        # A victim that has gone, or no victim at all, is a miss.
+        # If the target has already ended, or there is none, the fault is not counted.
         with suppress(psutil.NoSuchProcess, ProcessLookupError, FileNotFoundError, IndexError):
-            self._deal(blow, workers)
-            self._journal.count(blow)
+            self._inject(fault, workers)
+            self._journal.count(fault)
         if time.monotonic() > self._next_long_stop:
             self._next_long_stop += _LONG_STOP_EVERY_S
-            self._stop(self._random.choice(workers), _LONG_STOP_S)
+            self._suspend(self._random.choice(workers), _LONG_STOP_S)
             self._journal.count(LONG_STOPS)
 
     def resume(self, everyone=False):
-        for process, until in list(self._stopped.items()):
+        for process, until in list(self._suspended_until.items()):
             if everyone or until <= time.monotonic():
-                del self._stopped[process]
+                del self._suspended_until[process]
                 with suppress(psutil.NoSuchProcess):
                     process.resume()
 
-    def _deal(self, blow, workers):
+    def _inject(self, fault, workers):
         pick = self._random.choice
-        match blow:
+        match fault:
             case "holders killed":
                 ours, users = psutil.Process().children(recursive=True), self._oracle.users()
                 pick([process for process in ours if process.pid in users]).kill()
@@ -67,48 +69,50 @@ class Chaos:
                 users = self._oracle.users()
                 pick([worker for worker in workers if worker.pid not in users]).kill()
             case "launchers killed":
-                self._bereave(workers).kill()
+                self._pick_launcher(workers).kill()
             case "keepers killed":
-                pick(self._bereave(workers).children()).kill()
+                pick(self._pick_launcher(workers).children()).kill()
             case "process groups killed":
-                os.killpg(self._bereave(workers).pid, signal.SIGKILL)
-            case "helpers killed":
-                pick(_supervision(workers)[0]).kill()
+                os.killpg(self._pick_launcher(workers).pid, signal.SIGKILL)
+            case "fork servers killed":
+                pick(_fork_servers_and_launchers(workers)[0]).kill()
             case "processes stopped":
-                self._stop(pick(psutil.Process().children(recursive=True)), self._random.uniform(0, 0.1))
+                self._suspend(pick(psutil.Process().children(recursive=True)), self._random.uniform(0, 0.1))
             case "files deleted":
                 for name in os.listdir(self._store):
                     with suppress(OSError):
                         os.unlink(f"{self._store}/{name}")
             case "stores deleted":
-                # Moved first: while others keep adding files, rmdir would seldom find it empty.
-                os.rename(self._store, doomed := f"{self._store}.deleted.{time.monotonic_ns()}")
-                shutil.rmtree(doomed, ignore_errors=True)
+                # Rename it first. Others keep adding files, so rmdir would seldom find it empty.
+                os.rename(self._store, moved := f"{self._store}.deleted.{time.monotonic_ns()}")
+                shutil.rmtree(moved, ignore_errors=True)
 
-    def _bereave(self, workers):
+    def _pick_launcher(self, workers):
         launcher = self._random.choice(
-            [each for each in _supervision(workers)[1] if each not in self._bereaved]
+            [each for each in _fork_servers_and_launchers(workers)[1] if each not in self._damaged_launchers]
         )
-        self._bereaved.add(launcher)
+        self._damaged_launchers.add(launcher)
         return launcher
 
-    def _stop(self, process, seconds):
+    def _suspend(self, process, seconds):
         process.suspend()
-        self._stopped[process] = max(self._stopped.get(process, 0), time.monotonic() + seconds)
+        self._suspended_until[process] = max(
+            self._suspended_until.get(process, 0), time.monotonic() + seconds
+        )
 
 
-def _supervision(workers):
-    """The pools' helpers, and the launchers: the helpers' children, and each `hwlease run` with a job."""
+def _fork_servers_and_launchers(workers):
+    """Return the fork servers, and the launchers: their children, and each `hwlease run` with a job."""
     children = {}
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             children.setdefault(process.ppid(), []).append(process)
-    helpers, launchers = [], []
+    fork_servers, launchers = [], []
     for child in (child for worker in workers for child in children.get(worker.pid, ())):
         with suppress(psutil.NoSuchProcess):
             if child.cmdline()[1:2] == ["-c"]:
-                helpers.append(child)
+                fork_servers.append(child)
                 launchers += children.get(child.pid, ())
             elif child.cmdline()[1:2] == ["-m"] and child.pid in children:
                 launchers.append(child)
-    return helpers, launchers
+    return fork_servers, launchers

@@ -1,6 +1,6 @@
-"""job.py FOLDER FAMILY SECONDS: use what the lease gives, and leave two descendants that go on using it.
+"""job.py FOLDER GROUP SECONDS: use what the lease gives, and leave two descendants that go on using it.
 
-They ignore SIGTERM and keep none of the lease's descriptors, and one is in a session of its own.
+The descendants ignore SIGTERM and close the lease's descriptors, and one is in a session of its own.
 """
 
 import os
@@ -14,14 +14,14 @@ from oracle import Oracle, Violation, amounts_in
 GIVE_UP_S = 120
 
 
-def use_the_lease(folder, family):
+def use_the_lease(folder, group):
     try:
-        Oracle(folder).enter(amounts_in(os.environ), family)
+        Oracle(folder).enter(amounts_in(os.environ), group)
     except Violation as violation:
         Journal(folder).fail(str(violation))
 
 
-def leave_behind(folder, family, detached):
+def leave_behind(folder, group, detached):
     if os.fork():
         return
     try:
@@ -30,16 +30,16 @@ def leave_behind(folder, family, detached):
         if detached:
             os.setsid()
         if not (detached and os.fork()):
-            use_the_lease(folder, family)
+            use_the_lease(folder, group)
             time.sleep(GIVE_UP_S)
     finally:
         os._exit(0)
 
 
-def main(folder, family, seconds):
-    use_the_lease(folder, int(family))
-    leave_behind(folder, int(family), detached=True)
-    leave_behind(folder, int(family), detached=False)
+def main(folder, group, seconds):
+    use_the_lease(folder, int(group))
+    leave_behind(folder, int(group), detached=True)
+    leave_behind(folder, int(group), detached=False)
     time.sleep(float(seconds))
 
 

@@ -1,4 +1,4 @@
-"""Counts and failures from all processes. Each entry is one append, so no kill or stop can hold up others."""
+"""Counts and failures from all processes of a stress run."""
 
 import os
 
@@ -6,8 +6,10 @@ _FAILURES = "failures"
 
 
 class Journal:
+    """One file for each kind of event. An entry is one append, so a suspended process blocks nobody."""
+
     def __init__(self, folder, events=()):
-        """Opens its files at once: forked processes of other users could not."""
+        """Open all files now, since workers that have changed their uid could not open them later."""
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
         self._files = {name: os.open(f"{folder}/{name}", flags, 0o600) for name in (_FAILURES, *events)}
 

@@ -1,7 +1,7 @@
-"""Make grants from 16 processes under kill -9, SIGSTOP and deletion of the store, and judge every one.
+"""Make grants from 16 processes under kill -9, SIGSTOP and deletion of the store, and check every grant.
 
-It goes on until it has made the grants and everything that it counts has happened, or until a failure.
-The seed fixes each process's choices, but not how the processes interleave.
+The run ends at the first failure, or when it has made the grants and seen every kind of lease and fault. The
+seed fixes each process's choices, but not how the processes interleave.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import time
 from contextlib import suppress
 
 import psutil
-from chaos import BLOWS, LONG_STOPS, Chaos
+from chaos import FAULTS, LONG_STOPS, Chaos
 from journal import Journal
 from oracle import CPUS, DEVICE_GIB, DEVICES, Oracle
 from worker import LEASES, STUCK_S, Worker, fork
@@ -25,62 +25,67 @@ from worker import LEASES, STUCK_S, Worker, fork
 import hwlease
 from hwlease.testing import FakeHost
 
-OTHERS = (60001, 60002, 60003) if os.geteuid() == 0 else (None,) * 3
+OTHER_UIDS = (60001, 60002, 60003) if os.geteuid() == 0 else (None,) * 3
 WORKERS = [
-    # Only these keep their uid. The interpreter may be in root's home, where no other user can start it.
-    *[(None, speciality) for speciality in ("spawn", "spawn", "run", "nest")],
-    *[(uid, speciality) for uid in OTHERS for speciality in (None, None, None, "nest")],
+    # The workers that start jobs keep our uid, since Python may be in root's home, where no other user can
+    # run it.
+    *[(None, extra_action) for extra_action in ("spawn", "spawn", "run", "nest")],
+    *[(uid, extra_action) for uid in OTHER_UIDS for extra_action in (None, None, None, "nest")],
 ]
-"""The uid of each, and what it does besides holding leases."""
+"""Each worker's uid, and what it does besides holding leases."""
 
-_GRANTS_PER_BLOW = 30
-_TURN_S = 0.02
+_GRANTS_PER_FAULT = 30
+_POLL_S = 0.02
 _PROGRESS_EVERY_S = 30
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Stress:
+    """One stress run. It replaces the workers that die, and injects faults as the grants go by."""
+
     def __init__(self, folder, grants, seed):
         self._folder, self._grants, self._seed = folder, grants, seed
-        self.oracle, self.journal = Oracle(folder), Journal(folder, (*LEASES, *BLOWS, LONG_STOPS, "finish"))
+        self.oracle, self.journal = Oracle(folder), Journal(folder, (*LEASES, *FAULTS, LONG_STOPS, "finish"))
         self._workers, self._pid = {}, os.getpid()
-        self._births = itertools.count()
+        self._worker_numbers = itertools.count()
 
     def run(self):
         chaos = Chaos(os.environ["HWLEASE_DIR"], self.oracle, self.journal, self._seed)
         began = time.monotonic()
-        next_blow, next_progress = 0, began + _PROGRESS_EVERY_S
+        next_fault, next_progress = 0, began + _PROGRESS_EVERY_S
         while not self.journal.failures() and not self._has_seen_enough():
             self._reap()
             for slot in set(range(len(WORKERS))) - set(self._workers.values()):
                 self._start_worker(slot)
-            time.sleep(_TURN_S)
+            time.sleep(_POLL_S)
             chaos.resume()
-            if (grants := self.journal.total("grants")) >= next_blow:
-                next_blow = grants + (_GRANTS_PER_BLOW if all(map(self.journal.total, BLOWS)) else 1)
-                chaos.strike(list(self._workers))
+            if (grants := self.journal.total("grants")) >= next_fault:
+                next_fault = grants + (_GRANTS_PER_FAULT if all(map(self.journal.total, FAULTS)) else 1)
+                chaos.inject_fault(list(self._workers))
             if time.monotonic() > next_progress:
                 next_progress += _PROGRESS_EVERY_S
                 print(f"{grants:,} grants after {time.monotonic() - began:.0f} s", flush=True)
         chaos.resume(everyone=True)
-        self._wind_down()
+        self._finish()
 
     def _has_seen_enough(self):
         return self.journal.total("grants") >= self._grants and all(
-            map(self.journal.total, (*LEASES, *BLOWS))
+            map(self.journal.total, (*LEASES, *FAULTS))
         )
 
     def _start_worker(self, slot):
-        uid, speciality = WORKERS[slot]
-        worker = Worker(self._folder, self.oracle, self.journal, f"{self._seed}/{next(self._births)}", uid)
-        self._workers[fork(self.journal, worker.run, speciality, self._is_over)] = slot
+        uid, extra_action = WORKERS[slot]
+        worker = Worker(
+            self._folder, self.oracle, self.journal, f"{self._seed}/{next(self._worker_numbers)}", uid
+        )
+        self._workers[fork(self.journal, worker.run, extra_action, self._is_over)] = slot
 
     def _is_over(self):
-        """Asked in a worker."""
+        """Return whether the worker that calls this should exit."""
         return self.journal.total("finish") or os.getppid() != self._pid
 
     def _reap(self):
-        """False once no descendant is left."""
+        """Reap the children that have ended, and return whether any are left."""
         try:
             while pid := os.waitpid(-1, os.WNOHANG)[0]:
                 self._workers.pop(pid, None)
@@ -88,8 +93,8 @@ class Stress:
             return False
         return True
 
-    def _wind_down(self):
-        """Left in peace, every waiter is served, every process ends, and the whole host is free."""
+    def _finish(self):
+        """Check that, once the faults stop, every waiter is served, every process ends and all is free."""
         self.journal.count("finish")
         deadline = time.monotonic() + STUCK_S + 5
         while self._reap() and not self.journal.failures():
@@ -114,14 +119,14 @@ def enter_a_simulated_host(folder):
         f"{folder}/host", {"HWLEASE_SIMULATE": f"{DEVICES}x{DEVICE_GIB}G", "HWLEASE_HISTORY": "off"}
     )
     host.add_file("/sys/devices/system/cpu/online", f"0-{CPUS - 1}")
-    host.folder.chmod(0o1777)  # like /dev/shm: whoever finds the store gone makes it again
+    host.folder.chmod(0o1777)  # As in /dev/shm, any user can make the store again after it is deleted.
     for name in [name for name in os.environ if name.startswith(("HWLEASE_", "SIM_"))]:
         del os.environ[name]
     os.environ.update(host.environ)
 
 
 def import_what_workers_need():
-    """Before they become users who may be unable to read this Python's files."""
+    """Import the whole engine now, since workers with another uid may be unable to read its files."""
     for module in pkgutil.walk_packages(
         importlib.import_module("hwlease.engine").__path__, "hwlease.engine."
     ):
@@ -148,7 +153,7 @@ def main():
         finally:
             failures = stress.journal.failures()
             stress.kill_what_is_left()
-        for event in (*LEASES, *BLOWS, LONG_STOPS):
+        for event in (*LEASES, *FAULTS, LONG_STOPS):
             print(f"{stress.journal.total(event):>9,} {event}")
     verdict = (
         f"FAILED\n{failures}" if failures else "no double grant, overfilled card, survivor or stuck waiter"

@@ -1,4 +1,4 @@
-"""A few seconds of `make stress`, and proof that its oracle can object."""
+"""A few seconds of `make stress`, and a check that its oracle detects violations."""
 
 import subprocess
 import sys
@@ -18,8 +18,8 @@ def test_a_short_run_finds_nothing_wrong():
 USER = """
 import sys
 from oracle import Oracle
-amount, family, member = map(int, sys.argv[2:])
-Oracle(sys.argv[1]).enter({"sim-0": amount}, family, member)
+amount, group, member = map(int, sys.argv[2:])
+Oracle(sys.argv[1]).enter({"sim-0": amount}, group, member)
 print("fits", flush=True)
 sys.stdin.read()
 """
@@ -35,7 +35,7 @@ sys.stdin.read()
     ],
     ids=["exclusive", "shares", "inside a share", "nested, its parent gone"],
 )
-def test_the_oracle_objects_to_the_last_use_only(machine, uses, verdict):
+def test_the_oracle_rejects_only_the_use_that_exceeds_the_capacity(machine, uses, verdict):
     users = [[sys.executable, "-S", "-c", USER, machine.folder, *use] for use in uses]
     for user in users[:-1]:
         assert machine.start(user, cwd=HERE).stdout.readline() == "fits\n"

@@ -1,4 +1,4 @@
-"""A process that takes one random lease after another, and has the oracle judge each."""
+"""A process that takes one random lease after another, and has the oracle check each."""
 
 import itertools
 import os
@@ -21,8 +21,8 @@ LEASES = ("grants", "shares", "with CPUs", "with a time limit", "nested", "jobs 
 
 _JOB = [sys.executable, "-S", str(Path(__file__).with_name("job.py"))]
 _GRACE_S = 0.02
-_RUSH_S, _RUSH_EVERY_S = 1, 4
-"""In a rush requests are large, and everyone queues. In between they are small, and race for what is free."""
+_PEAK_S, _PEAK_EVERY_S = 1, 4
+"""During a peak, requests are large and must queue. Otherwise they are small and race for free devices."""
 
 
 def fork(journal, work, *arguments):
@@ -40,8 +40,8 @@ def fork(journal, work, *arguments):
 
 
 @contextmanager
-def patience():
-    """The kernel keeps this time, not hwlease."""
+def fail_if_stuck():
+    """Raise `Violation` if the block takes too long. An alarm does this, so it does not rely on hwlease."""
 
     def give_up(_number, frame):
         raise Violation(f"stuck waiter, for {STUCK_S} s:\n{''.join(traceback.format_stack(frame))}")
@@ -53,61 +53,63 @@ def patience():
 
 
 class Worker:
+    """The loop of one worker process."""
+
     def __init__(self, folder, oracle, journal, seed, uid):
         self._folder, self._oracle, self._journal, self._uid = folder, oracle, journal, uid
         self._random = random.Random(seed)
         self._serial = itertools.count()
 
-    def run(self, speciality, finished):
+    def run(self, extra_action, finished):
         os.setsid()
         os.umask(0o077)
         if self._uid is not None:
             os.setgid(self._uid)
             os.setuid(self._uid)
         self._pool = hwlease.Pool()
-        special, chance = {
+        extra, chance = {
             None: (self._hold, 0),
-            "nest": (self._parent_lookup, 0.03),
+            "nest": (self._nest, 0.03),
             "spawn": (self._spawn, 0.3),
             "run": (self._run_command, 0.01),
-        }[speciality]
-        turn = special
+        }[extra_action]
+        action = extra
         while not finished():
-            with patience():
-                turn()
-            turn = special if self._random.random() < chance else self._hold
+            with fail_if_stuck():
+                action()
+            action = extra if self._random.random() < chance else self._hold
 
-    def _new_family(self):
+    def _new_group(self):
         return os.getpid() << 24 | next(self._serial)
 
-    def _request(self, most_devices=DEVICES, most_gib=DEVICE_GIB, most_cpus=CPUS):
-        draw, rush = self._random, time.monotonic() % _RUSH_EVERY_S < _RUSH_S
-        sizes = [0, 1, 1, 2, 2, 3, 4, 5, DEVICES] if rush else [0, 0, 1, 1, 1, 1, 1, 1, 1, 2]
-        request = {"devices": min(most_devices, draw.choice(sizes))}
-        if request["devices"] and (most_gib < DEVICE_GIB or draw.random() < 0.5):
-            request["memory"] = f"{min(most_gib, draw.choice([7, 10, 20, 33, 40, 60]))}G"
-        if not request["devices"] or draw.random() < 0.3:
-            request["cpus"] = min(most_cpus, draw.choice([1, 2, 3, 7, CPUS] if rush else [1, 1, 2]))
-        if draw.random() < 0.2:
+    def _request(self, max_devices=DEVICES, max_gib=DEVICE_GIB, max_cpus=CPUS):
+        rng, is_peak = self._random, time.monotonic() % _PEAK_EVERY_S < _PEAK_S
+        sizes = [0, 1, 1, 2, 2, 3, 4, 5, DEVICES] if is_peak else [0, 0, 1, 1, 1, 1, 1, 1, 1, 2]
+        request = {"devices": min(max_devices, rng.choice(sizes))}
+        if request["devices"] and (max_gib < DEVICE_GIB or rng.random() < 0.5):
+            request["memory"] = f"{min(max_gib, rng.choice([7, 10, 20, 33, 40, 60]))}G"
+        if not request["devices"] or rng.random() < 0.3:
+            request["cpus"] = min(max_cpus, rng.choice([1, 2, 3, 7, CPUS] if is_peak else [1, 1, 2]))
+        if rng.random() < 0.2:
             request["time_limit"] = 600
         return request
 
     def _acquire(self, request):
-        manner = self._random.random()
-        if manner < 0.2:
+        choice = self._random.random()
+        if choice < 0.2:
             return self._pool.try_acquire(**request) or self._pool.acquire(**request)
-        if manner < 0.25:
+        if choice < 0.25:
             with suppress(hwlease.Timeout):
                 return self._pool.acquire(**request, timeout=0.005)
         return self._pool.acquire(**request)
 
     @contextmanager
-    def _using(self, lease, request, family, member=0):
+    def _using(self, lease, request, group, member=0):
         gib = int(request.get("memory", f"{DEVICE_GIB}G")[:-1])
         amounts = {device.key: gib for device in lease.devices} | {f"cpu-{n}": 1 for n in lease.cpus}
         if len(amounts) != request["devices"] + request.get("cpus", 0):
             raise Violation(f"asked for {request}, and got {lease}")
-        self._oracle.enter(amounts, family, member)
+        self._oracle.enter(amounts, group, member)
         self._journal.count("grants")
         for key, event in (("memory", "shares"), ("cpus", "with CPUs"), ("time_limit", "with a time limit")):
             if key in request:
@@ -124,25 +126,27 @@ class Worker:
         request = self._request()
         if request["devices"] == 1 and self._random.random() < 0.2:
             request["device_ids"] = self._random.sample(range(DEVICES), 2)
-        with self._acquire(request) as lease, self._using(lease, request, self._new_family()):
+        with self._acquire(request) as lease, self._using(lease, request, self._new_group()):
             self._work_briefly()
 
-    def _parent_lookup(self):
-        """Two children divide a lease. Sometimes it is released under them."""
-        request, family = self._request(), self._new_family()
+    def _nest(self):
+        """Hold a lease while two children take nested leases from it. Sometimes release it early."""
+        request, group = self._request(), self._new_group()
         request["devices"] = request["devices"] or 1
         finished, running = os.pipe()
-        with self._acquire(request) as lease, self._using(lease, request, family):
-            children = [fork(self._journal, self._divide, lease, family, member) for member in (1, 2)]
+        with self._acquire(request) as lease, self._using(lease, request, group):
+            children = [
+                fork(self._journal, self._take_nested_leases, lease, group, member) for member in (1, 2)
+            ]
             os.close(running)
             leave_at = time.monotonic() + self._random.choice([self._random.uniform(0, 0.1), STUCK_S])
             while time.monotonic() < leave_at and not select.select([finished], [], [], 0.02)[0]:
-                self._pool.status()  # posts the lease's record again, should it have been deleted
+                self._pool.status()  # This writes the lease's record again if it has been deleted.
         os.close(finished)
         for child in children:
             os.waitpid(child, 0)
 
-    def _divide(self, parent, family, member):
+    def _take_nested_leases(self, parent, group, member):
         self._random.seed(self._random.random() + member)
         os.environ["HWLEASE_ID"] = parent.id
         self._pool = hwlease.Pool()
@@ -150,29 +154,30 @@ class Worker:
         for turn in range(4):
             request = self._request(*limits)
             try:
-                with patience():
+                with fail_if_stuck():
                     lease = self._acquire(request)
             except hwlease.Error as error:
-                if "whose record is gone" in str(error):  # deleted while the parent was stopped
+                # The record was deleted while the parent was suspended and could not write it again.
+                if "whose record is gone" in str(error):
                     return
                 raise
-            # Once the parent has left, a lease may as well have come from the host.
-            inside = bool(self._oracle.users(family))
+            # If the parent lease has been released, this lease may have come from the host instead.
+            inside = bool(self._oracle.users(group))
             if inside and not {d.key for d in lease.devices} <= {d.key for d in parent.devices}:
                 raise Violation(f"{lease} is not within {parent}")
-            place = (family, 2 * turn + member) if inside else (self._new_family(), 0)
-            with lease, self._using(lease, request, *place):
+            identity = (group, 2 * turn + member) if inside else (self._new_group(), 0)
+            with lease, self._using(lease, request, *identity):
                 if inside:
                     self._journal.count("nested")
                 self._work_briefly()
 
     def _spawn(self):
-        """A job that ends by itself, at its time limit, or by the lease's release."""
-        request, family = self._request(most_devices=2, most_cpus=3), self._new_family()
+        """Spawn a job that ends by itself, at its time limit, or when its lease is released."""
+        request, group = self._request(max_devices=2, max_cpus=3), self._new_group()
         seconds, time_limit = self._random.choice([(0.02, None), *[(60, 0.15)] * 3, *[(60, None)] * 6])
-        with self._acquire(request) as lease, self._using(lease, request, family):
+        with self._acquire(request) as lease, self._using(lease, request, group):
             try:
-                command = [*_JOB, self._folder, str(family), str(seconds)]
+                command = [*_JOB, self._folder, str(group), str(seconds)]
                 job = lease.spawn(command, time_limit=time_limit, grace=_GRACE_S)
             except hwlease.Error as error:
                 if "launcher was killed" not in str(error):
@@ -181,11 +186,11 @@ class Worker:
                 self._journal.count("jobs by spawn")
                 with suppress(hwlease.Timeout):
                     job.wait(self._random.uniform(0, 0.2) if (seconds, time_limit) == (60, None) else None)
-        if survivors := self._oracle.users(family):
+        if survivors := self._oracle.users(group):
             raise Violation(f"survivor: pids {survivors} outlived {lease}")
 
     def _run_command(self):
-        request, family = self._request(most_devices=2, most_cpus=3), self._new_family()
+        request, group = self._request(max_devices=2, max_cpus=3), self._new_group()
         flags = [f"--{key}={request[key]}" for key in ("memory", "cpus") if key in request]
         flags += ["-q", f"-n{request['devices']}", "--time-limit=0.15", f"--grace={_GRACE_S}"]
         command = [
@@ -197,10 +202,10 @@ class Worker:
             "--",
             *_JOB,
             self._folder,
-            str(family),
+            str(group),
             "60",
         ]
-        # Its stderr is closed only when the keeper has gone too.
+        # Reading stderr to its end waits for the keeper too, even if the launcher is killed.
         done = subprocess.run(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
         if done.stderr or done.returncode not in (124, 125, 137, -signal.SIGKILL):
             raise Violation(f"`hwlease run` exited with {done.returncode}: {done.stderr}")
