@@ -30,7 +30,7 @@ sys.stdin.read()
 
 
 def outputs(machine, *replicas, port=None, timeout_ms=PATIENCE_S * 1000):
-    """The first line of each replica, given as (is_server, replica, replicas). All must exit cleanly."""
+    """Start replicas, each given as (is_server, replica, replicas), and return the first line of each."""
     port = port or free_port()
     started = [machine.start([sys.executable, "-uOc", REPLICA, *each, port, timeout_ms]) for each in replicas]
     lines = [process.stdout.readline().strip() for process in started]
@@ -52,18 +52,20 @@ def test_any_replica_may_serve(machine):
 
 @needs_portal
 @pytest.mark.parametrize(
-    ("second", "words"),
+    ("second", "message"),
     [((0, 0, 2), "two processes were set up as replica 0"), ((0, 1, 3), "3 replicas, the server with 2")],
 )
-def test_replicas_that_are_set_up_differently_all_hear_of_it_even_with_asserts_off(machine, second, words):
-    assert all(words in line for line in outputs(machine, (1, 0, 2), second))
+def test_replicas_that_are_set_up_differently_all_get_an_error_even_with_asserts_off(
+    machine, second, message
+):
+    assert all(message in line for line in outputs(machine, (1, 0, 2), second))
 
 
 @needs_portal
 def test_a_server_that_never_comes_is_a_timeout(machine):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        (line,) = outputs(machine, (0, 1, 2), port=deaf.getsockname()[1], timeout_ms=100)
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        (line,) = outputs(machine, (0, 1, 2), port=not_listening.getsockname()[1], timeout_ms=100)
     assert "no clock server answered at 127.0.0.1" in line
 
 
@@ -75,7 +77,7 @@ def test_a_port_in_use_is_named(machine):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "message"),
     [
         ((True, 2, 2, 2222, "127.0.0.1:2222"), "replica=2 is out of range"),
         ((False, 1, 2, 2222, "localhost"), "HOST:PORT"),
@@ -83,7 +85,7 @@ def test_a_port_in_use_is_named(machine):
         ((False, 1, 2, 2222, "127.0.0.1:2222"), "pip install portal"),
     ],
 )
-def test_setup_says_what_is_wrong(monkeypatch, arguments, words):
+def test_setup_says_what_is_wrong(monkeypatch, arguments, message):
     monkeypatch.setitem(sys.modules, "portal", None)
-    with pytest.raises(hwlease.Error, match=words):
+    with pytest.raises(hwlease.Error, match=message):
         dreamer.setup(*arguments)

@@ -1,3 +1,5 @@
+"""Tests of the drop-in for FlagOS's device manager."""
+
 import os
 import sys
 import time
@@ -23,7 +25,7 @@ def locks(tmp_path):
 
 
 @pytest.fixture
-def see(machine, monkeypatch):
+def enter_host(machine, monkeypatch):
     def enter(**variables):
         monkeypatch.delenv("GEMS_VENDOR", raising=False)
         machine.environ |= variables
@@ -33,11 +35,11 @@ def see(machine, monkeypatch):
 
 
 @pytest.fixture
-def new_manager(see, locks):
+def new_manager(enter_host, locks):
     managers = []
 
     def make(gpu_ids=None, lock_dir=locks, **variables):
-        see(**variables)
+        enter_host(**variables)
         managers.append(DeviceManager(str(lock_dir), gpu_ids))
         return managers[-1]
 
@@ -81,12 +83,12 @@ def add_metax(host, *states):
         ({"MUSA_VISIBLE_DEVICES": "-1", "CUDA_VISIBLE_DEVICES": "0"}, "cuda", "CUDA"),
     ],
 )
-def test_the_environment_forces_the_type(see, variables, kind, variable):
-    see(**variables)
+def test_the_environment_forces_the_type(enter_host, variables, kind, variable):
+    enter_host(**variables)
     assert (detect_device_type(), get_device_env_var()) == (kind, f"{variable}_VISIBLE_DEVICES")
 
 
-def test_an_sdk_or_a_broken_tool_is_no_card(machine, new_manager, caplog):
+def test_an_sdk_or_a_broken_tool_does_not_count_as_a_card(machine, new_manager, caplog):
     machine.add_file("/usr/local/corex/bin/nothing")
     machine.add_tool("npu-smi *", "dcmi module initialize failed. ret is -8020", status=187)
     manager = new_manager()
@@ -147,8 +149,8 @@ def test_it_and_hwlease_run_exclude_each_other(sim, new_manager):
     assert sim.hwlease("run", "--device", "1", "--wait", "0", "--", "true").returncode == 75
 
 
-def test_inside_a_lease_it_divides_that_lease(sim, see, new_manager):
-    see()
+def test_inside_a_lease_it_divides_that_lease(sim, enter_host, new_manager):
+    enter_host()
     with hwlease.Pool().acquire(2) as outer:
         manager = new_manager(HWLEASE_ID=outer.id)
         assert (manager.gpu_ids, manager.acquire()) == ([2, 3], 2)
@@ -172,7 +174,7 @@ def test_an_undetected_id_excludes_a_process_that_detects_the_card(machine, new_
     assert machine.hwlease("run", "--wait", "0", "--", "true", env={"HWLEASE_PLUGINS": ""}).returncode == 75
 
 
-def test_an_old_programs_lock_holds_until_it_dies(sim, new_manager, locks):
+def test_a_flagos_programs_lock_holds_until_it_dies(sim, new_manager, locks):
     manager, old = new_manager([0]), sim.start(["cat"])
     (locks / "gpu_0.lock").write_text(f"{old.pid}\n{time.time()}\n")
     manager.release(0)
@@ -219,7 +221,7 @@ def test_only_the_holder_releases(sim, new_manager, locks):
 def test_racing_managers_never_share_an_id(machine, new_manager):
     managers, holders = [new_manager([0, 1]) for _ in range(4)], {}
 
-    def churn(manager):
+    def acquire_repeatedly(manager):
         granted = 0
         for _ in range(40):
             if (gpu_id := manager.acquire()) is not None:
@@ -231,7 +233,7 @@ def test_racing_managers_never_share_an_id(machine, new_manager):
         return granted
 
     with ThreadPoolExecutor(4) as threads:
-        assert sum(threads.map(churn, managers)) >= 2
+        assert sum(threads.map(acquire_repeatedly, managers)) >= 2
 
 
 @pytest.mark.parametrize("gpu_ids", ["0,1", 3, [-1], [1.5], [True], ["../x"]])

@@ -1,4 +1,4 @@
-"""`hwlease metrics`."""
+"""Tests of `hwlease metrics` and its Prometheus collector."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import hwlease
 from engine.energy.rigs import Zone
 from hwlease.integrations import prometheus_command as metrics
-from hwlease.integrations.prometheus import Collector, _text
+from hwlease.integrations.prometheus import Collector, _label_text
 from support import HWLEASE, until
 
 PROMTOOL = shutil.which("promtool")
@@ -93,7 +93,7 @@ def test_promtool_accepts_every_metric(busy, package, monkeypatch):
 
 
 def test_control_characters_and_undecodable_bytes_become_text():
-    assert _text("a\x1b[31m\r\udcff\n") == "a\\x1b[31m\\r\\udcff\n"
+    assert _label_text("a\x1b[31m\r\udcff\n") == "a\\x1b[31m\\r\\udcff\n"
 
 
 def test_a_failed_backend_is_exported(package, monkeypatch):
@@ -103,7 +103,7 @@ def test_a_failed_backend_is_exported(package, monkeypatch):
     assert value(text, "backend_status", backend="rapl", status="failed") == 1
 
 
-def test_an_unusable_store_fails_a_single_look_but_not_a_server(package, monkeypatch, caplog):
+def test_an_unusable_store_fails_a_single_scrape_but_not_a_server(package, monkeypatch, caplog):
     monkeypatch.setenv("HWLEASE_DIR", str(package.file))
     with pytest.raises(hwlease.Error, match="lease store"):
         Collector().collect()

@@ -1,4 +1,4 @@
-"""The plugin in real pytest runs, with real xdist workers."""
+"""Tests of the pytest plugin, in real pytest runs with real xdist workers."""
 
 import json
 import sys
@@ -14,7 +14,7 @@ from support import PATIENCE_S, until
 
 PYTEST = (sys.executable, "-m", "pytest", "--assert=plain", "test_suite.py")
 
-# Each process notes what it could see when its first conftest was imported.
+# Each process saves the environment that it had when its first conftest was imported.
 CONFTEST = """
 import json, os
 with open(os.environ.get("PYTEST_XDIST_WORKER", "main") + ".json", "w") as file:
@@ -28,6 +28,7 @@ def test_it(hwlease_lease):
 
 
 def suite(host, tests=USES_ITS_LEASE, conftest=""):
+    """Write a test suite, and return a function that runs pytest on it."""
     (host.folder / "conftest.py").write_text(CONFTEST + conftest)
     (host.folder / "test_suite.py").write_text(tests)
     (host.folder / "pytest.ini").write_text("[pytest]\nfilterwarnings = error\n")
@@ -37,6 +38,7 @@ def suite(host, tests=USES_ITS_LEASE, conftest=""):
 
 
 def seen(host, variable="SIM_VISIBLE_DEVICES"):
+    """Return the value that each pytest process had in a variable, by the process's name."""
     files = [*host.folder.glob("gw*.json"), host.folder / "main.json"]
     return {file.stem: json.loads(file.read_text()).get(variable) for file in files}
 
@@ -135,7 +137,7 @@ def new_run(machine, monkeypatch):
         run.release()
 
 
-def dealt(run, workers):
+def assigned_keys(run, workers):
     specs = [SimpleNamespace(popen=True, via=None, env={}) for _ in range(workers)]
     run.lease_for_workers(specs)
     return [json.loads(*spec.env.values()) for spec in specs]
@@ -152,7 +154,7 @@ def dealt(run, workers):
         (1, 2, "40G", 3),
     ],
 )
-def test_auto(sim, new_run, held, devices, memory, workers):
+def test_auto_starts_as_many_workers_as_fit_on_the_free_devices(sim, new_run, held, devices, memory, workers):
     run = new_run(devices, memory)
     with hwlease.Pool().acquire(held):
         assert run.auto_workers == workers
@@ -164,17 +166,17 @@ def test_auto(sim, new_run, held, devices, memory, workers):
 )
 def test_the_fewest_whole_devices_hold_all_workers(sim, new_run, workers, devices, memory, taken, fit):
     run = new_run(devices, memory)
-    hands = dealt(run, workers)
+    assignments = assigned_keys(run, workers)
     assert (len(run.lease.devices), run.lease.memory_mib) == (taken, None)
-    assert all(len(set(hand)) == devices for hand in hands)
-    assert max(Counter(key for hand in hands for key in hand).values()) <= fit
+    assert all(len(set(keys)) == devices for keys in assignments)
+    assert max(Counter(key for keys in assignments for key in keys).values()) <= fit
 
 
 def test_mixed_models(machine, new_run):
     add_gpus(machine, "A40", "H80", "A40", "A40")
     assert new_run().auto_workers == 3
     run = new_run(memory="20G")
-    dealt(run, 3)
+    assigned_keys(run, 3)
     assert [device.name for device in run.lease.devices] == ["H80"]
 
 
@@ -186,7 +188,7 @@ def test_inside_a_share_only_that_share_is_divided(sim, new_run, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("options", "workers", "complaint"),
+    ("options", "workers", "message"),
     [
         ({"devices": -1}, 0, "whole number"),
         ({"memory": "20"}, 0, "ambiguous"),
@@ -197,8 +199,8 @@ def test_inside_a_share_only_that_share_is_divided(sim, new_run, monkeypatch):
         ({"wait": "0"}, 4, "not granted at once.*--hwlease-wait"),
     ],
 )
-def test_errors(sim, command, new_run, options, workers, complaint):
-    with hwlease.Pool().acquire(), pytest.raises(pytest.UsageError, match=complaint):
+def test_a_request_that_cannot_be_met_is_a_usage_error(sim, command, new_run, options, workers, message):
+    with hwlease.Pool().acquire(), pytest.raises(pytest.UsageError, match=message):
         new_run(**options).lease_for(workers)
 
 

@@ -1,4 +1,4 @@
-"""The conformance suite, against plugins that are wrong on purpose."""
+"""Tests of the conformance suite, with one correct plugin and many that are wrong on purpose."""
 
 import sys
 from textwrap import dedent
@@ -8,7 +8,7 @@ import pytest
 
 from hwlease.testing import Conformance
 
-SOUND = """
+CORRECT_PLUGIN = """
 import ctypes, os, re, time
 from hwlease import Detection, Device, DriverError, Link, Sensor, hookimpl
 
@@ -66,7 +66,7 @@ def on_failure(answer):
     return hook("enumerate", body)
 
 
-EAGER = """
+COSTLY_DETECTION = """
 print("hello")
 import psutil
 from hwlease import toolkit
@@ -86,13 +86,13 @@ COSTS = (
 SPACED = "return {'X': ' '.join(device.visible_id for device in devices)}"
 MASKED = "return [card(i) for i in indices(host) if str(i) in host.environ.get('X', str(i))]"
 
-# A word of the check's name, what is wrong with the plugin, and words that the failure must have.
+# Each row has part of a check's name, code that breaks the plugin, and text that the failure must contain.
 WRONG = [
     ("marked", "def hwlease_mask(): pass", "put @hwlease.hookimpl above it"),
     ("marked", "del hwlease_visible_env", "add hwlease_visible_env"),
     ("marked", hook("enumerate", "return []", "machine"), "wrong signature"),
     ("marked", hook("traits", "return ['x']", ""), "hwlease.Traits belongs"),
-    ("cheap", EAGER, COSTS),
+    ("cheap", COSTLY_DETECTION, COSTS),
     ("empty", hook("detect", "return Detection(priority=60, evidence='hope')"), "return None there"),
     ("empty", hook("detect", "host.warn('no X here')"), "say nothing there"),
     ("populated", hook("detect", "return None"), "have populate() add"),
@@ -132,8 +132,8 @@ WRONG = [
 
 @pytest.fixture
 def suite(tmp_path, monkeypatch):
-    def of(more):
-        (tmp_path / "hwlease_x.py").write_text(SOUND + more)
+    def make(extra_source):
+        (tmp_path / "hwlease_x.py").write_text(CORRECT_PLUGIN + extra_source)
         monkeypatch.syspath_prepend(tmp_path)
 
         class Suite(Conformance):
@@ -145,15 +145,15 @@ def suite(tmp_path, monkeypatch):
 
         return Suite()
 
-    yield of
+    yield make
     sys.modules.pop("hwlease_x", None)
 
 
-def test_the_sound_plugin_passes_all_that_apply_to_it(suite, tmp_path):
-    sound, skipped = suite(""), []
+def test_the_correct_plugin_passes_every_check_that_applies(suite, tmp_path):
+    correct, skipped = suite(""), []
     for check in CHECKS:
         try:
-            getattr(sound, check)(tmp_path / check)
+            getattr(correct, check)(tmp_path / check)
         except SkipTest:
             skipped.append(check)
     assert skipped == ["test_cpu_hooks_are_valid"]

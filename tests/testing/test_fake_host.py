@@ -1,3 +1,5 @@
+"""Tests of `FakeHost`'s files, links and tools."""
+
 import pytest
 
 from hwlease import DriverError

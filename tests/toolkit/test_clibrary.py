@@ -1,3 +1,5 @@
+"""Tests of `CLibrary`, on a small library that is compiled from acme.c."""
+
 import shutil
 from ctypes import c_uint32, c_uint64
 from pathlib import Path
@@ -17,7 +19,7 @@ def acme(machine, compile_library):
     return CLibrary(machine, candidates, {3: "not supported"})
 
 
-def test_a_library_that_is_nowhere_is_missing(machine):
+def test_a_library_that_is_not_installed_raises_missing(machine):
     with pytest.raises(Missing, match=r"^libacme\.so is not installed"):
         CLibrary(machine, ["/opt/acme/libacme.so", "libacme.so.9"])
 
@@ -29,11 +31,11 @@ def test_a_library_that_does_not_load_is_a_failure(machine):
     assert not isinstance(caught.value, Missing)
 
 
-@pytest.mark.parametrize(("status", "words"), [(3, r"returned 3 \(not supported\)$"), (-8, "returned -8$")])
-def test_a_status_other_than_zero_is_an_error(acme, status, words):
+@pytest.mark.parametrize(("status", "message"), [(3, r"returned 3 \(not supported\)$"), (-8, "returned -8$")])
+def test_a_status_other_than_zero_is_an_error(acme, status, message):
     acme.call("acme_return", 0)
     assert acme.status("acme_return", status) == status
-    with pytest.raises(CallError, match=words) as caught:
+    with pytest.raises(CallError, match=message) as caught:
         acme.call("acme_return", status)
     assert caught.value.status == status
 

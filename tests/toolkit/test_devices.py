@@ -1,3 +1,5 @@
+"""Tests of which processes make a device busy, and of the warning about ECC errors."""
+
 import pytest
 
 from hwlease import Device
@@ -16,11 +18,11 @@ def test_a_desktop_and_its_memory_leave_a_card_free(name):
 
 
 @pytest.mark.parametrize("name", ["", "python Xorg", "/home/weston/train", "XGBoost", "swayback"])
-def test_anything_else_is_a_job(name):
+def test_any_other_process_makes_a_card_busy(name):
     assert why_busy(with_processes(CARD, [Process(7, 1, name)])) == "in use by pid 7"
 
 
-def test_only_known_sizes_are_given():
+def test_a_process_of_unknown_size_has_no_memory_entry():
     card = with_processes(CARD, [Process(9), Process(7, 30, passive=True)])
     assert (card.pids, card.pid_memory_mib, card.idle_memory_mib) == ((7, 9), {7: 30}, 1054)
 

@@ -1,3 +1,5 @@
+"""Tests of `pick`, which parses the value of a variable such as `CUDA_VISIBLE_DEVICES`."""
+
 import pytest
 
 from hwlease import Device
@@ -24,7 +26,7 @@ DEVICES = [
         ("7", []),  # neither an index nor the start of a UUID
     ],
 )
-def test_a_mask_ends_at_an_entry_that_names_no_one_new_device(mask, indices):
+def test_a_mask_ends_at_an_unknown_ambiguous_or_repeated_entry(mask, indices):
     assert [device.index for device in pick(DEVICES, mask)] == indices
 
 

@@ -1,3 +1,5 @@
+"""Tests of `link_matrix`."""
+
 import itertools
 
 from hypothesis import given
@@ -18,22 +20,22 @@ Legend:
 """
 
 
-def described(text, label="GPU"):
+def parsed_links(text, label="GPU"):
     links = link_matrix(text, label, {"AL": "fabric"})
     return {(link.a, link.b): (link.kind, link.lanes, link.label) for link in links}
 
 
-def test_pairs_go_by_their_headings_and_unknown_words_are_passed_over():
-    assert described(MATRIX) == {(0, 1): ("fabric", 18, "AL18"), (0, 4): ("system", 1, "SYS")}
+def test_indices_come_from_the_headings_and_unknown_words_are_ignored():
+    assert parsed_links(MATRIX) == {(0, 1): ("fabric", 18, "AL18"), (0, 4): ("system", 1, "SYS")}
 
 
 def test_numbers_may_stand_in_brackets():
     text = "      HCU[0] HCU[1]\nHCU[0] None   AL\nHCU[1] AL     None\nHCU[0] : Numa Node: 0\n"
-    assert described(text, "[HD]CU") == {(0, 1): ("fabric", 1, "AL")}
+    assert parsed_links(text, "[HD]CU") == {(0, 1): ("fabric", 1, "AL")}
 
 
 def test_an_error_text_has_no_links():
-    assert described("GPU0 has fallen off the bus\nGPU1 too\n") == {}
+    assert parsed_links("GPU0 has fallen off the bus\nGPU1 too\n") == {}
 
 
 @given(st.data(), st.sampled_from([" ", "\t", "    "]), st.sampled_from(["\n", "\r\n"]))
@@ -46,6 +48,6 @@ def test_a_matrix_that_is_cut_short_gives_only_right_links(data, gap, newline):
         rows.append([f"GPU{a}", *(words.get((min(a, b), max(a, b)), "X") for b in range(count))])
     text = "".join(gap.join(row) + newline for row in rows)
 
-    assert {pair: link[2] for pair, link in described(text).items()} == words
+    assert {pair: link[2] for pair, link in parsed_links(text).items()} == words
     for end in range(0, len(text), 1 + len(text) // 40):
-        assert described(text[:end]).items() <= described(text).items()
+        assert parsed_links(text[:end]).items() <= parsed_links(text).items()

@@ -1,3 +1,5 @@
+"""Tests of parsing tables that are drawn with bars and dashes."""
+
 import pytest
 
 from hwlease.toolkit import blocks, cells, is_border
@@ -13,7 +15,7 @@ def test_rows_and_prose_are_no_borders(line):
     assert not is_border(line)
 
 
-def test_cells_keep_their_places_when_empty():
+def test_empty_cells_are_kept():
     assert cells("|   | a   b |\t7 | \r") == ["", "a b", "7"]
 
 
@@ -22,5 +24,5 @@ def test_blocks_lie_between_borders():
     assert blocks(text) == ([["hello"], ["| a |", "| b |"], ["| c |"]], ["bye"])
 
 
-def test_half_a_border_closes_nothing():
+def test_a_border_that_is_cut_off_does_not_end_a_block():
     assert blocks("+-----+\n| a |\n+----") == ([], ["| a |", "+----"])

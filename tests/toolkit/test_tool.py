@@ -1,3 +1,5 @@
+"""Tests of `Tool`, which runs a vendor's command-line tool."""
+
 import pytest
 
 from hwlease import DriverError
@@ -8,7 +10,7 @@ def acme(host):
     return Tool(host, ("acme-smi", "old-smi"), ["/opt/acme"], env={"ACME_MASK": None}, fix="reload acme")
 
 
-def words(text):
+def parse_words(text):
     if not text.endswith("\n") and text:
         raise DriverError("is cut off")
     return text.split()
@@ -18,9 +20,9 @@ def test_the_first_name_that_is_installed_is_used(machine):
     with pytest.raises(Missing, match="acme-smi is not installed"):
         acme(machine)
     machine.add_tool("old-smi -L", "old\n")
-    assert acme(machine).ask(words, "-L") == ["old"]
+    assert acme(machine).ask(parse_words, "-L") == ["old"]
     machine.add_tool("acme-smi -L", "new\n", folder="/opt/acme")
-    assert acme(machine).ask(words, "-L") == ["new"]
+    assert acme(machine).ask(parse_words, "-L") == ["new"]
 
 
 @pytest.mark.parametrize(
@@ -31,28 +33,28 @@ def test_the_first_name_that_is_installed_is_used(machine):
         ({"stdout": "a b"}, "`acme-smi -L` is cut off: a b"),
     ],
 )
-def test_a_call_that_gives_nothing_leaves_the_tools_words(machine, answer, refusal):
+def test_the_error_for_a_call_without_an_answer_quotes_the_tool(machine, answer, refusal):
     machine.add_tool("acme-smi -L", **answer)
     tool = acme(machine)
-    assert tool.ask(words, "-L") is None
-    assert tool.ask(words, "--unknown") is None
+    assert tool.ask(parse_words, "-L") is None
+    assert tool.ask(parse_words, "--unknown") is None
     assert (str(tool.failure()), tool.failure().fix) == (refusal, "reload acme")
 
 
 def test_a_hang_is_an_error(machine):
     machine.add_tool("acme-smi *", delay_s=1)
     with pytest.raises(DriverError, match="gave no answer"):
-        acme(machine).ask(words, timeout=0.05)
+        acme(machine).ask(parse_words, timeout=0.05)
 
 
 def test_inherited_masks_do_not_reach_the_tool(machine):
     machine.environ["ACME_MASK"] = "1"
     script = machine.add_file("/opt/acme/acme-smi", '#!/bin/sh\necho "${ACME_MASK-unset}"\n')
     script.chmod(0o755)
-    assert acme(machine).ask(words) == ["unset"]
+    assert acme(machine).ask(parse_words) == ["unset"]
 
 
 def test_colours_reach_neither_parsers_nor_messages(machine):
     machine.add_tool("acme-smi", "\x1b[32mOK\x1b[0m\n", stderr="\x1b[1;31mhot\x1b[m")
     tool = acme(machine)
-    assert (tool.ask(words), tool.said) == (["OK"], "hot\nOK\n")
+    assert (tool.ask(parse_words), tool.said) == (["OK"], "hot\nOK\n")

@@ -1,3 +1,5 @@
+"""Tests of parsing numbers, sizes and PCI addresses as tools print them."""
+
 import pytest
 
 from hwlease.toolkit import integer, mib, number, pci_address, watts
@@ -10,7 +12,7 @@ def test_a_number_may_carry_a_unit(text, value):
 
 
 @pytest.mark.parametrize("text", [None, "", "N/A", "-", "[Not Supported]", "nan", "1 / 2", "0x1f3"])
-def test_whatever_is_no_number_is_unknown(text):
+def test_text_that_is_not_a_number_gives_none(text):
     assert (number(text), integer(text), mib(text)) == (None, None, None)
 
 

@@ -6,7 +6,7 @@ from hwlease.errors import Error, UsageError
 from hwlease.features import clocks
 from hwlease.features.clocks import LocalClock
 from hwlease.features.clocks.clock import DEFAULT_TIMEOUT_S, checked_timeout
-from hwlease.features.clocks.portal_transport import Hub, PortalTransport
+from hwlease.features.clocks.portal_transport import ClockServer, PortalTransport
 
 __all__ = ["GlobalClock", "LocalClock", "setup"]
 
@@ -22,10 +22,23 @@ def setup(
     *,
     timeout: float = DEFAULT_TIMEOUT_S,
 ) -> None:
-    """Connect to the clock server at `addr`, having started it on `port` if `is_server`.
+    """Connect this replica's clocks to the other replicas'. With one replica, do nothing.
 
-    With one replica it does nothing. portal does not authenticate, and listens on every interface unless
-    `portal.setup(host=...)` has chosen one.
+    portal does not authenticate, and listens on every interface unless `portal.setup(host=...)` has chosen
+    one.
+
+    Args:
+        is_server: Whether this replica starts the clock server. Exactly one must.
+        replica: This replica's number, counted from 0.
+        replicas: The number of replicas.
+        port: The port that the server listens on.
+        addr: The server's address, as in `node1:2222`.
+        timeout: How many seconds to wait for the server.
+
+    Raises:
+        UsageError: An argument is not valid.
+        Timeout: No server answered within `timeout`.
+        Error: The clocks are already connected, portal is not installed, or the server cannot listen.
     """
     global _transport
     if _transport is not None:
@@ -38,19 +51,23 @@ def setup(
     _check_port("addr", addr)
     if is_server:
         _check_port("port", port)
-        Hub(port, int(replicas))
+        ClockServer(port, int(replicas))
     _transport = PortalTransport(addr, int(replica), int(replicas), timeout)
 
 
 def _check_port(argument: str, value: int | str) -> None:
-    # portal's own thread would meet a bad one, and end the whole process.
+    # portal would only find a bad port in its own thread, where an error ends the whole process.
     port = str(value).rpartition(":")[2]
     if "://" in str(value) or not port.isdecimal() or not 0 < int(port) < 65536:
         raise UsageError(f"{argument}={value!r} is not understood; write PORT or HOST:PORT, as in node1:2222")
 
 
 class GlobalClock(clocks.GlobalClock):
-    """`hwlease.GlobalClock` across the replicas that `setup()` has connected, if it has."""
+    """A `hwlease.GlobalClock` across the replicas that `setup()` has connected.
+
+    It has the same arguments and errors, apart from `transport`. If `setup()` has connected no replicas, it
+    uses the default transport.
+    """
 
     def __init__(self, every: float, first: bool = False, *, timeout: float = DEFAULT_TIMEOUT_S) -> None:
         super().__init__(every, first, transport=_transport, timeout=timeout)

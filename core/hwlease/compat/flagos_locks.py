@@ -1,4 +1,8 @@
-"""FlagOS's lock files: a pid line, then a time line. They only keep its old programs and ours apart."""
+"""FlagOS's lock files, which hold a pid on one line and a time on the next.
+
+Leases keep hwlease's users apart. These files are needed only to exclude programs that still use FlagOS's own
+device manager, called FlagOS programs here.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +13,13 @@ from contextlib import suppress
 from hwlease._base.procfs import read_process
 from hwlease.errors import Error
 
-_BEING_WRITTEN_S = 0.02
+# A FlagOS program creates its file before it writes the pid, so an empty file is read again after this delay.
+_REREAD_DELAY_S = 0.02
 
 
 class LockFile:
+    """The lock file of one device. It is held for as long as the process that it names is alive."""
+
     def __init__(self, folder: str, name: str) -> None:
         self._folder = folder
         self.path = os.path.join(folder, f"gpu_{name.replace('/', '_')}.lock")
@@ -22,7 +29,8 @@ class LockFile:
             pid = self._pid()
         except (FileNotFoundError, NotADirectoryError):
             return False
-        except OSError:  # as another user's may be, under a strict umask
+        except OSError:
+            # Another user's file may be unreadable because of a strict umask, so assume that it is held.
             return True
         return pid is not None and _is_alive(pid)
 
@@ -30,7 +38,7 @@ class LockFile:
         fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             if not (text := os.read(fd, 256)):
-                time.sleep(_BEING_WRITTEN_S)  # an old program creates the file first, and then fills it
+                time.sleep(_REREAD_DELAY_S)
                 text = os.read(fd, 256)
         finally:
             os.close(fd)
@@ -38,25 +46,30 @@ class LockFile:
         return int(first) if first.isdigit() and 0 < int(first) < 2**31 else None
 
     def take(self) -> bool:
-        """Call it while holding the device's lease, so that only an old program can be racing."""
+        """Write this process's pid to the file unless it is held, and return whether that succeeded.
+
+        The caller must hold the device's lease, so that only a FlagOS program can compete for the file.
+        """
         if self.is_held():
             return False
-        with suppress(OSError):  # whatever is wrong shows again below
+        # Remove a stale file. If that fails for a reason that matters, creating the new one fails too.
+        with suppress(OSError):
             os.makedirs(self._folder, exist_ok=True)
             os.unlink(self.path)
         try:
             with open(self.path, "x") as file:
                 file.write(f"{os.getpid()}\n{time.time()}\n")
                 file.flush()
-                os.fchmod(file.fileno(), 0o644)  # old programs take one that they cannot read for stale
+                # A FlagOS program treats a lock file that it cannot read as stale.
+                os.fchmod(file.fileno(), 0o644)
         except FileExistsError:
             return False
         except OSError as error:
             raise Error(f"cannot write {self.path}: {error.strerror}; choose another lock_dir") from None
         return True
 
-    def give_up(self) -> None:
-        """Unless an old program has replaced it with its own."""
+    def release(self) -> None:
+        """Remove the file, unless a FlagOS program has replaced it with its own."""
         with suppress(OSError):
             if self._pid() == os.getpid():
                 os.unlink(self.path)
@@ -67,6 +80,7 @@ def _is_alive(pid: int) -> bool:
         os.kill(pid, 0)
     except ProcessLookupError:
         return False
-    except PermissionError:  # another user's
+    except PermissionError:
+        # The process exists, and belongs to another user.
         pass
     return not ((process := read_process(pid)) and process.zombie)

@@ -7,15 +7,22 @@ import sys
 import warnings
 from collections.abc import Iterable
 
-from hwlease._base.environ import (
-    original_environ,
-)
+from hwlease._base.environ import original_environ
 from hwlease.engine.pool import checked_cpus, confine, size_pools
 from hwlease.framework.manager import Plugins
 
 
 def apply_env_cpu_runtime(cpu_ids: Iterable[int] | None) -> None:
-    """`hwlease.confine(cpu_ids)`, for good. None does nothing. Off Linux, only thread pools are capped."""
+    """Pin this process to some CPUs and size its thread pools, as `hwlease.confine` does, with no undo.
+
+    On a system other than Linux, it warns and only sizes the thread pools.
+
+    Args:
+        cpu_ids: The CPUs to use. With None, nothing is changed.
+
+    Raises:
+        ValueError: `cpu_ids` is not a list of CPUs that this process may use.
+    """
     if cpu_ids is None:
         return
     if sys.platform == "linux" and hasattr(os, "sched_setaffinity"):

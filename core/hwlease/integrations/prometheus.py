@@ -1,4 +1,4 @@
-"""Devices, leases, the queue, backends and energy as Prometheus metrics."""
+"""A Prometheus collector for this host's devices, leases, queue, backends and energy."""
 
 from __future__ import annotations
 
@@ -19,11 +19,14 @@ if TYPE_CHECKING:
     from hwlease.engine.pool import Status, Window
 
 MIB = 1024 * 1024
+# Labels hold text that any user can choose, such as a lease's name, so their length is limited.
 LONGEST_LABEL = 200
 
 Sample = tuple[Mapping[str, object], float | None]
-"""Labels and a value. One whose value is unknown is left out."""
+"""A sample's labels and value. A sample whose value is None is not exported."""
 
+# Each row has a metric's name, the `Device` field that it shows, the factor between their units, and its
+# help.
 _READINGS = (
     ("memory_bytes", "memory_total_mib", MIB, "The device's memory."),
     ("memory_used_bytes", "memory_used_mib", MIB, "The device's memory that is in use."),
@@ -34,29 +37,31 @@ _READINGS = (
 
 
 class Collector:
-    """Looks at the host afresh for each scrape.
+    """A Prometheus collector that reads the host again for each scrape.
 
-    A server gives it a window that stays open. It then exports that window's joules, and outlives errors.
+    `hwlease metrics --serve` passes an energy window that stays open. The collector then also exports the
+    window's joules, and reports an error as `hwlease_up 0` instead of raising it.
     """
 
     def __init__(self, window: Window | None = None) -> None:
         self._window = window
-        self._one_scrape = threading.Lock()  # each starts a probe for every backend
+        # Scrapes take turns, because each one starts a probe for every backend.
+        self._scrape_lock = threading.Lock()
 
     def collect(self) -> list[Metric]:
-        with self._one_scrape:
-            metrics = [*_host_or_error(), *_energy(self._window)] if self._window else _host()
+        with self._scrape_lock:
+            metrics = [*_host_metrics_with_up(), *_energy(self._window)] if self._window else _host_metrics()
         return [metric for metric in metrics if metric.samples]
 
 
-def _host() -> list[Metric]:
+def _host_metrics() -> list[Metric]:
     inventory = discover()
     return [*_devices(inventory.devices), *_backends(inventory), *_leases(Pool().status())]
 
 
-def _host_or_error() -> list[Metric]:
+def _host_metrics_with_up() -> list[Metric]:
     try:
-        metrics = _host()
+        metrics = _host_metrics()
     except Error as error:
         logging.getLogger("hwlease").warning("hwlease: %s", error)
         metrics = []
@@ -68,12 +73,15 @@ def _metric(name: str, description: str, samples: Iterable[Sample], kind: str = 
     sample_name = f"{metric.name}_total" if kind == "counter" else metric.name
     for labels, value in samples:
         if value is not None:
-            metric.add_sample(sample_name, {key: _text(text) for key, text in labels.items()}, value)
+            metric.add_sample(sample_name, {key: _label_text(text) for key, text in labels.items()}, value)
     return metric
 
 
-def _text(value: object) -> str:
-    """The client escapes quotes, backslashes and newlines, but not other controls or undecodable bytes."""
+def _label_text(value: object) -> str:
+    """Return a value as label text, with control characters and undecodable bytes escaped.
+
+    prometheus_client itself escapes only quotes, backslashes and newlines.
+    """
     text = "" if value is None else str(value)[:LONGEST_LABEL]
     return "\n".join(map(printable, text.split("\n")))
 
@@ -92,7 +100,8 @@ def _devices(devices: Iterable[Device]) -> Iterator[Metric]:
     )
     for name, field, factor, description in _READINGS:
         values = ((labels, getattr(device, field)) for labels, device in labelled)
-        yield _metric(f"device_{name}", description, ((k, v and round(v * factor, 6)) for k, v in values))
+        samples = ((labels, round(value * factor, 6)) for labels, value in values if value is not None)
+        yield _metric(f"device_{name}", description, samples)
 
 
 def _backends(inventory: Inventory) -> Iterator[Metric]:

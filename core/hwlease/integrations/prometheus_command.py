@@ -24,11 +24,11 @@ LOOPBACK = "127.0.0.1"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument(
+    destination = parser.add_mutually_exclusive_group()
+    destination.add_argument(
         "--output", metavar="FILE", help="replace FILE atomically, for node_exporter's textfile collector"
     )
-    where.add_argument(
+    destination.add_argument(
         "--serve",
         metavar="[HOST:]PORT",
         help=f"serve HTTP until interrupted, with energy counters; on {LOOPBACK} unless HOST is given",
@@ -43,7 +43,7 @@ def execute(args: argparse.Namespace) -> int:
             "`hwlease metrics` needs hwlease's `prometheus` extra: run `pip install prometheus-client`"
         ) from None
     if args.serve is not None:
-        _serve(*_address(args.serve))
+        _serve(*_parse_address(args.serve))
     elif args.output is not None:
         _write(args.output)
     else:
@@ -74,7 +74,7 @@ def _write(file: str) -> None:
         ) from None
 
 
-def _address(text: str) -> tuple[str, int]:
+def _parse_address(text: str) -> tuple[str, int]:
     found = re.fullmatch(r"(?:(?:\[([^\[\]]+)\]|([^:\[\]]*)):)?([0-9]{1,5})", text)
     if not found or int(found[3]) > 65535:
         raise UsageError(f"--serve {text!r} is not an address; write 9477, 0.0.0.0:9477 or [::1]:9477")
@@ -84,9 +84,9 @@ def _address(text: str) -> tuple[str, int]:
 def _serve(host: str, port: int) -> None:
     from prometheus_client import start_http_server
 
-    endings = {signal.SIGINT, signal.SIGTERM}
+    stop_signals = {signal.SIGINT, signal.SIGTERM}
     with Meter() as meter, meter.window() as window:
-        signal.pthread_sigmask(signal.SIG_BLOCK, endings)
+        signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
         try:
             server, _ = start_http_server(port, host, _registry(window))
         except (OSError, UnicodeError) as error:
@@ -96,6 +96,6 @@ def _serve(host: str, port: int) -> None:
             ) from None
         shown = f"[{host}]" if ":" in host else host
         say(f"serving http://{shown}:{server.server_port}/metrics")
-        signal.sigwait(endings)
+        signal.sigwait(stop_signals)
         server.shutdown()
         server.server_close()

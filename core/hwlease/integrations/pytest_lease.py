@@ -1,9 +1,14 @@
-"""The lease of one pytest process: the controller's for all workers, a worker's part of it, or a lone one."""
+"""The lease of one pytest process.
+
+Under xdist, the controller leases the devices of all workers at once, and each worker takes a nested lease on
+its part of them. Without xdist, the one process leases for itself.
+"""
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,14 +23,14 @@ from hwlease.engine.pool import Hardware, Lease, Request, Service, make_request
 from hwlease.errors import Error, Timeout, Unsatisfiable
 from hwlease.records import Device
 
-_ASSIGNED = "HWLEASE_PYTEST_ASSIGNED"
-"""Tells a worker the keys of its devices. xdist gives a crashed worker's variables to its replacement."""
+_ASSIGNED_VARIABLE = "HWLEASE_PYTEST_ASSIGNED"
+"""The variable with the keys of a worker's devices. xdist passes it on to a crashed worker's replacement."""
 _REPLACEMENT_WAIT_S = 300
-"""A crashed worker's jobs keep its devices through their grace."""
+"""A replacement may have to wait, since a crashed worker's jobs hold its devices until they have ended."""
 
 
 class _DeviceGroup(NamedTuple):
-    """Devices that one lease can hold together."""
+    """Devices that one lease can hold together, and how many workers fit on each of them."""
 
     devices: list[Device]
     workers_each: int
@@ -35,9 +40,11 @@ class _DeviceGroup(NamedTuple):
         return sum(device.state == "free" for device in self.devices)
 
     def needed(self, workers: int, per_worker: int) -> int:
-        return max(per_worker, -(-workers * per_worker // self.workers_each))
+        """Return how many devices it takes to give `per_worker` different ones to each worker."""
+        return max(per_worker, math.ceil(workers * per_worker / self.workers_each))
 
     def workers_on(self, devices: int, per_worker: int) -> int:
+        """Return how many workers fit on this many devices, if each needs `per_worker` different ones."""
         return devices * self.workers_each // per_worker if devices >= per_worker else 0
 
 
@@ -52,11 +59,13 @@ def _as_pytest_errors() -> Iterator[None]:
 
 
 class PytestLease:
+    """Takes and releases the lease of this pytest process. It is also registered as a pytest plugin."""
+
     def __init__(self, options: argparse.Namespace) -> None:
         self.lease: Lease | None = None
         self._workers = 0
-        # Removed, so that a pytest which one of its tests starts does not take itself for a worker.
-        self._assigned = os.environ.pop(_ASSIGNED, None)
+        # Remove the variable. Otherwise a pytest run that a test starts would act as this worker.
+        self._assigned_keys = os.environ.pop(_ASSIGNED_VARIABLE, None)
         self._per_worker: int = options.hwlease_devices or 1
         with _as_pytest_errors():
             self._request = make_request(
@@ -69,48 +78,61 @@ class PytestLease:
             self._service = Service(Hardware())
 
     def lease_early(self, options: argparse.Namespace) -> None:
-        """For as many workers as xdist is going to start, since a conftest may already touch a device."""
+        """Lease for the expected number of workers before any conftest is imported and can use a device."""
         workers = getattr(options, "numprocesses", None)
-        if workers is None and getattr(options, "tx", None) and not self._assigned:
+        if workers is None and getattr(options, "tx", None) and not self._assigned_keys:
             return
-        if self._assigned or options.usepdb:
+        if self._assigned_keys or options.usepdb:
             workers = 0
         elif workers in ("auto", "logical"):
             workers = self.auto_workers
+        if workers and options.maxprocesses:
+            workers = min(workers, options.maxprocesses)
         try:
-            self.lease_for(min(workers, options.maxprocesses or workers) if workers else 0)
-        except KeyboardInterrupt:  # this early, pytest would show a traceback
+            self.lease_for(workers or 0)
+        except KeyboardInterrupt:
+            # pytest does not handle Ctrl-C this early, and would show a traceback.
             raise SystemExit(pytest.ExitCode.INTERRUPTED) from None
 
-    # Registered after xdist and before any conftest, so it overrides the one and yields to the other.
+    # pytest asks the most recently registered plugin first. This one is registered after xdist and before any
+    # conftest, so its answer replaces xdist's, and a conftest's answer replaces this one.
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_auto_num_workers(self) -> int:
         return self.auto_workers
 
     @cached_property
     def auto_workers(self) -> int:
+        """The number of workers for `-n auto`: as many as fit on the free devices, and at least one."""
         with _as_pytest_errors():
-            workers = max(model.workers_on(model.free, self._per_worker) for model in self._models)
-        cap = os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS", "")
-        return max(1, min(workers, int(cap)) if cap.isdecimal() else workers)
+            workers = max(group.workers_on(group.free, self._per_worker) for group in self._device_groups)
+        limit = os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS", "")
+        return max(1, min(workers, int(limit)) if limit.isdecimal() else workers)
 
     def lease_for_workers(self, specs: Sequence[Any]) -> None:
-        """Devices are dealt out in turn: left to choose, workers with several shares can strand the last."""
+        """Lease for all workers, and assign the devices to them round-robin.
+
+        If workers that need shares of several devices chose for themselves, the last worker could find all
+        the remaining memory on one device.
+        """
         if not all(spec.popen and not spec.via for spec in specs):
             raise pytest.UsageError("hwlease: --hwlease-devices leases on this host only; use -n, not --tx")
         devices, each = self.lease_for(len(specs)).devices, self._per_worker
         for number, spec in enumerate(specs):
-            keys = [devices[place % len(devices)].key for place in range(number * each, (number + 1) * each)]
-            spec.env[_ASSIGNED] = json.dumps(keys)
+            positions = range(number * each, (number + 1) * each)
+            keys = [devices[position % len(devices)].key for position in positions]
+            spec.env[_ASSIGNED_VARIABLE] = json.dumps(keys)
 
     def lease_for(self, workers: int) -> Lease:
-        """0 workers: this process runs the tests. Leases again if a conftest has changed their number."""
+        """Take and apply the lease for this many workers, where 0 means that this process runs the tests.
+
+        If a conftest has changed the number since the last call, the earlier lease is replaced.
+        """
         if self.lease and workers == self._workers:
             return self.lease
         self.release()
         with _as_pytest_errors():
-            if self._assigned:
-                request = self._request._replace(device_ids=tuple(json.loads(self._assigned)))
+            if self._assigned_keys:
+                request = self._request._replace(device_ids=tuple(json.loads(self._assigned_keys)))
                 self.lease = self._service.acquire(
                     request._replace(name="pytest worker"), _REPLACEMENT_WAIT_S
                 )
@@ -127,8 +149,8 @@ class PytestLease:
             lease.release()
 
     @cached_property
-    def _models(self) -> list[_DeviceGroup]:
-        """Those that could serve at least one worker."""
+    def _device_groups(self) -> list[_DeviceGroup]:
+        """The groups of devices that could serve at least one worker."""
         request, candidates = self._request, self._service.candidates(self._request)
         return [
             _DeviceGroup(
@@ -139,21 +161,22 @@ class PytestLease:
         ]
 
     def _request_for(self, workers: int) -> Request:
-        """Whole devices for all the workers at once, so that two runs never hold half each."""
+        """Return one request for whole devices for all workers, so that two runs never hold half each."""
         each = self._per_worker
-        models = [model for model in self._models if model.needed(workers, each) <= len(model.devices)]
-        if not models:
+        groups = [group for group in self._device_groups if group.needed(workers, each) <= len(group.devices)]
+        if not groups:
             raise self._too_many(workers)
         if self._request.memory is None:
             return self._request._replace(devices=workers * each)
-        # How many it takes depends on the model: one that is free now if possible, and then the roomiest.
-        model = min(models, key=lambda m: (m.needed(workers, each) > m.free, m.needed(workers, each)))
-        keys = tuple(device.key for device in model.devices)
-        return self._request._replace(devices=model.needed(workers, each), device_ids=keys, memory=None)
+        # The number of devices depends on their memory. Prefer a group that has enough free devices now, and
+        # then the group of which the fewest are needed.
+        group = min(groups, key=lambda g: (g.needed(workers, each) > g.free, g.needed(workers, each)))
+        keys = tuple(device.key for device in group.devices)
+        return self._request._replace(devices=group.needed(workers, each), device_ids=keys, memory=None)
 
     def _too_many(self, workers: int) -> Error:
         each, memory = self._per_worker, self._request.memory
-        most = max(model.workers_on(len(model.devices), each) for model in self._models)
+        most = max(group.workers_on(len(group.devices), each) for group in self._device_groups)
         share = f"{memory} of " if memory else ""
         sharing = "lower --hwlease-memory" if memory else "let workers share devices with --hwlease-memory"
         return Unsatisfiable(
@@ -162,6 +185,7 @@ class PytestLease:
         )
 
     def header(self) -> list[str]:
+        """Return the lines that describe the lease in pytest's header."""
         if not (lease := self.lease):
             return []
         first, indices = lease.devices[0], ",".join(str(device.index) for device in lease.devices)

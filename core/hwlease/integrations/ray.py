@@ -1,4 +1,7 @@
-"""Ray tasks and actors on any vendor's devices. Ray counts and picks the node; the worker leases there."""
+"""Ray tasks and actors on any vendor's devices.
+
+Ray counts the devices as custom resources and chooses a node. The worker then takes a lease on that node.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Generator
 from typing import Any, overload
 
-from hwlease._base.environ import (
-    original_environ,
-)
+from hwlease._base.environ import original_environ
 from hwlease._base.units import parse_duration
 from hwlease.engine.pool import LONGEST_NAME, Lease, Pool, discover, make_request
 from hwlease.errors import Error, UsageError
@@ -21,15 +22,22 @@ __all__ = ["current_lease", "node_resources", "remote"]
 
 _ANY_BACKEND = "hwlease"
 
-# With this on, Ray hides the cards of the vendors that it knows from a task that has no `num_gpus`. Having
-# variables of their own also keeps our tasks off the workers in which ordinary tasks have run.
+# Unless this variable is 0, Ray may hide all cards from a task that has no `num_gpus`. Setting it also gives
+# our tasks their own runtime environment, so Ray never runs them in a worker that an ordinary task has used.
 _WORKER_VARIABLES = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 _lease: Lease | None = None
 
 
 def node_resources(inventory: Inventory | None = None) -> dict[str, int]:
-    """This node's healthy, visible devices, for `ray.init(resources=...)`. Those in use count too."""
+    """Count this node's healthy, visible devices, including those in use, as Ray resources.
+
+    Args:
+        inventory: The inventory to count. The default is a new result of `hwlease.discover()`.
+
+    Returns:
+        The value for `ray.init(resources=...)`, such as `{"hwlease": 8, "hwlease_cuda": 8}`.
+    """
     devices = (inventory or discover()).devices
     usable = [device for device in devices if device.state != "hidden" and device.healthy is not False]
     return dict(Counter(name for device in usable for name in _resource_names(device.backend)))
@@ -58,10 +66,27 @@ def remote(
     timeout: float | str | None = None,
     **options: Any,
 ) -> Any:
-    """`ray.remote`, for a function or an actor class that runs under a lease of `devices`.
+    """Decorate a function or an actor class as `ray.remote` does, so that it runs under a lease.
 
-    The worker waits up to `timeout` for devices that are held outside Ray. Other options go to Ray.
+    The lease lasts until the worker exits, so each task gets a new worker.
+
+    Args:
+        target: The function or class, when the decorator is used without parentheses.
+        devices: How many devices to lease.
+        backend: Take the devices from this backend, such as `"cuda"`.
+        timeout: How long the worker waits for devices that are held outside Ray, in seconds or as a duration
+            such as `"10m"`. The default is no limit.
+        **options: Options for `ray.remote`.
+
+    Returns:
+        Ray's remote function or actor class, or a decorator that makes one if `target` is not given.
+
+    Raises:
+        UsageError: An argument is not valid, `num_gpus` is set, `max_calls` is not 1, or the target is an
+            `async def` function.
+        Error: Ray is not installed.
     """
+    # Check the arguments now, so that a mistake is reported at the decorator and not later in a worker.
     make_request(devices=devices, backend=backend)
     if not devices:
         raise UsageError(f"devices={devices!r} asks for no device; use ray.remote for such work")
@@ -73,16 +98,18 @@ def remote(
     def decorate(target: Callable[..., Any]) -> Any:
         _check_target(target)
         name = f"ray:{target.__name__}"[:LONGEST_NAME]
-        enter = functools.partial(_enter, devices=devices, backend=backend, timeout=wait_s, name=name)
+        take_lease = functools.partial(
+            _lease_for_worker, devices=devices, backend=backend, timeout=wait_s, name=name
+        )
         if inspect.isclass(target):
-            return _ray().remote(**options)(_leased_actor(target, enter))
-        return _ray().remote(**options, max_calls=1)(_leased_task(target, enter))
+            return _ray().remote(**options)(_leased_actor(target, take_lease))
+        return _ray().remote(**options, max_calls=1)(_leased_task(target, take_lease))
 
     return decorate if target is None else decorate(target)
 
 
 def current_lease() -> Lease:
-    """The lease of the task or actor that calls this."""
+    """Return the lease of the calling task or actor, or raise `Error` if `remote` did not make the caller."""
     if _lease is None:
         raise Error("there is no lease here; call this inside a task or actor made by `remote`")
     return _lease
@@ -117,9 +144,10 @@ def _check_target(target: object) -> None:
         )
 
 
-def _enter(**request: Any) -> None:
+def _lease_for_worker(**request: Any) -> None:
     global _lease
-    if _lease is not None:  # An actor has made another instance of its own class.
+    # The worker already has its lease if an actor creates another instance of its own class.
+    if _lease is not None:
         return
     lease = Pool().acquire(**request)
     try:
@@ -130,25 +158,26 @@ def _enter(**request: Any) -> None:
     _lease = lease
 
 
-def _leased_task(function: Callable[..., Any], enter: Callable[[], None]) -> Callable[..., Any]:
+def _leased_task(function: Callable[..., Any], take_lease: Callable[[], None]) -> Callable[..., Any]:
     def task(*args: Any, **kwargs: Any) -> Any:
-        enter()
+        take_lease()
         return function(*args, **kwargs)
 
     # Ray streams a task's results only if the function that it is given is itself a generator.
     def stream(*args: Any, **kwargs: Any) -> Generator[Any, None, None]:
-        enter()
+        take_lease()
         yield from function(*args, **kwargs)
 
     return functools.wraps(function)(stream if inspect.isgeneratorfunction(function) else task)
 
 
-def _leased_actor(cls: Any, enter: Callable[[], None]) -> type:
+def _leased_actor(cls: Any, take_lease: Callable[[], None]) -> type:
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        enter()
+        take_lease()
         cls.__init__(self, *args, **kwargs)
 
-    if inspect.isfunction(cls.__init__):  # Ray checks a call's arguments against this signature.
+    # Ray checks a call's arguments against the signature of `__init__`, so copy the original's.
+    if inspect.isfunction(cls.__init__):
         functools.update_wrapper(__init__, cls.__init__)
-    same = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
-    return type(cls.__name__, (cls,), {"__init__": __init__, **same})
+    copied = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
+    return type(cls.__name__, (cls,), {"__init__": __init__, **copied})

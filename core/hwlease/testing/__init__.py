@@ -1,4 +1,4 @@
-"""For plugin authors: a fake host, the checks that every plugin should pass, and replay of recordings."""
+"""The testing kit for plugin authors: a fake host, a conformance suite, and replay of recorded hosts."""
 
 from hwlease.testing.conformance import Conformance
 from hwlease.testing.fake_host import FakeHost

@@ -1,4 +1,4 @@
-"""The checks that every plugin should pass. Each failure says what to change."""
+"""The conformance suite: checks that every plugin should pass. Each failure says what to change."""
 
 from __future__ import annotations
 
@@ -20,13 +20,17 @@ from hwlease.testing.harness import PluginHarness
 
 __tracebackhide__ = True
 
-_COMPLAINT = "driver error 7431"
+# A broken tool prints this, so that a check can see whether the plugin passes the tool's message on.
+_TOOL_ERROR = "driver error 7431"
 
 _Check = Callable[[Any, PluginHarness], Iterator[str]]
 
 
 def _check(*hooks: str) -> Callable[[_Check], Callable[[Any, Path], None]]:
-    """Makes a test of a generator of complaints. It is skipped for a plugin that has none of `hooks`."""
+    """Return a decorator that turns a generator of problems into a pytest test, which fails if there is any.
+
+    If `hooks` are given, the test is skipped for a plugin that implements none of them.
+    """
 
     def as_test(check: _Check) -> Callable[[Any, Path], None]:
         @wraps(check)
@@ -40,30 +44,38 @@ def _check(*hooks: str) -> Callable[[_Check], Callable[[Any, Path], None]]:
                 harness = PluginHarness(self.plugin, host)
                 if hooks and not any(map(harness.plugin.implements, hooks)):
                     raise SkipTest(f"{self.plugin} has no hwlease_{hooks[0]}")
-                complaints = list(dict.fromkeys(check(self, harness)))
-            except PluginFailure as fault:
-                advice = f"\n{fault.fix.partition('; HWLEASE_PLUGINS')[0]}" if fault.fix else ""
-                raise AssertionError(f"{self.plugin}: {fault}{advice}") from fault.__cause__
-            if complaints:
-                raise AssertionError("\n".join(f"{self.plugin}: {each}" for each in complaints))
+                problems = list(dict.fromkeys(check(self, harness)))
+            except PluginFailure as failure:
+                # A fix may end by telling users how to switch the plugin off, which is no use to its author.
+                advice = f"\n{failure.fix.partition('; HWLEASE_PLUGINS')[0]}" if failure.fix else ""
+                raise AssertionError(f"{self.plugin}: {failure}{advice}") from failure.__cause__
+            if problems:
+                raise AssertionError("\n".join(f"{self.plugin}: {each}" for each in problems))
 
-        del test.__wrapped__  # or pytest would look for a fixture named `bench`
+        # pytest would otherwise read the generator's signature, and look for a fixture named `harness`.
+        del test.__wrapped__
         return test
 
     return as_test
 
 
 class Conformance:
-    """Subclass this as `TestSomething` in a pytest module, with `plugin` and `populate`."""
+    """The base class of a plugin's conformance tests.
+
+    In a pytest module, subclass it under a name that starts with `Test`, set `plugin`, and override
+    `populate`. Each test runs on a new `FakeHost`, and is skipped if the plugin lacks the hooks that it
+    checks.
+    """
 
     plugin: ClassVar[str]
-    """The plugin's importable module."""
+    """The name of the plugin's module, such as `"hwlease_acme"`."""
 
     def populate(self, host: FakeHost) -> None:
-        """Give an empty host the files and tools of a healthy machine, with two devices or more."""
+        """Give an empty host the files and tools of a healthy machine with at least two devices."""
 
     @_check()
     def test_hooks_are_marked_and_well_formed(self, harness: PluginHarness) -> Iterator[str]:
+        """Check that every hook has `@hookimpl` and a valid signature, and that devices can be hidden."""
         for name, value in vars(import_module(self.plugin.partition(":")[0])).items():
             if name.startswith("hwlease_") and callable(value) and not hasattr(value, "hwlease_impl"):
                 yield f"{name} is never called; put @hwlease.hookimpl above it"
@@ -74,7 +86,8 @@ class Conformance:
 
     @_check()
     def test_detection_is_cheap_and_quiet(self, harness: PluginHarness) -> Iterator[str]:
-        for cost in harness.costs_of_detection(_empty(harness)):
+        """Check that importing the plugin and detecting its hardware do nothing slow and print nothing."""
+        for cost in harness.detection_costs(_empty_host(harness)):
             yield (
                 f"its import or its hwlease_detect {cost}, at every launch on every host; detect with "
                 "host.exists or host.which, and leave the rest to the hook that needs it"
@@ -82,13 +95,15 @@ class Conformance:
 
     @_check("enumerate", "energy")
     def test_an_empty_host_is_not_detected(self, harness: PluginHarness) -> Iterator[str]:
-        if found := harness.call("detect", validation.detection, empty := _empty(harness)):
+        """Check that `hwlease_detect` returns None on an empty host, with no note or warning."""
+        if found := harness.call("detect", validation.detection, empty := _empty_host(harness)):
             yield f"hwlease_detect gives {found} on an empty host; look through `host`, and return None there"
         if empty.remarks:
             yield f"hwlease_detect remarks {empty.remarks[0]!r} on an empty host; say nothing there"
 
     @_check()
     def test_the_populated_host_is_detected(self, harness: PluginHarness) -> Iterator[str]:
+        """Check that `hwlease_detect` finds the hardware that `populate` added, and names its evidence."""
         found = harness.call("detect", validation.detection)
         if found is None:
             yield "hwlease_detect finds nothing; have populate() add the file or tool that it looks for"
@@ -97,13 +112,15 @@ class Conformance:
 
     @_check("enumerate")
     def test_devices_are_valid(self, harness: PluginHarness) -> Iterator[str]:
-        _enough(harness)
+        """Check that the devices' fields have the right types and plausible values."""
+        _two_or_more(harness)
         for device in harness.call("enumerate", validation.devices):
             yield from (f"device {device.index}: {problem}" for problem in _implausible(device))
 
     @_check("enumerate")
     def test_keys_are_stable_and_distinct(self, harness: PluginHarness) -> Iterator[str]:
-        devices = _enough(harness)
+        """Check that each device has its own UUID or PCI address, and the same key at every call."""
+        devices = _two_or_more(harness)
         if not all(map(stable_names, devices)):
             yield "a device has neither uuid nor pci, so containers may disagree on which it is; give either"
         if len({device.visible_id for device in devices}) < len(devices):
@@ -113,12 +130,13 @@ class Conformance:
 
     @_check("visible_env")
     def test_variables_read_back_as_the_same_devices(self, harness: PluginHarness) -> Iterator[str]:
-        devices = _enough(harness)
+        """Check that hwlease, run with the variables of a lease, sees exactly that lease's devices."""
+        devices = _two_or_more(harness)
         for chosen in (*([device] for device in devices), devices[:2], devices):
-            variables = harness.showing(chosen)
+            variables = harness.variables_for(chosen)
             if _keys(harness.devices(variables)) != _keys(devices):
                 yield "the devices change under a mask; have hwlease_enumerate list all, under any mask"
-            elif _keys(seen := harness.visible(variables)) != _keys(chosen):
+            elif _keys(seen := harness.visible_devices(variables)) != _keys(chosen):
                 yield (
                     f"{variables} should show {_keys(chosen)}, but reads back as {_keys(seen)}; "
                     "unless hwlease_visible_env joins visible_ids with commas, a hwlease_mask must read it"
@@ -126,8 +144,9 @@ class Conformance:
 
     @_check("visible_env")
     def test_hiding_hides(self, harness: PluginHarness) -> Iterator[str]:
-        for inherited in ({}, harness.showing(_enough(harness)[:1])):
-            if seen := harness.visible(variables := harness.showing([], inherited)):
+        """Check that the variables for no devices hide every device, even under an inherited mask."""
+        for inherited in ({}, harness.variables_for(_two_or_more(harness)[:1])):
+            if seen := harness.visible_devices(variables := harness.variables_for([], inherited)):
                 yield (
                     f"{variables} should hide all, but leaves {_keys(seen)}; for no devices have "
                     "hwlease_visible_env set its variable, to '' or '-1', and hwlease_mask give [] for that"
@@ -135,7 +154,8 @@ class Conformance:
 
     @_check("links")
     def test_links_join_its_devices(self, harness: PluginHarness) -> Iterator[str]:
-        devices = _enough(harness)
+        """Check that each link joins two different devices of the plugin."""
+        devices = _two_or_more(harness)
         indices = {device.index for device in devices}
         for link in harness.call("links", validation.links, devices=devices):
             if link.a == link.b or not indices.issuperset((link.a, link.b)):
@@ -143,14 +163,15 @@ class Conformance:
 
     @_check("energy")
     def test_sensors_can_be_read(self, harness: PluginHarness) -> Iterator[str]:
-        devices = _enough(harness) if harness.plugin.implements("enumerate") else []
+        """Check that a sensor works, and that each working one gives a number and covers known devices."""
+        devices = _two_or_more(harness) if harness.plugin.implements("enumerate") else []
         sensors = harness.call("energy", validation.sensors, devices=devices)
         if not (working := [sensor for sensor in sensors if sensor.fault is None]):
             yield "hwlease_energy gives no working sensor; have populate() add what it reads"
-        hooked = [sensor for sensor in working if not sensor.path]
+        pathless = [sensor for sensor in working if not sensor.path]
         values: Any = {}
-        if hooked and harness.plugin.implements("read_energy"):
-            values = harness.call("read_energy", lambda answer: answer, sensors=hooked)
+        if pathless and harness.plugin.implements("read_energy"):
+            values = harness.call("read_energy", lambda answer: answer, sensors=pathless)
         for sensor in working:
             if not {device.index for device in devices}.issuperset(sensor.devices):
                 yield f"sensor {sensor.id} covers {sensor.devices}; give indices of the plugin's own devices"
@@ -163,26 +184,28 @@ class Conformance:
 
     @_check("enumerate")
     def test_broken_tools_fail_clearly(self, harness: PluginHarness) -> Iterator[str]:
-        names = {name for device in _enough(harness) for name in (device.key, *stable_names(device))}
+        """Check that a failing or cut-off tool leads to a `DriverError` or to real devices."""
+        names = {name for device in _two_or_more(harness) for name in (device.key, *stable_names(device))}
         if not harness.host.calls:
             raise SkipTest(f"{self.plugin} runs no tool")
-        for harm, change in _TOOL_FAILURES.items():
+        for fails, change in _TOOL_FAILURES.items():
             try:
                 with harness.host._broken_tools(change):
                     found = harness.devices()
             except PluginFailure as fault:
                 if not isinstance(fault.__cause__, DriverError):
-                    yield f"when its tool {harm}: {fault}; raise hwlease.DriverError with its `words`"
-                elif harm == "exits with 1" and _COMPLAINT not in str(fault):
-                    yield f"when its tool {harm} it says {str(fault)!r}; add the tool's own `words`"
+                    yield f"when its tool {fails}: {fault}; raise hwlease.DriverError with its `words`"
+                elif fails == "exits with 1" and _TOOL_ERROR not in str(fault):
+                    yield f"when its tool {fails} it says {str(fault)!r}; add the tool's own `words`"
             else:
-                if strange := [d.key for d in found if names.isdisjoint((d.key, *stable_names(d)))]:
-                    yield f"when its tool {harm} it invents {strange}; raise hwlease.DriverError"
+                if unknown := [d.key for d in found if names.isdisjoint((d.key, *stable_names(d)))]:
+                    yield f"when its tool {fails} it invents {unknown}; raise hwlease.DriverError"
                 elif not found:
-                    yield f"when its tool {harm} it lists no devices; raise hwlease.DriverError to say why"
+                    yield f"when its tool {fails} it lists no devices; raise hwlease.DriverError to say why"
 
     @_check("cpus", "thread_env", "limit_threads")
     def test_cpu_hooks_are_valid(self, harness: PluginHarness) -> Iterator[str]:
+        """Check the results of `hwlease_cpus`, `hwlease_thread_env` and `hwlease_limit_threads`."""
         if harness.plugin.implements("cpus"):
             harness.call("cpus", validation.cpus)
         if harness.plugin.implements("thread_env"):
@@ -194,19 +217,21 @@ class Conformance:
                 yield f"hwlease_limit_threads gives {undo!r:.80}; return a function that undoes the limit"
 
 
-# What a tool does, and its stdout, stderr and status given its usual stdout.
+# The ways in which a tool can fail. Each function takes the tool's usual stdout, and returns the stdout,
+# stderr and exit status of the failure.
 _TOOL_FAILURES: dict[str, Callable[[str], tuple[str, str, int]]] = {
-    "exits with 1": lambda _: ("", f"{_COMPLAINT}\n", 1),
-    "prints an error but exits with 0": lambda _: (f"{_COMPLAINT}\n", "", 0),
+    "exits with 1": lambda _: ("", f"{_TOOL_ERROR}\n", 1),
+    "prints an error but exits with 0": lambda _: (f"{_TOOL_ERROR}\n", "", 0),
     "is cut off": lambda usual: (usual[: len(usual) * 3 // 5], "", 0),
 }
 
 
-def _empty(harness: PluginHarness) -> FakeHost:
+def _empty_host(harness: PluginHarness) -> FakeHost:
     return FakeHost(harness.host.folder.with_name("empty"))
 
 
-def _enough(harness: PluginHarness) -> list[Device]:
+def _two_or_more(harness: PluginHarness) -> list[Device]:
+    """Return the plugin's devices, or fail the check if there are fewer than two."""
     devices = list(harness.devices())
     if len(devices) < 2:
         raise PluginFailure(
@@ -224,6 +249,7 @@ def _is_number(value: object) -> bool:
 
 
 def _implausible(device: Device) -> Iterator[str]:
+    """Yield a problem for each field that looks like a placeholder or a value in the wrong unit."""
     total, used = device.memory_total_mib, device.memory_used_mib
     if not device.name.strip():
         yield "its name is empty; give the model, since a lease holds devices of one name"
@@ -233,6 +259,7 @@ def _implausible(device: Device) -> Iterator[str]:
     for field in ("memory_total_mib", "power_w"):
         if getattr(device, field) == 0:
             yield f"{field} is 0; unknown is None"
+    # No device has 16 TiB of memory.
     if (total or 0) > 2**24:
         yield f"memory_total_mib is {total}, which looks like bytes or KiB; give MiB"
     if total and used and used > total:

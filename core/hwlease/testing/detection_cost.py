@@ -1,4 +1,7 @@
-"""A program that imports a plugin and has it detect, in a fresh interpreter, and tells what that took."""
+"""A program that finds out what importing a plugin and calling its `hwlease_detect` costs.
+
+The conformance suite runs it in a new interpreter, where nothing has been imported for the plugin yet.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,8 @@ from hwlease.framework import validation
 from hwlease.framework.plugin import Plugin, PluginFailure
 from hwlease.host import Host
 
-_COSTLY = {
+# The keys are Python's audit events.
+_COSTLY_EVENTS = {
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"), "starts a process"),
     "ctypes.dlopen": "loads a library",
     "socket.__new__": "opens a socket",
@@ -22,16 +26,25 @@ _COSTLY = {
 
 
 def main(module: str, environs: str, result: str) -> None:
+    """Write the list of the plugin's costs to a file, as JSON.
+
+    Args:
+        module: The plugin's module.
+        environs: A JSON list with the environment of each host on which to call `hwlease_detect`.
+        result: The file to write.
+    """
     costs: list[str] = []
 
-    def listen(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _COSTLY and arguments[:1] != (None,):  # dlopen(None) is this program itself
-            costs.append(_COSTLY[event])
+    def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
+        # Importing ctypes calls dlopen(None), which opens the running program and loads nothing.
+        if event in _COSTLY_EVENTS and arguments[:1] != (None,):
+            costs.append(_COSTLY_EVENTS[event])
 
-    sys.addaudithook(listen)
+    sys.addaudithook(on_audit_event)
     time.sleep = lambda _: costs.append("sleeps")
     before = set(sys.modules)
-    with suppress(PluginFailure):  # other checks tell of that
+    # Other checks report a plugin that fails.
+    with suppress(PluginFailure):
         plugin = Plugin(EntryPoint("audited", module, ""))
         for environ in json.loads(environs):
             plugin.call("detect", validation.detection, host=Host(environ))
@@ -42,7 +55,8 @@ def main(module: str, environs: str, result: str) -> None:
     with open(result, "w") as file:
         json.dump(list(dict.fromkeys(costs)), file)
     sys.stderr.flush()
-    os._exit(0)  # whatever threads the plugin has started
+    # A normal exit would wait for any threads that the plugin has started.
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A machine made of a folder: files under a root, and tools that print what they are told to."""
+"""A fake host in a folder, with the files and the tool output that a test gives it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hwlease._base import waits
+from hwlease._base.files import write_atomically
 from hwlease._base.fork_server import ForkServer
 from hwlease.framework.discovery import discover_all
 from hwlease.framework.inventory import Inventory
@@ -23,14 +24,21 @@ ANY_ARGUMENTS = "*"
 
 
 class _Answer(NamedTuple):
+    """A fake tool's answer to one call: its stdout, and the shell commands that print it and exit."""
+
     stdout: str
     script: str
 
 
 class FakeHost(Host):
-    """An empty machine in `folder`, with a lease store of its own.
+    """A host that starts with no devices, files or tools, and has its own lease store and history.
 
-    It is a `Host`, so hooks take it directly. Its `environ` makes any process see the same machine.
+    It is a `Host`, so a test can pass it to a hook. A process that is started with its `environ` sees the
+    same host.
+
+    Args:
+        folder: Where to keep the host's files. It is created if necessary.
+        environ: Variables to add to the host's environment.
     """
 
     environ: dict[str, str]
@@ -40,19 +48,29 @@ class FakeHost(Host):
         for part in ("root", "bin", "answers"):
             (self.folder / part).mkdir(parents=True, exist_ok=True)
         self._answers: dict[Path, dict[str, _Answer]] = {}
-        kept = {name: os.environ[name] for name in ("PYTHONPATH", "LANG", "TMPDIR") if name in os.environ}
-        places = {
+        inherited = {
+            name: os.environ[name] for name in ("PYTHONPATH", "LANG", "TMPDIR") if name in os.environ
+        }
+        paths = {
             "PATH": "bin",
             "HOME": "home",
             "HWLEASE_SYSROOT": "root",
             "HWLEASE_DIR": "store",
             "HWLEASE_HISTORY": "history.jsonl",
         }
-        own = {name: str(self.folder / place) for name, place in places.items()}
-        super().__init__({**kept, **own, **(environ or {})})
+        own = {name: str(self.folder / path) for name, path in paths.items()}
+        super().__init__({**inherited, **own, **(environ or {})})
 
     def add_file(self, path: str, text: str = "") -> Path:
-        """Create or replace a file of the host, and return where it really is."""
+        """Create or replace a file of the host, with any missing folders.
+
+        Args:
+            path: The path as a plugin sees it, such as `/dev/acme0`.
+            text: The file's content.
+
+        Returns:
+            The file's real path, inside the host's `folder`.
+        """
         file = Path(self.path(path))
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text, encoding="utf-8")
@@ -60,7 +78,7 @@ class FakeHost(Host):
         return file
 
     def add_link(self, path: str, target: str) -> None:
-        """Create a symbolic link from one path of the host to another, as sysfs has."""
+        """Create a symbolic link at `path` that points to `target`. Both are paths as a plugin sees them."""
         link = Path(self.path(path))
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(self.path(target))
@@ -76,9 +94,18 @@ class FakeHost(Host):
         delay_s: float = 0,
         folder: str | None = None,
     ) -> None:
-        """Have `command`, such as `acme-smi --list`, give this answer; `acme-smi *` answers any call.
+        """Install a fake tool, or give an installed one an answer to another call.
 
-        The tool is on PATH, or in `folder` of the host. Other calls to it fail, as an unknown flag does.
+        A call that was given no answer exits with 2, as a real tool does for an unknown option.
+
+        Args:
+            command: The call to answer, such as `acme-smi --list`. `acme-smi *` answers every call that has
+                no answer of its own.
+            stdout: What the call prints on stdout.
+            stderr: What the call prints on stderr.
+            status: Its exit status.
+            delay_s: How many seconds it waits before it answers.
+            folder: The folder of the host that holds the tool. By default the tool is on PATH.
         """
         name, *arguments = shlex.split(command)
         tool = Path(self.path(folder), name) if folder else self.folder / "bin" / name
@@ -88,6 +115,7 @@ class FakeHost(Host):
         self._memo.clear()
 
     def _answer(self, stdout: str, stderr: str, status: int, delay_s: float = 0) -> _Answer:
+        # The script needs full paths, because the host's PATH holds only its fake tools.
         cat, sleep = (shutil.which(name, path=os.defpath) or shutil.which(name) for name in ("cat", "sleep"))
         script = f"{sleep} {delay_s}; " if delay_s else ""
         for text, descriptor in ((stdout, 1), (stderr, 2)):
@@ -98,11 +126,15 @@ class FakeHost(Host):
         return _Answer(stdout, f"{script}exit {status}")
 
     @contextmanager
-    def _broken_tools(self, harm: Callable[[str], tuple[str, str, int]]) -> Iterator[None]:
-        """Meanwhile every call gives the stdout, stderr and status that `harm` makes of its usual stdout."""
+    def _broken_tools(self, failure: Callable[[str], tuple[str, str, int]]) -> Iterator[None]:
+        """Make every tool fail within the `with` block.
+
+        `failure` takes a call's usual stdout, and returns the stdout, stderr and status to give instead.
+        """
         for tool, answers in self._answers.items():
             usual = {ANY_ARGUMENTS: "", **{call: answer.stdout for call, answer in answers.items()}}
-            self._write_tool(tool, {call: self._answer(*harm(stdout)) for call, stdout in usual.items()})
+            broken = {call: self._answer(*failure(stdout)) for call, stdout in usual.items()}
+            self._write_tool(tool, broken)
         try:
             yield
         finally:
@@ -115,14 +147,16 @@ class FakeHost(Host):
         exact = (f"{shlex.quote(call)}) {script};;" for call, script in scripts.items())
         log = f'echo "{tool.name} $*" >> {shlex.quote(str(self.folder / "calls"))}'
         tool.parent.mkdir(parents=True, exist_ok=True)
-        # Replaced whole, since a waiting hwlease may run the tool at any moment.
-        draft = tool.with_name(f".{tool.name}")
-        draft.write_text("\n".join(["#!/bin/sh", log, 'case "$*" in', *exact, "esac", otherwise, ""]))
-        draft.chmod(0o755)
-        draft.replace(tool)
+        lines = ["#!/bin/sh", log, 'case "$*" in', *exact, "esac", otherwise, ""]
+        # A waiting hwlease may run the tool at any moment, and must never find it half written.
+        write_atomically(str(tool), "\n".join(lines), mode=0o755)
 
     def discover(self, *, plugins: Sequence[str] = ()) -> Inventory:
-        """What `hwlease.discover` would find on this host, leases aside."""
+        """Return the inventory that `hwlease.discover` would give on this host if nothing were leased.
+
+        Args:
+            plugins: The modules of plugins to use in addition to the installed ones.
+        """
         with closing(ForkServer()) as forker:
             return waits.run(
                 discover_all(
@@ -134,11 +168,11 @@ class FakeHost(Host):
 
     @property
     def calls(self) -> list[str]:
-        """Every tool call so far, from any process."""
+        """The command line of every call that any process has made to the fake tools, oldest first."""
         log = self.folder / "calls"
         return [line.strip() for line in log.read_text().splitlines()] if log.exists() else []
 
     @property
     def remarks(self) -> list[str]:
-        """What hooks have passed to `note` and `warn`."""
+        """The texts that hooks have passed to this object's `note`, followed by those passed to `warn`."""
         return [*self._notes, *self._warnings]

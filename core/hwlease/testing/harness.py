@@ -1,4 +1,4 @@
-"""One plugin on one fake host, called as the core calls it, but in this process."""
+"""Calling one plugin on a fake host, for the conformance suite."""
 
 from __future__ import annotations
 
@@ -23,43 +23,50 @@ T = TypeVar("T")
 
 Variables = Mapping[str, str | None]
 
-_AUDIT_PATIENCE_S = 60
+_DETECTION_TIMEOUT_S = 60
 
 
 class PluginHarness:
+    """Calls a plugin's hooks with the core's validation, but in this process instead of a probe."""
+
     def __init__(self, module: str, host: FakeHost) -> None:
         self.host = host
         self.plugin = Plugin(EntryPoint("tested", module, "the conformance suite"))
 
-    def view(self, variables: Variables | None = None) -> Host:
-        """The host as a new hwlease would see it, had it inherited these variables."""
+    def host_with(self, variables: Variables | None = None) -> Host:
+        """Return the host as a new hwlease process would see it if it inherited these variables."""
         return Host(overlay(self.host.environ, variables or {}))
 
     def call(self, hook: str, check: Callable[[Any], T], host: Host | None = None, **arguments: Any) -> T:
-        with self._apart():
-            return self.plugin.call(hook, check, host=host or self.view(), **arguments)
+        """Call a hook, on the fake host unless `host` is given, and return its result after `check`."""
+        with self._without_real_libraries():
+            return self.plugin.call(hook, check, host=host or self.host_with(), **arguments)
 
     def devices(self, variables: Variables | None = None) -> tuple[Device, ...]:
-        """With their keys and states."""
-        with self._apart():
-            return next(read_backend(self.plugin, self.view(variables), ReadOptions())).devices
+        """Return the plugin's devices under these variables, with their keys and states filled in."""
+        with self._without_real_libraries():
+            return next(read_backend(self.plugin, self.host_with(variables), ReadOptions())).devices
 
-    def showing(self, devices: Sequence[Device], inherited: Variables | None = None) -> Variables:
-        """What a job on these devices inherits."""
-        own = self.call("visible_env", validation.variables, self.view(inherited), devices=list(devices))
+    def variables_for(self, devices: Sequence[Device], inherited: Variables | None = None) -> Variables:
+        """Return the variables that a job on these devices would get, on top of the `inherited` ones."""
+        own = self.call("visible_env", validation.variables, self.host_with(inherited), devices=list(devices))
         return {**(inherited or {}), **own}
 
-    def visible(self, variables: Variables) -> list[Device]:
+    def visible_devices(self, variables: Variables) -> list[Device]:
+        """Return the devices that these variables do not hide."""
         return [device for device in self.devices(variables) if device.state != "hidden"]
 
     @contextmanager
-    def _apart(self) -> Iterator[None]:
-        """Away from the real libraries of whichever machine runs the tests."""
+    def _without_real_libraries(self) -> Iterator[None]:
+        """Keep the plugin from loading the real vendor libraries of the machine that runs the tests."""
         with vendor_libraries.blocked(unless_under=str(self.host.folder)):
             yield
 
-    def costs_of_detection(self, empty: FakeHost) -> list[str]:
-        """What it does at import, or in `hwlease_detect` on either host, that every launch would pay for."""
+    def detection_costs(self, empty: FakeHost) -> list[str]:
+        """Return a phrase, such as "starts a process", for each cost that the plugin adds to every launch.
+
+        That covers its import, and `hwlease_detect` on both the empty and the populated host.
+        """
         result, environs = empty.folder / "costs.json", json.dumps([empty.environ, self.host.environ])
         done = subprocess.run(
             [
@@ -73,11 +80,14 @@ class PluginHarness:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_AUDIT_PATIENCE_S,
+            timeout=_DETECTION_TIMEOUT_S,
         )
         if not result.exists():
             raise PluginFailure(
                 "importing it, or hwlease_detect, ends the interpreter", "keep drivers out of both"
             )
         printed = (done.stdout + done.stderr).decode(errors="replace").strip()
-        return [*json.loads(result.read_text()), *[f"prints {printed!r:.200}"] * bool(printed)]
+        costs: list[str] = json.loads(result.read_text())
+        if printed:
+            costs.append(f"prints {printed!r:.200}")
+        return costs

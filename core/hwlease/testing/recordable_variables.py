@@ -1,4 +1,7 @@
-"""Which variables a recording carries. Others may hold secrets, or have a replay run a stranger's code."""
+"""The environment variables that a recording may save and a replay may set.
+
+Any other variable could hold a secret, or could make a replay run a stranger's code, as `LD_PRELOAD` would.
+"""
 
 from __future__ import annotations
 
@@ -10,24 +13,25 @@ from hwlease.framework import validation
 from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import PluginFailure
 
-_USUAL = re.compile(
+_COMMON_NAME = re.compile(
     r"(?!LD_|XDG_|HWLEASE_DEVICES)(\w*(VISIBLE|DEVICE|UUID)\w*|\w+_(HOME|DIRECTORY))"
     r"|HWLEASE_(SIMULATE|PROBE_TIMEOUT)"
 )
 _NEVER_A_MASK = re.compile(r"(LD_|XDG_|HWLEASE_|PYTHON)\w*|\w*PATH")
 
 
-def usual(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: str(value) for name, value in variables.items() if _USUAL.fullmatch(name)}
+def common_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables with names of the kinds that plugins commonly read, such as `ROCM_HOME`."""
+    return {name: str(value) for name, value in variables.items() if _COMMON_NAME.fullmatch(name)}
 
 
-def masks(variables: Mapping[str, str], plugins: Plugins) -> dict[str, str]:
-    """Those by which the plugins that are installed here hide their devices, whatever they are called."""
-    names = _hiding_names(plugins)
+def mask_variables(variables: Mapping[str, str], plugins: Plugins) -> dict[str, str]:
+    """Return the variables with which the installed plugins hide devices, whatever their names."""
+    names = _mask_names(plugins)
     return {name: str(value) for name, value in variables.items() if name in names}
 
 
-def _hiding_names(plugins: Plugins) -> set[str]:
+def _mask_names(plugins: Plugins) -> set[str]:
     names: set[str] = set()
     for plugin in plugins.implementing("visible_env"):
         with suppress(PluginFailure):

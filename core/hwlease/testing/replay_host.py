@@ -1,4 +1,7 @@
-"""Making a fake host of a recording. It comes from a stranger, so nothing in it may lead elsewhere."""
+"""Building a fake host from a recording.
+
+A recording may come from a stranger, so its paths, tool names and variables are checked before they are used.
+"""
 
 from __future__ import annotations
 
@@ -11,25 +14,34 @@ from pathlib import Path
 from hwlease.errors import UsageError
 from hwlease.framework.manager import Plugins
 from hwlease.testing.fake_host import FakeHost
-from hwlease.testing.recordable_variables import masks, usual
+from hwlease.testing.recordable_variables import common_variables, mask_variables
 from hwlease.testing.recording import Recording, Tool
 
+# A call that hung is replayed as a sleep that is far longer than a probe's deadline.
 _HANG_S = 600
 
 
 def replay(recording: str | os.PathLike[str], folder: str | os.PathLike[str]) -> FakeHost:
-    """The host that `hwlease doctor --record` saved in `recording`, built in the new or empty `folder`."""
-    return replay_under({}, recording, folder)
+    """Build a fake host that answers as a recorded host did.
+
+    Args:
+        recording: The folder that `hwlease doctor --record` wrote.
+        folder: A new or empty folder for the fake host.
+
+    Raises:
+        UsageError: `folder` is in use, or the recording is missing, damaged or in a newer format.
+    """
+    return replay_with_variables({}, recording, folder)
 
 
-def replay_under(
-    settings: Mapping[str, str], recording: str | os.PathLike[str], folder: str | os.PathLike[str]
+def replay_with_variables(
+    variables: Mapping[str, str], recording: str | os.PathLike[str], folder: str | os.PathLike[str]
 ) -> FakeHost:
-    """`settings` are variables that hold from the start, before any plugin is imported."""
+    """Do what `replay` does, with extra variables that are set before any plugin is imported."""
     if os.path.exists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
         raise UsageError(f"{folder} is in use; replay into a new or empty folder")
     try:
-        return _build(Recording.load(Path(recording)), Path(folder), settings)
+        return _build(Recording.load(Path(recording)), Path(folder), variables)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         why = error if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
         raise UsageError(
@@ -37,32 +49,35 @@ def replay_under(
         ) from None
 
 
-def _build(recording: Recording, folder: Path, settings: Mapping[str, str]) -> FakeHost:
-    host = FakeHost(folder, {**usual(recording.variables), **settings, "HWLEASE_NO_LIBRARIES": "1"})
+def _build(recording: Recording, folder: Path, variables: Mapping[str, str]) -> FakeHost:
+    host = FakeHost(
+        folder, {**common_variables(recording.variables), **variables, "HWLEASE_NO_LIBRARIES": "1"}
+    )
     for path in recording.folders:
-        _place(host, path).mkdir(parents=True, exist_ok=True)
+        _real_path(host, path).mkdir(parents=True, exist_ok=True)
     for path, text in recording.files.items():
-        host.add_file(_checked(path), text)
+        host.add_file(_checked_path(path), text)
     for path, target in recording.links.items():
-        host.add_link(_checked(path), _checked(target))
+        host.add_link(_checked_path(path), _checked_path(target))
     for tool in recording.tools:
         _add_tool(host, tool)
     for path, names in recording.folders.items():
-        for entry in (_place(host, f"{path}/{name}") for name in names):
+        for entry in (_real_path(host, f"{path}/{name}") for name in names):
             if not os.path.lexists(entry):
                 entry.touch()
     for path in recording.denied:
-        if (file := _place(host, path)).is_file():
+        if (file := _real_path(host, path)).is_file():
             file.chmod(0)
+    # A mask with an uncommon name is restored only if a plugin that is installed here uses that name.
     if recording.variables.keys() - host.environ.keys():
-        host.environ |= masks(recording.variables, Plugins(dict(host.environ)))
+        host.environ |= mask_variables(recording.variables, Plugins(dict(host.environ)))
     return host
 
 
 def _add_tool(host: FakeHost, tool: Tool) -> None:
     if not re.fullmatch(r"\w[\w.+-]*", tool.name):
         raise UsageError(f"{tool.name!r} is not the name of a tool")
-    folder = tool.folder and _checked(tool.folder)
+    folder = tool.folder and _checked_path(tool.folder)
     host.add_tool(f"{tool.name} *", stderr="this call was not recorded\n", status=2, folder=folder)
     for call in tool.calls:
         host.add_tool(
@@ -76,15 +91,15 @@ def _add_tool(host: FakeHost, tool: Tool) -> None:
 
 
 def _exit_status(status: int) -> int:
-    """As a shell gives it, where a signal ended the tool."""
+    """Return a status as a shell gives it: 128 + N for a tool that signal N ended."""
     return 128 - int(status) if int(status) < 0 else int(status)
 
 
-def _checked(path: str) -> str:
+def _checked_path(path: str) -> str:
     if not path.startswith("/") or ".." in path.split("/"):
         raise UsageError(f"{path!r} is not a path of the host")
     return path
 
 
-def _place(host: FakeHost, path: str) -> Path:
-    return Path(host.path(_checked(path)))
+def _real_path(host: FakeHost, path: str) -> Path:
+    return Path(host.path(_checked_path(path)))

@@ -1,4 +1,8 @@
-"""What vendor plugins share. Import it in the module that reads the hardware, not at a plugin's top."""
+"""Helpers that vendor plugins share, for calling a vendor's library or tool and parsing its answers.
+
+Import the toolkit only in the module that reads the hardware. Every launch imports each plugin's top module,
+even on a host without that vendor's devices.
+"""
 
 from hwlease._base.pci import pci_address
 from hwlease.toolkit.clibrary import CallError, CLibrary

@@ -1,4 +1,4 @@
-"""A vendor's C library, whose functions return a status and may be missing from an older driver."""
+"""Calling a vendor's C library, whose functions return a status and may be missing from an older driver."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from hwlease.toolkit.sources import Missing
 
 Out = TypeVar("Out")
 
+# `read_array` gives up beyond this length, in case a library answers "too small" to every array.
 _LONGEST_ARRAY = 16384
 
 
 class CallError(DriverError):
-    """A function returned `status`, or is missing (None)."""
+    """A library function failed. `status` is what it returned, or None if the library lacks the function."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -24,10 +25,19 @@ class CallError(DriverError):
 
 
 class CLibrary:
-    """The first of `candidates` that loads: bare names go to the dynamic linker, paths are on the host.
+    """A vendor's C library, loaded with ctypes.
 
-    `statuses` puts words to the library's error codes. Symbols stay local, since some vendors' libraries
-    export another's names. Raises `Missing` if none is installed, and `DriverError` if none loads.
+    Its symbols stay local, because some vendors' libraries export the same names as another vendor's.
+
+    Args:
+        host: The host that the hook was given.
+        candidates: The libraries to try, in order. The first that loads is used. A bare name such as
+            `libacme.so.1` goes to the dynamic linker, and a name with a slash is a path on the host.
+        statuses: The meaning of each of the library's error codes, for error messages.
+
+    Raises:
+        Missing: No candidate is installed.
+        DriverError: A candidate is installed, but none loads.
     """
 
     def __init__(
@@ -49,33 +59,52 @@ class CLibrary:
         raise Missing(f"{names[0].rpartition('/')[2] if names else 'the library'} is not installed")
 
     def has(self, function: str) -> bool:
-        """Whether this version of the library has the function."""
+        """Return whether this version of the library has the function."""
         return hasattr(self._library, function)
 
     def status(self, function: str, *arguments: Any) -> int:
-        """Call a function and return its int, whatever it is."""
+        """Call a function and return its status, even if not 0. Raise `CallError` if it is missing."""
         if not self.has(function):
             raise CallError(f"{function} is missing from this version of the library")
         return int(getattr(self._library, function)(*arguments))
 
     def call(self, function: str, *arguments: Any) -> None:
-        """Call a function, and raise `CallError` unless it returns 0."""
+        """Call a function, and raise `CallError` if it is missing or returns a status other than 0."""
         if status := self.status(function, *arguments):
             meaning = f" ({self._statuses[status]})" if status in self._statuses else ""
             raise CallError(f"{function} returned {status}{meaning}", status)
 
     def read(self, kind: type[Out], function: str, *arguments: Any) -> Out | None:
-        """Call a function whose last argument points to a `kind`, and return that; None if it fails."""
+        """Call a function that writes its result through its last argument, a pointer.
+
+        Args:
+            kind: The ctypes type of the result, such as a structure.
+            function: The function's name.
+            *arguments: The arguments that come before the pointer.
+
+        Returns:
+            The result, or None if the function is missing or fails.
+        """
         out: Any = kind()
         return out if self._succeeds(function, *arguments, ctypes.byref(out)) else None
 
     def read_int(self, kind: Any, function: str, *arguments: Any) -> int | None:
-        """`read` for one of ctypes' integer types."""
+        """Do what `read` does for a ctypes integer type, and return the result as an `int`, or None."""
         out = self.read(kind, function, *arguments)
         return None if out is None else int(out.value)
 
     def read_text(self, size: int, function: str, *arguments: Any) -> str | None:
-        """Call a function whose last arguments are a buffer and its length; None if it fails."""
+        """Call a function whose last two arguments are a text buffer and its length.
+
+        Args:
+            size: The length of the buffer in bytes.
+            function: The function's name.
+            *arguments: The arguments that come before the buffer.
+
+        Returns:
+            The text without surrounding white space, or None if it is empty or the function is missing or
+                fails.
+        """
         buffer = ctypes.create_string_buffer(size + 1)
         filled = self._succeeds(function, *arguments, buffer, ctypes.c_size_t(size))
         return (buffer.value.decode(errors="replace").strip() or None) if filled else None
@@ -83,20 +112,30 @@ class CLibrary:
     def read_array(
         self, kind: Any, function: str, *arguments: Any, too_small: int, count_last: bool = False
     ) -> list[Any] | None:
-        """Call a function whose last arguments point to a count and an array of `kind`; None if it fails.
+        """Call a function whose last two arguments are a pointer to a count and an array to fill.
 
-        The array grows while the status is `too_small`. With `count_last` it comes before its count.
+        Args:
+            kind: The ctypes type of the array's elements.
+            function: The function's name.
+            *arguments: The arguments that come before the count and the array.
+            too_small: The status that asks for a longer array. The call is then repeated with one.
+            count_last: Whether the function takes the array first and the count after it.
+
+        Returns:
+            The elements, or None if the function is missing, fails, or still asks for more when the array
+                would exceed 16,384 elements.
         """
-        room = 32
-        while self.has(function) and room <= _LONGEST_ARRAY:
-            count, array = ctypes.c_uint32(room), (kind * room)()
-            ends = (array, ctypes.byref(count)) if count_last else (ctypes.byref(count), array)
-            status = self.status(function, *arguments, *ends)
-            if status == 0 and count.value <= room:
+        capacity = 32
+        while self.has(function) and capacity <= _LONGEST_ARRAY:
+            count, array = ctypes.c_uint32(capacity), (kind * capacity)()
+            pointer = ctypes.byref(count)
+            last_arguments = (array, pointer) if count_last else (pointer, array)
+            status = self.status(function, *arguments, *last_arguments)
+            if status == 0 and count.value <= capacity:
                 return list(array[: count.value])
             if status not in (0, too_small):
                 break
-            room = 2 * max(room, count.value)
+            capacity = 2 * max(capacity, count.value)
         return None
 
     def _succeeds(self, function: str, *arguments: Any) -> bool:

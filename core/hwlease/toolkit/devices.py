@@ -1,4 +1,4 @@
-"""The rules that hold for every vendor's devices: whose processes count, and what memory errors mean."""
+"""Rules for every vendor's devices: which processes make a device busy, and what ECC errors mean."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ import attrs
 from hwlease.host import Host
 from hwlease.records import Device
 
+# Display servers, login screens and compositors. They keep a card open all day, but are not jobs.
 _DESKTOP = re.compile(
-    r"X|Xorg(\.bin)?|Xwayland|Xvnc|gdm3?|sddm|lightdm|[\w.-]+-greeter(-\w+)?"  # display servers and logins
+    r"X|Xorg(\.bin)?|Xwayland|Xvnc|gdm3?|sddm|lightdm|[\w.-]+-greeter(-\w+)?"
     r"|gnome-(shell|remote-desktop-daemon)|mutter(-x11-frames)?|plasmashell|cinnamon|xfwm4|marco"
-    r"|(ukui-|deepin-)?kwin(_\w+)?|kylin-wlcom|weston|sway|picom|compiz"  # compositors
+    r"|(ukui-|deepin-)?kwin(_\w+)?|kylin-wlcom|weston|sway|picom|compiz"
 )
 
 
@@ -24,16 +25,22 @@ class Process(NamedTuple):
     pid: int
     memory_mib: int | None = None
     name: str = ""
-    """Its program or its command line."""
+    """The process's program name or command line."""
     passive: bool = False
-    """Whether the plugin knows it to be no job."""
+    """Whether the plugin knows that the process is not a job, and so does not make the device busy."""
 
 
 def with_processes(device: Device, processes: Iterable[Process]) -> Device:
-    """The device with its `pids`, `passive_pids` and `pid_memory_mib`.
+    """Return a copy of a device that records the processes on it.
 
-    Display servers, greeters and compositors are known by name, and are passive too. The memory of passive
-    processes is added to `idle_memory_mib`.
+    Args:
+        device: The device, as read so far.
+        processes: The processes that the driver lists on it. Display servers, login screens and compositors
+            are recognised by name and count as passive.
+
+    Returns:
+        The device with `pids`, `passive_pids` and `pid_memory_mib` set, and with the memory of the passive
+            processes added to `idle_memory_mib`.
     """
     by_pid = {process.pid: process for process in processes}
     sizes = {pid: each.memory_mib for pid, each in by_pid.items() if each.memory_mib is not None}
@@ -53,9 +60,15 @@ def _is_desktop(command: str) -> bool:
 
 
 def warn_of_ecc(host: Host, index: int, uncorrected: int | None) -> None:
-    """Warn of a device's uncorrected ECC errors, if it has had any since its driver was loaded.
+    """Warn the user if a device has had uncorrected ECC errors since its driver was loaded.
 
-    They are no fault: the count stays up long after the driver has retired the memory that failed.
+    Such errors do not make the device unhealthy, because the count stays up long after the driver has stopped
+    using the memory that failed.
+
+    Args:
+        host: The host that the hook was given.
+        index: The device's index.
+        uncorrected: The number of errors. Nothing is said for 0 or None.
     """
     if uncorrected:
         host.warn(f"device {index} has had uncorrected ECC errors since the driver loaded ({uncorrected})")

@@ -1,4 +1,4 @@
-"""Inherited visibility variables."""
+"""Parsing a mask: the value of a variable that lists the visible devices, as `CUDA_VISIBLE_DEVICES` does."""
 
 from __future__ import annotations
 
@@ -10,10 +10,16 @@ from hwlease.records import Device
 def pick(
     devices: Sequence[Device], mask: str, matches: Callable[[Device, str], bool] | None = None
 ) -> list[Device]:
-    """The devices that a comma-separated mask names, in its order.
+    """Return the devices that a comma-separated mask names, in the mask's order.
 
-    As in most runtimes, the list ends at an entry that names no device, or several, or one for the second
-    time. By default an entry is a `visible_id`, a UUID, or the start of one UUID.
+    As in most runtimes, the rest of the mask is ignored from the first entry that names no device, names
+    several, or repeats a device. For example, `0,-1,1` gives device 0 alone.
+
+    Args:
+        devices: All of the backend's devices.
+        mask: The variable's value.
+        matches: A function that says whether an entry names a device. By default an entry is a `visible_id`,
+            a UUID, or the start of a UUID.
     """
     picked: list[Device] = []
     for entry in mask.split(","):
@@ -25,6 +31,9 @@ def pick(
 
 
 def _is_named(device: Device, entry: str) -> bool:
-    if entry == device.visible_id or not entry or entry.isdigit():
-        return entry == device.visible_id
+    if entry == device.visible_id:
+        return True
+    # The entry 7 must not select a device just because its UUID starts with 7.
+    if not entry or entry.isdigit():
+        return False
     return (device.uuid or "").lower().startswith(entry.lower())

@@ -1,4 +1,4 @@
-"""The link matrix that most vendors' tools print."""
+"""Parsing the matrix of links between devices that most vendors' tools print, like `nvidia-smi topo -m`."""
 
 from __future__ import annotations
 
@@ -19,24 +19,30 @@ _PCIE: dict[str, LinkKind] = {
 
 
 def link_matrix(text: str, label: str, kinds: Mapping[str, LinkKind]) -> list[Link]:
-    """The links in a matrix whose rows and columns are headed `label` and a number, as `GPU0` or `HCU[0]`.
+    """Return the links in a tool's link matrix, one for each pair of devices.
 
-    `label` is a regular expression. `kinds` adds the vendor's words to SYS, NODE, PHB, PXB and PIX; a number
-    after a word, as in `NV4`, counts lanes. Other words, and the rows and columns of NICs, are passed over.
+    Cells with an unknown word are ignored, and so are the rows and columns of network cards.
+
+    Args:
+        text: The tool's output.
+        label: A regular expression for the word before a device's index in a heading, such as `GPU` for
+            `GPU0`, or `HCU` for `HCU[0]`.
+        kinds: The kind of link for each of the vendor's own words. SYS, NODE, PHB, PXB and PIX are already
+            known. A number after a word, as in `NV4`, is the number of lanes.
     """
     known = {**_PCIE, **kinds}
     columns: list[int] = []
     links: dict[tuple[int, int], Link] = {}
-    # The last word of an unfinished line may be cut short, as NV1 is of NV18.
+    # The last word of an unfinished line is dropped, because it may be cut short: NV18 would read as NV1.
     for line in _ESCAPES.sub("", _LAST_WORD.sub("", text)).splitlines():
         words = line.split()
-        heads = [re.fullmatch(rf"(?:{label})\[?(\d+)\]?", word) for word in words]
-        if not heads or not heads[0]:
+        headings = [re.fullmatch(rf"(?:{label})\[?(\d+)\]?", word) for word in words]
+        if not headings or not headings[0]:
             continue
         if not columns:
-            columns = [int(head[1]) for head in heads if head]
+            columns = [int(heading[1]) for heading in headings if heading]
         elif len(words) > len(columns):
-            row = int(heads[0][1])
+            row = int(headings[0][1])
             for column, word in zip(columns, words[1:], strict=False):
                 stem = word if word in known else word.rstrip("0123456789")
                 if row < column and stem in known:

@@ -1,4 +1,7 @@
-"""Tables drawn with `|`, `+`, `-` and `=`. Widths change between releases, so columns are never counted."""
+"""Parsing tables that are drawn with `|`, `+`, `-` and `=`.
+
+Column widths change between a tool's releases, so nothing here depends on a character's position.
+"""
 
 from __future__ import annotations
 
@@ -6,26 +9,31 @@ import re
 
 
 def is_border(line: str) -> bool:
-    """Whether a line is a rule, such as `+-----+---+` or `|=====|`."""
+    """Return whether a line is a horizontal border, such as `+-----+---+` or `|=====|`."""
     return re.fullmatch(r"\s*[+|]?[-=]{3}[-=+|\s]*", line) is not None
 
 
 def cells(line: str) -> list[str]:
-    """The cells of a row, with runs of white space made single."""
+    """Return the cells of a table row, each stripped and with runs of white space reduced to one space."""
     return [" ".join(cell.split()) for cell in line.strip().removeprefix("|").removesuffix("|").split("|")]
 
 
 def blocks(text: str) -> tuple[list[list[str]], list[str]]:
-    """The runs of lines that a border closes, and the lines after the last border. Blank lines are dropped.
+    """Split a tool's output at its horizontal borders.
 
-    A row among the latter means that the output was cut off. A border without its corner closes nothing.
+    Lines are stripped, and blank lines are dropped. A border that is cut off before its right corner counts
+    as an ordinary line.
+
+    Returns:
+        The groups of lines that each end at a border, and the lines after the last border. A table row among
+            those last lines means that the output was cut off.
     """
     closed: list[list[str]] = []
-    run: list[str] = []
+    current: list[str] = []
     for line in filter(None, map(str.strip, text.splitlines())):
         if not is_border(line) or (line[0] in "+|" and line[-1] not in "+|"):
-            run.append(line)
-        elif run:
-            closed.append(run)
-            run = []
-    return closed, run
+            current.append(line)
+        elif current:
+            closed.append(current)
+            current = []
+    return closed, current

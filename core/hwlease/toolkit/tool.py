@@ -1,4 +1,4 @@
-"""A vendor's tool, any of whose calls an older release or a container may refuse."""
+"""Running a vendor's command-line tool, where any call may fail in an older release or in a container."""
 
 from __future__ import annotations
 
@@ -16,9 +16,17 @@ _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Tool:
-    """The first of `names` that is on PATH or in `folders`. Raises `Missing` if there is none.
+    """A vendor's command-line tool, which remembers why its calls gave no answer.
 
-    It runs with `env` laid over the environment, where None unsets a variable. `fix` goes with its errors.
+    Args:
+        host: The host that the hook was given.
+        names: The names that the tool may have. The first that is installed is used.
+        folders: Where to look for the tool if it is not on PATH.
+        env: Changes to the tool's environment. A value of None unsets a variable.
+        fix: Advice for the user, which goes with the tool's errors.
+
+    Raises:
+        Missing: The tool is not installed under any of its names.
     """
 
     def __init__(
@@ -38,13 +46,23 @@ class Tool:
         self.said = ""
         """The latest call's stderr and then its stdout, whatever its status."""
         self.refusals: list[str] = []
-        """Why calls have given nothing, in the tool's words."""
+        """One message for each call that gave no answer, with the reason and what the tool printed."""
 
     def ask(self, parse: Callable[[str], T], *arguments: str, timeout: float | None = None) -> T | None:
-        """What `parse` makes of a call's stdout, less its colours. Raises if the tool hangs or cannot be run.
+        """Run the tool and parse its stdout.
 
-        None if the tool exits non-zero, or the answer is empty, or `parse` raises `DriverError`. That error's
-        message continues a sentence about the call, as "is cut off" does.
+        Args:
+            parse: A function that takes the stdout, without colour codes. It may raise `DriverError`, whose
+                message should continue a sentence about the call, such as "is cut off".
+            *arguments: The tool's arguments.
+            timeout: How many seconds to wait, as in `Host.run`.
+
+        Returns:
+            The result of `parse`. None if the tool exits with an error, the result is empty, or `parse`
+                raises `DriverError`. The reason is then added to `refusals`.
+
+        Raises:
+            DriverError: The tool hangs or cannot be run.
         """
         argv = [self.name, *arguments]
         output = self._host.run(argv, folders=self._folders, env=self._env, timeout=timeout, check=False)
@@ -55,12 +73,19 @@ class Tool:
         try:
             if output.status == 0 and (answer := parse(output.stdout)):
                 return answer
-            trouble = f"exited with {output.status}" if output.status else "lists nothing"
+            reason = f"exited with {output.status}" if output.status else "lists nothing"
         except DriverError as error:
-            trouble = str(error)
-        self.refusals.append(f"`{' '.join(argv)}` {trouble}: {output.words}")
+            reason = str(error)
+        self.refusals.append(f"`{' '.join(argv)}` {reason}: {output.words}")
         return None
 
     def failure(self, fix: str | None = None) -> DriverError:
-        """The error to raise when no call has helped. It has the words of the first that was refused."""
+        """Return the error to raise when no call gave an answer. Call it only after `ask` has returned None.
+
+        Args:
+            fix: Advice for the user, in place of the advice that the constructor was given.
+
+        Returns:
+            An error whose message is the first of `refusals`.
+        """
         return DriverError(self.refusals[0], fix or self._fix)

@@ -1,4 +1,4 @@
-"""The XML report of `nvidia-smi -q -x`, and of the tools modelled on it."""
+"""Parsing the XML report of `nvidia-smi -q -x`, and of the tools that imitate it."""
 
 from __future__ import annotations
 
@@ -12,9 +12,17 @@ if TYPE_CHECKING:
 
 
 def xml_report(text: str, root: str) -> Element:
-    """The element named `root`, whatever warnings surround it, with runs of white space made single.
+    """Parse the XML report in a tool's output, ignoring any warnings before or after it.
 
-    Raises `DriverError` if there is no such element, or it is cut off.
+    Args:
+        text: The tool's output.
+        root: The name of the report's outermost element.
+
+    Returns:
+        That element. In its text and its descendants', runs of white space are reduced to one space.
+
+    Raises:
+        DriverError: The report is missing, cut off or malformed.
     """
     from xml.etree import ElementTree
 
@@ -23,8 +31,8 @@ def xml_report(text: str, root: str) -> Element:
         raise DriverError(f"gives no <{root}> report")
     if end < start:
         raise DriverError(f"is cut off after {' '.join(text[-80:].split())!r}")
-    # Anyone chooses their own process's name, so one that is printed unescaped must not spoil the report.
-    body = re.sub(r"(?s)(?<=<process_name>).*?(?=</process_name>)", _harmless, text[start:end])
+    # A tool may print a process's name unescaped, and a name such as `a<b` must not break the whole report.
+    body = re.sub(r"(?s)(?<=<process_name>).*?(?=</process_name>)", _without_markup, text[start:end])
     try:
         report = ElementTree.fromstring(f"{body}</{root}>")
     except ElementTree.ParseError as error:
@@ -34,5 +42,5 @@ def xml_report(text: str, root: str) -> Element:
     return report
 
 
-def _harmless(name: re.Match[str]) -> str:
+def _without_markup(name: re.Match[str]) -> str:
     return re.sub(r"[<>&\x00-\x1f\ufffe\uffff]", " ", name[0])

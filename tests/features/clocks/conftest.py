@@ -1,3 +1,5 @@
+"""Fixtures that give the clocks a fake time, and remove the variables that announce several ranks."""
+
 import threading
 
 import pytest
@@ -6,7 +8,7 @@ from hwlease.features.clocks import clock, group
 
 
 class Time(threading.local):
-    """Each thread's own monotonic time, as each host has its own."""
+    """A fake monotonic time. Each thread has its own, as each host of a distributed job does."""
 
     now = 0.0
 

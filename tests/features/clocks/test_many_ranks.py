@@ -15,14 +15,14 @@ from support import PATIENCE_S
 
 
 def on_ranks(count, program):
-    """What `program(rank, transport)` returns on each rank, or the error that it raises."""
-    offers, barrier = [None] * count, threading.Barrier(count, timeout=PATIENCE_S)
+    """Run `program(rank, transport)` on each rank, and return each rank's result or error."""
+    sent, barrier = [None] * count, threading.Barrier(count, timeout=PATIENCE_S)
 
     def run(rank):
         def transport(values, timeout):
-            offers[rank] = values
+            sent[rank] = values
             barrier.wait()
-            combined = [reduce(or_, column) for column in zip(*offers, strict=True)]
+            combined = [reduce(or_, column) for column in zip(*sent, strict=True)]
             barrier.wait()
             return combined
 
@@ -35,8 +35,11 @@ def on_ranks(count, program):
         return list(threads.map(run, range(count)))
 
 
-def replay(time, count, every, first, calls):
-    """`calls` holds each call's time and the ranks that skip it. Each rank's time has its own origin."""
+def agreed_answers(time, count, every, first, calls):
+    """Make the same calls on `count` ranks, check that they agree, and return their answers.
+
+    `calls` holds each call's time and the ranks that skip it. Each rank's time has a different origin.
+    """
 
     def program(rank, transport):
         clock, found = GlobalClock(every, first, transport=transport), []
@@ -52,19 +55,24 @@ def replay(time, count, every, first, calls):
 
 
 def test_first_fires_on_the_first_call(time):
-    assert replay(time, 2, 10, True, [(0, ()), (1, ())]) == [True, False]
+    assert agreed_answers(time, 2, 10, True, [(0, ()), (1, ())]) == [True, False]
 
 
 def test_one_ranks_skip_vetoes_and_the_tick_stays_due(time):
-    assert replay(time, 3, 10, False, [(0, ()), (10, {2}), (11, ()), (12, ())]) == [False, False, True, False]
+    assert agreed_answers(time, 3, 10, False, [(0, ()), (10, {2}), (11, ()), (12, ())]) == [
+        False,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_a_negative_period_fires_from_the_first_call(time):
-    assert replay(time, 2, -1, False, [(0, ()), (0, {1}), (0, ())]) == [True, False, True]
+    assert agreed_answers(time, 2, -1, False, [(0, ()), (0, {1}), (0, ())]) == [True, False, True]
 
 
 def test_the_period_starts_at_the_first_call(time):
-    assert replay(time, 2, 10, False, [(50, ()), (59, ()), (60, ())]) == [False, False, True]
+    assert agreed_answers(time, 2, 10, False, [(50, ()), (59, ()), (60, ())]) == [False, False, True]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -74,19 +82,24 @@ def test_the_period_starts_at_the_first_call(time):
     first=st.booleans(),
     steps=st.lists(st.tuples(st.integers(0, 4), st.sets(st.integers(0, 7), max_size=2)), max_size=12),
 )
-def test_ranks_answer_as_one_local_clock_that_hears_every_skip(time, count, every, first, steps):
+def test_ranks_answer_as_one_local_clock_that_gets_every_ranks_skip(time, count, every, first, steps):
     local, calls, expected = LocalClock(every, first), [], []
     for pause, skippers in steps:
         time.now += pause
         calls.append((time.now, skippers))
         expected.append(local(skip=any(rank < count for rank in skippers)))
-    assert replay(time, count, every, first, calls) == expected
+    assert agreed_answers(time, count, every, first, calls) == expected
 
 
 def test_ranks_agree_although_their_time_runs_at_different_rates(time):
     def program(rank, transport):
         clock = GlobalClock(10, transport=transport)
-        return [step for step in range(12) if setattr(time, "now", step * (rank + 1)) or clock()]
+        fired = []
+        for step in range(12):
+            time.now = step * (rank + 1)
+            if clock():
+                fired.append(step)
+        return fired
 
     assert on_ranks(3, program) == [[4, 8]] * 3
 
@@ -108,17 +121,17 @@ def test_a_clock_that_is_off_makes_no_call():
 
 
 @pytest.mark.parametrize(
-    ("settings", "words"),
+    ("settings", "message"),
     [
         ([(600, False), (600, False), (0.25, False)], "different periods"),
         ([(-1, False), (5, False), (5, False)], "different periods"),
         ([(5, False), (5, True), (5, False)], "different values of `first`"),
     ],
 )
-def test_different_settings_are_an_error_on_every_rank(settings, words):
+def test_different_settings_are_an_error_on_every_rank(settings, message):
     errors = on_ranks(3, lambda rank, transport: GlobalClock(*settings[rank], transport=transport)())
     for error, (every, _) in zip(errors, settings, strict=True):
-        assert words in str(error) and f"every={every}" in str(error)
+        assert message in str(error) and f"every={every}" in str(error)
 
 
 def test_all_negative_periods_are_the_same():
@@ -135,14 +148,14 @@ def test_clocks_called_in_a_different_order_are_an_error_on_every_rank():
 
 
 @pytest.mark.parametrize(
-    ("failure", "raised", "words"),
+    ("failure", "raised", "message"),
     [
         (TimeoutError(), hwlease.Timeout, "within 7 s"),
         (ConnectionError("reset by peer"), hwlease.Error, "reset by peer"),
         (KeyboardInterrupt("interrupted"), KeyboardInterrupt, "interrupted"),
     ],
 )
-def test_after_a_failed_call_no_clock_sends_again(failure, raised, words):
+def test_after_a_failed_call_no_clock_sends_again(failure, raised, message):
     timeouts = []
 
     def transport(values, timeout):
@@ -150,9 +163,9 @@ def test_after_a_failed_call_no_clock_sends_again(failure, raised, words):
         raise failure
 
     save, log = GlobalClock(1, transport=transport, timeout=7), GlobalClock(1, transport=transport)
-    with pytest.raises(raised, match=words):
+    with pytest.raises(raised, match=message):
         save()
-    with pytest.raises(hwlease.Error, match=f"an earlier call failed: .*{words}"):
+    with pytest.raises(hwlease.Error, match=f"an earlier call failed: .*{message}"):
         log()
     assert timeouts == [7]
 

@@ -1,4 +1,4 @@
-"""LocalClock, and every other clock when its rank is alone."""
+"""Tests of `LocalClock`, and of the other clocks when there is only one rank."""
 
 import math
 import subprocess
@@ -77,7 +77,7 @@ def test_a_period_must_be_a_number(kind, every):
 
 
 @pytest.mark.parametrize("timeout", [None, 0, -1, math.inf, math.nan, "60"])
-def test_there_is_always_a_deadline(timeout):
+def test_a_timeout_must_be_a_positive_finite_number(timeout):
     with pytest.raises(hwlease.UsageError, match="timeout="):
         GlobalClock(1, timeout=timeout)
 
@@ -104,7 +104,7 @@ def test_a_batch_script_or_a_job_of_one_inside_a_larger_step_is_alone(monkeypatc
 @pytest.mark.parametrize(
     ("transport", "advice"), [("torch", "init_process_group"), ("mpi", "mpi4py"), ("nccl", "'torch', 'mpi'")]
 )
-def test_a_named_transport_must_be_there(transport, advice):
+def test_a_named_transport_must_be_known_and_initialised(transport, advice):
     with pytest.raises(hwlease.Error, match=advice):
         GlobalClock(1, transport=transport)
 

@@ -1,4 +1,4 @@
-"""`hwlease doctor --record`, and replaying what it saves."""
+"""Tests of `hwlease doctor --record`, and of replaying what it saves."""
 
 import json
 import os
@@ -45,7 +45,7 @@ TABLE = "index,uuid,bus,serial\n0,x-0,3b:00.0,QX4410072\n1,x-1,5e:00.0,QX4410099
 
 @pytest.fixture
 def recorded(machine, monkeypatch):
-    """Records a machine with two cards, and gives what `doctor --json` said."""
+    """Set up a host with two cards, and return a function that records it and returns doctor's JSON."""
     install_plugin(machine, "x", PLUGIN)
     monkeypatch.syspath_prepend(machine.folder / "site")
     machine.environ["HWLEASE_PLUGINS"] = "x"
@@ -54,7 +54,7 @@ def recorded(machine, monkeypatch):
     return lambda **env: machine.json("doctor", "--json", "--record", "recording", env=env)
 
 
-def everything(machine):
+def recorded_text(machine):
     return "".join(file.read_text() for file in (machine.folder / "recording").iterdir())
 
 
@@ -66,11 +66,11 @@ def test_a_replay_gives_the_same_inventory_and_nothing_private(machine, recorded
     machine.add_file("/opt/moonshot/plans")
     machine.add_tool("x-smi --new", stderr="zelda@hyrule.example: no", status=3, folder="/opt/x-2/bin")
     machine.environ |= {"X_VISIBLE_DEVICES": "1", "X_TOKEN": "hunter2"}
-    said = recorded(USER="zelda", HOSTNAME="hyrule.example")
-    assert said["recording"] == {"path": "recording", "replays": True}
-    assert "Look the files over" in said["advice"][-1]
+    findings = recorded(USER="zelda", HOSTNAME="hyrule.example")
+    assert findings["recording"] == {"path": "recording", "replays": True}
+    assert "Look the files over" in findings["advice"][-1]
     for secret in ("QX44", "zelda", "hyrule", "hunter2", "moonshot"):
-        assert secret not in everything(machine)
+        assert secret not in recorded_text(machine)
 
     host = replay(machine.folder / "recording", tmp_path / "replay")
     before, after = machine.discover(), host.discover()
@@ -100,21 +100,21 @@ def test_restoring_a_mask_imports_no_plugin_that_is_switched_off(machine, record
 def test_a_key_that_is_made_of_a_serial_number_replays(machine, recorded):
     install_plugin(machine, "x", PLUGIN.replace("for i, uuid, pci, _ in", "for i, _, pci, uuid in"))
     assert recorded()["recording"]["replays"] is True
-    assert "QX44" not in everything(machine)
+    assert "QX44" not in recorded_text(machine)
 
 
 def test_the_tool_is_recorded_even_where_the_library_answers(machine, recorded):
     assert len(machine.ls(X_LIBRARY="libm.so.6")["devices"]) == 2
     assert machine.calls == []
     assert recorded(X_LIBRARY="libm.so.6")["recording"]["replays"] is True
-    assert "0,x-0,3b:00.0," in everything(machine)
+    assert "0,x-0,3b:00.0," in recorded_text(machine)
 
 
 def test_a_recording_that_cannot_replay_says_so_and_lists_what_was_found(machine, recorded):
     shutil.rmtree(machine.path("/opt"))
-    said = recorded(X_LIBRARY="libm.so.6")
-    assert said["recording"]["replays"] is False
-    assert "A replay finds other devices" in said["advice"][-1]
+    findings = recorded(X_LIBRARY="libm.so.6")
+    assert findings["recording"]["replays"] is False
+    assert "A replay finds other devices" in findings["advice"][-1]
     assert len(Recording.load(machine.folder / "recording").found["devices"]) == 2
 
 
@@ -125,11 +125,11 @@ def test_a_tool_that_hangs_is_recorded_and_hangs_again(machine, recorded, tmp_pa
     assert [backend.status for backend in backends if backend.name == "x"] == ["timeout"]
 
 
-@pytest.mark.parametrize("place", ["kept", "kept/notes"])
-def test_it_never_overwrites(machine, place):
+@pytest.mark.parametrize("folder", ["kept", "kept/notes"])
+def test_it_never_overwrites(machine, folder):
     (machine.folder / "kept").mkdir()
     (machine.folder / "kept" / "notes").write_text("mine")
-    done = machine.hwlease("doctor", "--record", place)
+    done = machine.hwlease("doctor", "--record", folder)
     assert (done.returncode, done.stdout) == (2, "")
     assert "never overwrites" in done.stderr
     assert os.listdir(machine.folder / "kept") == ["notes"]
@@ -181,4 +181,4 @@ def test_real_machines_replay_as_they_were(machine, tmp_path):
     after = replay(machine.folder / "recording", tmp_path / "replay").discover().to_dict()
     assert len({device["backend"] for device in before["devices"]}) == 5
     assert (after["devices"], after["sensors"]) == (before["devices"], before["sensors"])
-    assert "python3" not in everything(machine)
+    assert "python3" not in recorded_text(machine)

@@ -1,3 +1,5 @@
+"""Tests of replacing the user names, host names, commands and serial numbers in a recording."""
+
 import os
 
 import psutil
@@ -37,7 +39,7 @@ def test_labelled_values_are_replaced_in_their_shape(before, after):
     assert outputs(before)[0].startswith(after)
 
 
-def test_tables_keep_their_columns_and_one_command_has_one_stand_in():
+def test_tables_keep_their_columns_and_a_command_has_one_placeholder():
     table = """\
 | GPU   PID    Type  Process name          Memory |
 |=================================================|
@@ -69,7 +71,7 @@ def test_a_secret_is_replaced_alike_wherever_it_occurs():
     assert recording.found["detail"] == "not understood: command1 on 00000001"
 
 
-def test_names_that_are_also_the_hardwares_words_spoil_nothing():
+def test_tags_keys_vendor_names_and_kernel_paths_survive_a_user_or_host_of_that_name():
     report = '<gpu id="0"><gpu_util>nvidia</gpu_util></gpu> {"gpu": 1}'
     files = {"/sys/devices/system/node/node1/cpulist": "0-3", "/sys/fs/cgroup/node1_job/cpu.max": "max"}
     recording = redact(report, files=files, environ={"USER": "gpu", "LOGNAME": "nvidia", "HOSTNAME": "node1"})

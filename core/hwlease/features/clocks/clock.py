@@ -1,4 +1,4 @@
-"""The two clocks. They keep time in the same way, and differ only in who has a say."""
+"""`LocalClock`, which decides for one process, and `GlobalClock`, which decides for all ranks together."""
 
 from __future__ import annotations
 
@@ -12,57 +12,91 @@ from hwlease._base.units import LONGEST_DURATION_S
 from hwlease.errors import UsageError
 from hwlease.features.clocks import group, protocol
 
+# A rank may be away for many minutes while it compiles a model or writes a checkpoint.
 DEFAULT_TIMEOUT_S = 1800.0
 
 
 class _Clock(ABC):
+    """The timekeeping that both clocks share. A subclass decides whether a call starts a new period."""
+
     def __init__(self, every: float, first: bool = False) -> None:
         if not _is_number(every):
             raise UsageError(f"every={every!r} is not a number of seconds; 0 means never, and -1 always")
         self._every = float(every)
         self._first = bool(first)
-        self._since: float | None = None
+        self._period_start: float | None = None
 
     @property
     def every(self) -> float:
+        """The period in seconds."""
         return self._every
 
     @property
     def first(self) -> bool:
+        """Whether the first call returns True."""
         return self._first
 
     def __call__(self, step: object = None, skip: object = None) -> bool:
-        """Whether it is time. `step` is ignored: it lets a clock stand in for a schedule by steps."""
-        every, since = self._every, self._since
-        if not every or not self._agree(since is None or monotonic() - since >= every, skip):
+        """Return whether the period is over, and start the next period if it is.
+
+        Args:
+            step: Ignored. It lets a clock replace a schedule that is called with the step number.
+            skip: If true, return False and leave the period running, so that a later call can return True.
+        """
+        every, start = self._every, self._period_start
+        if not every:
             return False
-        # Read again, since the wait for a slow rank belongs to the period that has just ended.
-        self._since = monotonic()
-        return since is not None or every < 0 or self._first
+        due = start is None or monotonic() - start >= every
+        if not self._starts_period(due, skip):
+            return False
+        # Read the time again, so that waiting for a slow rank does not shorten the next period.
+        self._period_start = monotonic()
+        return start is not None or every < 0 or self._first
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(every={self._every}, first={self._first})"
 
     @abstractmethod
-    def _agree(self, due: bool, skip: object) -> bool:
-        """Whether a new period starts at this call."""
+    def _starts_period(self, due: bool, skip: object) -> bool:
+        """Return whether a new period starts at this call. `due` says whether this rank's period is over."""
 
 
 class LocalClock(_Clock):
-    """True once `every` seconds have passed since the last True: never for 0, always for a negative period.
+    """A callable that returns True once every `every` seconds. The first call starts the first period.
 
-    The first call starts the period and returns `first`. A call with `skip` is False and changes nothing.
+    Args:
+        every: The period in seconds. With 0 the clock never returns True, and with a negative period it does
+            at every call.
+        first: Whether the first call returns True.
+
+    Raises:
+        UsageError: `every` is not a number.
     """
 
-    def _agree(self, due: bool, skip: object) -> bool:
+    def _starts_period(self, due: bool, skip: object) -> bool:
         return due and not skip
 
 
 class GlobalClock(_Clock):
-    """A `LocalClock` that gives every rank the same answer at the same call. Any rank's `skip` vetoes.
+    """A clock like `LocalClock` that gives every rank of a distributed job the same answer at the same call.
 
-    All ranks must create their clocks in one order, and call them in one order. A call waits up to
-    `timeout` seconds for the others. `transport` defaults to whichever engine is initialised.
+    The period is over when it is over on any rank. If any rank passes `skip`, all get False. All ranks must
+    create their clocks in the same order, and call them in the same order.
+
+    Args:
+        every: The period in seconds, as for `LocalClock`.
+        first: Whether the first call returns True.
+        transport: How to reach the other ranks: `"torch"`, `"mpi"`, or a function that takes integers and a
+            timeout and returns each integer's bitwise OR across the ranks. The default is whichever of
+            torch.distributed and MPI the program has initialised.
+        timeout: How many seconds a call waits for the other ranks.
+
+    Raises:
+        UsageError: An argument is not valid.
+        Error: The transport is not initialised, or the environment shows several ranks and there is no
+            transport. A call raises it if a rank is lost, or if the ranks' clocks differ in order or
+            settings.
+        Timeout: Raised by a call that not every rank makes within `timeout`.
     """
 
     def __init__(
@@ -77,29 +111,32 @@ class GlobalClock(_Clock):
         self._timeout = checked_timeout(timeout)
         self._join(group.find(transport))
 
-    def _join(self, team: group.RankGroup | None) -> None:
-        self._team = team
-        if team and self._every:
-            self._ballots = protocol.ballots(team.next_clock_id())
-            self._terms_agreed = False
+    def _join(self, ranks: group.RankGroup | None) -> None:
+        self._ranks = ranks
+        if ranks and self._every:
+            self._messages = protocol.messages(ranks.next_clock_id())
+            self._settings_checked = False
 
-    def _agree(self, due: bool, skip: object) -> bool:
-        if self._team is None and self._since is None:
-            # Ranks that no launcher announced, as under torch.multiprocessing, may have met by now.
+    def _starts_period(self, due: bool, skip: object) -> bool:
+        if self._ranks is None and self._period_start is None:
+            # Look again at the first call. Under torch.multiprocessing no variable says that there are
+            # several ranks, and the program may have created the clock before its process group.
             self._join(group.find(None))
-        if self._team is None:
+        if self._ranks is None:
             return due and not skip
-        ballot = self._ballots[bool(skip)][due]
-        agreed = protocol.decide(ballot, self._team.combine(ballot, self._timeout), self)
-        if not self._terms_agreed:
-            # Only now is it known that every rank is in this clock, and so will send as many integers.
-            terms = protocol.terms(self._every, self._first)
-            protocol.check_terms(terms, self._team.combine(terms, self._timeout), self)
-            self._terms_agreed = True
+        message = self._messages[bool(skip)][due]
+        agreed = protocol.decide(message, self._ranks.combine(message, self._timeout), self)
+        if not self._settings_checked:
+            # Compare settings only after the first message has shown that all ranks are calling this clock.
+            # Otherwise they could send messages of different lengths.
+            settings = protocol.encode_settings(self._every, self._first)
+            protocol.check_settings(settings, self._ranks.combine(settings, self._timeout), self)
+            self._settings_checked = True
         return agreed
 
 
 def checked_timeout(timeout: float) -> float:
+    """Return a clock's timeout as a float, or raise `UsageError` if it is out of range."""
     if not _is_number(timeout) or not 0 < timeout <= LONGEST_DURATION_S:
         raise UsageError(f"timeout={timeout!r} must be a number of seconds, above 0 and at most ten years")
     return float(timeout)

@@ -1,4 +1,4 @@
-"""Which ranks a GlobalClock answers with, and what becomes of its calls once one of them is lost."""
+"""Finding the ranks that a `GlobalClock` must agree with, and failing clearly once one of them is lost."""
 
 from __future__ import annotations
 
@@ -12,11 +12,15 @@ from hwlease.features.clocks import mpi_transport, torch_transport
 from hwlease.features.clocks.protocol import Integers
 
 Transport = Callable[[Integers, float], Sequence[int]]
-"""Takes 64-bit integers and a timeout in seconds. Gives each one's OR across ranks, or TimeoutError."""
+"""A function that takes 64-bit integers and a timeout in seconds.
 
-# Innermost launcher first. SLURM_NTASKS is no sign of ranks: a batch script's single process has it too.
+It returns each integer's bitwise OR across all ranks, or raises `TimeoutError`.
+"""
+
+# These variables give the number of ranks. The first that is set counts, since torchrun may run inside mpirun
+# or srun. SLURM_NTASKS is left out, because a batch script's single process has it too.
 _SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
-_ENGINES = {"torch": torch_transport, "mpi": mpi_transport}
+_TRANSPORT_MODULES = {"torch": torch_transport, "mpi": mpi_transport}
 _HOW_TO_START = {
     "torch": "call torch.distributed.init_process_group()",
     "mpi": "run `from mpi4py import MPI`",
@@ -24,16 +28,21 @@ _HOW_TO_START = {
 
 
 class RankGroup:
-    """The ranks behind one transport. All clocks share it, so that calls out of order meet and are seen."""
+    """The ranks that one transport reaches.
+
+    All clocks on a transport share one group. If ranks call their clocks in different orders, the calls
+    therefore still pair up, and the ranks get an error instead of a hang.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.next_clock_id = itertools.count(1).__next__
-        self._turn = threading.Lock()
+        self._call_lock = threading.Lock()
         self._failure: str | None = None
 
     def combine(self, values: Integers, timeout: float) -> Integers:
-        if not self._turn.acquire(False):
+        """Return the bitwise OR of each value across all ranks. After one failure, every call raises."""
+        if not self._call_lock.acquire(False):
             raise Error(
                 "two threads called GlobalClocks at once, so the ranks cannot keep one order; "
                 "call them all from one thread"
@@ -44,18 +53,19 @@ class RankGroup:
             try:
                 return tuple(self.transport(values, timeout))
             except Exception as cause:
-                error = _explained(cause, timeout)
-                # The call may still be under way, and the next one would be taken for it.
+                error = _error_for(cause, timeout)
+                # The failed exchange may still be pending, and the other ranks would pair it with the wrong
+                # call. So this group sends nothing more.
                 self._failure = str(error)
                 raise error from cause
             except BaseException:
                 self._failure = "it was interrupted while it waited for the other ranks"
                 raise
         finally:
-            self._turn.release()
+            self._call_lock.release()
 
 
-def _explained(cause: Exception, timeout: float) -> Error:
+def _error_for(cause: Exception, timeout: float) -> Error:
     if isinstance(cause, TimeoutError):
         return Timeout(
             f"not every rank called this GlobalClock within {timeout:g} s. One has died, is stuck, or has "
@@ -64,36 +74,45 @@ def _explained(cause: Exception, timeout: float) -> Error:
     return Error(f"GlobalClock lost touch with the other ranks; see their logs for one that died ({cause})")
 
 
-_teams: list[RankGroup] = []
-_teams_lock = threading.Lock()
+_groups: list[RankGroup] = []
+_groups_lock = threading.Lock()
 
 
 def find(choice: str | Transport | None) -> RankGroup | None:
-    """The team for a clock's `transport=`, or None for a rank that is alone. Nothing is sent."""
-    transport = choice if callable(choice) else _initialised() if choice is None else _named(choice)
+    """Return the group for a clock's `transport` argument, or None if this is the only rank.
+
+    Nothing is sent to the other ranks.
+    """
+    if choice is None:
+        transport = _default_transport()
+    elif callable(choice):
+        transport = choice
+    else:
+        transport = _named_transport(choice)
     if transport is None:
         return None
-    with _teams_lock:
-        for team in _teams:
-            if team.transport == transport:
-                return team
-        _teams.append(RankGroup(transport))
-        return _teams[-1]
+    with _groups_lock:
+        for group in _groups:
+            if group.transport == transport:
+                return group
+        _groups.append(RankGroup(transport))
+        return _groups[-1]
 
 
-def _named(name: str) -> Transport:
-    if not isinstance(name, str) or name not in _ENGINES:
+def _named_transport(name: str) -> Transport:
+    if not isinstance(name, str) or name not in _TRANSPORT_MODULES:
         raise UsageError(f"transport={name!r} is not known; give 'torch', 'mpi' or a function")
-    if not _ENGINES[name].ranks():
+    if not _TRANSPORT_MODULES[name].ranks():
         raise Error(f"transport={name!r} is not initialised; {_HOW_TO_START[name]} before creating the clock")
-    transport: Transport = _ENGINES[name].transport()
+    transport: Transport = _TRANSPORT_MODULES[name].transport()
     return transport
 
 
-def _initialised() -> Transport | None:
-    widest = max(_ENGINES, key=lambda name: _ENGINES[name].ranks())
-    if _ENGINES[widest].ranks() > 1:
-        return _named(widest)
+def _default_transport() -> Transport | None:
+    """Return the initialised transport with the most ranks, or None if this is the only rank."""
+    largest = max(_TRANSPORT_MODULES, key=lambda name: _TRANSPORT_MODULES[name].ranks())
+    if _TRANSPORT_MODULES[largest].ranks() > 1:
+        return _named_transport(largest)
     variable = next((name for name in _SIZE_VARIABLES if os.environ.get(name)), None)
     if variable and (size := os.environ[variable].strip()).isdecimal() and int(size) > 1:
         raise Error(

@@ -1,6 +1,7 @@
-"""The transport over portal, for the DreamerV3 drop-in: one replica's hub hears from all and answers all.
+"""The clocks' transport over the portal library, for the DreamerV3 drop-in.
 
-It uses portal's sockets and not its calls, which are resent after a reconnect and could be counted twice.
+One replica runs a server, which collects a message from every replica and sends their OR back to all. This
+uses portal's sockets and not its remote calls, which are resent after a reconnect and could count twice.
 """
 
 from __future__ import annotations
@@ -16,8 +17,9 @@ from typing import Any
 from hwlease.errors import Error, Timeout
 from hwlease.features.clocks.protocol import Integers
 
+# A wait for a message stops this often to check whether the other side has disconnected.
 _POLL_S = 0.1
-_FAREWELL_S = 5.0
+_CLOSE_TIMEOUT_S = 5.0
 
 
 def _portal() -> Any:
@@ -28,8 +30,8 @@ def _portal() -> Any:
     return portal
 
 
-class Hub:
-    """Serves until the process exits."""
+class ClockServer:
+    """The server that combines the replicas' messages. It runs in a thread until the process exits."""
 
     def __init__(self, port: int | str, replicas: int) -> None:
         try:
@@ -48,20 +50,21 @@ class Hub:
     def _serve(self) -> None:
         while not self._closing:
             try:
-                self._hear(*self._socket.recv(_POLL_S))
+                self._receive(*self._socket.recv(_POLL_S))
             except TimeoutError:
-                self._look_for_the_dead()
+                self._check_connections()
             if self._fault:
                 self._answer(self._fault)
             elif len(self._waiting) == self._replicas:
                 columns = zip(*self._waiting.values(), strict=False)
                 self._answer([functools.reduce(operator.or_, column) for column in columns])
 
-    def _hear(self, address: object, message: bytes) -> None:
+    def _receive(self, address: object, message: bytes) -> None:
         try:
             replica, replicas, *values = map(int, json.loads(bytes(message)))
         except (ValueError, TypeError, OverflowError):
-            return  # Some other portal client has the wrong port.
+            # This is not a clock's message. Another portal client has probably been given the wrong port.
+            return
         self._waiting[address] = values
         if replicas != self._replicas:
             self._fault = (
@@ -70,7 +73,7 @@ class Hub:
         elif self._addresses.setdefault(replica, address) != address:
             self._fault = f"two processes were set up as replica {replica}"
 
-    def _look_for_the_dead(self) -> None:
+    def _check_connections(self) -> None:
         connected = set(self._socket.connections)
         for replica, address in self._addresses.items():
             if address not in connected:
@@ -82,30 +85,33 @@ class Hub:
         self._waiting.clear()
 
     def _close(self) -> None:
-        """Let the last answers out: this replica may have had its own, and finished, before the others."""
+        """Finish sending before the process exits, since other replicas may still await their last answer."""
         self._closing = True
-        self._thread.join(_FAREWELL_S)
-        self._socket.close(_FAREWELL_S)
+        self._thread.join(_CLOSE_TIMEOUT_S)
+        self._socket.close(_CLOSE_TIMEOUT_S)
 
 
 class PortalTransport:
+    """One replica's connection to the `ClockServer`."""
+
     def __init__(self, address: str, replica: int, replicas: int, timeout: float) -> None:
         self._identity = [replica, replicas]
         self._socket = _portal().ClientSocket(address, "Clock", autoconn=False, logging=False)
         if not self._socket.connect(timeout):
-            self._socket.close(_FAREWELL_S)
+            self._socket.close(_CLOSE_TIMEOUT_S)
             raise Timeout(
                 f"no clock server answered at {address} within {timeout:g} s; "
                 "check the address, and that one replica has is_server=True"
             )
-        atexit.register(self._socket.close, _FAREWELL_S)
+        atexit.register(self._socket.close, _CLOSE_TIMEOUT_S)
 
     def __call__(self, values: Integers, timeout: float) -> list[int]:
         deadline = time.monotonic() + timeout
         if connected := self._socket.connected:
             self._socket.send(json.dumps([*self._identity, *values]).encode())
         while connected:
-            # Read first: an answer that came just before the server left is still good.
+            # Check the connection before receiving, so that the loop tries once more after a disconnect. The
+            # server may have sent its answer just before it exited.
             connected = self._socket.connected
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError

@@ -1,4 +1,4 @@
-"""The transport over torch.distributed: a Gloo group of its own, whatever the main backend."""
+"""The clocks' transport over torch.distributed."""
 
 from __future__ import annotations
 
@@ -15,20 +15,23 @@ _transports: weakref.WeakKeyDictionary[Any, GlooTransport] = weakref.WeakKeyDict
 
 
 def ranks() -> int:
-    """0 unless the program has initialised torch.distributed itself."""
+    """Return the number of ranks, or 0 unless the program has initialised torch.distributed itself."""
     dist = sys.modules.get("torch.distributed")
     return dist.get_world_size() if dist and dist.is_available() and dist.is_initialized() else 0
 
 
 def transport() -> GlooTransport:
-    """One for each time that the default group is initialised."""
+    """Return the transport for the current default process group. A new default group gets a new one."""
     return _transports.setdefault(sys.modules["torch.distributed"].group.WORLD, GlooTransport())
 
 
 class GlooTransport:
+    """A transport on a Gloo process group of its own, whichever backend the program's default group uses."""
+
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
-        # Weak, so that destroy_process_group() ends the group's threads before the interpreter exits.
+        # The reference is weak, so that destroy_process_group() ends the group's threads before the
+        # interpreter exits.
         self._group: weakref.ref[Any] | None = None
         self._work: Any = None
 
@@ -37,7 +40,8 @@ class GlooTransport:
         try:
             return self._reduce(array("q", values), deadline)
         except RuntimeError as error:
-            # Gloo's timeouts have no type of their own, and come in whole milliseconds.
+            # Gloo raises a plain RuntimeError for a timeout, so only the time tells it from other errors.
+            # Gloo counts whole milliseconds, and may therefore give up slightly early.
             if time.monotonic() > deadline - 0.005:
                 raise TimeoutError from error
             raise
@@ -51,15 +55,15 @@ class GlooTransport:
         options = dist.AllreduceOptions()
         options.reduceOp = dist.ReduceOp.BOR
         options.timeout = left = _time_to(deadline)
-        # A tensor on a buffer stays on the CPU under any default device.
+        # A tensor made from a buffer is on the CPU, even if the program has set another default device.
         tensor = torch.frombuffer(values, dtype=torch.int64)
-        # Kept: were Gloo's thread the last to hold it, a rank that exits now would abort as that thread
-        # reached for the GIL.
+        # Keep a reference to the work. If Gloo's thread held the last one, it would need the GIL to free the
+        # tensor, and that aborts a process whose interpreter is exiting.
         self._work = group.allreduce([tensor], options)
         self._work.wait(left)
         return values
 
 
 def _time_to(deadline: float) -> timedelta:
-    # To torch, zero means for ever.
+    # torch takes a timeout of zero to mean no timeout, so give it at least a millisecond.
     return timedelta(seconds=max(deadline - time.monotonic(), 0.001))

@@ -11,7 +11,7 @@ EXAMPLE = """\
 hwlease doctor
 hwlease doctor --record recording"""
 
-_LOOK_IT_OVER = (
+_REVIEW_ADVICE = (
     "User names, host names, commands and serial numbers were replaced where they could be recognised; "
     "UUIDs, PCI addresses and pids were not. Look the files over before you send them."
 )
@@ -36,7 +36,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.record is not None:
         replays = recorder.record(hardware.plugins, hardware.forker, inventory, args.record)
         findings["recording"] = {"path": args.record, "replays": replays}
-        findings["advice"].append(f"Recorded in {args.record}. {_LOOK_IT_OVER}")
+        findings["advice"].append(f"Recorded in {args.record}. {_REVIEW_ADVICE}")
         if replays is False:
             findings["advice"].append(_DOES_NOT_REPLAY)
     diagnosis.show(inventory, findings, args.json)

@@ -18,7 +18,7 @@ from hwlease._base.entry_points import EntryPoint
 from hwlease._base.version import VERSION
 from hwlease._base.waits import poll_readable
 from hwlease.errors import Error, UsageError
-from hwlease.features.recording.recording_host import WatchedHost, call_every_reader, watch_in_probe
+from hwlease.features.recording.recording_host import RecordingHost, call_reading_hooks, record_in_probe
 from hwlease.features.recording.redaction import redacted
 from hwlease.framework.discovery import needs_probe
 from hwlease.framework.inventory import Inventory
@@ -27,34 +27,44 @@ from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import PluginFailure
 from hwlease.framework.probe import Probe
 from hwlease.host import Host, probe_timeout
-from hwlease.testing.recordable_variables import masks, usual
+from hwlease.testing.recordable_variables import common_variables, mask_variables
 from hwlease.testing.recording import Call, Recording, Tool
-from hwlease.testing.replay_host import replay_under
+from hwlease.testing.replay_host import replay_with_variables
 
 
 def require_unused(folder: str) -> None:
+    """Raise `UsageError` unless the folder is new or empty."""
     if not folder or (os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder))):
         raise UsageError(f"--record never overwrites, so it takes a new or empty folder, not {folder!r}")
 
 
 def record(plugins: Plugins, forker: Forker, inventory: Inventory, folder: str) -> bool | None:
-    """Whether a replay finds the inventory's devices; None if that was not tried, since it would hang."""
-    recorder = _Recorder(plugins.host, usual(plugins.environ) | masks(plugins.environ, plugins))
+    """Record what every plugin reads, and save the redacted recording in a folder.
+
+    Returns:
+        Whether a replay finds the inventory's devices. None if a backend timed out, in which case no replay
+            is tried, because it would hang too.
+    """
+    recordable = common_variables(plugins.environ) | mask_variables(plugins.environ, plugins)
+    recorder = _Recorder(plugins.host, recordable)
     hung = {backend.name for backend in inventory.backends if backend.status == "timeout"}
     for name, plugin in plugins.loaded.items():
         if plugins.simulated and plugin.implements("enumerate") and plugin.entry_point != SIMULATOR:
             continue
         if name not in plugins.detected or not needs_probe(plugin):
             with suppress(PluginFailure):
-                call_every_reader(plugin, WatchedHost(plugins.environ, recorder.take))
+                call_reading_hooks(plugin, RecordingHost(plugins.environ, recorder.handle))
             continue
-        recorder.watch(forker, plugin.entry_point, plugins.environ)
+        recorder.record_plugin(forker, plugin.entry_point, plugins.environ)
         if name not in hung:
             # A library's answers cannot be saved, so the plugin is made to ask its tool as well.
-            recorder.watch(forker, plugin.entry_point, {**plugins.environ, "HWLEASE_NO_LIBRARIES": "1"})
+            recorder.record_plugin(
+                forker, plugin.entry_point, {**plugins.environ, "HWLEASE_NO_LIBRARIES": "1"}
+            )
     recorder.variable("HWLEASE_PROBE_TIMEOUT")
     recorder.recording.versions, recorder.recording.found = _versions(plugins), inventory.to_dict()
-    # A user named nvidia is no secret, and the word is all over that vendor's output.
+    # Keep the vendors' names even if a user has one. Redacting a user named nvidia would damage NVIDIA's
+    # output.
     public = {word for name in plugins.loaded for word in (name, *plugins.traits(name).aliases)}
     recording = redacted(recorder.recording, plugins.environ, public)
     try:
@@ -65,9 +75,13 @@ def record(plugins: Plugins, forker: Forker, inventory: Inventory, folder: str) 
 
 
 def _replays(folder: str, plugins: Plugins, recording: Recording) -> bool:
-    """Keys are compared as they were saved, since one may be made of a serial number."""
+    """Return whether a replay finds the same devices as the recording lists.
+
+    It compares with the redacted list, because a device's key may contain a serial number that was replaced.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        host = replay_under({"HWLEASE_PLUGINS": plugins.environ.get("HWLEASE_PLUGINS", "")}, folder, scratch)
+        variables = {"HWLEASE_PLUGINS": plugins.environ.get("HWLEASE_PLUGINS", "")}
+        host = replay_with_variables(variables, folder, scratch)
         found, replayed = (
             [(device["backend"], device["index"], device["key"]) for device in inventory["devices"]]
             for inventory in (recording.found, host.discover().to_dict())
@@ -76,63 +90,75 @@ def _replays(folder: str, plugins: Plugins, recording: Recording) -> bool:
 
 
 def _versions(plugins: Plugins) -> dict[str, str]:
+    """Return the versions of hwlease, Python, Linux, the plugins and their direct dependencies."""
     versions = {"hwlease": VERSION, "python": platform.python_version()}
     versions["linux"] = f"{platform.release()} {platform.machine()}"
-    for origin in {plugin.entry_point.distribution for plugin in plugins.loaded.values()}:
+    for distribution in {plugin.entry_point.distribution for plugin in plugins.loaded.values()}:
         with suppress(importlib_metadata.PackageNotFoundError):
-            needs = [re.split(r"[^\w.-]", need)[0] for need in importlib_metadata.requires(origin) or ()]
-            for name in (origin, *needs):
+            dependencies = [
+                re.split(r"[^\w.-]", requirement)[0]
+                for requirement in importlib_metadata.requires(distribution) or ()
+            ]
+            for name in (distribution, *dependencies):
                 with suppress(importlib_metadata.PackageNotFoundError):
                     versions[name] = importlib_metadata.version(name)
     return dict(sorted(versions.items()))
 
 
 class _Recorder:
-    """`variable`, `file`, `listing` and `tool` take what a `WatchedHost` tells."""
+    """Builds a recording from the events that a `RecordingHost` reports.
 
-    def __init__(self, host: Host, savable: Mapping[str, str]) -> None:
-        self.recording, self._host, self._savable = Recording(), host, savable
+    Each event names the method that handles it: `variable`, `file`, `listing` or `tool`.
+    """
 
-    def watch(self, forker: Forker, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
+    def __init__(self, host: Host, recordable: Mapping[str, str]) -> None:
+        self.recording, self._host, self._recordable = Recording(), host, recordable
+
+    def record_plugin(self, forker: Forker, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
+        """Record one plugin in a probe, until it finishes, crashes or reaches the probe's deadline."""
         deadline = time.monotonic() + probe_timeout(environ)
-        with closing(Probe(forker, watch_in_probe, entry_point, environ)) as probe, suppress(EOFError):
+        with closing(Probe(forker, record_in_probe, entry_point, environ)) as probe, suppress(EOFError):
             while (left := deadline - time.monotonic()) > 0 and poll_readable([probe.channel.fd], left):
                 if (event := probe.channel.receive()) is None:
                     return
-                self.take(*event)
+                self.handle(*event)
 
-    def take(self, method: str, *arguments: object) -> None:
+    def handle(self, method: str, *arguments: object) -> None:
         getattr(self, method)(*arguments)
 
     def variable(self, name: str) -> None:
-        if name in self._savable:
-            self.recording.variables[name] = self._savable[name]
+        if name in self._recordable:
+            self.recording.variables[name] = self._recordable[name]
 
     def file(self, path: str, text: str | None, unreadable: bool = False) -> None:
-        path = self._followed(path)
+        path = self._resolve_links(path)
         real = self._host.path(path)
         if os.path.isdir(real):
             self.recording.folders.setdefault(path, [])
         elif text is not None or os.path.exists(real):
+            # A file may be reported several times, with all, part or none of its text. Keep the longest.
             self.recording.files[path] = max(text or "", self.recording.files.get(path, ""), key=len)
             if (unreadable or not os.access(real, os.R_OK)) and path not in self.recording.denied:
                 self.recording.denied.append(path)
 
     def listing(self, path: str, names: list[str]) -> None:
         if names:
-            path = self._followed(path)
+            path = self._resolve_links(path)
             self.recording.folders[path] = sorted({*self.recording.folders.get(path, ()), *names})
 
     def tool(self, name: str, folder: str | None, call: Call | None) -> None:
-        folder = folder and self._followed(folder)
+        folder = folder and self._resolve_links(folder)
         tools = self.recording.tools
         if not (tool := next((each for each in tools if (each.name, each.folder) == (name, folder)), None)):
             tools.append(tool := Tool(name, folder))
         if call:
             tool.calls = [each for each in tool.calls if each.arguments != call.arguments] + [call]
 
-    def _followed(self, path: str) -> str:
-        """The path without its links, which are noted. Those in /proc lead to the asker's pid, and stay."""
+    def _resolve_links(self, path: str) -> str:
+        """Return a path with its symbolic links resolved, and record each of those links.
+
+        Links in /proc are left alone, because /proc/self leads to a different pid in every process.
+        """
         here = "/"
         for step in path.split("/"):
             here = os.path.normpath(os.path.join(here, step))

@@ -1,4 +1,4 @@
-"""A host that tells what is read through it, and a probe that runs a plugin's hooks on one."""
+"""A host that reports everything that is read through it, and the probe that runs a plugin on that host."""
 
 from __future__ import annotations
 
@@ -16,21 +16,25 @@ from hwlease.framework.probing import ReadOptions, load_in_probe, read_backend
 from hwlease.host import Host, ToolOutput, ToolTimeout, checked
 from hwlease.testing.recording import Call
 
-Tell = Callable[..., object]
-"""Takes the name of one of the recorder's methods, and its arguments."""
+ReportEvent = Callable[..., object]
+"""A function that takes one event: the name of one of the recorder's methods, and then its arguments."""
 
 _HEAD_BYTES = 4096
 
 
-def watch_in_probe(channel: Channel, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
-    """Everything is told at once, so that a hang or a crash loses nothing that came before it."""
+def record_in_probe(channel: Channel, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
+    """Run a plugin's hooks, send each event to the recorder, and finally send None.
+
+    Events are sent as they happen, so a hang or a crash loses nothing that came before it.
+    """
     with suppress(PluginFailure):
         plugin, _ = load_in_probe(entry_point, environ)
-        call_every_reader(plugin, WatchedHost(environ, lambda *event: channel.send(event)))
+        call_reading_hooks(plugin, RecordingHost(environ, lambda *event: channel.send(event)))
     channel.send(None)
 
 
-def call_every_reader(plugin: Plugin, host: Host) -> None:
+def call_reading_hooks(plugin: Plugin, host: Host) -> None:
+    """Call each of a plugin's hooks that reads the host, unless the plugin detects nothing there."""
     if plugin.call("detect", validation.detection, host=host) is None:
         return
     if plugin.implements("cpus"):
@@ -38,17 +42,19 @@ def call_every_reader(plugin: Plugin, host: Host) -> None:
     *_, reading = read_backend(plugin, host, ReadOptions(sensors=True, links=True))
     for path in filter(None, (sensor.path for sensor in reading.sensors)):
         host.read(path)
-    hooked = [sensor for sensor in reading.sensors if not sensor.path and not sensor.fault]
-    if hooked and plugin.implements("read_energy"):
-        plugin.call("read_energy", bool, host=host, sensors=hooked)
+    pathless = [sensor for sensor in reading.sensors if not sensor.path and not sensor.fault]
+    if pathless and plugin.implements("read_energy"):
+        plugin.call("read_energy", bool, host=host, sensors=pathless)
 
 
-class _WatchedVariables(dict[str, str]):
-    tell: Tell
+class _RecordingEnviron(dict[str, str]):
+    """An environment that reports each variable that is looked up and is set."""
+
+    report: ReportEvent
 
     def __contains__(self, name: object) -> bool:
         if found := super().__contains__(name):
-            self.tell("variable", name)
+            self.report("variable", name)
         return found
 
     def __getitem__(self, name: str) -> str:
@@ -59,52 +65,56 @@ class _WatchedVariables(dict[str, str]):
         return self[name] if name in self else default  # noqa: SIM401
 
 
-class WatchedHost(Host):
-    def __init__(self, environ: Mapping[str, str], tell: Tell) -> None:
-        variables = _WatchedVariables(environ)
-        variables.tell = self._tell = tell
-        self._plain = Host(environ)
+class RecordingHost(Host):
+    """A host that answers as the real one does, and reports each variable, file, listing and tool call."""
+
+    def __init__(self, environ: Mapping[str, str], report: ReportEvent) -> None:
+        variables = _RecordingEnviron(environ)
+        variables.report = self._report = report
+        self._real_host = Host(environ)
         super().__init__(variables)
 
     def path(self, path: str) -> str:
-        """The plugin may open it by itself, so the start of a kernel's file is saved too."""
-        real, head = self._plain.path(path), None
+        """Return a file's real path. Also report the start of a kernel file, since the plugin may open it."""
+        real, head = self._real_host.path(path), None
         if path.startswith(("/sys/", "/proc/")) and os.path.isfile(real):
             with suppress(OSError), open(os.open(real, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
                 head = (file.read(_HEAD_BYTES) or b"").decode(errors="replace")
-        self._tell("file", path, head)
+        self._report("file", path, head)
         return real
 
     def exists(self, path: str) -> bool:
-        self._tell("file", path, None)
-        return self._plain.exists(path)
+        self._report("file", path, None)
+        return self._real_host.exists(path)
 
     def read(self, path: str) -> str | None:
-        text = self._plain.read(path)
-        self._tell("file", path, text, text is None)
+        text = self._real_host.read(path)
+        self._report("file", path, text, text is None)
         return text
 
     def listdir(self, path: str) -> list[str]:
-        self._tell("listing", path, names := self._plain.listdir(path))
+        self._report("listing", path, names := self._real_host.listdir(path))
         return names
 
     def find(self, folder: str, pattern: str) -> list[str]:
         if folder.startswith(("/dev", "/sys")):
             return super().find(folder, pattern)
-        # Whatever else is in /opt, say, is nobody's business.
-        paths = self._plain.find(folder, pattern)
-        self._tell("listing", folder, [path.rpartition("/")[2] for path in paths])
+        # Elsewhere, record only the names that match. The other names in a folder such as /opt may be
+        # private.
+        paths = self._real_host.find(folder, pattern)
+        self._report("listing", folder, [path.rpartition("/")[2] for path in paths])
         return paths
 
     def which(self, tool: str, folders: Iterable[str] = ()) -> str | None:
         folders = list(folders)
-        if found := self._plain.which(tool, folders):
-            self._tell("tool", tool, self._home(tool, folders), None)
+        if found := self._real_host.which(tool, folders):
+            self._report("tool", tool, self._tool_folder(tool, folders), None)
         return found
 
-    def _home(self, tool: str, folders: Sequence[str]) -> str | None:
-        on_path = self._plain.which(tool)
-        return None if on_path else next(each for each in folders if self._plain.which(tool, [each]))
+    def _tool_folder(self, tool: str, folders: Sequence[str]) -> str | None:
+        """Return the first of `folders` that holds a tool, or None if the tool is on PATH."""
+        on_path = self._real_host.which(tool)
+        return None if on_path else next(each for each in folders if self._real_host.which(tool, [each]))
 
     def run(
         self,
@@ -116,15 +126,16 @@ class WatchedHost(Host):
         check: bool = True,
     ) -> ToolOutput:
         (name, *arguments), folders = argv, list(folders)
-        if not self._plain.which(name, folders):
-            return self._plain.run(argv, folders=folders)
-        home = self._home(name, folders)
-        self._tell("tool", name, home, Call(arguments, "", "", None))  # a hang, until it answers
+        if not self._real_host.which(name, folders):
+            return self._real_host.run(argv, folders=folders)
+        tool_folder = self._tool_folder(name, folders)
+        # Report the call as hung first, in case the probe is killed. The real result replaces this one.
+        self._report("tool", name, tool_folder, Call(arguments, "", "", None))
         try:
-            output = self._plain.run(argv, folders=folders, env=env, timeout=timeout, check=False)
+            output = self._real_host.run(argv, folders=folders, env=env, timeout=timeout, check=False)
         except DriverError as error:
             if not isinstance(error, ToolTimeout):
-                self._tell("tool", name, home, Call(arguments, "", str(error), 126))
+                self._report("tool", name, tool_folder, Call(arguments, "", str(error), 126))
             raise
-        self._tell("tool", name, home, Call(arguments, *output))
+        self._report("tool", name, tool_folder, Call(arguments, *output))
         return checked(output, argv) if check else output

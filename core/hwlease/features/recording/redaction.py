@@ -1,6 +1,8 @@
-"""Replacing user names, host names, commands and serial numbers, consistently and so that tables parse.
+"""Replacing the user names, host names, commands and serial numbers in a recording with placeholders.
 
-It goes by labels and headings rather than by any plugin's parser, which may be the very thing that is broken.
+A secret gets the same placeholder everywhere, and tables keep their columns so that they still parse. Secrets
+are found by their labels and column headings. A plugin's parser is not used, because it may be the very thing
+that the bug report is about.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ from hwlease import toolkit
 from hwlease.records import Device
 from hwlease.testing.recording import Recording
 
+# For each kind of secret, the labels and column headings under which tools print it.
 _LABELS = {
     "serial": r"(?:\w+[ _])?serial(?:[ _]?(?:number|no))?|S/?N|barcode|pdi|\w*guid|[NV]?Die ID|unique[ _]?id",
     "command": r"(?:process|proc)[ _]?name|command(?:[ _]line)?|cmd(?:line)?",
@@ -29,30 +32,39 @@ _LABELS = {
 _UNKNOWN = re.compile(r"(?i)\W*(N/?A|none|null|unknown|not \w+|(0x)?0*)\W*")
 _UUID = re.compile(r"(0x)?[0-9a-f]{15,16}", re.I)
 _PROCESS_HEADING = re.compile(r"\D*\bPID\b\D*\b(name|process|process_name|command|cmd)\b\D*", re.I)
-# Numbers and types, the command, and then amounts of memory or more numbers.
+# The three groups of a process's row are its leading numbers and types, its command, and its trailing numbers
+# and memory sizes. An example is `| 0  4242  C  python train.py  20MiB |`.
 _PROCESS_ROW = re.compile(
     r"([\s|]*(?:(?:\d+(?:[-/]s?\d+)?|N/A|[CGM](?:\+[CG])?)[\s|,]+){2,})"
     r"([^\s|].*?)((?:[\s|,]+(?:\d+ ?(?:[KMG]i?B)?|N/?A))*[\s|]*)"
 )
 _HOME = re.compile(r"/(?:home\d*|Users)/([\w.@-]+)")
+# The kernel chooses these paths, so a host named node1 must not change /sys/devices/system/node/node1.
+# Cgroups are the exception, because they are named after users and jobs.
 _SYSTEM_PATH = re.compile(r"/(dev|proc|sys)(?!/fs/cgroup)(/|$)")
 
 
 def redacted(recording: Recording, environ: Mapping[str, str], public: Collection[str]) -> Recording:
-    """`public` are words that stay, even as someone's name."""
-    redactor = _Redactor({"root", "localhost", *public}, _running(recording))
+    """Return a copy of a recording with its secrets replaced.
+
+    Args:
+        recording: The recording to redact.
+        environ: The environment, which names the current user and host.
+        public: Words to keep, even if a user or the host has one of them as its name.
+    """
+    redactor = _Redactor({"root", "localhost", *public}, _device_processes(recording))
     for kind, name in _local_names(environ, recording):
-        redactor.stand_in(kind, name)
+        redactor.placeholder(kind, name)
     for path, text in recording.files.items():
         redactor.by_label(f"{path.rpartition('/')[2]}: {text}")
     tools = deepcopy(recording.tools)
     for call in (call for tool in tools for call in tool.calls):
         call.stdout, call.stderr = redactor.output(call.stdout), redactor.output(call.stderr)
     for name in _HOME.findall(repr(recording)):
-        redactor.stand_in("user", name)
+        redactor.placeholder("user", name)
 
-    # Now that every secret is known, wherever else it occurs.
-    hide, hide_all = redactor.hider("user", "host", "serial"), redactor.hider(*_LABELS)
+    # Every secret is known by now, so replace them where they occur without a label too.
+    hide, hide_all = redactor.replacer("user", "host", "serial"), redactor.replacer(*_LABELS)
 
     def hide_path(path: str) -> str:
         return path if _SYSTEM_PATH.match(path) else hide(path)
@@ -64,10 +76,12 @@ def redacted(recording: Recording, environ: Mapping[str, str], public: Collectio
             call.stdout, call.stderr = hide(call.stdout), hide(call.stderr)
     return Recording(
         versions=recording.versions,
-        found=_each_text(recording.found, hide_all),
-        variables=_each_text(recording.variables, hide),
+        found=_map_strings(recording.found, hide_all),
+        variables=_map_strings(recording.variables, hide),
         tools=tools,
-        files={hide_path(path): hide(_needed(path, text)) for path, text in recording.files.items()},
+        files={
+            hide_path(path): hide(_without_other_mounts(path, text)) for path, text in recording.files.items()
+        },
         denied=list(map(hide_path, recording.denied)),
         folders={
             hide_path(path): [hide_path(f"{path}/{name}").rpartition("/")[2] for name in names]
@@ -78,16 +92,18 @@ def redacted(recording: Recording, environ: Mapping[str, str], public: Collectio
 
 
 def _local_names(environ: Mapping[str, str], recording: Recording) -> Iterator[tuple[str, str]]:
+    """Yield the kind and the name of this host, and of each user who may appear in the recording."""
     for host in (socket.gethostname(), environ.get("HOSTNAME", "")):
         yield from (("host", host), ("host", host.partition(".")[0]))
     yield from (("user", environ.get(variable, "")) for variable in ("USER", "LOGNAME", "SUDO_USER"))
     yield "user", psutil.Process().username()
+    # People's accounts start at uid 1000, and 65534 is `nobody`.
     yield from (("user", entry.pw_name) for entry in pwd.getpwall() if 1000 <= entry.pw_uid < 65534)
-    yield from (("user", process["username"] or "") for process in _running(recording))
+    yield from (("user", process["username"] or "") for process in _device_processes(recording))
 
 
-def _running(recording: Recording) -> list[dict[str, Any]]:
-    """What this host knows of the devices' processes."""
+def _device_processes(recording: Recording) -> list[dict[str, Any]]:
+    """Return the user and command of each process on a device, as far as this host can see it."""
     processes = []
     for pid in {pid for device in recording.found["devices"] for pid in device["pids"]}:
         with suppress(psutil.Error, ValueError, OverflowError):
@@ -95,62 +111,75 @@ def _running(recording: Recording) -> list[dict[str, Any]]:
     return processes
 
 
-def _needed(path: str, text: str) -> str:
-    """A table of mounts names servers and projects, and plugins read it only for the cgroups."""
+def _without_other_mounts(path: str, text: str) -> str:
+    """Return a file's text, but of a mount table only the cgroup lines.
+
+    The other lines name servers and projects, and no plugin needs them.
+    """
     if path.startswith("/proc/") and path.endswith(("/mounts", "/mountinfo")):
         return "\n".join(line for line in text.splitlines() if re.search(r" (cgroup2?|cpuset) ", line))
     return text
 
 
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of a JSON value with `change` applied to every string except the keys."""
     if isinstance(value, dict):
-        return {key: _each_text(each, change) for key, each in value.items()}
+        return {key: _map_strings(each, change) for key, each in value.items()}
     if isinstance(value, list):
-        return [_each_text(each, change) for each in value]
+        return [_map_strings(each, change) for each in value]
     return change(value) if isinstance(value, str) else value
 
 
 class _Redactor:
-    def __init__(self, public: Collection[str], running: list[dict[str, Any]]) -> None:
-        self._public, self._running = public, running
-        self._stand_ins: dict[str, dict[str, str]] = {kind: {} for kind in _LABELS}
+    """Finds secrets in text, and remembers the placeholder of each."""
+
+    def __init__(self, public: Collection[str], processes: list[dict[str, Any]]) -> None:
+        self._public, self._processes = public, processes
+        self._placeholders: dict[str, dict[str, str]] = {kind: {} for kind in _LABELS}
         self._numbers = {kind: count(1) for kind in _LABELS}
 
-    def stand_in(self, kind: str, secret: str) -> str:
-        known = self._stand_ins[kind]
+    def placeholder(self, kind: str, secret: str) -> str:
+        """Return a secret's placeholder, such as `user1`, or the value itself if it needs no hiding."""
+        known = self._placeholders[kind]
         if secret in self._public or _UNKNOWN.fullmatch(secret) or secret in known.values():
             return secret
-        if kind != "serial" and secret.isdecimal():  # could be any reading
+        # Replacing a user named 1000 would also replace every reading of 1000.
+        if kind != "serial" and secret.isdecimal():
             return secret
         if secret not in known:
             number = next(self._numbers[kind])
             if kind == "serial":
                 known[secret] = _same_shape(secret, number)
+            elif kind == "command" and (program := _system_program(secret)):
+                known[secret] = program
             else:
-                known[secret] = (kind == "command" and _system_program(secret)) or f"{kind}{number}"
+                known[secret] = f"{kind}{number}"
         return known[secret]
 
     def output(self, text: str) -> str:
-        return "\n".join(map(self._by_pid, self._by_heading(self.by_label(text)).split("\n")))
+        """Replace the secrets in a tool's output that a label, a column heading or a pid reveals."""
+        text = self._by_heading(self.by_label(text))
+        return "\n".join(map(self._by_pid, text.split("\n")))
 
     def _by_pid(self, line: str) -> str:
-        """For rows that have no heading."""
-        for process in self._running:
+        """Replace a running process's command in a line that has its pid, for tables without headings."""
+        for process in self._processes:
             if re.search(rf"\b{process['pid']}\b", line):
                 forms = (" ".join(process["cmdline"] or ()), process["exe"], process["name"])
                 for command in filter(None, forms):
                     if len(parts := re.split(rf"(?<![\w/]){re.escape(command)}(?!\w)", line)) > 1:
-                        line = self.stand_in("command", command).join(parts)
+                        line = self.placeholder("command", command).join(parts)
         return line
 
     def by_label(self, text: str) -> str:
-        """`<label>value</label>`, `"label": "value"` and `label : value`."""
+        """Replace secrets in the forms `<label>value</label>`, `"label": "value"` and `label : value`."""
         for kind, label in _LABELS.items():
 
-            def swap(found: re.Match[str], kind: str = kind) -> str:
+            def replace(found: re.Match[str], kind: str = kind) -> str:
                 if "unique" in found[1].lower() and _UUID.fullmatch(found[2]):
-                    return found[0]  # the device's key
-                return found[1] + self.stand_in(kind, found[2])
+                    # A "Unique ID" of this form is the device's UUID, which a replay needs as its key.
+                    return found[0]
+                return found[1] + self.placeholder(kind, found[2])
 
             rest_of_line = (
                 r"[^\n]*?(?=[ \t|]*$)" if kind == "command" else r"[^\n|,]*?(?=[ \t]*(?:$|[|,]|  ))"
@@ -160,36 +189,44 @@ class _Redactor:
                 rf'("(?:{label})"\s*:\s*")((?:[^"\\]|\\.)*)',
                 rf"((?<![\w\"<])(?:{label})[ \t]*[:=][ \t]*)(\S{rest_of_line})",
             ):
-                text = re.sub(form, swap, text, flags=re.I | re.M)
+                text = re.sub(form, replace, text, flags=re.I | re.M)
         return text
 
     def _by_heading(self, text: str) -> str:
-        """The rows below a heading of processes, and the columns of CSV and of tables drawn with bars."""
-        lines, processes, rows = text.split("\n"), False, 0
+        """Replace the commands in tables of processes, and secret columns in CSV and in tables with bars."""
+        lines, in_process_table, has_rows = text.split("\n"), False, False
         columns: dict[int, str] = {}
         for number, line in enumerate(lines):
-            if not line.strip() and rows:
-                columns, processes, rows = {}, False, 0
+            # A blank line ends a table, unless it comes between the heading and the first row.
+            if not line.strip() and has_rows:
+                columns, in_process_table, has_rows = {}, False, False
             cells = re.split(r"(\s*[|,]\s*)", line)
-            if processes and (row := _PROCESS_ROW.fullmatch(line)):
-                # Columns that are not numbers, such as the user's, go with the command.
-                lines[number], rows = row[1] + self.stand_in("command", row[2]).ljust(len(row[2])) + row[3], 1
-            elif headed := {at: kind for at, cell in enumerate(cells) if (kind := _heading(cell.strip()))}:
-                columns, processes = headed, "command" in headed.values()
+            if in_process_table and (row := _PROCESS_ROW.fullmatch(line)):
+                # Other text columns next to the command, such as the user, are replaced together with it.
+                lines[number] = row[1] + self.placeholder("command", row[2]).ljust(len(row[2])) + row[3]
+                has_rows = True
+            elif headed := {
+                at: kind for at, cell in enumerate(cells) if (kind := _kind_of_heading(cell.strip()))
+            }:
+                columns, in_process_table = headed, "command" in headed.values()
             elif _PROCESS_HEADING.fullmatch(line):
-                columns, processes = {}, True
+                columns, in_process_table = {}, True
             elif columns and len(cells) > max(columns) and not toolkit.is_border(line):
                 for at, kind in columns.items():
-                    cells[at] = self.stand_in(kind, cells[at].strip()).ljust(len(cells[at]))
-                lines[number], rows = "".join(cells), 1
+                    cells[at] = self.placeholder(kind, cells[at].strip()).ljust(len(cells[at]))
+                lines[number], has_rows = "".join(cells), True
         return "\n".join(lines)
 
-    def hider(self, *kinds: str) -> Callable[[str], str]:
-        """Replaces known secrets as whole words, but for tags, JSON keys and words of two letters."""
+    def replacer(self, *kinds: str) -> Callable[[str], str]:
+        """Return a function that replaces the known secrets of these kinds wherever they are whole words.
+
+        It leaves XML tags and JSON keys alone. It also leaves names of up to two characters and serial
+        numbers of up to five, which could match by chance.
+        """
         known = {
-            " ".join(secret.split()): stand_in
+            " ".join(secret.split()): placeholder
             for kind in kinds
-            for secret, stand_in in self._stand_ins[kind].items()
+            for secret, placeholder in self._placeholders[kind].items()
             if len(secret) > (5 if kind == "serial" else 2)
         }
         longest_first = sorted(known, key=len, reverse=True)
@@ -197,25 +234,29 @@ class _Redactor:
         pattern = re.compile(rf'</?\w+|"\w+"\s*:|(?<![A-Za-z0-9])({secrets})(?![A-Za-z0-9])')
 
         def hide(text: str) -> str:
-            text = _HOME.sub(lambda m: m[0].removesuffix(m[1]) + self.stand_in("user", m[1]), text)
+            text = _HOME.sub(lambda m: m[0].removesuffix(m[1]) + self.placeholder("user", m[1]), text)
             return pattern.sub(lambda m: known[" ".join(m[1].split())] if m[1] else m[0], text)
 
         return hide
 
 
-def _heading(cell: str) -> str | None:
+def _kind_of_heading(cell: str) -> str | None:
+    """Return the kind of secret that a column with this heading holds, if any."""
     return next((kind for kind, label in _LABELS.items() if re.fullmatch(label, cell, re.I)), None)
 
 
 def _same_shape(serial: str, number: int) -> str:
-    """Digits for its letters and digits, with `number` at the end."""
+    """Return a placeholder with a serial number's length and punctuation: `TPX-4410` becomes `000-0001`."""
     body = serial.removeprefix("0x")
     digits = iter(f"{number:0{sum(map(str.isalnum, body))}}")
     return serial.removesuffix(body) + "".join(next(digits) if each.isalnum() else each for each in body)
 
 
 def _system_program(command: str) -> str | None:
-    """The bare name of a display server or the like, since by that a plugin knows that it is no job."""
+    """Return the bare program name if a command is a display server or similar, and otherwise None.
+
+    That name stays in the recording, because a plugin needs it to see that the process is not a job.
+    """
     program = command.partition(" ")[0].rpartition("/")[2]
     device = toolkit.with_processes(Device(index=0, name=""), [toolkit.Process(1, name=command)])
     return program if device.passive_pids or program.endswith("-mps-server") else None
