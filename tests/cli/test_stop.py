@@ -1,3 +1,5 @@
+"""`hwlease stop`, on real jobs and waiters."""
+
 import json
 import os
 import signal
@@ -19,17 +21,17 @@ def pool(command):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def short_settling(monkeypatch):
     monkeypatch.setattr(stopping, "SETTLING_S", 0.1)
 
 
-def queued(sim, pool, *request):
+def start_waiter(sim, pool, *request):
     waiter = sim.start([HWLEASE, "run", *request, "--", "touch", "ran"])
     until(lambda: pool.status().waiting, "the waiter")
     return waiter
 
 
-def markers(sim):
+def stop_requests(sim):
     return list(Path(sim.environ["HWLEASE_DIR"]).glob("stop*"))
 
 
@@ -44,34 +46,36 @@ def test_stops_a_job_by_name_and_returns_once_its_lease_is_gone(sim, pool):
     assert [lease.id for lease in pool.status().leases] == [bystander.lease_id]
     assert job.wait() == 128 + signal.SIGTERM
     assert json.loads((sim.folder / "report.json").read_text())["ended"] == "stopped"
-    assert not markers(sim)
+    assert not stop_requests(sim)
 
 
-def test_a_stubborn_job_is_waited_for_and_a_posted_pid_is_never_signalled(sim, command, monkeypatch):
+def test_a_job_that_ignores_sigterm_is_waited_for_and_the_recorded_pid_is_never_signalled(
+    sim, command, monkeypatch
+):
     monkeypatch.setattr(stopping, "_SLOW_S", 0)
     job = sim.start(
         [HWLEASE, "run", "--grace", "0.2", "--", "sh", "-c", "trap '' TERM; echo $HWLEASE_ID; cat"]
     )
-    lease_id, stranger = job.stdout.readline().strip(), sim.start(["cat"])
+    lease_id, unrelated = job.stdout.readline().strip(), sim.start(["cat"])
     record = Path(sim.environ["HWLEASE_DIR"], f"lease1.{lease_id}")
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"pid": stranger.pid}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"pid": unrelated.pid}))
     assert "grace" in command("stop", lease_id[:4].upper()).err
     assert job.wait() == 128 + signal.SIGKILL
-    assert stranger.poll() is None
+    assert unrelated.poll() is None
 
 
 def test_takes_a_waiter_out_of_the_queue(sim, command, pool):
     with pool.acquire(4):
-        waiter = queued(sim, pool, "--name", "late")
+        waiter = start_waiter(sim, pool, "--name", "late")
         assert "out of the queue" in command("stop", "late").err
         assert not pool.status().waiting
     assert waiter.wait() == 143
-    assert not (sim.folder / "ran").exists() and not markers(sim)
+    assert not (sim.folder / "ran").exists() and not stop_requests(sim)
 
 
 def test_a_suspended_waiter_leaves_when_it_is_continued(sim, command, pool):
     with pool.acquire(4):
-        waiter = queued(sim, pool, "--name", "asleep")
+        waiter = start_waiter(sim, pool, "--name", "asleep")
         waiter.send_signal(signal.SIGSTOP)
         os.waitpid(waiter.pid, os.WUNTRACED)
         [fifo] = Path(sim.environ["HWLEASE_DIR"]).glob("wait1.*")
@@ -81,19 +85,19 @@ def test_a_suspended_waiter_leaves_when_it_is_continued(sim, command, pool):
         assert waiter.wait() == 143
 
 
-def test_a_program_keeps_its_lease_when_its_job_is_stopped(sim, command, pool, impatient):
+def test_a_program_keeps_its_lease_when_its_job_is_stopped(sim, command, pool, short_settling):
     with pool.acquire(name="sweep") as lease:
         job = lease.spawn(["cat"], stdin=subprocess.PIPE)
         with job.stdin:
             assert "keeps the lease" in command("stop", "sweep").err
             assert job.wait().ended == "stopped"
-        assert not markers(sim)
+        assert not stop_requests(sim)
 
 
 def test_a_job_that_starts_just_after_its_grant_is_stopped(command, pool, monkeypatch):
     jobs, stage = [], stopping._stage
 
-    def spawn_once_seen_idle(store, job_id):
+    def spawn_once_seen_without_a_job(store, job_id):
         found = stage(store, job_id)
         if jobs and found == "held":
             lease.release()
@@ -101,20 +105,20 @@ def test_a_job_that_starts_just_after_its_grant_is_stopped(command, pool, monkey
             jobs.append(lease.spawn(["sleep", "60"]))
         return found
 
-    monkeypatch.setattr(stopping, "_stage", spawn_once_seen_idle)
+    monkeypatch.setattr(stopping, "_stage", spawn_once_seen_without_a_job)
     with pool.acquire() as lease:
         command("stop", lease.id)
     assert jobs[0].wait().ended == "stopped"
 
 
-def test_refuses_a_lease_without_a_job(sim, command, pool, impatient):
+def test_refuses_a_lease_without_a_job(sim, command, pool, short_settling):
     with pool.acquire() as lease:
         with pytest.raises(hwlease.UsageError, match=f"no supervised job.*pid {os.getpid()}"):
             command("stop", lease.id)
-        assert len(pool.status().leases) == 1 and not markers(sim)
+        assert len(pool.status().leases) == 1 and not stop_requests(sim)
 
 
-def test_refuses_a_job_whose_supervisors_were_both_killed(sim, command, pool, impatient):
+def test_refuses_a_job_whose_supervisors_were_both_killed(sim, command, pool, short_settling):
     launcher = sim.start([HWLEASE, "run", "--name", "orphan", "--", "sh", "-c", "echo $PPID; cat"])
     supervisors = launcher.pid, int(launcher.stdout.readline())
     for number in (signal.SIGSTOP, signal.SIGKILL):
@@ -141,7 +145,7 @@ def test_refuses_what_matches_nothing(command, pool):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a record to another user")
-def test_even_root_is_refused_anothers_job_whose_name_does_not_hide_its_own(sim, command, pool):
+def test_even_root_cannot_stop_another_users_job_but_finds_its_own_of_that_name(sim, command, pool):
     with pool.acquire(name="train") as theirs:
         os.chown(Path(sim.environ["HWLEASE_DIR"], f"lease1.{theirs.id}"), 54321, -1)
         for called in ("train", theirs.id):

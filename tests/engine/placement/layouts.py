@@ -1,4 +1,4 @@
-"""Machines made up for the tests of placement: their CPUs, their devices and the links between those."""
+"""Made-up machines for tests of placement: their CPUs, their devices and the links between devices."""
 
 import itertools
 
@@ -9,7 +9,10 @@ from hwlease._base.units import format_cpu_list
 
 
 def make_cpus(packages=2, nodes=1, caches=1, cores=8, threads=2, quota=None):
-    """Each count is per the level above it. Siblings are numbered apart, as Linux does on x86."""
+    """Return a CPU layout. Each count is per the level above it, as in 8 cores per cache.
+
+    As Linux does on x86, it numbers the first thread of every core before any second thread.
+    """
     total = packages * nodes * caches * cores
     layout = tuple(
         Cpu(
@@ -26,7 +29,7 @@ def make_cpus(packages=2, nodes=1, caches=1, cores=8, threads=2, quota=None):
 
 
 def hybrid_cpus():
-    """Six fast cores with two threads (0-11), and eight slow ones with one (12-19)."""
+    """Return six fast cores with two threads (CPUs 0-11), and eight slow ones with one (CPUs 12-19)."""
     fast = [Cpu(cpu, cpu - cpu % 2, 0, 0, 0, kind=0) for cpu in range(12)]
     slow = [Cpu(cpu, cpu, 0, 0, 0, kind=1) for cpu in range(12, 20)]
     return Cpus(layout=(*fast, *slow), allowed=range(20), nodes=[0])
@@ -69,7 +72,7 @@ def hwlease_visible_env(devices):
 
 
 def build_two_sockets(machine):
-    """Devices 0 and 1 on node 0 (CPUs 0-7,16-23), and devices 2 and 3 on node 1 (CPUs 8-15,24-31)."""
+    """Put devices 0 and 1 on node 0 (CPUs 0-7,16-23), and devices 2 and 3 on node 1 (CPUs 8-15,24-31)."""
     write_sysfs(machine, make_cpus())
     for index in range(4):
         machine.add_file(f"/sys/bus/pci/devices/0000:0{index}:00.0/numa_node", f"{index // 2}\n")
@@ -80,7 +83,7 @@ def build_two_sockets(machine):
 
 
 def make_devices(nodes, backend="acme", name="X1", first=0):
-    """A device on each of these NUMA nodes."""
+    """Return one device on each of these NUMA nodes."""
     return [
         Device(backend=backend, key=f"{backend}-{index}", index=index, name=name, numa_node=node)
         for index, node in enumerate(nodes, first)
@@ -88,7 +91,7 @@ def make_devices(nodes, backend="acme", name="X1", first=0):
 
 
 def nested_links(count, **group_sizes):
-    """Links for devices in groups within groups, tightest first: `nested_links(8, fabric=2, node=4)`."""
+    """Return links for devices in nested groups, smallest first: `nested_links(8, fabric=2, node=4)`."""
 
     def kind(a, b):
         return next((kind for kind, size in group_sizes.items() if a // size == b // size), "system")
@@ -98,7 +101,7 @@ def nested_links(count, **group_sizes):
 
 
 def places(cpus, ids, level):
-    """The cores, L3 caches, nodes or packages that these CPUs are in."""
+    """Return the cores, L3 caches, nodes or packages that these CPUs are in."""
     return {getattr(cpu, level) for cpu in cpus.layout if cpu.id in ids}
 
 

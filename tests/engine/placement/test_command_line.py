@@ -14,16 +14,16 @@ def two_sockets(machine):
 
 
 def test_auto_counts_hidden_devices_and_sizes_the_pools(two_sockets):
-    plan = two_sockets.dry_run("-n", "1", "--cpus", "auto", ACME_VISIBLE_DEVICES="0")
-    assert (plan["cpus"], plan["env"]["OMP_NUM_THREADS"]) == ("4-7,20-23", "8")
+    dry_run = two_sockets.dry_run("-n", "1", "--cpus", "auto", ACME_VISIBLE_DEVICES="0")
+    assert (dry_run["cpus"], dry_run["env"]["OMP_NUM_THREADS"]) == ("4-7,20-23", "8")
 
 
 def test_a_pair_comes_from_one_node_with_cpus_near_it(two_sockets):
-    plan = two_sockets.dry_run("-n", "2", "--cpus", "4", ACME_VISIBLE_DEVICES="0,1,3")
-    assert ([device["index"] for device in plan["devices"]], plan["cpus"]) == ([0, 1], "6-7,22-23")
+    dry_run = two_sockets.dry_run("-n", "2", "--cpus", "4", ACME_VISIBLE_DEVICES="0,1,3")
+    assert ([device["index"] for device in dry_run["devices"]], dry_run["cpus"]) == ([0, 1], "6-7,22-23")
 
 
-def test_a_cpuset_that_leaves_the_near_node_empty_is_kept_to_and_remarked_on(two_sockets):
+def test_a_cpuset_that_leaves_the_near_node_empty_is_obeyed_with_a_warning(two_sockets):
     """https://github.com/It4innovations/hyperqueue/issues/629"""
     two_sockets.add_file("/proc/mounts", "none /cg cgroup2 rw 0 0\n")
     two_sockets.add_file("/cg/cpuset.cpus.effective", "0-3,16-19\n")

@@ -1,5 +1,7 @@
 """Which CPUs a request gets."""
 
+import math
+
 import attrs
 import pytest
 from hypothesis import given
@@ -15,7 +17,7 @@ TWO_SOCKETS = make_cpus()  # node 0 has 0-7,16-23 and node 1 has 8-15,24-31
 def choose(count, nodes=(), *, cpus=TWO_SOCKETS, usable=None, taken=""):
     usable = set(parse_cpu_list(usable) if usable else cpus.allowed)
     choice = choose_cpus(cpus, usable, usable - set(parse_cpu_list(taken)), count, make_devices(nodes))
-    return choice and (format_cpu_list(choice.cpus), choice.remark)
+    return choice and (format_cpu_list(choice.cpus), choice.warning)
 
 
 def test_whole_cores_near_the_device():
@@ -46,11 +48,11 @@ def test_the_tightest_l3_that_fits_is_used():
     assert choose(6, cpus=cpus, taken="0,4,5") == ("6-11", None)
 
 
-def test_overflow_goes_to_the_same_package_and_is_remarked_on():
-    chosen, remark = choose(6, [0], cpus=make_cpus(nodes=2, cores=4, threads=1))
+def test_overflow_goes_to_the_same_package_and_gives_a_warning():
+    chosen, warning = choose(6, [0], cpus=make_cpus(nodes=2, cores=4, threads=1))
     assert chosen == "0-3,6-7"
-    assert "near the devices (0-3)" in remark
-    assert "using 6-7" in remark
+    assert "near the devices (0-3)" in warning
+    assert "using 6-7" in warning
 
 
 def test_fast_cores_go_first():
@@ -64,11 +66,11 @@ def test_a_mask_that_leaves_a_whole_node_empty():
         "3,19",
         "none of the CPUs near the devices (8-15,24-31) is allowed; using 3,19",
     )
-    peers = make_devices([0, 0, 1, 1])
-    assert auto_count(TWO_SOCKETS, {0, 1, 2, 3, 16, 17, 18, 19}, peers[3:], peers) == 2
+    all_devices = make_devices([0, 0, 1, 1])
+    assert auto_count(TWO_SOCKETS, {0, 1, 2, 3, 16, 17, 18, 19}, all_devices[3:], all_devices) == 2
 
 
-def test_unknown_locality_needs_no_remark():
+def test_unknown_locality_gives_no_warning():
     assert choose(20, [None])[1] is None
 
 
@@ -77,7 +79,7 @@ def test_too_few_free_cpus_give_none():
 
 
 @pytest.mark.parametrize(
-    ("peers", "ours", "expected"),
+    ("all_devices", "own_indices", "expected"),
     [
         ([0, 0, 1, 1], [0], 8),
         ([0, 0, 1, 1], [0, 1, 2, 3], 32),
@@ -89,14 +91,17 @@ def test_too_few_free_cpus_give_none():
         ([0, 1], [], 32),
     ],
 )
-def test_auto_is_an_even_part_in_whole_cores(peers, ours, expected):
-    devices = make_devices(peers)
-    assert auto_count(TWO_SOCKETS, set(range(32)), [devices[index] for index in ours], devices) == expected
+def test_auto_is_an_even_part_in_whole_cores(all_devices, own_indices, expected):
+    devices = make_devices(all_devices)
+    assert (
+        auto_count(TWO_SOCKETS, set(range(32)), [devices[index] for index in own_indices], devices)
+        == expected
+    )
 
 
 def test_auto_leaves_the_other_devices_their_parts():
-    peers, everything = make_devices([0, 1, 1, 1, 1]), set(range(32))
-    chosen = choose_cpus(TWO_SOCKETS, everything, everything, 20, peers[:2], peers).cpus
+    all_devices, everything = make_devices([0, 1, 1, 1, 1]), set(range(32))
+    chosen = choose_cpus(TWO_SOCKETS, everything, everything, 20, all_devices[:2], all_devices).cpus
     assert format_cpu_list(chosen) == "0-7,14-23,30-31"
 
 
@@ -117,15 +122,15 @@ def test_any_choice_is_free_complete_and_shares_no_core_needlessly(cpus, data):
 
 
 @given(any_cpus, st.data())
-def test_a_choice_takes_the_fewest_cores_and_one_place_where_it_fits(cpus, data):
+def test_a_choice_takes_the_fewest_cores_and_one_domain_where_it_fits(cpus, data):
     leased_cores = data.draw(st.sets(st.integers(1, cpus.cores)))
     free = {cpu.id for cpu in cpus.layout if cpu.core not in leased_cores}
     count = data.draw(st.integers(1, len(free)))
     chosen = choose_cpus(cpus, set(cpus.allowed), free, count, []).cpus
-    assert len(places(cpus, chosen, "core")) == -(-count * cpus.cores // cpus.online)
+    assert len(places(cpus, chosen, "core")) == math.ceil(count * cpus.cores / cpus.online)
     for level in ("l3", "node", "package"):
-        homes = [getattr(cpu, level) for cpu in cpus.layout if cpu.id in free]
-        if max(map(homes.count, homes)) >= count:
+        domains = [getattr(cpu, level) for cpu in cpus.layout if cpu.id in free]
+        if max(map(domains.count, domains)) >= count:
             assert len(places(cpus, chosen, level)) == 1
 
 
@@ -133,10 +138,10 @@ def test_a_choice_takes_the_fewest_cores_and_one_place_where_it_fits(cpus, data)
 def test_every_device_can_have_its_auto_part_at_once_and_near(cpus, data):
     cores_per_node = cpus.cores // len(cpus.nodes)
     nodes = [node for node in cpus.nodes for _ in range(data.draw(st.integers(0, cores_per_node)))]
-    peers, usable = make_devices(nodes), set(cpus.allowed)
+    all_devices, usable = make_devices(nodes), set(cpus.allowed)
     free = set(usable)
-    for device in peers:
-        count = auto_count(cpus, usable, [device], peers)
-        choice = choose_cpus(cpus, usable, free, count, [device], peers)
+    for device in all_devices:
+        count = auto_count(cpus, usable, [device], all_devices)
+        choice = choose_cpus(cpus, usable, free, count, [device], all_devices)
         assert places(cpus, choice.cpus, "node") == {device.numa_node}
         free -= set(choice.cpus)

@@ -59,7 +59,7 @@ def test_a_slice_comes_from_the_card_that_is_already_in_use():
     assert chosen(1, [0, 1, 1, 1], nested_links(2)) == [0]
 
 
-def test_the_first_backend_that_can_serve_does():
+def test_the_first_backend_with_enough_devices_is_used():
     groups = [make_devices([None], backend="first"), make_devices([None] * 4, backend="second")]
     assert [choose_devices(groups, count, {})[0].backend for count in (1, 2)] == ["first", "second"]
 
@@ -83,7 +83,7 @@ def test_eight_of_sixty_four_are_the_one_whole_island():
 
 
 def greatest_strength(count, free, links):
-    """By trying every set."""
+    """Return the highest sum of link scores that any set of `count` free devices has."""
     scores = link_scores(links)["acme"]
     sets = itertools.combinations(free, count)
     return max(sum(scores[a][b] for a, b in itertools.combinations(members, 2)) for members in sets)
@@ -107,7 +107,7 @@ def test_on_sixteen_devices_in_nested_groups_no_set_is_better_linked(free, islan
     assert strength(chosen(count, free, links), links) == greatest_strength(count, free, links)
 
 
-def test_on_a_large_mesh_a_hidden_square_is_found():
+def test_on_a_large_mesh_the_only_cycle_of_four_is_found():
     ring = [(index, (index + 1) % 32) for index in range(32)]
     links = [Link(backend="acme", a=a, b=b, kind="fabric") for a, b in [*ring, (9, 12)]]
     assert chosen(4, range(32), links) == [9, 10, 11, 12]

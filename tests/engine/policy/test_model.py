@@ -1,4 +1,4 @@
-"""Placement and queue order, against models simple enough to be plainly right."""
+"""Placement and queue order, compared with simple models of the rules."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ requests = st.tuples(
     st.integers(1, 3),
     st.sampled_from([CAPACITY + 1, CAPACITY + 1, 2, 3, 5]),
 ).map(lambda asked: (asked[0], min(asked[1], len(asked[0])), asked[2]))
-"""Candidates, how many of them, and GiB of each; more than the capacity stands for all of it."""
+"""A request is (device indices, how many of them, GiB of each). Over `CAPACITY` GiB means exclusive."""
 
 
 def arguments(request):
@@ -28,7 +28,7 @@ def fitting(request, used):
     return [index for index in candidates if used[index] == 0 or used[index] + gib <= CAPACITY]
 
 
-def use(used, lease, sign):
+def add_usage(used, lease, sign):
     for device in lease.devices:
         used[device.index] += sign * (lease.memory_mib // 1024 if lease.memory_mib else CAPACITY + 1)
 
@@ -53,10 +53,10 @@ def test_placement_takes_the_fullest_devices_that_fit_then_the_highest(events):
                     sorted(best) if len(best) == event[1] else None
                 )
                 if lease:
-                    use(used, lease, +1)
+                    add_usage(used, lease, +1)
                     held.append(lease)
             elif held:
-                use(used, lease := held.pop(event % len(held)), -1)
+                add_usage(used, lease := held.pop(event % len(held)), -1)
                 lease.release()
         for lease in held:
             lease.release()
@@ -66,7 +66,7 @@ def test_placement_takes_the_fullest_devices_that_fit_then_the_highest(events):
 @given(st.lists(requests, min_size=2, max_size=6))
 def test_nobody_is_given_what_an_earlier_blocked_waiter_could_use_and_all_are_served(asked):
     async def scenario(pool):
-        hog, used, waiting = pool.acquire(DEVICES), [0] * DEVICES, list(range(len(asked)))
+        whole_host, used, waiting = pool.acquire(DEVICES), [0] * DEVICES, list(range(len(asked)))
         served = asyncio.Queue()
 
         async def job(number):
@@ -75,14 +75,14 @@ def test_nobody_is_given_what_an_earlier_blocked_waiter_could_use_and_all_are_se
             if waiting[0] != number and len(fitting(first := asked[waiting[0]], used)) < first[1]:
                 assert indices.isdisjoint(first[0])
             assert indices <= set(fitting(asked[number], used))
-            use(used, lease, +1)
+            add_usage(used, lease, +1)
             waiting.remove(number)
             served.put_nowait(lease)
 
         async def release_each():
-            hog.release()
+            whole_host.release()
             for _ in asked:
-                use(used, lease := await served.get(), -1)
+                add_usage(used, lease := await served.get(), -1)
                 lease.release()
 
         await asyncio.wait_for(asyncio.gather(*map(job, range(len(asked))), release_each()), 30)

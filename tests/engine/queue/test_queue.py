@@ -1,4 +1,4 @@
-"""Waiting, with real processes."""
+"""The order of the queue and the reasons for waiting, with real processes."""
 
 import os
 import signal
@@ -58,19 +58,19 @@ def test_a_killed_waiter_holds_up_nobody(sim):
     assert started(second)
 
 
-def test_a_stopped_waiter_is_passed_and_keeps_its_place(sim):
+def test_a_suspended_waiter_is_passed_and_keeps_its_position(sim):
     holder = sim.hold("-n", "4")
-    stopped, twin, other = sim.queue("-n", "3"), sim.queue("-n", "3"), sim.queue("-n", "1")
-    stopped.send_signal(signal.SIGSTOP)
+    suspended, same_request, other = sim.queue("-n", "3"), sim.queue("-n", "3"), sim.queue("-n", "1")
+    suspended.send_signal(signal.SIGSTOP)
     holder.communicate()
-    assert started(twin)
+    assert started(same_request)
     assert started(other)
     later = sim.queue("-n", "3")
     assert "stopped" in sim.status()["waiting"][0]["reason"]
-    stopped.send_signal(signal.SIGCONT)
+    suspended.send_signal(signal.SIGCONT)
     until(lambda: "stopped" not in sim.status()["waiting"][0]["reason"])
-    twin.communicate()
-    assert started(stopped)
+    same_request.communicate()
+    assert started(suspended)
     assert waiting_pids(sim) == [later.pid]
 
 
@@ -82,7 +82,7 @@ def test_requests_that_cannot_compete_do_not_wait_for_each_other(sim):
     assert not sim.granted("-n", "3")
 
 
-def test_a_short_job_backfills_only_while_the_first_blockers_last(sim):
+def test_a_short_job_jumps_the_queue_only_while_the_original_leases_block_the_waiter(sim):
     first, _ = sim.hold("-n", "1"), sim.hold("-n", "1")
     large = sim.queue("-n", "3")
     assert not sim.granted()
@@ -113,7 +113,7 @@ def test_the_hardware_is_read_afresh_before_a_grant(machine):
     assert started(waiter)
 
 
-def test_the_traces_of_a_job_that_has_just_ended_cost_a_large_waiter_nothing(machine):
+def test_memory_left_by_a_job_that_has_just_ended_does_not_cost_a_large_waiter_its_turn(machine):
     plug_in(machine, [card(0), card(1), card(2)])
     holder = machine.hold()
     plug_in(machine, [card(0), card(1), card(2, memory_used_mib=30000)])

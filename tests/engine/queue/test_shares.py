@@ -15,7 +15,7 @@ def pool(sim, monkeypatch):
     return hwlease.Pool()
 
 
-def test_shares_fit_by_declaration(sim, monkeypatch):
+def test_five_shares_of_20_percent_fit_on_each_device(sim, monkeypatch):
     """https://github.com/justanhduc/task-spooler/issues/59"""
     sim.environ["HWLEASE_SIMULATE"] = "16x81559M"
     sim.enter(monkeypatch)
@@ -85,19 +85,19 @@ def test_without_pids_only_memory_beyond_the_declared_is_outside_use(machine):
     assert not machine.granted("--memory", "20G")
 
 
-def test_status_flags_outsiders_and_jobs_that_stray(machine):
+def test_status_lists_processes_on_devices_that_they_did_not_lease(machine):
     plug_in(machine, [card(index) for index in range(3)])
-    job, stranger = job_pid(machine), machine.start(["sleep", "90"])
-    cards = [card(0, pids=[stranger.pid], pid_memory_mib={stranger.pid: 900}), card(1, pids=[job])]
-    plug_in(machine, [*cards, card(2, pids=[job, stranger.pid])])
+    job, outsider = job_pid(machine), machine.start(["sleep", "90"])
+    cards = [card(0, pids=[outsider.pid], pid_memory_mib={outsider.pid: 900}), card(1, pids=[job])]
+    plug_in(machine, [*cards, card(2, pids=[job, outsider.pid])])
     status = machine.status()
     [lease] = status["leases"]
     assert [(p["device"][-1], p["pid"], p["lease"], p["on_leased_device"]) for p in status["outside"]] == [
-        ("0", stranger.pid, None, False),
+        ("0", outsider.pid, None, False),
         ("1", job, lease["id"], False),
-        ("2", stranger.pid, None, True),
+        ("2", outsider.pid, None, True),
     ]
     first = status["outside"][0]
     assert (first["user"], first["command"], first["memory_mib"]) == (lease["user"], ["sleep", "90"], 900)
     assert "sleep 90" in machine.hwlease("status").stdout
-    assert stranger.poll() is None
+    assert outsider.poll() is None

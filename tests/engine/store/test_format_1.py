@@ -1,4 +1,4 @@
-"""A holder written from docs/reference/formats.md alone. It stands for every release that uses format 1."""
+"""A lease holder written only from docs/reference/formats.md, in place of any other release."""
 
 import fcntl
 import os
@@ -20,8 +20,8 @@ def lock(fd, command, kind, name, length):
 
 
 @pytest.fixture
-def places(sim):
-    """The store and its parent, each with the prefix of its names."""
+def directories(sim):
+    """Open the store and its parent, and map each descriptor to the prefix that names take there."""
     assert sim.granted()
     opened = {os.open(sim.folder / "store", os.O_RDONLY): "", os.open(sim.folder, os.O_RDONLY): "store|"}
     yield opened
@@ -29,8 +29,8 @@ def places(sim):
         os.close(fd)
 
 
-def test_its_share_is_respected_shown_and_can_be_nested_in(sim, places):
-    for fd, prefix in places.items():
+def test_its_share_is_respected_shown_and_can_be_nested_in(sim, directories):
+    for fd, prefix in directories.items():
         for name, length in (("uuid:sim-3", 61440), ("marker:sim:3", 61440), ("lease:0123456789ab", 1)):
             lock(fd, F_OFD_SETLK, fcntl.F_RDLCK, prefix + name, length)
     shutil.copy(REPOSITORY / "tests/fixtures/lease-format-1.json", sim.folder / "store/lease1.0123456789ab")
@@ -45,9 +45,9 @@ def test_its_share_is_respected_shown_and_can_be_nested_in(sim, places):
     assert sim.granted("--device", "3", "--memory", "60G", env={"HWLEASE_ID": lease["id"]})
 
 
-def test_it_sees_the_claims_of_this_release(sim, places):
+def test_it_sees_the_claims_of_this_release(sim, directories):
     holder = sim.hold()
-    for fd, prefix in places.items():
+    for fd, prefix in directories.items():
         for name, length in (("uuid:sim-3", 2**23), ("marker:sim:3", 2**23), (f"lease:{holder.lease_id}", 1)):
             kind, _, _, held, _ = lock(fd, F_OFD_GETLK, fcntl.F_WRLCK, prefix + name, 2**24)
             assert (kind, held) == (fcntl.F_RDLCK, length)

@@ -1,4 +1,4 @@
-"""The store under other users, containers, deletion and litter."""
+"""The store with other users, containers, deleted files and junk files."""
 
 import json
 import os
@@ -45,7 +45,7 @@ def test_two_stores_in_one_folder_are_independent(sim):
     assert sim.granted("-n", "4", env={"HWLEASE_DIR": str(sim.folder / "other")})
 
 
-def test_litter_is_ignored_and_links_are_not_followed(sim):
+def test_junk_files_are_ignored_and_links_are_not_followed(sim):
     assert sim.granted()
     store, precious = sim.folder / "store", sim.folder / "precious"
     precious.write_text("keep")
@@ -73,18 +73,18 @@ def test_a_damaged_record_is_like_a_missing_one(sim, damage):
     assert [(lease["id"], lease["devices"]) for lease in sim.status()["leases"]] == [(None, ["sim-3"])]
 
 
-def test_readers_that_know_a_device_differently_exclude_each_other(machine):
-    """And two containers that both call their own card 0 do not."""
+def test_processes_that_know_a_device_differently_exclude_each_other(machine):
+    """Two containers that each call a different card 0 must not exclude each other."""
     plug_in(machine, [card(0, pci="0000:3b:00.0")])
     plug_in(machine, [card(5, uuid=None, pci="00000000:3B:00.0")], "/by-address")
-    plug_in(machine, [card(0, uuid=None)], "/nameless")
+    plug_in(machine, [card(0, uuid=None)], "/index-only")
     plug_in(machine, [card(0, uuid="another")], "/another-card")
     holder = machine.hold()
     assert not machine.granted(env={"ACME_CARDS": "/by-address"})
-    assert not machine.granted(env={"ACME_CARDS": "/nameless"})
+    assert not machine.granted(env={"ACME_CARDS": "/index-only"})
     assert machine.granted(env={"ACME_CARDS": "/another-card"})
     holder.communicate()
-    machine.hold(env={"ACME_CARDS": "/nameless"})
+    machine.hold(env={"ACME_CARDS": "/index-only"})
     assert not machine.granted()
 
 

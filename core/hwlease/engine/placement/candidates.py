@@ -1,60 +1,63 @@
-"""Which devices and CPUs a request could ever be given; or why this host cannot grant it at all."""
+"""Resolving a request into the devices and CPUs that this host could ever give it, free or not."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
-from hwlease._base.messages import plural
-from hwlease._base.units import Share, format_cpu_list, format_mib
+from hwlease._base.units import Share
 from hwlease.engine.placement.device_choice import LinkScores, link_scores
 from hwlease.engine.placement.request import Request
-from hwlease.engine.store.format1 import LeaseRecord
-from hwlease.engine.store.model import ClaimNames, Demand, DeviceOption
-from hwlease.engine.store.nesting import ParentLeases
+from hwlease.engine.store.model import ClaimNames, Demand, DeviceOption, LeaseRecord, ParentLeases
 from hwlease.engine.store.ranges import WHOLE_DEVICE, WHOLE_RANGE, Ranges, size
-from hwlease.errors import Unsatisfiable, UsageError
-from hwlease.framework.inventory import FAULTY, Inventory
+from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Cpus, Device
 
-_HIDDEN = "hidden by an inherited mask"
+if TYPE_CHECKING:
+    from hwlease.engine.placement.refusals import Obstacle
 
 
 class Candidates(NamedTuple):
+    """A request's demand, with everything else that is needed to choose among its devices and CPUs."""
+
     demand: Demand
     parents: ParentLeases
     devices: dict[str, Device]
-    """By the name of their seat, in the order that a job gets them."""
+    """The devices by their claim names, in the order in which a job gets them."""
     bounds: dict[str, Ranges]
-    """The units of each that may be claimed."""
+    """The units of each device that may be claimed. Inside a lease, they are those that it holds."""
     cpu_sharing_devices: Sequence[Device]
     """The devices among which `--cpus auto` divides the CPUs."""
     cpus: Cpus
     auto_cpus: bool
     scores: LinkScores
     busy: Sequence[ClaimNames]
-    """Those that the driver shows in use, by a lease or not."""
+    """The devices that the driver shows in use, whether by a lease or by another process."""
     by_preference: Sequence[DeviceOption] | None
-    """Set when nothing but the index tells them apart, so that the first few free ones are the best."""
+    """The devices from the highest index down, or None if anything but the index affects the choice."""
 
 
-class _Entry(NamedTuple):
+class Candidate(NamedTuple):
+    """One device, what a request would take of it, and the units of it that may be claimed."""
+
     device: Device
     option: DeviceOption
     bounds: Ranges
 
 
 def as_seen_from(parents: ParentLeases, devices: Sequence[Device]) -> Sequence[Device]:
-    """Inside a lease, other devices are hidden, and its own are never busy: that is the job itself."""
+    """Return the devices with the states that they have inside the parent lease, if there is one.
+
+    Devices outside that lease are hidden. Its own are never busy, because their user is the parent job.
+    """
     if parents.devices is None:
         return devices
     seen = []
     for device in devices:
-        if _parents_part(parents.devices, device) is None:
+        if _held_by_parent(parents.devices, device) is None:
             device = attrs.evolve(device, state="hidden")
         elif device.state == "busy":
             device = attrs.evolve(device, state="free")
@@ -62,7 +65,8 @@ def as_seen_from(parents: ParentLeases, devices: Sequence[Device]) -> Sequence[D
     return seen
 
 
-def _parents_part(parent: LeaseRecord, device: Device) -> Ranges | None:
+def _held_by_parent(parent: LeaseRecord, device: Device) -> Ranges | None:
+    """Return the units of a device that the parent lease holds, or None if it holds none."""
     claim_names = ClaimNames.of(device)
     devices = parent.grant.devices
     return next(
@@ -72,17 +76,23 @@ def _parents_part(parent: LeaseRecord, device: Device) -> Ranges | None:
 
 
 def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugins: Plugins) -> Candidates:
-    """`request.backend` is a backend's own name by now. Raises `Unsatisfiable`."""
+    """Return a request's candidates. `request.backend` must be a backend's own name, and not an alias.
+
+    Raises `Unsatisfiable` if this host can never grant the request, and `UsageError` if its device list is
+    ambiguous.
+    """
     devices = [d for d in as_seen_from(parents, inventory.devices) if request.backend in (None, d.backend)]
     parent = parents.devices
     cpu_sharing_devices = [
-        device for device in inventory.devices if not parent or _parents_part(parent, device)
+        device for device in inventory.devices if not parent or _held_by_parent(parent, device)
     ]
     count, groups, bounds = 0, [], {}
     if request.wants_devices:
         _require_a_backend(request, devices, inventory, parent, plugins)
         if request.device_ids:
-            devices = _named(request.device_ids, devices, inventory)
+            from hwlease.engine.placement.device_list import find_listed
+
+            devices = find_listed(request.device_ids, devices, inventory)
         count = len(devices) if request.devices is None else request.devices
         groups = _groups(request, count, devices, parent, inventory, plugins)
         bounds = {option.claim_name: ranges for group in groups for _, option, ranges in group}
@@ -90,18 +100,22 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
     if parents.cpus:
         pool &= frozenset(parents.cpus.grant.cpus)
     if request.cpus == "auto" and pool:
+        # The devices are not chosen yet, so estimate from the last ones. `place` counts again once it has
+        # chosen.
         likely = groups[0][-count:] if groups else []
         cpu_count = auto_cpu_count(
-            inventory.cpus, pool, [e.device for e in likely], [e.option for e in likely], cpu_sharing_devices
+            inventory.cpus,
+            pool,
+            [each.device for each in likely],
+            [each.option for each in likely],
+            cpu_sharing_devices,
         )
     else:
         cpu_count = 1 if request.cpus == "auto" else request.cpus
     if cpu_count > len(pool):
-        where = "the enclosing lease has" if parents.cpus else "this process may use"
-        raise Unsatisfiable(
-            f"asked for {plural(cpu_count, 'CPU')}, but {where} only {len(pool)} ({format_cpu_list(pool)}); "
-            "ask for fewer"
-        )
+        from hwlease.engine.placement import refusals
+
+        raise refusals.too_few_cpus(cpu_count, pool, parents.cpus is not None)
     demand = Demand(
         device_count=count,
         groups=tuple(tuple(option for _, option, _ in group) for group in groups),
@@ -144,21 +158,12 @@ def auto_cpu_count(
     options: Sequence[DeviceOption],
     cpu_sharing_devices: Sequence[Device],
 ) -> int:
-    """The devices' even part of the CPUs; for a share of them, that share of it."""
+    """Return how many CPUs `--cpus auto` gives these devices. A share gets its fraction of that number."""
     from hwlease.engine.placement.cpu_choice import auto_count
 
     count = auto_count(cpus, pool, devices, cpu_sharing_devices)
     shares = (count * option.need_mib // option.capacity_mib for option in options if option.need_mib)
     return max(1, min(shares, default=count))
-
-
-def _faults(inventory: Inventory, only: str | None) -> str:
-    return " ".join(
-        f"The {backend.name} backend {'failed' if backend.status == 'failed' else 'timed out'}: "
-        f"{backend.detail.rstrip('.')}. Fix: {backend.fix}."
-        for backend in inventory.backends
-        if backend.status in FAULTY and only in (None, backend.name)
-    )
 
 
 def _require_a_backend(
@@ -168,57 +173,15 @@ def _require_a_backend(
     parent: LeaseRecord | None,
     plugins: Plugins,
 ) -> None:
-    theirs = parent.grant.backend if parent else None
-    if devices and theirs is None:
-        return
-    from hwlease.framework.advice import install_advice, no_devices_advice
+    inherited = parent.grant.backend if parent else None
+    if inherited and inherited not in plugins.detected and request.backend in (None, inherited):
+        from hwlease.engine.placement import refusals
 
-    if theirs and theirs not in plugins.detected and request.backend in (None, theirs):
-        advice = "keep HWLEASE_SIMULATE set" if theirs == "sim" else install_advice(theirs)
-        reason = plugins.inactive[theirs].detail if theirs in plugins.inactive else advice
-        raise Unsatisfiable(
-            f"the enclosing lease holds {theirs} devices, which cannot be seen here: {reason}"
-        )
-    if devices:
-        return
-    if faults := _faults(inventory, request.backend):
-        raise Unsatisfiable(f"no device can be leased. {faults}")
-    if request.backend:
-        [detail] = [backend.detail for backend in inventory.backends if backend.name == request.backend]
-        raise Unsatisfiable(f"the {request.backend} backend has no devices: {detail}; see `hwlease ls`")
-    raise Unsatisfiable(f"no accelerator was found. {no_devices_advice(plugins)}")
+        raise refusals.parent_backend_missing(inherited, plugins)
+    if not devices:
+        from hwlease.engine.placement import refusals
 
-
-def _named(ids: Sequence[str], devices: Sequence[Device], inventory: Inventory) -> list[Device]:
-    matches = {entry: [device for device in devices if _is_called(device, entry)] for entry in ids}
-    for entry, found in matches.items():
-        if not found:
-            indices = format_cpu_list(device.index for device in devices)
-            message = f"there is no device {entry!r}; this host has {indices} (see `hwlease ls`)"
-            raise Unsatisfiable(f"{message}. {_faults(inventory, None)}".rstrip(". "))
-    backends = set.intersection(*({device.backend for device in found} for found in matches.values()))
-    if not backends:
-        raise Unsatisfiable(f"devices {','.join(ids)} are of different vendors, and a lease holds only one's")
-    if len(backends) > 1:
-        raise UsageError(
-            f"{' and '.join(sorted(backends))} each have a device {ids[0]}; name the backend too"
-        )
-    keys = []
-    for entry, found in matches.items():
-        own = [device for device in found if device.backend in backends]
-        if len(own) > 1 and not entry.isdecimal():
-            raise UsageError(f"{entry!r} fits {len(own)} devices; give more of the UUID")
-        keys += [device.key for device in own]
-    if len(set(keys)) < len(keys):
-        raise UsageError(f"the device list {','.join(ids)} names a device twice")
-    return [device for device in devices if device.key in keys]
-
-
-def _is_called(device: Device, entry: str) -> bool:
-    if entry.isdecimal() and len(entry) < 8:
-        return int(entry) == device.index
-    entry, uuid = entry.lower(), (device.uuid or "").lower()
-    return entry in (device.key.lower(), device.pci) or (len(entry) >= 8 and uuid.startswith(entry))
+        raise refusals.no_devices(request, inventory, plugins)
 
 
 def _groups(
@@ -228,50 +191,51 @@ def _groups(
     parent: LeaseRecord | None,
     inventory: Inventory,
     plugins: Plugins,
-) -> list[list[_Entry]]:
+) -> list[list[Candidate]]:
+    """Group the suitable devices by model, and return the groups that have at least `count` of them."""
+    by_model: dict[object, list[Candidate]] = {}
+    rejected = []
     share = Share(request.memory) if request.memory else None
-    models: dict[object, list[_Entry]] = {}
-    obstacles: Counter[str] = Counter()
     for device in devices:
-        bounds = (_parents_part(parent, device) if parent else None) or WHOLE_RANGE
-        option = _option(device, size(bounds), share)
-        if obstacle := _obstacle(device, option, request, parent):
-            obstacles[obstacle] += parent is None or device.state != "hidden"
+        candidate = make_candidate(device, share, parent)
+        if obstacle := find_obstacle(candidate, request):
+            rejected.append((obstacle, device, candidate.option))
         else:
+            # A user who names the devices may mix models.
             model = None if request.device_ids else (device.backend, device.name)
-            models.setdefault(model, []).append(_Entry(device, option, bounds))
-    if groups := [group for group in models.values() if len(group) >= count]:
+            by_model.setdefault(model, []).append(candidate)
+    if groups := [group for group in by_model.values() if len(group) >= count]:
         return groups
-    usable = [f"{len(group)} {group[0].device.backend} ({group[0].device.name})" for group in models.values()]
-    where = "the enclosing lease" if parent else "the device list" if request.device_ids else "this host"
-    parts = [
-        f"asked for {plural(count, 'device')}, but {where} offers {' and '.join(usable) or 'none'}",
-        *(["one lease takes one model, unless the devices are named"] if len(usable) > 1 else []),
-        *(f"{n} {'is' if n == 1 else 'are'} {obstacle}" for obstacle, n in obstacles.items() if n),
-    ]
-    advice = _faults(inventory, request.backend) or "Ask for less; `hwlease ls` shows what is here."
-    if obstacles[_HIDDEN] and (masks := plugins.inherited_masks()):
-        advice = f"This process was started with {masks}. {advice}"
-    raise Unsatisfiable(f"{'; '.join(parts)}. {advice}")
+    from hwlease.engine.placement import refusals
+
+    suitable = [[candidate.device for candidate in group] for group in by_model.values()]
+    raise refusals.too_few_devices(request, count, suitable, rejected, parent is not None, inventory, plugins)
 
 
-def _option(device: Device, bounds_size: int, share: Share | None) -> DeviceOption:
-    total = device.memory_total_mib or 0
-    capacity = min(total, WHOLE_DEVICE - 1) if bounds_size == WHOLE_DEVICE else bounds_size
+def make_candidate(device: Device, share: Share | None, parent: LeaseRecord | None) -> Candidate:
+    """Work out how much of a device there is to lease, and how much of it a request would take."""
+    bounds = (_held_by_parent(parent, device) if parent else None) or WHOLE_RANGE
+    total_mib, units = device.memory_total_mib or 0, size(bounds)
+    if units == WHOLE_DEVICE:
+        # Shares stay below `WHOLE_DEVICE` units, because that many would look like an exclusive lease.
+        capacity_mib, need_mib = min(total_mib, WHOLE_DEVICE - 1), None
+    else:
+        # The parent lease holds a share, so a request for the whole device gets all of that share.
+        capacity_mib, need_mib = units, units
     if share:
-        return DeviceOption(ClaimNames.of(device), capacity, share.mib_of(total))
-    return DeviceOption(ClaimNames.of(device), capacity, None if bounds_size == WHOLE_DEVICE else bounds_size)
+        need_mib = share.mib_of(total_mib)
+    return Candidate(device, DeviceOption(ClaimNames.of(device), capacity_mib, need_mib), bounds)
 
 
-def _obstacle(
-    device: Device, option: DeviceOption, request: Request, parent: LeaseRecord | None
-) -> str | None:
+def find_obstacle(candidate: Candidate, request: Request) -> Obstacle | None:
+    """Return why the request could not have this device even if it were free, or None if it could."""
+    device = candidate.device
     if device.state == "hidden":
-        return _HIDDEN
+        return "hidden"
     if device.state == "unhealthy" and "unhealthy" not in request.allow:
-        return f"unhealthy ({device.fault or 'no reason given'})"
+        return "unhealthy"
     if request.memory and device.memory_total_mib is None:
-        return "of unknown memory, so not to be shared"
-    if not option.fits(0):
-        return f"too small for {format_mib(option.units)}, with {format_mib(option.capacity_mib)}"
+        return "unknown_memory"
+    if not candidate.option.fits(0):
+        return "too_small"
     return None

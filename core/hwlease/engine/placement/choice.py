@@ -1,56 +1,30 @@
-"""Which of the free devices and CPUs a request gets. Pure."""
+"""Choosing a request's devices and CPUs from those that are free."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from hwlease.engine.placement.availability import Availability
 from hwlease.engine.placement.candidates import Candidates, auto_cpu_count
 from hwlease.engine.placement.device_choice import choose_devices
-from hwlease.engine.store.model import ClaimNames, Demand, DeviceOption
+from hwlease.engine.store.model import DeviceOption
 from hwlease.records import Device
 
 
-class Availability(NamedTuple):
-    """What is not taken."""
-
-    taken: Callable[[ClaimNames], int]
-    """The units of a device that leases hold."""
-    cpus: AbstractSet[int]
-    outside: Mapping[str, int]
-    """The MiB that processes outside any lease use, by the seat name of each busy device."""
-
-    def can_use(self, demand: Demand, option: DeviceOption) -> bool:
-        outside_mib = self.outside.get(option.claim_name)
-        if outside_mib is not None and not demand.allow_busy:
-            return False
-        return option.fits(self.taken(option.claim_names), outside_mib or 0)
-
-    def fitting(self, demand: Demand) -> list[list[DeviceOption]]:
-        """For each group that has enough, the options that are open."""
-        groups = ([option for option in group if self.can_use(demand, option)] for group in demand.groups)
-        return [group for group in groups if len(group) >= demand.device_count]
-
-    def has_devices(self, demand: Demand) -> bool:
-        return not demand.device_count or bool(self.fitting(demand))
-
-    def has_cpus(self, demand: Demand) -> bool:
-        return not demand.cpu_count or len(demand.cpu_pool & self.cpus) >= demand.cpu_count
-
-    def suffices(self, demand: Demand) -> bool:
-        return self.has_cpus(demand) and self.has_devices(demand)
-
-
 class Placement(NamedTuple):
+    """The devices and CPUs that were chosen for a request, before they are claimed."""
+
     options: Sequence[DeviceOption]
     devices: tuple[Device, ...]
     cpus: tuple[int, ...]
-    remark: str | None
+    warning: str | None
+    """A message for the user if some of the CPUs are far from the devices."""
 
 
 def place(candidates: Candidates, available: Availability) -> Placement | None:
+    """Return the best placement, or None if too little is free."""
     demand = candidates.demand
     options = _choose_options(candidates, available) if demand.device_count else []
     if options is None:
@@ -74,16 +48,17 @@ def place(candidates: Candidates, available: Availability) -> Placement | None:
         devices,
         candidates.cpu_sharing_devices,
     )
-    return Placement(options, devices, tuple(sorted(choice.cpus)), choice.remark) if choice else None
+    return Placement(options, devices, tuple(sorted(choice.cpus)), choice.warning) if choice else None
 
 
 def _choose_options(candidates: Candidates, available: Availability) -> list[DeviceOption] | None:
     demand, devices = candidates.demand, candidates.devices
-    if candidates.by_preference:  # asks the kernel about no more devices than it must
-        open_options = (option for option in candidates.by_preference if available.can_use(demand, option))
-        chosen = list(islice(open_options, demand.device_count))
+    if candidates.by_preference:
+        # Stop at the first devices that are free, because checking each one costs system calls.
+        usable = (option for option in candidates.by_preference if available.can_use(demand, option))
+        chosen = list(islice(usable, demand.device_count))
     elif groups := available.fitting(demand):
-        chosen, groups = _most_fitting(candidates, available, groups)
+        chosen, groups = _best_ranked(candidates, available, groups)
         choices = [[devices[option.claim_name] for option in group] for group in groups]
         best = choose_devices(choices, demand.device_count - len(chosen), candidates.scores) or ()
         keys = {device.key for device in best}
@@ -92,28 +67,34 @@ def _choose_options(candidates: Candidates, available: Availability) -> list[Dev
         return None
     if len(chosen) < demand.device_count:
         return None
+    # A job gets its devices in the order of the candidates, whatever the order in which they were chosen.
     return chosen if len(chosen) == 1 else [option for option in demand.options if option in chosen]
 
 
-def _most_fitting(
+def rank(candidates: Candidates, available: Availability, option: DeviceOption) -> tuple[bool, bool, int]:
+    """Return a key that sorts the devices that a request may use, best first.
+
+    Unhealthy and busy devices, which a request can allow, come last. Otherwise the fullest device comes
+    first, so that shares are packed together and other devices stay free for exclusive leases.
+    """
+    name = option.claim_name
+    is_unhealthy = candidates.devices[name].healthy is False
+    return is_unhealthy, name in available.outside, -available.taken(option.claim_names)
+
+
+def _best_ranked(
     candidates: Candidates, available: Availability, groups: Sequence[Sequence[DeviceOption]]
 ) -> tuple[list[DeviceOption], list[list[DeviceOption]]]:
-    """The options that must be among the chosen, and the equally good ones from which the rest come.
+    """Return the options that win by rank alone, and the groups of tied options that supply the rest."""
 
-    Troubled devices come last. Shares go to the fullest device that fits, which leaves whole ones free.
-    """
+    def key(option: DeviceOption) -> tuple[bool, bool, int]:
+        return rank(candidates, available, option)
 
-    def rank(option: DeviceOption) -> tuple[bool, bool, int]:
-        name = option.claim_name
-        return (
-            candidates.devices[name].healthy is False,
-            name in available.outside,
-            -available.taken(option.claim_names),
-        )
-
-    bests = [sorted(map(rank, group))[: candidates.demand.device_count] for group in groups]
-    best = min(bests)
-    contenders = [group for group, ranks in zip(groups, bests, strict=True) if ranks == best]
-    if settled := [option for option in contenders[0] if rank(option) < best[-1]]:
-        contenders = contenders[:1]
-    return settled, [[option for option in group if rank(option) == best[-1]] for group in contenders]
+    ranks_by_group = [sorted(map(key, group))[: candidates.demand.device_count] for group in groups]
+    best_ranks = min(ranks_by_group)
+    best_groups = [group for group, ranks in zip(groups, ranks_by_group, strict=True) if ranks == best_ranks]
+    cutoff = best_ranks[-1]
+    if winners := [option for option in best_groups[0] if key(option) < cutoff]:
+        # The remaining devices must come from the same group as these.
+        best_groups = best_groups[:1]
+    return winners, [[option for option in group if key(option) == cutoff] for group in best_groups]

@@ -1,7 +1,8 @@
-"""Which of the free CPUs a request gets. Pure: the same arguments always give the same answer."""
+"""Choosing a request's CPUs from those that are free. The same arguments always give the same answer."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
@@ -11,20 +12,22 @@ from hwlease._base.units import format_cpu_list
 from hwlease.records import Cpu, Cpus, Device
 
 Locality = frozenset[int]
-"""The CPUs near a device. Empty when they are unknown."""
+"""The CPUs near a device. The set is empty when they are unknown."""
 
-Place = tuple[int | None, ...]
-"""A package, a node in it and an L3 cache in that, or the start of these three."""
+Domain = tuple[int | None, ...]
+"""A group of CPUs: `()` for the host, `(package,)`, `(package, node)` or `(package, node, l3)`."""
 
 
 class CpuChoice(NamedTuple):
+    """The CPUs that were chosen for a request."""
+
     cpus: tuple[int, ...]
-    remark: str | None
-    """Says so when the devices' near CPUs did not suffice."""
+    warning: str | None
+    """A message for the user if some of the CPUs are far from the devices."""
 
 
 def near_cpus(cpus: Cpus, devices: Iterable[Device]) -> list[Locality]:
-    """The locality of each device."""
+    """Return the CPUs near each device: those that it lists, or else those of its NUMA node."""
     known: dict[tuple[tuple[int, ...], int | None], Locality] = {}
     localities = []
     for device in devices:
@@ -38,7 +41,11 @@ def near_cpus(cpus: Cpus, devices: Iterable[Device]) -> list[Locality]:
 def auto_count(
     cpus: Cpus, usable: AbstractSet[int], devices: Sequence[Device], cpu_sharing_devices: Sequence[Device]
 ) -> int:
-    """The devices' even part of their near CPUs, shared with `peers`. Without devices, every usable CPU."""
+    """Return how many CPUs `--cpus auto` gives these devices. Without devices, it gives every usable CPU.
+
+    The CPUs near a device are divided equally among the `cpu_sharing_devices` there. With 32 CPUs and four
+    devices, each device gets 8.
+    """
     if not devices:
         return len(usable)
     return max(1, min(len(usable), sum(_even_parts(cpus, usable, devices, cpu_sharing_devices).values())))
@@ -52,98 +59,107 @@ def choose_cpus(
     devices: Sequence[Device],
     cpu_sharing_devices: Sequence[Device] = (),
 ) -> CpuChoice | None:
-    """`count` of the `free` CPUs, or None if there are too few.
+    """Choose `count` of the `free` CPUs, or return None if there are too few.
 
-    In falling order of weight: cores that no lease shares, near the devices, of the fastest kind, and in as
-    few L3 caches, nodes and packages as will do. Devices of several localities each get their part; with
-    `peers`, the count that `auto_count` gave is divided as it was summed.
+    The preferences, strongest first, are for cores that no other lease uses, CPUs near the devices, the
+    fastest kind of core, and the fewest L3 caches, nodes and packages.
+
+    If the devices are near different CPUs, each device gets a part of `count` near it. Where `count` came
+    from `auto_count` with the same `cpu_sharing_devices`, those are the parts that it added up.
     """
-    spare = {cpu.id: cpu for cpu in cpus.layout if cpu.id in free}
-    if len(spare) < count:
+    remaining = {cpu.id: cpu for cpu in cpus.layout if cpu.id in free}
+    if len(remaining) < count:
         return None
     shared_cores = {cpu.core for cpu in cpus.layout if cpu.id in usable and cpu.id not in free}
-    unshared = {cpu.id for cpu in spare.values() if cpu.core not in shared_cores}
+    unshared = {cpu.id for cpu in remaining.values() if cpu.core not in shared_cores}
     chosen: list[int] = []
 
     def take(pool: AbstractSet[int], most: int) -> None:
         if most > 0:
-            taken = _fastest([cpu for cpu in spare.values() if cpu.id in pool], most)
-            chosen.extend(spare.pop(cpu.id).id for cpu in taken)
+            taken = _fastest([cpu for cpu in remaining.values() if cpu.id in pool], most)
+            chosen.extend(remaining.pop(cpu.id).id for cpu in taken)
 
     localities = Counter(near_cpus(cpus, devices))
     if len(localities) > 1:
         parts = _even_parts(cpus, usable, devices, cpu_sharing_devices) if cpu_sharing_devices else {}
         if sum(parts.values()) != count:
-            parts = _spread(count, localities, _widest_core(spare.values()))
+            parts = _spread(count, localities, _threads_per_core(remaining.values()))
         for locality, part in parts.items():
             take(unshared & locality, part)
     near = frozenset().union(*localities)
     packages = {cpu.package for cpu in cpus.layout if cpu.id in near}
-    next_door = {cpu.id for cpu in spare.values() if cpu.package in packages}
-    for pool in (unshared & near, unshared & next_door, unshared, near, free):
+    same_package = {cpu.id for cpu in remaining.values() if cpu.package in packages}
+    for pool in (unshared & near, unshared & same_package, unshared, near, free):
         take(pool, count - len(chosen))
-    return CpuChoice(tuple(sorted(chosen)), _remark(localities, usable, set(chosen)))
+    return CpuChoice(tuple(sorted(chosen)), _distance_warning(localities, usable, set(chosen)))
 
 
 def _even_parts(
     cpus: Cpus, usable: AbstractSet[int], devices: Sequence[Device], cpu_sharing_devices: Sequence[Device]
 ) -> dict[Locality, int]:
-    everyone = Counter(near_cpus(cpus, cpu_sharing_devices))
+    """Return how many CPUs the devices get in each locality, rounded down to whole cores where possible."""
+    all_devices = Counter(near_cpus(cpus, cpu_sharing_devices))
     parts = {}
-    for locality, ours in Counter(near_cpus(cpus, devices)).items():
+    for locality, own_count in Counter(near_cpus(cpus, devices)).items():
         pool: AbstractSet[int] = locality & usable
-        sharers = max(ours, everyone[locality])
-        if not pool:  # devices with no CPUs of their own share all that there are with all the others
+        sharers = max(own_count, all_devices[locality])
+        if not pool:
+            # No usable CPU is near these devices, so divide all usable CPUs among all devices.
             pool, sharers = usable, max(len(devices), len(cpu_sharing_devices))
-        part = len(pool) * ours // sharers
-        width = _widest_core(cpu for cpu in cpus.layout if cpu.id in pool)
-        parts[locality] = part - part % width if width < part < len(pool) else max(1, part)
+        part = len(pool) * own_count // sharers
+        threads = _threads_per_core(cpu for cpu in cpus.layout if cpu.id in pool)
+        parts[locality] = part - part % threads if threads < part < len(pool) else max(1, part)
     return parts
 
 
-def _widest_core(cpus: Iterable[Cpu]) -> int:
+def _threads_per_core(cpus: Iterable[Cpu]) -> int:
     return max(Counter([cpu.core for cpu in cpus]).values(), default=1)
 
 
-def _spread(count: int, devices_at: Mapping[Locality, int], width: int) -> dict[Locality, int]:
-    """Divide `count` in proportion to the devices, cutting between cores."""
+def _spread(count: int, devices_at: Mapping[Locality, int], threads: int) -> dict[Locality, int]:
+    """Divide `count` CPUs among the localities in proportion to their devices, keeping cores whole."""
     parts = {}
-    cores, total = -(-count // width), sum(devices_at.values())
-    served = given = 0
+    cores, total = math.ceil(count / threads), sum(devices_at.values())
+    devices_so_far = cpus_so_far = 0
     for locality, devices in devices_at.items():
-        served += devices
-        parts[locality] = min(count, width * -(-cores * served // total)) - given
-        given += parts[locality]
+        devices_so_far += devices
+        parts[locality] = min(count, threads * math.ceil(cores * devices_so_far / total)) - cpus_so_far
+        cpus_so_far += parts[locality]
     return parts
 
 
 def _fastest(pool: Sequence[Cpu], most: int) -> list[Cpu]:
+    """Take up to `most` CPUs, using up each kind of core before the next slower kind."""
     taken: list[Cpu] = []
     for kind in sorted({cpu.kind for cpu in pool}):
-        alike, wanted = [cpu for cpu in pool if cpu.kind == kind], most - len(taken)
-        if len(alike) >= wanted:
-            return taken + _closest(alike, wanted)
-        taken += alike
+        same_kind, wanted = [cpu for cpu in pool if cpu.kind == kind], most - len(taken)
+        if len(same_kind) >= wanted:
+            return taken + _closest(same_kind, wanted)
+        taken += same_kind
     return taken
 
 
 def _closest(pool: Sequence[Cpu], count: int) -> list[Cpu]:
-    """From the tightest place that has enough, so that roomy places stay whole for large requests."""
-    places: dict[Place, list[Cpu]] = {}
+    """Take `count` CPUs that are as close together as possible.
+
+    They come from the smallest domain that has enough, which leaves larger domains for larger requests.
+    """
+    domains: dict[Domain, list[Cpu]] = {}
     for cpu in pool:
-        places.setdefault((cpu.package, cpu.node, cpu.l3), []).append(cpu)
-    for cache, members in list(places.items()):
+        domains.setdefault((cpu.package, cpu.node, cpu.l3), []).append(cpu)
+    for cache, members in list(domains.items()):
         for depth in range(3):
-            places.setdefault(cache[:depth], []).extend(members)
+            domains.setdefault(cache[:depth], []).extend(members)
 
-    def tightness(place: Place) -> tuple[int, list[int], int]:
-        room = [-len(places[place[:depth]]) for depth in range(len(place), 0, -1)]
-        return len(place), room, max(places[place]).id
+    def preference(domain: Domain) -> tuple[int, list[int], int]:
+        enclosing_sizes = [-len(domains[domain[:depth]]) for depth in range(len(domain), 0, -1)]
+        return len(domain), enclosing_sizes, max(domains[domain]).id
 
-    best = max((place for place in places if len(places[place]) >= count), key=tightness)
+    best = max((domain for domain in domains if len(domains[domain]) >= count), key=preference)
     if len(best) == 3:
-        return _whole_cores(places[best], count)
-    inside = [members for place, members in places.items() if place and place[:-1] == best]
+        return _whole_cores(domains[best], count)
+    # No L3 cache has enough. Take the largest subdomains whole, and then choose the rest from the others.
+    inside = [members for domain, members in domains.items() if domain and domain[:-1] == best]
     inside.sort(key=len)
     taken: list[Cpu] = []
     while len(taken) + len(inside[-1]) < count:
@@ -152,10 +168,11 @@ def _closest(pool: Sequence[Cpu], count: int) -> list[Cpu]:
 
 
 def _whole_cores(pool: Sequence[Cpu], count: int) -> list[Cpu]:
+    """Take `count` CPUs from as few cores as possible."""
     by_core: dict[int, list[Cpu]] = {}
     for cpu in pool:
         by_core.setdefault(cpu.core, []).append(cpu)
-    # The highest first, since the kernel's own work and people who pin by hand favour CPU 0.
+    # Prefer high core numbers, because the kernel's own work and people who pin by hand favour CPU 0.
     cores = sorted(by_core.values(), key=lambda core: (-len(core), -core[0].core))
     taken: list[Cpu] = []
     while len(taken) + len(cores[0]) < count:
@@ -164,11 +181,13 @@ def _whole_cores(pool: Sequence[Cpu], count: int) -> list[Cpu]:
     return taken + min((core for core in cores if len(core) >= rest), key=len)[:rest]
 
 
-def _remark(localities: Collection[Locality], usable: AbstractSet[int], chosen: set[int]) -> str | None:
+def _distance_warning(
+    localities: Collection[Locality], usable: AbstractSet[int], chosen: set[int]
+) -> str | None:
     known = [locality for locality in localities if locality]
-    if barred := [cpu for locality in known if locality.isdisjoint(usable) for cpu in locality]:
+    if forbidden := [cpu for locality in known if locality.isdisjoint(usable) for cpu in locality]:
         return (
-            f"none of the CPUs near the devices ({format_cpu_list(barred)}) is allowed; "
+            f"none of the CPUs near the devices ({format_cpu_list(forbidden)}) is allowed; "
             f"using {format_cpu_list(chosen)}"
         )
     near = frozenset().union(*known)

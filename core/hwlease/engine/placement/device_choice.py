@@ -1,4 +1,9 @@
-"""Which of the free devices a request gets. Pure: the same arguments always give the same answer."""
+"""Choosing the best-linked devices from those that are free.
+
+The same arguments always give the same answer. In the private functions a device is its position in a sorted
+list, `links` is the matrix of link scores, and `totals` has each device's sum of scores. The strength of a
+set of devices is the sum of the scores of its pairs.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,7 @@ from typing import NamedTuple
 from hwlease.records import Device, Link, LinkKind
 
 LinkScores = Mapping[str, Mapping[int, Mapping[int, int]]]
-"""How well two cards are linked: by backend, then by the index of each."""
+"""How well two cards are linked, as `scores[backend][index][other_index]`. Higher is better."""
 
 _SCORES: dict[LinkKind, int] = {
     "system": 100,
@@ -23,25 +28,31 @@ _SCORES: dict[LinkKind, int] = {
     "fabric": 1000,
 }
 _MOST_SETS_TRIED = 128
+"""Up to this many sets are all compared, which covers every request on eight devices."""
 _MOST_SEEDS_TRIED = 16
-_OUT_OF_THE_RACE = -(2**60)
+_ALREADY_TAKEN = -(2**60)
+"""A gain so low that adding link scores to it never makes the device the best again."""
 
 _index = attrgetter("index")
 
 
 class _Choice(NamedTuple):
+    """The best set of devices in one group."""
+
     strength: int
     spares_fabric: bool
+    """Whether no chosen device has a fabric link to a device that stays free."""
     devices: tuple[Device, ...]
 
 
 def link_scores(links: Iterable[Link]) -> LinkScores:
+    """Turn an inventory's links into scores. A fabric link counts once for each lane."""
     scores: dict[str, dict[int, dict[int, int]]] = {}
     for link in links:
         score = _SCORES[link.kind] * (max(1, link.lanes) if link.kind == "fabric" else 1)
         cards = scores.setdefault(link.backend, {})
         for near, far in ((link.a, link.b), (link.b, link.a)):
-            # Slices of one card share an index, and a board.
+            # Slices of one card share an index, so a card's link to itself scores as being on one board.
             cards.setdefault(near, {near: _SCORES["board"]})[far] = score
     return scores
 
@@ -49,11 +60,11 @@ def link_scores(links: Iterable[Link]) -> LinkScores:
 def choose_devices(
     groups: Sequence[Sequence[Device]], count: int, scores: LinkScores
 ) -> tuple[Device, ...] | None:
-    """`count` devices of one group, by rising index, or None if no group is large enough.
+    """Choose `count` devices of one group, in order of index. Return None if no group is large enough.
 
-    A group is the free devices of one backend and model; the first backend that can serve does. The set with
-    the best links wins, then the one that cuts the least of the links to what stays free, then the one with
-    the highest indices.
+    A group is the free devices of one backend and model. Only the first backend that has enough is
+    considered. The set with the best links among its own devices wins. A tie goes to the set with the weakest
+    links to the devices that stay free, and then to the one with the highest indices.
     """
     if count == 0:
         return ()
@@ -61,16 +72,21 @@ def choose_devices(
     if not large:
         return None
     backend = large[0][0].backend
-    choices = [_best(group, count, scores.get(backend)) for group in large if group[0].backend == backend]
-    return (choices[0] if len(choices) == 1 else max(choices, key=_between_models)).devices
+    choices = [
+        _best_in_group(group, count, scores.get(backend)) for group in large if group[0].backend == backend
+    ]
+    return (choices[0] if len(choices) == 1 else max(choices, key=_rank_between_models)).devices
 
 
-def _between_models(choice: _Choice) -> tuple[int, bool, list[int]]:
-    # Cut PCI links do not count here, or every small job would land on a host's odd display card.
+def _rank_between_models(choice: _Choice) -> tuple[int, bool, list[int]]:
+    # PCI links to the devices that stay free do not count here. If they did, every small job would get the
+    # host's one display card, since it has no links to others of its model.
     return choice.strength, choice.spares_fabric, [device.index for device in reversed(choice.devices)]
 
 
-def _best(group: Sequence[Device], count: int, scores: Mapping[int, Mapping[int, int]] | None) -> _Choice:
+def _best_in_group(
+    group: Sequence[Device], count: int, scores: Mapping[int, Mapping[int, int]] | None
+) -> _Choice:
     devices = sorted(group, key=_index)
     if not scores:
         return _Choice(0, True, tuple(devices[-count:]))
@@ -89,7 +105,8 @@ def _best(group: Sequence[Device], count: int, scores: Mapping[int, Mapping[int,
         best = max(itertools.combinations(range(len(devices)), count), key=merit)
     else:
         best, bound = _best_if_nested(links, totals, count)
-        if strength(best) < bound:  # irregular wiring, such as a mesh
+        if strength(best) < bound:
+            # The wiring is irregular, as in a mesh, so a greedy search may find a better set.
             best = max({best, *_grown_sets(links, totals, count)}, key=merit)
     others = set(range(len(devices))).difference(best)
     spares_fabric = all(links[member][other] < _SCORES["fabric"] for member in best for other in others)
@@ -99,72 +116,83 @@ def _best(group: Sequence[Device], count: int, scores: Mapping[int, Mapping[int,
 def _matrix(devices: Sequence[Device], scores: Mapping[int, Mapping[int, int]]) -> list[list[int]]:
     indices = [device.index for device in devices]
     links = [list(map(scores.get(index, {}).get, indices, itertools.repeat(0))) for index in indices]
-    for place, row in enumerate(links):
-        row[place] = 0
+    for position, row in enumerate(links):
+        row[position] = 0
     return links
 
 
 def _favour_one_node(links: list[list[int]], devices: Sequence[Device]) -> None:
-    """A fabric links all its cards alike, but those of one NUMA node also share their CPUs and memory."""
+    """Add 1 to the score of each pair on one NUMA node, to break ties on a fabric that links all alike."""
     by_node: dict[int, list[int]] = {}
-    for place, device in enumerate(devices):
+    for position, device in enumerate(devices):
         if device.numa_node is not None:
-            by_node.setdefault(device.numa_node, []).append(place)
-    for places in by_node.values():
-        for a, b in itertools.permutations(places, 2):
+            by_node.setdefault(device.numa_node, []).append(position)
+    for positions in by_node.values():
+        for a, b in itertools.permutations(positions, 2):
             links[a][b] += 1
 
 
 def _best_if_nested(links: list[list[int]], totals: list[int], count: int) -> tuple[tuple[int, ...], int]:
-    """The best set if the devices form groups within groups, and a strength that no set can exceed.
+    """Return the best set if the devices form groups within groups, and a strength that no set can exceed.
 
-    Most machines are wired so. Each pair is taken to be as well linked as the best chain between the two.
+    Most machines are wired like that, for example as NVLink pairs within NUMA nodes. Each pair is scored as
+    the weakest link on the best path between the two. That is exact for such machines, and too high for
+    others.
     """
-    chain, joints = _chained(links)
+    order, joining_scores = _prim_order(links)
 
     def best_of_each_size(start: int, stop: int) -> list[tuple[int, int, int]]:
-        """Each is its strength, its members' totals negated, and its members as bits."""
+        """Return each size's best set in `order[start:stop]`, as (strength, -sum of totals, bit mask)."""
         if stop - start == 1:
-            return [(0, 0, 0), (0, -totals[chain[start]], 1 << chain[start])]
-        cut = min(range(start + 1, stop), key=lambda place: (joints[place], abs(2 * place - start - stop)))
+            return [(0, 0, 0), (0, -totals[order[start]], 1 << order[start])]
+        cut = min(
+            range(start + 1, stop),
+            key=lambda position: (joining_scores[position], abs(2 * position - start - stop)),
+        )
         left, right = best_of_each_size(start, cut), best_of_each_size(cut, stop)
         best = [(-1, 0, 0)] * (min(count, stop - start) + 1)
         for m, a in enumerate(left):
             for n, b in enumerate(right[: count - m + 1]):
-                both = (a[0] + b[0] + m * n * joints[cut], a[1] + b[1], a[2] | b[2])
+                both = (a[0] + b[0] + m * n * joining_scores[cut], a[1] + b[1], a[2] | b[2])
                 best[m + n] = max(best[m + n], both)
         return best
 
-    bound, _, bits = best_of_each_size(0, len(chain))[count]
-    return tuple(place for place in range(len(links)) if bits >> place & 1), bound
+    bound, _, bits = best_of_each_size(0, len(order))[count]
+    return tuple(position for position in range(len(links)) if bits >> position & 1), bound
 
 
-def _chained(links: list[list[int]]) -> tuple[list[int], list[int]]:
-    """The devices in Prim's order, which keeps every group together, and the link that brought each in."""
-    chain, joints = [0], [0]
-    waiting = {place: links[0][place] for place in range(1, len(links))}
-    while waiting:
-        chain.append(max(waiting, key=waiting.__getitem__))
-        joints.append(waiting.pop(chain[-1]))
-        row = links[chain[-1]]
-        waiting.update({place: row[place] for place, joint in waiting.items() if row[place] > joint})
-    return chain, joints
+def _prim_order(links: list[list[int]]) -> tuple[list[int], list[int]]:
+    """Return the devices in the order of Prim's algorithm, and the score of the link that added each.
+
+    In that order the devices of each well-linked group are next to each other.
+    """
+    order, joining_scores = [0], [0]
+    remaining = {position: links[0][position] for position in range(1, len(links))}
+    while remaining:
+        order.append(max(remaining, key=remaining.__getitem__))
+        joining_scores.append(remaining.pop(order[-1]))
+        row = links[order[-1]]
+        remaining.update(
+            {position: row[position] for position, joint in remaining.items() if row[position] > joint}
+        )
+    return order, joining_scores
 
 
 def _grown_sets(links: list[list[int]], totals: list[int], count: int) -> Iterator[tuple[int, ...]]:
-    """Sets grown from a seed each, by adding the device that is best linked to those already taken."""
-    # Among equals the first in this order is taken: the one that others would miss least, then the highest.
-    order = sorted(range(len(links)), key=lambda place: (totals[place], -place))
+    """Yield sets that start from one device each, and grow by the device best linked to those taken."""
+    # A tie goes to the first device in this order: the one with the weakest links overall, and then the one
+    # with the highest index.
+    order = sorted(range(len(links)), key=lambda position: (totals[position], -position))
     rows = [[links[a][b] for b in order] for a in order]
-    promise = [sum(sorted(row, reverse=True)[: count - 1]) for row in rows]
+    best_possible = [sum(sorted(row, reverse=True)[: count - 1]) for row in rows]
     reached: set[int] = set()
-    for seed in sorted(range(len(rows)), key=lambda place: -promise[place]):
+    for seed in sorted(range(len(rows)), key=lambda position: -best_possible[position]):
         if seed in reached and len(rows) > _MOST_SEEDS_TRIED:
             continue
         members, gains = [seed], [0] * len(rows)
         while len(members) < count:
             gains = list(map(add, gains, rows[members[-1]]))
-            gains[members[-1]] = _OUT_OF_THE_RACE
+            gains[members[-1]] = _ALREADY_TAKEN
             members.append(gains.index(max(gains)))
         reached.update(members)
         yield tuple(sorted(order[member] for member in members))

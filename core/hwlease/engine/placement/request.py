@@ -1,4 +1,4 @@
-"""What a user asks for, checked."""
+"""Requests, and the checks that turn a user's arguments into one."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from hwlease.records import Device
 
 LONGEST_NAME = 200
 LONGEST_BACKFILL_S = 3600
+"""A job whose time limit is at most this may jump the queue."""
 
 
 class Request(NamedTuple):
+    """What a user asks for. `make_request` builds one from unchecked arguments."""
+
     devices: int | None
-    """None: all that `device_ids` names."""
+    """The number of devices, or None for all those that `device_ids` names."""
     device_ids: tuple[str, ...]
     backend: str | None
     memory: str | None
@@ -27,7 +30,7 @@ class Request(NamedTuple):
 
     @property
     def cache_key(self) -> object:
-        """Equal for requests that have the same candidates."""
+        """A key that is equal for requests that have the same candidates."""
         return (
             self.devices,
             self.device_ids,
@@ -57,6 +60,7 @@ def make_request(
     name: str | None = None,
     time_limit: float | str | None = None,
 ) -> Request:
+    """Check the arguments of `Pool.acquire` and return them as a request. Raises `UsageError`."""
     if devices is not None:
         devices = _count(devices, "the number of devices must be a whole number, 0 or more")
     if cpus is not None and cpus != "auto":
@@ -91,6 +95,7 @@ def _count(value: Any, rule: str) -> int:
 
 
 def _entries(listed: Any) -> list[str]:
+    """Split one value, a list of values or comma-separated text into its entries."""
     items = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
     text = ",".join(item.key if isinstance(item, Device) else str(item) for item in items)
     return [entry.strip() for entry in text.split(",")]
@@ -100,11 +105,10 @@ def _device_ids(listed: object) -> tuple[str, ...]:
     ids: list[str] = []
     for entry in _entries(listed):
         span = re.fullmatch(r"(\d{1,4})-(\d{1,4})", entry)
-        ids += (
-            map(str, range(int(span[1]), int(span[2]) + 1))
-            if span and int(span[1]) <= int(span[2])
-            else [entry]
-        )
+        if span and int(span[1]) <= int(span[2]):
+            ids += map(str, range(int(span[1]), int(span[2]) + 1))
+        else:
+            ids.append(entry)
     if not all(ids) or any(entry.startswith("-") for entry in ids):
         raise UsageError(f"{listed!r} is not a device list; write indices or UUIDs, as in 0,3")
     if len(set(ids)) < len(ids):

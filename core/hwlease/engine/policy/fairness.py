@@ -1,7 +1,8 @@
-"""What a request may take without wronging those that came before it. Pure.
+"""What a request may take without delaying the waiters ahead of it.
 
-Each earlier waiter sets something aside. Of a kind of resource that it could have now, it keeps just enough;
-of a kind that it lacks, it keeps everything that it could use, so that small requests cannot starve it.
+Devices and CPUs are reserved for each earlier waiter. If enough devices are free for it, only that many are
+reserved. If too few are free, every device that it could use is reserved, so that a stream of small requests
+cannot starve it. The same goes for CPUs.
 """
 
 from __future__ import annotations
@@ -10,17 +11,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hwlease.engine.placement.choice import Availability
-from hwlease.engine.store.format1 import WaiterRecord
-from hwlease.engine.store.model import HOST, ClaimNames, Demand, Grant
+from hwlease.engine.placement.availability import Availability
+from hwlease.engine.store.model import HOST, ClaimNames, Demand, Grant, WaiterRecord
 from hwlease.engine.store.ranges import WHOLE_DEVICE
 
 
 class Remainder(NamedTuple):
+    """What is left for a request after reserving for the waiters ahead of it."""
+
     available: Availability
-    """What is left for the later request."""
     behind: WaiterRecord | None
-    """The waiter because of which that no longer suffices."""
+    """The waiter whose reservation left too little for the request, or None if enough is left."""
 
 
 def reserve_for_earlier(
@@ -28,28 +29,35 @@ def reserve_for_earlier(
     available: Availability,
     persistent_outside_mib: Mapping[str, int],
     earlier: Iterable[Iterable[WaiterRecord]],
-    surviving_blockers: Callable[[WaiterRecord], Sequence[Grant]],
+    remaining_blockers: Callable[[WaiterRecord], Sequence[Grant]],
 ) -> Remainder:
-    """`earlier` holds the waiters that are not stopped, in runs of those who ask the same, oldest first.
+    """Reserve devices and CPUs for the earlier waiters, and return what is left for `demand`.
 
-    `lasting` is the part of `room.outside` that they cannot expect to go away.
-    They are read lazily: in a run, nobody behind the first one that is blocked can matter.
+    Args:
+        demand: What the later request needs.
+        available: What is free now.
+        persistent_outside_mib: The part of `available.outside` that is not left over from a lease.
+        earlier: The earlier waiters that are not suspended, in queue order, grouped into runs that ask for
+            the same. The rest of a run is not read once one of it is blocked, since it can reserve no more.
+        remaining_blockers: Returns the grants of the leases that existed when a waiter arrived and still do.
     """
     for run in earlier:
         for waiter in run:
-            theirs = _as_rival(waiter.demand, demand)
+            earlier_demand = _competing_part(waiter.demand, demand)
             if (
-                theirs is None
+                earlier_demand is None
                 or waiter.blocked_from_outside
-                or is_blocked_from_outside(theirs, persistent_outside_mib)
+                or is_blocked_from_outside(earlier_demand, persistent_outside_mib)
             ):
                 break
+            # A short job may jump ahead of a waiter while the leases that the waiter found on arrival still
+            # block it. Once those end, no more jobs jump ahead, so it waits at most one time limit longer.
             if demand.may_backfill and _blocked_by(
-                surviving_blockers(waiter), waiter.demand, persistent_outside_mib
+                remaining_blockers(waiter), waiter.demand, persistent_outside_mib
             ):
                 continue
-            blocked = not available.suffices(theirs)
-            available = _set_aside(theirs, demand, available)
+            blocked = not available.suffices(earlier_demand)
+            available = _reserve(earlier_demand, demand, available)
             if not available.suffices(demand):
                 return Remainder(available, waiter)
             if blocked:
@@ -58,25 +66,33 @@ def reserve_for_earlier(
 
 
 def is_blocked_from_outside(demand: Demand, outside: Mapping[str, int]) -> bool:
-    """Whether outside processes would keep it waiting even if every lease ended."""
+    """Return whether processes outside hwlease would block the demand even after every lease had ended."""
     return bool(outside) and not Availability(lambda _: 0, frozenset(), outside).has_devices(demand)
 
 
-def _as_rival(theirs: Demand, mine: Demand) -> Demand | None:
-    """The part of a want that is drawn from the same scopes as mine, if we have a candidate in common."""
-    scopes = mine.device_scope, mine.cpu_scope
-    if scopes != (HOST, HOST) and scopes != (theirs.device_scope, theirs.cpu_scope):
-        return None  # it may be waiting for the very lease that I run in
-    if theirs.device_scope != mine.device_scope:
-        theirs = theirs._replace(device_count=0, groups=())
-    if theirs.cpu_scope != mine.cpu_scope or theirs.cpu_pool.isdisjoint(mine.cpu_pool):
-        theirs = theirs._replace(cpu_count=0, cpu_pool=frozenset())
-    seats = {option.claim_name for option in mine.options}
-    return theirs if theirs.cpu_count or any(o.claim_name in seats for o in theirs.options) else None
+def _competing_part(earlier_demand: Demand, own_demand: Demand) -> Demand | None:
+    """Return the part of an earlier demand that competes with our own, or None if no part does."""
+    scopes = own_demand.device_scope, own_demand.cpu_scope
+    if scopes != (HOST, HOST) and scopes != (earlier_demand.device_scope, earlier_demand.cpu_scope):
+        # The earlier waiter may be waiting for our parent lease to end. Waiting for it would be a deadlock.
+        return None
+    if earlier_demand.device_scope != own_demand.device_scope:
+        earlier_demand = earlier_demand._replace(device_count=0, groups=())
+    if earlier_demand.cpu_scope != own_demand.cpu_scope or earlier_demand.cpu_pool.isdisjoint(
+        own_demand.cpu_pool
+    ):
+        earlier_demand = earlier_demand._replace(cpu_count=0, cpu_pool=frozenset())
+    own_names = {option.claim_name for option in own_demand.options}
+    return (
+        earlier_demand
+        if earlier_demand.cpu_count
+        or any(option.claim_name in own_names for option in earlier_demand.options)
+        else None
+    )
 
 
 def _blocked_by(grants: Sequence[Grant], demand: Demand, outside: Mapping[str, int]) -> bool:
-    """Whether these leases would block it by themselves."""
+    """Return whether these leases would block the demand even if there were no others."""
     taken: Counter[str] = Counter()
     cpus = set(demand.cpu_pool)
     for grant in grants:
@@ -87,30 +103,40 @@ def _blocked_by(grants: Sequence[Grant], demand: Demand, outside: Mapping[str, i
     return not Availability(lambda claim_names: taken[claim_names.name], cpus, outside).suffices(demand)
 
 
-def _set_aside(theirs: Demand, mine: Demand, available: Availability) -> Availability:
-    kept = {option.claim_name: WHOLE_DEVICE for option in theirs.options}
-    if theirs.device_count and (groups := available.fitting(theirs)):
-        # They keep those that I miss least.
-        useful = {option.claim_name for option in mine.options if available.can_use(mine, option)}
+def _reserve(earlier_demand: Demand, own_demand: Demand, available: Availability) -> Availability:
+    """Return what is available after reserving devices and CPUs for one earlier waiter."""
+    reserved = {option.claim_name: WHOLE_DEVICE for option in earlier_demand.options}
+    if earlier_demand.device_count and (groups := available.fitting(earlier_demand)):
+        # The earlier waiter has a choice, so reserve for it the devices that our own request cannot use, as
+        # far as possible.
+        useful = {option.claim_name for option in own_demand.options if available.can_use(own_demand, option)}
         choices = [
-            sorted(group, key=lambda o: o.claim_name in useful)[: theirs.device_count] for group in groups
+            sorted(group, key=lambda option: option.claim_name in useful)[: earlier_demand.device_count]
+            for group in groups
         ]
         choice = min(choices, key=lambda options: sum(option.claim_name in useful for option in options))
-        kept = {option.claim_name: option.units for option in choice}
-    kept_cpus = sorted(theirs.cpu_pool & available.cpus, key=lambda cpu: (cpu in mine.cpu_pool, cpu))
+        reserved = {option.claim_name: option.units for option in choice}
+    reserved_cpus = sorted(
+        earlier_demand.cpu_pool & available.cpus, key=lambda cpu: (cpu in own_demand.cpu_pool, cpu)
+    )
     return Availability(
-        _Taken(available.taken, kept), available.cpus - set(kept_cpus[: theirs.cpu_count]), available.outside
+        _TakenOrReserved(available.taken, reserved),
+        available.cpus - set(reserved_cpus[: earlier_demand.cpu_count]),
+        available.outside,
     )
 
 
-class _Taken:
-    """`Room.taken` with more set aside. Flat, however many waiters have added to it."""
+class _TakenOrReserved:
+    """An `Availability.taken` function that also counts reserved units as taken.
 
-    def __init__(self, base: Callable[[ClaimNames], int], kept: dict[str, int]) -> None:
-        self._kept: Counter[str] = Counter(kept)
-        if isinstance(base, _Taken):
-            self._kept.update(base._kept)
-        self._base: Callable[[ClaimNames], int] = base._base if isinstance(base, _Taken) else base
+    Wrapping one in another merges the two, so that a long queue does not build a deep chain of calls.
+    """
+
+    def __init__(self, base: Callable[[ClaimNames], int], reserved: dict[str, int]) -> None:
+        self._reserved: Counter[str] = Counter(reserved)
+        if isinstance(base, _TakenOrReserved):
+            self._reserved.update(base._reserved)
+        self._base: Callable[[ClaimNames], int] = base._base if isinstance(base, _TakenOrReserved) else base
 
     def __call__(self, claim_names: ClaimNames) -> int:
-        return self._base(claim_names) + self._kept[claim_names.name]
+        return self._base(claim_names) + self._reserved[claim_names.name]

@@ -63,7 +63,7 @@ def job_environment(
 
         sizes, thread_warnings = thread_env(plugins, len(placement.cpus), base)
         changes |= {"HWLEASE_CPUS": format_cpu_list(placement.cpus), **sizes}
-        warnings += [*filter(None, [placement.remark]), *thread_warnings]
+        warnings += [*filter(None, [placement.warning]), *thread_warnings]
     needed = {name: value for name, value in changes.items() if value is not None or name in base}
     return JobEnvironment(needed, warnings)
 

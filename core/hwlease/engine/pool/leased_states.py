@@ -1,4 +1,4 @@
-"""Devices' states as a request from this process would meet them."""
+"""Marking the devices of an inventory that leases hold."""
 
 from __future__ import annotations
 
@@ -15,7 +15,11 @@ from hwlease.records import State
 
 
 def mark_leased(inventory: Inventory, store: Store, parent_lookup: ParentLookup) -> Inventory:
-    """Inside a lease, its own devices are `free` until a nested lease takes them."""
+    """Return the inventory with leased devices marked `leased` or `shared`, sorted by backend and index.
+
+    The states are those that a request from this process would find. Inside a lease, that lease's own devices
+    are `free` until a nested lease takes them.
+    """
     devices = []
     with store.claims() as claims:
         parents = parent_lookup.find(claims)

@@ -1,4 +1,4 @@
-"""What a request would be given now, without claiming it."""
+"""Dry runs, which work out what a request would be given now without claiming it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from hwlease.engine.placement.request import Request
 from hwlease.engine.pool.environment import JobEnvironment, job_environment
 from hwlease.engine.pool.service import Service
 from hwlease.engine.queue import reasons
-from hwlease.engine.store import queue_entries
+from hwlease.engine.store.queue_entries import read_queue
 from hwlease.errors import Timeout
 
 
@@ -17,10 +17,11 @@ def preview_request(service: Service, request: Request) -> tuple[Placement, JobE
     acquisition = service.acquisition(request)
     reading = waits.run(acquisition.readings.reading(since=0))
     with service.store.claims() as claims:
-        snapshot = acquisition.look(claims, reading, queue_entries.entries(service.store.names()))
-        if (placement := snapshot.placement()) is None:
-            details = "; ".join(filter(None, (reasons.reason(snapshot), reasons.culprits(snapshot))))
-            raise Timeout(f"the job would have to wait: {details}")
+        snapshot = acquisition.take_snapshot(claims, reading, read_queue(service.store))
+        placement = snapshot.placement()
+        acquisition.log_decision(snapshot, reading, placement)
+        if placement is None:
+            raise Timeout(f"the job would have to wait: {reasons.describe_fully(snapshot)}")
     return placement, job_environment(
         service.hardware.plugins,
         placement,

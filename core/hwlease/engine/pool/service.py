@@ -86,7 +86,7 @@ class Service:
         began, acquisition, waited_s = time.monotonic(), self.acquisition(request, command), 0.0
         try:
             outcome = yield from acquisition.try_once(
-                explain="culprits" if on_wait or timeout_s == 0 else "reason"
+                explain="holders" if on_wait or timeout_s == 0 else "reason"
             )
             if isinstance(outcome, Blocked) and timeout_s != 0:
                 from hwlease.engine.queue.waiting import wait

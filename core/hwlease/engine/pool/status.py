@@ -1,4 +1,4 @@
-"""Who holds what, and who waits and why. Looking takes nothing and holds up nobody."""
+"""The status of a host: its leases, its queue and its stray processes. Reading it takes no lock."""
 
 from __future__ import annotations
 
@@ -13,21 +13,25 @@ from hwlease._base.units import format_cpu_list
 from hwlease.engine.queue.unleased_use import is_visible, leases_of, sees_host_pids
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.claims import Claims
-from hwlease.engine.store.directory import Store
-from hwlease.engine.store.format1 import LeaseRecord, read_waiter, user_name
-from hwlease.engine.store.held_grant import holder_ids, living_holders
-from hwlease.engine.store.model import HOST, ClaimNames
+from hwlease.engine.store.directory import Store, user_name
+from hwlease.engine.store.format1 import read_waiter
+from hwlease.engine.store.held_grant import read_live_leases
+from hwlease.engine.store.model import HOST, ClaimNames, LeaseRecord
 from hwlease.engine.store.occupancy import Occupancy, free_cpus
 from hwlease.framework.devices import working_pids
 from hwlease.framework.inventory import Inventory
 from hwlease.records import Device
 
 _GRANT_IN_FLIGHT_S = 0.05
+"""A new lease sets its claims just before it writes its record, so we wait this long for the record."""
 
 
 @attrs.frozen(kw_only=True)
 class HeldLease:
-    """Claims whose record has been deleted appear as one lease with no `id`, `user`, `pid` or `since`."""
+    """A lease that some process holds, as `Pool.status` lists it.
+
+    Claims whose records have been deleted appear as one lease with no `id`, `user`, `pid` or `since`.
+    """
 
     id: str | None = None
     name: str | None = None
@@ -35,56 +39,67 @@ class HeldLease:
     pid: int | None = None
     command: tuple[str, ...] = ()
     devices: tuple[str, ...]
+    """The keys of the lease's devices."""
     memory_mib: int | None = None
+    """The share of each device, or None if they are held whole."""
     cpus: tuple[int, ...]
     since: datetime | None = None
     until: datetime | None = None
+    """When the lease's time limit ends, if it has one."""
     parent: str | None = None
+    """The id of the parent lease, if this one is nested."""
 
 
 @attrs.frozen(kw_only=True)
 class WaitingRequest:
+    """A request in the queue, as `Pool.status` lists it."""
+
     id: str
     place: int
+    """The position in the queue, from 1."""
     name: str | None
     user: str
     pid: int
     command: tuple[str, ...]
     request: dict[str, Any]
+    """The number of `devices`, and the other options that the user gave."""
     since: datetime
     reason: str
+    """Why the request has not been granted yet."""
 
 
 @attrs.frozen(kw_only=True)
 class StrayProcess:
-    """A process on a device that no lease gave it. hwlease never signals one."""
+    """A process that uses a device without a lease on it. hwlease never signals such a process."""
 
     device: str
     pid: int
     host_pid: bool
-    """The pid is the host's, and cannot be looked up in this container."""
+    """Whether the pid is the host's, and cannot be looked up in this container."""
     user: str | None
     command: tuple[str, ...]
     memory_mib: int | None
     lease: str | None
-    """The lease of the job that it belongs to, which does not include this device."""
+    """The id of the process's lease, if it belongs to a job that leased other devices."""
     on_leased_device: bool
 
 
 @attrs.frozen(kw_only=True)
 class Status:
+    """The leases, the queue and the stray processes of a host at one moment."""
+
     leases: tuple[HeldLease, ...]
     waiting: tuple[WaitingRequest, ...]
     outside: tuple[StrayProcess, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        """The status as `hwlease status --json` prints it."""
+        """Return the status as `hwlease status --json` prints it."""
         return {"schema": 1} | {
-            part: list(map(_plain, getattr(self, part))) for part in attrs.fields_dict(Status)
+            part: list(map(_to_json, getattr(self, part))) for part in attrs.fields_dict(Status)
         }
 
 
-def _plain(record: Any) -> dict[str, Any]:
+def _to_json(record: Any) -> dict[str, Any]:
     fields = attrs.asdict(record, recurse=False)
     for name, value in fields.items():
         if name == "cpus":
@@ -97,85 +112,93 @@ def _plain(record: Any) -> dict[str, Any]:
 
 
 def read_status(store: Store, inventory: Inventory) -> Status:
+    """Read the leases and the queue from the store, and find the stray processes in the inventory."""
     with store.claims() as claims:
-        holders = living_holders(store, claims, holder_ids(store.names()))
-        if unrecorded := _unrecorded(claims, holders, inventory):
+        records = read_live_leases(store, claims)
+        if unrecorded := _unrecorded(claims, records, inventory):
             time.sleep(_GRANT_IN_FLIGHT_S)
-            holders = living_holders(store, claims, holder_ids(store.names()))
-            unrecorded = _unrecorded(claims, holders, inventory, among=unrecorded)
-    leases = [_lease(holder, inventory.devices) for holder in holders] + [unrecorded] * bool(unrecorded)
-    strays = [stray for device in inventory.devices for stray in _strays(device, holders, unrecorded)]
-    return Status(leases=tuple(filter(None, leases)), waiting=tuple(_waiting(store)), outside=tuple(strays))
+            records = read_live_leases(store, claims)
+            unrecorded = _unrecorded(claims, records, inventory, among=unrecorded)
+    leases = [_held_lease(record, inventory.devices) for record in records]
+    if unrecorded:
+        leases.append(unrecorded)
+    strays = [
+        stray for device in inventory.devices for stray in _stray_processes(device, records, unrecorded)
+    ]
+    return Status(leases=tuple(leases), waiting=tuple(_waiting_requests(store)), outside=tuple(strays))
 
 
 def _date(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, timezone.utc)
 
 
-def _holds(holder: LeaseRecord, device: Device) -> bool:
+def _holds(record: LeaseRecord, device: Device) -> bool:
     claim_names = ClaimNames.of(device)
-    return any(device_grant.claim_names.overlaps(claim_names) for device_grant in holder.grant.devices)
+    return any(device_grant.claim_names.overlaps(claim_names) for device_grant in record.grant.devices)
 
 
-def _lease(holder: LeaseRecord, devices: Sequence[Device]) -> HeldLease:
-    owner, grant = holder.owner, holder.grant
-    # The holder may have read another source, which knows the same device by another key.
-    keys = {name: device.key for device in devices for name in ClaimNames.of(device).locked[:-1]}
+def _held_lease(record: LeaseRecord, devices: Sequence[Device]) -> HeldLease:
+    owner, grant = record.owner, record.grant
+    # Show this inventory's keys. The holder may know a device by another key, for example if it read the
+    # vendor's tool and we read the library.
+    keys = {name: device.key for device in devices for name in ClaimNames.of(device).stable}
     return HeldLease(
         id=owner.id,
         name=owner.name,
-        user=user_name(holder.uid),
+        user=user_name(record.uid),
         pid=owner.pid,
         command=tuple(owner.command),
         devices=tuple(
-            next((keys[n] for n in p.claim_names.locked if n in keys), p.key) for p in grant.devices
+            next((keys[name] for name in held.claim_names.locked if name in keys), held.key)
+            for held in grant.devices
         ),
         memory_mib=grant.memory_mib,
         cpus=grant.cpus,
         since=_date(owner.since),
-        until=None if holder.until is None else _date(holder.until),
+        until=None if record.until is None else _date(record.until),
         parent=grant.parent,
     )
 
 
 def _unrecorded(
-    claims: Claims, holders: Sequence[LeaseRecord], inventory: Inventory, among: HeldLease | None = None
+    claims: Claims, records: Sequence[LeaseRecord], inventory: Inventory, among: HeldLease | None = None
 ) -> HeldLease | None:
+    """Return the devices and CPUs that are claimed but in no record. With `among`, check only its own."""
     taken = Occupancy(claims, HOST)
     recorded = {
         name
-        for holder in holders
-        for device_grant in holder.grant.devices
+        for record in records
+        for device_grant in record.grant.devices
         for name in device_grant.claim_names.locked
     }
-    seats = {
+    names_by_key = {
         device.key: ClaimNames.of(device)
         for device in inventory.devices
         if not among or device.key in among.devices
     }
     devices = tuple(
         key
-        for key, claim_names in seats.items()
+        for key, claim_names in names_by_key.items()
         if recorded.isdisjoint(claim_names.checked) and taken(claim_names)
     )
     cpus = set(among.cpus if among else (cpu.id for cpu in inventory.cpus.layout))
-    cpus.difference_update(*(holder.grant.cpus for holder in holders))
+    cpus.difference_update(*(record.grant.cpus for record in records))
     cpus -= free_cpus(claims, HOST, cpus)
     return HeldLease(devices=devices, cpus=tuple(sorted(cpus))) if devices or cpus else None
 
 
-def _waiting(store: Store) -> list[WaitingRequest]:
+def _waiting_requests(store: Store) -> list[WaitingRequest]:
     listed: list[WaitingRequest] = []
-    firsts: dict[str, WaitingRequest] = {}
-    for place in queue_entries.entries(store.names()):
-        if not (fifo := queue_entries.watch(store, place)):
+    first_by_demand: dict[str, WaitingRequest] = {}
+    for entry in queue_entries.read_queue(store):
+        if not (fifo := queue_entries.watch(store, entry)):
             continue
-        stopped = queue_entries.is_suspended(fifo)
+        suspended = queue_entries.is_suspended(fifo)
         fifo.close()
-        if not (waiter := read_waiter(store, place.id)):
+        if not (waiter := read_waiter(store, entry.id)):
             continue
-        # Only the first of those who ask the same keeps its reason up to date.
-        first, owner = firsts.get(place.demand_digest), waiter.owner
+        # Of the waiters that ask for the same, only the first retries, so only its reason is up to date.
+        first, owner = first_by_demand.get(entry.demand_digest), waiter.owner
         reason = f"{first.reason}; {first.id} asked the same first" if first else waiter.reason
         listed.append(
             WaitingRequest(
@@ -187,28 +210,29 @@ def _waiting(store: Store) -> list[WaitingRequest]:
                 command=tuple(owner.command),
                 request=waiter.request,
                 since=_date(owner.since),
-                reason="stopped; others pass it until it is continued" if stopped else reason,
+                reason="stopped; others pass it until it is continued" if suspended else reason,
             )
         )
-        if not stopped:
-            firsts.setdefault(place.demand_digest, listed[-1])
+        if not suspended:
+            first_by_demand.setdefault(entry.demand_digest, listed[-1])
     return listed
 
 
-def _strays(
-    device: Device, holders: Sequence[LeaseRecord], unrecorded: HeldLease | None
+def _stray_processes(
+    device: Device, records: Sequence[LeaseRecord], unrecorded: HeldLease | None
 ) -> list[StrayProcess]:
     if unrecorded and device.key in unrecorded.devices:
         return []
-    leased = any(_holds(holder, device) for holder in holders)
+    leased = any(_holds(record, device) for record in records)
     strays = []
     for pid in working_pids(device):
         visible = is_visible(pid)
-        own = leases_of(pid, holders) if visible else []
-        # One that cannot be looked up on a leased device is most likely the job, under its host pid.
-        if any(_holds(holder, device) for holder in own) or (leased and not visible):
+        own = leases_of(pid, records) if visible else []
+        # On a leased device, a pid that we cannot look up is most likely the job's own, as the host numbers
+        # it.
+        if any(_holds(record, device) for record in own) or (leased and not visible):
             continue
-        user, command = _describe(pid) if visible else (None, ())
+        user, command = _user_and_command(pid) if visible else (None, ())
         strays.append(
             StrayProcess(
                 device=device.key,
@@ -224,7 +248,7 @@ def _strays(
     return strays
 
 
-def _describe(pid: int) -> tuple[str | None, tuple[str, ...]]:
+def _user_and_command(pid: int) -> tuple[str | None, tuple[str, ...]]:
     import psutil
 
     try:

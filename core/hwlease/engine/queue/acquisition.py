@@ -1,4 +1,4 @@
-"""One request's attempts at a grant."""
+"""One request's attempts at a grant. An attempt looks at the store, chooses devices and claims them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from hwlease._base.log import debug, is_logged
 from hwlease._base.waits import Sleep, Wait
 from hwlease.engine.placement.candidates import Candidates
 from hwlease.engine.placement.choice import Placement
@@ -15,50 +16,63 @@ from hwlease.engine.placement.request import Request
 from hwlease.engine.queue.candidate_cache import CandidateCache
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.readings.cache import InventoryCache, Reading
-from hwlease.engine.store import queue_entries, ranges
 from hwlease.engine.store.claims import Claims
-from hwlease.engine.store.directory import FORMAT_DIR, Store, new_id
-from hwlease.engine.store.format1 import Owner
-from hwlease.engine.store.held_grant import HeldGrant, sweep_one
-from hwlease.engine.store.model import DeviceGrant, Grant, scoped
+from hwlease.engine.store.directory import Store, is_empty, new_id
+from hwlease.engine.store.held_grant import HeldGrant, clean_one_file
+from hwlease.engine.store.model import Owner
 from hwlease.engine.store.nesting import ParentLookup
 from hwlease.engine.store.occupancy import try_to_claim
-from hwlease.engine.store.ranges import WHOLE_RANGE
+from hwlease.engine.store.queue_entries import QueueEntry, read_queue
 from hwlease.errors import Unsatisfiable
 
 _LONGEST_PAUSE_S = 0.001
+"""Two processes whose claims collide each pause for a random time up to this, so that one wins."""
 _MOST_COLLISIONS = 200
+"""After this many collisions in a row, a request counts as blocked."""
 _MOST_DELETIONS = 20
+"""How many times a request starts again because its files were deleted, before it reports an error."""
+_REREAD_BUSY_S = 2.0
+"""How often a waiter reads the hardware while a device is busy. No FIFO signals the end of outside use."""
+_REREAD_FREE_S = 30.0
+"""How often a waiter reads the hardware while it keeps free devices, which may fail or become busy."""
 
-
-Detail = Literal["reason", "culprits"] | None
-"""How fully to explain a loss. Naming the culprits reads every holder's record."""
+Detail = Literal["reason", "holders"] | None
+"""How fully to explain why a request is blocked. "holders" is slow, as it reads every lease record."""
 
 
 class Granted(NamedTuple):
+    """The outcome of an attempt that succeeded."""
+
     held_grant: HeldGrant
     placement: Placement
     reading: Reading
 
 
 class Blocked(NamedTuple):
+    """The outcome of an attempt that failed, with what the request needs to know in order to wait."""
+
     reason: str
-    culprits: str
+    holders: str
     blocked_from_outside: bool
     candidates: Candidates
-    consulted: Sequence[queue_entries.QueueEntry]
+    consulted: Sequence[QueueEntry]
+    """The earlier waiters that were taken into account. The request may succeed when one of them leaves."""
     reread_after_s: float | None
-    """How soon the hardware is worth another look even if no lease ends."""
-    costly_to_retry: bool
-    """Leases alone do not defeat it, so each attempt reads the hardware."""
+    """How soon to read the hardware again even if no lease ends, or None if there is no need."""
+    retry_reads_hardware: bool
+    """Whether each retry reads the hardware, which is slow. It does unless leases alone block it."""
 
     @property
     def explanation(self) -> str:
-        return "; ".join(filter(None, (self.reason, self.culprits)))
+        return "; ".join(filter(None, (self.reason, self.holders)))
 
 
 class Acquisition:
-    """`last_leased` is shared by a pool's seekers: when each device was last seen in a lease."""
+    """Makes one request's attempts at a grant.
+
+    All acquisitions of a pool share `candidates` and `last_leased`. The latter maps each device's claim name
+    to the time at which the device was last seen in a lease.
+    """
 
     def __init__(
         self,
@@ -74,18 +88,19 @@ class Acquisition:
         self.owner = Owner(new_id(), request.name, os.getpid(), command, time.time())
         self._candidates, self._last_leased = candidates, last_leased
         self._collisions = self._deletions = 0
+        self._last_logged: list[str] = []
 
     def try_once(
         self,
-        earlier: Sequence[queue_entries.QueueEntry] | None = None,
+        earlier: Sequence[QueueEntry] | None = None,
         *,
         explain: Detail = None,
         reread: bool = False,
     ) -> Wait[Granted | Blocked]:
-        """`earlier` is the queue ahead, by default all of it.
+        """Try for a grant without joining the queue. `earlier` is the queue ahead, by default all of it.
 
-        A grant rests on a reading of the hardware taken during this call. None is taken for an attempt that
-        leases alone defeat, unless `reread` asks for it.
+        The hardware is read again before a grant. That slow read is skipped when existing leases already
+        leave too little for the request, unless `reread` is true.
         """
         reading = self.readings.latest
         if reading is None or self.readings.has_real_hardware:
@@ -100,34 +115,39 @@ class Acquisition:
         return outcome
 
     def _blocked_by_leases(self, old: Reading, explain: Detail) -> Blocked | None:
-        with self.store.claims() as claims, suppress(Unsatisfiable):  # the hardware may have recovered
-            snapshot = self.look(claims, old, ())
+        """Return `Blocked` if leases alone leave too little of the devices in an old reading."""
+        # Do not refuse a request because of an old reading, since the hardware may have recovered.
+        with self.store.claims() as claims, suppress(Unsatisfiable):
+            snapshot = self.take_snapshot(claims, old, ())
             if not snapshot.unleased.suffices(snapshot.demand):
+                self.log_decision(snapshot, old, None)
                 return self._blocked(snapshot, explain)
         return None
 
     def _try_claim(
-        self, reading: Reading, earlier: Sequence[queue_entries.QueueEntry] | None, explain: Detail
+        self, reading: Reading, earlier: Sequence[QueueEntry] | None, explain: Detail
     ) -> Granted | Blocked | None:
-        """None if another claimant got in the way."""
+        """Choose and claim devices. Return None if the claim failed and should be tried again at once."""
         with self.store.claims(create=True) as claims:
-            snapshot = self.look(claims, reading, self._queue(claims) if earlier is None else earlier)
+            snapshot = self.take_snapshot(
+                claims, reading, self._clean_and_read_queue(claims) if earlier is None else earlier
+            )
             placement = snapshot.placement() if self._collisions < _MOST_COLLISIONS else None
+            self.log_decision(snapshot, reading, placement)
             if placement is None:
                 return self._blocked(snapshot, explain)
             held_grant = self._claim(claims, snapshot, placement)
             return Granted(held_grant, placement, reading) if held_grant else None
 
-    def _queue(self, claims: Claims) -> list[queue_entries.QueueEntry]:
-        names = self.store.names()
-        if names in ([], [FORMAT_DIR]):
+    def _clean_and_read_queue(self, claims: Claims) -> list[QueueEntry]:
+        listing = self.store.listing()
+        if is_empty(listing):
             return []
-        sweep_one(self.store, claims, names, self.owner.id)
-        return queue_entries.entries(names)
+        clean_one_file(self.store, claims, listing, self.owner.id)
+        return read_queue(self.store, listing=listing)
 
-    def look(
-        self, claims: Claims, reading: Reading, earlier: Sequence[queue_entries.QueueEntry]
-    ) -> StoreSnapshot:
+    def take_snapshot(self, claims: Claims, reading: Reading, earlier: Sequence[QueueEntry]) -> StoreSnapshot:
+        """Return what is available to the request now. Raises `Unsatisfiable`."""
         parents = self._parent_lookup.find(claims)
         candidates = self._candidates.get(self.request, reading.inventory, parents, self.readings.plugins)
         snapshot = StoreSnapshot(self.store, claims, candidates, earlier)
@@ -135,9 +155,22 @@ class Acquisition:
             snapshot.discount_lingering_use(self._last_leased)
         return snapshot
 
+    def log_decision(self, snapshot: StoreSnapshot, reading: Reading, placement: Placement | None) -> None:
+        """If debug messages are on, log why these devices were chosen, or why the request must wait."""
+        if not is_logged(__name__):
+            return
+        from hwlease.engine.queue.decision_log import describe_decision
+
+        lines = describe_decision(self.request, reading.inventory, snapshot, placement)
+        # A waiter tries again every few seconds, and would otherwise fill the log with the same lines.
+        if lines != self._last_logged:
+            self._last_logged = lines
+            for line in lines:
+                debug(__name__, f"request {self.owner.id}: {line}")
+
     def _claim(self, claims: Claims, snapshot: StoreSnapshot, placement: Placement) -> HeldGrant | None:
         parents = snapshot.candidates.parents
-        grant = grant_for(placement, snapshot.candidates, claims)
+        grant = snapshot.grant_for(placement)
         if grant is None or not try_to_claim(claims, self.owner.id, grant, parents):
             return None
         try:
@@ -145,7 +178,8 @@ class Acquisition:
         except BaseException as error:
             claims.withdraw()
             if isinstance(error, FileNotFoundError) and self._deletions < _MOST_DELETIONS:
-                self._deletions += 1  # of the store, or of the FIFO just made: the next attempt starts afresh
+                # Someone has deleted the store or the new FIFO. The next attempt creates both again.
+                self._deletions += 1
                 return None
             if isinstance(error, OSError):
                 self.store.fail(error)
@@ -158,35 +192,17 @@ class Acquisition:
         demand, available = snapshot.demand, snapshot.available
         reread_after_s = None
         if self.readings.has_real_hardware and available.outside:
-            reread_after_s = 2.0
+            reread_after_s = _REREAD_BUSY_S
         elif self.readings.has_real_hardware and any(
             available.can_use(demand, option) for option in demand.options
         ):
-            reread_after_s = 30.0
+            reread_after_s = _REREAD_FREE_S
         return Blocked(
-            reason=reasons.reason(snapshot) if explain else "",
-            culprits=reasons.culprits(snapshot) if explain == "culprits" else "",
+            reason=reasons.describe_wait(snapshot) if explain else "",
+            holders=reasons.describe_holders(snapshot) if explain == "holders" else "",
             blocked_from_outside=fairness.is_blocked_from_outside(demand, snapshot.persistent_outside_mib),
             candidates=snapshot.candidates,
             consulted=snapshot.consulted,
             reread_after_s=reread_after_s,
-            costly_to_retry=self.readings.has_real_hardware and snapshot.unleased.suffices(demand),
+            retry_reads_hardware=self.readings.has_real_hardware and snapshot.unleased.suffices(demand),
         )
-
-
-def grant_for(placement: Placement, candidates: Candidates, claims: Claims) -> Grant | None:
-    """The very units to claim; None if those of a share have just been taken."""
-    parents = candidates.parents
-    devices, scopes = [], parents.device_scopes
-    for option, device in zip(placement.options, placement.devices, strict=True):
-        units: ranges.Ranges | None = WHOLE_RANGE
-        if option.need_mib is not None:
-            bounds = ranges.first(candidates.bounds[option.claim_name], option.capacity_mib) or ()
-            units = ranges.first(
-                claims.unclaimed(scoped(scopes[-1], option.claim_names.checked), bounds), option.need_mib
-            )
-        if units is None:
-            return None
-        devices.append(DeviceGrant(device.key, option.claim_names, units))
-    backend = placement.devices[0].backend if placement.devices else None
-    return Grant(backend, tuple(devices), scopes, placement.cpus, parents.cpu_scopes)

@@ -1,10 +1,10 @@
-"""Remembering the candidates of a request, which a scheduler or a waiter would otherwise work out again."""
+"""A cache of requests' candidates, so that repeated attempts do not resolve the same request again."""
 
 from __future__ import annotations
 
 from hwlease.engine.placement.candidates import Candidates, resolve
 from hwlease.engine.placement.request import Request
-from hwlease.engine.store.nesting import ParentLeases
+from hwlease.engine.store.model import ParentLeases
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 

@@ -1,39 +1,40 @@
-"""Why a request waits, in words."""
+"""The messages that tell a user why a request waits."""
 
 from __future__ import annotations
 
 from hwlease._base.messages import plural, printable, shortened
 from hwlease._base.units import format_cpu_list, format_cpus, format_mib
 from hwlease.engine.queue.snapshot import StoreSnapshot
-from hwlease.engine.store.format1 import LeaseRecord, Owner, user_name
-from hwlease.engine.store.model import DeviceOption
+from hwlease.engine.store.directory import user_name
+from hwlease.engine.store.model import DeviceOption, LeaseRecord, Owner
 
 _MOST_NAMED = 4
 
 
-def reason(snapshot: StoreSnapshot) -> str:
+def describe_wait(snapshot: StoreSnapshot) -> str:
+    """Say what the request lacks, as in "wants 4 cuda devices; 2 are free"."""
     demand, available = snapshot.demand, snapshot.available
     parts = []
     if snapshot.behind:
-        ahead = _who(snapshot.behind.owner, snapshot.behind.uid)
-        return f"wants {_asked(snapshot)}; behind {ahead}, which came first"
+        ahead = _describe_owner(snapshot.behind.owner, snapshot.behind.uid)
+        return f"wants {_describe_demand(snapshot)}; behind {ahead}, which came first"
     if not available.has_devices(demand):
         parts.append(_device_shortage(snapshot))
     if not available.has_cpus(demand):
         parts.append(
             f"wants {plural(demand.cpu_count, 'CPU')}; {_are_free(len(demand.cpu_pool & available.cpus))}"
         )
-    return "; ".join(parts) or f"wants {_asked(snapshot)}; another request took them first"
+    return "; ".join(parts) or f"wants {_describe_demand(snapshot)}; another request took them first"
 
 
-def culprits(snapshot: StoreSnapshot) -> str:
-    """Who has what the request lacks."""
+def describe_holders(snapshot: StoreSnapshot) -> str:
+    """Say which leases and outside processes have what the request lacks. This reads every lease record."""
     demand, available, devices = snapshot.demand, snapshot.available, snapshot.candidates.devices
     short_of_devices, short_of_cpus = not available.has_devices(demand), not available.has_cpus(demand)
     named = []
-    for holder in snapshot.holders:
-        if held := _held(holder, snapshot, short_of_devices, short_of_cpus):
-            named.append(f"{_who(holder.owner, holder.uid)} holds {held}")
+    for lease in snapshot.leases:
+        if held := _describe_held(lease, snapshot, short_of_devices, short_of_cpus):
+            named.append(f"{_describe_owner(lease.owner, lease.uid)} holds {held}")
     if short_of_devices:
         from hwlease.framework.devices import why_busy
 
@@ -45,15 +46,20 @@ def culprits(snapshot: StoreSnapshot) -> str:
     return printable("; ".join(named))
 
 
-def _asked(snapshot: StoreSnapshot) -> str:
+def describe_fully(snapshot: StoreSnapshot) -> str:
+    """Say what the request lacks, and who has it."""
+    return "; ".join(filter(None, (describe_wait(snapshot), describe_holders(snapshot))))
+
+
+def _describe_demand(snapshot: StoreSnapshot) -> str:
     demand = snapshot.demand
-    return " and ".join(
-        [_devices_asked(snapshot)] * bool(demand.device_count)
-        + [plural(demand.cpu_count, "CPU")] * bool(demand.cpu_count)
-    )
+    parts = [_describe_devices(snapshot)] if demand.device_count else []
+    if demand.cpu_count:
+        parts.append(plural(demand.cpu_count, "CPU"))
+    return " and ".join(parts)
 
 
-def _devices_asked(snapshot: StoreSnapshot) -> str:
+def _describe_devices(snapshot: StoreSnapshot) -> str:
     backends = "/".join(dict.fromkeys(device.backend for device in snapshot.candidates.devices.values()))
     devices = plural(snapshot.demand.device_count, f"{backends} device")
     need_mib = next(snapshot.demand.options).need_mib if snapshot.demand.device_count else None
@@ -62,10 +68,10 @@ def _devices_asked(snapshot: StoreSnapshot) -> str:
 
 def _device_shortage(snapshot: StoreSnapshot) -> str:
     demand, available = snapshot.demand, snapshot.available
-    open_count = max(sum(available.can_use(demand, option) for option in group) for group in demand.groups)
-    text = f"wants {_devices_asked(snapshot)}; "
+    usable_count = max(sum(available.can_use(demand, option) for option in group) for group in demand.groups)
+    text = f"wants {_describe_devices(snapshot)}; "
     if next(demand.options).need_mib is None:
-        text += _are_free(open_count)
+        text += _are_free(usable_count)
     else:
 
         def free_mib(option: DeviceOption) -> int:
@@ -77,7 +83,7 @@ def _device_shortage(snapshot: StoreSnapshot) -> str:
             )
 
         most = max(free_mib(option) for option in demand.options if not available.can_use(demand, option))
-        text += f"{open_count} with room, and at most {format_mib(most)} free on any other"
+        text += f"{usable_count} with room, and at most {format_mib(most)} free on any other"
     return f"{text}, {len(available.outside)} busy outside hwlease" if available.outside else text
 
 
@@ -85,22 +91,23 @@ def _are_free(count: int) -> str:
     return f"{count} {'is' if count == 1 else 'are'} free"
 
 
-def _held(holder: LeaseRecord, snapshot: StoreSnapshot, devices: bool, cpus: bool) -> str:
-    grant, demand, parts = holder.grant, snapshot.demand, []
+def _describe_held(lease: LeaseRecord, snapshot: StoreSnapshot, devices: bool, cpus: bool) -> str:
+    """Say which of the request's possible devices and CPUs a lease holds, if those kinds are asked about."""
+    grant, demand, parts = lease.grant, snapshot.demand, []
     if devices and grant.device_scopes[-1] == demand.device_scope:
-        theirs = [
-            o
-            for o in demand.options
-            if any(device_grant.claim_names.overlaps(o.claim_names) for device_grant in grant.devices)
+        held_options = [
+            option
+            for option in demand.options
+            if any(device_grant.claim_names.overlaps(option.claim_names) for device_grant in grant.devices)
         ]
-        if indices := [snapshot.candidates.devices[option.claim_name].index for option in theirs]:
+        if indices := [snapshot.candidates.devices[option.claim_name].index for option in held_options]:
             share = f"{format_mib(grant.memory_mib)} of " if grant.memory_mib else ""
-            parts.append(f"{share}device{'s' * (len(indices) > 1)} {format_cpu_list(indices)}")
+            parts.append(f"{share}{'devices' if len(indices) > 1 else 'device'} {format_cpu_list(indices)}")
     if cpus and grant.cpu_scopes[-1] == demand.cpu_scope and demand.cpu_pool.intersection(grant.cpus):
         parts.append(format_cpus(grant.cpus))
     return " and ".join(parts)
 
 
-def _who(owner: Owner, uid: int) -> str:
+def _describe_owner(owner: Owner, uid: int) -> str:
     what = owner.name or " ".join(owner.command)
     return printable(f"{user_name(uid)}'s '{shortened(what, 40)}' (pid {owner.pid})")

@@ -6,18 +6,22 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from hwlease._base.procfs import ancestors
-from hwlease.engine.store.format1 import LeaseRecord
+from hwlease.engine.store.model import LeaseRecord
 from hwlease.engine.store.ranges import WHOLE_DEVICE
 from hwlease.framework.devices import working_pids
 from hwlease.records import Device
 
-_FIRST_PID_NAMESPACE = "pid:[4026531836]"
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+"""Linux gives the initial PID namespace this fixed inode number (PROC_PID_INIT_INO)."""
 
 
 def sees_host_pids() -> bool:
-    """Drivers report the host's pids, which mean nothing, or something else, in a container."""
+    """Return whether this process is in the host's PID namespace.
+
+    Drivers report the host's pids. In a container those name no process, or an unrelated one.
+    """
     try:
-        return os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
+        return os.readlink("/proc/self/ns/pid") == _HOST_PID_NAMESPACE
     except OSError:
         return False
 
@@ -26,12 +30,15 @@ def is_visible(pid: int) -> bool:
     return os.path.exists(f"/proc/{pid}")
 
 
-def leases_of(pid: int, holders: Sequence[LeaseRecord]) -> list[LeaseRecord]:
-    """The leases that a process may belong to: several where it, or its scheduler, holds many."""
-    by_id = {holder.owner.id: holder for holder in holders}
+def leases_of(pid: int, leases: Sequence[LeaseRecord]) -> list[LeaseRecord]:
+    """Return the leases of a process, or else those of its nearest ancestor that has any.
+
+    A process has the leases that it acquired, which may be many, and the one that its `HWLEASE_ID` names.
+    """
+    by_id = {lease.owner.id: lease for lease in leases}
     for member in (pid, *ancestors(pid)):
         named = [by_id[each] for each in _lease_ids_in_environment(member) if each in by_id]
-        if found := [holder for holder in holders if holder.owner.pid == member] + named:
+        if found := [lease for lease in leases if lease.owner.pid == member] + named:
             return found
     return []
 
@@ -40,15 +47,19 @@ def _lease_ids_in_environment(pid: int) -> Iterator[str]:
     try:
         with open(f"/proc/{pid}/environ", "rb") as file:
             entries = file.read().split(b"\0")
-    except OSError:  # another user's
+    except OSError:
+        # The process has ended, or it belongs to another user.
         return
-    yield from (entry[11:].decode(errors="replace") for entry in entries if entry.startswith(b"HWLEASE_ID="))
+    for entry in entries:
+        if entry.startswith(b"HWLEASE_ID="):
+            yield entry.removeprefix(b"HWLEASE_ID=").decode(errors="replace")
 
 
-def outside_mib(device: Device, taken: int, holders: Callable[[], Sequence[LeaseRecord]]) -> int | None:
-    """The memory that outside processes use on a device that looks busy; None if there are none.
+def outside_mib(device: Device, taken: int, leases: Callable[[], Sequence[LeaseRecord]]) -> int | None:
+    """Return the MiB that processes outside any lease use on a busy device, or None if there are none.
 
-    `taken` is what leases hold of it. Memory that is not known is taken to be all of it.
+    `taken` is the number of units that leases hold on it. An unknown amount counts as the whole device.
+    `leases` is called only if needed, because it reads every lease's record.
     """
     used, pids = device.memory_used_mib, working_pids(device)
     if taken >= WHOLE_DEVICE:
@@ -57,12 +68,14 @@ def outside_mib(device: Device, taken: int, holders: Callable[[], Sequence[Lease
         if used is None and pids and device.pid_memory_mib.keys() >= set(pids):
             return sum(device.pid_memory_mib.values())
         return WHOLE_DEVICE if used is None else used
+    # Leases hold shares of the device. If its processes cannot all be looked up, only the memory beyond those
+    # shares counts as outside use.
     unexplained = max(0, (used or 0) - device.idle_memory_mib - taken)
-    living = holders() if pids else ()
-    strangers = [pid for pid in pids if is_visible(pid) and not leases_of(pid, living)]
-    if strangers:
+    live_leases = leases() if pids else ()
+    unleased_pids = [pid for pid in pids if is_visible(pid) and not leases_of(pid, live_leases)]
+    if unleased_pids:
         return max(
-            unexplained, sum(device.pid_memory_mib.get(pid, used or WHOLE_DEVICE) for pid in strangers)
+            unexplained, sum(device.pid_memory_mib.get(pid, used or WHOLE_DEVICE) for pid in unleased_pids)
         )
     if pids and all(map(is_visible, pids)):
         return None

@@ -1,9 +1,9 @@
-"""Claims: read locks on byte ranges of the store directory itself, and of its parent.
+"""Claims, which are read locks on byte ranges of the store directory and of its parent directory.
 
-The kernel holds them for as long as any process keeps the open directory, so there is nothing to clean up,
-and no file whose deletion could free anything. Read locks do not exclude each other; but asking whether a
-write lock would be granted shows everyone else's. So a claimant sets its locks and then looks: of two that
-race, at least one sees the other.
+The kernel holds a lock for as long as any process keeps the directory open. A dead process therefore leaves
+nothing to clean up, and deleting a file cannot free a device. Read locks do not exclude each other, but
+asking whether a write lock would be granted reveals those of other processes. So a process first sets its
+locks and then checks for others. Of two processes that race, at least one sees the other.
 """
 
 from __future__ import annotations
@@ -17,12 +17,14 @@ from functools import lru_cache
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.store.ranges import WHOLE_DEVICE, Ranges
 
-if sys.platform != "win32":  # where this module must still import, so that a Pool can say why it cannot work
+# This module must be importable on Windows, so that a Pool can say there why it cannot work.
+if sys.platform != "win32":
     import fcntl
 
-_SLOTS = 339_768_274_327  # a prime, below 2**39
-# Linux's numbers for locks that belong to an open file description; not every Python build names them.
-_GET, _SET = 36, 37
+# Names are hashed modulo this prime. It is below 2**39, so every offset fits in a signed 64-bit number.
+_NAME_COUNT = 339_768_274_327
+# These are Linux's values, which the `fcntl` module of some Python builds lacks.
+_F_OFD_GETLK, _F_OFD_SETLK = 36, 37
 _READ, _WRITE, _UNLOCKED = 0, 1, 2
 _FLOCK = struct.Struct("hhqqi4x")
 _UNLOCK_ALL = _FLOCK.pack(_UNLOCKED, 0, 0, 0, 0)
@@ -32,15 +34,20 @@ _ONE_BYTE: Ranges = ((0, 1),)
 
 @lru_cache(maxsize=1024)
 def offset_of(name: str) -> int:
-    # Twice the span, or the kernel would merge one owner's locks on neighbouring slots.
-    return int.from_bytes(name.encode(errors="replace"), "big") % _SLOTS * 2 * WHOLE_DEVICE
+    """Return the byte at which a name's lock range starts."""
+    # The ranges are spaced at twice their length, because the kernel would merge adjacent locks.
+    return int.from_bytes(name.encode(errors="replace"), "big") % _NAME_COUNT * 2 * WHOLE_DEVICE
 
 
 class Claims:
-    """One claimant's open directories, each with the prefix that names take there."""
+    """Open descriptors of the store and of its parent directory, through which claims are set and checked.
 
-    def __init__(self, places: Sequence[tuple[CloseOnForkFd, str]]) -> None:
-        self._places = places
+    Each directory is given with the prefix that names take in it. Checks never see the claims that were set
+    through the same object.
+    """
+
+    def __init__(self, directories: Sequence[tuple[CloseOnForkFd, str]]) -> None:
+        self._directories = directories
 
     def __enter__(self) -> Claims:
         return self
@@ -50,65 +57,74 @@ class Claims:
 
     @property
     def fds(self) -> list[int]:
-        return [place.fd for place, _ in self._places]
+        return [directory.fd for directory, _ in self._directories]
 
     def unclaimed(self, names: Iterable[str], within: Ranges) -> Ranges:
-        """The parts of `within` that nobody else claims under any of the names; itself if that is all."""
-        for place, prefix in self._places:
+        """Return the parts of `within` that nobody else claims under any of the names.
+
+        If nothing is claimed, the result is the same object as `within`, so callers can test it with `is`.
+        """
+        for directory, prefix in self._directories:
             for name in names:
                 base = offset_of(prefix + name)
                 for start, end in within:
                     query = _FLOCK.pack(_WRITE, 0, base + start, end - start, 0)
-                    if not fcntl.fcntl(place.fd, _GET, query).startswith(_NO_LOCK):
-                        within = _gaps(place.fd, base, within)
+                    if not fcntl.fcntl(directory.fd, _F_OFD_GETLK, query).startswith(_NO_LOCK):
+                        within = _unlocked_ranges(directory.fd, base, within)
                         break
         return within
 
     def set(self, names: Iterable[str], ranges: Ranges) -> None:
-        for place, prefix in self._places:
+        """Lock the ranges under each name. This succeeds even if another process claims them too."""
+        for directory, prefix in self._directories:
             for name in names:
                 base = offset_of(prefix + name)
                 for start, end in ranges:
-                    fcntl.fcntl(place.fd, _SET, _FLOCK.pack(_READ, 0, base + start, end - start, 0))
+                    fcntl.fcntl(
+                        directory.fd, _F_OFD_SETLK, _FLOCK.pack(_READ, 0, base + start, end - start, 0)
+                    )
 
     def lock_marker(self, name: str) -> None:
+        """Lock one byte under a name, to show other processes that a lease or a job exists."""
         self.set((name,), _ONE_BYTE)
 
     def marker_is_locked(self, name: str) -> bool:
         return not self.unclaimed((name,), _ONE_BYTE)
 
     def hand_over(self) -> Claims:
-        """The same claims under a new owner. Closing this one then does nothing."""
-        places, self._places = self._places, ()
-        return Claims(places)
+        """Move the descriptors to a new object and return it. Closing this object then does nothing."""
+        directories, self._directories = self._directories, ()
+        return Claims(directories)
 
     def protect_from_tmpfiles(self) -> None:
-        """systemd-tmpfiles leaves alone a directory that someone holds a flock on."""
+        """Take a shared flock on the store, because systemd-tmpfiles skips a directory that has one."""
         with suppress(OSError):
-            fcntl.flock(self._places[0][0].fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(self._directories[0][0].fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
     def withdraw(self) -> None:
         """End every claim, also for the processes that have inherited these descriptors."""
-        for place, _ in self._places:
-            fcntl.fcntl(place.fd, _SET, _UNLOCK_ALL)
+        for directory, _ in self._directories:
+            fcntl.fcntl(directory.fd, _F_OFD_SETLK, _UNLOCK_ALL)
 
     def close(self) -> None:
-        for place, _ in self._places:
-            place.close()
+        """Close the descriptors. The claims last while another process has inherited copies of them."""
+        for directory, _ in self._directories:
+            directory.close()
 
 
-def _gaps(fd: int, base: int, within: Ranges) -> Ranges:
+def _unlocked_ranges(fd: int, base: int, within: Ranges) -> Ranges:
     gaps, unknown = [], list(within)
     while unknown:
         start, end = unknown.pop()
-        answer = fcntl.fcntl(fd, _GET, _FLOCK.pack(_WRITE, 0, base + start, end - start, 0))
-        kind, _, at, length, _ = _FLOCK.unpack(answer)
+        answer = fcntl.fcntl(fd, _F_OFD_GETLK, _FLOCK.pack(_WRITE, 0, base + start, end - start, 0))
+        kind, _, lock_start, length, _ = _FLOCK.unpack(answer)
         if kind == _UNLOCKED:
             gaps.append((start, end))
             continue
-        # The kernel names any one lock that is in the way; a length of 0 means "to the end".
-        if at - base > start:
-            unknown.append((start, at - base))
-        if length and at - base + length < end:
-            unknown.append((at - base + length, end))
+        # The kernel reports only one of the locks in the range, so ask again about both sides of it. A length
+        # of 0 means that the lock has no end.
+        if lock_start - base > start:
+            unknown.append((start, lock_start - base))
+        if length and lock_start - base + length < end:
+            unknown.append((lock_start - base + length, end))
     return gaps

@@ -1,7 +1,8 @@
-"""The store directory, in format 1 (docs/reference/formats.md).
+"""The store directory and the operations on its files, in format 1 (docs/reference/formats.md).
 
-Its files only describe, order and wake; safety rests on claims alone. Anyone may have written them, so they
-are never followed, never read without a bound, and never needed.
+The files describe leases, order the queue and wake waiters. Only claims keep two jobs off one device. Any
+user can write to the directory, so this module follows no link, limits the size of what it reads, and treats
+a damaged file as missing.
 """
 
 from __future__ import annotations
@@ -22,60 +23,96 @@ from hwlease.errors import Error
 DEFAULT_PATH = "/dev/shm/hwlease"
 LARGEST_RECORD_BYTES = 1 << 20
 
-LEASE, HOLDER, REQUEST, WAITER, STOP, DRAFT = "lease1.", "hold1.", "request1.", "wait1.", "stop1.", "draft1."
+# A file's name starts with one of these prefixes.
+LEASE = "lease1."
+HOLDER = "hold1."
+REQUEST = "request1."
+WAITER = "wait1."
+STOP = "stop1."
+DRAFT = "draft1."
+
 FORMAT_DIR = "format1"
 
 if sys.platform != "win32":
-    _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY
-    _UNTRUSTED = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+    _OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY
+    _OPEN_UNTRUSTED = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 def new_id() -> str:
+    """Return a random id for a lease or a waiter."""
     return os.urandom(6).hex()
 
 
 def is_id(text: str) -> bool:
+    """Return whether the text has the form of an id, which makes it safe to use in a file name."""
     return len(text) == 12 and not text.strip("0123456789abcdef")
 
 
+def is_empty(listing: list[str]) -> bool:
+    """Return whether a listing of the store has no more than a new store has."""
+    return listing in ([], [FORMAT_DIR])
+
+
+def user_name(uid: int) -> str:
+    """Return the name of the user who owns a record, or the number if this host has no such user."""
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
 class Store:
-    """Always reached by path, since the directory may have been deleted and made again."""
+    """The directory that all users share, which `HWLEASE_DIR` names.
+
+    Every operation goes by path and no descriptor is kept, because the directory may be deleted and created
+    again at any time.
+    """
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        chosen = environ.get("HWLEASE_DIR")
-        # Anyone can plant a link at the default path, so only a path that the user chose may be one.
-        folder, name = os.path.split(os.path.realpath(chosen) if chosen else DEFAULT_PATH)
+        chosen_path = environ.get("HWLEASE_DIR")
+        # Any user could put a symbolic link at the default path, so only a path from HWLEASE_DIR may be a
+        # link.
+        folder, name = os.path.split(os.path.realpath(chosen_path) if chosen_path else DEFAULT_PATH)
         self._parent, self._prefix = os.path.realpath(folder), f"{name}|"
         self.path = os.path.join(self._parent, name)
 
     def claims(self, create: bool = False) -> Claims:
-        """A claimant of its own. Without `create`, a store that does not exist just shows no claims."""
-        places = []
+        """Open the store for setting and checking claims.
+
+        Without `create`, a missing store is left missing.
+        """
+        directories = []
         try:
             if directory := self._open_directory(create):
-                places.append((directory, ""))
+                directories.append((directory, ""))
             with suppress(PermissionError, FileNotFoundError):
-                places.append((CloseOnForkFd.open(self._parent, _DIRECTORY), self._prefix))
+                directories.append((CloseOnForkFd.open(self._parent, _OPEN_DIRECTORY), self._prefix))
         except OSError as error:
-            Claims(places).close()
+            Claims(directories).close()
             self.fail(error)
-        return Claims(places)
+        return Claims(directories)
 
     def _open_directory(self, create: bool) -> CloseOnForkFd | None:
         while True:
             try:
-                return CloseOnForkFd.open(self.path, _DIRECTORY | os.O_NOFOLLOW)
+                return CloseOnForkFd.open(self.path, _OPEN_DIRECTORY | os.O_NOFOLLOW)
             except FileNotFoundError:
                 if not create:
                     return None
             self.create()
 
     def create(self) -> None:
-        """The directory appears with its final mode, whatever the umask and wherever this is killed."""
+        """Create the store, unless another process does so first.
+
+        It is prepared under another name and then renamed, so it never exists with a wrong mode, even if this
+        process is killed or has a strict umask.
+        """
         os.makedirs(self._parent, exist_ok=True)
         draft = f"{self.path}.{new_id()}"
         os.mkdir(draft)
-        # Not empty, since renaming would replace an empty directory that a racer has just put in place.
+        # A store must never be empty. Otherwise a racing process's rename would replace it, locks and all.
         os.mkdir(f"{draft}/{FORMAT_DIR}")
         os.chmod(f"{draft}/{FORMAT_DIR}", 0o755)
         os.chmod(draft, 0o1777)
@@ -88,6 +125,7 @@ class Store:
                 raise
 
     def fail(self, error: OSError) -> NoReturn:
+        """Raise an `Error` that explains a failed operation on the store, and how to fix it."""
         explain_exhaustion(error)
         raise Error(
             f"cannot use the lease store {self.path}: {error.strerror}; it must be a local directory that "
@@ -109,7 +147,8 @@ class Store:
             return True, "every user can share it"
         return True, "its mode is not 1777, so some users cannot share it"
 
-    def names(self) -> list[str]:
+    def listing(self) -> list[str]:
+        """Return the names of the store's files. Only this package's functions interpret them."""
         try:
             return os.listdir(self.path)
         except FileNotFoundError:
@@ -124,13 +163,19 @@ class Store:
             return None
 
     def remove(self, *names: str) -> None:
-        """As far as possible: another user's leftovers stay until that user passes by."""
+        """Remove files and ignore failures.
+
+        Another user's files stay until a process of that user removes them.
+        """
         for name in names:
             with suppress(OSError):
                 os.unlink(f"{self.path}/{name}")
 
     def write(self, name: str, text: str) -> None:
-        """Create a record. A reader who comes too early finds it unreadable, which is like absent."""
+        """Create a record.
+
+        A process that reads it half written fails to parse it, and treats it as missing.
+        """
         fd = os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
         try:
             os.fchmod(fd, 0o644)
@@ -139,6 +184,7 @@ class Store:
             os.close(fd)
 
     def replace(self, name: str, text: str) -> None:
+        """Create or replace a record atomically."""
         draft = DRAFT + new_id()
         self.write(draft, text)
         self.rename(draft, name)
@@ -158,9 +204,9 @@ class Store:
                 self.write(name, text)
 
     def read(self, name: str) -> tuple[dict[str, Any], int] | None:
-        """A record and the uid of its owner, or None if it is not a small file that holds a JSON object."""
+        """Return a record and its owner's uid, or None unless the file is small and holds a JSON object."""
         try:
-            fd = os.open(f"{self.path}/{name}", os.O_RDONLY | _UNTRUSTED)
+            fd = os.open(f"{self.path}/{name}", os.O_RDONLY | _OPEN_UNTRUSTED)
         except OSError as error:
             explain_exhaustion(error)
             return None
@@ -176,10 +222,10 @@ class Store:
         return (record, status.st_uid) if isinstance(record, dict) else None
 
     def make_fifo(self, name: str) -> CloseOnForkFd:
-        """A FIFO that tells whoever watches it when its last holder has closed it or died."""
+        """Create a FIFO and hold it open. Its watchers wake once every process has closed it or died."""
         os.mkfifo(f"{self.path}/{name}", 0o600)
         try:
-            fifo = CloseOnForkFd.open(f"{self.path}/{name}", os.O_RDWR | _UNTRUSTED)
+            fifo = CloseOnForkFd.open(f"{self.path}/{name}", os.O_RDWR | _OPEN_UNTRUSTED)
         except OSError:
             self.remove(name)
             raise
@@ -187,9 +233,9 @@ class Store:
         return fifo
 
     def watch(self, name: str) -> CloseOnForkFd | None:
-        """Someone's FIFO, opened to sleep on; None if its owner is gone, or it is no FIFO."""
+        """Open another process's FIFO for polling. Return None if its owner is gone or it is not a FIFO."""
         try:
-            fifo = CloseOnForkFd.open(f"{self.path}/{name}", os.O_WRONLY | _UNTRUSTED)
+            fifo = CloseOnForkFd.open(f"{self.path}/{name}", os.O_WRONLY | _OPEN_UNTRUSTED)
         except OSError as error:
             explain_exhaustion(error)
             return None
@@ -199,14 +245,29 @@ class Store:
         return None
 
     def ask_to_stop(self, lease_id: str) -> None:
-        """Raises OSError. A directory, because nobody else can make one that its owner seems to have made."""
+        """Ask the job or waiter with this id to stop. Raises `OSError`.
+
+        The stop request is a directory, whose owner proves who asked. A file would not, because another user
+        could make a hard link to any file of ours.
+        """
         with suppress(FileExistsError):
             os.mkdir(f"{self.path}/{STOP}{lease_id}")
 
     def is_asked_to_stop(self, lease_id: str) -> bool:
+        """Return whether this same user has asked the job or waiter to stop."""
         found = self.stat(STOP + lease_id)
-        return found is not None and stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
+        return found is not None and _is_own_directory(found)
+
+    def stop_obstacle(self, lease_id: str) -> str | None:
+        """Return the path of anything that has the stop request's name, but would not be obeyed."""
+        found = self.stat(STOP + lease_id)
+        return f"{self.path}/{STOP}{lease_id}" if found and not _is_own_directory(found) else None
 
     def forget_stop(self, lease_id: str) -> None:
+        """Remove the stop request, if there is one."""
         with suppress(OSError):
             os.rmdir(f"{self.path}/{STOP}{lease_id}")
+
+
+def _is_own_directory(status: os.stat_result) -> bool:
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()

@@ -1,30 +1,36 @@
-"""The FIFOs that a waiter sleeps on."""
+"""Watching the FIFOs of holders and of earlier waiters, so that a waiter wakes when one of them ends."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 from hwlease._base.descriptors import CloseOnForkFd
-from hwlease.engine.store.directory import Store
+from hwlease.engine.store.directory import WAITER, Store
+from hwlease.engine.store.held_grant import holder_fifos
+from hwlease.engine.store.model import Demand
+from hwlease.engine.store.queue_entries import QueueEntry
 from hwlease.errors import Error
 
 MOST_WATCHED = 128
+"""Each watched FIFO costs a descriptor, and a process may usually open only 1,024."""
 
 
 class FifoWatcher:
+    """The FIFOs that one waiter has open. `fds` are the descriptors that it polls."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._fifos: dict[str, CloseOnForkFd] = {}
         self.complete = True
-        """False when there were too many to watch, so that the waiter must look again by itself."""
+        """False when there were too many to watch, in which case the waiter must retry on a timer."""
 
     @property
     def fds(self) -> list[int]:
         return [fifo.fd for fifo in self._fifos.values()]
 
-    def watch(self, names: Iterable[str]) -> None:
-        """These and no others."""
-        wanted = set(names)
+    def watch(self, listing: Sequence[str], demand: Demand, waiters: Iterable[QueueEntry]) -> None:
+        """Watch only these waiters, and the leases that hold a kind of resource that the demand needs."""
+        wanted = {*holder_fifos(listing, demand), *(entry.fifo_name for entry in waiters)}
         self._drop(self._fifos.keys() - wanted)
         self.complete = True
         for name in wanted - self._fifos.keys():
@@ -32,17 +38,18 @@ class FifoWatcher:
                 self.complete = len(self._fifos) < MOST_WATCHED
                 if self.complete and (fifo := self._store.watch(name)):
                     self._fifos[name] = fifo
-            except Error:  # out of descriptors: leave them for the grant itself
+            except Error:
+                # This process has run out of descriptors. Free ours, because the grant will need some.
                 self.close()
                 self.complete = False
             if not self.complete:
                 return
 
-    def forget(self, fds: Container[int]) -> list[str]:
-        """Returns their names."""
+    def forget(self, fds: Container[int]) -> bool:
+        """Stop watching these descriptors, and return whether any of them was a waiter's FIFO."""
         ended = [name for name, fifo in self._fifos.items() if fifo.fd in fds]
         self._drop(ended)
-        return ended
+        return any(name.startswith(WAITER) for name in ended)
 
     def close(self) -> None:
         self._drop(list(self._fifos))

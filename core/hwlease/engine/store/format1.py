@@ -1,61 +1,48 @@
-"""The records that holders and waiters post in the store, and reading others', which may be anything."""
+"""The JSON records of leases and waiters, in format 1 (docs/reference/formats.md).
+
+Other releases read these records, so every key is spelled out here and none comes from a Python name. Any
+user can write a record, so every value is checked when it is read.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from hwlease._base.json_types import expect, expect_or_none
 from hwlease._base.units import format_cpu_list, parse_cpu_list
 from hwlease.engine.store.directory import LEASE, REQUEST, Store
-from hwlease.engine.store.model import ClaimNames, Demand, DeviceGrant, DeviceOption, Grant
+from hwlease.engine.store.model import (
+    ClaimNames,
+    Demand,
+    DeviceGrant,
+    DeviceOption,
+    Grant,
+    LeaseRecord,
+    Owner,
+    WaiterRecord,
+)
 
 T = TypeVar("T")
 
 LONGEST_COMMAND = 8192
-_LAST_DATE = 2.0**37  # any later cannot be shown as a date
-
-
-class Owner(NamedTuple):
-    """Whose a lease or a request is. The user is not here: it is whoever owns the file."""
-
-    id: str
-    name: str | None
-    pid: int
-    command: tuple[str, ...]
-    since: float
-
-
-class LeaseRecord(NamedTuple):
-    owner: Owner
-    uid: int
-    until: float | None
-    grant: Grant
-
-
-class WaiterRecord(NamedTuple):
-    owner: Owner
-    uid: int
-    demand: Demand
-    request: dict[str, Any]
-    reason: str
-    blocked_from_outside: bool
-    """It could not be granted even if every lease ended."""
-    leases_at_arrival: Sequence[str]
-    """The leases that were there when it arrived."""
+# This is in the year 6325. A much later time would overflow `datetime` when `status` shows it.
+_LAST_DATE = 2.0**37
 
 
 def abridged(command: Sequence[str]) -> tuple[str, ...]:
-    words, room = [], LONGEST_COMMAND
+    """Cut a command to about `LONGEST_COMMAND` characters, so that its record stays small enough to read."""
+    words, remaining = [], LONGEST_COMMAND
     for word in command:
-        words.append(word if len(word) < room else f"{word[:room]}…")
-        if (room := room - len(word) - 1) < 0:
+        words.append(word if len(word) < remaining else f"{word[:remaining]}…")
+        if (remaining := remaining - len(word) - 1) < 0:
             break
     return tuple(words)
 
 
-def holder_text(owner: Owner, since: float, until: float | None, grant: Grant) -> str:
+def lease_text(owner: Owner, since: float, until: float | None, grant: Grant) -> str:
+    """Return the contents of a lease's record."""
     return json.dumps(
         {
             "id": owner.id,
@@ -76,6 +63,7 @@ def holder_text(owner: Owner, since: float, until: float | None, grant: Grant) -
 
 
 def demand_fields(demand: Demand) -> dict[str, Any]:
+    """Return the `want` object of a waiter's record."""
     # The order of the keys is part of the format, since a digest of this JSON goes into a file name.
     return {
         "device_count": demand.device_count,
@@ -99,7 +87,30 @@ def _claim_names_fields(claim_names: ClaimNames) -> list[tuple[str, ...]]:
     return [claim_names.locked, claim_names.checked]
 
 
+def request_fields(
+    *,
+    device_count: int,
+    device_ids: Sequence[str],
+    backend: str | None,
+    memory: str | None,
+    cpus: int | str,
+    allow: Iterable[str],
+    time_limit_s: float | None,
+) -> dict[str, Any]:
+    """Return the `request` object of a waiter's record, without the options that the user did not give."""
+    options = {
+        "device_ids": list(device_ids),
+        "backend": backend,
+        "memory": memory,
+        "cpus": cpus,
+        "allow": sorted(allow),
+        "time_limit_s": time_limit_s,
+    }
+    return {"devices": device_count} | {key: value for key, value in options.items() if value}
+
+
 def waiter_text(waiter: WaiterRecord) -> str:
+    """Return the contents of a waiter's record."""
     return json.dumps(
         {
             "want": demand_fields(waiter.demand),
@@ -116,56 +127,58 @@ def waiter_text(waiter: WaiterRecord) -> str:
     )
 
 
-def read_holder(store: Store, lease_id: str) -> LeaseRecord | None:
-    return _read(store, LEASE, lease_id, _holder)
+def read_lease(store: Store, lease_id: str) -> LeaseRecord | None:
+    """Return a lease's record, or None if it is missing or damaged."""
+    return _read(store, LEASE, lease_id, _parse_lease)
 
 
 def read_waiter(store: Store, request_id: str) -> WaiterRecord | None:
-    return _read(store, REQUEST, request_id, _waiter)
+    """Return a waiter's record, or None if it is missing or damaged."""
+    return _read(store, REQUEST, request_id, _parse_waiter)
 
 
-def _read(store: Store, prefix: str, own_id: str, parse: Callable[[Any, Owner, int], T]) -> T | None:
-    if not (found := store.read(prefix + own_id)):
+def _read(store: Store, prefix: str, record_id: str, parse: Callable[[Any, Owner, int], T]) -> T | None:
+    if not (found := store.read(prefix + record_id)):
         return None
     record, uid = found
     try:
-        name = expect_or_none(str, record["name"])
-        owner = Owner(own_id, name, _count(record["pid"]), _texts(record["command"]), _date(record["since"]))
+        owner = Owner(
+            id=record_id,
+            name=expect_or_none(str, record["name"]),
+            pid=_count(record["pid"]),
+            command=_texts(record["command"]),
+            since=_date(record["since"]),
+        )
         return parse(record, owner, uid)
     except (KeyError, IndexError, TypeError, ValueError):
         return None
 
 
-def _holder(record: Any, owner: Owner, uid: int) -> LeaseRecord:
+def _parse_lease(record: Any, owner: Owner, uid: int) -> LeaseRecord:
     devices = tuple(
         DeviceGrant(
-            expect(str, key),
-            _claim_names(claim_names),
-            [(_count(start), _count(end)) for start, end in ranges],
+            key=expect(str, key),
+            claim_names=_claim_names(claim_names),
+            ranges=[(_count(start), _count(end)) for start, end in ranges],
         )
         for key, claim_names, ranges in record["devices"]
     )
     grant = Grant(
         backend=expect_or_none(str, record["backend"]),
         devices=devices,
-        device_scopes=_some_texts(record["device_scopes"]),
+        device_scopes=_nonempty_texts(record["device_scopes"]),
         cpus=parse_cpu_list(expect(str, record["cpus"])),
-        cpu_scopes=_some_texts(record["cpu_scopes"]),
+        cpu_scopes=_nonempty_texts(record["cpu_scopes"]),
     )
-    return LeaseRecord(owner, uid, None if record["until"] is None else _date(record["until"]), grant)
+    until = None if record["until"] is None else _date(record["until"])
+    return LeaseRecord(owner=owner, uid=uid, until=until, grant=grant)
 
 
-def _waiter(record: Any, owner: Owner, uid: int) -> WaiterRecord:
+def _parse_waiter(record: Any, owner: Owner, uid: int) -> WaiterRecord:
     fields = record["want"]
     demand = Demand(
         device_count=_count(fields["device_count"]),
-        groups=tuple(
-            tuple(
-                DeviceOption(_claim_names(claim_names), _count(room), None if need is None else _count(need))
-                for claim_names, room, need in group
-            )
-            for group in fields["groups"]
-        ),
+        groups=tuple(tuple(map(_device_option, group)) for group in fields["groups"]),
         device_scope=expect(str, fields["device_scope"]),
         cpu_count=_count(fields["cpu_count"]),
         cpu_pool=frozenset(parse_cpu_list(expect(str, fields["cpu_pool"]))),
@@ -174,9 +187,26 @@ def _waiter(record: Any, owner: Owner, uid: int) -> WaiterRecord:
         may_backfill=bool(fields["may_backfill"]),
     )
     request = expect(dict, record["request"])
+    # `status --json` prints this object, so refuse one with NaN in it, which is not valid JSON.
     json.dumps(request, allow_nan=False)
-    reason, leases_at_arrival = expect(str, record["reason"]), _texts(record["blockers"])
-    return WaiterRecord(owner, uid, demand, request, reason, bool(record["hopeless"]), leases_at_arrival)
+    return WaiterRecord(
+        owner=owner,
+        uid=uid,
+        demand=demand,
+        request=request,
+        reason=expect(str, record["reason"]),
+        blocked_from_outside=bool(record["hopeless"]),
+        leases_at_arrival=_texts(record["blockers"]),
+    )
+
+
+def _device_option(fields: Any) -> DeviceOption:
+    claim_names, capacity_mib, need_mib = fields
+    return DeviceOption(
+        claim_names=_claim_names(claim_names),
+        capacity_mib=_count(capacity_mib),
+        need_mib=None if need_mib is None else _count(need_mib),
+    )
 
 
 def _count(value: Any) -> int:
@@ -189,26 +219,18 @@ def _texts(values: Any) -> tuple[str, ...]:
     return tuple(expect(str, value) for value in expect(list, values))
 
 
-def _some_texts(values: Any) -> tuple[str, ...]:
+def _nonempty_texts(values: Any) -> tuple[str, ...]:
     if not values:
         raise ValueError(values)
     return _texts(values)
 
 
 def _claim_names(pair: Any) -> ClaimNames:
-    return ClaimNames(*map(_some_texts, pair))
+    locked, checked = pair
+    return ClaimNames(locked=_nonempty_texts(locked), checked=_nonempty_texts(checked))
 
 
 def _date(value: Any) -> float:
     if not 0 <= value < _LAST_DATE:
         raise ValueError(value)
     return float(value)
-
-
-def user_name(uid: int) -> str:
-    import pwd
-
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)

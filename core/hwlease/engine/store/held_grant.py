@@ -1,4 +1,4 @@
-"""A grant that this process holds, and finding those that others hold."""
+"""The grant that this process holds, and the files of the leases that other processes hold."""
 
 from __future__ import annotations
 
@@ -9,29 +9,30 @@ from collections.abc import Iterable, Sequence
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import DRAFT, HOLDER, LEASE, STOP, Store, is_id
-from hwlease.engine.store.format1 import LeaseRecord, Owner, holder_text, read_holder
-from hwlease.engine.store.model import Grant, job_marker, lease_marker
+from hwlease.engine.store.format1 import lease_text, read_lease
+from hwlease.engine.store.model import Demand, Grant, LeaseRecord, Owner, job_marker
+from hwlease.engine.store.occupancy import lease_is_held
 from hwlease.errors import Error
 
 _ABANDONED_DRAFT_S = 600
-
-
-def fifo_tag(devices: object, cpus: object) -> str:
-    """The part of a holder's FIFO name that lets waiters sleep only on those who have what they need."""
-    return "d" * bool(devices) + "c" * bool(cpus)
+"""A draft file normally exists for an instant, so one of this age was left by a killed process."""
 
 
 class HeldGrant:
-    """Claims that have been won, with a FIFO that announces their end and a record that describes them."""
+    """A grant that this process has claimed.
+
+    It takes over the claims, and adds a record that describes the lease and a FIFO that wakes waiters when
+    the lease ends.
+    """
 
     def __init__(
         self, store: Store, claims: Claims, owner: Owner, limit_s: float | None, grant: Grant
     ) -> None:
         since = time.time()
         self.id, self.grant, self.until = owner.id, grant, limit_s and since + limit_s
-        self.store, self.record = store, holder_text(owner, since, self.until, grant)
+        self.store, self.record = store, lease_text(owner, since, self.until, grant)
         self._pid = os.getpid()
-        self._fifo_name = f"{HOLDER}{fifo_tag(grant.devices, grant.cpus)}.{self.id}"
+        self._fifo_name = f"{HOLDER}{_fifo_tag(len(grant.devices), len(grant.cpus))}.{self.id}"
         claims.protect_from_tmpfiles()
         self._fifo = store.make_fifo(self._fifo_name)
         try:
@@ -44,32 +45,34 @@ class HeldGrant:
 
     @property
     def held(self) -> bool:
-        """False once it has ended, and in a forked child."""
+        """Whether this process holds the grant. It is false after a release, and in a forked child."""
         return not self._fifo.closed and self._pid == os.getpid()
 
     @property
     def fds(self) -> list[int]:
-        """Whoever keeps these open keeps the lease alive: its claims', and last its FIFO's."""
+        """The descriptors that keep the lease alive in any process that has them. The FIFO's comes last."""
         return [*self._claims.fds, self._fifo.fd]
 
     def republish(self) -> None:
+        """Write the lease's record again if someone has deleted it."""
         if self.held:
             self.store.restore_lease_record(self.id, self.record)
 
     def release(self) -> None:
+        """End the lease, even if other processes have inherited its descriptors."""
         if self.held:
             self._claims.withdraw()
             self.close_without_release()
             self.store.remove(LEASE + self.id, self._fifo_name)
 
     def close_without_release(self) -> None:
-        """Give up this process's hold only: the lease lasts while a job still has its descriptors."""
+        """Close this process's descriptors. The lease lasts for as long as a job still has copies of them."""
         self._claims.close()
         self._fifo.close()
 
 
 def withdraw_through(fds: Sequence[int]) -> None:
-    """End the claims of a holding whose `fds` this process has inherited."""
+    """End a lease's claims from a process that has inherited its `HeldGrant.fds`."""
     with Claims([(CloseOnForkFd(os.dup(fd)), "") for fd in fds[:-1]]) as claims:
         claims.withdraw()
 
@@ -84,34 +87,58 @@ def announce_job(store: Store, lease_id: str) -> Claims:
     return claims
 
 
-def holder_ids(names: Iterable[str]) -> set[str]:
-    ids = (name.rpartition(".")[2] for name in names if name.startswith((LEASE, HOLDER)))
+def lease_ids(listing: Iterable[str]) -> set[str]:
+    """Return the ids of the leases that have files in the store. Some of them may have ended."""
+    ids = (name.rpartition(".")[2] for name in listing if name.startswith((LEASE, HOLDER)))
     return set(filter(is_id, ids))
 
 
-def living_holders(store: Store, claims: Claims, ids: Iterable[str]) -> list[LeaseRecord]:
-    """Judged by the lease's flag, not by any pid: the job alone may be what keeps it alive."""
-    holders = (read_holder(store, each) for each in ids if is_living(store, claims, each))
-    return sorted(filter(None, holders), key=lambda holder: holder.owner.since)
+def holder_fifos(listing: Iterable[str], demand: Demand) -> list[str]:
+    """Return the FIFO names of the leases that hold a kind of resource that the demand needs."""
+    # A lease tagged "dc" holds both kinds. Each letter of the demand's tag is the tag of a lease of one kind.
+    tags = ("dc", *_fifo_tag(demand.device_count, demand.cpu_count))
+    prefixes = tuple(f"{HOLDER}{tag}." for tag in tags)
+    return [name for name in listing if name.startswith(prefixes)]
 
 
-def is_living(store: Store, claims: Claims, lease_id: str) -> bool:
-    """Sweeps what a dead one has left."""
+def _fifo_tag(device_count: int, cpu_count: int) -> str:
+    """Return the part of a FIFO's name that says whether its lease holds devices, CPUs or both."""
+    return ("d" if device_count else "") + ("c" if cpu_count else "")
+
+
+def read_live_leases(store: Store, claims: Claims) -> list[LeaseRecord]:
+    """Return the records of the current leases, oldest first, and remove the files of those that have ended.
+
+    A lease's lock decides whether it is current. Its pid cannot, because a job may outlive that process.
+    """
+    ids = lease_ids(store.listing())
+    records = (read_lease(store, each) for each in ids if _keep_if_held(store, claims, each))
+    return sorted(filter(None, records), key=lambda record: record.owner.since)
+
+
+def _keep_if_held(store: Store, claims: Claims, lease_id: str) -> bool:
+    """Return whether a lease is still held. If it is not, remove its files."""
     if not is_id(lease_id):
         return False
-    if claims.marker_is_locked(lease_marker(lease_id)):
+    if lease_is_held(claims, lease_id):
         return True
-    store.remove(LEASE + lease_id, *(f"{HOLDER}{each}.{lease_id}" for each in ("", "d", "c", "dc")))
+    store.remove(LEASE + lease_id, *(f"{HOLDER}{tag}.{lease_id}" for tag in ("", "d", "c", "dc")))
     return False
 
 
-def sweep_one(store: Store, claims: Claims, names: list[str], token: str) -> None:
-    """Look at one file, picked by a random token, so that leftovers go even where nobody waits or looks."""
-    name = names[int(token, 16) % len(names)]
+def clean_one_file(store: Store, claims: Claims, listing: list[str], random_id: str) -> None:
+    """Pick one file at random, and remove it if a dead process left it behind.
+
+    Every request does this, so the store stays small even on a host where nobody runs `hwlease status`.
+    """
+    name = listing[int(random_id, 16) % len(listing)]
     if name.startswith((LEASE, HOLDER)):
-        is_living(store, claims, name.rpartition(".")[2])
+        _keep_if_held(store, claims, name.rpartition(".")[2])
     elif name.startswith(DRAFT) and (found := store.stat(name)):
         if time.time() - found.st_mtime > _ABANDONED_DRAFT_S:
             store.remove(name)
-    elif name.startswith(STOP) and sum(other.endswith(name[len(STOP) :]) for other in names) == 1:
-        store.forget_stop(name[len(STOP) :])
+    elif name.startswith(STOP):
+        # If no other file has this id, the job or waiter that was asked to stop is gone.
+        stopped_id = name.removeprefix(STOP)
+        if sum(other.endswith(stopped_id) for other in listing) == 1:
+            store.forget_stop(stopped_id)

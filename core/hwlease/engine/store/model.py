@@ -1,9 +1,13 @@
-"""Requests and grants as the store knows them: in terms that any process can judge, in any container."""
+"""The store's data types: demands, grants, and the records of leases and waiters.
+
+They identify a device by the names of its claims, which mean the same in every process and container. Nothing
+here opens a file or takes a lock.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from hwlease._base.units import runs_of
 from hwlease.engine.store.ranges import WHOLE_DEVICE, Ranges, size
@@ -11,22 +15,23 @@ from hwlease.framework.devices import index_name, stable_names
 from hwlease.records import Device
 
 HOST = ""
-"""The outermost scope. Inside a lease, the scope is that lease's id."""
+"""The outermost scope. A scope is what a request draws from: the host, or a lease named by its id."""
 
 Scopes = tuple[str, ...]
-"""From the host inwards. A claim is set in all of them, and contested only in the last."""
+"""Scopes from the host inwards. A claim is locked in all of them, but checked only in the last."""
 
 
 class ClaimNames(NamedTuple):
-    """The names that a claim on a resource sets, and those that it tests. The first of each identifies it."""
+    """The names that a claim on one resource locks, and the names under which it checks for others."""
 
     locked: tuple[str, ...]
     checked: tuple[str, ...]
 
     @classmethod
     def of(cls, device: Device) -> ClaimNames:
-        # A reader that knows no stable name must exclude one that does, yet two containers that each know
-        # their own card 0 by name must not exclude each other. So the marker is tested by the nameless alone.
+        # A process that cannot read a device's UUID or PCI address locks `index:N` instead. Processes that
+        # can must still conflict with it, so they check `index:N` and lock `marker:N`, which only index-only
+        # processes check. They never lock `index:N`, because two containers may each call a different card 0.
         by_index, marker = f"index:{index_name(device)}", f"marker:{index_name(device)}"
         if names := stable_names(device):
             return cls((*names, marker), (*names, by_index))
@@ -34,9 +39,16 @@ class ClaimNames(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The first locked name, which identifies the resource."""
         return self.locked[0]
 
+    @property
+    def stable(self) -> tuple[str, ...]:
+        """The names that come from the device's UUID and PCI address, and not from its index."""
+        return self.locked[:-1]
+
     def overlaps(self, other: ClaimNames) -> bool:
+        """Return whether a claim under `other` would conflict with a claim under these names."""
         return not set(self.locked).isdisjoint(other.checked)
 
 
@@ -44,16 +56,17 @@ CPUS = ClaimNames(("cpus",), ("cpus",))
 
 
 def scoped(scope: str, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the form that the names take inside a scope."""
     return tuple(f"{scope}|{name}" for name in names) if scope else names
 
 
 def lease_marker(lease_id: str) -> str:
-    """Claimed for as long as the lease lasts."""
+    """Return the name that is locked for as long as the lease lasts."""
     return f"lease:{lease_id}"
 
 
 def job_marker(lease_id: str) -> str:
-    """Claimed by the keeper of each job on the lease."""
+    """Return the name that the keeper of each job on the lease locks."""
     return f"job:{lease_id}"
 
 
@@ -63,7 +76,7 @@ class DeviceOption(NamedTuple):
     claim_names: ClaimNames
     capacity_mib: int
     need_mib: int | None
-    """None for all of it."""
+    """The size of the share that the request needs, or None if it needs the whole device."""
 
     @property
     def claim_name(self) -> str:
@@ -74,23 +87,25 @@ class DeviceOption(NamedTuple):
         return WHOLE_DEVICE if self.need_mib is None else self.need_mib
 
     def fits(self, taken: int, outside_mib: int = 0) -> bool:
-        return (
-            taken == 0 if self.need_mib is None else taken + outside_mib + self.need_mib <= self.capacity_mib
-        )
+        """Return whether the request fits when leases hold `taken` units and others use `outside_mib`."""
+        if self.need_mib is None:
+            return taken == 0
+        return taken + outside_mib + self.need_mib <= self.capacity_mib
 
 
 class Demand(NamedTuple):
-    """A request, resolved against a host."""
+    """A request after it has been resolved into the devices and CPUs of this host that could serve it."""
 
     device_count: int
     groups: tuple[tuple[DeviceOption, ...], ...]
-    """All the devices come from one group."""
+    """The possible devices, usually one group for each model. A lease takes all of its own from one group."""
     device_scope: str
     cpu_count: int
     cpu_pool: frozenset[int]
     cpu_scope: str
     allow_busy: bool
     may_backfill: bool
+    """Whether the job is short enough to jump the queue."""
 
     @property
     def options(self) -> Iterator[DeviceOption]:
@@ -98,7 +113,7 @@ class Demand(NamedTuple):
 
 
 class DeviceGrant(NamedTuple):
-    """What a lease has of one device."""
+    """The units of one device that a lease holds."""
 
     key: str
     claim_names: ClaimNames
@@ -114,6 +129,8 @@ class DeviceGrant(NamedTuple):
 
 
 class Grant(NamedTuple):
+    """The devices and CPUs that a lease holds, and the scopes that it drew them from."""
+
     backend: str | None
     devices: tuple[DeviceGrant, ...]
     device_scopes: Scopes
@@ -128,11 +145,70 @@ class Grant(NamedTuple):
 
     @property
     def parent(self) -> str | None:
+        """The id of the innermost lease that this grant draws from, if there is one."""
         return max(self.device_scopes, self.cpu_scopes, key=len)[-1] or None
 
     def claims(self) -> list[tuple[Scopes, ClaimNames, Ranges]]:
+        """Return the scopes, names and units of every claim that this grant needs."""
         listed = [
             (self.device_scopes, device_grant.claim_names, device_grant.ranges)
             for device_grant in self.devices
         ]
         return [*listed, (self.cpu_scopes, CPUS, runs_of(self.cpus))] if self.cpus else listed
+
+
+class Owner(NamedTuple):
+    """The id of a lease or a waiter, and the process that asked for it."""
+
+    id: str
+    name: str | None
+    pid: int
+    command: tuple[str, ...]
+    since: float
+
+
+class LeaseRecord(NamedTuple):
+    """A lease, as its record in the store describes it."""
+
+    owner: Owner
+    uid: int
+    """The user who owns the record's file. Unlike the file's contents, this cannot be forged."""
+    until: float | None
+    grant: Grant
+
+
+class WaiterRecord(NamedTuple):
+    """A waiter, as its record in the store describes it."""
+
+    owner: Owner
+    uid: int
+    demand: Demand
+    request: dict[str, Any]
+    """What the user asked for. It serves only for `status` to show."""
+    reason: str
+    blocked_from_outside: bool
+    """Whether processes outside hwlease would block the waiter even after every lease had ended."""
+    leases_at_arrival: Sequence[str]
+    """The ids of the leases that existed when the waiter joined the queue."""
+
+
+class ParentLeases(NamedTuple):
+    """The lease that a request's devices come from, and the one for its CPUs. None means the host."""
+
+    devices: LeaseRecord | None = None
+    cpus: LeaseRecord | None = None
+
+    @property
+    def device_scopes(self) -> Scopes:
+        return (*self.devices.grant.device_scopes, self.devices.owner.id) if self.devices else (HOST,)
+
+    @property
+    def cpu_scopes(self) -> Scopes:
+        return (*self.cpus.grant.cpu_scopes, self.cpus.owner.id) if self.cpus else (HOST,)
+
+    @property
+    def ids(self) -> tuple[str | None, str | None]:
+        return self.devices and self.devices.owner.id, self.cpus and self.cpus.owner.id
+
+
+NO_PARENT = ParentLeases()

@@ -1,4 +1,4 @@
-"""What leases hold right now, asked of the kernel; and claiming what they do not."""
+"""Asking the kernel what other leases hold, and claiming what is free."""
 
 from __future__ import annotations
 
@@ -7,13 +7,25 @@ from collections.abc import Iterable
 from hwlease._base.units import runs_of
 from hwlease.engine.store import ranges
 from hwlease.engine.store.claims import Claims
-from hwlease.engine.store.model import CPUS, ClaimNames, Grant, lease_marker, scoped
-from hwlease.engine.store.nesting import ParentLeases
-from hwlease.engine.store.ranges import WHOLE_DEVICE, WHOLE_RANGE
+from hwlease.engine.store.model import (
+    CPUS,
+    NO_PARENT,
+    ClaimNames,
+    DeviceOption,
+    Grant,
+    ParentLeases,
+    job_marker,
+    lease_marker,
+    scoped,
+)
+from hwlease.engine.store.ranges import WHOLE_DEVICE, WHOLE_RANGE, Ranges
 
 
 class Occupancy:
-    """The units of each device that others hold in one scope. Each device is asked about once, if at all."""
+    """A function that returns how many units of a device other leases hold in one scope.
+
+    It asks the kernel about a device on first use, and remembers the answer.
+    """
 
     def __init__(self, claims: Claims, scope: str) -> None:
         self._claims, self._scope = claims, scope
@@ -30,23 +42,47 @@ class Occupancy:
 
 
 def free_cpus(claims: Claims, scope: str, among: Iterable[int]) -> frozenset[int]:
+    """Return those of the CPUs that no other lease holds in the scope."""
     free = claims.unclaimed(scoped(scope, CPUS.checked), runs_of(among))
     return frozenset(cpu for start, end in free for cpu in range(start, end))
 
 
+def free_share(claims: Claims, scope: str, option: DeviceOption, bounds: Ranges) -> Ranges | None:
+    """Return the lowest free units within `bounds` that make up a share, or None if too few are free."""
+    usable = ranges.first(bounds, option.capacity_mib) or ()
+    return ranges.first(claims.unclaimed(scoped(scope, option.claim_names.checked), usable), option.units)
+
+
+def lease_is_held(claims: Claims, lease_id: str) -> bool:
+    """Return whether any process still holds the lease."""
+    return claims.marker_is_locked(lease_marker(lease_id))
+
+
+def lease_has_job(claims: Claims, lease_id: str) -> bool:
+    """Return whether a keeper is supervising a job on the lease."""
+    return claims.marker_is_locked(job_marker(lease_id))
+
+
 def try_to_claim(claims: Claims, lease_id: str, grant: Grant, parents: ParentLeases) -> bool:
-    """All or nothing."""
+    """Claim the whole grant and return True, or claim nothing and return False.
+
+    It fails if another process claims any of the same units, or if a parent lease has ended.
+    """
     wanted = grant.claims()
     claims.lock_marker(lease_marker(lease_id))
     for scopes, claim_names, units in wanted:
-        # The outer scopes too, so that a device in use stays taken even if the enclosing lease is released.
+        # Lock the outer scopes too, so that the device stays taken even if the parent lease is released.
         for scope in scopes:
             claims.set(scoped(scope, claim_names.locked), units)
-    for scopes, claim_names, units in wanted:
-        if claims.unclaimed(scoped(scopes[-1], claim_names.checked), units) is not units:
-            break
-    else:
-        if parents.still_held(claims):
-            return True
-    claims.withdraw()
-    return False
+    has_conflict = any(
+        claims.unclaimed(scoped(scopes[-1], claim_names.checked), units) is not units
+        for scopes, claim_names, units in wanted
+    )
+    if has_conflict or not _are_still_held(claims, parents):
+        claims.withdraw()
+        return False
+    return True
+
+
+def _are_still_held(claims: Claims, parents: ParentLeases) -> bool:
+    return parents is NO_PARENT or all(lease_is_held(claims, each) for each in parents.ids if each)

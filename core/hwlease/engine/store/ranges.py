@@ -1,4 +1,4 @@
-"""Sets of units, as half-open ranges."""
+"""Sets of a resource's units, as half-open ranges. A unit is one MiB of a device, or one CPU."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ from collections.abc import Iterable, Sequence
 Ranges = Sequence[tuple[int, int]]
 
 WHOLE_DEVICE = 1 << 23
-"""The units of one resource: a byte for each MiB of a device, or for each CPU."""
+"""The number of units in the lock range of each resource. An exclusive lease claims all of them."""
 WHOLE_RANGE: Ranges = ((0, WHOLE_DEVICE),)
 
 
 def size(ranges: Iterable[tuple[int, int]]) -> int:
+    """Return the number of units in the ranges."""
     return sum(end - start for start, end in ranges)
 
 
 def first(ranges: Ranges, units: int) -> Ranges | None:
-    """The lowest `units` of them, if there are that many."""
+    """Return the lowest `units` units of the ranges, or None if they hold fewer."""
     taken = []
     for start, end in sorted(ranges):
         taken.append((start, min(end, start + units)))

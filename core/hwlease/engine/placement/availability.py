@@ -1,0 +1,40 @@
+"""What is free at one moment, and whether that is enough for a demand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from collections.abc import Set as AbstractSet
+from typing import NamedTuple
+
+from hwlease.engine.store.model import ClaimNames, Demand, DeviceOption
+
+
+class Availability(NamedTuple):
+    """How much of each device is in use, and which CPUs are free."""
+
+    taken: Callable[[ClaimNames], int]
+    """Returns the units of a device that leases hold, or that are kept for earlier waiters."""
+    cpus: AbstractSet[int]
+    outside: Mapping[str, int]
+    """The MiB that processes outside any lease use on each busy device, by its claim name."""
+
+    def can_use(self, demand: Demand, option: DeviceOption) -> bool:
+        """Return whether the demand could be given this device now."""
+        outside_mib = self.outside.get(option.claim_name)
+        if outside_mib is not None and not demand.allow_busy:
+            return False
+        return option.fits(self.taken(option.claim_names), outside_mib or 0)
+
+    def fitting(self, demand: Demand) -> list[list[DeviceOption]]:
+        """Return the usable options of each group that has enough of them for the demand."""
+        groups = ([option for option in group if self.can_use(demand, option)] for group in demand.groups)
+        return [group for group in groups if len(group) >= demand.device_count]
+
+    def has_devices(self, demand: Demand) -> bool:
+        return not demand.device_count or bool(self.fitting(demand))
+
+    def has_cpus(self, demand: Demand) -> bool:
+        return not demand.cpu_count or len(demand.cpu_pool & self.cpus) >= demand.cpu_count
+
+    def suffices(self, demand: Demand) -> bool:
+        return self.has_cpus(demand) and self.has_devices(demand)

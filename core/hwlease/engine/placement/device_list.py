@@ -1,0 +1,54 @@
+"""Finding the devices that a user has listed by index, key, PCI address or UUID."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hwlease._base.units import format_cpu_list
+from hwlease.engine.placement.refusals import describe_faults
+from hwlease.errors import Unsatisfiable, UsageError
+from hwlease.framework.inventory import Inventory
+from hwlease.records import Device
+
+_SHORTEST_UUID_PREFIX = 8
+"""A shorter entry that is all digits is an index."""
+
+
+def find_listed(ids: Sequence[str], devices: Sequence[Device], inventory: Inventory) -> list[Device]:
+    """Return the devices that `ids` names, in the order of `devices`.
+
+    Raises `Unsatisfiable` if one is missing or they are of different vendors, and `UsageError` if the list is
+    ambiguous or names a device twice.
+    """
+    matches = {entry: [device for device in devices if _matches(device, entry)] for entry in ids}
+    for entry, found in matches.items():
+        if not found:
+            indices = format_cpu_list(device.index for device in devices)
+            message = f"there is no device {entry!r}; this host has {indices} (see `hwlease ls`)"
+            raise Unsatisfiable(f"{message}. {describe_faults(inventory, None)}".rstrip(". "))
+    backends = set.intersection(*({device.backend for device in found} for found in matches.values()))
+    if not backends:
+        raise Unsatisfiable(f"devices {','.join(ids)} are of different vendors, and a lease holds only one's")
+    if len(backends) > 1:
+        raise UsageError(
+            f"{' and '.join(sorted(backends))} each have a device {ids[0]}; name the backend too"
+        )
+    keys = []
+    for entry, found in matches.items():
+        own = [device for device in found if device.backend in backends]
+        # An index names every slice of its card, but a UUID prefix must name one device.
+        if len(own) > 1 and not entry.isdecimal():
+            raise UsageError(f"{entry!r} fits {len(own)} devices; give more of the UUID")
+        keys += [device.key for device in own]
+    if len(set(keys)) < len(keys):
+        raise UsageError(f"the device list {','.join(ids)} names a device twice")
+    return [device for device in devices if device.key in keys]
+
+
+def _matches(device: Device, entry: str) -> bool:
+    if entry.isdecimal() and len(entry) < _SHORTEST_UUID_PREFIX:
+        return int(entry) == device.index
+    entry, uuid = entry.lower(), (device.uuid or "").lower()
+    return entry in (device.key.lower(), device.pci) or (
+        len(entry) >= _SHORTEST_UUID_PREFIX and uuid.startswith(entry)
+    )
