@@ -1,3 +1,5 @@
+"""The `sweep` fixture, which writes a batch file, runs it and reads its results."""
+
 import json
 import signal
 from contextlib import suppress
@@ -32,19 +34,19 @@ class Sweep:
         return found
 
     def lines(self, name):
-        """Of a file that jobs write, which may not be there yet."""
+        """Return the lines of a file that jobs write, or none if it is not there yet."""
         return (self.folder / name).read_text().splitlines() if (self.folder / name).exists() else []
 
     def touch(self, name):
         (self.folder / name).touch()
 
     @staticmethod
-    def gate(name):
-        """Shell text that waits for `touch(name)`."""
+    def wait_for_file(name):
+        """Return a shell command that waits for `touch(name)`."""
         return f"until [ -e {name} ]; do sleep 0.02; done"
 
     @staticmethod
-    def hear(process, words):
+    def read_until(process, words):
         """Read a batch's stderr up to the line that has these words."""
         assert any(words in line for line in iter(process.stderr.readline, "")), f"it never said {words!r}"
 

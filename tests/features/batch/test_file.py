@@ -1,4 +1,4 @@
-"""Batch files as people save them."""
+"""Reading batch files as people save them, and refusing or warning about lines that would run wrongly."""
 
 import codecs
 import subprocess
@@ -23,6 +23,8 @@ FORMS = {
     "two files with BOMs, joined": ("\ufeff" + TEXT.replace("echo d", "\ufeffecho d")).encode(),
     "UTF-16 LE": codecs.BOM_UTF16_LE + WINDOWS.encode("utf-16-le"),
     "UTF-16 BE": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+    "UTF-16 LE without a BOM": WINDOWS.encode("utf-16-le"),
+    "UTF-32 BE": codecs.BOM_UTF32_BE + TEXT.encode("utf-32-be"),
     "UTF-32": TEXT.encode("utf-32"),
     "no final newline": TEXT.rstrip().encode(),
     "DOS end mark": WINDOWS.encode() + b"\x1a",
@@ -32,16 +34,8 @@ FORMS = {
 }
 
 SETTINGS = (
-    "D=$(date +%s)",
-    "D=`date`",
     "N=$((1 + 2))",
-    "export A=$(pwd)",
-    'cd "$(dirname "$0")"',
-    'ROOT="$(cd "$(dirname "$0")" && pwd)"',
     "cd runs || exit 1",
-    ". ./vars.sh",
-    "source venv/bin/activate",
-    'source "$HOME/.bashrc" && conda activate x',
     "conda activate x",
     "module load cuda 2>/dev/null",
     "unset X",
@@ -49,15 +43,29 @@ SETTINGS = (
     "ulimit -n 4096",
     "A=1; B=2 # both",
 )
+SETTINGS_THAT_RUN_SOMETHING = (
+    "D=$(date +%s)",
+    "D=`date`",
+    "LOSS=$(train)",
+    "export A=$(pwd)",
+    'cd "$(dirname "$0")"',
+    'ROOT="$(cd "$(dirname "$0")" && pwd)"',
+    "PREFIX='$('",
+    "DIRS=(data $(dirname $(pwd)))",
+    ". ./vars.sh",
+    "source train.sh",
+    "source venv/bin/activate",
+    'source "$HOME/.bashrc" && conda activate x',
+)
 
 
 @pytest.fixture
 def warnings_of(tmp_path):
-    def said_about(*lines):
+    def warnings_about(*lines):
         (tmp_path / "jobs.txt").write_text("\n".join(lines))
         return BatchFile(str(tmp_path / "jobs.txt")).warnings
 
-    return said_about
+    return warnings_about
 
 
 @pytest.fixture
@@ -113,12 +121,12 @@ def test_a_job_does_what_its_lines_would_in_a_script(read, text):
         (b"echo a \\", "nothing follows"),
         (b"echo a \\\n\necho b", "nothing follows"),
         (b"echo a \\\n # --flag \\\n b", "a comment follows"),
-        (b"echo 'a\nb'", "quote is not closed"),
-        (b"echo 'a \\\nb'", "quote is not closed"),
-        (b"true &&\necho a", "not a whole command"),
-        (b"echo a | # next\ncat", "not a whole command"),
-        (b"for i in 1 2\ndo\necho $i\ndone", "not a whole command"),
-        (b"f() {\necho a\n}", "not a whole command"),
+        (b"echo 'a\nb'", "cannot parse"),
+        (b"echo 'a \\\nb'", "cannot parse"),
+        (b"true &&\necho a", "cannot parse"),
+        (b"echo a | # next\ncat", "cannot parse"),
+        (b"for i in 1 2\ndo\necho $i\ndone", "cannot parse"),
+        (b"f() {\necho a\n}", "cannot parse"),
         (b"sleep 9 & # later", "ends in &"),
         (b"cat <<'EOF'\necho a\nEOF", "here-document"),
         (b"cd runs\necho a", "would not affect other lines"),
@@ -133,15 +141,16 @@ def test_a_job_does_what_its_lines_would_in_a_script(read, text):
         (b"echo ${A\necho a}", "cannot parse"),
         (b"train >", "cannot parse"),
         (b"train > > log", "cannot parse"),
-        (b"echo it's\necho it's", "quote is not closed; keep the job on one line, or write"),
-        (b'echo "a\necho b"', "quote is not closed.*end its lines with"),
-        (b"{ echo a\necho b; }", "one line, with ;"),
-        (b"for i in 1 2; do\n  A=$i\ndone", "one line, with ;"),
+        (b"echo it's\necho it's", "cannot parse"),
+        (b'echo "a\necho b"', "cannot parse.*end its lines with"),
+        (b"{ echo a\necho b; }", "cannot parse.*on one line"),
+        (b"for i in 1 2; do\n  A=$i\ndone", "cannot parse.*on one line"),
         ("train --name=\u201ca\u201d".encode(), "quotation mark"),
         (b"echo caf\xe9", "0xe9 is not UTF-8"),
         (b"echo a\recho b\n", "control character"),
         (b"echo \x1b[2J", "control character"),
         ("echo a".encode("utf-16-le"), "NUL byte"),
+        (b"# a comm\0\0\0\0cho a", "NUL byte"),
         ("echo\xa0a".encode(), "no-break space"),
         ("echo \u201ca b\u201d".encode(), "quotation mark"),
         ("train \u2013lr 1".encode(), "en dash"),
@@ -168,8 +177,7 @@ def test_a_broken_continuation_is_refused(read, text):
         ("env HIP_VISIBLE_DEVICES='0,1' train", "overrides the lease"),
         ("serve & train", "add `; wait`"),
         ("train \\ # why", "does not continue"),
-        ("source train.sh", "if this is a setting"),
-        ("LOSS=$(train)", "if this is a setting"),
+        *((line, "if this is a setting") for line in SETTINGS_THAT_RUN_SOMETHING),
     ],
 )
 def test_what_may_be_meant_is_warned_about_once(warnings_of, line, cause):
@@ -184,15 +192,18 @@ def test_ordinary_lines_get_no_warning(warnings_of):
         "a && b 2>&1 >&2 'c & d' $((1 & 2))",
         "conda run -n x train",
         "module list",
+        'SEED=$(date +%s) train --out "$(dirname $(pwd))"',
         "source venv/bin/activate && train",
         "set > variables.txt",
         "export-model --to onnx",
     )
 
 
-def test_a_sound_file_takes_one_run_of_the_shell_and_a_mistake_is_found_among_many(read, monkeypatch):
+def test_one_run_of_the_shell_checks_a_valid_file_and_the_first_mistake_is_found(read, monkeypatch):
     runs, run = [], subprocess.run
-    monkeypatch.setattr(subprocess, "run", lambda *given, **more: runs.append(given) or run(*given, **more))
+    monkeypatch.setattr(
+        subprocess, "run", lambda *args, **options: runs.append(args) or run(*args, **options)
+    )
     lines = [f'A={number} train "$(echo "it\'s")" | tee log' for number in range(1000)]
     assert (len(read("\n".join(lines))), len(runs)) == (1000, 1)
     lines[700] = lines[900] = "train |"
@@ -216,7 +227,7 @@ def test_without_bash_its_syntax_is_not_run_as_something_else(read, warnings_of,
 
 
 def test_damaged_utf16_names_its_line(read):
-    with pytest.raises(UsageError, match="line 2: its UTF-16 is damaged"):
+    with pytest.raises(UsageError, match=r"line 2: its UTF-16.* is damaged"):
         read("echo a\necho b".encode("utf-16")[:-1])
 
 

@@ -1,3 +1,5 @@
+"""Expanding `--grid` into commands, and refusing mistakes in it."""
+
 import pytest
 
 from hwlease import UsageError

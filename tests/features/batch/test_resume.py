@@ -1,4 +1,4 @@
-"""No job is lost, and none that was recorded as successful runs again."""
+"""`--resume`: no job is lost, and none that was recorded as successful runs again."""
 
 import random
 import shutil
@@ -15,15 +15,15 @@ FORMAT_1 = REPOSITORY / "tests" / "fixtures" / "batch-format-1"
 
 
 def test_kills_at_random_points(sweep):
-    dice, jobs = random.Random(7), [f"job{number}" for number in range(40)]
+    rng, jobs = random.Random(7), [f"job{number}" for number in range(40)]
     runs_when_recorded = {}
     for _ in range(8):
-        dice.shuffle(jobs)
+        rng.shuffle(jobs)
         sweep.write(*(f"echo {job} >> began; sleep 0.0{job[-1]}; echo {job} >> ended" for job in jobs))
         begun, batch = len(sweep.lines("began")), sweep.start("--resume")
-        goal = begun + dice.randrange(6)
+        goal = begun + rng.randrange(6)
         until(lambda: len(sweep.lines("began")) >= goal or batch.poll() is not None)  # noqa: B023
-        time.sleep(dice.random() * 0.03)
+        time.sleep(rng.random() * 0.03)
         batch.kill()
         batch.wait()
         for job in succeeded(sweep):
@@ -42,7 +42,7 @@ def succeeded(sweep):
 
 
 def test_a_job_does_not_run_beside_its_dying_copy(sweep):
-    cleanup = f"{sweep.gate('go')}; echo gone >> events; exit 0"
+    cleanup = f"{sweep.wait_for_file('go')}; echo gone >> events; exit 0"
     job = f"exec >&- 2>&-; trap '{cleanup}' TERM; echo began >> events; [ -e go ] || {{ sleep 100 & wait; }}"
     sweep.write(job)
     killed = sweep.start()
@@ -51,7 +51,7 @@ def test_a_job_does_not_run_beside_its_dying_copy(sweep):
     killed.wait()
     sweep.write("true", job)
     resumed = sweep.start("--resume")
-    sweep.hear(resumed, "waiting for the end of an earlier batch's job")
+    sweep.read_until(resumed, "waiting for the end of an earlier batch's job")
     sweep.touch("go")
     assert resumed.wait() == 0
     assert sweep.lines("events") == ["began", "gone", "began"]
@@ -75,9 +75,9 @@ def test_an_edited_file_and_a_torn_line(sweep):
 
 
 def test_a_folder_serves_one_batch_at_a_time_and_is_never_overwritten(sweep):
-    sweep.write(sweep.gate("go"))
+    sweep.write(sweep.wait_for_file("go"))
     first = sweep.start()
-    sweep.hear(first, "started")
+    sweep.read_until(first, "started")
     second = sweep.run("--resume")
     assert second.returncode == 2
     assert "another batch is using jobs.logs" in second.stderr

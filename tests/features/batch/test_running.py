@@ -1,4 +1,4 @@
-"""What runs, when, and what is said of it."""
+"""Running a batch: the order of its jobs, retries, signals, logs and progress messages."""
 
 import os
 import pty
@@ -33,7 +33,7 @@ def test_each_job_has_a_log_and_a_result_and_failures_are_listed(sweep):
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-def test_lines_are_bashs_and_resume_under_another_shell(sweep):
+def test_lines_run_under_bash_and_resume_under_another_shell(sweep):
     (sweep.folder / ".bashrc").write_text("echo bashrc >> ran")
     sweep.write("(sleep 0.1; echo {1..3}) &> log", "[[ a == a* ]] && echo a >> ran")
     assert sweep.run(env={"HOME": str(sweep.folder), "SSH_CLIENT": "x", "SHLVL": "0"}).returncode == 0
@@ -46,12 +46,12 @@ def test_lines_are_bashs_and_resume_under_another_shell(sweep):
 
 
 def test_stop_says_how_a_whole_batch_is_ended(sweep):
-    sweep.write(sweep.gate("go"), sweep.gate("go"))
+    sweep.write(sweep.wait_for_file("go"), sweep.wait_for_file("go"))
     batch = sweep.start("--name", "sweep")
     leases = until(lambda: len(now := sweep.machine.status()["leases"]) == 2 and now)
     advice = f"Ctrl-C, or with SIGTERM to its process (pid {batch.pid})"
-    for called, status in ("sweep", 2), (leases[0]["id"], 0):
-        done = sweep.machine.hwlease("stop", called)
+    for name_or_id, status in ("sweep", 2), (leases[0]["id"], 0):
+        done = sweep.machine.hwlease("stop", name_or_id)
         assert done.returncode == status and advice in done.stderr
 
 
@@ -72,7 +72,7 @@ def test_a_grid_passes_values_as_text_and_a_missing_program_fails_only_its_job(s
 
 
 def test_as_many_run_as_fit_and_only_the_next_one_queues(sweep):
-    sweep.write(*(f"echo $HWLEASE_DEVICES >> held; {sweep.gate('go')} # {n}" for n in range(1, 11)))
+    sweep.write(*(f"echo $HWLEASE_DEVICES >> held; {sweep.wait_for_file('go')} # {n}" for n in range(1, 11)))
     batch = sweep.start("--memory", "50%", "--wait", 0)
     until(lambda: len(sweep.lines("held")) == 8)
     status = until(lambda: (now := sweep.machine.status())["waiting"] and now)
@@ -85,7 +85,7 @@ def test_as_many_run_as_fit_and_only_the_next_one_queues(sweep):
 
 
 def test_another_user_gets_a_turn_in_the_middle(sweep):
-    sweep.write(sweep.gate("go"), "echo second >> order", "echo third >> order")
+    sweep.write(sweep.wait_for_file("go"), "echo second >> order", "echo third >> order")
     batch = sweep.start("-n", 4)
     until(lambda: sweep.machine.status()["waiting"])
     other = sweep.machine.start(["hwlease", "run", "--", "sh", "-c", "echo other >> order"])
@@ -112,25 +112,27 @@ def test_retries_and_time_limits_are_per_job(sweep):
 
 
 def test_fail_fast_starts_no_more_and_lets_the_running_finish(sweep):
-    sweep.write(sweep.gate("go"), "false", "touch ran")
+    sweep.write(sweep.wait_for_file("go"), "false", "touch ran")
     batch = sweep.start("-j", 2, "--fail-fast")
-    sweep.hear(batch, "starting no more jobs")
+    sweep.read_until(batch, "starting no more jobs")
     sweep.touch("go")
-    sweep.hear(batch, "1 succeeded, 1 failed, 1 not run")
+    sweep.read_until(batch, "1 succeeded, 1 failed, 1 not run")
     assert batch.wait() == 1
     assert not (sweep.folder / "ran").exists()
 
 
 def test_the_first_ctrl_c_stops_and_the_second_kills(sweep):
-    polite, stubborn = "trap 'exit 0' TERM", "trap '' TERM"
-    sweep.write(*(f"{trap}; echo >> up; sleep 100 & wait" for trap in (polite, stubborn)), "touch ran")
+    exits_on_term, ignores_term = "trap 'exit 0' TERM", "trap '' TERM"
+    sweep.write(
+        *(f"{trap}; echo >> up; sleep 100 & wait" for trap in (exits_on_term, ignores_term)), "touch ran"
+    )
     batch = sweep.start("-j", 2, "--retries", 3, "--grace", "1h")
     until(lambda: len(sweep.lines("up")) == 2)
     os.killpg(batch.pid, signal.SIGINT)
-    sweep.hear(batch, "job 1 was stopped")
+    sweep.read_until(batch, "job 1 was stopped")
     assert len(sweep.machine.status()["leases"]) == 1
     os.killpg(batch.pid, signal.SIGINT)
-    sweep.hear(batch, "0 succeeded, 2 interrupted, 1 not run")
+    sweep.read_until(batch, "0 succeeded, 2 interrupted, 1 not run")
     assert batch.wait() == -signal.SIGINT
     assert [(r["ended"], r["exit_code"]) for r in sweep.results()] == [("stopped", 0), ("stopped", 137)]
     assert len(sweep.run("--resume", "--dry-run").stdout.splitlines()) == 3
@@ -184,7 +186,7 @@ def test_a_dry_run_lists_commands_and_leaves_nothing(sweep):
 @pytest.mark.parametrize(
     ("last_line", "flags", "status", "cause"),
     [
-        ("echo 'a", (), 2, "line 2: a quote is not closed"),
+        ("echo 'a", (), 2, "line 2: the shell cannot parse it"),
         ("true", ("-n", 5), 69, "5"),
         ("true", ("-j", 0), 2, "-j 0"),
         ("true", ("--grid", "a=1"), 2, "not both"),

@@ -1,3 +1,5 @@
+"""`hwlease history`: recording jobs, filtering them, adding them up, and the three output formats."""
+
 import csv
 import io
 import json
@@ -11,7 +13,7 @@ import pytest
 import hwlease
 from hwlease.engine.energy.result import Energy
 from hwlease.engine.jobs import history
-from hwlease.features.history import store as past
+from hwlease.features.history import store
 from support import REPOSITORY
 
 
@@ -146,8 +148,8 @@ def test_a_nested_job_counts_once(record, listed, outer, flags, hours, joules):
     assert (totals["device_hours"], totals["lease_j"]) == (hours, joules)
 
 
-def test_reads_past_damage(record, file, command, monkeypatch):
-    monkeypatch.setattr(past, "LONGEST_LINE_BYTES", 200_000)
+def test_damaged_lines_are_skipped_and_counted(record, file, command, monkeypatch):
+    monkeypatch.setattr(store, "LONGEST_LINE_BYTES", 200_000)
     good = report().to_dict()
     wrong = [
         {"wall_s": float("nan")},
@@ -177,6 +179,15 @@ def test_no_cell_is_a_formula(record, command, text):
     [row] = csv.DictReader(io.StringIO(command("history", "--csv").out))
     assert all(cell.isprintable() and cell.lstrip()[:1] not in tuple("=+-@\uff1d") for cell in row.values())
     assert (row["device_hours"], row["devices"], row["lease_j"]) == ("1.0", "k0", "")
+
+
+def test_each_csv_column_has_its_released_name_and_value(record, command):
+    fields = {"id": "a1", "name": "n", "parent": "p", "host": "h", "started": "2026-01-05T09:30:00+00:00"}
+    record(devices=2, lease_j=5, exit_code=3, command=("echo", "a b"), **fields)
+    assert command("history", "--csv").out.splitlines() == [
+        "id,name,parent,host,started,wall_s,exit_code,ended,devices,device_hours,lease_j,command",
+        "a1,n,p,h,2026-01-05T09:30:00+00:00,3600.0,3,exit,k0 k1,2.0,5.0,echo 'a b'",
+    ]
 
 
 def test_the_table_shows_the_latest_jobs_as_plain_text_and_adds_up_all(record, command):

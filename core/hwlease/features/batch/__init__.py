@@ -1,1 +1,1 @@
-"""Many jobs, each under a lease of its own: what to run, the record of what ran, and the loop between."""
+"""`hwlease batch`: running many jobs, each under its own lease, and recording their results."""

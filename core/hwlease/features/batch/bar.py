@@ -1,4 +1,4 @@
-"""What a terminal gets: a progress bar with the running jobs under it, and failures scrolling by above."""
+"""The progress bar that a batch shows on a terminal."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _MOST_ROWS = 16
 
 
 class Bar(Display):
-    """A terminal that has gone away, as at a hang-up, must not keep results from being recorded."""
+    """A progress bar with the running jobs listed under it. Failures are printed above it.
+
+    Errors in writing are ignored, so that the batch still records its results after the terminal hangs up.
+    """
 
     refresh_s = _REFRESH_S
 
@@ -33,7 +36,8 @@ class Bar(Display):
             console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
         self._live.start()
-        console.show_cursor()  # or Ctrl-Z and kill -9 would leave the shell without one
+        # rich hides the cursor, and Ctrl-Z or `kill -9` would leave the user's shell without one.
+        console.show_cursor()
 
     def note(self, text: str) -> None:
         with suppress(OSError):
@@ -42,7 +46,7 @@ class Bar(Display):
     def refresh(self) -> None:
         if time.monotonic() >= self._next_refresh:
             with suppress(OSError):
-                self._live.update(Group(self._headline(), self._running()), refresh=True)
+                self._live.update(Group(self._headline(), self._running_jobs()), refresh=True)
             self._next_refresh = time.monotonic() + _REFRESH_S
 
     def close(self) -> None:
@@ -51,21 +55,21 @@ class Bar(Display):
 
     def _headline(self) -> RenderableType:
         progress = self._progress
-        words = Text(f"{progress.finished}/{progress.total}  {len(progress.running)} running  ")
-        words.append(f"{progress.failed} failed", "bold red" if progress.failed else "")
+        counts = Text(f"{progress.finished}/{progress.total}  {len(progress.running)} running  ")
+        counts.append(f"{progress.failed} failed", "bold red" if progress.failed else "")
         if not progress.running:
-            words.append("  waiting for a lease")
+            counts.append("  waiting for a lease")
         elif (left_s := progress.seconds_left()) is not None:
-            words.append(f"  about {format_duration(left_s)} left")
+            counts.append(f"  about {format_duration(left_s)} left")
         row = Table.grid(Column(ratio=1), Column(no_wrap=True), padding=(0, 2), expand=True)
-        row.add_row(ProgressBar(progress.total, progress.finished, complete_style="green"), words)
+        row.add_row(ProgressBar(progress.total, progress.finished, complete_style="green"), counts)
         return row
 
-    def _running(self) -> RenderableType:
+    def _running_jobs(self) -> RenderableType:
         running, now = self._progress.running, time.monotonic()
         shown = max(1, min(_MOST_ROWS, self._console.height - 4))
-        facts = (Column(style="dim", no_wrap=True) for _ in range(3))
-        rows = Table.grid(*facts, Column(no_wrap=True, ratio=1), padding=(0, 2), expand=True)
+        narrow_columns = (Column(style="dim", no_wrap=True) for _ in range(3))
+        rows = Table.grid(*narrow_columns, Column(no_wrap=True, ratio=1), padding=(0, 2), expand=True)
         for task, devices, since in islice(running.values(), shown):
             cells = (f"job {task.number}", devices, format_duration(now - since), task.text)
             rows.add_row(*(Text(printable(cell)) for cell in cells))

@@ -7,9 +7,7 @@ import os
 import sys
 from contextlib import closing
 
-from hwlease._base.environ import (
-    original_cpus,
-)
+from hwlease._base.environ import original_cpus
 from hwlease._base.messages import plural, printable, say
 from hwlease._base.signals import exit_by_signal
 from hwlease.cli.request_flags import add_request_flags, count, request_from
@@ -28,12 +26,13 @@ hwlease batch jobs.txt --memory 20G --retries 1 --resume
 hwlease batch --grid lr=0.1,0.3 --grid seed=1,2 -- python train.py {lr} {seed}"""
 TAKES_COMMAND = True
 
-_DESCRIPTORS_A_JOB = 5
-_DESCRIPTORS_BESIDES = 192
-"""Mostly for the next job, which watches the holders that it waits for."""
+_FDS_PER_JOB = 5
+_RESERVED_FDS = 192
+"""File descriptors kept free, mostly for the waiting job, which opens one for each lease that it watches."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `hwlease batch`."""
     parser.usage = (
         "hwlease batch FILE [request] [options]\n"
         "       hwlease batch --grid NAME=A,B ... [request] [options] -- COMMAND ..."
@@ -52,28 +51,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    options, source, folder = _options(args), _source(args), _folder(args)
+    """Run the batch, and return 1 if a job failed and 0 otherwise."""
+    options, commands, folder = _options(args), _commands(args), _log_folder(args)
     if args.dry_run:
-        for task in (EarlierResults.read(folder) if args.resume else EarlierResults()).remaining(source):
+        earlier = EarlierResults.read(folder) if args.resume else EarlierResults()
+        for task in earlier.remaining(commands):
             print(printable(task.text))
         return 0
-    # A helper does the forking, so that a job costs the same however much this process remembers.
+    # Jobs are forked from the fork server, so starting one costs the same however large the batch file is.
     service = Service(Hardware(), reuse_launchers=True)
     if args.grid and "{" not in args.command[0]:
         find_program(args.command, service.hardware.environ)
     with closing(ResultsFolder(folder, args.resume)) as results:
         earlier = EarlierResults.read(folder)
-        progress = Progress(len(source), earlier.count_done(source))
+        progress = Progress(len(commands), earlier.count_done(commands))
         if not args.quiet:
-            _introduce(progress, earlier, results)
+            _announce_start(progress, earlier, results)
         results.wait_for_earlier_jobs(
             lambda log: say(f"waiting for the end of an earlier batch's job: {log}")
         )
         with closing(_display(progress, args.quiet)) as display:
             scheduler = Scheduler(service, options, results, progress, display)
-            scheduler.run(earlier.remaining(source), earlier.attempts)
-    nothing_happened = scheduler.error and progress.not_run == progress.total
-    if not (nothing_happened or (args.quiet and not progress.failed and progress.finished == progress.total)):
+            scheduler.run(earlier.remaining(commands), earlier.attempts)
+    failed_before_any_job = scheduler.error and progress.not_run == progress.total
+    all_succeeded = not progress.failed and progress.finished == progress.total
+    if not failed_before_any_job and not (args.quiet and all_succeeded):
         for line in summary(progress, results.path):
             say(line)
     if scheduler.signal:
@@ -87,15 +89,15 @@ def _options(args: argparse.Namespace) -> BatchOptions:
     if args.jobs == 0:
         raise UsageError("-j 0 would run nothing; leave it out to run as many jobs at once as fit")
     request = request_from(args)
-    most = max(1, (os.sysconf("SC_OPEN_MAX") - _DESCRIPTORS_BESIDES) // _DESCRIPTORS_A_JOB)
-    # Any number of jobs that lease nothing would fit.
+    most = max(1, (os.sysconf("SC_OPEN_MAX") - _RESERVED_FDS) // _FDS_PER_JOB)
+    # No lease limits the jobs that ask for neither devices nor CPUs, so run one of them for each CPU.
     default = most if request.wants_devices or request.cpus else len(original_cpus())
     return BatchOptions(
         request, min(args.jobs or default, most), args.wait, args.grace, args.retries, args.fail_fast
     )
 
 
-def _source(args: argparse.Namespace) -> TaskSource:
+def _commands(args: argparse.Namespace) -> TaskSource:
     if args.file is not None and (args.grid or args.command):
         raise UsageError(f"give either a file ({args.file!r}), or --grid and a command after `--`; not both")
     if args.file is not None:
@@ -112,18 +114,18 @@ def _source(args: argparse.Namespace) -> TaskSource:
     raise UsageError("nothing to run; give a file of commands, - for stdin, or --grid (see --help)")
 
 
-def _folder(args: argparse.Namespace) -> str:
-    """The default depends on nothing that changes, so that the same command with --resume finds it."""
+def _log_folder(args: argparse.Namespace) -> str:
+    """Return the log folder. The default name has no date in it, so that `--resume` finds it again."""
     if args.logs is not None:
         return str(args.logs)
     named = args.file not in (None, "-") and os.path.isfile(args.file)
     return f"{os.path.splitext(os.path.basename(args.file))[0] if named else 'batch'}.logs"
 
 
-def _introduce(progress: Progress, earlier: EarlierResults, results: ResultsFolder) -> None:
+def _announce_start(progress: Progress, earlier: EarlierResults, results: ResultsFolder) -> None:
     if earlier.damaged_lines:
         say(f"ignoring {plural(earlier.damaged_lines, 'damaged line')} of {results.path}")
-    before = f", {progress.done_before} of them done before" * bool(progress.done_before)
+    before = f", {progress.done_before} of them done before" if progress.done_before else ""
     say(f"{plural(progress.total, 'job')}{before}; logs are in {results.folder}")
 
 

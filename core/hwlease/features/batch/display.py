@@ -1,4 +1,4 @@
-"""What a batch tells its user in plain lines, which is all that a pipe gets."""
+"""A batch's progress messages and its final summary, as plain lines on stderr."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ _LONGEST_COMMAND = 200
 
 
 class Display:
+    """Prints a line when a job starts or ends. On a terminal, the subclass `Bar` is used instead."""
+
     refresh_s: float | None = None
     """How often `refresh` should be called, if ever."""
 
@@ -24,24 +26,26 @@ class Display:
         say(text)
 
     def refresh(self) -> None:
-        """Plain lines need no redrawing."""
+        """Redraw the display. Plain lines need no redrawing."""
 
     def close(self) -> None:
-        """Nor do they leave anything to clear away."""
+        """Remove the display from the screen. Plain lines stay."""
 
     def started(self, job: RunningTask) -> None:
         if not self._failures_only:
-            self._tell(job.task, f"started on {job.devices}" if job.devices else "started")
+            self._note_event(job.task, f"started on {job.devices}" if job.devices else "started")
 
     def ended(self, task: Task, report: Report, will_retry: bool) -> None:
         if not (self._failures_only and is_success(report.ended, report.exit_code)):
-            self._tell(task, outcome(report) + ", and will be retried" * will_retry)
+            retry = ", and will be retried" if will_retry else ""
+            self._note_event(task, _outcome(report) + retry)
 
-    def _tell(self, task: Task, news: str) -> None:
-        self.note(f"[{self._progress.finished}/{self._progress.total}] {_label(task)} {news}: {_brief(task)}")
+    def _note_event(self, task: Task, event: str) -> None:
+        count = f"[{self._progress.finished}/{self._progress.total}]"
+        self.note(f"{count} {_label(task)} {event}: {_short_command(task)}")
 
 
-def outcome(report: Report) -> str:
+def _outcome(report: Report) -> str:
     after = f"after {format_duration(report.wall_s)}"
     if is_success(report.ended, report.exit_code):
         return f"succeeded {after}"
@@ -53,7 +57,8 @@ def outcome(report: Report) -> str:
     }.get(report.ended, f"lost a supervisor {after}")
 
 
-def summary(progress: Progress, results: str) -> list[str]:
+def summary(progress: Progress, results_path: str) -> list[str]:
+    """Return the lines that end a batch: the counts, the failures with their logs, and how to resume."""
     counts = {
         "failed": progress.failed,
         "interrupted": progress.interrupted,
@@ -65,9 +70,9 @@ def summary(progress: Progress, results: str) -> list[str]:
         *(f"{count} {what}" for what, count in counts.items() if count),
     ]
     took = format_duration(time.monotonic() - progress.began)
-    lines = [f"{plural(progress.total, 'job')}: {', '.join(parts)}, in {took}; results are in {results}"]
+    lines = [f"{plural(progress.total, 'job')}: {', '.join(parts)}, in {took}; results are in {results_path}"]
     for task, report, log in sorted(progress.failures, key=lambda failure: failure.task.number):
-        lines += [f"  {_label(task)} {outcome(report)}: {_brief(task)}", f"    log: {log}"]
+        lines += [f"  {_label(task)} {_outcome(report)}: {_short_command(task)}", f"    log: {log}"]
     if unlisted := progress.failed - len(progress.failures):
         lines.append(f"  and {unlisted} more, which the results list")
     if progress.failed or progress.interrupted or progress.not_run:
@@ -76,10 +81,12 @@ def summary(progress: Progress, results: str) -> list[str]:
 
 
 def _label(task: Task) -> str:
-    return f"job {task.number}" + f" (line {task.line})" * (task.line not in (None, task.number))
+    if task.line in (None, task.number):
+        return f"job {task.number}"
+    return f"job {task.number} (line {task.line})"
 
 
-def _brief(task: Task) -> str:
+def _short_command(task: Task) -> str:
     text = task.text
     # Both ends are kept, since the jobs of a sweep mostly differ in their last words.
     half = _LONGEST_COMMAND // 2

@@ -12,14 +12,17 @@ from hwlease.errors import UsageError
 from hwlease.features.batch.tasks import MOST_JOBS, Command
 
 _NAME = r"[^\W\d]\w*(?:[.-]\w+)*"
-# `${name}` is the shell's, and `{{name}}` is how to write `{name}` itself.
+# `{name}` is filled in. `${name}` is left for a shell, and `{{name}}` becomes the text `{name}`.
 _BRACES = re.compile(rf"\{{(?P<literal>\{{{_NAME}\}})\}}|(?<!\$)\{{(?P<name>{_NAME})\}}")
-_NOTHING = "''"
-"""How an empty value is written, so that a stray comma can be told from one."""
+_EMPTY_VALUE = "''"
+"""An empty value must be written like this, so that the stray comma in `lr=1,` can be refused."""
 
 
 class Grid:
-    """The last axis changes fastest. Nothing is expanded until it is needed."""
+    """The commands of a grid, each made only when it is needed.
+
+    An axis is one `--grid NAME=A,B`. The last axis changes fastest.
+    """
 
     def __init__(self, axes: Sequence[str], template: Sequence[str]) -> None:
         self._template = template
@@ -52,28 +55,30 @@ class Grid:
                 )
 
     def _resembles_an_axis(self, name: str) -> bool:
-        """Other names with a dot or a dash are more likely the job's own, as in `{args.lr}` or `{a-z}`."""
+        """Return True if a name with a dot or a dash looks like a misspelt axis, such as `{model.rl}`.
+
+        Other such names, as in `{args.lr}` or `{a-z}`, are probably text that the job should get.
+        """
         stems = {re.split("[.-]", axis)[0] for axis in self._axes}
-        return re.split("[.-]", name)[0] in stems or bool(
-            difflib.get_close_matches(name, self._axes, 1, 0.75)
-        )
+        if re.split("[.-]", name)[0] in stems:
+            return True
+        return bool(difflib.get_close_matches(name, self._axes, n=1, cutoff=0.75))
 
     def __len__(self) -> int:
         return self._size
 
     def __iter__(self) -> Iterator[tuple[Command, None]]:
         for values in itertools.product(*self._axes.values()):
-            yield self._filled(dict(zip(self._axes, values, strict=True))), None
+            yield self._fill_in(dict(zip(self._axes, values, strict=True))), None
 
-    def _filled(self, values: dict[str, str]) -> Command:
+    def _fill_in(self, values: dict[str, str]) -> Command:
         def replacement(found: re.Match[str]) -> str:
             return found["literal"] or values.get(found["name"], found[0])
 
         words = (_BRACES.sub(replacement, word) if "{" in word else word for word in self._template)
         # An argument that an empty value leaves empty is dropped, as a shell drops an empty $flag.
-        return tuple(word for word, was in zip(words, self._template, strict=True) if word or not was) or (
-            "",
-        )
+        kept = [word for word, original in zip(words, self._template, strict=True) if word or not original]
+        return tuple(kept) if kept else ("",)
 
 
 def _parse_axis(text: str) -> tuple[str, list[str]]:
@@ -84,15 +89,19 @@ def _parse_axis(text: str) -> tuple[str, list[str]]:
     if not all(values):
         raise UsageError(
             f"--grid {text!r:.80} has an empty value; look for a stray comma, or if you mean it, "
-            f'write it as {_NOTHING} inside double quotes: "flag={_NOTHING},--amp"'
+            f'write it as {_EMPTY_VALUE} inside double quotes: "flag={_EMPTY_VALUE},--amp"'
         )
     if any(value[0].isspace() for value in values[1:]):
         raise UsageError(
             f"--grid {text!r:.80} has a space after a comma; remove it, or write \\, for a comma in a value"
         )
-    if any(sum(map(value.count, "([{")) > sum(map(value.count, ")]}")) for value in values[:-1]):
+    if any(_has_open_bracket(value) for value in values[:-1]):
         raise UsageError(
             f"--grid {text!r:.80} has a comma inside brackets, which would split the value; "
             "write \\, for each such comma, inside quotes: 'sizes=[1\\,2],[3\\,4]'"
         )
-    return name, ["" if value == _NOTHING else value for value in values]
+    return name, ["" if value == _EMPTY_VALUE else value for value in values]
+
+
+def _has_open_bracket(value: str) -> bool:
+    return sum(map(value.count, "([{")) > sum(map(value.count, ")]}"))

@@ -1,4 +1,4 @@
-"""How far a batch has come."""
+"""A batch's progress, which the scheduler updates and the display shows."""
 
 from __future__ import annotations
 
@@ -12,23 +12,31 @@ MOST_FAILURES_KEPT = 100
 
 
 class RunningTask(NamedTuple):
+    """A task whose job is running now."""
+
     task: Task
     devices: str
+    """What its lease holds, as text for the user, such as `cuda 0,1`."""
     since: float
+    """When it started, by `time.monotonic()`."""
 
 
 class Failure(NamedTuple):
+    """A task whose last attempt failed, with that attempt's report and the path of its log."""
+
     task: Task
     report: Report
     log: str
 
 
 class Progress:
+    """The counts of a batch's tasks by outcome, the running tasks, and the first failures."""
+
     def __init__(self, total: int, done_before: int) -> None:
         self.total, self.done_before = total, done_before
         self.succeeded = self.failed = self.interrupted = 0
         self.running: dict[int, RunningTask] = {}
-        """By job number, oldest first."""
+        """The running tasks by number, oldest first."""
         self.failures: list[Failure] = []
         self.began = time.monotonic()
         self._success_s = 0.0
@@ -51,9 +59,14 @@ class Progress:
             self.failures.append(failure)
 
     def seconds_left(self) -> float | None:
-        """If the rest take as long as those that succeeded, and as many run at once as do now."""
+        """Estimate the time until the batch ends, or return None if there is nothing to go by.
+
+        This assumes that each job takes the mean time of those that succeeded, and that as many run at once
+        as do now.
+        """
         if not self.succeeded or not self.running:
             return None
-        usual_s, now = self._success_s / self.succeeded, time.monotonic()
-        rests = [max(usual_s - (now - job.since), 0) for job in self.running.values()]
-        return max(*rests, (sum(rests) + usual_s * self.not_run) / len(rests))
+        mean_s, now = self._success_s / self.succeeded, time.monotonic()
+        remaining_s = [max(mean_s - (now - job.since), 0) for job in self.running.values()]
+        work_left_s = sum(remaining_s) + mean_s * self.not_run
+        return max(max(remaining_s), work_left_s / len(self.running))

@@ -1,7 +1,8 @@
-"""A batch's folder: a log for each job, and `results.jsonl`, which is only ever appended to.
+"""A batch's log folder: a log for each job, and `results.jsonl`, which is only ever appended to.
 
-Two kinds of lock guard it, and neither outlives its holders. The batch locks the results. Each log is locked
-through the descriptor that the job and its supervisors write to, so that lock lasts until all are gone.
+The batch locks `results.jsonl`, which keeps a second batch out of the folder. Each log is locked through the
+descriptor that the job and its supervisors write to, so a later batch can tell that the job is still running.
+The kernel releases both kinds of lock when their last holder dies.
 """
 
 from __future__ import annotations
@@ -19,41 +20,43 @@ from hwlease.engine.pool import Report, is_success
 from hwlease.errors import Error, UsageError
 from hwlease.features.batch.tasks import Identity, Task, TaskSource, digest_of, tasks_of
 
-RESULTS = "results.jsonl"
+RESULTS_FILE = "results.jsonl"
 SCHEMA = 1
 
 
 class EarlierResults:
-    """What earlier batches recorded."""
+    """The results that earlier batches recorded in a log folder, which tell `--resume` what to skip."""
 
     def __init__(self) -> None:
         self.succeeded: set[Identity] = set()
         self.attempts: dict[Identity, int] = {}
-        """Of the jobs that have not succeeded."""
+        """The number of the last attempt of each task that has not succeeded."""
         self.damaged_lines = 0
 
     @classmethod
     def read(cls, folder: str) -> EarlierResults:
-        earlier, path = cls(), os.path.join(folder, RESULTS)
+        """Read a folder's results, if it has any. Damaged lines are counted and skipped."""
+        earlier, path = cls(), os.path.join(folder, RESULTS_FILE)
         try:
             with suppress(FileNotFoundError), open(path, "rb") as file:
-                earlier._take_in(file, path)
+                earlier._add_lines(file, path)
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
         return earlier
 
-    def _take_in(self, lines: Iterable[bytes], path: str) -> None:
+    def _add_lines(self, lines: Iterable[bytes], path: str) -> None:
+        # JSON objects without our keys, and no valid result, mean that another program wrote the file.
         foreign = False
         for line in filter(bytes.strip, lines):
             try:
-                self._note(json.loads(line), path)
+                self._add_result(json.loads(line), path)
             except (ValueError, TypeError, KeyError, RecursionError) as error:
                 self.damaged_lines += 1
                 foreign |= isinstance(error, KeyError)
         if foreign and not (self.succeeded or self.attempts):
             raise UsageError(f"{path} was not written by `hwlease batch`; give another folder with --logs")
 
-    def _note(self, result: dict[str, Any], path: str) -> None:
+    def _add_result(self, result: dict[str, Any], path: str) -> None:
         if result["schema"] > SCHEMA:
             raise Error(
                 f"{path} has format {result['schema']}; this release reads up to {SCHEMA}: upgrade hwlease"
@@ -65,24 +68,27 @@ class EarlierResults:
         else:
             self.attempts[identity] = int(result["attempt"])
 
-    def remaining(self, source: TaskSource) -> Iterator[Task]:
-        return (task for task in tasks_of(source) if task.identity not in self.succeeded)
+    def remaining(self, commands: TaskSource) -> Iterator[Task]:
+        """Yield the tasks that have not succeeded yet."""
+        return (task for task in tasks_of(commands) if task.identity not in self.succeeded)
 
-    def count_done(self, source: TaskSource) -> int:
-        done, tasks = 0, tasks_of(source)
+    def count_done(self, commands: TaskSource) -> int:
+        """Count the tasks that have succeeded before. Without earlier results, this hashes no command."""
+        done, tasks = 0, tasks_of(commands)
         while done < len(self.succeeded) and (task := next(tasks, None)):
             done += task.identity in self.succeeded
         return done
 
 
 class ResultsFolder:
-    """The folder, for this batch alone until `close()`."""
+    """A log folder that is open for writing. No other batch can use it until `close()`."""
 
     def __init__(self, folder: str, resume: bool) -> None:
-        self.folder, self.path = folder, os.path.join(folder, RESULTS)
+        self.folder, self.path = folder, os.path.join(folder, RESULTS_FILE)
         self._unsynced = False
         try:
-            with suppress(FileExistsError):  # as a file, which the next line reports better
+            # If a file has the folder's name, `os.open` gives the clearer error: "Not a directory".
+            with suppress(FileExistsError):
                 os.makedirs(folder)
             self._fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
         except OSError as error:
@@ -90,13 +96,13 @@ class ResultsFolder:
                 f"cannot keep results in {folder!r}: {error.strerror}; give another folder with --logs"
             ) from None
         try:
-            self._claim(resume)
+            self._lock(resume)
         except BaseException:
             self.close()
             raise
 
-    def _claim(self, resume: bool) -> None:
-        with _explained(f"lock {self.path}"):
+    def _lock(self, resume: bool) -> None:
+        with _explain_errors(f"lock {self.path}"):
             if not _try_to_lock(self._fd):
                 raise UsageError(
                     f"another batch is using {self.folder}; let it end, or give another folder with --logs"
@@ -113,7 +119,11 @@ class ResultsFolder:
         os.close(self._fd)
 
     def wait_for_earlier_jobs(self, on_wait: Callable[[str], None]) -> None:
-        """The jobs of a batch that was killed still have their grace."""
+        """Wait until no job of an earlier batch is running, and call `on_wait` with the log of each that is.
+
+        After a batch is killed, its jobs have their grace period to exit. A resumed job must not run beside
+        its earlier copy, which may be saving a checkpoint.
+        """
         with os.scandir(self.folder) as entries:
             for entry in entries:
                 if entry.name.endswith(".log") and entry.name[0].isdigit() and entry.is_file():
@@ -127,19 +137,19 @@ class ResultsFolder:
 
     @contextmanager
     def log(self, task: Task, attempt: int) -> Iterator[BinaryIO]:
-        """Open for a job's output, after that of any earlier attempt."""
+        """Open and lock a task's log. New output goes after that of any earlier attempt."""
         path = self.log_path(task)
-        with _explained(f"write {path}"):
+        with _explain_errors(f"write {path}"):
             log = open(path, "a+b", buffering=0)  # noqa: SIM115
         with log:
-            with _explained(f"write {path}"):
+            with _explain_errors(f"write {path}"):
                 fcntl.flock(log, fcntl.LOCK_SH)
                 if log.tell():
                     log.write(f"\nhwlease: attempt {attempt}, {utc_timestamp()}\n".encode())
             yield log
 
     def append(self, task: Task, attempt: int, report: Report) -> None:
-        """Safe from this process's death at once, and from the host's after `sync()`."""
+        """Record an attempt. It survives a kill of this process at once, and a power cut after `sync()`."""
         result = report.to_dict() | {
             "schema": SCHEMA,
             "job": task.number,
@@ -148,14 +158,15 @@ class ResultsFolder:
             "attempt": attempt,
             "log": task.log_name,
         }
-        with _explained(f"write {self.path}"):
+        with _explain_errors(f"write {self.path}"):
             self._unsynced = True
             append_json_line(self._fd, result)
 
     def sync(self) -> None:
+        """Flush any new results to the disk."""
         if self._unsynced:
             self._unsynced = False
-            with _explained(f"write {self.path}"):
+            with _explain_errors(f"write {self.path}"):
                 os.fdatasync(self._fd)
 
 
@@ -168,7 +179,7 @@ def _try_to_lock(fd: int) -> bool:
 
 
 def _sync_folder(folder: str) -> None:
-    with suppress(OSError):  # not every file system can
+    with suppress(OSError):  # Some file systems cannot sync a folder.
         fd = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(fd)
@@ -177,7 +188,8 @@ def _sync_folder(folder: str) -> None:
 
 
 @contextmanager
-def _explained(action: str) -> Iterator[None]:
+def _explain_errors(action: str) -> Iterator[None]:
+    """Turn an `OSError` into an `Error` that names the action and says how to go on."""
     try:
         yield
     except OSError as error:

@@ -10,16 +10,23 @@ from collections.abc import Sequence
 
 from hwlease.errors import Error
 
+# In `echo \; 'a' "b" # c`, this matches the escape, each quoted part and the comment. In `echo it's`, it
+# matches the unclosed quote and all that follows.
 _QUOTING = re.compile(
     r"""\\.|'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|(?P<unclosed>['"].*)|(?P<comment>\#(?<![^\s;&|(]\#).*)"""
 )
+# A line with none of these characters, such as `train > log`, has nothing that `_QUOTING` could match.
 _SPECIAL = re.compile(r"""[\\'"#]""")
-_FENCE = "if { %s\n} then :; fi # ')\")`)\n"
-"""Keeps one line from closing what another left open: the keywords break a block, and the comment a quote."""
+_WRAPPER = "if { %s\n} then :; fi # ')\")`)\n"
+"""Wraps each command when many are checked as one script, so that two wrong lines cannot pair up.
+
+The keywords make a syntax error of a block that one line opens and the next closes. The comment does the same
+for a quote, since it is no comment inside one.
+"""
 
 
 class Shell:
-    """bash, for which most people write, or /bin/sh on a host without it."""
+    """The shell for a batch file: bash, which most people write for, or /bin/sh on a host without it."""
 
     def __init__(self) -> None:
         bash = shutil.which("bash")
@@ -28,23 +35,28 @@ class Shell:
         self._program = (bash, "--norc") if bash else ("/bin/sh",)
 
     def command(self, text: str) -> tuple[str, ...]:
+        """Return the program and arguments that run `text`."""
         return *self._program, "-c", text
 
     def first_unparsable(self, texts: Sequence[str]) -> tuple[int, str] | None:
-        """Its index, and the shell's complaint. When all is well, this takes one run of the shell."""
-        if not texts or not self._complaint("".join(_FENCE % text for text in texts)):
+        """Return the index of the first command with a syntax error and the shell's message, or None.
+
+        One run of the shell checks all the commands. If it fails, bisection finds the wrong one.
+        """
+        if not texts or not self._syntax_error("".join(_WRAPPER % text for text in texts)):
             return None
         if len(texts) == 1:
-            return (0, complaint) if (complaint := self._complaint(texts[0])) else None
+            return (0, message) if (message := self._syntax_error(texts[0])) else None
         half = len(texts) // 2
         for start, part in (0, texts[:half]), (half, texts[half:]):
             if found := self.first_unparsable(part):
                 return start + found[0], found[1]
         return None
 
-    def _complaint(self, script: str) -> str | None:
-        """`-n` reads commands without running them. From a pipe, bash would read a byte at a time."""
+    def _syntax_error(self, script: str) -> str | None:
+        """Parse a script without running it, and return the shell's error message if there is one."""
         try:
+            # The script goes in a file, because bash reads a pipe one byte at a time.
             with tempfile.TemporaryFile() as file:
                 file.write(script.encode())
                 file.seek(0)
@@ -53,30 +65,34 @@ class Shell:
                 )
         except OSError as error:
             raise Error(f"cannot check the file with {self._program[0]}: {error}") from None
-        # After a mistake inside [[ ]], bash complains but exits with 0.
-        said = re.search(
+        # After a mistake inside [[ ]], as in `[[ -e a b ]]`, bash prints an error but exits with 0.
+        message = re.search(
             r"(?i)(syntax error|unexpected|conditional).*", checked.stderr.decode(errors="replace")
         )
-        return said[0] if said else "syntax error" if checked.returncode else None
+        if message:
+            return message[0]
+        return "syntax error" if checked.returncode else None
 
 
 def without_quotes(text: str) -> str:
-    """The text without its comment, and with `_` for each quoted part. A quote left open stays as it is."""
+    """Remove the comment, and put `_` for each quoted or escaped part. An unclosed quote stays as it is."""
     if not _SPECIAL.search(text):
         return text
     return _QUOTING.sub(lambda found: found["unclosed"] or ("" if found["comment"] else "_"), text).rstrip()
 
 
 def without_comment(text: str) -> str:
+    """Remove the comment. A `#` inside quotes or inside a word begins none."""
     return _QUOTING.sub(lambda found: "" if found["comment"] else found[0], text) if "#" in text else text
 
 
 def open_quote(text: str) -> str | None:
+    """Return the quote character that the text opens and does not close, if there is one."""
     found = re.search("['\"]", without_quotes(text))
     return found[0] if found else None
 
 
 def is_continued(text: str) -> bool:
-    """Whether it ends in a backslash that is not itself escaped, in single quotes or in a comment."""
+    """Return True if the text ends in a backslash that is not escaped, in single quotes or in a comment."""
     odd = (len(text) - len(text.rstrip("\\"))) % 2 == 1
     return odd and without_quotes(text).endswith("\\") and open_quote(text) != "'"

@@ -1,4 +1,4 @@
-"""The jobs of a batch, and what makes one the same job in a later batch."""
+"""Tasks, which are the jobs that a batch has to run, and how `--resume` recognises them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ Command = tuple[str, ...]
 
 
 class TaskSource(Protocol):
-    """A file or a grid. It gives each command with its line, if it has one, as often as it is asked."""
+    """A batch file or a grid, which can be iterated more than once.
+
+    It yields each command with its line number. A grid's commands have None for that.
+    """
 
     def __len__(self) -> int: ...
 
@@ -23,7 +26,7 @@ class TaskSource(Protocol):
 
 
 class Identity(NamedTuple):
-    """What survives the editing of a batch file: not a job's place, but its words."""
+    """What `--resume` knows a task by. It depends on the command, so moving a line does not change it."""
 
     digest: bytes
     repeat: int
@@ -31,33 +34,36 @@ class Identity(NamedTuple):
 
 
 class Task(NamedTuple):
-    """A job that is yet to be run."""
+    """One command of a batch. Each attempt to run it is a job with its own lease."""
 
     number: int
+    """Its position in the batch, counted from 1."""
     line: int | None
+    """Its line number in the batch file, or None in a grid."""
     command: Command
     identity: Identity
 
     @property
     def text(self) -> str:
-        """As one would type it."""
+        """The command as a user would type it."""
         return shlex.join(self.command) if self.line is None else os.fsencode(self.command[-1]).decode()
 
     @property
     def log_name(self) -> str:
-        # With the digest, a job that moves to another's place does not get the other's log.
+        # After the file is edited, another command may have this number. The digest keeps their logs apart.
         return f"{self.number:04}-{self.identity.digest[:4].hex()}.log"
 
 
 def digest_of(command: Sequence[str], line: int | None) -> bytes:
-    """A file's line is the same job whichever shell runs it."""
+    """Hash a command. For a line of a file the shell is left out, so that another shell can resume it."""
     words = command if line is None else ("", *command[-1:])
     return hashlib.blake2b("\0".join(words).encode(errors="surrogateescape"), digest_size=16).digest()
 
 
-def tasks_of(source: Iterable[tuple[Command, int | None]]) -> Iterator[Task]:
+def tasks_of(commands: Iterable[tuple[Command, int | None]]) -> Iterator[Task]:
+    """Yield a numbered task for each command of a file or a grid."""
     seen: Counter[bytes] = Counter()
-    for number, (command, line) in enumerate(source, 1):
+    for number, (command, line) in enumerate(commands, 1):
         digest = digest_of(command, line)
         seen[digest] += 1
         yield Task(number, line, command, Identity(digest, seen[digest]))

@@ -11,7 +11,7 @@ import shlex
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from fnmatch import fnmatchcase
 
@@ -19,25 +19,42 @@ from hwlease._base.messages import plural, printable, say
 from hwlease._base.units import format_duration, format_joules, parse_duration
 from hwlease.engine.pool import history_path
 from hwlease.errors import UsageError
-from hwlease.features.history.store import History, HistoryEntry, Totals, UsageTotals
+from hwlease.features.history.store import History, HistoryEntry
+from hwlease.features.history.totals import Totals, UsageTotals
 
 EXAMPLE = """\
 hwlease history --since 7d --failed
 hwlease history --name 'sweep*' --csv > sweep.csv"""
 
 TABLE_ROWS = 50
-_COLUMNS = (
-    *("id", "name", "parent", "host", "started", "wall_s", "exit_code", "ended"),
-    *("devices", "device_hours", "lease_j", "command"),
-)
-# Some spreadsheets take the full-width forms for the plain ones.
+_CSV_COLUMNS: dict[str, Callable[[HistoryEntry], object]] = {
+    "id": lambda job: job.id,
+    "name": lambda job: job.name,
+    "parent": lambda job: job.parent,
+    "host": lambda job: job.host,
+    "started": lambda job: job.started.isoformat(),
+    "wall_s": lambda job: job.wall_s,
+    "exit_code": lambda job: job.exit_code,
+    "ended": lambda job: job.ended,
+    "devices": lambda job: " ".join(job.devices),
+    "device_hours": lambda job: round(job.device_hours, 9),
+    "lease_j": lambda job: job.lease_j,
+    "command": lambda job: shlex.join(job.command),
+}
+# A spreadsheet runs a cell that begins with = + - or @ as a formula. Some do so for the full-width forms too.
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-_MOST_NAMED = 5
+_MOST_LINE_NUMBERS = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `hwlease history`."""
     add = parser.add_argument
-    add("--since", type=_moment, metavar="T|DATE", help="ended in the last T (12h, 7d), or since 2026-01-05")
+    add(
+        "--since",
+        type=_parse_since,
+        metavar="T|DATE",
+        help="ended in the last T (12h, 7d), or since 2026-01-05",
+    )
     add("--name", metavar="S", help="with this name; * and ? are wildcards")
     add("--failed", action="store_true", help="that were stopped, or whose exit status was not 0")
     form = parser.add_mutually_exclusive_group().add_argument
@@ -46,7 +63,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     form("--csv", action="store_true", help="print a row for every job")
 
 
-def _moment(text: str) -> float:
+def _parse_since(text: str) -> float:
+    """Return the Unix time that a duration such as `7d`, or a date, stands for."""
     if re.fullmatch(r"\d{4,}(\.\d*)?", text.strip()):
         raise argparse.ArgumentTypeError(
             f"{text!r} could be seconds or a date; add a unit, as in 3600s, or dashes, as in 2026-01-05"
@@ -63,24 +81,25 @@ def _moment(text: str) -> float:
 
 
 def execute(args: argparse.Namespace) -> int:
+    """Print the jobs that match the filters, as a table, JSON or CSV."""
     path = history_path(os.environ)
     history = History(path) if path else None
-    jobs = (job for job in (history.jobs() if history else ()) if _is_wanted(job, args))
+    jobs = (job for job in (history.jobs() if history else ()) if _matches_filters(job, args))
     if args.json:
         _print_json(jobs)
     elif args.csv:
         _print_csv(jobs)
     else:
-        _draw(jobs, None if args.all else TABLE_ROWS)
+        _print_table(jobs, None if args.all else TABLE_ROWS)
     sys.stdout.flush()
     if history:
-        _tell_of_skipped(history)
+        _report_skipped_lines(history)
     else:
         say("no history is kept, since HWLEASE_HISTORY is `off`")
     return 0
 
 
-def _is_wanted(job: HistoryEntry, args: argparse.Namespace) -> bool:
+def _matches_filters(job: HistoryEntry, args: argparse.Namespace) -> bool:
     if args.name not in (None, job.name) and not (job.name and fnmatchcase(job.name, args.name)):
         return False
     if args.since is not None and job.started.timestamp() + job.wall_s < args.since:
@@ -88,53 +107,50 @@ def _is_wanted(job: HistoryEntry, args: argparse.Namespace) -> bool:
     return not (args.failed and job.succeeded)
 
 
-def _tell_of_skipped(history: History) -> None:
+def _report_skipped_lines(history: History) -> None:
     if damaged := history.damaged:
-        numbers = ", ".join(map(str, damaged[:_MOST_NAMED])) + ", …" * (len(damaged) > _MOST_NAMED)
+        numbers = ", ".join(map(str, damaged[:_MOST_LINE_NUMBERS]))
+        if len(damaged) > _MOST_LINE_NUMBERS:
+            numbers += ", …"
         say(f"skipped {plural(len(damaged), 'damaged line')} of {history.path}: {numbers}")
     if history.too_new:
         say(f"skipped {plural(history.too_new, 'job')} in a newer format; upgrade hwlease to read them")
 
 
 def _print_json(jobs: Iterable[HistoryEntry]) -> None:
-    """A job at a time, so that a long history need not fit in memory."""
-    totaller = UsageTotals()
+    """Print one job at a time, so that a long history need not fit in memory."""
+    usage = UsageTotals()
     print('{"schema": 1,\n "jobs": [', end="")
     for number, job in enumerate(jobs):
-        totaller.add(job)
-        print("," * bool(number), json.dumps(job.report), sep="\n  ", end="")
-    print(f'],\n "totals": {json.dumps(totaller.totals()._asdict())}}}')
+        usage.add(job)
+        print("," if number else "", json.dumps(job.report), sep="\n  ", end="")
+    print(f'],\n "totals": {json.dumps(usage.totals().to_dict())}}}')
 
 
 def _print_csv(jobs: Iterable[HistoryEntry]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(_COLUMNS)
+    writer.writerow(_CSV_COLUMNS)
     for job in jobs:
-        cells = job._asdict() | {
-            "started": job.started.isoformat(),
-            "devices": " ".join(job.devices),
-            "device_hours": round(job.device_hours, 9),
-            "command": shlex.join(job.command),
-        }
-        writer.writerow(_inert(cells[column]) for column in _COLUMNS)
+        writer.writerow(_csv_safe(cell_of(job)) for cell_of in _CSV_COLUMNS.values())
 
 
-def _inert(cell: object) -> object:
+def _csv_safe(cell: object) -> object:
+    """Escape control characters, and put an apostrophe before text that a spreadsheet would run."""
     if not isinstance(cell, str):
         return cell
     text = printable(cell)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
 
 
-def _draw(jobs: Iterable[HistoryEntry], most_rows: int | None) -> None:
+def _print_table(jobs: Iterable[HistoryEntry], most_rows: int | None) -> None:
     from hwlease.cli.views import status as status_view
     from hwlease.cli.views import tables
 
-    totaller, shown = UsageTotals(), deque[HistoryEntry](maxlen=most_rows)
+    usage, shown = UsageTotals(), deque[HistoryEntry](maxlen=most_rows)
     for job in jobs:
-        totaller.add(job)
-        shown.append(job._replace(report={}))
-    console, totals = tables.console(), totaller.totals()
+        usage.add(job)
+        shown.append(job._replace(report={}))  # With --all, the full reports would fill the memory.
+    console, totals = tables.console(), usage.totals()
     if not shown:
         console.print("No finished jobs.")
         return
@@ -144,8 +160,8 @@ def _draw(jobs: Iterable[HistoryEntry], most_rows: int | None) -> None:
             table,
             job.id,
             f"{job.started.astimezone():%Y-%m-%d %H:%M}",
-            status_view.job(job.name, job.command) + " (nested)" * bool(job.parent),
-            f"{round(job.held, 2):g}",
+            status_view.job(job.name, job.command) + (" (nested)" if job.parent else ""),
+            f"{round(job.device_count, 2):g}",
             format_duration(job.wall_s),
             None if job.lease_j is None else format_joules(job.lease_j),
             tables.plain(_outcome(job), "" if job.succeeded else "red"),
@@ -161,10 +177,13 @@ def _outcome(job: HistoryEntry) -> str:
 
 
 def _summary(totals: Totals) -> str:
-    jobs = plural(totals.jobs, "job") + f" ({totals.failed} failed)" * bool(totals.failed)
+    jobs = plural(totals.jobs, "job")
+    if totals.failed:
+        jobs += f" ({totals.failed} failed)"
     hours = f"{totals.device_hours:.2f}" if totals.device_hours >= 0.1 else f"{totals.device_hours:.4f}"
     energy = "no energy of their own measured"
     if totals.lease_j is not None:
         energy = f"{format_joules(totals.lease_j)} of their own"
-        energy += f" ({plural(totals.unmeasured, 'job')} not measured)" * bool(totals.unmeasured)
+        if totals.unmeasured:
+            energy += f" ({plural(totals.unmeasured, 'job')} not measured)"
     return f"{jobs}, {hours} device-hours, {energy}"

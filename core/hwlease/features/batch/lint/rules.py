@@ -1,4 +1,8 @@
-"""Lines that would not do what their writer meant. One that may be a real job is only warned about."""
+"""The checks for lines that the shell would accept, but that would not do what their writer meant.
+
+A line that is certainly wrong is refused, and one that may be a real job gets a warning. Syntax errors are
+left to the shell: see `Shell.first_unparsable`.
+"""
 
 from __future__ import annotations
 
@@ -7,100 +11,100 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hwlease.features.batch.lint import setup_lines as settings
-from hwlease.features.batch.shell import open_quote, without_comment, without_quotes
+from hwlease.features.batch.lint.setup_lines import SETTING_START, only_a_setting
+from hwlease.features.batch.shell import without_comment, without_quotes
 
-_KEYWORDS = "do|done|then|else|elif|fi|esac|for|select|while|until|if|case|in|function|coproc"
-_HARMLESS = r"[\w \t./=,:@%+*?~$-]*"
+_KEYWORDS = "do|done|then|else|elif|fi|esac|for|select|while|until|if|case|in|function|coproc|time"
+_ORDINARY_TEXT = r"[\w ./=,:@%+*?~$-]*"
+# A plain line is one program with its arguments, such as `train --name 'a b' "$HOME" > log 2>&1`.
 _PLAIN = re.compile(
-    rf"(?!-|(?:{_KEYWORDS}|time)\b|{settings.BEGINNING}){_HARMLESS}"
-    rf"""(?:(?:'[^']*'|"[^"\\`$]*(?:\$\w[^"\\`$]*)*"|>>?(?= ?[A-Za-z_./$~])|>&[12]){_HARMLESS})*""",
+    rf"(?!-|(?:{_KEYWORDS})\b|{SETTING_START.pattern}){_ORDINARY_TEXT}"
+    rf"""(?:(?:'[^']*'|"[^"\\`$]*(?:\$\w[^"\\`$]*)*"|>>? ?[A-Za-z_./]|>&[12]){_ORDINARY_TEXT})*""",
     re.ASCII,
 )
-_PART_OF_A_BLOCK = re.compile(rf"(?:{_KEYWORDS})(?![^\s;])|[{{}}]|.*(?:\{{|;\s*(?:do|then))$")
+# `cat <<EOF` begins a here-document, and `cat <<<text` does not.
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<-?\s*[A-Za-z_]")
+# Word processors and web pages put these characters into a line such as `train --name "a b"`.
 _LOOKALIKE = re.compile(
-    r"[\xa0\xad\u2000-\u200b\u2028\u2029\u202f\u2060\u3000\ufeff]"
-    r"|(?<![^\s=])[\u2018\u2019\u201c-\u201e]"
-    r"|(?<!\S)[\u2010-\u2015\u2212]"
+    r"[\xa0\xad\u2000-\u200b\u2028\u2029\u202f\u2060\u3000\ufeff]"  # in place of a space, or invisible
+    r"|(?<![^\s=])[\u2018\u2019\u201c-\u201e]"  # in place of an opening quote
+    r"|(?<!\S)[\u2010-\u2015\u2212]"  # in place of an option's dashes
 )
-"""What word processors and web pages put in place of spaces, opening quotes and an option's dashes."""
+# `CUDA_VISIBLE_DEVICES=0 train` has a fixed value, and `HIP_VISIBLE_DEVICES=$IDS train` does not.
 _FIXED_DEVICES = re.compile(r"""(?<![\w.-])\w+_VISIBLE_DEVICES=(?!"?[$`])""")
+# `serve & train` has a background job, and `prepare && train 2>&1` does not.
 _BACKGROUND = re.compile(r"(?<![&<>|;])&(?![&>])")
+# The `&` in `echo $((1 & 2))` starts no background job.
 _ARITHMETIC = re.compile(r"\(\([^()]*\)\)")
+# `a & b; wait` waits for its background job.
+_WAIT = re.compile(r"\bwait\b")
+# In `train \ # the long run`, the backslash escapes the space, and the comment becomes arguments.
 _ESCAPED_COMMENT = re.compile(r"\s\\\s+#")
+# /bin/sh finds no syntax error in `[[ -e data ]] && train` or `train {1..3}`, but runs them differently.
 _BASH_ONLY = re.compile(r"(?<!\S)\[\[\s|(?<!\$)\{\w+(?:\.\.|,)[\w.,]+\}")
-_OWN_SHELL = (
+
+_SETTING_IS_LOST = (
     "would not affect other lines, as each has a shell of its own; "
     "do it before `hwlease batch`, or put it before each command with &&"
 )
 
 
-class Pitfall(NamedTuple):
-    cause: str
-    """With the fix."""
+class Problem(NamedTuple):
+    """Something that is wrong, or may be wrong, with a line."""
+
+    message: str
+    """The cause and the fix."""
     fatal: bool
+    """Whether the file is refused. Otherwise the line runs, with a warning."""
 
 
 def is_plain(text: str) -> bool:
-    """Most lines are, and need no other check: that matters in a file of a million."""
+    """Return True if a line can skip all checks, which saves many seconds in a file of a million lines."""
     return bool(_PLAIN.fullmatch(text)) and "_VISIBLE_DEVICES=" not in text
 
 
-def pitfalls(text: str, is_bash: bool) -> Iterator[Pitfall]:
-    bare = without_quotes(text)
-    if cause := _objection(text, bare, is_bash):
-        yield Pitfall(cause, fatal=True)
-    if setting := settings.only_a_setting(text):
-        certain = setting == "certainly"
-        yield Pitfall(f"it {_OWN_SHELL}" if certain else f"if this is a setting, it {_OWN_SHELL}", certain)
-    for cause in _doubts(text, bare, is_bash):
-        yield Pitfall(cause, fatal=False)
+def find_problems(text: str, is_bash: bool) -> Iterator[Problem]:
+    """Yield the problems of one command, whose continued lines have been joined."""
+    unquoted = without_quotes(text)
+    if message := _error(text, unquoted, is_bash):
+        yield Problem(message, fatal=True)
+    match only_a_setting(text):
+        case "certainly":
+            yield Problem(f"it {_SETTING_IS_LOST}", fatal=True)
+        case "perhaps":
+            yield Problem(f"if this is a setting, it {_SETTING_IS_LOST}", fatal=False)
+    for message in _warnings(text, unquoted, is_bash):
+        yield Problem(message, fatal=False)
 
 
-def _objection(text: str, bare: str, is_bash: bool) -> str | None:
+def _error(text: str, unquoted: str, is_bash: bool) -> str | None:
     if text[0] == "-":
         return (
             "it begins with -, like the rest of a command; the line before must end in \\, "
             "with nothing after that, and must not be commented out"
         )
-    if bare.endswith("&"):
+    if unquoted.endswith("&"):
         return "it ends in &, so the job would end at once; remove that, as jobs run side by side anyway"
-    if "&>" in bare and not is_bash:
+    if "&>" in unquoted and not is_bash:
         return "bash is not on PATH, and /bin/sh would end the job at once at &>; write > FILE 2>&1"
-    if "<<" in bare and "((" not in bare and _HERE_DOCUMENT.search(bare):
+    # In `$((1 << N))`, the << is a shift.
+    if "<<" in unquoted and "((" not in unquoted and _HERE_DOCUMENT.search(unquoted):
         return "the lines of a here-document would run as jobs; move it to a script"
-    if not bare.isascii() and (found := _LOOKALIKE.search(bare)):
+    if not unquoted.isascii() and (found := _LOOKALIKE.search(unquoted)):
         character = f"U+{ord(found[0]):04X} ({unicodedata.name(found[0]).lower()})"
         return f"the shell takes {character} for a letter; retype it, or put it in quotes if you mean it"
     return None
 
 
-def _doubts(text: str, bare: str, is_bash: bool) -> Iterator[str]:
+def _warnings(text: str, unquoted: str, is_bash: bool) -> Iterator[str]:
     if "_VISIBLE_DEVICES=" in text and _FIXED_DEVICES.search(without_comment(text)):
         yield (
             "it sets a *_VISIBLE_DEVICES variable, which overrides the lease, so the job may use "
             "another's device; remove that, as hwlease sets it for each job"
         )
-    if "&" in bare and _BACKGROUND.search(_ARITHMETIC.sub("", bare)) and not re.search(r"\bwait\b", bare):
+    if "&" in unquoted and _BACKGROUND.search(_ARITHMETIC.sub("", unquoted)) and not _WAIT.search(unquoted):
         yield "what & puts in the background is killed when the rest of the line ends; add `; wait`"
     if "\\" in text and _ESCAPED_COMMENT.search(text):
         yield "a \\ before a comment does not continue the line; move the comment above the command"
-    if not is_bash and _BASH_ONLY.search(bare):
+    if not is_bash and _BASH_ONLY.search(unquoted):
         yield "bash is not on PATH, and /bin/sh may know neither [[ ]] nor {1..3}; install bash"
-
-
-def explain_unparsable(text: str, complaint: str) -> str:
-    bare, quote = without_quotes(text), open_quote(text)
-    if quote == "'":
-        return "a quote is not closed; keep the job on one line, or write \\' for an apostrophe"
-    if quote or bare.endswith(("|", "&&", "(")):
-        cause = "a quote is not closed" if quote else "it is not a whole command"
-        return f"{cause}; each line is a job, so keep it on one line, or end its lines with \\"
-    if _PART_OF_A_BLOCK.match(bare):
-        return (
-            "it is not a whole command; each line is a job, so write it on one line, with ; between its parts"
-        )
-    return (
-        f"the shell cannot parse it ({complaint:.100}); complete it, or put in quotes what is meant as text"
-    )
