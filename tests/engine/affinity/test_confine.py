@@ -59,9 +59,9 @@ def test_blocks_can_follow_one_another_and_each_is_undone(check):
     check("""
         import threading
         threading.Thread(target=threading.Event().wait, daemon=True).start()
-        loner = threading.Thread(target=threading.Event().wait, daemon=True)
-        loner.start()
-        os.sched_setaffinity(loner.native_id, [B])
+        pinned_thread = threading.Thread(target=threading.Event().wait, daemon=True)
+        pinned_thread.start()
+        os.sched_setaffinity(pinned_thread.native_id, [B])
         before = dict(os.environ)
         with hwlease.confine([A]):
             assert masks() == {(A,)}
@@ -92,6 +92,43 @@ def test_no_thread_escapes_while_threads_are_being_created(check, compile_librar
         spawner.stop()
     """
     check(program, library)
+
+
+def test_a_thread_that_a_listing_skips_is_still_pinned(check):
+    check("""
+        import threading
+        from hwlease.engine.affinity.pinning import pin_process
+        skipped = threading.Thread(target=threading.Event().wait, daemon=True)
+        skipped.start()
+        listdir = os.listdir
+        def skip_once(path):
+            os.listdir = listdir
+            return [name for name in listdir(path) if name != str(skipped.native_id)]
+        os.listdir = skip_once
+        pin_process([A])
+        assert os.listdir is listdir and masks() == {(A,)}
+    """)
+
+
+def test_a_thread_that_appears_after_its_parent_was_moved_is_pinned(check):
+    """The stand-in for a thread inside clone() stays active until a new thread with the old mask exists."""
+    check("""
+        import threading
+        from hwlease.engine.affinity import pinning
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        late = threading.Thread(target=threading.Event().wait, daemon=True)
+        answers, real = [0.0, 0.0], pinning._cpu_s_if_active
+        def in_clone(thread):
+            if answers:
+                return answers.pop()
+            late.start()
+            os.sched_setaffinity(late.native_id, ALL)
+            pinning._cpu_s_if_active = real
+        assert real(threading.get_native_id()) > 0
+        pinning._cpu_s_if_active = in_clone
+        pinning.pin_process([A])
+        assert late.is_alive() and masks() == {(A,)}
+    """)
 
 
 def test_a_loaded_blas_is_pinned_resized_and_restored(check):

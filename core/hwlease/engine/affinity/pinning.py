@@ -1,8 +1,13 @@
-"""Setting the CPU mask of a whole process, where Linux only sets a thread's."""
+"""Pinning a whole process to some CPUs.
+
+Linux pins one thread at a time, and a new thread inherits the CPU mask of the thread that starts it. The
+program may be starting threads while we pin them, so we repeat until no thread can have the old mask.
+"""
 
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -11,16 +16,33 @@ from hwlease.errors import Error, UsageError
 
 _MOST_PASSES = 200
 
+_CLONE_CPU_S = 0.001
+"""Far more CPU time than clone() needs to start a thread, which is some tens of microseconds."""
+_CLONE_TIMEOUT_S = 1.0
+"""The longest wait for moved threads to run. A thread that is blocked on a dead disk might never do so."""
+_CLONE_POLL_S = 0.0005
+
 
 def pin_process(cpus: Iterable[int]) -> None:
-    """Pin every thread. If the kernel will not grant all of `cpus`, raise with the masks as they were."""
+    """Pin every thread of this process to `cpus`.
+
+    Raises `UsageError`, with nothing changed, if the kernel does not grant all of them. Raises `Error` if a
+    thread cannot be moved or keeps moving back.
+    """
     wanted = set(cpus)
     _pin_this_thread(wanted)
+    maybe_cloning: set[int] = set()
     for _ in range(_MOST_PASSES):
-        moved, vanished = _pin_threads(wanted)
-        if not moved and not vanished:
+        moved, saw_all = _pin_threads(wanted)
+        if moved:
+            maybe_cloning |= moved
+        elif maybe_cloning:
+            _wait_until_out_of_clone(maybe_cloning)
+            maybe_cloning.clear()
+        elif saw_all:
             return
-    # Threads that come and go without pause spoil every pass, but by now they are born pinned.
+    # If threads start and end all the time, no pass may ever see them all. That is harmless as long as the
+    # last pass moved none, because new threads then inherit the new mask.
     if moved:
         raise Error(
             f"threads keep leaving CPUs {format_cpu_list(wanted)}: something else in this process pins them; "
@@ -29,6 +51,7 @@ def pin_process(cpus: Iterable[int]) -> None:
 
 
 def thread_masks() -> dict[int, set[int]]:
+    """Return the CPU mask of each thread of this process, by thread id."""
     masks = {}
     for thread in _threads():
         with suppress(ProcessLookupError):
@@ -54,24 +77,57 @@ def _pin_this_thread(wanted: set[int]) -> None:
         )
 
 
-def _pin_threads(wanted: set[int]) -> tuple[bool, bool]:
-    """One pass. A thread that had to be moved, or that ended unseen, may have started an unpinned one."""
-    moved = vanished = False
-    for thread in _threads():
+def _pin_threads(wanted: set[int]) -> tuple[set[int], bool]:
+    """Pin each listed thread once. Return those that had to be moved, and whether every thread was seen."""
+    threads = _threads()
+    # The kernel's listing skips live threads if another thread ends during it (see `next_tid` in Linux's
+    # fs/proc/base.c). It is complete if it matches a later count and all its threads outlive that count.
+    saw_all = _thread_count() in (len(threads), None)
+    moved = set()
+    for thread in threads:
         try:
             if os.sched_getaffinity(thread) != wanted:
                 os.sched_setaffinity(thread, wanted)
-                moved = True
+                moved.add(thread)
         except ProcessLookupError:
-            vanished = True
+            saw_all = False  # Before it ended, this thread may have started one with the old mask.
         except OSError as error:
             if not _belongs_to_kernel(thread):
                 raise Error(f"cannot pin thread {thread} of this process: {error.strerror}") from None
-    return moved, vanished
+    return moved, saw_all
+
+
+def _wait_until_out_of_clone(threads: Iterable[int]) -> None:
+    """Wait until these threads have finished any clone() call that they were in when we moved them.
+
+    clone() copies the caller's mask first, and lists the new thread last. On a busy CPU the caller can wait
+    for milliseconds in between, and its new thread then appears with the old mask after a pass found none.
+    A thread has left that call once it has slept, ended or used `_CLONE_CPU_S` of CPU time.
+    """
+    deadline = time.monotonic() + _CLONE_TIMEOUT_S
+    cpu_s_at_start = {thread: _cpu_s_if_active(thread) for thread in threads}
+    for thread, start_s in cpu_s_at_start.items():
+        while start_s is not None and time.monotonic() < deadline:
+            cpu_s = _cpu_s_if_active(thread)
+            if cpu_s is None or cpu_s - start_s >= _CLONE_CPU_S:
+                break
+            time.sleep(_CLONE_POLL_S)
+
+
+def _cpu_s_if_active(thread: int) -> float | None:
+    """Return a thread's CPU time if it is runnable or blocked in the kernel. Otherwise return None."""
+    try:
+        with open(f"/proc/self/task/{thread}/stat", "rb") as stat:
+            state = stat.read().rpartition(b")")[2].split()[0]
+        # Linux derives the id of a thread's CPU clock like this. `time.pthread_getcpuclockid` would need a
+        # pthread handle, which we do not have for the threads of native libraries.
+        return time.clock_gettime(~thread << 3 | 6) if state in (b"R", b"D") else None
+    except OSError:
+        return None
 
 
 def _belongs_to_kernel(thread: int) -> bool:
-    """io_uring's workers are listed among a process's threads, and some kernels refuse to move them."""
+    """Return whether a thread is an io_uring worker or has ended. Some kernels refuse to move those."""
     try:
         with open(f"/proc/self/task/{thread}/comm", "rb") as name:
             return name.read().startswith(b"iou-")
@@ -80,12 +136,25 @@ def _belongs_to_kernel(thread: int) -> bool:
 
 
 def _threads() -> list[int]:
-    try:
-        # In a PID namespace that kept its parent's /proc, the numbers there would name other processes.
-        if os.readlink("/proc/self") == str(os.getpid()):
-            return [int(name) for name in os.listdir("/proc/self/task")]
-    except FileNotFoundError:
-        pass
+    """Return the ids of this process's threads. Without a usable /proc, only Python's threads are known."""
+    if _has_own_proc():
+        return [int(name) for name in os.listdir("/proc/self/task")]
     import threading
 
     return [thread.native_id for thread in threading.enumerate() if thread.native_id is not None]
+
+
+def _thread_count() -> int | None:
+    """Return the kernel's count of this process's threads, or None without a usable /proc."""
+    if not _has_own_proc():
+        return None
+    with open("/proc/self/status", "rb") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith(b"Threads:"))
+
+
+def _has_own_proc() -> bool:
+    # In a PID namespace that kept its parent's /proc, the ids there would name other processes.
+    try:
+        return os.readlink("/proc/self") == str(os.getpid())
+    except FileNotFoundError:
+        return False
