@@ -58,7 +58,8 @@ else:
 Commands = Sequence[Sequence[str]]
 
 
-def race(commands: Commands, environ: Mapping[str, str]) -> float:
+def time_together(commands: Commands, environ: Mapping[str, str]) -> float:
+    """Start all the commands at once, and return the seconds until the last has ended."""
     began = time.perf_counter()
     jobs = [subprocess.Popen(command, env=environ) for command in commands]
     if {job.wait() for job in jobs} != {0}:
@@ -89,10 +90,10 @@ def measure() -> Iterator[Row]:
         script.write_text(JOB)
         for work in ("Numba", "BLAS"):
             ways = ways_to_run([sys.executable, str(script), work], hwlease.partition(ranks=jobs))
-            race(ways["hwlease run"][:1], environ)  # compile the kernel, and warm the caches
-            rounds = [{way: race(ways[way], environ) for way in ways} for _ in range(ROUNDS)]
+            time_together(ways["hwlease run"][:1], environ)  # This compiles the kernel and warms the caches.
+            rounds = [{way: time_together(ways[way], environ) for way in ways} for _ in range(ROUNDS)]
             seconds = {way: statistics.median(times[way] for times in rounds) for way in ways}
-            # Pinned from the start, and then pinned once the libraries are loaded.
+            # The first pair pins a job from its start. The second pins it after its libraries are loaded.
             for ours, theirs in (("hwlease run", "taskset"), ("confine()", "taskset -a -p")):
                 better = min(("unmanaged", theirs), key=seconds.__getitem__)
                 medians = ", ".join(f"{way} {seconds[way]:.3g} s" for way in ("unmanaged", theirs, ours))

@@ -1,4 +1,4 @@
-"""`hwlease pin`."""
+"""`hwlease pin`, which gives each rank of a job its own CPUs."""
 
 import json
 import os
@@ -42,13 +42,13 @@ def test_real_launchers_ranks_get_a_cpu_each(sim, two_cpus, launcher):
     if not sim.which(launcher.split()[0]):
         pytest.skip(f"needs {launcher.split()[0]}")
     ranks = [*launcher.split(), "hwlease", "pin", "--", "sh", "-c", REPORT]
-    with Namespace() as namespace:  # the launchers listen on every interface
+    with Namespace() as namespace:  # The launchers listen on every interface, so isolate their network.
         done = sim.execute([*namespace.enter, "hwlease", "run", "-n", "2", "--cpus", "2", "--", *ranks])
     assert len({int(mask) for mask in status_field(done.stdout, "Cpus_allowed_list")}) == 2, done.stderr
     assert done.stdout.count("threads=1,1 ") == 2
 
 
-def test_it_becomes_the_command_with_signals_as_a_shell_leaves_them(machine):
+def test_pin_execs_the_command_and_does_not_leave_sigpipe_ignored(machine):
     process = machine.start(["hwlease", "pin", "--", "sh", "-c", f"{REPORT}; exit 7"], env=rank(0, 1))
     output, _ = process.communicate()
     assert (process.returncode, output.split()[-1]) == (7, f"pid={process.pid}")
@@ -75,13 +75,13 @@ def test_a_rank_is_put_near_its_device_if_it_has_one(machine, environ, cpus):
 def test_rank_0_warns_when_many_cpus_stay_idle(machine):
     write_sysfs(machine, make_cpus(nodes=2, cores=16, threads=1))
     uneven, other_rank, even = (
-        machine.hwlease("pin", "--dry-run", env=rank(*place)).stderr for place in ((0, 5), (1, 5), (0, 4))
+        machine.hwlease("pin", "--dry-run", env=rank(*numbers)).stderr for numbers in ((0, 5), (1, 5), (0, 4))
     )
     assert "21 of 64 CPUs stay idle" in uneven
     assert other_rank == even == ""
 
 
-def test_what_would_spoil_the_blocks_is_warned_about(machine, two_cpus):
+def test_binding_by_the_launcher_or_by_openmp_is_warned_about(machine, two_cpus):
     environ = rank(0, 2) | {"OMPI_MCA_orte_bound_at_launch": "1", "GOMP_CPU_AFFINITY": "0"}
     done = machine.hwlease("pin", "--", "true", env=environ)
     assert done.returncode == 0

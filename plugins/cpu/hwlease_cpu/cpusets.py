@@ -1,4 +1,4 @@
-"""The kernel's two ways of writing a set of CPUs."""
+"""Reading a set of CPUs from a kernel file, which holds either a list or a hexadecimal bit mask."""
 
 from __future__ import annotations
 
@@ -10,7 +10,11 @@ _RANGE = re.compile(r"(\d{1,5})(?:-(\d{1,5}))?")
 
 
 def read_cpuset(host: hwlease.Host, as_list: str, as_mask: str | None = None) -> set[int]:
-    """The CPUs in a file such as `0-3,8`, or else in its older twin such as `0000010f`. Empty if neither."""
+    """Return the CPUs in the file `as_list`, which holds a list such as `0-3,8`.
+
+    Old kernels have only the file `as_mask`, which holds a bit mask such as `0000010f`. The set is empty if
+    neither file can be read.
+    """
     if listed := host.read(as_list):
         return {cpu for low, high in _RANGE.findall(listed) for cpu in range(int(low), int(high or low) + 1)}
     digits = (host.read(as_mask) or "").replace(",", "") if as_mask else ""

@@ -1,7 +1,8 @@
-"""Sizing the pool of a Numba that is already imported, without starting it.
+"""Resizing Numba's thread pool after Numba has been imported, without starting the pool.
 
-`numba.set_num_threads` starts the pool. After that, multiprocessing's start method cannot be chosen, and
-under GNU OpenMP a forked child dies at its first parallel kernel. So a size waits until Numba starts it.
+`numba.set_num_threads` starts the pool, and that fixes multiprocessing's start method (see `_launch_threads`
+in numba/np/ufunc/parallel.py, Numba 0.68). Under GNU OpenMP, a child that is forked afterwards also dies at
+its first parallel kernel. So we remember the size, and set it when Numba starts the pool itself.
 """
 
 from __future__ import annotations
@@ -11,20 +12,21 @@ from typing import Any
 import numba
 from numba.np.ufunc import parallel
 
-_waiting: int | None = None
+_pending_size: int | None = None
+"""The size to set when the pool starts. It is None until the first `resize()`."""
 
 
 def resize(threads: int) -> int:
-    """Use this many threads, or all that Numba allowed for at its import. Returns the earlier number."""
-    global _waiting
+    """Set the number of threads, up to the maximum that Numba fixed at import. Return the earlier number."""
+    global _pending_size
     most: int = numba.config.NUMBA_NUM_THREADS
-    if _started() or not _can_wait():
+    if _started() or not _can_resize_on_start():
         earlier: int = numba.get_num_threads()
         numba.set_num_threads(min(threads, most))
         return earlier
-    if _waiting is None:
+    if _pending_size is None:
         _resize_on_start()
-    earlier, _waiting = _waiting or most, min(threads, most)
+    earlier, _pending_size = _pending_size or most, min(threads, most)
     return earlier
 
 
@@ -36,8 +38,8 @@ def _started() -> bool:
     return True
 
 
-def _can_wait() -> bool:
-    """Numba has no public hook for the start of its pool, so a release may take this one away."""
+def _can_resize_on_start() -> bool:
+    """Return whether Numba still has the private function that we wrap. It has no public hook for this."""
     return hasattr(parallel, "_load_threading_functions")
 
 
@@ -46,6 +48,6 @@ def _resize_on_start() -> None:
 
     def load_and_resize(*arguments: Any) -> None:
         load(*arguments)
-        parallel._set_num_threads(_waiting)
+        parallel._set_num_threads(_pending_size)
 
     parallel._load_threading_functions = load_and_resize

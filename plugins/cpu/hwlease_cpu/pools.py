@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 _OPENMP = "OMP_NUM_THREADS"
-_ALSO_READS = {
+_FALLBACKS = {
     _OPENMP: (),
     "OPENBLAS_NUM_THREADS": ("GOTO_NUM_THREADS", _OPENMP),
     "MKL_NUM_THREADS": (_OPENMP,),
@@ -19,31 +19,41 @@ _ALSO_READS = {
     "POLARS_MAX_THREADS": (),
     "RAYON_NUM_THREADS": (),
 }
-"""Each pool's own variable, and those that its library falls back on. Ours must not override the user's."""
+"""Each pool's own variable, with the variables that its library reads if that one is unset.
+
+A user who sets only OMP_NUM_THREADS=2 expects two OpenBLAS threads, so our OPENBLAS_NUM_THREADS must not be
+larger than that.
+"""
 
 _NUMEXPR_MOST = 64
-"""Above this numexpr prints an error and runs one thread, unless NUMEXPR_MAX_THREADS allows more."""
+"""The most threads that numexpr accepts, unless NUMEXPR_MAX_THREADS allows more.
+
+When asked for more, numexpr 2.14 was seen to print an error and run one thread.
+"""
 
 _VARIABLE_OF = {"openblas": "OPENBLAS_NUM_THREADS", "mkl": "MKL_NUM_THREADS", "blis": "BLIS_NUM_THREADS"}
+"""The variable for each of threadpoolctl's library names. Any other library is sized like OpenMP."""
 
 
-def sizes(users: Mapping[str, str], threads: int) -> dict[str, int]:
-    """Each pool's size by its variable: `threads`, or fewer where the user's variables ask for fewer."""
+def pool_sizes(user_environ: Mapping[str, str], threads: int) -> dict[str, int]:
+    """Return each pool's size by its variable: `threads`, or fewer if the user's variables ask for fewer."""
     found = {}
-    for name, fallbacks in _ALSO_READS.items():
-        asked = next(filter(None, (_size(users.get(each)) for each in (name, *fallbacks))), threads)
-        found[name] = min(threads, asked)
-    numexpr_most = _size(users.get("NUMEXPR_MAX_THREADS")) or _NUMEXPR_MOST
+    for name, fallbacks in _FALLBACKS.items():
+        asked = (_parse_size(user_environ.get(each)) for each in (name, *fallbacks))
+        found[name] = min(threads, next(filter(None, asked), threads))
+    numexpr_most = _parse_size(user_environ.get("NUMEXPR_MAX_THREADS")) or _NUMEXPR_MOST
     return found | {"NUMEXPR_NUM_THREADS": min(found["NUMEXPR_NUM_THREADS"], numexpr_most)}
 
 
-def _size(value: str | None) -> int | None:
-    outermost = (value or "").partition(",")[0].strip()  # OpenMP takes a size for each level of nesting
+def _parse_size(value: str | None) -> int | None:
+    # OMP_NUM_THREADS may list a size for each level of nesting, as in "4,2". The first is the pool's size.
+    outermost = (value or "").partition(",")[0].strip()
     return int(outermost) if outermost.isdecimal() and len(outermost) < 10 else None
 
 
-def limit_loaded(users: Mapping[str, str], threads: int) -> Callable[[], None]:
-    wanted = sizes(users, threads)
+def limit_loaded_pools(user_environ: Mapping[str, str], threads: int) -> Callable[[], None]:
+    """Resize the pools of the libraries that are already loaded, and return a function that undoes it."""
+    wanted = pool_sizes(user_environ, threads)
     with ExitStack() as undo:
         for library in _loaded_libraries():
             if earlier := library.num_threads:
@@ -51,7 +61,7 @@ def limit_loaded(users: Mapping[str, str], threads: int) -> Callable[[], None]:
                 library.set_num_threads(wanted[_VARIABLE_OF.get(library.internal_api, _OPENMP)])
         if numexpr := sys.modules.get("numexpr"):
             undo.callback(numexpr.set_num_threads, numexpr.set_num_threads(wanted["NUMEXPR_NUM_THREADS"]))
-        if "numba" in sys.modules and not users.get("NUMBA_NUM_THREADS"):
+        if "numba" in sys.modules and not user_environ.get("NUMBA_NUM_THREADS"):
             from hwlease_cpu import numba_pool
 
             undo.callback(numba_pool.resize, numba_pool.resize(threads))
@@ -59,7 +69,8 @@ def limit_loaded(users: Mapping[str, str], threads: int) -> Callable[[], None]:
 
 
 def _loaded_libraries() -> list[Any]:
-    # Importing threadpoolctl sets this, which would switch off a safety check here and in every child.
+    # Importing threadpoolctl sets KMP_DUPLICATE_LIB_OK (see the top of threadpoolctl.py, version 3.8). That
+    # would switch off Intel OpenMP's check for a second runtime, in this process and in all its children.
     was_set = "KMP_DUPLICATE_LIB_OK" in os.environ
     from threadpoolctl import ThreadpoolController
 

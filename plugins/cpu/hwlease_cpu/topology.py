@@ -1,4 +1,7 @@
-"""The CPUs as sysfs describes them. This runs at launch, so a file is read once for all the CPUs it names."""
+"""Reading the CPUs' cores, packages, caches and NUMA nodes from sysfs.
+
+This runs when a job is launched, so it saves reads: a file that lists several CPUs is read for only one.
+"""
 
 from __future__ import annotations
 
@@ -14,20 +17,27 @@ CPU = "/sys/devices/system/cpu"
 NODE = "/sys/devices/system/node"
 
 _MOST_HYBRID_CORES = 64
-"""Larger hosts are taken to have one kind of core, which spares a read for each."""
-_SAME_KIND = 0.85
-"""Cores of one kind differ by a few percent in capacity."""
+"""A host with more cores is assumed to have one kind of core, which saves reading each core's capacity."""
+_SAME_KIND_RATIO = 0.85
+"""A core with at least this fraction of the next faster core's capacity is of the same kind.
+
+Capacities vary within a kind. In the sysfs of an NVIDIA GB10, the two kinds have 718 to 731 and 997 to 1024.
+"""
 
 
 def read_cpus(host: hwlease.Host) -> hwlease.Cpus:
+    """Return the host's online CPUs, those that this process may use, and its CPU quota."""
     quota, allowed = cgroups.quota(host), set(host.allowed_cpus())
     if host.path("/") == "/":
-        # The mask already reflects the cpuset. Under lxcfs it can name CPUs that `online` does not.
+        # On the real host, the process's CPU mask already reflects the cpuset. In a container with lxcfs,
+        # the mask can hold CPUs that the `online` file leaves out.
         online = sorted(read_cpuset(host, f"{CPU}/online") | allowed)
     elif host.exists(f"{CPU}/online") or host.find(CPU, r"cpu\d+"):
+        # Under HWLEASE_SYSROOT no kernel applies the cpuset, so we apply it here.
         online = sorted(allowed)
         allowed = allowed & cgroups.cpuset(host) or allowed
-    else:  # a root without CPU files leaves the real CPUs in use
+    else:
+        # This HWLEASE_SYSROOT describes no CPUs, so use those of the real host.
         host = hwlease.Host({})
         online = sorted(read_cpuset(host, f"{CPU}/online") | allowed)
     cores, packages, caches = _cores(host, online), _packages(host, online), _l3_caches(host, online)
@@ -40,39 +50,45 @@ def read_cpus(host: hwlease.Host) -> hwlease.Cpus:
     return hwlease.Cpus(layout=layout, allowed=sorted(allowed), nodes=sorted(nodes), quota=quota)
 
 
-def _leaders(host: hwlease.Host, online: list[int], as_list: str, as_mask: str) -> dict[int, int]:
-    """For each CPU, the lowest online one that shares something with it. Absent without the file."""
-    leaders: dict[int, int] = {}
+def _lowest_of_group(host: hwlease.Host, online: list[int], as_list: str, as_mask: str) -> dict[int, int]:
+    """Map each CPU to the lowest online CPU of its group, such as its core or its L3 cache.
+
+    `as_list` and `as_mask` name the files, in a CPU's folder, that list the group. A CPU that none of those
+    files lists is left out.
+    """
+    lowest: dict[int, int] = {}
     for cpu in online:
-        if cpu not in leaders:
+        if cpu not in lowest:
             folder = f"{CPU}/cpu{cpu}"
             for member in read_cpuset(host, f"{folder}/{as_list}", f"{folder}/{as_mask}"):
-                leaders.setdefault(member, cpu)
-    return leaders
+                lowest.setdefault(member, cpu)
+    return lowest
 
 
 def _cores(host: hwlease.Host, online: list[int]) -> dict[int, int]:
-    # `core_id` repeats across packages and dies, so only the siblings tell cores apart.
-    leaders = {}
+    """Map each CPU to the lowest online CPU of its core."""
+    # Only the sibling lists tell cores apart, because `core_id` repeats. In the sysfs of a host with two
+    # Xeon 4108 packages, for example, both number their cores from 0 to 7.
+    lowest = {}
     if host.read(f"{CPU}/smt/active") != "0" or host.read(f"{CPU}/smt/control") == "notimplemented":
-        leaders = _leaders(host, online, "topology/thread_siblings_list", "topology/thread_siblings")
-    return {cpu: leaders.get(cpu, cpu) for cpu in online}
+        lowest = _lowest_of_group(host, online, "topology/thread_siblings_list", "topology/thread_siblings")
+    return {cpu: lowest.get(cpu, cpu) for cpu in online}
 
 
 def _packages(host: hwlease.Host, online: list[int]) -> dict[int, int | None]:
-    leaders = _leaders(host, online, "topology/core_siblings_list", "topology/core_siblings")
+    lowest = _lowest_of_group(host, online, "topology/core_siblings_list", "topology/core_siblings")
     ids = {
-        leader: _number(host, f"{CPU}/cpu{leader}/topology/physical_package_id")
-        for leader in {leaders.get(cpu, cpu) for cpu in online}
+        first: _number(host, f"{CPU}/cpu{first}/topology/physical_package_id")
+        for first in {lowest.get(cpu, cpu) for cpu in online}
     }
-    return {cpu: ids[leaders.get(cpu, cpu)] for cpu in online}
+    return {cpu: ids[lowest.get(cpu, cpu)] for cpu in online}
 
 
 def _l3_caches(host: hwlease.Host, online: list[int]) -> dict[int, int]:
     for folder in reversed(host.find(f"{CPU}/cpu{online[0]}/cache", r"index\d+")):
         if host.read(f"{folder}/level") == "3":
             cache = f"cache/{folder.rpartition('/')[2]}"
-            return _leaders(host, online, f"{cache}/shared_cpu_list", f"{cache}/shared_cpu_map")
+            return _lowest_of_group(host, online, f"{cache}/shared_cpu_list", f"{cache}/shared_cpu_map")
     return {}
 
 
@@ -84,15 +100,16 @@ def _nodes(host: hwlease.Host) -> dict[int, set[int]]:
 
 
 def _kinds(host: hwlease.Host, core_of: Mapping[int, int]) -> dict[int, int]:
-    """The kind of each core, 0 for the fastest."""
+    """Return the kind of each core: 0 for the fastest kind, then 1 and so on."""
     threads = Counter(core_of.values())
     if len(threads) > _MOST_HYBRID_CORES:
         return dict.fromkeys(threads, 0)
     if efficient := read_cpuset(host, "/sys/devices/cpu_atom/cpus"):
-        return _ranked({core: 1 if core in efficient else 2 for core in threads})
-    by_capacity = _ranked(_capacities(host, threads))
-    # An Intel hybrid whose kernel tells nothing still shows in that only its fast cores have two threads.
-    return by_capacity if any(by_capacity.values()) else _ranked(threads)
+        return _kinds_by_speed({core: 1 if core in efficient else 2 for core in threads})
+    by_capacity = _kinds_by_speed(_capacities(host, threads))
+    # A kernel may show neither `cpu_atom` nor different capacities for an Intel hybrid CPU. In the sysfs of
+    # a Core i7-1370P, the fast cores can still be recognised because only they have two threads.
+    return by_capacity if any(by_capacity.values()) else _kinds_by_speed(threads)
 
 
 def _capacities(host: hwlease.Host, cores: Iterable[int]) -> dict[int, int]:
@@ -104,11 +121,12 @@ def _capacities(host: hwlease.Host, cores: Iterable[int]) -> dict[int, int]:
     return capacities
 
 
-def _ranked(speeds: Mapping[int, int]) -> dict[int, int]:
+def _kinds_by_speed(speeds: Mapping[int, int]) -> dict[int, int]:
+    """Return the kind of each core, given a number that is larger for faster cores."""
     falling = sorted(set(speeds.values()), reverse=True)
     kinds = dict.fromkeys(falling[:1], 0)
     for faster, speed in pairwise(falling):
-        kinds[speed] = kinds[faster] + (speed < faster * _SAME_KIND)
+        kinds[speed] = kinds[faster] + 1 if speed < faster * _SAME_KIND_RATIO else kinds[faster]
     return {core: kinds[speed] for core, speed in speeds.items()}
 
 

@@ -1,3 +1,5 @@
+"""The conformance suite that every plugin must pass, run on the CPU plugin."""
+
 from hwlease.testing import Conformance
 
 

@@ -94,7 +94,7 @@ def test_cgroups_limit_time_and_cpus(host, files, quota, allowed):
     assert (cpus.quota, format_cpu_list(cpus.allowed), cpus.online) == (quota, allowed, 4)
 
 
-FINER_POINTS = {
+EXTRA_EXPECTATIONS = {
     "core-i7-1370p-hybrid": {"slow": "12-19"},
     "epyc-7451-2s-16-l3": {"caches": 16},
     "gb10-arm-hybrid-capacity": {"slow": "0-4,10-14", "caches": 2},
@@ -120,5 +120,5 @@ def test_recorded_machines(host, case):
         "allowed": format_cpu_list(cpus.allowed),
     }
     expected = json.loads((case / "case.json").read_text())["expect"]
-    expected |= {"slow": ""} | FINER_POINTS.get(case.name, {})
+    expected |= {"slow": ""} | EXTRA_EXPECTATIONS.get(case.name, {})
     assert {name: found[name] for name in expected} == expected

@@ -1,3 +1,5 @@
+"""A fixture that runs a test's program in a new process, so that pinning does not affect pytest itself."""
+
 import textwrap
 
 import pytest

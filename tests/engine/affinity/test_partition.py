@@ -13,28 +13,28 @@ TWO_SOCKETS = make_cpus()
 NODE = {node: set(members) for node, members in TWO_SOCKETS.numa.items()}
 
 
-def written(blocks):
+def as_cpu_lists(blocks):
     return [format_cpu_list(block) for block in blocks]
 
 
 def test_partition_follows_cores_and_nodes_and_keeps_to_the_lease(machine, monkeypatch):
     write_sysfs(machine, TWO_SOCKETS)
     machine.enter(monkeypatch)
-    assert written(hwlease.partition(ranks=2)) == ["0-7,16-23", "8-15,24-31"]
+    assert as_cpu_lists(hwlease.partition(ranks=2)) == ["0-7,16-23", "8-15,24-31"]
     monkeypatch.setenv("HWLEASE_CPUS", "6-7,22-23")
     assert hwlease.partition(ranks=2) == [(6, 22), (7, 23)]
 
 
-def test_an_odd_rank_costs_cores_but_neither_balance_nor_locality():
-    assert written(divide(TWO_SOCKETS.layout, 3)) == ["0-3,16-19", "4-7,20-23", "8-12,24-28"]
+def test_three_ranks_on_two_nodes_leave_cores_unused_to_stay_balanced():
+    assert as_cpu_lists(divide(TWO_SOCKETS.layout, 3)) == ["0-3,16-19", "4-7,20-23", "8-12,24-28"]
 
 
 def test_fewer_ranks_than_nodes_take_neighbouring_nodes():
-    assert written(divide(make_cpus(nodes=2, cores=4, threads=1).layout, 2)) == ["0-7", "8-15"]
+    assert as_cpu_lists(divide(make_cpus(nodes=2, cores=4, threads=1).layout, 2)) == ["0-7", "8-15"]
 
 
 def test_every_rank_gets_fast_and_slow_cores():
-    assert written(divide(hybrid_cpus().layout, 2)) == ["0-5,12-15", "6-11,16-19"]
+    assert as_cpu_lists(divide(hybrid_cpus().layout, 2)) == ["0-5,12-15", "6-11,16-19"]
 
 
 @pytest.mark.parametrize("ranks", [0, -1, 1.5, "2", True, None])
@@ -50,22 +50,25 @@ def test_more_ranks_than_cpus():
 
 def test_ranks_follow_their_devices():
     blocks = divide_near(TWO_SOCKETS.layout, [NODE[1], NODE[0], NODE[1]], use_all=False)
-    assert written(blocks) == ["8-11,24-27", "0-7,16-23", "12-15,28-31"]
+    assert as_cpu_lists(blocks) == ["8-11,24-27", "0-7,16-23", "12-15,28-31"]
 
 
 def test_far_cpus_are_shared_out_only_on_request():
     near = [NODE[0], NODE[0]]
-    assert written(divide_near(TWO_SOCKETS.layout, near, use_all=False)) == ["0-3,16-19", "4-7,20-23"]
+    assert as_cpu_lists(divide_near(TWO_SOCKETS.layout, near, use_all=False)) == ["0-3,16-19", "4-7,20-23"]
     assert divide_near(TWO_SOCKETS.layout, near, use_all=True)[0][:8] == (0, 1, 2, 3, 8, 9, 10, 11)
 
 
 def test_a_rank_of_unknown_locality_does_not_displace_the_others():
-    assert written(divide_near(TWO_SOCKETS.layout, [set(), NODE[0]], False)) == ["8-15,24-31", "0-7,16-23"]
+    assert as_cpu_lists(divide_near(TWO_SOCKETS.layout, [set(), NODE[0]], False)) == [
+        "8-15,24-31",
+        "0-7,16-23",
+    ]
 
 
-def masked(cpus, data):
-    barred = data.draw(st.sets(st.integers(1, cpus.online)))
-    return [cpu for cpu in cpus.layout if cpu.id not in barred]
+def draw_allowed_cpus(cpus, data):
+    excluded = data.draw(st.sets(st.integers(1, cpus.online)))
+    return [cpu for cpu in cpus.layout if cpu.id not in excluded]
 
 
 def assert_disjoint_within(blocks, own):
@@ -76,7 +79,7 @@ def assert_disjoint_within(blocks, own):
 
 @given(any_cpus, st.data())
 def test_blocks_are_disjoint_balanced_whole_cores_on_one_node(cpus, data):
-    own = masked(cpus, data)
+    own = draw_allowed_cpus(cpus, data)
     ranks = data.draw(st.integers(1, len(own)))
     blocks = divide(own, ranks)
     assert len(blocks) == ranks
@@ -98,7 +101,7 @@ def test_nothing_is_left_over_when_the_nodes_take_equally_many_ranks(cpus, per_n
 
 @given(any_cpus, st.data(), st.booleans())
 def test_blocks_near_devices_are_disjoint_whatever_the_localities(cpus, data, use_all):
-    own = masked(cpus, data)
+    own = draw_allowed_cpus(cpus, data)
     localities = st.sampled_from([(), cpus.allowed, *cpus.numa.values()]).map(set)
     near = data.draw(st.lists(localities, min_size=1, max_size=min(8, len(own))))
     blocks = divide_near(own, near, use_all)

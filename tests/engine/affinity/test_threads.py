@@ -19,7 +19,7 @@ POOLS = {
 
 @pytest.fixture
 def job_environ(machine):
-    """The environment of a job with so many CPUs that starts from these variables."""
+    """A function that returns a job's environment, given its number of CPUs and its inherited variables."""
 
     def start(cpus, **environ):
         return environ | thread_env(Plugins(machine.environ | {"HWLEASE_PLUGINS": "cpu"}), cpus, environ)[0]

@@ -11,7 +11,7 @@ from hwlease.engine.readings import cpu_model
 
 @pytest.fixture
 def asked(monkeypatch):
-    """The calls to a py-cpuinfo that answers at once."""
+    """Replace py-cpuinfo with a fake that answers at once, and return the list of its calls."""
     calls = []
     answer = {"brand_raw": "Acme 9000", "vendor_id_raw": "Acme", "flags": ["sse", "avx"]}
     monkeypatch.setattr(cpuinfo, "get_cpu_info", lambda: calls.append(answer) or answer)
@@ -28,7 +28,7 @@ def test_the_real_py_cpuinfo_agrees_with_the_kernel():
     assert len(cached()) == 1
 
 
-def test_it_is_asked_once_and_only_by_those_who_wait(asked):
+def test_py_cpuinfo_is_asked_once_and_only_when_the_caller_waits(asked):
     cpu_model.read_cpu_model(wait=False)
     assert not asked
     answers = [cpu_model.read_cpu_model(wait) for wait in (True, True, False)]
@@ -43,7 +43,7 @@ def test_other_hardware_is_not_described_from_the_cache(asked, monkeypatch):
 
 
 @pytest.mark.parametrize("damage", [b"", b"\xff{", b"[]", b'{"model": 7, "vendor": null, "flags": []}'])
-def test_a_damaged_cache_is_made_anew(asked, damage):
+def test_a_damaged_cache_is_rewritten(asked, damage):
     cpu_model.read_cpu_model(wait=True)
     cached()[0].write_bytes(damage)
     assert cpu_model.read_cpu_model(wait=True)["model"] == "Acme 9000"

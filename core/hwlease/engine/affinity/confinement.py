@@ -1,4 +1,4 @@
-"""Confining the running process, and undoing it."""
+"""`confine()`, which pins the running process to some CPUs and sizes its thread pools, and can undo both."""
 
 from __future__ import annotations
 
@@ -11,11 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from hwlease._base.environ import (
-    original_cpus,
-    original_environ,
-    remember_cpus,
-)
+from hwlease._base.environ import original_cpus, original_environ, remember_cpus
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.linux import require_linux
 from hwlease._base.units import MOST_CPUS, format_cpu_list, parse_cpu_list
@@ -26,10 +22,12 @@ from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import PluginFailure
 
 _in_force: list[Confinement] = []
+"""The confinements that have not been restored, oldest first."""
 _lock = threading.RLock()
 
 
 def _renew_lock() -> None:
+    """Give a forked child a new lock, because a thread that the child lacks may have held the old one."""
     global _lock
     _lock = threading.RLock()
 
@@ -38,17 +36,28 @@ register_own_fork_hooks(child=_renew_lock)
 
 
 def confine(cpus: Iterable[int] | str) -> Confinement:
-    """Pin every thread of this process to `cpus` (ids, or a list such as `"4-7"`) and size its thread pools.
+    """Pin every thread of this process to some CPUs, and size its thread pools for them.
 
-    It holds until the result's `restore()` is called or its `with` block ends, and may be called again with
-    any other CPUs that the process started with. Others raise a ValueError before anything has changed.
+    It may be called again with any of the CPUs that the process started with, even ones outside the current
+    confinement.
+
+    Args:
+        cpus: The CPU ids, or a CPU list as text, such as `"4-7"`.
+
+    Returns:
+        The confinement. It lasts until its `restore()` is called or its `with` block ends.
+
+    Raises:
+        UsageError: `cpus` is empty or malformed, repeats a CPU, or names one that this process may not use.
+            Nothing has been changed. This error is also a `ValueError`.
+        Error: A thread cannot be pinned, or a library keeps moving it back.
     """
     require_linux("confine()")
-    return Confinement(available(cpus))
+    return Confinement(_available_cpus(cpus))
 
 
 def checked_cpus(cpus: Any) -> tuple[int, ...]:
-    """The CPU ids in what a caller gave, in rising order."""
+    """Return a caller's CPU ids in rising order, or raise `UsageError` if they are not a valid list."""
     example = "give CPU ids, as in [4, 5, 6, 7] or '4-7'"
     if isinstance(cpus, str):
         cpus = parse_cpu_list(cpus)
@@ -70,8 +79,8 @@ def checked_cpus(cpus: Any) -> tuple[int, ...]:
     return tuple(sorted(ids))
 
 
-def available(cpus: Any) -> tuple[int, ...]:
-    """`checked`, and all among the CPUs that this process started with."""
+def _available_cpus(cpus: Any) -> tuple[int, ...]:
+    """Return `checked_cpus(cpus)`, after checking that this process started with all of them."""
     ids, allowed = checked_cpus(cpus), original_cpus()
     if missing := set(ids).difference(allowed):
         raise UsageError(
@@ -82,7 +91,13 @@ def available(cpus: Any) -> tuple[int, ...]:
 
 
 class Confinement:
-    """In force from its creation until `restore()`, or the end of its `with` block."""
+    """The pinning and the thread-pool sizes that one call of `confine()` has put in force.
+
+    It lasts until `restore()` is called or its `with` block ends. Garbage collection does not end it.
+
+    Attributes:
+        cpus: The ids of the CPUs that the process is pinned to, in rising order.
+    """
 
     def __init__(self, cpus: tuple[int, ...], plugins: Plugins | None = None) -> None:
         self.cpus = cpus
@@ -95,13 +110,18 @@ class Confinement:
             pin_process(cpus)
             undo.callback(_set_sizes, plugins, threads.set_by_hwlease(os.environ))
             undo.callback(size_pools(plugins, count))
-            # Undone first: a library loaded in the meantime has no earlier size of its own to go back to.
+            # A library that is loaded during the confinement has no earlier size to return to. This step runs
+            # first on restore, and sizes every pool for the earlier CPUs. The step above then gives the
+            # libraries that were already loaded their own earlier sizes.
             undo.callback(_limit_loaded_pools, plugins, earlier_count)
             self._undo = undo.pop_all()
             _in_force.append(self)
 
     def restore(self) -> None:
-        """Bring back the masks, pools and variables from before. That also ends any later confinement."""
+        """Restore the threads' CPUs, the pool sizes and the variables to what they were before.
+
+        This also ends every confinement that began after this one. A second call does nothing.
+        """
         with _lock:
             while self in _in_force:
                 _in_force.pop()._undo.close()
@@ -117,7 +137,10 @@ class Confinement:
 
 
 def size_pools(plugins: Plugins, count: int) -> Callable[[], None]:
-    """Size the pools that are loaded and those to come. Returns what undoes it for the loaded ones."""
+    """Resize the loaded thread pools to `count` threads, and set the variables for those loaded later.
+
+    Returns a function that undoes the resizing. It leaves the variables as they are.
+    """
     _set_sizes(plugins, threads.pool_sizes(plugins, count, threads.host_without_our_sizes(os.environ)))
     return _limit_loaded_pools(plugins, count)
 
@@ -126,13 +149,13 @@ def _limit_loaded_pools(plugins: Plugins, count: int) -> Callable[[], None]:
     host, undo = threads.host_without_our_sizes(os.environ), ExitStack()
     for plugin in reversed(plugins.implementing("limit_threads")):
         try:
-            undo.callback(plugin.call("limit_threads", _callable, host=host, threads=count))
+            undo.callback(plugin.call("limit_threads", _checked_undo, host=host, threads=count))
         except PluginFailure as fault:
             warnings.warn(f"the {plugin.name} plugin could not resize thread pools: {fault}", stacklevel=5)
     return undo.close
 
 
-def _callable(value: Any) -> Callable[[], None]:
+def _checked_undo(value: Any) -> Callable[[], None]:
     if not callable(value):
         raise TypeError(f"it gave {value!r:.80}; return a function that undoes the limit")
     undo: Callable[[], None] = value
@@ -140,11 +163,14 @@ def _callable(value: Any) -> Callable[[], None]:
 
 
 def _set_sizes(plugins: Plugins, sizes: Mapping[str, str]) -> None:
-    """Make these the variables that hwlease has set, but for those that are the user's or cannot change."""
+    """Replace the thread-pool variables that hwlease has set with `sizes`.
+
+    A variable is left alone if the user set it, or if a plugin says that it must no longer change.
+    """
     ours = threads.set_by_hwlease(os.environ)
     fixed = threads.fixed_variables(plugins, threads.host_without_our_sizes(os.environ))
-    users = {name for name in sizes if os.environ.get(name) and name not in ours}
-    wanted = {name: size for name, size in sizes.items() if name not in fixed | users}
+    set_by_user = {name for name in sizes if os.environ.get(name) and name not in ours}
+    wanted = {name: size for name, size in sizes.items() if name not in fixed | set_by_user}
     wanted = threads.with_markers(wanted | {name: ours[name] for name in fixed if name in ours})
     for name in {*ours, threads.NAMES, threads.VALUES}.difference(wanted):
         os.environ.pop(name, None)
@@ -152,8 +178,9 @@ def _set_sizes(plugins: Plugins, sizes: Mapping[str, str]) -> None:
 
 
 def _restore_masks(mask: set[int], masks: Mapping[int, set[int]]) -> None:
+    """Give each thread its earlier mask from `masks`. A thread that has started since then gets `mask`."""
     pin_process(mask)
-    # Only threads that are still ours: the number of one that has ended may be another process's by now.
+    # Skip the threads that have ended, because their ids may belong to other processes by now.
     for thread in thread_masks().keys() & masks.keys():
         if masks[thread] != mask:
             with suppress(OSError):

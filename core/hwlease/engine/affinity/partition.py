@@ -1,4 +1,7 @@
-"""Dividing CPUs among the ranks of a job. Pure, so that ranks agree without talking to one another."""
+"""Dividing CPUs among the ranks of a job.
+
+The result depends only on the CPUs and the number of ranks, so all ranks agree without communicating.
+"""
 
 from __future__ import annotations
 
@@ -16,13 +19,26 @@ from hwlease.framework.manager import Plugins
 from hwlease.records import Cpu, Cpus
 
 Core = list[Cpu]
+"""The logical CPUs of one physical core."""
 Block = tuple[int, ...]
+"""The ids of the CPUs that one rank gets, in rising order."""
 
 
 def partition(ranks: int) -> list[tuple[int, ...]]:
-    """Divide this process's CPUs into `ranks` disjoint, balanced blocks of whole cores, along NUMA nodes.
+    """Divide this process's CPUs into disjoint, balanced blocks of whole cores that follow the NUMA nodes.
 
-    The CPUs are those of its lease, or else those it started with; `confine()` does not change the answer.
+    The CPUs are those of its lease, or else those that it started with, so `confine()` does not change the
+    answer. Cores are split only if there are fewer cores than ranks. Some CPUs may be left out to keep the
+    blocks balanced.
+
+    Args:
+        ranks: How many blocks to make.
+
+    Returns:
+        One tuple of CPU ids for each rank, which can be passed to `confine()`.
+
+    Raises:
+        UsageError: `ranks` is not a whole number above 0, or is greater than the number of CPUs.
     """
     return divide(own_cpus(Plugins(original_environ()).cpus, os.environ), ranks)
 
@@ -36,17 +52,18 @@ def leased_cpus(environ: Mapping[str, str]) -> set[int]:
 
 
 def own_cpus(cpus: Cpus, environ: Mapping[str, str]) -> list[Cpu]:
-    """The allowed CPUs, cut down to the lease's if there is one."""
+    """Return the allowed CPUs that belong to the lease, or all allowed CPUs if none of them does."""
     allowed = set(cpus.allowed)
     own = allowed & leased_cpus(environ) or allowed
     return [cpu for cpu in cpus.layout if cpu.id in own]
 
 
 def divide(cpus: Sequence[Cpu], ranks: int) -> list[Block]:
-    """Blocks that differ by one core at most. Cores are split only when there are fewer than ranks.
+    """Return a block for each rank. The blocks differ in size by one core at most.
 
-    With a rank or more for each NUMA node no block spans two, and larger blocks are cut down to match the
-    smallest, even if CPUs are then left over.
+    Cores are split only if there are fewer cores than ranks. If there are at least as many ranks as NUMA
+    nodes, no block spans two nodes. Larger blocks are then cut down to match the smallest, even if that
+    leaves CPUs unused.
     """
     if isinstance(ranks, bool) or not hasattr(ranks, "__index__") or operator.index(ranks) < 1:
         raise UsageError(f"the number of ranks must be a whole number above 0, not {ranks!r:.80}")
@@ -63,20 +80,24 @@ def divide(cpus: Sequence[Cpu], ranks: int) -> list[Block]:
     for core in cores:
         nodes.setdefault(core[0].node, []).append(core)
     if ranks < len(nodes):
-        return [_ids(block) for block in _deal(cores, ranks)]
-    seats = zip(nodes.values(), _seats(list(nodes.values()), ranks), strict=True)
-    blocks = [block for node, seated in seats if seated for block in _deal(node, seated)]
-    largest = min(map(_size, blocks)) + max(map(len, cores))
+        return [_ids(block) for block in _split_cores(cores, ranks)]
+    node_cores = list(nodes.values())
+    blocks: list[list[Core]] = []
+    for node, node_ranks in zip(node_cores, _ranks_per_node(node_cores, ranks), strict=True):
+        if node_ranks:
+            blocks += _split_cores(node, node_ranks)
+    largest = min(map(_cpu_count, blocks)) + max(map(len, cores))
     for block in blocks:
-        while _size(block) > largest:
+        while _cpu_count(block) > largest:
             block.pop()
     return [_ids(block) for block in blocks]
 
 
 def divide_near(cpus: Sequence[Cpu], near: Sequence[AbstractSet[int]], use_all: bool) -> list[Block]:
-    """A block for each rank, given the CPUs that are near its device (none where that is unknown).
+    """Return a block for each rank, as near to the rank's device as possible.
 
-    With `use_all`, the CPUs that are near no rank's device are shared out too.
+    `near` holds the CPUs near each rank's device, or an empty set where they are unknown. With `use_all`,
+    the CPUs that are near no rank's device are divided among the ranks too.
     """
     ids = {cpu.id for cpu in cpus}
     ranks_at: dict[frozenset[int], list[int]] = {}
@@ -85,18 +106,22 @@ def divide_near(cpus: Sequence[Cpu], near: Sequence[AbstractSet[int]], use_all: 
     covered = frozenset().union(*ranks_at)
     overlap = sum(map(len, ranks_at)) > len(covered)
     if overlap or any(len(locality) < len(ranks) for locality, ranks in ranks_at.items()):
-        return _matched(divide(cpus, len(near)), near)
+        # The near CPUs cannot be divided group by group, so divide all CPUs and match the blocks afterwards.
+        return _match_to_ranks(divide(cpus, len(near)), near)
     blocks: dict[int, Block] = {}
     for locality, ranks in ranks_at.items():
         blocks.update(
             zip(ranks, divide([cpu for cpu in cpus if cpu.id in locality], len(ranks)), strict=True)
         )
-    extras = _deal(_cores(cpu for cpu in cpus if use_all and cpu.id not in covered), len(near))
+    extras = _split_cores(_cores(cpu for cpu in cpus if use_all and cpu.id not in covered), len(near))
     return [tuple(sorted(blocks[rank] + _ids(extra))) for rank, extra in enumerate(extras)]
 
 
-def _matched(blocks: Sequence[Block], near: Sequence[AbstractSet[int]]) -> list[Block]:
-    """The blocks in the ranks' order, a near one for as many as can have one."""
+def _match_to_ranks(blocks: Sequence[Block], near: Sequence[AbstractSet[int]]) -> list[Block]:
+    """Return the blocks in rank order, giving each rank a block near its device while one is left.
+
+    The ranks with the fewest near CPUs choose first.
+    """
     left, given = list(blocks), {}
     for rank in sorted(range(len(near)), key=lambda rank: len(near[rank])):
         if block := next((block for block in left if not near[rank].isdisjoint(block)), None):
@@ -106,38 +131,40 @@ def _matched(blocks: Sequence[Block], near: Sequence[AbstractSet[int]]) -> list[
 
 
 def _cores(cpus: Iterable[Cpu]) -> list[Core]:
-    """In an order that keeps packages, nodes and L3 caches together."""
+    """Group CPUs into cores, in an order that keeps packages, nodes and L3 caches together."""
     cores: dict[int, Core] = {}
     for cpu in sorted(cpus, key=lambda cpu: (cpu.package or 0, cpu.node or 0, cpu.l3 or 0, cpu.core, cpu.id)):
         cores.setdefault(cpu.core, []).append(cpu)
     return list(cores.values())
 
 
-def _seats(nodes: Sequence[Sequence[Core]], ranks: int) -> list[int]:
-    """How many ranks each node takes, so that the smallest block is as large as it can be."""
-    sizes, seats = [_size(node) for node in nodes], [0] * len(nodes)
+def _ranks_per_node(nodes: Sequence[Sequence[Core]], ranks: int) -> list[int]:
+    """Return how many ranks each node takes, so that the smallest block is as large as it can be."""
+    sizes, counts = [_cpu_count(node) for node in nodes], [0] * len(nodes)
     for _ in range(ranks):
-        with_room = (place for place, node in enumerate(nodes) if seats[place] < len(node))
-        seats[max(with_room, key=lambda place: (sizes[place] / (seats[place] + 1), -seats[place]))] += 1
-    return seats
+        not_full = (index for index, node in enumerate(nodes) if counts[index] < len(node))
+        # The next rank goes where its block would be largest. In a tie, the node with fewer ranks takes it.
+        best = max(not_full, key=lambda index: (sizes[index] / (counts[index] + 1), -counts[index]))
+        counts[best] += 1
+    return counts
 
 
-def _deal(cores: Sequence[Core], ranks: int) -> list[list[Core]]:
-    """Runs of neighbouring cores, with each kind shared out evenly so that no rank has only slow ones."""
+def _split_cores(cores: Sequence[Core], ranks: int) -> list[list[Core]]:
+    """Give each rank neighbouring cores. Each kind of core is split evenly, so no rank has only slow ones."""
     kinds: dict[tuple[int, int], list[Core]] = {}
     for core in cores:
         kinds.setdefault((-len(core), core[0].kind), []).append(core)
     blocks: list[list[Core]] = [[] for _ in range(ranks)]
     for _, alike in sorted(kinds.items()):
-        each, odd = divmod(len(alike), ranks)
-        poorest = set(sorted(range(ranks), key=lambda rank: _size(blocks[rank]))[:odd])
-        supply = iter(alike)
+        each, extra = divmod(len(alike), ranks)
+        smallest = set(sorted(range(ranks), key=lambda rank: _cpu_count(blocks[rank]))[:extra])
+        remaining = iter(alike)
         for rank, block in enumerate(blocks):
-            block += islice(supply, each + (rank in poorest))
+            block += islice(remaining, each + 1 if rank in smallest else each)
     return blocks
 
 
-def _size(cores: Iterable[Core]) -> int:
+def _cpu_count(cores: Iterable[Core]) -> int:
     return sum(map(len, cores))
 
 

@@ -13,13 +13,16 @@ from hwlease.framework.manager import Plugins
 from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
-_IDLE_SHARE_WORTH_A_WARNING = 0.2
+_IDLE_FRACTION_WORTH_A_WARNING = 0.2
 
 Warn = Callable[[str], None]
 
 
 def cpus_of_rank(hardware: Hardware, local_rank: LocalRank, warn: Warn) -> Block:
-    """Return a rank's own CPUs, near its device if it has one. Only rank 0 warns of what all ranks share."""
+    """Return a rank's own CPUs, near its device if it has one.
+
+    A problem that concerns all ranks is reported by rank 0 alone, so that the user sees it once.
+    """
     plugins, (rank, ranks) = hardware.plugins, local_rank
     if rank == 0:
         _warn_if_launcher_has_pinned(plugins, ranks, warn)
@@ -47,7 +50,11 @@ def cpus_of_rank(hardware: Hardware, local_rank: LocalRank, warn: Warn) -> Block
 
 
 def _devices(hardware: Hardware, ranks: int, warn: Warn) -> list[Device]:
-    """Return the lease's devices in the job's order. Outside a lease, the visible ones if enough."""
+    """Return the lease's devices in the order in which the job sees them.
+
+    Outside a lease, return the visible devices of the first backend, if there is one for each rank.
+    An empty list means that the ranks' devices are unknown.
+    """
     leased = hardware.environ.get("HWLEASE_DEVICES")
     if leased == "":
         return []
@@ -74,7 +81,7 @@ def _warn_if_launcher_has_pinned(plugins: Plugins, ranks: int, warn: Warn) -> No
 
 def _warn_if_many_stay_idle(offered: set[int], blocks: Sequence[Block], warn: Warn) -> None:
     idle = offered.difference(*blocks)
-    if len(idle) > max(1, _IDLE_SHARE_WORTH_A_WARNING * len(offered)):
+    if len(idle) > max(1, _IDLE_FRACTION_WORTH_A_WARNING * len(offered)):
         warn(
             f"{len(idle)} of {len(offered)} CPUs stay idle ({format_cpu_list(idle)}), since "
             f"the {len(blocks)} ranks get equal blocks, each within a NUMA node; "

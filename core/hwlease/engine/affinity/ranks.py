@@ -1,4 +1,4 @@
-"""Which of this host's ranks a process is, by its launcher's variables."""
+"""Reading a process's rank on this host from the variables that torchrun, mpirun or srun sets."""
 
 from __future__ import annotations
 
@@ -8,32 +8,36 @@ from typing import NamedTuple
 
 from hwlease.errors import UsageError
 
-# Innermost first: torchrun may run under mpirun, and both under srun.
+# The innermost launcher comes first, because torchrun may run under mpirun, and both may run under srun.
 _LAUNCHERS = {
     "torchrun": ("LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     "Open MPI": ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     "MPICH": ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     "srun": ("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE"),
 }
-"""The variable that holds the rank, then those that may hold the number of ranks."""
+"""For each launcher, the variable that holds the rank, and then those that may hold the number of ranks."""
 
 
 class LocalRank(NamedTuple):
+    """A process's rank on this host, counted from 0, and the number of ranks on this host."""
+
     rank: int
     ranks: int
 
 
 def local_rank(environ: Mapping[str, str]) -> LocalRank:
+    """Return the rank that the innermost launcher has set. Raises `UsageError` if it is absent or invalid."""
     present = [names for names in _LAUNCHERS.values() if environ.get(names[0])]
     if not present:
-        wanted = ", ".join(f"{rank} ({launcher})" for launcher, (rank, *_) in _LAUNCHERS.items())
+        known = ", ".join(f"{rank} ({launcher})" for launcher, (rank, *_) in _LAUNCHERS.items())
         raise UsageError(
-            f"no rank variable is set: none of {wanted}; run this under one of those launchers, "
+            f"no rank variable is set: none of {known}; run this under one of those launchers, "
             "or set LOCAL_RANK and LOCAL_WORLD_SIZE yourself"
         )
     rank_name, count_name, *_ = present[0]
     rank = _number(environ, rank_name)
-    # Scripts often copy an outer launcher's rank into LOCAL_RANK, and leave the count where it is.
+    # Scripts often set LOCAL_RANK=$SLURM_LOCALID without setting LOCAL_WORLD_SIZE. So the number of ranks
+    # may come from any launcher whose rank variable has the same value.
     agreeing = [names for names in present if environ[names[0]] == environ[rank_name]]
     counts = [name for names in agreeing for name in names[1:] if environ.get(name)]
     if not counts:
@@ -41,7 +45,10 @@ def local_rank(environ: Mapping[str, str]) -> LocalRank:
             f"{rank_name} is set but {count_name} is not, so the number of ranks on this host is unknown; "
             "run this under its launcher, or set LOCAL_RANK and LOCAL_WORLD_SIZE yourself"
         )
-    ranks = (_slurm_tasks_here if counts[0].startswith("SLURM_") else _number)(environ, counts[0])
+    if counts[0].startswith("SLURM_"):
+        ranks = _slurm_tasks_here(environ, counts[0])
+    else:
+        ranks = _number(environ, counts[0])
     if rank >= ranks:
         raise UsageError(
             f"{rank_name}={rank} is not below the {ranks} ranks that {counts[0]} gives this host; "
@@ -57,7 +64,10 @@ def _number(environ: Mapping[str, str], name: str) -> int:
 
 
 def _slurm_tasks_here(environ: Mapping[str, str], name: str) -> int:
-    """Slurm lists every node's count: `2(x3),1` is three nodes with two tasks, then a node with one."""
+    """Return the number of tasks on this node.
+
+    Slurm lists every node's count: `2(x3),1` means three nodes with two tasks, and then a node with one.
+    """
     text = environ[name]
     node = _number(environ, "SLURM_NODEID") if "," in text else 0
     for entry in text.split(","):

@@ -1,7 +1,12 @@
-"""The variables that size a job's thread pools, and telling hwlease's own from the user's."""
+"""The environment variables that size a job's thread pools. The plugins say which variables those are.
+
+hwlease never overrides a value that the user set, but a nested lease must replace the values that hwlease set
+for the outer one. Two marker variables therefore record what hwlease has set.
+"""
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,8 +18,9 @@ from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host
 
 NAMES = "HWLEASE_THREAD_VARS"
+"""The marker that lists the variables which hwlease has set."""
 VALUES = "HWLEASE_THREAD_VALUES"
-"""What each of those was set to, so that a value that the job has changed since counts as the user's."""
+"""The marker that lists their values. A variable that the job has changed since then counts as the user's."""
 
 
 def thread_env(
@@ -30,9 +36,9 @@ def thread_env(
 
 
 def thread_count(plugins: Plugins, cpu_count: int, sharers: int = 1) -> int:
-    """How many threads are worth running on these CPUs, when `sharers` processes divide the quota."""
+    """Return how many threads to run: one for each CPU, but no more than this process's part of the quota."""
     quota = plugins.cpus.quota
-    return max(1, cpu_count if quota is None else min(cpu_count, -int(-quota // sharers)))
+    return max(1, cpu_count if quota is None else min(cpu_count, math.ceil(quota / sharers)))
 
 
 def pool_sizes(plugins: Plugins, threads: int, host: Host) -> dict[str, str]:
@@ -40,7 +46,8 @@ def pool_sizes(plugins: Plugins, threads: int, host: Host) -> dict[str, str]:
     sizes: dict[str, str | None] = {}
     with to_stderr():
         for plugin in reversed(plugins.implementing("thread_env")):
-            with suppress(PluginFailure):  # pools of the wrong size are no reason to refuse a job
+            # A plugin's failure only leaves pools at their default size, which is no reason to refuse a job.
+            with suppress(PluginFailure):
                 sizes |= plugin.call("thread_env", validation.variables, host=host, threads=threads)
     return {name: size for name, size in sizes.items() if size is not None and not host.environ.get(name)}
 
@@ -61,12 +68,13 @@ def fixed_variables(plugins: Plugins, host: Host) -> set[str]:
 
 
 def host_without_our_sizes(environ: Mapping[str, str]) -> Host:
-    """The host without the sizes that hwlease set: any that a plugin sees there is the user's."""
+    """Return a Host without the sizes that hwlease set, so that any size a plugin sees is the user's."""
     ours = set_by_hwlease(environ)
     return Host({name: value for name, value in environ.items() if name not in ours})
 
 
 def set_by_hwlease(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the thread-pool variables that hwlease set and that still have the value it gave them."""
     names, values = environ.get(NAMES, "").split(","), environ.get(VALUES, "").split(",")
     if VALUES not in environ or len(names) != len(values):
         return {name: environ[name] for name in names if name in environ}
@@ -74,5 +82,5 @@ def set_by_hwlease(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def with_markers(sizes: Mapping[str, str]) -> dict[str, str]:
-    """The sizes, and the variables that say that hwlease set them."""
+    """Return the sizes together with the two markers that record that hwlease set them."""
     return {**sizes, NAMES: ",".join(sizes), VALUES: ",".join(sizes.values())} if sizes else {}

@@ -1,4 +1,4 @@
-"""A lease entered in the current process."""
+"""Putting the current process under a lease, as `Lease.apply()` does, and undoing that."""
 
 from __future__ import annotations
 
@@ -9,10 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from hwlease._base.environ import (
-    overlay,
-    replaced_variables,
-)
+from hwlease._base.environ import overlay, replaced_variables
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease.engine.affinity import threads
 from hwlease.engine.affinity.confinement import Confinement
@@ -21,21 +18,27 @@ from hwlease.errors import Error
 from hwlease.framework.manager import Plugins
 
 _applied: list[str] = []
-_applying = threading.Lock()
+"""The id of the lease that is applied to this process. There is never more than one."""
+_lock = threading.Lock()
 
 
-def _start_afresh() -> None:
-    """To a forked child the applied lease is simply the one that it runs inside."""
-    global _applying
-    _applying = threading.Lock()
+def _reset_after_fork() -> None:
+    """Let a forked child treat the applied lease as its parent lease, so that it can apply a nested one."""
+    global _lock
+    _lock = threading.Lock()
     _applied.clear()
     replaced_variables.clear()
 
 
-register_own_fork_hooks(child=_start_afresh)
+register_own_fork_hooks(child=_reset_after_fork)
 
 
 class AppliedLease:
+    """The changes that a lease has made to this process's environment, CPUs and thread pools.
+
+    The constructor makes the changes, and `undo()` reverts them.
+    """
+
     def __init__(
         self,
         lease_id: str,
@@ -44,32 +47,35 @@ class AppliedLease:
         cpus: Sequence[int],
         strict: bool,
     ) -> None:
-        with _applying:
+        with _lock:
             if _applied:
                 raise Error(f"lease {_applied[0]} is already applied to this process; release it first")
-            if complaint := _runtime_already_started(plugins):
+            if message := _runtime_already_started(plugins):
                 if strict:
-                    raise Error(complaint)
-                warnings.warn(complaint, RuntimeWarning, stacklevel=3)
-            if cpus:  # the confinement sizes thread pools itself, minding those that are already loaded
+                    raise Error(message)
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+            if cpus:
+                # Leave the thread-pool variables to the Confinement, which knows that some of them must not
+                # change once their library is loaded.
                 sizes = {*threads.set_by_hwlease(overlay({}, changes)), threads.NAMES, threads.VALUES}
                 changes = {name: value for name, value in changes.items() if name not in sizes}
             self._before = {name: os.environ.get(name) for name in changes}
-            self._confinement = Confinement(real, plugins) if (real := existing_cpus(cpus)) else None
+            existing = existing_cpus(cpus)
+            self._confinement = Confinement(existing, plugins) if existing else None
             replaced_variables.update(self._before)
-            _set(changes)
+            _update_environ(changes)
             _applied.append(lease_id)
 
     def undo(self) -> None:
-        with _applying:
+        with _lock:
             if self._confinement:
                 self._confinement.restore()
-            _set(self._before)
+            _update_environ(self._before)
             replaced_variables.clear()
             _applied.clear()
 
 
-def _set(changes: Mapping[str, str | None]) -> None:
+def _update_environ(changes: Mapping[str, str | None]) -> None:
     for name, value in changes.items():
         if value is None:
             os.environ.pop(name, None)
@@ -78,6 +84,7 @@ def _set(changes: Mapping[str, str | None]) -> None:
 
 
 def _runtime_already_started(plugins: Plugins) -> str | None:
+    """Return a message if this process has a vendor's device file open, which shows that its runtime runs."""
     patterns = [
         (name, pattern) for name in plugins.detected for pattern in plugins.traits(name).runtime_files
     ]

@@ -15,29 +15,32 @@ _FIRST_CPU_BYTES = 8192
 
 
 def read_cpu_model(wait: bool) -> dict[str, Any] | None:
-    """The `model`, `vendor` and `flags`, or None if nothing is known.
+    """Return the CPU's `model`, `vendor` and `flags`, or None if nothing is known.
 
-    Without `wait`, an answer that is not cached comes from /proc/cpuinfo, which names no ARM model.
+    If no answer is cached, `wait` decides whether to ask py-cpuinfo. Otherwise the answer comes from
+    /proc/cpuinfo, which is quick to read but has no model name on ARM.
     """
     host = Host()
     fields = _kernel_fields(host)
-    at_once = _description(
+    from_kernel = _description(
         fields.get("model name") or fields.get("cpu"),
         fields.get("vendor_id"),
         (fields.get("flags") or fields.get("Features") or "").split(),
     )
-    if host.path("/") != "/":  # py-cpuinfo would describe the real machine, not the one under the root
-        return at_once
+    if host.path("/") != "/":
+        # Under HWLEASE_SYSROOT, py-cpuinfo would describe the real machine and not the one in that folder.
+        return from_kernel
     cache = _cache(host, fields)
     described = _load(cache)
     if described is None and wait and (described := _ask_cpuinfo()):
         cache.save(described)
-    return described or at_once
+    return described or from_kernel
 
 
 def _kernel_fields(host: Host) -> dict[str, str]:
     try:
-        # Only the start: the kernel asks each CPU for its speed as the file is read.
+        # Read only the first CPU's entry. The kernel asks each CPU for its speed as the file is read, which
+        # is slow on a large host.
         with open(host.path("/proc/cpuinfo"), errors="replace") as file:
             return dict(_IDENTITY.findall(file.read(_FIRST_CPU_BYTES).partition("\n\n")[0]))
     except OSError:
@@ -45,6 +48,7 @@ def _kernel_fields(host: Host) -> dict[str, str]:
 
 
 def _description(model: Any, vendor: Any, flags: Any) -> dict[str, Any] | None:
+    """Return the values as a description, or None if they are empty or malformed, as in a damaged cache."""
     if not isinstance(flags, list) or not (model or flags):
         return None
     if not all(isinstance(text, str) and text.isprintable() for text in (model or "", vendor or "", *flags)):
@@ -53,7 +57,7 @@ def _description(model: Any, vendor: Any, flags: Any) -> dict[str, Any] | None:
 
 
 def _cache(host: Host, fields: dict[str, str]) -> Cache:
-    """Named after the hardware, since a home folder may outlive a machine or be shared by many."""
+    """Return the cache for this kind of CPU, since machines with different CPUs may share a home folder."""
     hardware = zlib.crc32(repr((platform.machine(), fields or platform.node())).encode())
     return Cache(host.environ, f"cpu-{hardware:08x}")
 
@@ -70,6 +74,6 @@ def _ask_cpuinfo() -> dict[str, Any] | None:
         import cpuinfo
 
         found = cpuinfo.get_cpu_info()
-    except Exception:  # it raises a bare Exception on an architecture that it does not know
+    except Exception:  # py-cpuinfo raises a plain Exception on an architecture that it does not know.
         return None
     return _description(found.get("brand_raw"), found.get("vendor_id_raw"), found.get("flags", []))
