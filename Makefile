@@ -1,10 +1,12 @@
 # Each target makes the virtual environment that it needs. PYTHON picks the interpreter.
 PYTHON ?= python3
+# The commit of the last release.
+RELEASE := 3acf984
 PLUGINS := $(wildcard plugins/*/)
 PROJECTS := pyproject.toml $(addsuffix pyproject.toml,$(PLUGINS))
 SOURCE := core $(wildcard plugins/*/hwlease_*) examples benchmarks
 
-.PHONY: test lint demo stress test-engines test-install dist bench clean
+.PHONY: test lint demo stress test-engines test-install test-release dist bench clean
 
 test: lint
 	.venv-test/bin/pytest -n 3 -q
@@ -28,16 +30,25 @@ test-install: dist
 	.venv-test/bin/python -m pip install -q -c requirements/constraints.txt pipx uv
 	.venv-test/bin/pytest -n 3 -q -m install tests/system/install
 
+test-release: .venv-test/ready .venv-release/$(RELEASE)
+	.venv-test/bin/pytest -q -m release tests/system/release
+
 dist: .venv-test/ready
 	rm -rf dist
 	.venv-test/bin/python -m pip install -q -c requirements/constraints.txt hatchling
 	for project in . $(PLUGINS); do .venv-test/bin/python -m build --no-isolation --outdir dist $$project || exit; done
 
-bench: .venv-bench/ready .venv-engines/ready
+bench: .venv-bench/ready .venv-engines/ready .venv-release/$(RELEASE)
 	.venv-bench/bin/python benchmarks/run.py $(ONLY)
 
 clean:
 	rm -rf .venv-* dist build
+
+.venv-release/$(RELEASE):
+	$(PYTHON) -m venv --clear $(@D)
+	git archive --prefix=source/ $(RELEASE) | tar -x -C $(@D)
+	$(@D)/bin/python -m pip install -q $(@D)/source $(@D)/source/plugins/*/
+	touch $@
 
 .venv-%/ready: requirements/%.txt requirements/constraints.txt $(PROJECTS)
 	$(PYTHON) -m venv $(@D)
