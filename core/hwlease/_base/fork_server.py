@@ -59,7 +59,7 @@ class ForkServer:
             self._server = _ServerProcess()
             self._stop_server = weakref.finalize(self, self._server.stop)
             if not self._server.requests.send(message, fds):
-                raise Error(f"hwlease's helper process did not start; check that {sys.executable} runs")
+                raise Error(f"hwlease's fork server did not start; check that {sys.executable} runs")
 
     def close(self) -> None:
         if self._server:

@@ -85,10 +85,15 @@ class Plugin:
     def call(self, hook: str, validate: Callable[[Any], T], **arguments: Any) -> T:
         """Call one of the plugin's hooks, and return what `validate` makes of its answer."""
         with self._guard(f"hwlease_{hook}"):
-            others = [each for _, each in self._manager.list_name_plugin() if each is not self._loaded]
             # pluggy returns a list of answers, and leaves out an answer that is None.
-            answers = self._manager.subset_hook_caller(f"hwlease_{hook}", others)(**arguments)
+            answers = self._caller(f"hwlease_{hook}")(**arguments)
             return validate(answers[0] if answers else None)
+
+    def _caller(self, name: str) -> pluggy.HookCaller:
+        """Return a hook caller that calls this plugin and no other."""
+        caller: pluggy.HookCaller = getattr(self._manager.hook, name)
+        others = [each.plugin for each in caller.get_hookimpls() if each.plugin is not self._loaded]
+        return self._manager.subset_hook_caller(name, others) if others else caller
 
     def _register(self) -> set[str]:
         """Register the plugin with pluggy, and return the names of the hooks that it implements."""
