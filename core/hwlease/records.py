@@ -6,7 +6,7 @@ Records are immutable, a field's name gives its unit, and an unknown value is No
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import attrs
 
@@ -14,17 +14,29 @@ State = Literal["free", "leased", "shared", "busy", "unhealthy", "hidden"]
 
 
 class Record:
-    """The base class of records. Its `repr` leaves out the fields that have their default value.
+    """The base class of records, which are compared by their fields.
 
-    Sharing one `repr` also saves attrs from generating one for each class at every launch.
+    attrs could generate these three methods for each class, but compiling them would slow every launch.
     """
 
     __slots__ = ()
+    __attrs_attrs__: ClassVar[tuple[attrs.Attribute[Any], ...]]
 
     def __repr__(self) -> str:
-        fields = ((field, getattr(self, field.name)) for field in attrs.fields(type(self)))  # type: ignore[arg-type]
+        """Show the fields that do not have their default value."""
+        fields = ((field, getattr(self, field.name)) for field in self.__attrs_attrs__)
         shown = (f"{field.name}={value!r}" for field, value in fields if value not in (field.default, {}))
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return all(getattr(self, each.name) == getattr(other, each.name) for each in self.__attrs_attrs__)
+
+    def __hash__(self) -> int:
+        return hash(
+            tuple(getattr(self, each.name) for each in self.__attrs_attrs__ if each.hash is not False)
+        )
 
 
 def _int_tuple(values: Iterable[int]) -> tuple[int, ...]:
@@ -35,7 +47,7 @@ def _str_tuple(values: Iterable[str]) -> tuple[str, ...]:
     return (values,) if isinstance(values, str) else tuple(values)
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False)
 class Detection(Record):
     """A plugin's report that its hardware seems to be on this host."""
 
@@ -48,7 +60,7 @@ class Detection(Record):
     """What the plugin found, such as `/dev/acme0`. `hwlease doctor` shows it."""
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False)
 class Traits(Record):
     """The facts about a backend that are the same on every host."""
 
@@ -61,7 +73,7 @@ class Traits(Record):
     """
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False)
 class Device(Record):
     """One thing that can be leased: a card, a chip or a slice."""
 
@@ -122,7 +134,7 @@ class Device(Record):
 LinkKind = Literal["system", "node", "bridge", "switches", "switch", "board", "fabric"]
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False)
 class Link(Record):
     """The best connection between two devices of one backend. `a` and `b` are their indices."""
 
@@ -141,7 +153,7 @@ class Link(Record):
     """The vendor's name for the link, such as `NV4`. `hwlease ls --topology` shows it."""
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False)
 class Sensor(Record):
     """An energy counter or a power reading."""
 
@@ -193,7 +205,7 @@ class Cpu(NamedTuple):
     """0 for the host's fastest kind of core, 1 for the next fastest, and so on."""
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False)
 class Cpus(Record):
     """The host's online CPUs, and which of them this process may use."""
 

@@ -7,10 +7,11 @@ Every job pays for the launch of `hwlease run`, which is mostly imports. Each of
 - Entry points are cached (`_base/entry_points.py`), so importlib_metadata is seldom imported.
 - pluggy is shown only the marked functions of a plugin (`HookManager` in `framework/plugin.py`).
 - Packages export their names lazily (`_base/lazy.py`), and `logging` is imported only if it is used.
-- Internal records are named tuples, since attrs classes take much longer to create.
+- Internal records are named tuples, since attrs classes take much longer to create. The public records
+  share their `__eq__`, `__hash__` and `__repr__` for the same reason.
 - `_base/channel.py` imports the C modules `_pickle` and `_socket` without their Python wrappers.
 
-docs/performance.md has the figures.
+`make bench ONLY=instructions` measures a launch.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ BackendStatus = Literal["ok", "absent", "failed", "timeout"]
 FAULTY: tuple[BackendStatus, ...] = ("failed", "timeout")
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False)
 class Backend(Record):
     """One plugin as seen on this host."""
 
@@ -35,7 +35,7 @@ class Backend(Record):
         return attrs.asdict(self) | {"notes": list(self.notes), "warnings": list(self.warnings)}
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False)
 class Inventory(Record):
     """All backends' devices, CPUs, sensors and links at one moment."""
 

@@ -21,7 +21,7 @@ _OWN_FAILURE_EXIT = 125
 _NOT_STARTED = Energy.unmeasured("the job did not start")
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False)
 class Report(Record):
     """What a job ran on, how it ended and what it used. The attributes are the keys of `run --report`."""
 
