@@ -46,3 +46,7 @@ class DriverError(Error):
     def __init__(self, message: str, fix: str | None = None) -> None:
         super().__init__(message)
         self.fix = fix
+
+
+class Shortage(Error):
+    """This user or process has run out of processes or file descriptors. Trying again later can succeed."""

@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 
 from hwlease._base.fork_hooks import register_own_fork_hooks
-from hwlease.errors import Error
+from hwlease.errors import Shortage
 
 fork_lock = threading.RLock()
 """Hold this from opening a descriptor until it is wrapped. Other threads cannot fork in between."""
@@ -48,7 +48,7 @@ class CloseOnForkFd:
 def explain_exhaustion(error: OSError) -> None:
     """Raise an `Error` that gives the fix if `error` means that file descriptors have run out."""
     if error.errno in (errno.EMFILE, errno.ENFILE):
-        raise Error(
+        raise Shortage(
             f"this process is out of file descriptors (its limit is {os.sysconf('SC_OPEN_MAX')}); a lease "
             "takes 3 and a job 1 more: release some, or raise the limit with `ulimit -n`"
         ) from None

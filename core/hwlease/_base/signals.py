@@ -51,3 +51,11 @@ def exit_by_signal(number: int) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     os.kill(os.getpid(), number)
     os._exit(128 + number)
+
+
+def signal_name(number: int) -> str:
+    """Return a name such as `SIGKILL`. Real-time signals have none, and are called by their number."""
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

@@ -17,6 +17,7 @@ from hwlease._base.messages import plural, shortened
 from hwlease._base.signals import exit_by_signal
 from hwlease.cli.views import status as status_view
 from hwlease.cli.views.inventory import label, memory
+from hwlease.cli.views.job_label import job_label
 from hwlease.cli.views.tables import add_row, plain, state, table
 from hwlease.engine.pool import HeldLease, Service, Status
 from hwlease.framework.inventory import FAULTY, Inventory
@@ -162,7 +163,7 @@ def _leased_fraction(device: Device, holders: Sequence[HeldLease]) -> float:
 
 
 def _holder_names(holders: Sequence[HeldLease]) -> str:
-    names = [status_view.job(lease.name, lease.command) or "unknown" for lease in _outermost(holders)]
+    names = [job_label(lease.name, lease.command) or "unknown" for lease in _outermost(holders)]
     shown = ", ".join(shortened(name, 20) for name in names[:2])
     return f"{shown} +{len(names) - 2}" if len(names) > 2 else shown
 

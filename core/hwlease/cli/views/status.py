@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Sequence
 from datetime import datetime, timezone
 
 from rich.console import Group, RenderableType
 
-from hwlease._base.messages import shortened
 from hwlease._base.units import format_cpu_list, format_duration, format_mib
 from hwlease.cli.views.inventory import label
+from hwlease.cli.views.job_label import job_label
 from hwlease.cli.views.tables import add_row, plain, table
 from hwlease.engine.pool import HeldLease, Status, StrayProcess
 from hwlease.framework.devices import why_busy, working_pids
@@ -30,7 +28,7 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
                 each.place,
                 each.id,
                 each.user,
-                job(each.name, each.command),
+                job_label(each.name, each.command),
                 _age(each.since),
                 each.reason,
             )
@@ -39,7 +37,7 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
         outside = table("device", "pid>", "user*", "command*", "memory>", "note*", title="Outside any lease")
         for stray in status.outside:
             memory = None if stray.memory_mib is None else format_mib(stray.memory_mib)
-            command = job(None, stray.command) or None
+            command = job_label(None, stray.command) or None
             add_row(
                 outside, label(devices[stray.device]), stray.pid, stray.user, command, memory, _note(stray)
             )
@@ -51,15 +49,10 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
     return Group(*parts)
 
 
-def job(name: str | None, command: Sequence[str]) -> str:
-    """Return a short label for a job: its name if it has one, and otherwise its command."""
-    return shortened(name or shlex.join(command), 40)
-
-
 def _lease_table(status: Status, devices: dict[str, Device]) -> RenderableType:
     leases = table("id", "user*", "job*", "holds*", "for>", "left>", title="Leases")
     for lease in status.leases:
-        what = job(lease.name, lease.command) if lease.id else "(its record was deleted)"
+        what = job_label(lease.name, lease.command) if lease.id else "(its record was deleted)"
         left = None if lease.until is None else _time_between(datetime.now(timezone.utc), lease.until)
         add_row(
             leases, lease.id, lease.user, what, _describe_resources(lease, devices), _age(lease.since), left

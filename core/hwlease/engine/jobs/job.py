@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.units import parse_duration, parse_timeout
 from hwlease._base.waits import poll_readable
-from hwlease.engine.jobs.protocol import Ended, Failed, Started, Stop
+from hwlease.engine.jobs.protocol import Ended, Failed, Relay, Started, Stop
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import Error, Timeout, UsageError
@@ -137,6 +137,15 @@ class Job:
             if (fd := self._launcher.fd) >= 0:
                 poll_readable([fd], min(left_s, _RECHECK_S) if threading.active_count() > 1 else left_s)
         return report
+
+    def send_signal(self, signal: int) -> None:
+        """Send a signal to the job's first process, if that still runs. Use `stop()` to end the whole job.
+
+        Args:
+            signal: The signal, such as `signal.SIGUSR1`.
+        """
+        with self._lock:
+            self._launcher.send(Relay(signal))
 
     def stop(self, grace: float | str | None = None, *, wait: bool = True) -> Report | None:
         """Send every process of the job SIGTERM, and SIGKILL when the grace is over.

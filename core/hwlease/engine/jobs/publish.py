@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from hwlease._base.messages import say
 from hwlease.engine.jobs import history
-from hwlease.engine.jobs.report import Report, closing_line, write_report
+from hwlease.engine.jobs.report import Report, closing_line
+from hwlease.engine.jobs.report_file import write_report
 from hwlease.engine.jobs.spec import JobSpec
 
 

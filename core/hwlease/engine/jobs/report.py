@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 from typing import Any, Literal
 
 import attrs
 
-from hwlease._base.files import write_atomically
 from hwlease._base.units import format_cpu_list, format_duration, format_mib, utc_timestamp
 from hwlease._base.version import VERSION
 from hwlease.engine.energy.result import Energy
@@ -92,14 +90,3 @@ def closing_line(report: Report) -> str:
             f"peak memory {format_mib(report.peak_rss_mib)}",
         ]
     return ", ".join([*parts, report.energy.summary()])
-
-
-def write_report(path: str, report: Report) -> None:
-    """Write a report to a file, either completely or not at all. Raises OSError."""
-    text = json.dumps(report.to_dict(), indent=1) + "\n"
-    if os.path.exists(path) and not os.path.isfile(path):
-        # A named pipe or a device such as /dev/null is written to, since replacing it would destroy it.
-        with open(path, "w") as stream:
-            stream.write(text)
-    else:
-        write_atomically(path, text, sync=True)

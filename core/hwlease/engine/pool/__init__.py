@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from hwlease.engine.jobs.exec import find_program
     from hwlease.engine.jobs.history import history_path
     from hwlease.engine.jobs.job import Job
-    from hwlease.engine.jobs.report import Report, is_success, write_report
+    from hwlease.engine.jobs.report import Report, is_success
+    from hwlease.engine.jobs.report_file import write_report
     from hwlease.engine.placement.cpu_choice import near_cpus
     from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
     from hwlease.engine.pool.foreground import run_in_foreground
@@ -44,7 +45,8 @@ else:
             "hwlease.engine.jobs.exec": ("find_program",),
             "hwlease.engine.jobs.history": ("history_path",),
             "hwlease.engine.jobs.job": ("Job",),
-            "hwlease.engine.jobs.report": ("Report", "is_success", "write_report"),
+            "hwlease.engine.jobs.report": ("Report", "is_success"),
+            "hwlease.engine.jobs.report_file": ("write_report",),
             "hwlease.engine.placement.cpu_choice": ("near_cpus",),
             "hwlease.engine.placement.request": ("LONGEST_NAME", "Request", "make_request"),
             "hwlease.engine.pool.foreground": ("run_in_foreground",),

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hwlease._base.descriptors import explain_exhaustion
@@ -25,6 +23,7 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from hwlease.engine.jobs.job import Job, Stream
+    from hwlease.engine.jobs.job_set import JobSet
     from hwlease.engine.jobs.launchers import Launchers
     from hwlease.engine.jobs.spec import JobSpec
     from hwlease.engine.pool.apply import AppliedLease
@@ -58,7 +57,7 @@ class Lease:
         self._held_grant, self._placement = granted.held_grant, granted.placement
         self._inventory, self._waited_s = granted.reading.inventory, waited_s
         self._hardware, self._get_launchers = hardware, get_launchers
-        self._jobs: list[Job] = []
+        self._jobs: JobSet | None = None
         self._applied: AppliedLease | None = None
         self._lock = threading.RLock()
         self.id: str = self._held_grant.id
@@ -135,6 +134,7 @@ class Lease:
             Error: The lease has been released, or this process is out of file descriptors.
         """
         from hwlease.engine.jobs.job import Job
+        from hwlease.engine.jobs.job_set import JobSet
 
         # This comes first, because in a forked child the lock may be held by a thread that no longer exists.
         self._require_held()
@@ -152,8 +152,8 @@ class Lease:
             except OSError as error:
                 explain_exhaustion(error)
                 raise
-            # `poll()` is not used here, since it could close a descriptor on which the caller is waiting.
-            self._jobs = [*(each for each in self._jobs if each._report is None), job]
+            self._jobs = self._jobs or JobSet()
+            self._jobs.add(job)
         return job
 
     def apply(self, *, strict: bool = False) -> None:
@@ -183,18 +183,13 @@ class Lease:
         if not self._held_grant.held:
             return
         with self._lock:
-            for job in self._jobs:
-                with suppress(Error):
-                    job.stop(wait=False)
-            for job in self._jobs:
-                with suppress(Error):
-                    job.wait()
+            all_ended = self._jobs.stop_all() if self._jobs else True
             applied, self._applied = self._applied, None
             if applied:
                 applied.undo()
             _held.pop(self.id, None)
-            if any(job._lost_supervisors for job in self._jobs):
-                # That job may still be running. It has the lease's descriptors, so the lease ends with it.
+            if not all_ended:
+                # A job may still be running. It has the lease's descriptors, so the lease ends with it.
                 self._held_grant.close_without_release()
             else:
                 self._held_grant.release()
@@ -226,8 +221,8 @@ class Lease:
         self._require_held()
         held_grant, plugins, base = self._held_grant, self._hardware.plugins, checked_environment(base)
         limits = [] if time_limit is None else [parse_time_limit(time_limit)]
-        if held_grant.until is not None:
-            limits.append(max(0.0, held_grant.until - time.time()))
+        if (left_s := held_grant.seconds_left()) is not None:
+            limits.append(left_s)
         report = Report(
             command=checked_command(command),
             devices=self.devices,

@@ -53,6 +53,10 @@ class HeldGrant:
         """The descriptors that keep the lease alive in any process that has them. The FIFO's comes last."""
         return [*self._claims.fds, self._fifo.fd]
 
+    def seconds_left(self) -> float | None:
+        """Return how long the lease's jobs may still run, or None if it has no time limit."""
+        return None if self.until is None else max(0.0, self.until - time.time())
+
     def republish(self) -> None:
         """Write the lease's record again if someone has deleted it."""
         if self.held:

@@ -143,8 +143,8 @@ def _csv_safe(cell: object) -> object:
 
 
 def _print_table(jobs: Iterable[HistoryEntry], most_rows: int | None) -> None:
-    from hwlease.cli.views import status as status_view
     from hwlease.cli.views import tables
+    from hwlease.cli.views.job_label import job_label
 
     usage, shown = UsageTotals(), deque[HistoryEntry](maxlen=most_rows)
     for job in jobs:
@@ -160,7 +160,7 @@ def _print_table(jobs: Iterable[HistoryEntry], most_rows: int | None) -> None:
             table,
             job.id,
             f"{job.started.astimezone():%Y-%m-%d %H:%M}",
-            status_view.job(job.name, job.command) + (" (nested)" if job.parent else ""),
+            job_label(job.name, job.command) + (" (nested)" if job.parent else ""),
             f"{round(job.device_count, 2):g}",
             format_duration(job.wall_s),
             None if job.lease_j is None else format_joules(job.lease_j),
