@@ -22,7 +22,7 @@ from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import PluginFailure
 
 _in_force: list[Confinement] = []
-"""The confinements that have not been restored, oldest first."""
+"""The confinements that are still in force, oldest first."""
 _lock = threading.RLock()
 
 
