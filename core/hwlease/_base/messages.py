@@ -19,8 +19,28 @@ def plural(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape the characters that could control a terminal, such as those in another user's job name."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Escape the characters that could control a terminal or reorder a line, as in another user's job name.
+
+    A tab becomes a space, so that it cannot shift a table's columns. All other text stays as it is.
+    """
+    if text.isprintable():
+        return text
+    return "".join(ascii(each)[1:-1] if _is_unsafe(each) else each for each in text.replace("\t", " "))
+
+
+def _is_unsafe(character: str) -> bool:
+    # `str.isprintable` is too strict. It rejects the ideographic space, the joiners inside emoji and Persian
+    # words, and every character that is newer than this Python's Unicode tables.
+    return (
+        character < " "
+        or "\x7f" <= character <= "\x9f"
+        # These are the line and paragraph separators, and all that set the direction of the text after them.
+        or "\u2028" <= character <= "\u202e"
+        or "\u2066" <= character <= "\u206f"
+        or character in "\u061c\u200e\u200f"
+        # A surrogate stands for a byte that was not UTF-8, and cannot be encoded.
+        or "\ud800" <= character <= "\udfff"
+    )
 
 
 def shortened(text: str, width: int) -> str:

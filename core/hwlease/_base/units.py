@@ -6,23 +6,28 @@ import math
 import re
 import time
 from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any
 
 from hwlease.errors import UsageError
+
+if TYPE_CHECKING:
+    from datetime import timedelta
 
 LONGEST_DURATION_S = 10 * 365 * 86400
 MOST_CPUS = 65536
 
-_DECIMAL = r"(\d+\.?\d*|\.\d+)"
+_DECIMAL = r"(\d+(?:\.\d*)?|\.\d+)"
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MIB_PER_UNIT = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024 * 1024}
 
 
-def parse_duration(value: str | float) -> float:
-    """Return the seconds in a number, or in text such as `90`, `15m`, `1d`, `1h30m` or `01:30:00`."""
-    seconds = _seconds_in(value.strip().lower()) if isinstance(value, str) else value
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
-        raise UsageError(f"{value!r} is not a duration; write 90, 90s, 15m, 2h, 1h30m or 01:30:00")
+def parse_duration(value: str | float | timedelta) -> float:
+    """Return the seconds in a number, a timedelta, or text such as `90`, `15m`, `2 hours` or `1-00:00:00`."""
+    seconds = _seconds_in(value)
+    if seconds is None or not seconds >= 0:
+        raise UsageError(f"{value!r:.80} is not a duration; write `90s`, `15m`, `1h30m`, `2d` or `01:30:00`")
     if seconds > LONGEST_DURATION_S:
-        raise UsageError(f"{value!r} is longer than ten years; leave it out to have no limit")
+        raise UsageError(f"{value!r:.80} is longer than ten years; leave it out to have no limit")
     return float(seconds)
 
 
@@ -38,17 +43,20 @@ def parse_timeout(value: str | float | None) -> float | None:
     return None if value is None or value == float("inf") else parse_duration(value)
 
 
-def _seconds_in(text: str) -> float | None:
-    if re.fullmatch(_DECIMAL, text):
-        return float(text)
-    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
-        return sum(float(part) * unit for part, unit in zip(clock.groups(), (3600, 60, 1), strict=True))
-    if re.fullmatch(r"\d+:\d\d", text):
-        raise UsageError(f"{text!r} could be hours or minutes; write {text}:00 or 00:{text}")
-    parts = re.fullmatch("".join(rf"(?:{_DECIMAL} ?{unit} ?)?" for unit in "dhms"), text)
-    if not text or not parts:
-        return None
-    return sum(float(n) * unit for n, unit in zip(parts.groups("0"), (86400, 3600, 60, 1), strict=True))
+def _seconds_in(value: Any) -> float | None:
+    if isinstance(value, int | float):
+        return None if isinstance(value, bool) else value
+    if not isinstance(value, str):
+        from datetime import timedelta
+        from numbers import Real
+
+        seconds = value.total_seconds() if isinstance(value, timedelta) else value
+        return float(seconds) if isinstance(seconds, Real) else None
+    if plain := re.fullmatch(rf"{_DECIMAL}([smhd]?)", value):
+        return float(plain[1]) * _SECONDS_PER_UNIT[plain[2] or "s"]
+    from hwlease._base.typed_durations import seconds_in
+
+    return seconds_in(value, LONGEST_DURATION_S)
 
 
 def utc_timestamp() -> str:
@@ -71,22 +79,39 @@ class Share:
     """The size of a share: `20G`, `20 gb`, `20GiB`, `512M` or `25%`. All units are powers of 1024."""
 
     def __init__(self, text: str) -> None:
-        self.text = str(text).strip()
-        found = re.fullmatch(rf"{_DECIMAL} *(?:(%)|([kmgt])(?:i?b|i)?)?", self.text.lower())
+        self.text = str(text)
+        if not (self.text.isascii() and self.text.isalnum()):
+            from hwlease._base.typed_text import cleaned_quantity
+
+            self.text = cleaned_quantity(self.text)
+        found = re.fullmatch(rf"{_DECIMAL} ?(?:(%)|([kmgt])(?:i?b|i)?)?", self.text.lower())
         if not found or len(found[1]) > 20:
-            raise UsageError(f"{text!r} is not a memory size; write 20G, 512M or 25%")
-        number, percent, unit = found.groups()
-        if not percent and not unit:
-            raise UsageError(f"memory size {text!r} is ambiguous; add a unit, as in {number}G or {number}M")
-        self._percent = float(number) if percent else None
-        self._mib = math.ceil(float(number) * _MIB_PER_UNIT[unit]) if unit else 0
-        if float(number) == 0 or (self._percent or 0) > 100:
+            raise UsageError(f"{text!r:.80} is not a memory size; write `20G`, `512M` or `25%`")
+        number, percent, unit = float(found[1]), found[2], found[3]
+        if number == 0 or (percent and number > 100):
             raise UsageError(f"a memory share must be above 0 and at most 100%, not {text!r}")
+        if not percent and not unit:
+            raise UsageError(f"memory size {text!r} is ambiguous; write {_likely_sizes(found[1])}")
+        self._percent = number if percent else None
+        self._mib = math.ceil(number * _MIB_PER_UNIT[unit]) if unit else 0
 
     def mib_of(self, total_mib: int) -> int:
         """Return the size in MiB, on a device that has `total_mib` of memory."""
         # A percentage rounds down, so that five shares of 20% always fit.
         return self._mib if self._percent is None else max(1, int(total_mib * self._percent / 100))
+
+
+def _likely_sizes(number: str) -> str:
+    """Return the sizes that a number with no unit may mean, as text for a message."""
+    value = float(number)
+    if value <= 1:
+        # PyTorch and vLLM take a fraction of the device's memory.
+        return f"`{max(0.01, round(value * 100, 2)):g}%` for that fraction of a device, or `{number}G`"
+    if value <= 100:
+        return f"`{number}G`, `{number}M` or `{number}%`"
+    if value < 2**20:
+        return f"`{number}M`" if value > 1024 else f"`{number}M` or `{number}G`"
+    return f"`{math.ceil(value / 2**20)}M` for that many bytes"
 
 
 def format_mib(mib: float) -> str:
@@ -100,11 +125,21 @@ def format_joules(joules: float) -> str:
     return f"{joules:.1f} J" if joules >= 1 else f"{joules:.2g} J"
 
 
+def split_list(text: str) -> list[str]:
+    """Return the entries of a list such as `0-3,8`, whatever commas and spaces it was typed with."""
+    entries = text.strip().split(",")
+    if text.isascii() and all(entry.replace("-", "").isalnum() for entry in entries):
+        return entries
+    from hwlease._base.typed_text import list_entries
+
+    return list_entries(text)
+
+
 def parse_cpu_list(text: str) -> tuple[int, ...]:
     """Return the ids in a CPU list such as `0-3,8`, in the order in which they are written."""
     cpus: list[int] = []
-    for part in text.split(",") if text.strip() else ():
-        found = re.fullmatch(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*", part)
+    for part in split_list(text) if text.strip() else ():
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
         if not found or not int(found[1]) <= int(found[2] or found[1]) < MOST_CPUS - len(cpus):
             raise UsageError(f"{text!r} is not a CPU list; write ids below {MOST_CPUS}, as in 0-3,8")
         cpus.extend(range(int(found[1]), int(found[2] or found[1]) + 1))

@@ -57,9 +57,9 @@ class Command:
             flags, job_command = flags[:split], flags[split + 1 :]
         args, unknown = self.parser.parse_known_args(flags)
         if unknown:
-            forgot_dashes = self.takes_command and not unknown[0].startswith("-")
-            hint = "; put `--` before the job's command" if forgot_dashes else ""
-            self.parser.error(f"unexpected {unknown[0]!r}{hint}")
+            from hwlease.cli.near_misses import explain_unknown
+
+            self.parser.error(explain_unknown(unknown[0], flags, self.parser, self.takes_command))
         if self.takes_command:
             args.command = job_command
         return args

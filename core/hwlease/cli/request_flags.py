@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from hwlease._base.units import parse_duration
+from hwlease._base.units import parse_duration, split_list
 from hwlease.engine.pool import Request, make_request
 from hwlease.errors import UsageError
 
@@ -19,26 +19,41 @@ def duration(text: str) -> float:
 
 def count(text: str) -> int:
     """Parse a flag's value as a whole number of at most nine digits."""
-    if not (text.isascii() and text.isdecimal() and len(text) < 10):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a count; write a whole number, such as 2")
-    return int(text)
+    match split_list(text):
+        case [digits] if digits.isdecimal() and len(digits) < 10:
+            return int(digits)
+    raise argparse.ArgumentTypeError(f"{text!r:.80} is not a count; write a whole number, such as `2`")
+
+
+def _device_count(text: str) -> int:
+    entries = split_list(text)
+    if len(entries) > 1 and all(map(str.isdecimal, entries)):
+        raise argparse.ArgumentTypeError(
+            f"{text!r:.80} is a list; write a count, such as `2`, or name the devices with --device"
+        )
+    return count(text)
 
 
 def _cpus(text: str) -> int | str:
-    if text != "auto" and not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of CPUs; write one such as 8, or auto")
-    return text if text == "auto" else count(text)
+    match split_list(text.lower()):
+        case ["auto"]:
+            return "auto"
+        case [digits] if digits.isdecimal():
+            return count(digits)
+    raise argparse.ArgumentTypeError(
+        f"{text!r:.80} is not a number of CPUs; write one such as `8`, or `auto`"
+    )
 
 
 def add_request_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("request").add_argument
-    add("-n", dest="devices", type=count, metavar="N", help="devices (default 1; 0 with only --cpus)")
+    add("-n", dest="devices", type=_device_count, metavar="N", help="devices (default 1; 0 with only --cpus)")
     add("--backend", metavar="NAME", help="take them from this vendor")
     add(
         "--device",
         action="append",
         metavar="LIST",
-        help="these, by index or UUID; with -n, that many of them",
+        help="these (0,3 or cuda:0 or UUIDs); with -n, that many of them",
     )
     add("--memory", metavar="SIZE", help="share each device: 20G, 512M or 25%% (not enforced)")
     add("--cpus", type=_cpus, metavar="N|auto", help="lease and pin CPUs near the devices")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
+
 from hwlease.errors import Error, UsageError
 from hwlease.features import clocks
 from hwlease.features.clocks import LocalClock
@@ -20,7 +22,7 @@ def setup(
     port: int | str,
     addr: str,
     *,
-    timeout: float = DEFAULT_TIMEOUT_S,
+    timeout: float | str | timedelta = DEFAULT_TIMEOUT_S,
 ) -> None:
     """Connect this replica's clocks to the other replicas'. With one replica, do nothing.
 
@@ -33,7 +35,7 @@ def setup(
         replicas: The number of replicas.
         port: The port that the server listens on.
         addr: The server's address, as in `node1:2222`.
-        timeout: How many seconds to wait for the server.
+        timeout: How long to wait for the server, in seconds or as a duration.
 
     Raises:
         UsageError: An argument is not valid.
@@ -69,5 +71,11 @@ class GlobalClock(clocks.GlobalClock):
     uses the default transport.
     """
 
-    def __init__(self, every: float, first: bool = False, *, timeout: float = DEFAULT_TIMEOUT_S) -> None:
+    def __init__(
+        self,
+        every: float | str | timedelta,
+        first: bool = False,
+        *,
+        timeout: float | str | timedelta = DEFAULT_TIMEOUT_S,
+    ) -> None:
         super().__init__(every, first, transport=_transport, timeout=timeout)

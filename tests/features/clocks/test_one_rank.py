@@ -70,13 +70,18 @@ def test_one_rank_equals_a_local_clock_call_for_call(time, every, first, calls):
 
 
 @pytest.mark.parametrize("kind", [LocalClock, GlobalClock])
-@pytest.mark.parametrize("every", [None, "600", math.nan])
+@pytest.mark.parametrize("every", [None, [600], math.nan])
 def test_a_period_must_be_a_number(kind, every):
     with pytest.raises(hwlease.UsageError, match="not a number of seconds"):
         kind(every)
 
 
-@pytest.mark.parametrize("timeout", [None, 0, -1, math.inf, math.nan, "60"])
+@pytest.mark.parametrize("kind", [LocalClock, GlobalClock])
+def test_a_period_may_be_a_duration(kind):
+    assert kind("15 min").every == 900
+
+
+@pytest.mark.parametrize("timeout", [None, 0, -1, math.inf, math.nan, "soon", "0s"])
 def test_a_timeout_must_be_a_positive_finite_number(timeout):
     with pytest.raises(hwlease.UsageError, match="timeout="):
         GlobalClock(1, timeout=timeout)

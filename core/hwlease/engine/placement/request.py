@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-from hwlease._base.units import Share, parse_time_limit
+from hwlease._base.units import Share, parse_time_limit, split_list
 from hwlease.errors import UsageError
 from hwlease.records import Device
 
@@ -69,7 +68,12 @@ def make_request(
         raise UsageError(f"a name is text of 1 to {LONGEST_NAME} characters")
     if backend is not None and not (isinstance(backend, str) and backend):
         raise UsageError(f"a backend is named by text, not {backend!r}; `hwlease doctor` lists them")
-    ids = () if device_ids is None else _device_ids(device_ids)
+    ids: tuple[str, ...] = ()
+    if device_ids is not None:
+        from hwlease.engine.placement.device_list import parse_device_list
+
+        ids, named_backend = parse_device_list(device_ids)
+        backend = backend or named_backend
     if devices is None and not ids:
         only_cpus = cpus is not None and memory is None and backend is None
         devices = 0 if only_cpus else 1
@@ -94,30 +98,9 @@ def _count(value: Any, rule: str) -> int:
     return int(value)
 
 
-def _entries(listed: Any) -> list[str]:
-    """Split one value, a list of values or comma-separated text into its entries."""
-    items = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
-    text = ",".join(item.key if isinstance(item, Device) else str(item) for item in items)
-    return [entry.strip() for entry in text.split(",")]
-
-
-def _device_ids(listed: object) -> tuple[str, ...]:
-    ids: list[str] = []
-    for entry in _entries(listed):
-        span = re.fullmatch(r"(\d{1,4})-(\d{1,4})", entry)
-        if span and int(span[1]) <= int(span[2]):
-            ids += map(str, range(int(span[1]), int(span[2]) + 1))
-        else:
-            ids.append(entry)
-    if not all(ids) or any(entry.startswith("-") for entry in ids):
-        raise UsageError(f"{listed!r} is not a device list; write indices or UUIDs, as in 0,3")
-    if len(set(ids)) < len(ids):
-        raise UsageError(f"the device list {','.join(ids)} names a device twice")
-    return tuple(ids)
-
-
 def _allowances(listed: object) -> frozenset[str]:
-    allowed = frozenset(_entries(listed))
+    items = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    allowed = frozenset(entry.lower() for item in items for entry in split_list(str(item)))
     if unknown := allowed - {"busy", "unhealthy"}:
-        raise UsageError(f"cannot allow {min(unknown)!r}; the choices are busy and unhealthy")
+        raise UsageError(f"cannot allow {min(unknown)!r}; the choices are `busy` and `unhealthy`")
     return allowed

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from datetime import timedelta
 from numbers import Real
 from time import monotonic
 from typing import Literal
 
-from hwlease._base.units import LONGEST_DURATION_S
+from hwlease._base.units import LONGEST_DURATION_S, parse_duration
 from hwlease.errors import UsageError
 from hwlease.features.clocks import group, protocol
 
@@ -19,10 +20,10 @@ DEFAULT_TIMEOUT_S = 1800.0
 class _Clock(ABC):
     """The timekeeping that both clocks share. A subclass decides whether a call starts a new period."""
 
-    def __init__(self, every: float, first: bool = False) -> None:
-        if not _is_number(every):
+    def __init__(self, every: float | str | timedelta, first: bool = False) -> None:
+        if (seconds := _seconds_in("every", every)) is None:
             raise UsageError(f"every={every!r} is not a number of seconds; 0 means never, and -1 always")
-        self._every = float(every)
+        self._every = seconds
         self._first = bool(first)
         self._period_start: float | None = None
 
@@ -65,12 +66,12 @@ class LocalClock(_Clock):
     """A callable that returns True once every `every` seconds. The first call starts the first period.
 
     Args:
-        every: The period in seconds. With 0 the clock never returns True, and with a negative period it does
-            at every call.
+        every: The period, in seconds or as a duration such as `"15min"`. With 0 the clock never returns
+            True, and with a negative number it does at every call.
         first: Whether the first call returns True.
 
     Raises:
-        UsageError: `every` is not a number.
+        UsageError: `every` is neither a number nor a duration.
     """
 
     def _starts_period(self, due: bool, skip: object) -> bool:
@@ -84,12 +85,12 @@ class GlobalClock(_Clock):
     create their clocks in the same order, and call them in the same order.
 
     Args:
-        every: The period in seconds, as for `LocalClock`.
+        every: The period, as for `LocalClock`.
         first: Whether the first call returns True.
         transport: How to reach the other ranks: `"torch"`, `"mpi"`, or a function that takes integers and a
             timeout and returns each integer's bitwise OR across the ranks. The default is whichever of
             torch.distributed and MPI the program has initialised.
-        timeout: How many seconds a call waits for the other ranks.
+        timeout: How long a call waits for the other ranks, in seconds or as a duration.
 
     Raises:
         UsageError: An argument is not valid.
@@ -101,11 +102,11 @@ class GlobalClock(_Clock):
 
     def __init__(
         self,
-        every: float,
+        every: float | str | timedelta,
         first: bool = False,
         *,
         transport: Literal["torch", "mpi"] | group.Transport | None = None,
-        timeout: float = DEFAULT_TIMEOUT_S,
+        timeout: float | str | timedelta = DEFAULT_TIMEOUT_S,
     ) -> None:
         super().__init__(every, first)
         self._timeout = checked_timeout(timeout)
@@ -135,12 +136,18 @@ class GlobalClock(_Clock):
         return agreed
 
 
-def checked_timeout(timeout: float) -> float:
-    """Return a clock's timeout as a float, or raise `UsageError` if it is out of range."""
-    if not _is_number(timeout) or not 0 < timeout <= LONGEST_DURATION_S:
+def checked_timeout(timeout: float | str | timedelta) -> float:
+    """Return a clock's timeout in seconds, or raise `UsageError` if it is out of range."""
+    if (seconds := _seconds_in("timeout", timeout)) is None or not 0 < seconds <= LONGEST_DURATION_S:
         raise UsageError(f"timeout={timeout!r} must be a number of seconds, above 0 and at most ten years")
-    return float(timeout)
+    return seconds
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not math.isnan(value)
+def _seconds_in(argument: str, value: object) -> float | None:
+    """Return the seconds in a duration such as `"15min"`, or in any number, even a negative one."""
+    if isinstance(value, str | timedelta):
+        try:
+            return parse_duration(value)
+        except UsageError as error:
+            raise UsageError(f"{argument}={error}") from None
+    return float(value) if isinstance(value, Real) and not math.isnan(value) else None
