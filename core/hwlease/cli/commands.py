@@ -2,8 +2,9 @@
 
 A command is a module with a docstring, `configure(parser)` and `execute(args) -> int`. It may also have
 `EXAMPLE`, which its help shows, and `TAKES_COMMAND = True`, which puts the words after `--` in
-`args.command`. The engine's own commands are listed here. All others are entry points in the group
-`hwlease.commands`.
+`args.command`. If it has `on_bad_flags(flags, command)`, that is called when its flags cannot be parsed.
+
+The engine's own commands are listed here. All others are entry points in the group `hwlease.commands`.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ class Command:
         with self._guard():
             module = entry_point.load()
             self._execute = module.execute
+            self._on_bad_flags = getattr(module, "on_bad_flags", None)
             self.takes_command = bool(getattr(module, "TAKES_COMMAND", False))
             description = (module.__doc__ or "").strip()
             self.summary = description.partition("\n")[0]
@@ -55,11 +57,16 @@ class Command:
         if self.takes_command and "--" in flags:
             split = flags.index("--")
             flags, job_command = flags[:split], flags[split + 1 :]
-        args, unknown = self.parser.parse_known_args(flags)
-        if unknown:
-            from hwlease.cli.near_misses import explain_unknown
+        try:
+            args, unknown = self.parser.parse_known_args(flags)
+            if unknown:
+                from hwlease.cli.near_misses import explain_unknown
 
-            self.parser.error(explain_unknown(unknown[0], flags, self.parser, self.takes_command))
+                self.parser.error(explain_unknown(unknown[0], flags, self.parser, self.takes_command))
+        except UsageError:
+            if self._on_bad_flags:
+                self._on_bad_flags(flags, job_command)
+            raise
         if self.takes_command:
             args.command = job_command
         return args

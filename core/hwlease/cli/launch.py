@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import signal
 
 from hwlease._base.messages import say
@@ -12,19 +11,24 @@ from hwlease._base.units import format_cpus, format_mib
 from hwlease.engine.pool import (
     Hardware,
     Lease,
-    Report,
     Request,
     Service,
     find_program,
     run_in_foreground,
-    write_report,
 )
-from hwlease.errors import CommandError, UsageError
 
 
 def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> int:
     """Wait for a lease, run the job on it, and return the job's exit status."""
-    report_file = None if args.report is None else _check_report_path(args.report)
+    if args.report is None:
+        return _launch(hardware, request, args)
+    from hwlease.cli.report_flag import guard_report
+
+    with guard_report(args):
+        return _launch(hardware, request, args)
+
+
+def _launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> int:
 
     def on_wait(reason: str) -> None:
         say(f"waiting: {reason}")
@@ -34,57 +38,23 @@ def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> in
             for line in (_describe_grant(lease), *warnings):
                 say(line)
 
-    try:
-        # A misspelled command should fail now, and not after hours in the queue.
-        find_program(args.command, hardware.environ)
-        lease = Service(hardware, command=args.command).acquire(
-            request, args.wait, None if args.quiet else on_wait
-        )
-        report = run_in_foreground(
-            lease,
-            args.command,
-            grace_s=args.grace,
-            report_file=report_file,
-            quiet=args.quiet,
-            on_start=on_start,
-        )
-    except CommandError as error:
-        if report_file:
-            write_report(report_file, Report(command=args.command, exit_code=error.exit_code, name=args.name))
-        raise
+    # A misspelled command should fail now, and not after hours in the queue.
+    find_program(args.command, hardware.environ)
+    lease = Service(hardware, command=args.command).acquire(
+        request, args.wait, None if args.quiet else on_wait
+    )
+    report = run_in_foreground(
+        lease,
+        args.command,
+        grace_s=args.grace,
+        report_file=args.report,
+        quiet=args.quiet,
+        on_start=on_start,
+    )
     # A shell breaks out of a loop on Ctrl-C only if its child died of SIGINT, so die as the job did.
     if report.signal == signal.SIGINT and report.ended == "exit":
         exit_by_signal(signal.SIGINT)
     return report.exit_code
-
-
-def _check_report_path(path: str) -> str:
-    """Return the absolute path for the report, or raise `UsageError` if it cannot be written there.
-
-    This runs before the job, so that a mistyped path does not lose the report of a day-long job.
-    """
-    real = os.path.realpath(path)
-    folder, is_device_or_pipe = os.path.dirname(real), os.path.exists(path) and not os.path.isfile(path)
-    if os.path.isdir(real) or path.endswith("/"):
-        problem = "it is a directory; name a file"
-    elif os.path.isfile(path) and any(os.path.samestat(os.stat(path), os.fstat(fd)) for fd in (1, 2)):
-        problem = "it is where the job's own output goes; name another file"
-    elif os.path.exists(path) and real != os.devnull and os.path.samestat(os.stat(path), os.fstat(1)):
-        problem = "stdout is the job's; name a file"
-    elif is_device_or_pipe:
-        return os.path.abspath(path)
-    else:
-        try:
-            test_file = f"{folder}/.hwlease-{os.getpid()}"
-            os.close(os.open(test_file, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
-            os.unlink(test_file)
-        except OSError as error:
-            problem = f"{folder}: {error.strerror}; choose a folder that you can write to"
-        else:
-            if len(os.fsencode(os.path.basename(real))) <= os.pathconf(folder, "PC_NAME_MAX"):
-                return real
-            problem = "its name is too long"
-    raise UsageError(f"cannot write the report to {path!r}: {problem}")
 
 
 def _describe_grant(lease: Lease) -> str:

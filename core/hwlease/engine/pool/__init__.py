@@ -19,7 +19,12 @@ if TYPE_CHECKING:
     from hwlease.engine.jobs.history import history_path
     from hwlease.engine.jobs.job import Job
     from hwlease.engine.jobs.report import Report, is_success
-    from hwlease.engine.jobs.report_file import write_report
+    from hwlease.engine.jobs.report_file import (
+        holds_other_data,
+        read_report,
+        replace_earlier_report,
+        write_report,
+    )
     from hwlease.engine.placement.cpu_choice import near_cpus
     from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
     from hwlease.engine.pool.foreground import run_in_foreground
@@ -46,7 +51,12 @@ else:
             "hwlease.engine.jobs.history": ("history_path",),
             "hwlease.engine.jobs.job": ("Job",),
             "hwlease.engine.jobs.report": ("Report", "is_success"),
-            "hwlease.engine.jobs.report_file": ("write_report",),
+            "hwlease.engine.jobs.report_file": (
+                "holds_other_data",
+                "read_report",
+                "replace_earlier_report",
+                "write_report",
+            ),
             "hwlease.engine.placement.cpu_choice": ("near_cpus",),
             "hwlease.engine.placement.request": ("LONGEST_NAME", "Request", "make_request"),
             "hwlease.engine.pool.foreground": ("run_in_foreground",),
@@ -90,6 +100,7 @@ __all__ = [
     "find_job",
     "find_program",
     "history_path",
+    "holds_other_data",
     "how_to_end_batch",
     "is_success",
     "make_request",
@@ -98,6 +109,8 @@ __all__ = [
     "plan_rank",
     "preview_request",
     "read_cpu_model",
+    "read_report",
+    "replace_earlier_report",
     "run_in_foreground",
     "size_pools",
     "stop_job",
