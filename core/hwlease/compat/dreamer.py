@@ -26,14 +26,14 @@ def setup(
 ) -> None:
     """Connect this replica's clocks to the other replicas'. With one replica, do nothing.
 
-    portal does not authenticate, and listens on every interface unless `portal.setup(host=...)` has chosen
-    one.
+    portal does not authenticate, so the server listens only on the host that `addr` names, unless `port` or
+    `portal.setup(host=...)` names another.
 
     Args:
         is_server: Whether this replica starts the clock server. Exactly one must.
         replica: This replica's number, counted from 0.
         replicas: The number of replicas.
-        port: The port that the server listens on.
+        port: The port that the server listens on. With `0.0.0.0:2222` it listens on every interface.
         addr: The server's address, as in `node1:2222`.
         timeout: How long to wait for the server, in seconds or as a duration.
 
@@ -53,7 +53,7 @@ def setup(
     _check_port("addr", addr)
     if is_server:
         _check_port("port", port)
-        ClockServer(port, int(replicas))
+        ClockServer(port, addr, int(replicas))
     _transport = PortalTransport(addr, int(replica), int(replicas), timeout)
 
 

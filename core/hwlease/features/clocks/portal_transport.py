@@ -7,13 +7,16 @@ uses portal's sockets and not its remote calls, which are resent after a reconne
 from __future__ import annotations
 
 import atexit
+import errno
 import functools
+import ipaddress
 import json
 import operator
 import threading
 import time
 from typing import Any
 
+from hwlease._base.messages import say
 from hwlease.errors import Error, Timeout
 from hwlease.features.clocks.protocol import Integers
 
@@ -30,14 +33,40 @@ def _portal() -> Any:
     return portal
 
 
-class ClockServer:
-    """The server that combines the replicas' messages. It runs in a thread until the process exits."""
+def _host_to_listen_on(port: int | str, address: str) -> str:
+    """Return the host that `port` or `portal.setup(host=...)` names, or else the one that replicas dial."""
+    settings = _portal().contextlib.context
+    if chosen := str(port).rpartition(":")[0] or settings.serverkw.get("host"):
+        return str(chosen)
+    # These are the steps by which portal's client finds the host that it connects to.
+    host, _, number = str(address).rpartition(":")
+    host = host or ("::1" if settings.serverkw.get("ipv6") else "127.0.0.1")
+    return str(settings.resolver((host, number))[0]) if settings.resolver else host
 
-    def __init__(self, port: int | str, replicas: int) -> None:
+
+class ClockServer:
+    """The server that combines the replicas' messages. It runs in a thread until the process exits.
+
+    Args:
+        port: The port to listen on, or `HOST:PORT`.
+        address: The address that the replicas connect to.
+        replicas: The number of replicas.
+    """
+
+    def __init__(self, port: int | str, address: str, replicas: int) -> None:
+        host, number = _host_to_listen_on(port, address), str(port).rpartition(":")[2]
+        elsewhere = f'to listen on another address of this host, pass port="ADDRESS:{number}"'
         try:
-            self._socket = _portal().ServerSocket(port, "ClockHub", logging=False)
+            self._socket = _portal().ServerSocket(int(number), "ClockHub", host=host, logging=False)
         except OSError as error:
-            raise Error(f"the clock server cannot listen on port {port} ({error}); choose another") from error
+            fix = "choose another port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else elsewhere
+            raise Error(
+                f"the clock server cannot listen on port {number} of {host} ({error}); {fix}"
+            ) from error
+        bound = self._socket.sock.getsockname()[0]
+        if ipaddress.ip_address(bound).is_loopback and host not in (bound, "localhost"):
+            # Debian's /etc/hosts gives a host's own name the address 127.0.1.1.
+            say(f"{host} is {bound} here, so other hosts cannot reach the clock server; {elsewhere}")
         self._replicas = replicas
         self._addresses: dict[int, object] = {}
         self._waiting: dict[object, list[int]] = {}
