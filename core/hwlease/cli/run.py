@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 
 from hwlease.cli import startup
 from hwlease.cli.request_flags import add_request_flags, request_from
@@ -26,6 +27,8 @@ def execute(args: argparse.Namespace) -> int:
     request = request_from(args)
     if not args.command and not args.dry_run:
         raise UsageError("no command to run; put it after `--`, as in `hwlease run -n 1 -- python train.py`")
+    if "=" in "".join(args.command):
+        _refuse_fixed_devices(args.command)
     hardware = startup.start_reading_devices(request)
     # The rest of hwlease is imported only now, while the drivers answer.
     if args.dry_run:
@@ -35,3 +38,12 @@ def execute(args: argparse.Namespace) -> int:
     from hwlease.cli.launch import launch
 
     return launch(hardware, request, args)
+
+
+def _refuse_fixed_devices(command: list[str]) -> None:
+    # Most commands assign no variable in capitals, and their launch should not pay for a shell parser.
+    if re.search(r"_[A-Z]+\+?=", " ".join(command)):
+        from hwlease.cli.fixed_devices import fixed_devices_in_command
+
+        if problem := fixed_devices_in_command(command):
+            raise UsageError(problem)

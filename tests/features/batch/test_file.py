@@ -1,12 +1,13 @@
-"""Reading batch files as people save them, and refusing or warning about lines that would run wrongly."""
+"""Reading batch files as people save them, and refusing lines that would run wrongly."""
 
 import codecs
 import subprocess
+import tracemalloc
 
 import pytest
 
 from hwlease import UsageError
-from hwlease.features.batch import file
+from hwlease.features.batch import file, lines
 from hwlease.features.batch.file import BatchFile
 from hwlease.features.batch.shell import Shell
 
@@ -50,22 +51,13 @@ SETTINGS_THAT_RUN_SOMETHING = (
     "export A=$(pwd)",
     'cd "$(dirname "$0")"',
     'ROOT="$(cd "$(dirname "$0")" && pwd)"',
-    "PREFIX='$('",
+    "A=$(echo a | tr a b >&2)",
     "DIRS=(data $(dirname $(pwd)))",
     ". ./vars.sh",
     "source train.sh",
     "source venv/bin/activate",
     'source "$HOME/.bashrc" && conda activate x',
 )
-
-
-@pytest.fixture
-def warnings_of(tmp_path):
-    def warnings_about(*lines):
-        (tmp_path / "jobs.txt").write_text("\n".join(lines))
-        return BatchFile(str(tmp_path / "jobs.txt")).warnings
-
-    return warnings_about
 
 
 @pytest.fixture
@@ -97,7 +89,7 @@ def test_every_saved_form_gives_the_same_jobs(read, form):
         "true && \\\n  echo a & wait",
         "A=1 printenv A",
         "cd / && pwd",
-        "A=$(echo ran >&2)",
+        'echo "$(echo a \\\n  b)" "\\ # a"',
         "echo 他说“你好” it’s",  # noqa: RUF001
         "cd /; pwd",
         "export A=1; printenv A",
@@ -162,9 +154,7 @@ def test_what_is_ambiguous_names_its_line_and_cause(read, rest, cause):
         read(b"echo fine\n\n" + rest)
 
 
-@pytest.mark.parametrize(
-    "text", ["echo a \\ # why\n  --b 2", "train \\\n  --a 1\n  --lr 1", "# train \\\n  --a 1 \\\n  --b 2"]
-)
+@pytest.mark.parametrize("text", ["train \\\n  --a 1\n  --lr 1", "# train \\\n  --a 1 \\\n  --b 2"])
 def test_a_broken_continuation_is_refused(read, text):
     with pytest.raises(UsageError, match="begins with -"):
         read(text)
@@ -174,29 +164,72 @@ def test_a_broken_continuation_is_refused(read, text):
     ("line", "cause"),
     [
         ("CUDA_VISIBLE_DEVICES=0 train", "overrides the lease"),
-        ("env HIP_VISIBLE_DEVICES='0,1' train", "overrides the lease"),
-        ("serve & train", "add `; wait`"),
-        ("train \\ # why", "does not continue"),
-        *((line, "if this is a setting") for line in SETTINGS_THAT_RUN_SOMETHING),
+        ("env -u A B=1 HIP_VISIBLE_DEVICES='0,1' train", "overrides the lease"),
+        ('nohup /usr/bin/env "ZE_AFFINITY_MASK=1" train', "overrides the lease"),
+        ("cd runs && export ASCEND_RT_VISIBLE_DEVICES=2; train", "overrides the lease"),
+        ("if true; then (time MUSA_VISIBLE_DEVICES=all train); fi", "overrides the lease"),
+        ("timeout 5 bash -ec 'cd a; CUDA_VISIBLE_DEVICES=0 train'", "overrides the lease"),
+        ("for g in 0 1; do CUDA_VISIBLE_DEVICES=$g train; done", "overrides the lease"),
+        ("serve & train", "&& wait"),
+        ("serve & train --wait 5 'wait'", "&& wait"),
+        ("a & wait; b & c", "&& wait"),
+        ("(train &)", "&& wait"),
+        ("train \\ # why", "move the comment"),
+        ("train \\\n  a=1\\\t # why", "move the comment"),
+        *(
+            (line, "would not affect other lines.*is (itself )?the job")
+            for line in SETTINGS_THAT_RUN_SOMETHING
+        ),
     ],
 )
-def test_what_may_be_meant_is_warned_about_once(warnings_of, line, cause):
-    [warning] = warnings_of("true", line, line, line)
-    assert "line 2 and 2 more: " in warning and cause in warning
+def test_a_line_that_would_run_wrongly_is_refused_with_a_fix(read, line, cause):
+    with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
+        read(f"true\n{line}\ntrain")
 
 
-def test_ordinary_lines_get_no_warning(warnings_of):
-    assert not warnings_of(
+@pytest.mark.parametrize(
+    "line",
+    [
         'HIP_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES" train # not CUDA_VISIBLE_DEVICES=0',
-        "a & b; wait",
+        "for g in 0 1; do CUDA_VISIBLE_DEVICES=$(echo $CUDA_VISIBLE_DEVICES | cut -d, -f$g) a; done",
+        "CUDA_VISIBLE_DEVICES= prepare && env CUDA_VISIBLE_DEVICES=-1 train",
+        "grep CUDA_VISIBLE_DEVICES=0 log",
+        "env A=1 train --note 'CUDA_VISIBLE_DEVICES=0 was slow'",
+        "a & b && wait $!",
+        "serve & train && kill $!",
+        "trap 'kill $!' EXIT; serve & train",
         "a && b 2>&1 >&2 'c & d' $((1 & 2))",
         "conda run -n x train",
         "module list",
         'SEED=$(date +%s) train --out "$(dirname $(pwd))"',
+        'cd "$(dirname $(pwd))" && train',
         "source venv/bin/activate && train",
         "set > variables.txt",
         "export-model --to onnx",
+    ],
+)
+def test_a_real_job_is_not_refused(read, line):
+    assert read(line) == [(line, 1)]
+
+
+def test_each_continued_line_is_scanned_once(read, monkeypatch):
+    scanned, mask = [], file.Quoting.mask
+    monkeypatch.setattr(
+        file.Quoting, "mask", lambda self, text: scanned.append(len(text)) or mask(self, text)
     )
+    text = "echo \\\n" + '"a" \\\n' * 500 + "b"
+    assert read(text) == [("echo " + '"a" ' * 500 + "b", 1)]
+    assert sum(scanned) < 2 * len(text)
+
+
+def test_a_file_is_not_held_in_memory(tmp_path):
+    (tmp_path / "jobs.txt").write_text(f"# {'é' * 500}\r\n" * 30_000 + "true")
+    tracemalloc.start()
+    try:
+        assert [line for _, line in BatchFile(str(tmp_path / "jobs.txt"))] == [30_001]
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_one_run_of_the_shell_checks_a_valid_file_and_the_first_mistake_is_found(read, monkeypatch):
@@ -204,11 +237,11 @@ def test_one_run_of_the_shell_checks_a_valid_file_and_the_first_mistake_is_found
     monkeypatch.setattr(
         subprocess, "run", lambda *args, **options: runs.append(args) or run(*args, **options)
     )
-    lines = [f'A={number} train "$(echo "it\'s")" | tee log' for number in range(1000)]
-    assert (len(read("\n".join(lines))), len(runs)) == (1000, 1)
-    lines[700] = lines[900] = "train |"
+    jobs = [f'A={number} train "$(echo "it\'s")" | tee log' for number in range(1000)]
+    assert (len(read("\n".join(jobs))), len(runs)) == (1000, 1)
+    jobs[700] = jobs[900] = "train |"
     with pytest.raises(UsageError, match="line 701: "):
-        read("\n".join(lines))
+        read("\n".join(jobs))
 
 
 def test_a_mistake_inside_double_brackets(read):
@@ -218,12 +251,13 @@ def test_a_mistake_inside_double_brackets(read):
         read("[[ -e a b ]] && train")
 
 
-def test_without_bash_its_syntax_is_not_run_as_something_else(read, warnings_of, monkeypatch, tmp_path):
+def test_without_bash_its_syntax_is_not_run_as_something_else(read, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UsageError, match=r"line 1: bash is not on PATH.*> FILE 2>&1"):
         read("train &> log")
     assert read("train '&>' > log 2>&1")
-    assert "install bash" in warnings_of("train {1..3}")[0]
+    with pytest.raises(UsageError, match="install bash"):
+        read("train {1..3}")
 
 
 def test_damaged_utf16_names_its_line(read):
@@ -245,9 +279,12 @@ def test_a_file_without_commands_is_refused(read, tmp_path):
 
 def test_limits_of_size(read, monkeypatch):
     monkeypatch.setattr(file, "MOST_JOBS", 2)
-    monkeypatch.setattr(file, "LARGEST_FILE_MIB", 1)
+    monkeypatch.setattr(lines, "LARGEST_FILE_MIB", 1)
     assert len(read("true\n" * 2)) == 2
     with pytest.raises(UsageError, match=r"line 3: .* at most 2 jobs"):
         read("true\n" * 3)
     with pytest.raises(UsageError, match="larger than 1 MiB"):
+        read("# a comment\n" * 100_000)
+    monkeypatch.undo()
+    with pytest.raises(UsageError, match="longer than 128 KiB"):
         BatchFile("/dev/zero")

@@ -1,5 +1,7 @@
 """Expanding `--grid` into commands, and refusing mistakes in it."""
 
+import os
+
 import pytest
 
 from hwlease import UsageError
@@ -54,7 +56,12 @@ def test_other_braces_are_left_alone():
         (["l=[1,2],[3,4]"], "{l}", r"comma inside brackets.*\\,"),
         (["flag=,--amp"], "{flag}", "flag='',--amp"),
         (["lr=1,"], "{lr}", "empty value"),
-        (["lr=1, 2"], "{lr}", "space after a comma"),
+        (["prompt=a cat, sitting"], "{prompt}", "space after a comma"),
+        (["size=大\uff0c小"], "{size}", "plain comma"),
+        (["seed=1\n2\n3"], "{seed}", "plain comma"),
+        (["lr=0.1;1e-3"], "{lr}", "plain comma"),
+        (["lr=1\uff0c"], "{lr}", "empty value"),
+        (["a=1"], "--{a}=/dev/stdin", "no stdin"),
     ],
 )
 def test_mistakes_are_named(axes, word, cause):
@@ -69,3 +76,45 @@ def test_a_million_jobs_are_taken_and_more_are_refused_unexpanded():
     assert len(grid("abcdef")) == 1_000_000
     with pytest.raises(UsageError, match="more than the 1,000,000 jobs"):
         grid("abcdefghijklmnopqrstuvwxyz")
+
+
+@pytest.mark.parametrize(
+    "axis",
+    [
+        "lr=1\uff0c2",
+        "lr=1\u30012",
+        "lr=1 ,2",
+        "lr=1, 2",
+        " lr = 1,2 ",
+        "lr=1,2\r",
+        "lr\uff1d1\uff0c\u30002\xa0",
+    ],
+)
+def test_a_list_as_people_type_it(axis):
+    assert commands([axis], "{lr}") == [("1",), ("2",)]
+
+
+def test_punctuation_and_escaped_spaces_stay_in_a_value():
+    assert commands(["a=你好\uff0c世界,\\ b\\  ,\\ "], "{a}") == [("你好\uff0c世界",), (" b ",), (" ",)]
+
+
+@pytest.mark.parametrize(
+    ("axis", "command"),
+    [
+        ("a=-1,0", ["env", "CUDA_VISIBLE_DEVICES={a}", "train"]),
+        ("a=A=1,MACA_VISIBLE_DEVICES=1", ["env", "{a}", "train"]),
+        ("a=1,2", ["sh", "-c", "export HIP_VISIBLE_DEVICES=0; train {a}"]),
+    ],
+)
+def test_fixed_devices_are_refused(axis, command):
+    with pytest.raises(UsageError, match="overrides the lease"):
+        Grid([axis], command)
+
+
+def test_a_descriptor_that_only_the_batch_has_is_refused():
+    with open(os.devnull) as file:
+        path = f"/dev/fd/{file.fileno()}"
+        assert commands(["a=1"], "{a}", path) == [("1", path)]
+        os.set_inheritable(file.fileno(), True)
+        with pytest.raises(UsageError, match="open only in this process"):
+            Grid(["a=1"], ["{a}", f"--config={path}"])

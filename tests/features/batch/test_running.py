@@ -35,13 +35,12 @@ def test_each_job_has_a_log_and_a_result_and_failures_are_listed(sweep):
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_lines_run_under_bash_and_resume_under_another_shell(sweep):
     (sweep.folder / ".bashrc").write_text("echo bashrc >> ran")
-    sweep.write("(sleep 0.1; echo {1..3}) &> log", "[[ a == a* ]] && echo a >> ran")
+    sweep.write("(sleep 0.1; echo {1..3}) &> log", "[[ a == a* ]] && echo a >> ran", "true")
     assert sweep.run(env={"HOME": str(sweep.folder), "SSH_CLIENT": "x", "SHLVL": "0"}).returncode == 0
     assert (sweep.lines("log"), sweep.lines("ran")) == (["1 2 3"], ["a"])
-    sweep.write("[[ a == a* ]] && echo a >> ran", "SIM_VISIBLE_DEVICES=0 true")
+    sweep.write("echo b >> ran", "true")
     done = sweep.machine.execute([HWLEASE, "batch", "jobs.txt", "--resume"], env={"PATH": str(sweep.folder)})
     assert "1 succeeded, 1 done before" in done.stderr
-    assert "warning: jobs.txt, line 2: it sets a *_VISIBLE_DEVICES" in done.stderr
     assert sweep.results()[-1]["command"][0] == "/bin/sh"
 
 
@@ -187,6 +186,7 @@ def test_a_dry_run_lists_commands_and_leaves_nothing(sweep):
     ("last_line", "flags", "status", "cause"),
     [
         ("echo 'a", (), 2, "line 2: the shell cannot parse it"),
+        ("SIM_VISIBLE_DEVICES=0 true", (), 2, "line 2: SIM_VISIBLE_DEVICES=0 overrides the lease"),
         ("true", ("-n", 5), 69, "5"),
         ("true", ("-j", 0), 2, "-j 0"),
         ("true", ("--grid", "a=1"), 2, "not both"),

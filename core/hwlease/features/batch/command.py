@@ -101,10 +101,7 @@ def _commands(args: argparse.Namespace) -> TaskSource:
     if args.file is not None and (args.grid or args.command):
         raise UsageError(f"give either a file ({args.file!r}), or --grid and a command after `--`; not both")
     if args.file is not None:
-        file = BatchFile(args.file)
-        for warning in file.warnings:
-            say(f"warning: {warning}")
-        return file
+        return BatchFile(args.file)
     if args.grid and args.command:
         return Grid(args.grid, args.command)
     if args.command:

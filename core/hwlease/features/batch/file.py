@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from array import array
 from collections.abc import Iterator
 
+from hwlease.cli.shell_syntax import Quoting
 from hwlease.errors import UsageError
-from hwlease.features.batch import shell
-from hwlease.features.batch.lint.rules import find_problems, is_plain
+from hwlease.features.batch.lines import read_lines
+from hwlease.features.batch.lint.rules import find_problem, is_plain
+from hwlease.features.batch.shell import Shell
 from hwlease.features.batch.tasks import MOST_JOBS, Command
 
-LARGEST_FILE_MIB = 512
 LONGEST_COMMAND_BYTES = 128 * 1024 - 1
 """The command is one argument of the shell, and Linux allows an argument 128 KiB with its final NUL."""
 
@@ -31,12 +31,11 @@ class BatchFile:
         self._name = "stdin" if path == "-" else path
         self._commands: list[str] = []
         self._line_numbers = array("L")
-        self._shell = shell.Shell()
+        self._shell = Shell()
         self._needs_syntax_check = array("L")
         """The indices of the commands that are not plain."""
-        self._lines_by_warning: dict[str, list[int]] = {}
         try:
-            self._add_lines(enumerate(_split_lines(self._decode(self._read(path))), 1))
+            self._add_lines(read_lines(path, self._name))
         except UsageError:
             # An earlier syntax error, such as an open quote, may be why this line looks wrong.
             self._check_syntax()
@@ -45,15 +44,6 @@ class BatchFile:
         if not self._commands:
             raise UsageError(f"{self._name} has no commands; write one on each line")
 
-    @property
-    def warnings(self) -> list[str]:
-        """One warning of each kind, which names the first line that has it and counts the others."""
-        warnings = []
-        for message, lines in self._lines_by_warning.items():
-            others = f" and {len(lines) - 1} more" if len(lines) > 1 else ""
-            warnings.append(f"{self._name}, line {lines[0]}{others}: {message}")
-        return warnings
-
     def __len__(self) -> int:
         return len(self._commands)
 
@@ -61,26 +51,6 @@ class BatchFile:
         for text, line in zip(self._commands, self._line_numbers, strict=True):
             # The shell gets the command as UTF-8, whatever this process's locale is.
             yield self._shell.command(os.fsdecode(text.encode())), line
-
-    def _read(self, path: str) -> bytes:
-        largest = LARGEST_FILE_MIB << 20
-        try:
-            with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-                data = file.read(largest + 1)
-        except OSError as error:
-            raise UsageError(f"cannot read the batch file {self._name!r}: {error.strerror}") from None
-        if len(data) > largest:
-            raise UsageError(f"{self._name} is larger than {LARGEST_FILE_MIB} MiB; split it")
-        return data
-
-    def _decode(self, data: bytes) -> str:
-        try:
-            # Bytes that are not UTF-8 are kept, since a comment may be in any encoding.
-            return data.decode(json.detect_encoding(data), "surrogateescape")
-        except UnicodeDecodeError as error:
-            number = data[: error.start].decode(error.encoding, "replace").count("\n") + 1
-            cause = f"its {error.encoding.upper()} is damaged, or other text was appended; save it as UTF-8"
-            raise self._refusal(number, cause) from None
 
     def _add_lines(self, lines: Iterator[tuple[int, str]]) -> None:
         for number, line in lines:
@@ -100,25 +70,28 @@ class BatchFile:
 
     def _join_continued(self, first: int, line: str, rest: Iterator[tuple[int, str]]) -> str:
         """Return the command that begins with `line`, and take its further lines from `rest`."""
-        number, text = first, line.lstrip("\ufeff").lstrip()
-        while shell.is_continued(text.rstrip()) and len(text) <= LONGEST_COMMAND_BYTES:
-            if text[-1] != "\\":
+        number, piece, quoting = first, line.lstrip("\ufeff").lstrip(), Quoting()
+        pieces: list[str] = []
+        length = 0
+        while _is_continued(piece.rstrip(), quoting) and length <= LONGEST_COMMAND_BYTES:
+            if piece[-1] != "\\":
                 cause = "a space follows the final \\; remove the space to continue the line, or else the \\"
                 raise self._refusal(number, cause, line)
             _, following = next(rest, (0, ""))
-            quoted = shell.open_quote(text)
-            if not following.strip() or (following.lstrip()[0] == "#" and not quoted):
+            is_quoted = quoting.in_double_quotes
+            if not following.strip() or (following.lstrip()[0] == "#" and not is_quoted):
                 what = "a comment" if following.strip() else "nothing"
                 cause = f"it ends in \\, but {what} follows; remove the \\, or put the rest on the next line"
                 raise self._refusal(number, cause, line)
-            number, line, text = number + 1, following, text[:-1]
+            number, line, piece = number + 1, following, piece[:-1]
             self._check_characters(number, line)
             # Join with one space, so that `--resume` still knows the job if its indentation changes.
-            if not quoted and (text[-1:].isspace() or line[0].isspace()):
-                text = f"{_without_trailing_space(text)} {line.lstrip()}"
-            else:
-                text += line
-        return text.strip()
+            if not is_quoted and (piece[-1:].isspace() or line[0].isspace()):
+                piece, following = _without_trailing_space(piece), f" {line.lstrip()}"
+            pieces.append(piece)
+            length += len(piece)
+            piece = following
+        return "".join([*pieces, piece]).strip()
 
     def _add(self, number: int, text: str) -> None:
         # A character takes at most four bytes, so a short command need not be encoded to be measured.
@@ -130,10 +103,8 @@ class BatchFile:
         self._line_numbers.append(number)
         if not is_plain(text):
             self._needs_syntax_check.append(len(self._commands) - 1)
-            for message, fatal in find_problems(text, self._shell.is_bash):
-                if fatal:
-                    raise self._refusal(number, message, text)
-                self._lines_by_warning.setdefault(message, []).append(number)
+            if problem := find_problem(text, self._shell.is_bash):
+                raise self._refusal(number, problem, text)
 
     def _check_syntax(self) -> None:
         texts = [self._commands[index] for index in self._needs_syntax_check]
@@ -151,15 +122,20 @@ class BatchFile:
         return UsageError(f"{self._name}, line {number}: {cause}{quotation}")
 
 
-def _split_lines(text: str) -> list[str]:
-    """Split at LF, CRLF or CR. `str.splitlines` would also split at U+2028, which a command may quote."""
-    text = text.rstrip("\x1a")  # Some DOS and Windows tools end a file with Ctrl-Z.
-    if "\n" not in text.rstrip():
-        return text.replace("\n", "").split("\r")
-    return [line.rstrip("\r") for line in text.split("\n")]
+def _is_continued(piece: str, quoting: Quoting) -> bool:
+    """Return True if a line ends in a backslash that is not escaped, in single quotes or in a comment.
+
+    `quoting` has seen the command's earlier lines, so each line is scanned only once.
+    """
+    has_comment = len(quoting.mask(piece)) < len(piece)
+    return _ends_in_escape(piece) and not has_comment and quoting.innermost != "'"
+
+
+def _ends_in_escape(text: str) -> bool:
+    return (len(text) - len(text.rstrip("\\"))) % 2 == 1
 
 
 def _without_trailing_space(text: str) -> str:
     """Strip the spaces at the end, but keep one that a backslash escapes, since it is part of a word."""
     stripped = text.rstrip()
-    return text[: len(stripped) + 1] if shell.is_continued(stripped) else stripped
+    return text[: len(stripped) + 1] if _ends_in_escape(stripped) else stripped

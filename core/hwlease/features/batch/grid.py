@@ -5,9 +5,11 @@ from __future__ import annotations
 import difflib
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 
+from hwlease.cli.fixed_devices import fixed_devices_in_command, mentions_device_variable
 from hwlease.errors import UsageError
 from hwlease.features.batch.tasks import MOST_JOBS, Command
 
@@ -16,6 +18,12 @@ _NAME = r"[^\W\d]\w*(?:[.-]\w+)*"
 _BRACES = re.compile(rf"\{{(?P<literal>\{{{_NAME}\}})\}}|(?<!\$)\{{(?P<name>{_NAME})\}}")
 _EMPTY_VALUE = "''"
 """An empty value must be written like this, so that the stray comma in `lr=1,` can be refused."""
+# These are the full-width, ideographic, small and Arabic commas.
+_OTHER_COMMA = re.compile(r"[\uff0c\u3001\uff64\ufe50\ufe51\u060c]")
+# `seed=$(seq 3)` and `lr=0.1;0.3` are lists that lack their commas.
+_NUMBERS_WITHOUT_COMMAS = re.compile(r"-?[\d.][\d.eE+-]*(?:[\s;\uff1b]+-?[\d.][\d.eE+-]*)+")
+# The shell replaces `<(COMMAND)` with such a path.
+_DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,9})\b")
 
 
 class Grid:
@@ -38,6 +46,22 @@ class Grid:
             raise UsageError(
                 f"a grid of {shape} is more than the {MOST_JOBS:,} jobs that a batch can have; split it"
             )
+        self._check_words([*template, *itertools.chain(*self._axes.values())])
+
+    def _check_words(self, words: Sequence[str]) -> None:
+        """Refuse the words of the command and the values with which a job would run wrongly."""
+        for word in words:
+            if any(_is_inherited(int(fd)) for fd in _DESCRIPTOR_PATH.findall(word)):
+                raise UsageError(
+                    f"{word:.80} is open only in this process, as after <(...), so no job could use it; "
+                    "name a real file, or let each job make its own: -- bash -c 'train <(...)'"
+                )
+            if word.rpartition("=")[2] == "/dev/stdin":
+                raise UsageError("jobs have no stdin to read; save the input in a file, and name that")
+        if any(map(mentions_device_variable, words)):
+            for command, _ in self:
+                if problem := fixed_devices_in_command(command):
+                    raise UsageError(problem)
 
     def _check_names(self) -> None:
         used = [found["name"] for word in self._template for found in _BRACES.finditer(word) if found["name"]]
@@ -81,19 +105,33 @@ class Grid:
         return tuple(kept) if kept else ("",)
 
 
+def _is_inherited(fd: int) -> bool:
+    """Return True for a descriptor other than the standard three that this process got from its parent."""
+    try:
+        return fd > 2 and os.get_inheritable(fd)
+    except OSError:
+        return False
+
+
 def _parse_axis(text: str) -> tuple[str, list[str]]:
-    name, equals, listed = text.partition("=")
-    if not equals or not re.fullmatch(_NAME, name):
+    if not (found := re.fullmatch(rf"\s*({_NAME})\s*[=\uff1d](.*)", text, re.DOTALL)):
         raise UsageError(f"--grid {text!r:.80} is not a name and its values; write one such as lr=1e-3,1e-4")
-    values = [value.replace("\\,", ",") for value in re.split(r"(?<!\\),", listed)]
+    name, typed = found[1], [part for each in re.split(r"(?<!\\),", found[2]) for part in _split_words(each)]
+    values = [_strip(value).replace("\\,", ",") for value in typed]
     if not all(values):
         raise UsageError(
             f"--grid {text!r:.80} has an empty value; look for a stray comma, or if you mean it, "
             f'write it as {_EMPTY_VALUE} inside double quotes: "flag={_EMPTY_VALUE},--amp"'
         )
-    if any(value[0].isspace() for value in values[1:]):
+    # `opt=adam, sgd` is a list, but `prompt=a cat, sitting` may be one value.
+    if any(value[0].isspace() for value in typed[1:]) and any(len(value.split()) > 1 for value in values):
         raise UsageError(
             f"--grid {text!r:.80} has a space after a comma; remove it, or write \\, for a comma in a value"
+        )
+    if len(values) == 1 and (_OTHER_COMMA.search(values[0]) or _NUMBERS_WITHOUT_COMMAS.fullmatch(values[0])):
+        raise UsageError(
+            f"--grid {text!r:.80} looks like a list, but has only one value; put a plain comma (,) between "
+            f"the values, or if it is one value, write it in the command in place of {{{name}}}"
         )
     if any(_has_open_bracket(value) for value in values[:-1]):
         raise UsageError(
@@ -101,6 +139,17 @@ def _parse_axis(text: str) -> tuple[str, list[str]]:
             "write \\, for each such comma, inside quotes: 'sizes=[1\\,2],[3\\,4]'"
         )
     return name, ["" if value == _EMPTY_VALUE else value for value in values]
+
+
+def _split_words(value: str) -> list[str]:
+    """Split at other scripts' commas between ASCII words. In a sentence, such a comma is punctuation."""
+    parts = _OTHER_COMMA.split(value)
+    return parts if all(part.strip().isascii() and len(part.split()) < 2 for part in parts) else [value]
+
+
+def _strip(value: str) -> str:
+    """Remove the white space around a value. A backslash keeps a space at either end."""
+    return re.sub(r"^\\ |\\ $", " ", re.sub(r"(?<![\\\s])\s+$|(?<=\\ )\s+$", "", value.lstrip()))
 
 
 def _has_open_bracket(value: str) -> bool:

@@ -1,4 +1,4 @@
-"""The shell that runs a file's lines: which one it is, how it quotes, and what it cannot parse."""
+"""The shell that runs a file's lines: which one it is, and what it cannot parse."""
 
 from __future__ import annotations
 
@@ -6,17 +6,10 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hwlease.errors import Error
 
-# In `echo \; 'a' "b" # c`, this matches the escape, each quoted part and the comment. In `echo it's`, it
-# matches the unclosed quote and all that follows.
-_QUOTING = re.compile(
-    r"""\\.|'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|(?P<unclosed>['"].*)|(?P<comment>\#(?<![^\s;&|(]\#).*)"""
-)
-# A line with none of these characters, such as `train > log`, has nothing that `_QUOTING` could match.
-_SPECIAL = re.compile(r"""[\\'"#]""")
 _WRAPPER = "if { %s\n} then :; fi # ')\")`)\n"
 """Wraps each command when many are checked as one script, so that two wrong lines cannot pair up.
 
@@ -43,22 +36,22 @@ class Shell:
 
         One run of the shell checks all the commands. If it fails, bisection finds the wrong one.
         """
-        if not texts or not self._syntax_error("".join(_WRAPPER % text for text in texts)):
+        if not texts or not self._syntax_error(_WRAPPER % text for text in texts):
             return None
         if len(texts) == 1:
-            return (0, message) if (message := self._syntax_error(texts[0])) else None
+            return (0, message) if (message := self._syntax_error(texts)) else None
         half = len(texts) // 2
         for start, part in (0, texts[:half]), (half, texts[half:]):
             if found := self.first_unparsable(part):
                 return start + found[0], found[1]
         return None
 
-    def _syntax_error(self, script: str) -> str | None:
+    def _syntax_error(self, script: Iterable[str]) -> str | None:
         """Parse a script without running it, and return the shell's error message if there is one."""
         try:
             # The script goes in a file, because bash reads a pipe one byte at a time.
             with tempfile.TemporaryFile() as file:
-                file.write(script.encode())
+                file.writelines(part.encode() for part in script)
                 file.seek(0)
                 checked = subprocess.run(
                     [*self._program, "-n"], stdin=file, capture_output=True, env={"LC_ALL": "C"}
@@ -72,27 +65,3 @@ class Shell:
         if message:
             return message[0]
         return "syntax error" if checked.returncode else None
-
-
-def without_quotes(text: str) -> str:
-    """Remove the comment, and put `_` for each quoted or escaped part. An unclosed quote stays as it is."""
-    if not _SPECIAL.search(text):
-        return text
-    return _QUOTING.sub(lambda found: found["unclosed"] or ("" if found["comment"] else "_"), text).rstrip()
-
-
-def without_comment(text: str) -> str:
-    """Remove the comment. A `#` inside quotes or inside a word begins none."""
-    return _QUOTING.sub(lambda found: "" if found["comment"] else found[0], text) if "#" in text else text
-
-
-def open_quote(text: str) -> str | None:
-    """Return the quote character that the text opens and does not close, if there is one."""
-    found = re.search("['\"]", without_quotes(text))
-    return found[0] if found else None
-
-
-def is_continued(text: str) -> bool:
-    """Return True if the text ends in a backslash that is not escaped, in single quotes or in a comment."""
-    odd = (len(text) - len(text.rstrip("\\"))) % 2 == 1
-    return odd and without_quotes(text).endswith("\\") and open_quote(text) != "'"

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
-
-from hwlease.features.batch.shell import open_quote, without_comment, without_quotes
 
 _BUILTINS = "export|unset|set|shopt|umask|alias|declare|readonly"
 _ENVIRONMENT_TOOLS = "conda|mamba|micromamba|module|spack"
@@ -15,10 +12,9 @@ SETTING_START = re.compile(
     rf"(?:cd|pushd|ulimit|source|{_BUILTINS}|{_ENVIRONMENT_TOOLS})(?![^\s;])|\.\s|\w+\+?="
 )
 # This is a shell word with no operator in it: `runs/a`, but not `>log`.
-_WORD = r"""[^\s;&|<>()'"`]+"""
-# This assigns a word, an array or nothing: `A=1`, `A+=(1 2)`, `A=`. An array's closing parenthesis is
-# optional, because `_SUBSTITUTION` may have cut it off.
-_ASSIGNMENT = rf"[A-Za-z_]\w*\+?=(?:\([^()]*\)?|{_WORD})?"
+_WORD = r"[^\s;&|<>()]+"
+# This assigns a word or nothing: `A=1`, `A+=1`, `A=`.
+_ASSIGNMENT = rf"[A-Za-z_]\w*\+?=(?:{_WORD})?"
 _SETTING = re.compile(
     rf"""{_ASSIGNMENT}(?:\s+{_ASSIGNMENT})*               # A=1 B=2
     | (?:cd|pushd|exit)(?:\s+{_WORD})*                    # either half of `cd runs || exit 1`
@@ -31,27 +27,26 @@ _SETTING = re.compile(
 )
 # These separate the commands of `cd runs || exit 1; A=1 && B=2`.
 _SEPARATOR = re.compile(r";|&&|\|\|")
-# These leave a setting a setting: the redirection in `module load cuda 2>/dev/null`, and the arithmetic in
-# `N=$((1 + 2))`.
-_WITHOUT_EFFECT = re.compile(r"[12&]?> ?/dev/null|2>&1|(?<=\$)\(\([^()]*\)\)")
-# This matches the substitution in `D=$(date)`, or its form with backquotes. One with parentheses inside, as
-# in `cd $(dirname $(pwd))`, is taken to reach to the end of the line.
-_SUBSTITUTION = re.compile(r"`[^`]*`|\$\((?:[^()]*\)|.*)")
+# A redirection that only silences it leaves a setting a setting, as in `module load cuda 2>/dev/null`.
+_SILENCING = re.compile(r"[12&]?> ?/dev/null|2>&1")
 
 
-def only_a_setting(text: str) -> Literal["certainly", "perhaps"] | None:
-    """Say whether a line has nothing but settings, or return None if it has a job.
+def lost_setting(text: str, masked: str) -> str | None:
+    """Return the cause and the fix if a line has nothing but settings, or None if it has a job.
 
-    The answer is `perhaps` if a setting runs something that may be the job, as `source train.sh` and
-    `LOSS=$(train)` do.
+    `masked` is the line as `Quoting.mask` returns it.
     """
-    if not SETTING_START.match(text):
+    if not SETTING_START.match(masked):
         return None
-    text, substitutions = _SUBSTITUTION.subn("_", _WITHOUT_EFFECT.sub("", without_comment(text)))
-    if substitutions and (quote := open_quote(text)):
-        text += quote  # The closing quote was cut off with the end of the line.
-    commands = [part.strip() for part in _SEPARATOR.split(without_quotes(text)) if part.strip()]
+    commands = [part.strip() for part in _SEPARATOR.split(_SILENCING.sub("", masked)) if part.strip()]
     if not all(map(_SETTING.fullmatch, commands)):
         return None
-    reads_a_script = any(command.split()[0] in ("source", ".") for command in commands)
-    return "perhaps" if substitutions or reads_a_script else "certainly"
+    problem = (
+        "it would not affect other lines, as each has a shell of its own; "
+        "do it before `hwlease batch`, or put it before each command with &&"
+    )
+    if any(command.split()[0] in ("source", ".") for command in commands):
+        return f"{problem}; if the script is itself the job, write `bash SCRIPT`"
+    if re.search(r"\$\((?!\()|`", text):
+        return f"{problem}; if the command inside it is the job, write that command alone"
+    return problem

@@ -1,0 +1,89 @@
+"""Finding a command that chooses its own devices, as `CUDA_VISIBLE_DEVICES=0 train` does.
+
+Such a job would leave its lease, and run on a device that another job may hold.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from hwlease.cli.shell_syntax import parse, simple_commands
+
+DEVICE_VARIABLE = r"\w+_VISIBLE_(?:DEVICES|CORES|MODULES|CHIPS)|ZE_AFFINITY_MASK|GPU_DEVICE_ORDINAL"
+"""Matches the names of the vendors' variables that select devices."""
+
+_NAME_ENDING = re.compile(r"_VISIBLE_|_AFFINITY_MASK|_DEVICE_ORDINAL")
+_SELECTION = re.compile(rf"({DEVICE_VARIABLE})\+?=(.*)", re.DOTALL)
+_ASSIGNMENT_OR_REDIRECTION = re.compile(r"\w+\+?=|\d*[<>]")
+_NO_DEVICE = ("", "-1", "none", "void", "nodevfiles")
+_SETS_VARIABLES = ("env", "sudo", "export", "declare", "typeset", "readonly", "local")
+_SHELL = re.compile(r"(?:a|ba|da|k|z)?sh")
+_COMMAND_FLAG = re.compile(r"-[a-z]*c[a-z]*")
+
+
+def mentions_device_variable(text: str) -> bool:
+    """Return False for a text that cannot select devices. This is much quicker than the two checks."""
+    return bool(_NAME_ENDING.search(text))
+
+
+def fixed_devices_in_line(line: str) -> str | None:
+    """Return the cause and the fix if a line of shell selects fixed devices, and otherwise None."""
+    if mentions_device_variable(line):
+        for words in simple_commands(parse(line) or []):
+            if problem := fixed_devices_in_command([_without_quotes(word) for word in words], line):
+                return problem
+    return None
+
+
+def fixed_devices_in_command(words: Sequence[str], line: str = "") -> str | None:
+    """Do the same for a program and its arguments. `line` is the line of shell that has them, if any.
+
+    An argument that only looks like an assignment, as in `grep CUDA_VISIBLE_DEVICES=0 log`, is left alone.
+    """
+    is_assigning, has_shell, is_script, previous = True, False, False, ""
+    for word in words:
+        if is_script and (problem := fixed_devices_in_line(word)):
+            return problem
+        if is_assigning and (found := _SELECTION.fullmatch(word)) and _is_fixed(found[2], line):
+            return (
+                f"{word:.80} overrides the lease, so the job could use a device that another job holds; "
+                "remove it, since hwlease sets that variable, and choose devices with -n or --device"
+            )
+        program = os.path.basename(word)
+        has_shell |= bool(_SHELL.fullmatch(program))
+        # The options of `env` come before its assignments, and some take a value, as in `env -u NAME A=1`.
+        is_option = word.startswith("-") or previous in ("-u", "--unset", "-C", "--chdir")
+        is_script = (
+            word == "eval"
+            or (is_assigning and word == "-S")
+            or (has_shell and bool(_COMMAND_FLAG.fullmatch(word)))
+            or (is_script and is_option)
+        )
+        is_assigning = program in _SETS_VARIABLES or (
+            is_assigning and (is_option or bool(_ASSIGNMENT_OR_REDIRECTION.match(word)))
+        )
+        previous = word
+    return None
+
+
+def _is_fixed(value: str, line: str) -> bool:
+    """Return False for a value that hides all devices, or that may come from the lease."""
+    if not re.search("[$`]", value):
+        return value.strip().lower() not in _NO_DEVICE
+    if re.search(rf"\$\{{?(?:{DEVICE_VARIABLE}|HWLEASE_)", line):
+        return False
+    # The line itself may give a variable a fixed value, as in `GPU=0` or `for gpu in 0 1`.
+    names = re.findall(r"[A-Za-z_]\w*", value)
+    return any(
+        re.search(rf"""(?<![\w-]){name}(?:=|\s+in\s+)(?:["'{{]?\d|\$\(seq )""", line) for name in names
+    )
+
+
+def _without_quotes(word: str) -> str:
+    try:
+        return " ".join(shlex.split(word)) if re.search(r"""['"\\]""", word) else word
+    except ValueError:  # shlex does not know that quotes nest inside `$( )`.
+        return word

@@ -1,0 +1,189 @@
+"""The structure of a line of shell: its quotes, commands and pipelines.
+
+This finds no syntax errors, which is left to the shell. It expands nothing and runs nothing.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+# Each key is a place in a line, and its pattern finds the next thing that begins or ends a quoted part there.
+_IN_COMMANDS = r"""\\.?|\$['({]|['"`]|(?<![^\s;&|(])\#"""
+_NEXT_MARK = {
+    # `((1 | 2))`, `<(sort a | uniq)`, `A=(1 2)` and `@(a|b)` are single words, unlike a subshell.
+    "": re.compile(rf"{_IN_COMMANDS}|\((?=\()|(?<=[<>=@?*+])\("),
+    "(": re.compile(r"""\\.?|\$['({]|['"`()]"""),
+    "${": re.compile(r"""\\.?|\$['({]|['"`}]"""),
+    '"': re.compile(r'\\.?|\$[({]|["`]'),
+    "`": re.compile(r"\\.?|`"),
+    "$'": re.compile(r"\\.?|'"),
+    "'": re.compile("'"),
+}
+_CLOSING_MARK = {"(": ")", "${": "}", '"': '"', "`": "`", "$'": "'", "'": "'"}
+# A redirection such as `2>&1`, `&>log` or `>|log` counts as part of a word.
+_TOKEN = re.compile(r"(?:[<>]&|&>|>\||[^\s;&|()])+|;;&?|;&|&&|\|[|&]?|[;&()]")
+_SEPARATORS = (";", "&", "&&", "||")
+_PIPES = ("|", "|&")
+_CASE_SEPARATORS = (";;", ";;&", ";&")
+_COMPOUND_ENDS = {"(": ")", "{": "}", "if": "fi"} | dict.fromkeys(("for", "select", "while", "until"), "done")
+_ENDS = ("", "esac", *_CASE_SEPARATORS, *_COMPOUND_ENDS.values())
+
+
+class Quoting:
+    """Follows the quotes and substitutions of a command, which may arrive in several pieces."""
+
+    def __init__(self) -> None:
+        self._open = [""]
+
+    @property
+    def innermost(self) -> str:
+        """The mark that opened the innermost part that is still open, such as `'`. It is empty if none is."""
+        return self._open[-1]
+
+    @property
+    def in_double_quotes(self) -> bool:
+        return '"' in self._open
+
+    def mask(self, text: str) -> str:
+        """Return the next piece with `_` for each character that is quoted, escaped or substituted.
+
+        Positions stay the same, except that a comment is cut off. A backslash outside quotes is kept.
+        """
+        parts, position = [], 0
+        while found := _NEXT_MARK[self._open[-1]].search(text, position):
+            mark, place = found[0], self._open[-1]
+            parts.append("_" * (found.start() - position) if place else text[position : found.start()])
+            if mark == "#":
+                return "".join(parts)
+            position = found.end()
+            parts.append(mark[0].ljust(len(mark), "_") if mark[0] == "\\" and not place else "_" * len(mark))
+            if mark == _CLOSING_MARK.get(place):
+                self._open.pop()
+            elif mark[0] != "\\":
+                self._open.append("(" if mark == "$(" else mark)
+        return "".join([*parts, "_" * (len(text) - position) if self._open[-1] else text[position:]])
+
+
+@dataclass
+class Stage:
+    """One command of a pipeline, with its position in the line."""
+
+    start: int
+    end: int
+    words: list[tuple[int, str]] = field(default_factory=list)
+    """The position and text of each word of a simple command."""
+    body: list[Pipeline] = field(default_factory=list)
+    """The pipelines inside a compound command, such as a loop or a subshell."""
+    pipe: str = ""
+    """The operator that joins it to the next stage, if there is one."""
+
+
+@dataclass
+class Pipeline:
+    """One or more commands that are joined by pipes."""
+
+    stages: list[Stage]
+    is_tested: bool
+    """Whether the line allows for its failure, as in `if a`, `! a` and `a || b`."""
+
+
+def parse(text: str, is_bash: bool = True) -> list[Pipeline] | None:
+    """Return the outermost pipelines of a line, or None if its structure is not understood."""
+    quoting = Quoting()
+    parser = _Parser(text, quoting.mask(text), is_bash)
+    try:
+        pipelines = parser.read_list()
+    except RecursionError:
+        return None
+    return None if quoting.innermost or parser.token else pipelines
+
+
+def simple_commands(pipelines: list[Pipeline]) -> Iterator[list[str]]:
+    """Yield the words of each simple command, at any depth. They still have their quotes."""
+    for pipeline in pipelines:
+        for stage in pipeline.stages:
+            yield [word for _, word in stage.words]
+            yield from simple_commands(stage.body)
+
+
+class _Parser:
+    """A recursive descent parser for the shell's lists, pipelines and compound commands."""
+
+    def __init__(self, text: str, masked: str, is_bash: bool) -> None:
+        self._text, self._tokens = text, _TOKEN.finditer(masked)
+        # In /bin/sh, `time` is an ordinary program.
+        self._prefixes = ("!", "time", "-p") if is_bash else ("!",)
+        self.token, self._start, self._previous_end = "", 0, 0
+        self._advance()
+
+    def _advance(self) -> None:
+        self._previous_end = self._start + len(self.token)
+        found = next(self._tokens, None)
+        self.token, self._start = (found[0], found.start()) if found else ("", self._previous_end)
+
+    def _skip_past(self, token: str) -> None:
+        while self.token not in (token, ""):
+            self._advance()
+        self._advance()
+
+    def read_list(self) -> list[Pipeline]:
+        """Read pipelines up to the end of the line, or of the compound command around them."""
+        pipelines: list[Pipeline] = []
+        chain_start = clause_start = 0
+        # In `{ a; }>log`, the redirection is in one token with the brace.
+        while re.split("[<>]", self.token)[0] not in _ENDS or self.token[:1] in ("<", ">"):
+            if self.token not in (*_SEPARATORS, "then", "elif", "else", "do"):
+                pipelines.append(self._read_pipeline())
+                continue
+            tested_from = {"||": chain_start, "then": clause_start, "do": clause_start}.get(self.token)
+            if tested_from is not None:
+                for pipeline in pipelines[tested_from:]:
+                    pipeline.is_tested = True
+            if self.token != "&&":
+                chain_start = len(pipelines)
+            if self.token not in _SEPARATORS:
+                clause_start = len(pipelines)
+            self._advance()
+        return pipelines
+
+    def _read_pipeline(self) -> Pipeline:
+        is_negated = False
+        while self.token in self._prefixes:
+            is_negated |= self.token == "!"
+            self._advance()
+        stages = [self._read_stage()]
+        while self.token in _PIPES:
+            stages[-1].pipe = self.token
+            self._advance()
+            stages.append(self._read_stage())
+        return Pipeline(stages, is_negated)
+
+    def _read_stage(self) -> Stage:
+        stage, first = Stage(self._start, self._start), self.token
+        if first in _COMPOUND_ENDS:
+            self._advance()
+            stage.body = self.read_list()
+            self._advance()
+        elif first == "case":
+            self._skip_past("in")
+            while self.token not in ("esac", ""):
+                self._skip_past(")")
+                stage.body += self.read_list()
+                if self.token in _CASE_SEPARATORS:
+                    self._advance()
+        elif first == "[[":
+            self._skip_past("]]")
+        while self.token not in ("", ")", *_SEPARATORS, *_PIPES, *_CASE_SEPARATORS):
+            if stage.body and self.token in (*_ENDS, "then", "do") and first != "case":
+                break  # No semicolon is needed after a compound command, as in `{ (a) }`.
+            if self.token == "(" or (first == "function" and self.token == "{"):
+                if self.token == "(":  # This defines a function, as in `f() { a; }`.
+                    self._skip_past(")")
+                stage.body = [Pipeline([self._read_stage()], is_tested=False)]
+                break
+            stage.words.append((self._start, self._text[self._start : self._start + len(self.token)]))
+            self._advance()
+        stage.end = self._previous_end
+        return stage
