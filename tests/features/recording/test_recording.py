@@ -182,3 +182,44 @@ def test_real_machines_replay_as_they_were(machine, tmp_path):
     assert len({device["backend"] for device in before["devices"]}) == 5
     assert (after["devices"], after["sensors"]) == (before["devices"], before["sensors"])
     assert "python3" not in recorded_text(machine)
+
+
+@pytest.mark.parametrize(
+    ("mount", "kind", "controllers", "quota"),
+    [
+        ("/sys/fs/cgroup", "cgroup2 rw", "", {"cpu.max": "150000 100000"}),
+        (
+            "/sys/fs/cgroup/cpu,cpuacct",
+            "cgroup rw,cpu",
+            "cpu",
+            {"cpu.cfs_quota_us": "3", "cpu.cfs_period_us": "2"},
+        ),
+        ("/run/moon,groups", "cgroup2 rw", "", {"cpu.max": "150000 100000"}),
+    ],
+)
+def test_a_cgroup_loses_its_name_and_keeps_its_quota(machine, tmp_path, mount, kind, controllers, quota):
+    group = "/dev/moon shot.slice:moon\\x2dbase/moon_42"
+    machine.add_file("/proc/mounts", f"cgroup {mount} {kind} 0 0\n")
+    machine.add_file("/proc/self/cgroup", f"1:{controllers}:{group}\n")
+    for name, text in quota.items():
+        machine.add_file(f"{mount}{group}/{name}", text)
+    machine.add_tool("nvidia-smi *", stderr=f"moon_42 in {group} may not open the device", status=1)
+    machine.json("doctor", "--json", "--record", "recording")
+    assert "may not open" in recorded_text(machine)
+    assert "moon" not in recorded_text(machine)
+    assert replay(machine.folder / "recording", tmp_path / "replay").discover().cpus.quota == 1.5
+
+
+@pytest.mark.parametrize("how", ["variable", "link", "release"])
+def test_a_tool_in_a_private_folder_replays(machine, recorded, how):
+    home = "/opt/x-moon" if how == "release" else "/data/moon shot/7"
+    machine.add_tool("y-smi", TABLE, folder=f"{home}/tools")
+    if how == "link":
+        machine.add_link("/opt/x-3", home)
+    homes = '[host.environ["X_HOME"]]' if how == "variable" else 'host.find("/opt", "x-.*")'
+    source = PLUGIN.replace('host.find("/opt", "x-.*")', homes).replace("/bin", "/tools")
+    install_plugin(machine, "x", source.replace("x-smi", "y-smi"))
+    findings = recorded(X_HOME=home)
+    assert findings["recording"]["replays"] is True
+    assert len(Recording.load(machine.folder / "recording").found["devices"]) == 2
+    assert "moon" not in recorded_text(machine)

@@ -83,3 +83,35 @@ def test_only_the_cgroups_are_kept_of_the_mounts():
     cgroup = "cgroup2 /sys/fs/cgroup cgroup2 rw 0 0"
     recording = redact(files={"/proc/mounts": f"filer:/moonshot /data nfs rw 0 0\n{cgroup}"})
     assert recording.files == {"/proc/mounts": cgroup}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("x-smi: /data/ann/moon/lib/libc.so.6: too old", "x-smi: /name1/name2/name3/lib/libc.so.6: too old"),
+        ("see /8TB/moon/x.log, or /8TB/y.", "see /name1/name2/name3, or /name1/name4."),
+        ("cannot open '/srv/moon shot'", "cannot open '/srv/name1'"),
+        ("/mnt/Ann Lee/bin: denied", "/mnt/name1/bin: denied"),
+        ("PATH=/opt/moon/bin:/usr/bin:~/moon", "PATH=/opt/name1/bin:/usr/bin:~/name1"),
+        ("../moon/a, moon/lib/libm.so.6", "../name1/name2, name1/lib/libm.so.6"),
+        ("\x1b[1m/srv/moon: 无法打开/srv/月亮", "\x1b[1m/srv/name1: 无法打开/srv/name2"),
+        ("<log>/dev/shm/moon</log> file:///srv/moon", "<log>/dev/shm/name1</log> file:///srv/name1"),
+        ("/dev/x0 needs moon/x.conf", "/dev/x0 needs name1/name2"),
+        ("/moon: read-only", "/name1: read-only"),
+    ],
+)
+def test_the_private_names_in_a_path_are_replaced(before, after):
+    assert outputs(before) == [after]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "| N/A  35W /300W | 1MiB / 80MiB | Pwr:Usage/Cap | Used(MB)/Total(MB) | 0 /0/0 | 12/29/2026 |",
+        "<a>N/A</a><b/><c>5 KB/s</c>",
+        "/dev/nvidia0 /sys/class/drm/card0/device /usr/lib/x86_64-linux-gnu/libcuda.so.1 /usr/bin/x-smi",
+        "see https://vendor.example/docs/driver",
+    ],
+)
+def test_tables_links_and_system_paths_are_kept(text):
+    assert outputs(text) == [text]

@@ -18,6 +18,7 @@ from hwlease._base.entry_points import EntryPoint
 from hwlease._base.version import VERSION
 from hwlease._base.waits import poll_readable
 from hwlease.errors import Error, UsageError
+from hwlease.features.recording.private_paths import names_in_source
 from hwlease.features.recording.recording_host import RecordingHost, call_reading_hooks, record_in_probe
 from hwlease.features.recording.redaction import redacted
 from hwlease.framework.discovery import needs_probe
@@ -66,7 +67,11 @@ def record(plugins: Plugins, forker: Forker, inventory: Inventory, folder: str) 
     # Keep the vendors' names even if a user has one. Redacting a user named nvidia would damage NVIDIA's
     # output.
     public = {word for name in plugins.loaded for word in (name, *plugins.traits(name).aliases)}
-    recording = redacted(recorder.recording, plugins.environ, public)
+    entry_points = (plugin.entry_point for plugin in plugins.loaded.values())
+    modules = [
+        each.target.partition(":")[0] for each in entry_points if not each.target.startswith("hwlease.")
+    ]
+    recording = redacted(recorder.recording, plugins.environ, public, names_in_source(modules))
     try:
         recording.save(Path(folder))
     except OSError as error:

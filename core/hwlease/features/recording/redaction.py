@@ -1,4 +1,4 @@
-"""Replacing the user names, host names, commands and serial numbers in a recording with placeholders.
+"""Replacing the users, hosts, commands, serial numbers and paths in a recording with placeholders.
 
 A secret gets the same placeholder everywhere, and tables keep their columns so that they still parse. Secrets
 are found by their labels and column headings. A plugin's parser is not used, because it may be the very thing
@@ -7,6 +7,7 @@ that the bug report is about.
 
 from __future__ import annotations
 
+import dataclasses
 import pwd
 import re
 import socket
@@ -19,8 +20,9 @@ from typing import Any
 import psutil
 
 from hwlease import toolkit
+from hwlease.features.recording.private_paths import PathRedactor
 from hwlease.records import Device
-from hwlease.testing.recording import Recording
+from hwlease.testing.recording import Call, Recording, Tool
 
 # For each kind of secret, the labels and column headings under which tools print it.
 _LABELS = {
@@ -44,13 +46,19 @@ _HOME = re.compile(r"/(?:home\d*|Users)/([\w.@-]+)")
 _SYSTEM_PATH = re.compile(r"/(dev|proc|sys)(?!/fs/cgroup)(/|$)")
 
 
-def redacted(recording: Recording, environ: Mapping[str, str], public: Collection[str]) -> Recording:
+def redacted(
+    recording: Recording,
+    environ: Mapping[str, str],
+    public: Collection[str],
+    public_in_paths: Collection[str] = (),
+) -> Recording:
     """Return a copy of a recording with its secrets replaced.
 
     Args:
         recording: The recording to redact.
         environ: The environment, which names the current user and host.
         public: Words to keep, even if a user or the host has one of them as its name.
+        public_in_paths: More words to keep where they are the name of a file or a folder.
     """
     redactor = _Redactor({"root", "localhost", *public}, _device_processes(recording))
     for kind, name in _local_names(environ, recording):
@@ -69,25 +77,50 @@ def redacted(recording: Recording, environ: Mapping[str, str], public: Collectio
     def hide_path(path: str) -> str:
         return path if _SYSTEM_PATH.match(path) else hide(path)
 
-    for tool in tools:
-        tool.folder = tool.folder and hide_path(tool.folder)
-        for call in tool.calls:
-            call.arguments = list(map(hide, call.arguments))
-            call.stdout, call.stderr = hide(call.stdout), hide(call.stderr)
-    return Recording(
-        versions=recording.versions,
-        found=_map_strings(recording.found, hide_all),
-        variables=_map_strings(recording.variables, hide),
-        tools=tools,
-        files={
-            hide_path(path): hide(_without_other_mounts(path, text)) for path, text in recording.files.items()
-        },
-        denied=list(map(hide_path, recording.denied)),
+    recording = _rewritten(
+        dataclasses.replace(recording, tools=tools, found=_map_strings(recording.found, hide_all)),
+        path=hide_path,
+        text=hide,
+        variable=lambda _, value: hide(value),
+        file=lambda path, text: hide(_without_other_mounts(path, text)),
+    )
+    paths = PathRedactor(recording, {*public, *public_in_paths})
+    return _rewritten(
+        dataclasses.replace(recording, found=_map_strings(recording.found, paths.text)),
+        path=paths.path,
+        text=paths.text,
+        variable=paths.variable,
+        file=paths.file,
+    )
+
+
+def _rewritten(
+    recording: Recording,
+    *,
+    path: Callable[[str], str],
+    text: Callable[[str], str],
+    variable: Callable[[str, str], str],
+    file: Callable[[str, str], str],
+) -> Recording:
+    """Return a recording with its paths, tools' texts, variables and files passed through functions."""
+
+    def rewrite(call: Call) -> Call:
+        return Call(list(map(text, call.arguments)), text(call.stdout), text(call.stderr), call.status)
+
+    return dataclasses.replace(
+        recording,
+        variables={name: variable(name, value) for name, value in recording.variables.items()},
+        tools=[
+            Tool(tool.name, tool.folder and path(tool.folder), list(map(rewrite, tool.calls)))
+            for tool in recording.tools
+        ],
+        files={path(name): file(name, content) for name, content in recording.files.items()},
+        denied=list(map(path, recording.denied)),
         folders={
-            hide_path(path): [hide_path(f"{path}/{name}").rpartition("/")[2] for name in names]
-            for path, names in recording.folders.items()
+            path(folder): [path(f"{folder}/{name}").rpartition("/")[2] for name in names]
+            for folder, names in recording.folders.items()
         },
-        links={hide_path(path): hide_path(target) for path, target in recording.links.items()},
+        links={path(link): path(target) for link, target in recording.links.items()},
     )
 
 
