@@ -59,9 +59,9 @@ def _seconds_in(value: Any) -> float | None:
     return seconds_in(value, LONGEST_DURATION_S)
 
 
-def utc_timestamp() -> str:
-    """Return the current time in ISO 8601, to the second."""
-    return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime())
+def utc_timestamp(seconds: float | None = None) -> str:
+    """Return a Unix time, by default the current one, in ISO 8601, to the second."""
+    return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(seconds))
 
 
 def format_duration(seconds: float) -> str:

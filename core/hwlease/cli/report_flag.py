@@ -6,10 +6,10 @@ import argparse
 import os
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from hwlease.engine.pool import Report, holds_other_data, read_report, replace_earlier_report, write_report
-from hwlease.errors import CommandError, Error, UsageError
+from hwlease.errors import CommandError, Error, Shortage, UsageError
 
 _UNFINISHED = "unfinished"
 
@@ -32,8 +32,10 @@ def guard_report(args: argparse.Namespace) -> Iterator[None]:
     try:
         args.report = _check_report_path(args.report)
         yield
-    except CommandError as error:
-        write_report(args.report, unstarted(error.exit_code))
+    except (CommandError, Shortage) as error:
+        # The error matters more than the report, which a shortage of descriptors may also prevent.
+        with suppress(OSError):
+            write_report(args.report, unstarted(error.exit_code))
         raise
     except (Error, KeyboardInterrupt) as error:
         if (read_report(args.report) or {}).get("ended") == _UNFINISHED:
