@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-import pytimeparse
+from pytimeparse.timeparse import timeparse
 
 from hwlease._base.typed_text import cleaned_quantity
 from hwlease.errors import UsageError
@@ -58,4 +58,4 @@ def _unambiguous_seconds(text: str) -> float | None:
         parts = zip(found.groups(), (86400, 3600, 60, 1), strict=True)
         return sum(int(number or 0) * unit for number, unit in parts)
     # pytimeparse would guess that a single colon is between minutes and seconds.
-    return None if text.count(":") == 1 else pytimeparse.parse(text.replace(" and ", " "))
+    return None if text.count(":") == 1 else timeparse(text.replace(" and ", " "))

@@ -17,7 +17,7 @@ from hwlease.testing.recording import Recording
 _STANDARD_NAME = re.compile(
     r"\.{0,2}|~|s?bin|lib(32|64|exec)?|usr|local|opt|etc|var|run|tmp|mnt|srv|share|include|log|root|home\d?"
     r"|dev|shm|proc|sys|fs|cgroup2?|unified|systemd|cpu(,cpu)?acct|cpu(set)?|memory|pids"
-    r"|(system|user|machine)\.slice"
+    r"|(system|user|machine)\.slice|[Xx]org"
     r"|(site|dist)-packages|python[\d.]*|\w+-linux-gnu|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so[\d.]*"
     # These two are the placeholders of `redaction.py`.
     r"|(user|host)\d{1,3}"
