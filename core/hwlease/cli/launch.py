@@ -20,15 +20,6 @@ from hwlease.engine.pool import (
 
 def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> int:
     """Wait for a lease, run the job on it, and return the job's exit status."""
-    if args.report is None:
-        return _launch(hardware, request, args)
-    from hwlease.cli.report_flag import guard_report
-
-    with guard_report(args):
-        return _launch(hardware, request, args)
-
-
-def _launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> int:
 
     def on_wait(reason: str) -> None:
         say(f"waiting: {reason}")
