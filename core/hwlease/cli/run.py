@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Sequence
 
 from hwlease.cli import startup
 from hwlease.cli.request_flags import add_request_flags, request_from
@@ -23,7 +24,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="print errors only")
 
 
+def on_bad_flags(flags: Sequence[str], command: Sequence[str]) -> None:
+    from hwlease.cli.report_flag import report_usage_error
+
+    report_usage_error(flags, command)
+
+
 def execute(args: argparse.Namespace) -> int:
+    if args.report is None or args.dry_run:
+        return _run(args)
+    from hwlease.cli.report_flag import guard_report
+
+    with guard_report(args):
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     request = request_from(args)
     if not args.command and not args.dry_run:
         raise UsageError("no command to run; put it after `--`, as in `hwlease run -n 1 -- python train.py`")

@@ -1,5 +1,6 @@
 """`--resume`: no job is lost, and none that was recorded as successful runs again."""
 
+import os
 import random
 import shutil
 import time
@@ -9,6 +10,7 @@ import pytest
 
 from hwlease import Error
 from hwlease.features.batch.results import EarlierResults
+from hwlease.features.batch.tasks import digest_of
 from support import REPOSITORY, until
 
 FORMAT_1 = REPOSITORY / "tests" / "fixtures" / "batch-format-1"
@@ -121,3 +123,53 @@ def test_damage_costs_only_its_own_line(tmp_path):
     (tmp_path / "results.jsonl").write_bytes(b"\r\n".join([*damage, *whole.splitlines()]))
     earlier = EarlierResults.read(str(tmp_path))
     assert (len(earlier.succeeded), earlier.damaged_lines) == (2, len(damage))
+
+
+def test_another_sweeps_folder_is_refused(sweep):
+    sweep.write("echo $MODEL >> ran")
+    (sweep.folder / "other").mkdir()
+    shutil.copy(sweep.folder / "jobs.txt", sweep.folder / "other")
+    assert sweep.run(env={"MODEL": "small"}).returncode == 0
+    for cause, model, arguments, cwd in [
+        ("/jobs.txt, so", "small", ["other/jobs.txt"], "."),
+        ("/jobs.txt, so", "small", ["other/jobs.txt", "--resume"], "."),
+        ("jobs that ran in", "small", ["../jobs.txt", "--logs", "../jobs.logs", "--resume"], "other"),
+        ("another value of $MODEL", "large", ["jobs.txt", "--resume", "--dry-run"], "."),
+    ]:
+        done = sweep.machine.hwlease("batch", *arguments, env={"MODEL": model}, cwd=sweep.folder / cwd)
+        assert done.returncode == 2 and cause in done.stderr and "another sweep" in done.stderr
+    assert "small" not in (sweep.logs / "sweep.json").read_text()
+    (sweep.logs / "sweep.json").unlink()
+    assert "1 done before" in sweep.run("--resume").stderr
+
+
+def test_a_sweep_resumes_after_a_move_and_with_what_its_failed_jobs_need(sweep):
+    (first := sweep.folder / "first").mkdir()
+    (first / "jobs.txt").write_text('echo $SLURM_JOB_ID >> ran\n[ -n "$FIXED" ]')
+    assert sweep.run(cwd=first, env={"SLURM_JOB_ID": "1"}).returncode == 1
+    moved = first.rename(sweep.folder / "moved")
+    done = sweep.run("--resume", "-n", 2, cwd=moved, env={"SLURM_JOB_ID": "2", "FIXED": "yes"})
+    assert "1 succeeded, 1 done before" in done.stderr
+    assert sweep.lines("moved/ran") == ["1"]
+
+
+@pytest.mark.parametrize("line", [1, None])
+def test_a_job_is_the_same_under_a_latin_1_locale(monkeypatch, line):
+    under_utf8 = digest_of(["echo café"], line)
+    monkeypatch.setattr(os, "fsencode", lambda text: text.encode("latin-1"))
+    assert digest_of(["echo café".encode().decode("latin-1")], line) == under_utf8
+    assert digest_of(["echo café"], line) == under_utf8
+
+
+def test_a_dry_run_lists_lines_as_written_under_an_ascii_locale(sweep):
+    sweep.write("echo 'café\tau lait'")
+    done = sweep.run("--dry-run", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert done.stdout == "echo 'café\tau lait'\n"
+
+
+def test_deleted_results_are_written_again(sweep):
+    sweep.write("true", f"{shutil.which('rm')} -r jobs.logs", "echo third")
+    done = sweep.run("-q", "-j", 1)
+    assert done.returncode == 0 and "was deleted while the batch ran" in done.stderr
+    assert [result["job"] for result in sweep.results()] == [1, 2, 3]
+    assert (sweep.logs / "sweep.json").exists()

@@ -19,7 +19,7 @@ def test_each_job_is_measured_alone(sim):
     burn = f'{sys.executable} -c "x = bytearray(200 << 20); sum(range(10**7))"; echo $PPID'
     _, (heavy, light), keepers = run_one_at_a_time(sim, burn, "echo $PPID")
     assert keepers[0] == keepers[1]
-    assert light["peak_rss_mib"] < 200 <= heavy["peak_rss_mib"]
+    assert (light["peak_rss_mib"] or 0) < 200 <= heavy["peak_rss_mib"]
     assert light["cpu_s"] < heavy["cpu_s"]
 
 

@@ -133,7 +133,7 @@ def test_the_first_ctrl_c_stops_and_the_second_kills(sweep):
     os.killpg(batch.pid, signal.SIGINT)
     sweep.read_until(batch, "0 succeeded, 2 interrupted, 1 not run")
     assert batch.wait() == -signal.SIGINT
-    assert [(r["ended"], r["exit_code"]) for r in sweep.results()] == [("stopped", 0), ("stopped", 137)]
+    assert [(r["ended"], r["exit_code"]) for r in sweep.results()] == [("stopped", 143), ("stopped", 137)]
     assert len(sweep.run("--resume", "--dry-run").stdout.splitlines()) == 3
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
 from itertools import islice
 
 from rich.console import Console, Group, RenderableType
@@ -16,21 +15,17 @@ from hwlease._base.messages import printable
 from hwlease._base.units import format_duration
 from hwlease.features.batch.display import Display
 from hwlease.features.batch.progress import Progress
+from hwlease.features.batch.stderr import Stderr
 
 _REFRESH_S = 0.25
 _MOST_ROWS = 16
 
 
 class Bar(Display):
-    """A progress bar with the running jobs listed under it. Failures are printed above it.
+    """A progress bar with the running jobs listed under it. Failures are printed above it."""
 
-    Errors in writing are ignored, so that the batch still records its results after the terminal hangs up.
-    """
-
-    refresh_s = _REFRESH_S
-
-    def __init__(self, progress: Progress, console: Console) -> None:
-        super().__init__(progress, failures_only=True)
+    def __init__(self, progress: Progress, stderr: Stderr, console: Console) -> None:
+        super().__init__(progress, stderr, failures_only=True)
         self._console, self._next_refresh = console, 0.0
         self._live = Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
@@ -39,19 +34,21 @@ class Bar(Display):
         # rich hides the cursor, and Ctrl-Z or `kill -9` would leave the user's shell without one.
         console.show_cursor()
 
+    @property
+    def refresh_s(self) -> float:
+        return _REFRESH_S
+
     def note(self, text: str) -> None:
-        with suppress(OSError):
-            self._console.print(Text(f"hwlease: {printable(text)}"), soft_wrap=True)
+        self._console.print(Text(f"hwlease: {printable(text)}"), soft_wrap=True)
 
     def refresh(self) -> None:
-        if time.monotonic() >= self._next_refresh:
-            with suppress(OSError):
-                self._live.update(Group(self._headline(), self._running_jobs()), refresh=True)
+        super().refresh()
+        if time.monotonic() >= self._next_refresh and not self._stderr.is_behind:
+            self._live.update(Group(self._headline(), self._running_jobs()), refresh=True)
             self._next_refresh = time.monotonic() + _REFRESH_S
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._live.stop()
+        self._live.stop()
 
     def _headline(self) -> RenderableType:
         progress = self._progress

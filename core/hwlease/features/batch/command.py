@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
+from collections.abc import Iterable
 from contextlib import closing
 
 from hwlease._base.environ import original_cpus
-from hwlease._base.messages import plural, printable, say
+from hwlease._base.messages import plural, printable
 from hwlease._base.signals import exit_by_signal
 from hwlease.cli.request_flags import add_request_flags, count, request_from
 from hwlease.engine.pool import Hardware, Service, find_program
@@ -18,8 +20,10 @@ from hwlease.features.batch.file import BatchFile
 from hwlease.features.batch.grid import Grid
 from hwlease.features.batch.progress import Progress
 from hwlease.features.batch.results import EarlierResults, ResultsFolder
-from hwlease.features.batch.scheduler import BatchOptions, Scheduler
-from hwlease.features.batch.tasks import TaskSource
+from hwlease.features.batch.scheduler import ENDING_SIGNALS, BatchOptions, Scheduler
+from hwlease.features.batch.stderr import Stderr
+from hwlease.features.batch.sweep import Sweep
+from hwlease.features.batch.tasks import Task, TaskSource
 
 EXAMPLE = """\
 hwlease batch jobs.txt --memory 20G --retries 1 --resume
@@ -29,6 +33,8 @@ TAKES_COMMAND = True
 _FDS_PER_JOB = 5
 _RESERVED_FDS = 192
 """File descriptors kept free, mostly for the waiting job, which opens one for each lease that it watches."""
+_LAST_WRITE_S = 1.0
+"""How long an interrupted batch waits for stderr's reader to take the summary."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,33 +59,64 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     """Run the batch, and return 1 if a job failed and 0 otherwise."""
     options, commands, folder = _options(args), _commands(args), _log_folder(args)
+    sweep = Sweep(args.file, folder)
     if args.dry_run:
         earlier = EarlierResults.read(folder) if args.resume else EarlierResults()
-        for task in earlier.remaining(commands):
-            print(printable(task.text))
+        if earlier.succeeded or earlier.attempts:
+            sweep.require_same(earlier.done(commands))
+        _list_commands(earlier.remaining(commands))
         return 0
     # Jobs are forked from the fork server, so starting one costs the same however large the batch file is.
     service = Service(Hardware(), reuse_launchers=True)
     if args.grid and "{" not in args.command[0]:
         find_program(args.command, service.hardware.environ)
-    with closing(ResultsFolder(folder, args.resume)) as results:
+    with closing(ResultsFolder(folder)) as results:
         earlier = EarlierResults.read(folder)
+        if not results.is_empty:
+            sweep.require_same(earlier.done(commands))
+            if not args.resume:
+                raise UsageError(
+                    f"{folder} has the results of an earlier batch; add --resume to run only what has not "
+                    "succeeded, or give another folder with --logs"
+                )
+        results.write_sweep(sweep.to_json(commands.texts()))
+        stderr = Stderr()
         progress = Progress(len(commands), earlier.count_done(commands))
         if not args.quiet:
-            _announce_start(progress, earlier, results)
+            _announce_start(progress, earlier, results, stderr)
         results.wait_for_earlier_jobs(
-            lambda log: say(f"waiting for the end of an earlier batch's job: {log}")
+            lambda log: stderr.say(f"waiting for the end of an earlier batch's job: {log}")
         )
-        with closing(_display(progress, args.quiet)) as display:
+        with closing(_display(progress, stderr, args.quiet)) as display:
             scheduler = Scheduler(service, options, results, progress, display)
             scheduler.run(earlier.remaining(commands), earlier.attempts)
+    return _finish(scheduler, progress, results, stderr, args.quiet)
+
+
+def _list_commands(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        # The list is UTF-8 whatever the locale is, and keeps its tabs, so that it can serve as a batch file.
+        sys.stdout.buffer.write("\t".join(map(printable, task.text.split("\t"))).encode() + b"\n")
+
+
+def _finish(
+    scheduler: Scheduler, progress: Progress, results: ResultsFolder, stderr: Stderr, quiet: bool
+) -> int:
+    """Print the summary, and return the exit status or end as the signal or the error demands."""
+    if results.was_deleted:
+        stderr.say(f"{results.path} was deleted while the batch ran, and has been written again")
     failed_before_any_job = scheduler.error and progress.not_run == progress.total
-    all_succeeded = not progress.failed and progress.finished == progress.total
-    if not failed_before_any_job and not (args.quiet and all_succeeded):
+    all_went_well = progress.finished == progress.total and not (progress.failed or progress.leftovers)
+    if not failed_before_any_job and not (quiet and all_went_well):
         for line in summary(progress, results.path):
-            say(line)
+            stderr.say(line)
     if scheduler.signal:
+        stderr.drain(_LAST_WRITE_S)
         exit_by_signal(scheduler.signal)
+    if stderr.is_behind or scheduler.error:
+        # Nothing is leased any more, so the batch may block on stderr, provided that a signal can end it.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
+        stderr.drain(None)
     if scheduler.error:
         raise scheduler.error
     return 1 if progress.failed else 0
@@ -98,6 +135,11 @@ def _options(args: argparse.Namespace) -> BatchOptions:
 
 
 def _commands(args: argparse.Namespace) -> TaskSource:
+    if args.file is not None and args.grid and args.command:
+        raise UsageError(
+            f"{args.file!r} is not part of a --grid; write its values with commas and no spaces, as in "
+            "lr=0.1,0.3, or give a file without --grid and a command"
+        )
     if args.file is not None and (args.grid or args.command):
         raise UsageError(f"give either a file ({args.file!r}), or --grid and a command after `--`; not both")
     if args.file is not None:
@@ -119,19 +161,21 @@ def _log_folder(args: argparse.Namespace) -> str:
     return f"{os.path.splitext(os.path.basename(args.file))[0] if named else 'batch'}.logs"
 
 
-def _announce_start(progress: Progress, earlier: EarlierResults, results: ResultsFolder) -> None:
+def _announce_start(
+    progress: Progress, earlier: EarlierResults, results: ResultsFolder, stderr: Stderr
+) -> None:
     if earlier.damaged_lines:
-        say(f"ignoring {plural(earlier.damaged_lines, 'damaged line')} of {results.path}")
+        stderr.say(f"ignoring {plural(earlier.damaged_lines, 'damaged line')} of {results.path}")
     before = f", {progress.done_before} of them done before" if progress.done_before else ""
-    say(f"{plural(progress.total, 'job')}{before}; logs are in {results.folder}")
+    stderr.say(f"{plural(progress.total, 'job')}{before}; logs are in {results.folder}")
 
 
-def _display(progress: Progress, quiet: bool) -> Display:
-    if not quiet and sys.stderr.isatty():
+def _display(progress: Progress, stderr: Stderr, quiet: bool) -> Display:
+    if not quiet and stderr.isatty():
         from rich.console import Console
 
         from hwlease.features.batch.bar import Bar
 
-        if (console := Console(stderr=True)).is_interactive:
-            return Bar(progress, console)
-    return Display(progress, failures_only=quiet)
+        if (console := Console(file=stderr)).is_interactive:
+            return Bar(progress, stderr, console)
+    return Display(progress, stderr, failures_only=quiet)

@@ -4,29 +4,36 @@ from __future__ import annotations
 
 import time
 
-from hwlease._base.messages import plural, say
+from hwlease._base.messages import plural
+from hwlease._base.signals import signal_name
 from hwlease._base.units import format_duration
 from hwlease.engine.pool import Report, is_success
 from hwlease.features.batch.progress import Progress, RunningTask
+from hwlease.features.batch.stderr import Stderr
 from hwlease.features.batch.tasks import Task
 
 _LONGEST_COMMAND = 200
+_MOST_LEFTOVERS_NAMED = 5
+_FLUSH_AGAIN_S = 0.05
 
 
 class Display:
     """Prints a line when a job starts or ends. On a terminal, the subclass `Bar` is used instead."""
 
-    refresh_s: float | None = None
-    """How often `refresh` should be called, if ever."""
+    def __init__(self, progress: Progress, stderr: Stderr, failures_only: bool) -> None:
+        self._progress, self._stderr, self._failures_only = progress, stderr, failures_only
 
-    def __init__(self, progress: Progress, failures_only: bool) -> None:
-        self._progress, self._failures_only = progress, failures_only
+    @property
+    def refresh_s(self) -> float | None:
+        """How soon `refresh` should be called again, if at all."""
+        return _FLUSH_AGAIN_S if self._stderr.is_behind else None
 
     def note(self, text: str) -> None:
-        say(text)
+        self._stderr.say(text, may_drop=True)
 
     def refresh(self) -> None:
-        """Redraw the display. Plain lines need no redrawing."""
+        """Bring the display up to date, as far as stderr's reader allows."""
+        self._stderr.flush()
 
     def close(self) -> None:
         """Remove the display from the screen. Plain lines stay."""
@@ -49,8 +56,11 @@ def _outcome(report: Report) -> str:
     after = f"after {format_duration(report.wall_s)}"
     if is_success(report.ended, report.exit_code):
         return f"succeeded {after}"
+    if report.ended == "exit" and report.signal:
+        return f"was killed by {signal_name(report.signal)} {after}"
     return {
         "exit": f"failed with exit {report.exit_code} {after}",
+        "abandoned": f"returned {after} without a `wait` for the work that it had started",
         "time_limit": f"reached its time limit {after}",
         "stopped": f"was stopped {after}",
         "not_started": f"did not start (exit {report.exit_code})",
@@ -75,6 +85,12 @@ def summary(progress: Progress, results_path: str) -> list[str]:
         lines += [f"  {_label(task)} {_outcome(report)}: {_short_command(task)}", f"    log: {log}"]
     if unlisted := progress.failed - len(progress.failures):
         lines.append(f"  and {unlisted} more, which the results list")
+    for task, names in sorted(progress.leftovers, key=lambda each: each[0].number):
+        more = len(names) - _MOST_LEFTOVERS_NAMED
+        named = ", ".join(names[:_MOST_LEFTOVERS_NAMED]) + (f" and {more} more" if more > 0 else "")
+        lines.append(f"  {_label(task)} left processes behind, which were ended: {named}")
+    if unlisted := progress.with_leftovers - len(progress.leftovers):
+        lines.append(f"  and so did {unlisted} more, which the results list")
     if progress.failed or progress.interrupted or progress.not_run:
         lines.append("the same command with --resume runs what has not succeeded")
     return lines

@@ -11,11 +11,8 @@ from hwlease.cli.shell_syntax import Quoting
 from hwlease.errors import UsageError
 from hwlease.features.batch.lines import read_lines
 from hwlease.features.batch.lint.rules import find_problem, is_plain
-from hwlease.features.batch.shell import Shell
+from hwlease.features.batch.shell import LONGEST_COMMAND_BYTES, Shell
 from hwlease.features.batch.tasks import MOST_JOBS, Command
-
-LONGEST_COMMAND_BYTES = 128 * 1024 - 1
-"""The command is one argument of the shell, and Linux allows an argument 128 KiB with its final NUL."""
 
 # These are the control characters other than tab and newline, and the bytes that could not be decoded.
 _UNREADABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\udc80-\udcff]")
@@ -46,6 +43,9 @@ class BatchFile:
 
     def __len__(self) -> int:
         return len(self._commands)
+
+    def texts(self) -> list[str]:
+        return self._commands
 
     def __iter__(self) -> Iterator[tuple[Command, int]]:
         for text, line in zip(self._commands, self._line_numbers, strict=True):
@@ -103,6 +103,8 @@ class BatchFile:
         self._line_numbers.append(number)
         if not is_plain(text):
             self._needs_syntax_check.append(len(self._commands) - 1)
+            if self._shell.is_too_long_to_check(text):
+                raise self._refusal(number, "its pipelines are too long to be checked; move them to a script")
             if problem := find_problem(text, self._shell.is_bash):
                 raise self._refusal(number, problem, text)
 

@@ -46,7 +46,7 @@ class Grid:
             raise UsageError(
                 f"a grid of {shape} is more than the {MOST_JOBS:,} jobs that a batch can have; split it"
             )
-        self._check_words([*template, *itertools.chain(*self._axes.values())])
+        self._check_words(self.texts())
 
     def _check_words(self, words: Sequence[str]) -> None:
         """Refuse the words of the command and the values with which a job would run wrongly."""
@@ -90,6 +90,9 @@ class Grid:
 
     def __len__(self) -> int:
         return self._size
+
+    def texts(self) -> list[str]:
+        return [*self._template, *itertools.chain(*self._axes.values())]
 
     def __iter__(self) -> Iterator[tuple[Command, None]]:
         for values in itertools.product(*self._axes.values()):

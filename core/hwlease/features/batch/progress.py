@@ -38,6 +38,9 @@ class Progress:
         self.running: dict[int, RunningTask] = {}
         """The running tasks by number, oldest first."""
         self.failures: list[Failure] = []
+        self.with_leftovers = 0
+        self.leftovers: list[tuple[Task, tuple[str, ...]]] = []
+        """The first jobs that left processes behind for hwlease to end, with the names of those."""
         self.began = time.monotonic()
         self._success_s = 0.0
 
@@ -57,6 +60,11 @@ class Progress:
         self.failed += 1
         if self.failed <= MOST_FAILURES_KEPT:
             self.failures.append(failure)
+
+    def add_leftovers(self, task: Task, names: tuple[str, ...]) -> None:
+        self.with_leftovers += 1
+        if self.with_leftovers <= MOST_FAILURES_KEPT:
+            self.leftovers.append((task, names))
 
     def seconds_left(self) -> float | None:
         """Estimate the time until the batch ends, or return None if there is nothing to go by.

@@ -10,15 +10,18 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
+from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.files import append_json_line
 from hwlease._base.units import utc_timestamp
 from hwlease.engine.pool import Report, is_success
 from hwlease.errors import Error, UsageError
-from hwlease.features.batch.tasks import Identity, Task, TaskSource, digest_of, tasks_of
+from hwlease.features.batch.sweep import SWEEP_FILE
+from hwlease.features.batch.tasks import Identity, Task, TaskSource, digest_of, portable, tasks_of
 
 RESULTS_FILE = "results.jsonl"
 SCHEMA = 1
@@ -72,6 +75,10 @@ class EarlierResults:
         """Yield the tasks that have not succeeded yet."""
         return (task for task in tasks_of(commands) if task.identity not in self.succeeded)
 
+    def done(self, commands: TaskSource) -> Iterator[Task]:
+        """Yield the tasks that have succeeded before."""
+        return (task for task in tasks_of(commands) if task.identity in self.succeeded)
+
     def count_done(self, commands: TaskSource) -> int:
         """Count the tasks that have succeeded before. Without earlier results, this hashes no command."""
         done, tasks = 0, tasks_of(commands)
@@ -83,37 +90,63 @@ class EarlierResults:
 class ResultsFolder:
     """A log folder that is open for writing. No other batch can use it until `close()`."""
 
-    def __init__(self, folder: str, resume: bool) -> None:
+    def __init__(self, folder: str) -> None:
         self.folder, self.path = folder, os.path.join(folder, RESULTS_FILE)
-        self._unsynced = False
+        self.was_deleted = False
+        """Whether the results were deleted while the batch ran, and had to be written again."""
+        self._unsynced, self._sweep_json = False, ""
         try:
-            # If a file has the folder's name, `os.open` gives the clearer error: "Not a directory".
-            with suppress(FileExistsError):
-                os.makedirs(folder)
-            self._fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+            self._fd = self._open_and_lock()
         except OSError as error:
             raise UsageError(
                 f"cannot keep results in {folder!r}: {error.strerror}; give another folder with --logs"
             ) from None
-        try:
-            self._lock(resume)
-        except BaseException:
-            self.close()
-            raise
 
-    def _lock(self, resume: bool) -> None:
-        with _explain_errors(f"lock {self.path}"):
-            if not _try_to_lock(self._fd):
-                raise UsageError(
-                    f"another batch is using {self.folder}; let it end, or give another folder with --logs"
-                )
-        if not resume and os.fstat(self._fd).st_size:
-            raise UsageError(
-                f"{self.folder} has the results of an earlier batch; add --resume to run only what has not "
-                "succeeded, or give another folder with --logs"
-            )
+    def _open_and_lock(self) -> int:
+        # If a file has the folder's name, `os.open` gives the clearer error: "Not a directory".
+        with suppress(FileExistsError):
+            os.makedirs(self.folder)
+        fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            with _explain_errors(f"lock {self.path}"):
+                if not _try_to_lock(fd):
+                    raise UsageError(
+                        f"another batch is using {self.folder}; let it end, "
+                        "or give another folder with --logs"
+                    )
+        except BaseException:
+            os.close(fd)
+            raise
         for folder in (self.folder, os.path.join(self.folder, os.pardir)):
             _sync_folder(folder)
+        return fd
+
+    @property
+    def is_empty(self) -> bool:
+        return not os.fstat(self._fd).st_size
+
+    def write_sweep(self, sweep_json: str) -> None:
+        """Record which sweep the results belong to."""
+        self._sweep_json, path = sweep_json, os.path.join(self.folder, SWEEP_FILE)
+        with _explain_errors(f"write {path}"):
+            with open(f"{path}.new", "w", encoding="ascii") as file:
+                file.write(sweep_json)
+            os.replace(file.name, path)
+
+    def _restore_if_deleted(self) -> None:
+        """Write the results again if their file was deleted. The open descriptor still has them."""
+        with _explain_errors(f"write {self.path}"):
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.stat(self.path), os.fstat(self._fd)):
+                    return
+            self._fd, old_fd = self._open_and_lock(), self._fd
+            with open(old_fd, "rb") as old, open(self._fd, "ab", closefd=False) as new:
+                # An editor may have saved a copy in its place, which is then added to.
+                if self.is_empty:
+                    self.was_deleted = self._unsynced = True
+                    old.seek(0)
+                    shutil.copyfileobj(old, new)
+        self.write_sweep(self._sweep_json)
 
     def close(self) -> None:
         os.close(self._fd)
@@ -135,9 +168,19 @@ class ResultsFolder:
     def log_path(self, task: Task) -> str:
         return os.path.join(self.folder, task.log_name)
 
+    def failure_file(self, task: Task) -> str:
+        """Return the path of the file in which a running job's shell notes that a pipeline has failed."""
+        return f"{self.log_path(task)}.failed"
+
+    def remove_failure_file(self, task: Task) -> None:
+        with suppress(OSError):
+            os.unlink(self.failure_file(task))
+
     @contextmanager
     def log(self, task: Task, attempt: int) -> Iterator[BinaryIO]:
         """Open and lock a task's log. New output goes after that of any earlier attempt."""
+        self._restore_if_deleted()
+        self.remove_failure_file(task)
         path = self.log_path(task)
         with _explain_errors(f"write {path}"):
             log = open(path, "a+b", buffering=0)  # noqa: SIM115
@@ -152,6 +195,7 @@ class ResultsFolder:
         """Record an attempt. It survives a kill of this process at once, and a power cut after `sync()`."""
         result = report.to_dict() | {
             "schema": SCHEMA,
+            "command": [portable(word) for word in task.command],
             "job": task.number,
             "line": task.line,
             "repeat": task.identity.repeat,
@@ -160,7 +204,9 @@ class ResultsFolder:
         }
         with _explain_errors(f"write {self.path}"):
             self._unsynced = True
+            self._restore_if_deleted()
             append_json_line(self._fd, result)
+        self.remove_failure_file(task)
 
     def sync(self) -> None:
         """Flush any new results to the disk."""
@@ -193,6 +239,7 @@ def _explain_errors(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        explain_exhaustion(error)
         raise Error(
             f"cannot {action}: {error.strerror}; put that right and add --resume, or choose another --logs"
         ) from None

@@ -7,22 +7,28 @@ import signal
 import subprocess
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from hwlease._base.messages import plural, printable
 from hwlease._base.signals import SignalReader
-from hwlease._base.units import format_cpus
-from hwlease._base.waits import Sleep, Wait, poll_readable
+from hwlease._base.units import format_cpus, format_duration
+from hwlease._base.waits import poll_readable
 from hwlease.engine.pool import Job, Lease, Report, Request, Service, Stopped, is_success
-from hwlease.errors import CommandError, Error
+from hwlease.errors import CommandError, Error, Shortage, Timeout
 from hwlease.features.batch.display import Display
+from hwlease.features.batch.pending_lease import PendingLease
 from hwlease.features.batch.progress import Failure, Progress, RunningTask
+from hwlease.features.batch.relay import RELAYED_SIGNALS, relay
 from hwlease.features.batch.results import ResultsFolder
-from hwlease.features.batch.tasks import Identity, Task
+from hwlease.features.batch.shell import Shell
+from hwlease.features.batch.tasks import Attempt, Identity, Task
 
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SHORTAGE_PAUSE_S = 1.0
+_SHORTAGE_PAUSE_BESIDE_JOBS_S = 30.0
+"""Each try uses processes that the running jobs may need, so it is better to wait for one to end."""
 
 
 class BatchOptions(NamedTuple):
@@ -36,53 +42,12 @@ class BatchOptions(NamedTuple):
     fail_fast: bool
 
 
-class _Attempt(NamedTuple):
-    """One run of a task. Its number counts from 1, and includes the runs in earlier batches."""
-
-    task: Task
-    number: int
-    retries_left: int
-
-
 class _Running(NamedTuple):
     """An attempt that has its lease and whose job has been started."""
 
-    attempt: _Attempt
+    attempt: Attempt
     lease: Lease
     job: Job
-
-
-class PendingLease:
-    """An attempt's wait for its lease, which the scheduler advances without blocking."""
-
-    def __init__(self, attempt: _Attempt, wait: Wait[Lease], has_timeout: bool) -> None:
-        self.attempt, self.has_timeout, self._wait = attempt, has_timeout, wait
-        self.fds: Sequence[int] = ()
-        self._due: float | None = 0.0
-        self._begun = False
-
-    @property
-    def seconds(self) -> float | None:
-        """The time until `advance` is due even if none of `fds` is readable, or None for no limit."""
-        return None if self._due is None else self._due - time.monotonic()
-
-    def advance(self) -> Lease | None:
-        """Try for the lease if one of `fds` is readable or `seconds` has passed. Return it if granted."""
-        woken = poll_readable(self.fds, 0) if self.fds else []
-        if not woken and (self._due is None or time.monotonic() < self._due):
-            return None
-        try:
-            sleep: Sleep = self._wait.send(woken) if self._begun else next(self._wait)
-        except StopIteration as granted:
-            lease: Lease = granted.value
-            return lease
-        self._begun, self.fds = True, sleep.fds
-        self._due = None if sleep.seconds is None else time.monotonic() + sleep.seconds
-        return None
-
-    def withdraw(self) -> None:
-        """Stop waiting, and leave the queue."""
-        self._wait.close()
 
 
 class Scheduler:
@@ -101,13 +66,19 @@ class Scheduler:
     ) -> None:
         self._service, self._options, self._results = service, options, results
         self._progress, self._display = progress, display
-        self._new_attempts: Iterator[_Attempt] = iter(())
-        self._repeated_attempts: deque[_Attempt] = deque()
+        self._new_attempts: Iterator[Attempt] = iter(())
+        self._repeated_attempts: deque[Attempt] = deque()
         """Retries, and an attempt whose wait is being restarted. They go before any new task."""
         self._pending: PendingLease | None = None
         self._running: dict[int, _Running] = {}
         """The running jobs, by the descriptor that becomes readable when each one ends."""
+        self._shell = Shell()
         self._may_start_jobs, self._warned = True, False
+        self._paused_until: float | None = None
+        """When to try again after a shortage of processes or descriptors, unless a job ends first."""
+        self._short_since: float | None = None
+        """When the present shortage began. It lasts until a job has run to its end."""
+        self._warned_of_shortage = False
         self.signal: int | None = None
         """The signal that interrupted the batch, if one did."""
         self.error: Error | None = None
@@ -116,14 +87,14 @@ class Scheduler:
     def run(self, tasks: Iterator[Task], earlier_attempts: Mapping[Identity, int]) -> None:
         """Run the tasks, and return when no job is running and no more will start.
 
-        SIGINT, SIGTERM and SIGHUP stay blocked afterwards, so that a late one cannot cut the summary short.
+        The signals that it handles stay blocked afterwards, so that a late one cannot cut the summary short.
         """
         self._new_attempts = (
-            _Attempt(task, earlier_attempts.get(task.identity, 0) + 1, self._options.retries)
-            for task in tasks
+            Attempt(task, earlier_attempts.get(task.identity, 0) + 1, self._options.retries) for task in tasks
         )
         # A signal that this process ignores, such as SIGHUP under nohup, stays ignored.
-        signals = SignalReader(n for n in _ENDING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN)
+        handled = (*ENDING_SIGNALS, *RELAYED_SIGNALS)
+        signals = SignalReader(n for n in handled if signal.getsignal(n) is not signal.SIG_IGN)
         try:
             while self._request_next_lease() or self._running:
                 woken = self._sleep(signals.fd)
@@ -131,7 +102,7 @@ class Scheduler:
                     self._collect(fd)
                 if signals.fd in woken:
                     for caught in signals.drain():
-                        self._interrupt(caught.number)
+                        self._handle_signal(caught.number)
                 self._start_if_granted()
                 self._sync()
         finally:
@@ -143,12 +114,16 @@ class Scheduler:
         fds, limits = [signals_fd, *self._running], [self._display.refresh_s]
         if self._pending:
             fds += self._pending.fds
-            limits.append(self._pending.seconds)
+            limits.append(self._pending.timeout_s)
+        if self._paused_until is not None:
+            limits.append(self._paused_until - time.monotonic())
         return poll_readable(fds, min((seconds for seconds in limits if seconds is not None), default=None))
 
     def _request_next_lease(self) -> bool:
         """Ask for the next attempt's lease if another job may start. Return True if an attempt is waiting."""
-        options, idle = self._options, not self._running
+        if self._paused_until is not None and self._may_start_jobs and time.monotonic() < self._paused_until:
+            return True
+        options, idle, self._paused_until = self._options, not self._running, None
         # --wait does not limit the time spent behind the batch's own jobs. So a wait has no timeout while
         # any of them runs, and is restarted with one when the last has ended.
         timeout_s = options.wait_s if idle else None
@@ -182,16 +157,39 @@ class Scheduler:
             except Stopped as error:
                 self._withdraw()
                 self._record_outcome(attempt, self._report_not_started(attempt, error))
+        except Shortage as error:
+            self._withdraw()
+            self._delay(attempt, error)
         except Error as error:
             self._give_up(error)
+        except OSError as error:  # The current folder may have been deleted, for example.
+            self._give_up(Error(f"cannot start a job: {error}; put that right and add --resume"))
 
-    def _start(self, attempt: _Attempt, lease: Lease) -> None:
+    def _delay(self, attempt: Attempt, shortage: Shortage) -> None:
+        """Put an attempt back, because no process or descriptor was left to start it."""
+        now, wait_s = time.monotonic(), self._options.wait_s
+        self._repeated_attempts.appendleft(attempt)
+        self._paused_until = now + (_SHORTAGE_PAUSE_BESIDE_JOBS_S if self._running else _SHORTAGE_PAUSE_S)
+        self._short_since = self._short_since or now
+        if not self._warned_of_shortage:
+            self._warned_of_shortage = True
+            self._display.note(f"waiting: {shortage}")
+        if not self._running and wait_s is not None and now - self._short_since >= wait_s:
+            self._give_up(Timeout(f"no job could start within {format_duration(wait_s)}: {shortage}"))
+
+    def _start(self, attempt: Attempt, lease: Lease) -> None:
         task = attempt.task
         try:
+            command, environ = task.command, self._service.hardware.environ
+            if task.line is not None:
+                command, variables = self._shell.checking_stages(
+                    command[-1], self._results.failure_file(task)
+                )
+                environ = environ | variables
             with self._results.log(task, attempt.number) as log:
                 job = lease.spawn(
-                    task.command,
-                    env=self._service.hardware.environ,
+                    command,
+                    env=environ,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -208,9 +206,9 @@ class Scheduler:
         self._display.started(self._progress.running[task.number])
         self._running[job.fileno()] = _Running(attempt, lease, job)
 
-    def _report_not_started(self, attempt: _Attempt, error: Error) -> Report:
+    def _report_not_started(self, attempt: Attempt, error: Error) -> Report:
         """Write to the log why a job did not start, and return a report for it."""
-        with self._results.log(attempt.task, attempt.number) as log, suppress(OSError):
+        with suppress(OSError, Error), self._results.log(attempt.task, attempt.number) as log:
             log.write(f"hwlease: {printable(str(error))}\n".encode())
         name = self._options.request.name
         return Report(command=attempt.task.command, exit_code=error.exit_code, name=name)
@@ -218,26 +216,38 @@ class Scheduler:
     def _collect(self, fd: int) -> None:
         """If the job has ended, release its lease and record its result."""
         attempt, lease, job = self._running[fd]
+        outcome: Report | Shortage | None
         try:
-            if (report := job.poll()) is None:
+            if (outcome := job.poll()) is None:
                 return
+        except Shortage as error:
+            outcome = error
         except CommandError as error:
-            report = self._report_not_started(attempt, error)
+            outcome = self._report_not_started(attempt, error)
         except Error as error:
             self._display.note(str(error))
             # The job's supervisors are gone, so it may still be running, and a retry would run beside it.
             attempt = attempt._replace(retries_left=0)
-            report = Report(command=attempt.task.command, ended="keeper_died", id=lease.id, name=lease.name)
+            outcome = Report(command=attempt.task.command, ended="keeper_died", id=lease.id, name=lease.name)
         del self._running[fd], self._progress.running[attempt.task.number]
         lease.release()
-        self._record_outcome(attempt, report)
+        if isinstance(outcome, Shortage):
+            if self._pending:
+                self._repeated_attempts.appendleft(self._pending.attempt)
+                self._withdraw()
+            self._delay(attempt, outcome)
+        else:
+            self._paused_until = self._short_since = None
+            self._record_outcome(attempt, outcome)
 
-    def _record_outcome(self, attempt: _Attempt, report: Report) -> None:
+    def _record_outcome(self, attempt: Attempt, report: Report) -> None:
         task, number, retries_left = attempt
         try:
             self._results.append(task, number, report)
         except Error as error:
             self._give_up(error)
+        if report.leftovers:
+            self._progress.add_leftovers(task, report.leftovers)
         will_retry = failed = False
         if is_success(report.ended, report.exit_code):
             self._progress.add_success(report)
@@ -245,7 +255,7 @@ class Scheduler:
             self._progress.interrupted += 1
         elif retries_left and self._may_start_jobs and report.ended not in ("stopped", "not_started"):
             will_retry = True
-            self._repeated_attempts.append(_Attempt(task, number + 1, retries_left - 1))
+            self._repeated_attempts.append(Attempt(task, number + 1, retries_left - 1))
         else:
             failed = True
             self._progress.add_failure(Failure(task, report, self._results.log_path(task)))
@@ -270,6 +280,13 @@ class Scheduler:
             running = plural(len(self._running), "running job")
             self._display.note(f"starting no more jobs, and waiting for {running} (Ctrl-C stops them): {why}")
         self._stop_starting_jobs()
+
+    def _handle_signal(self, number: int) -> None:
+        if number in ENDING_SIGNALS:
+            self._interrupt(number)
+        else:
+            for attempt, _, job in self._running.values():
+                relay(number, job, attempt.task)
 
     def _interrupt(self, number: int) -> None:
         # The first signal stops the jobs, and only a later Ctrl-C kills them. A single hang-up, or a single

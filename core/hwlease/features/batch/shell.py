@@ -1,14 +1,23 @@
-"""The shell that runs a file's lines: which one it is, and what it cannot parse."""
+"""The shell that runs a file's lines: which one it is, how it is called, and what it cannot parse."""
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 
 from hwlease.errors import Error
+from hwlease.features.batch.pipelines import FAILURE_FILE, script_that_checks_stages
+
+LONGEST_COMMAND_BYTES = 128 * 1024 - 1
+"""Linux allows an argument or a variable 128 KiB with its final NUL."""
+_SCRIPT_VARIABLE = "HWLEASE_SCRIPT"
+_PATH_MAX = 4096
+_MOST_BYTES_ADDED_FOR_A_PIPE = 256
 
 _WRAPPER = "if { %s\n} then :; fi # ')\")`)\n"
 """Wraps each command when many are checked as one script, so that two wrong lines cannot pair up.
@@ -30,6 +39,27 @@ class Shell:
     def command(self, text: str) -> tuple[str, ...]:
         """Return the program and arguments that run `text`."""
         return *self._program, "-c", text
+
+    def checking_stages(self, line: str, failure_file: str) -> tuple[tuple[str, ...], dict[str, str]]:
+        """Return a command that runs a line and fails if a stage of a pipeline does, and its variables.
+
+        The rewritten line is passed in a variable, so that reports and `ps` show the line as it was written.
+        It may create `failure_file`, which must not exist.
+        """
+        if not (script := script_that_checks_stages(line, self.is_bash)):
+            return self.command(line), {}
+        path = shlex.quote(os.path.abspath(failure_file))
+        script = f"unset {_SCRIPT_VARIABLE}; set --; {FAILURE_FILE}={path}\n{script}"
+        command = *self.command(f'eval "${{{_SCRIPT_VARIABLE}-$1}}"'), self._program[0], line
+        return command, {_SCRIPT_VARIABLE: script}
+
+    def is_too_long_to_check(self, line: str) -> bool:
+        """Return True if a line's rewritten pipelines would not fit in a variable."""
+        # A short line with few pipes need not be rewritten to be measured.
+        if 4 * len(line) + _MOST_BYTES_ADDED_FOR_A_PIPE * line.count("|") < LONGEST_COMMAND_BYTES // 2:
+            return False
+        script = script_that_checks_stages(line, self.is_bash) or ""
+        return len(script.encode()) > LONGEST_COMMAND_BYTES - 2 * _PATH_MAX
 
     def first_unparsable(self, texts: Sequence[str]) -> tuple[int, str] | None:
         """Return the index of the first command with a syntax error and the shell's message, or None.

@@ -22,6 +22,9 @@ class TaskSource(Protocol):
 
     def __len__(self) -> int: ...
 
+    def texts(self) -> Iterable[str]:
+        """Return the texts that the commands are made of, without making the commands."""
+
     def __iter__(self) -> Iterator[tuple[Command, int | None]]: ...
 
 
@@ -46,7 +49,7 @@ class Task(NamedTuple):
     @property
     def text(self) -> str:
         """The command as a user would type it."""
-        return shlex.join(self.command) if self.line is None else os.fsencode(self.command[-1]).decode()
+        return shlex.join(map(portable, self.command)) if self.line is None else portable(self.command[-1])
 
     @property
     def log_name(self) -> str:
@@ -54,10 +57,27 @@ class Task(NamedTuple):
         return f"{self.number:04}-{self.identity.digest[:4].hex()}.log"
 
 
+class Attempt(NamedTuple):
+    """One run of a task. Its number counts from 1, and includes the runs in earlier batches."""
+
+    task: Task
+    number: int
+    retries_left: int
+
+
+def portable(word: str) -> str:
+    """Return an argument or a path as a UTF-8 locale would read it, unless it is not UTF-8."""
+    try:
+        return word if word.isascii() else os.fsencode(word).decode()
+    except UnicodeError:
+        return word
+
+
 def digest_of(command: Sequence[str], line: int | None) -> bytes:
     """Hash a command. For a line of a file the shell is left out, so that another shell can resume it."""
     words = command if line is None else ("", *command[-1:])
-    return hashlib.blake2b("\0".join(words).encode(errors="surrogateescape"), digest_size=16).digest()
+    text = "\0".join(map(portable, words))
+    return hashlib.blake2b(text.encode(errors="surrogateescape"), digest_size=16).digest()
 
 
 def tasks_of(commands: Iterable[tuple[Command, int | None]]) -> Iterator[Task]:

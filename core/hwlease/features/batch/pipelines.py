@@ -1,0 +1,126 @@
+"""Rewriting a line's pipelines, so that a stage that fails is not hidden by the stages after it.
+
+A shell gives `train | tee log` the status of `tee`. Bash's `pipefail` does not serve: it also fails
+`yes | head`, whose first stage only met a closed pipe, and /bin/sh may lack it. So each stage reports its
+status on a spare descriptor, and a shell function judges the reports.
+
+Most programs die of SIGPIPE at a closed pipe, but Python exits with 1 or 120, as it does after any error. To
+tell the two apart, a `cat` copies each stage's output to the next stage. It dies of SIGPIPE only if the stage
+wrote something that could no longer be delivered.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hwlease.cli.shell_syntax import Pipeline, Stage, parse
+
+# `_hwlease_stage` keeps `$?` for a stage such as `echo $? | tee log`, and its trap also runs under `set -e`.
+# `_hwlease_copy` outlives signals, so that a job can still print while it saves its work.
+# `_hwlease_judge` takes the number of stages, and a file in which to note a hidden failure. It notes none for
+# SIGINT and SIGTERM, since the line may have ended a background stage on purpose.
+_FUNCTIONS = """\
+_hwlease_stage() { set -- $? $1; trap "echo status_$2=\\$? >&REPORT" EXIT; return $1; }
+_hwlease_copy() { trap '' HUP INT QUIT TERM USR1 USR2 ALRM; command -p cat || echo closed_$1=1 >&REPORT; }
+_hwlease_judge() (
+  set +eux; IFS=' '; n=0 result=0
+  while read -r report; do eval "_hwlease_$report"; done
+  while [ $((n += 1)) -le $1 ]; do
+    eval "status=\\${_hwlease_status_$n:-137} closed=\\$_hwlease_closed_$n"
+    case $n:$status:$closed in
+      *:0:*) ;;
+      $1:*) result=$status ;;
+      *:141:* | *:1:1 | *:120:1) ;;
+      *:130:* | *:143:*) result=$status ;;
+      *) result=$status
+         [ -n "$2" ] || continue
+         echo $status >> "$2"
+         echo "hwlease: stage $n of a pipeline exited with $status" >&2 ;;
+    esac
+  done
+  exit $result
+)
+"""
+# The shell has forgotten the failure in `train | tee log; evaluate` by the time the line ends.
+_LAST_LINES = """
+_hwlease_status=$?
+[ $_hwlease_status != 0 ] || [ ! -s "$_hwlease_failure" ] || read -r _hwlease_status < "$_hwlease_failure"
+exit $_hwlease_status"""
+# A line with one of these judges its own pipelines, or needs them to run in its own shell.
+_LEFT_ALONE = re.compile(r"PIPESTATUS|pipefail|lastpipe|\bjobs -[a-z]+ *\|")
+# `tail -f` exits once its reader has gone. Behind a `cat`, it would wait until it had more to write.
+_WATCHES_ITS_READER = re.compile(r"(?<![\w.-])tail\s")
+_ASSIGNMENT = re.compile(r"\w+\+?=")
+# `loss=$(evaluate | tail -1)` has the status of the commands inside it.
+_ASSIGNED_OUTPUT = re.compile(r'\w+=("?)\$\((?!\()(?P<commands>.*)\)\1')
+# This finds the descriptors that a line uses itself, as in `9>lock` or `>&3`.
+_USED_FD = re.compile(r"\b\d(?=[<>])|(?<=[<>]&)\d")
+
+FAILURE_FILE = "_hwlease_failure"
+"""The shell variable that must hold the path of a file, which the script creates if a stage fails."""
+
+
+class _SpareFds(NamedTuple):
+    """Two descriptors that a line does not use. /bin/sh knows none above 9."""
+
+    report: str
+    stdout: str
+
+
+def script_that_checks_stages(line: str, is_bash: bool) -> str | None:
+    """Return a script that runs a line and fails if a stage does, or None if the line needs none."""
+    if "|" not in line or _LEFT_ALONE.search(line):
+        return None
+    pipelines, spare = parse(line, is_bash), sorted(set("3456789").difference(_USED_FD.findall(line)))
+    if pipelines is None or len(spare) < 2:
+        return f"set -o pipefail; {line}" if is_bash else None
+    fds = _SpareFds(*spare[-2:])
+    rewritten = _Rewriter(line, fds, is_bash).rewrite(0, len(line), pipelines, is_tested=False)
+    return None if rewritten == line else _FUNCTIONS.replace("REPORT", fds.report) + rewritten + _LAST_LINES
+
+
+class _Rewriter:
+    """Copies parts of a line, and replaces each pipeline in them that has several stages."""
+
+    def __init__(self, line: str, fds: _SpareFds, is_bash: bool) -> None:
+        self._line, self._fds, self._is_bash = line, fds, is_bash
+
+    def rewrite(self, start: int, end: int, pipelines: Sequence[Pipeline], is_tested: bool) -> str:
+        replacements = (
+            (each.stages[0].start, each.stages[-1].end, self._pipeline(each, is_tested or each.is_tested))
+            for each in pipelines
+        )
+        return self._replace(start, end, replacements)
+
+    def _replace(self, start: int, end: int, replacements: Iterator[tuple[int, int, str]]) -> str:
+        parts = []
+        for first, last, text in replacements:
+            parts += [self._line[start:first], text]
+            start = last
+        return "".join([*parts, self._line[start:end]])
+
+    def _pipeline(self, pipeline: Pipeline, is_tested: bool) -> str:
+        if len(pipeline.stages) == 1:
+            return self._stage(pipeline.stages[0], is_tested)
+        (report, stdout), parts = self._fds, []
+        for number, stage in enumerate(pipeline.stages, 1):
+            text, stderr = self._stage(stage, is_tested), " 2>&1" if stage.pipe == "|&" else ""
+            parts.append(f"(_hwlease_stage {number} && :; ( {text} ){stderr} {report}>&- {stdout}>&-)")
+            if stage.pipe and not _WATCHES_ITS_READER.search(text):
+                parts.append(f"_hwlease_copy {number}")
+        judge = f"_hwlease_judge {len(pipeline.stages)}" + ("" if is_tested else f' "${FAILURE_FILE}"')
+        return f"{{ {{ {' | '.join(parts)}; }} {report}>&1 >&{stdout} | {judge}; }} {stdout}>&1"
+
+    def _stage(self, stage: Stage, is_tested: bool) -> str:
+        if stage.words and not stage.body and all(_ASSIGNMENT.match(word) for _, word in stage.words):
+            return self._replace(stage.start, stage.end, self._assigned_outputs(stage))
+        return self.rewrite(stage.start, stage.end, stage.body, is_tested)
+
+    def _assigned_outputs(self, stage: Stage) -> Iterator[tuple[int, int, str]]:
+        for start, word in stage.words:
+            if (found := _ASSIGNED_OUTPUT.fullmatch(word)) and (inner := parse(found[2], self._is_bash)):
+                rewriter = _Rewriter(found[2], self._fds, self._is_bash)
+                text = rewriter.rewrite(0, len(found[2]), inner, is_tested=True)
+                yield start + found.start(2), start + found.end(2), text

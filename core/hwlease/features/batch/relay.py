@@ -1,0 +1,49 @@
+"""Passing a signal such as SIGUSR1 on to a batch's job."""
+
+from __future__ import annotations
+
+import signal
+from contextlib import suppress
+
+from hwlease.engine.pool import Job
+from hwlease.features.batch.tasks import Task
+
+RELAYED_SIGNALS = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+
+
+def relay(number: int, job: Job, task: Task) -> None:
+    """Send a signal to a job's first process or, if that is only the shell of its line, to its programs.
+
+    The shell of `train > log` would die of the signal and take the job along. If some of the programs handle
+    the signal, the others are spared, so that `tee` survives in `train | tee log`.
+    """
+    import psutil
+
+    programs = []
+    with suppress(psutil.Error):
+        shell = psutil.Process(job.pid) if job.pid and task.line is not None else None
+        if (
+            shell
+            and (command := shell.cmdline())[-1:] == [task.command[-1]]
+            and not _handles(job.pid, number)
+        ):
+            children = shell.children()
+            for child in children:
+                with suppress(psutil.Error):
+                    if child.cmdline() == command:  # This is a subshell.
+                        children += child.children()
+                    else:
+                        programs.append(child)
+    if not programs:
+        job.send_signal(number)
+    for program in [each for each in programs if _handles(each.pid, number)] or programs:
+        with suppress(psutil.Error):
+            program.send_signal(number)
+
+
+def _handles(pid: int, number: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"SigCgt:"):
+                return bool(int(line.split()[1], 16) >> (number - 1) & 1)
+    return False

@@ -1,0 +1,121 @@
+"""A stage of a pipeline that fails makes its job fail, unless it only met a closed pipe."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from hwlease import UsageError
+from hwlease.features.batch.file import BatchFile
+from hwlease.features.batch.shell import Shell
+
+PYTHON = f"{sys.executable} -S"
+PRINTS_FOR_EVER = "-c 'while True: print(1)'"
+
+
+@pytest.fixture(params=["bash", "sh"])
+def shell(request, monkeypatch):
+    if request.param == "bash" and not shutil.which("bash"):
+        pytest.skip("needs bash")
+    with monkeypatch.context() as patch:
+        if request.param == "sh":
+            patch.setenv("PATH", "")
+        return Shell()
+
+
+def run(command, folder, variables=None):
+    done = subprocess.run(
+        command, env=os.environ | (variables or {}), cwd=folder, capture_output=True, text=True
+    )
+    return done.returncode, done.stdout
+
+
+def run_checked(shell, line, folder):
+    command, variables = shell.checking_stages(line, str(folder / "failed"))
+    assert command[-1] == line
+    return run(command, folder, variables)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "output"),
+    [
+        ("false | true", 1, ""),
+        ("(echo a; exit 3) 2>&1 | tee log", 3, "a\n"),
+        ("exit 3 | exit 4 | cat", 4, ""),
+        ("exit 3 | cat && echo next", 3, ""),
+        ("exit 3 | cat; echo next", 3, "next\n"),
+        ("exit 3 | cat & wait", 3, ""),
+        ("for i in 3 0; do exit $i | cat; done | cat", 3, ""),
+        ("(set -e; false; echo next) | cat", 1, ""),
+        ("set -e; false | cat; echo next", 1, ""),
+        ('A="$(exit 3 | cat)" && echo next', 3, ""),
+        ("sh -c 'kill -9 $$' | cat", 137, ""),
+        ("(echo a; until [ -e read ]; do :; done; exit 1) | (head -1; exec <&-; : > read)", 1, "a\n"),
+        ("exit 3 | cat || echo handled", 0, "handled\n"),
+        ("{ exit 3 | cat; } && echo next || echo handled", 0, "handled\n"),
+        ("if exit 3 | cat; then echo yes; else echo no; fi", 0, "no\n"),
+        ("! exit 3 | cat", 0, ""),
+        ("yes | head -1", 0, "y\n"),
+        ("set -eu; yes | tr y n | head -1 && echo next", 0, "n\nnext\n"),
+        (f"{PYTHON} {PRINTS_FOR_EVER} | head -1", 0, "1\n"),
+        (f"{PYTHON} -u {PRINTS_FOR_EVER} 2>&1 | head -1; echo next", 0, "1\nnext\n"),
+    ],
+)
+def test_the_status_of_a_line(shell, tmp_path, line, status, output):
+    assert run_checked(shell, line, tmp_path) == (status, output)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo 'a | b' \"|\" \\| $((1 | 2)) ${A:-a|b} `echo a | cat` | cat # | rev",
+        'false; echo $? $# "${HWLEASE_SCRIPT-}" | cat',
+        "echo a | grep b; echo $?",
+        "echo a | cat >| file 2>&1; <file cat | { read a; echo $a; }>copy; cat copy",
+        "case b in a|b) echo b | cat;; (c) ;; *) echo d; esac | tr b c",
+        "f() { echo $1 | cat; }; f a | while read a; do echo $a done | cat; done",
+        "exec 9>file 8>&1; echo a >&9 | echo b >&8; cat file",
+        'echo "$(case a in a) echo a | cat;; esac)" | cat',
+        "trap 'echo last' EXIT; if (true) then (echo a) | cat; fi",
+        "echo a > file; tail -f file | grep -m1 a",
+    ],
+)
+def test_a_line_without_a_hidden_failure_does_what_it_did(shell, tmp_path, line):
+    assert run_checked(shell, line, tmp_path) == run(shell.command(line), tmp_path)
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.parametrize(
+    ("line", "status", "output"),
+    [
+        ("(echo a >&2; exit 3) |& cat", 3, "a\n"),
+        ("[[ a =~ ^(a|b)$ || b ]] && time -p cat <(echo a | cat) | cat", 0, "a\n"),
+        ("function f { exit 3 | cat; }; for ((i = 0; i < 1; i++)); do f; done", 3, ""),
+        ("exit 3 | cat; echo ${PIPESTATUS[0]}", 0, "3\n"),
+        ("set +o pipefail; exit 3 | cat", 0, ""),
+        ("exit 3 $(case a in a) ;; esac) | cat", 3, ""),
+    ],
+)
+def test_the_syntax_of_bash(tmp_path, line, status, output):
+    assert run_checked(Shell(), line, tmp_path) == (status, output)
+
+
+def test_a_line_that_is_too_long_to_check_is_refused(tmp_path):
+    (tmp_path / "jobs.txt").write_text("true | true; " * 2000)
+    with pytest.raises(UsageError, match="line 1: its pipelines are too long"):
+        BatchFile(str(tmp_path / "jobs.txt"))
+
+
+def test_a_failed_stage_is_retried_and_its_line_is_shown_as_written(sweep):
+    line = "[ -e tried ] | true; : > tried"
+    sweep.write(line, "echo plain")
+    assert sweep.run("--retries", 1, "-j", 1).returncode == 0
+    assert [(r["command"][-2:], r["exit_code"]) for r in sweep.results()[:2]] == [
+        (["-c", line], 1),
+        (["-c", line], 0),
+    ]
+    assert not list(sweep.logs.glob("*.failed"))
+    history = sweep.machine.hwlease("history", env={"COLUMNS": "200"}).stdout
+    assert line in history and "echo plain" in history and "-c" not in history
