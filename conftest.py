@@ -1,6 +1,7 @@
 """Fixtures for the tests of the core and of every plugin."""
 
 import os
+import signal
 import subprocess
 
 import hypothesis
@@ -13,6 +14,16 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Have the tests' processes start with no signal ignored, even under `nohup` or `make test &`.
+
+    A child inherits an ignored signal, but exec resets one that has a handler.
+    """
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

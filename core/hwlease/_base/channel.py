@@ -5,13 +5,15 @@ from __future__ import annotations
 # Import the C modules directly. Nothing from `pickle` and `socket` is needed, and they add 3 ms to a launch.
 import _pickle as pickle
 import _socket as socket
+import errno
 import os
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from hwlease._base.descriptors import CloseOnForkFd, fork_lock
+from hwlease._base.descriptors import CloseOnForkFd, explain_exhaustion, fork_lock
+from hwlease.errors import Shortage
 
 _HEADER_BYTES = 4
 """Each message begins with its length, in this many bytes."""
@@ -19,7 +21,11 @@ _MAX_FDS = 16
 
 
 class Channel(CloseOnForkFd):
-    """One end of a socket pair that carries Python objects, and optionally file descriptors with them."""
+    """One end of a socket pair that carries Python objects, and optionally file descriptors with them.
+
+    A process that lacks the processes or descriptors to do its task sends a `Shortage`, and receiving that
+    message raises it.
+    """
 
     __slots__ = ()
 
@@ -47,23 +53,42 @@ class Channel(CloseOnForkFd):
                     end.sendall(data[sent:], socket.MSG_NOSIGNAL)
         except (BrokenPipeError, ConnectionResetError):
             return False
+        except OSError as error:
+            if error.errno == errno.ETOOMANYREFS:
+                raise Shortage("too many descriptors are in transit; raise `ulimit -n`") from None
+            raise
         return True
 
     def receive(self) -> Any:
         """Wait for the next message and return it. Raise `EOFError` if the other end is closed."""
-        return pickle.loads(self._read(int.from_bytes(self._read(_HEADER_BYTES), "big")))
+        return self._read_message(self._read(_HEADER_BYTES))
 
     def receive_with_fds(self) -> tuple[Any, list[int]]:
         """Like `receive`, but also return the descriptors that were sent, which the caller must close."""
         ancillary_size = socket.CMSG_LEN(4 * _MAX_FDS)
         try:
             with self._socket() as end:
-                header, attached, _, _ = end.recvmsg(_HEADER_BYTES, ancillary_size, socket.MSG_CMSG_CLOEXEC)
+                header, attached, flags, _ = end.recvmsg(
+                    _HEADER_BYTES, ancillary_size, socket.MSG_CMSG_CLOEXEC
+                )
         except ConnectionResetError:  # The other end was closed while it had unread messages.
             raise EOFError from None
         fds = [fd for _, _, rights in attached for fd in memoryview(rights).cast("i")]
-        header += self._read(_HEADER_BYTES - len(header))
-        return pickle.loads(self._read(int.from_bytes(header, "big"))), fds
+        try:
+            message = self._read_message(header + self._read(_HEADER_BYTES - len(header)))
+            if flags & socket.MSG_CTRUNC:  # The kernel has dropped the descriptors that did not fit.
+                explain_exhaustion(OSError(errno.EMFILE, os.strerror(errno.EMFILE)))
+        except BaseException:
+            for fd in fds:
+                os.close(fd)
+            raise
+        return message, fds
+
+    def _read_message(self, header: bytes) -> Any:
+        message = pickle.loads(self._read(int.from_bytes(header, "big")))
+        if isinstance(message, Shortage):
+            raise message
+        return message
 
     def _read(self, size: int) -> bytes:
         data = b""

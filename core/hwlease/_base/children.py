@@ -6,14 +6,18 @@ API cannot know how many threads its caller has, so it uses the fork server in `
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol
 
 from hwlease._base.channel import Channel
+from hwlease._base.descriptors import explain_exhaustion
+from hwlease.errors import Shortage
 
 _EXIT_TIMEOUT_S = 0.5
 
@@ -25,7 +29,10 @@ class Forker(Protocol):
     """The interface for starting child processes, which `DirectForker` and `ForkServer` implement."""
 
     def start(self, task: Task, *arguments: Any, fds: Sequence[int] = ()) -> Channel:
-        """Start the task with its own copies of `fds`, and return a channel to it."""
+        """Start the task with its own copies of `fds`, and return a channel to it.
+
+        A `Shortage` is raised either here or by the channel's first `receive()`.
+        """
 
     def close(self) -> None:
         """Clean up the forker's own child processes. The forker can still be used afterwards."""
@@ -55,6 +62,22 @@ class DirectForker:
         return bool(self._unreaped)
 
 
+@contextmanager
+def raising_shortage() -> Iterator[None]:
+    """Wrap code that starts a process, so that a lack of processes or descriptors raises `Shortage`."""
+    try:
+        yield
+    except OSError as error:
+        explain_exhaustion(error)
+        if error.errno in (errno.EAGAIN, errno.ENOMEM):
+            raise Shortage(
+                f"cannot start another process ({error.strerror}); end some, "
+                "or raise the limit, which is `ulimit -u` or the container's"
+            ) from None
+        raise
+
+
+@raising_shortage()
 def fork(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> tuple[int, Channel]:
     """Run a task in a forked child with copies of `fds`. Return the child's pid and a channel to it."""
     ours, theirs = Channel.pair()
@@ -86,8 +109,12 @@ def _fork_uninterrupted() -> int:
 def run_child(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> NoReturn:
     """Run a task in a process that has just been forked, and then exit. `fds[0]` is the task's channel."""
     try:
-        task(Channel(fds[0]), fds[1:], *arguments)
+        channel = Channel(fds[0])
+        with raising_shortage():
+            task(channel, fds[1:], *arguments)
         os._exit(0)
+    except Shortage as shortage:
+        channel.send(shortage)
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:

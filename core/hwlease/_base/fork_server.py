@@ -8,14 +8,14 @@ import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing
 from typing import Any
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import Task, run_child
+from hwlease._base.children import Task, raising_shortage, run_child
 from hwlease._base.descriptors import fork_lock
 from hwlease._base.linux import libc
-from hwlease.errors import Error
+from hwlease.errors import Error, Shortage
 
 _PROGRAM = """\
 import sys
@@ -36,6 +36,7 @@ class ForkServer:
         self._send_lock = threading.Lock()
         self._pid = os.getpid()
 
+    @raising_shortage()
     def start(self, task: Task, *arguments: Any, fds: Sequence[int] = ()) -> Channel:
         ours, theirs = Channel.pair()
         try:
@@ -110,8 +111,14 @@ def serve() -> None:
             (task, arguments), fds = requests.receive_with_fds()
         except EOFError:
             os._exit(0)
-        with suppress(OSError):  # If the fork fails, the requester sees its channel close.
-            if os.fork() == 0:
+        try:
+            with raising_shortage():
+                pid = os.fork()
+        except Shortage as shortage:
+            with closing(Channel(fds.pop(0))) as requester:
+                requester.send(shortage)
+        else:
+            if pid == 0:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 run_child(task, arguments, fds)
         for fd in fds:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import signal as signals
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -47,8 +49,23 @@ def become_subreaper() -> None:
 
 
 def name_process(name: str) -> None:
-    """Set the name that `top` and /proc show for this process."""
+    """Make `name` both the name and the whole command line that `top`, `ps` and /proc show."""
     call_libc("prctl", _PR_SET_NAME, name.encode(), 0, 0, 0)
+    set_command_line([name])
+
+
+def set_command_line(words: Iterable[str]) -> None:
+    """Change the command line that `ps` shows and `pkill -f` searches. It cannot grow longer than it was.
+
+    The kernel reads it from this process's memory, at the addresses in fields 48 and 49 of `stat`. Python
+    uses a copy, so `sys.argv` is not affected. Where a sandbox forbids the write, nothing changes.
+    """
+    with suppress(OSError, ValueError):
+        with open("/proc/self/stat", "rb", buffering=0) as stat:
+            start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
+        text = os.fsencode("\0".join(words))[: end - start - 1].ljust(end - start, b"\0")
+        with open("/proc/self/mem", "r+b", buffering=0) as memory:
+            os.pwrite(memory.fileno(), text, start)
 
 
 def umask() -> int | None:

@@ -5,9 +5,17 @@ from __future__ import annotations
 import errno
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
+
+_HIDDEN = -1
+"""Stands for the start time of a process that /proc does not show.
+
+Where /proc is mounted with `hidepid`, it hides even a user's own process if that is not dumpable, as
+ssh-agent is not. Only its parent's list of children reveals it.
+"""
 
 
 class ProcessInfo(NamedTuple):
@@ -20,9 +28,27 @@ class ProcessInfo(NamedTuple):
     name: str
     zombie: bool
 
+    def age_s(self) -> float | None:
+        """Return how long ago this process started, or None if /proc hides that."""
+        if self.start_ticks == _HIDDEN:
+            return None
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_ticks / os.sysconf("SC_CLK_TCK")
+
+    def program(self) -> str:
+        """Return the name of the file that it executes. For a script that is the interpreter's name."""
+        try:
+            return os.path.basename(os.readlink(f"/proc/{self.pid}/exe")).removesuffix(" (deleted)")
+        except OSError:
+            return self.name
+
     def send(self, *numbers: int) -> None:
         """Send signals to this process. Do nothing if it has ended, even if its pid has been reused."""
         with suppress(ProcessLookupError, FileNotFoundError, PermissionError):
+            if self.start_ticks == _HIDDEN:
+                if self.pid in _child_pids(self.parent):
+                    for number in numbers:
+                        _kill(self.pid, number)
+                return
             proc_fd = os.open(f"/proc/{self.pid}", os.O_RDONLY | os.O_DIRECTORY)
             try:
                 if (now := read_process(self.pid)) and now.start_ticks == self.start_ticks:
@@ -39,9 +65,13 @@ def _send_signal(proc_fd: int, pid: int, number: int) -> None:
         # The call is missing before Linux 5.1 and in some Python builds, and a container may forbid it.
         if getattr(error, "errno", None) == errno.ESRCH:
             raise
-        # If /proc belongs to another PID namespace, `pid` would name a different process in ours.
-        if os.readlink("/proc/self") == str(os.getpid()):
-            os.kill(pid, number)
+        _kill(pid, number)
+
+
+def _kill(pid: int, number: int) -> None:
+    # If /proc belongs to another PID namespace, `pid` would name a different process in ours.
+    if own_pid() == os.getpid():
+        os.kill(pid, number)
 
 
 def read_process(pid: int) -> ProcessInfo | None:
@@ -73,15 +103,45 @@ def own_pid() -> int:
 def descendants(since: ProcessInfo | None = None) -> list[ProcessInfo]:
     """Return this process's descendants, each parent before its children.
 
-    With `since`, return only the children that started after that process, and their descendants.
+    With `since`, leave out the children that started before that process, and their descendants.
     """
-    children: dict[int, list[ProcessInfo]] = {}
+    listed: dict[int, list[ProcessInfo]] = {}
+    seen: set[int] = set()
     for name in os.listdir("/proc"):
         if name.isdecimal() and (process := read_process(int(name))):
-            children.setdefault(process.parent, []).append(process)
-    # `[:2]` is the start time and then the pid, which orders processes that started in the same tick.
-    found = [child for child in children.pop(own_pid(), ()) if since is None or child[:2] > since[:2]]
+            listed.setdefault(process.parent, []).append(process)
+            seen.add(process.pid)
+
+    def children_of(parent: int) -> list[ProcessInfo]:
+        missed = _child_pids(parent) - seen
+        seen.update(missed)
+        return listed.pop(parent, []) + [
+            read_process(pid) or ProcessInfo(_HIDDEN, pid, parent, "a hidden process", False)
+            for pid in missed
+        ]
+
+    found = children_of(own_pid())
+    if since:
+        # `[:2]` is the start time and then the pid, which orders processes that started in the same tick.
+        found = [child for child in found if child.start_ticks == _HIDDEN or child[:2] > since[:2]]
     # The list grows during the loop, which therefore visits every generation.
     for process in found:
-        found += children.pop(process.pid, ())
+        found += children_of(process.pid)
     return found
+
+
+def _child_pids(pid: int) -> set[int]:
+    """Return the pids in a process's own lists of children. Some kernels are built without those lists."""
+    found: set[int] = set()
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
+                found.update(map(int, file.read().split()))
+    return found
+
+
+def own_peak_rss_kib() -> int:
+    """Return the most memory that this process has had resident, or 0 if /proc does not say."""
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        found = status.read().partition(b"\nVmHWM:")[2]
+    return int(found.split()[0]) if found else 0

@@ -21,6 +21,8 @@ class Caught(NamedTuple):
     number: int
     from_kernel: bool
     """This is true for a terminal's keys, such as Ctrl-C, which reach the whole foreground process group."""
+    sender: int
+    """The pid of the process that sent it, or 0."""
 
 
 class SignalReader:
@@ -38,8 +40,8 @@ class SignalReader:
             data = os.read(self.fd, 64 * _RECORD_BYTES)
         except BlockingIOError:
             return []
-        records = (struct.unpack_from("Iii", data, at) for at in range(0, len(data), _RECORD_BYTES))
-        return [Caught(number, code == _SI_KERNEL) for number, _, code in records]
+        records = (struct.unpack_from("IiiI", data, at) for at in range(0, len(data), _RECORD_BYTES))
+        return [Caught(number, code == _SI_KERNEL, sender) for number, _, code, sender in records]
 
 
 def exit_by_signal(number: int) -> NoReturn:
@@ -51,6 +53,17 @@ def exit_by_signal(number: int) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     os.kill(os.getpid(), number)
     os._exit(128 + number)
+
+
+def exit_on_signals_as_init() -> None:
+    """If this process has pid 1, as in a container, let the usual signals end it as they end any other.
+
+    The kernel discards a signal to pid 1 unless that process has a handler for it or has blocked it.
+    """
+    if os.getpid() == 1:
+        for name in ("SIGHUP", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM"):
+            if signal.getsignal(signal.Signals[name]) is signal.SIG_DFL:
+                signal.signal(signal.Signals[name], lambda number, _: exit_by_signal(number))
 
 
 def signal_name(number: int) -> str:

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.linux import require_linux
 from hwlease._base.log import is_debugging
 from hwlease._base.messages import say
-from hwlease._base.signals import exit_by_signal
+from hwlease._base.signals import exit_by_signal, exit_on_signals_as_init
 from hwlease._base.version import VERSION
 from hwlease.cli import startup
 from hwlease.cli.commands import load_command
@@ -21,8 +22,13 @@ from hwlease.errors import Error, UsageError
 def main() -> NoReturn:
     startup.postpone_garbage_collection()
     _open_closed_streams()
+    exit_on_signals_as_init()
     try:
-        _run(sys.argv[1:])
+        try:
+            _run(sys.argv[1:])
+        except OSError as error:
+            explain_exhaustion(error)
+            raise
     except KeyboardInterrupt:
         exit_by_signal(signal.SIGINT)
     except BrokenPipeError:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import Forker
+from hwlease._base.children import Forker, raising_shortage
 from hwlease._base.descriptors import CloseOnForkFd, fork_lock
-from hwlease._base.linux import signal_on_hangup
+from hwlease._base.linux import set_command_line, signal_on_hangup
 from hwlease._base.log import is_debugging
 from hwlease._base.waits import poll_readable
 
@@ -25,7 +25,7 @@ class Probe:
     """
 
     def __init__(self, forker: Forker, task: Callable[..., None], *arguments: Any) -> None:
-        with fork_lock:
+        with raising_shortage(), fork_lock:
             self._kill_pipe_read, self._kill_pipe_write = map(CloseOnForkFd, os.pipe())
         try:
             self.channel = forker.start(_run, task, arguments, fds=[self._kill_pipe_read.fd])
@@ -85,6 +85,8 @@ def _run(channel: Channel, fds: Sequence[int], task: Callable[..., None], argume
     if poll_readable([kill_pipe], 0):
         return
     _detach_streams()
+    # A probe that `hwlease run` forked would otherwise match a search for the job's command line.
+    set_command_line(["hwlease-probe"])
     with suppress(EOFError):
         while True:
             task(channel, *arguments)

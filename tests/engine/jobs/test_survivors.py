@@ -40,7 +40,7 @@ ENDINGS = {
     "keeper": (lambda job: os.kill(job.keeper, signal.SIGKILL), "keeper_died", 125),
     "group": (lambda job: os.killpg(job.pid, signal.SIGKILL), None, 137),
     "sigterm": (lambda job: job.terminate(), "stopped", 137),
-    "normal exit": (lambda job: job.stdin.close(), "exit", 0),
+    "failure": (lambda job: job.stdin.close(), "exit", 3),
 }
 
 
@@ -82,15 +82,6 @@ def test_with_both_supervisors_killed_the_job_runs_on_still_leased(sim):
     waiter = sim.queue()
     job.stdin.close()
     assert waiter.stdout.readline()
-
-
-def test_leftovers_are_named(sim):
-    done = sim.hwlease(
-        "run", "--report", "report.json", "--", "sh", "-c", "setsid sleep 90 >/dev/null 2>&1 &"
-    )
-    assert done.returncode == 0
-    assert "sleep (pid" in done.stderr
-    assert report_of(sim)["leftovers"][0].startswith("sleep")
 
 
 def test_a_leftover_that_exits_by_itself_is_not_killed(sim):

@@ -12,10 +12,7 @@ import pytest
 from support import PATIENCE_S, until
 
 LOGIN = """
-import os, signal, sys
-# Both signals start out ignored if the tests run in the background or under nohup.
-for number in (signal.SIGINT, signal.SIGHUP):
-    signal.signal(number, signal.SIG_DFL)
+import os, sys
 os.close(os.open(os.ttyname(0), os.O_RDWR))
 os.execvp("bash", sys.argv[1:])
 """
@@ -70,7 +67,7 @@ def test_breakpoint_takes_input(sim, terminal):
 COUNTER = """
 import os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGUSR1])
-print("keeper", os.getppid(), "launcher", os.getpgrp(), "ready", flush=True)
+print("launcher", os.getpgrp(), "ready", flush=True)
 while signal.sigwait([signal.SIGINT, signal.SIGUSR1]) == signal.SIGINT:
     print("interrupted", flush=True)
 print("done")
@@ -78,14 +75,11 @@ print("done")
 
 
 def test_ctrl_c_arrives_exactly_once(sim, terminal):
-    """Suspend the keeper first. Otherwise a SIGINT that it relayed could merge with the terminal's."""
     (sim.folder / "job.py").write_text(COUNTER)
     terminal.type("hwlease run -- python job.py\n")
-    keeper, _, launcher = terminal.expect("ready").split()[-3:]
-    os.kill(int(keeper), signal.SIGSTOP)
+    launcher = terminal.expect("ready").split()[-1]
     terminal.type("\x03")
     terminal.expect("interrupted")
-    os.kill(int(keeper), signal.SIGCONT)
     os.kill(int(launcher), signal.SIGUSR1)  # A second SIGINT would be relayed before this signal.
     assert "interrupted" not in terminal.expect("done")
 
@@ -112,7 +106,7 @@ def test_another_ctrl_c_ends_the_grace_period_early(terminal):
     terminal.type("""hwlease run --grace 1h -- sh -c 'trap "" INT TERM; sleep 90 &'\n""")
     terminal.expect("left running")
     terminal.type("\x03")
-    terminal.expect("job exited with 0")
+    terminal.expect("job abandoned its background work")
 
 
 def test_pipes_work_both_ways(terminal):

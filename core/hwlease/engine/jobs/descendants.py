@@ -10,7 +10,12 @@ from collections.abc import Callable, Sequence
 from hwlease._base.procfs import ProcessInfo, descendants, own_pid
 
 KEEPER_NAME = "hwlease-keeper"
+WITNESS_NAME = "signal-witness"
+"""This lacks the word hwlease, so that `pkill -USR1 hwlease` does not look like a signal to a whole group."""
 
+_SHELLS = ("sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "mksh", "yash", "csh", "tcsh", "fish")
+_LAST_CALL_SHARE, _LONGEST_LAST_CALL_S = 0.2, 5.0
+"""In the last fifth of the grace, and at most its last 5 s, any process that has not had SIGTERM gets it."""
 _RESCAN_S = 0.5
 _KILL_AGAIN_S = 0.1
 
@@ -31,6 +36,8 @@ class Descendants:
         """What the reaped processes used, together with the children that they had reaped themselves."""
         self.kill_at = float("inf")
         """The monotonic time at which the grace ends. `pause` may make it earlier while `end_all` runs."""
+        self.signalled_group: int | None = None
+        """A process group that somebody else has sent SIGTERM, so that its members must not get another."""
         self._pause, self._since = pause, since
 
     def reap_and_check(self) -> bool:
@@ -57,36 +64,61 @@ class Descendants:
         return [process for process in descendants(self._since) if not process.zombie]
 
     def end_all(self, grace_s: float) -> None:
-        """Send each process SIGTERM once, and SIGKILL after the grace.
+        """Send each process SIGTERM at most once, and SIGKILL after the grace.
+
+        SIGTERM goes at once only to this process's children and to the children of shells, since a shell
+        passes no signal on. Any other process is left to its parent, so that a trainer keeps its data workers
+        while it saves. It gets SIGTERM when it is orphaned, or shortly before the SIGKILL.
 
         This returns only when all are gone. A process that is stuck in a driver still uses its device.
         """
         self.kill_at = min(self.kill_at, time.monotonic() + grace_s)
+        last_call_s = min(grace_s * _LAST_CALL_SHARE, _LONGEST_LAST_CALL_S)
+        me, is_first_round = own_pid(), True
         terminated: set[tuple[int, int]] = set()
         while self.reap_and_check():
-            left_s = self.kill_at - time.monotonic()
-            running, is_first_round, me = self.running(), not terminated, own_pid()
-            nested = _under_other_keepers(running)
-            for process in running:
-                if left_s <= 0 and not is_first_round:
-                    process.send(signal.SIGKILL)
-                elif process.pid in nested:
-                    continue
-                # Do not send SIGTERM to a child started during shutdown (a checkpoint writer, say) while its
-                # parent lives. Once it is orphaned and this process adopts it, it gets SIGTERM too.
-                elif process[:2] not in terminated and (is_first_round or process.parent == me):
+            running, left_s = self.running(), self.kill_at - time.monotonic()
+            parents = {me}
+            # Shells count only now, since a trap may go on to start a program that saves the job's work.
+            if is_first_round:
+                parents.update(process.pid for process in running if _is_shell(process))
+                terminated.update(each[:2] for each in running if is_in_group(each.pid, self.signalled_group))
+            for process in _without_nested_jobs(running):
+                if process[:2] not in terminated and (process.parent in parents or left_s <= last_call_s):
                     terminated.add(process[:2])
                     process.send(signal.SIGTERM, signal.SIGCONT)
-            if running and is_first_round and left_s <= 0:
-                continue
-            self._pause(min(left_s, _RESCAN_S) if left_s > 0 else _KILL_AGAIN_S)
+                elif is_first_round:
+                    process.send(signal.SIGCONT)  # A suspended worker would hold up its parent's save.
+            is_first_round = False
+            if left_s <= 0:
+                for process in running:
+                    process.send(signal.SIGKILL)
+                self._pause(_KILL_AGAIN_S)
+            else:
+                self._pause(min(left_s - last_call_s if left_s > last_call_s else left_s, _RESCAN_S))
 
 
-def _under_other_keepers(processes: Sequence[ProcessInfo]) -> set[int]:
-    """Return the pids of nested jobs. Their own keepers send SIGTERM, and a second one could abort a save."""
+def is_in_group(pid: int, group: int | None) -> bool:
+    """Return whether a process belongs to a process group. None stands for no group."""
+    try:
+        return group is not None and os.getpgid(pid) == group
+    except OSError:
+        return False
+
+
+def _is_shell(process: ProcessInfo) -> bool:
+    # The file's name may have a version or a variant after it, as in `ksh93`, `zsh-5.9` and `bash-static`.
+    return process.program().partition("-")[0].rstrip("0123456789.") in _SHELLS
+
+
+def _without_nested_jobs(processes: Sequence[ProcessInfo]) -> list[ProcessInfo]:
+    """Leave out the processes of nested jobs. Their keepers send SIGTERM, and a second could abort a save.
+
+    Their witnesses are left out too, since a launcher would take that SIGTERM for one to its whole group.
+    """
     keepers = {process.pid for process in processes if process.name == KEEPER_NAME}
     below: set[int] = set()
     for process in processes:
         if process.parent in keepers or process.parent in below:
             below.add(process.pid)
-    return below
+    return [process for process in processes if process.pid not in below and process.name != WITNESS_NAME]

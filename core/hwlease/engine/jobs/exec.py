@@ -8,6 +8,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
+from hwlease._base.children import raising_shortage
 from hwlease.errors import CommandError
 
 
@@ -31,13 +32,14 @@ def find_program(command: Sequence[str], environ: Mapping[str, str]) -> str:
 
 
 def exec_program(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
-    """Run a command in place of this process, as a shell's `exec` would, or raise `CommandError`."""
+    """Replace this process with a command, as a shell's `exec` would. Raises `CommandError` or `Shortage`."""
     program = find_program(command, environ)
     # Python ignores these two signals for itself, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        _exec_file(program, command, environ)
+        with raising_shortage():
+            _exec_file(program, command, environ)
     except FileNotFoundError:
         problem = "its interpreter is missing; check its #! line, and that it has no Windows line ends"
     except OSError as error:

@@ -4,34 +4,41 @@ from __future__ import annotations
 
 import math
 import os
+import signal as signals
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
+from hwlease._base.channel import Channel
+from hwlease._base.children import raising_shortage
 from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.units import parse_duration, parse_timeout
 from hwlease._base.waits import poll_readable
-from hwlease.engine.jobs.protocol import Ended, Failed, Relay, Started, Stop
+from hwlease.engine.jobs.launchers import NEVER_STARTED, Launchers
+from hwlease.engine.jobs.protocol import Downward, Ended, Failed, Relay, Started, Stop
+from hwlease.engine.jobs.publish import say_unless_stalled
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import Error, Timeout, UsageError
-
-if TYPE_CHECKING:
-    from hwlease.engine.jobs.launchers import Launchers
 
 Stream = int | IO[Any] | None
 
 # These are `subprocess.PIPE`, `STDOUT` and `DEVNULL`.
 _PIPE, _STDOUT, _DEVNULL = -1, -2, -3
 _RECHECK_S = 0.2
-"""Another thread may receive the job's last event and close the connection on which this one sleeps."""
+"""How often a thread in `wait()` polls the job again, in a program that has several threads.
+
+Another thread may receive the job's report first and close the connection, which would not wake this one.
+"""
 _BOTH_KILLED = (
     "both supervisors of the job (pid {}) were killed, so there is no report; "
     "whatever still runs of it keeps its devices until it ends"
 )
-_NEVER_STARTED = "the job's launcher was killed, or could not be started"
+
+_said: set[str] = set()
+"""The problems with the history that this process has mentioned. Every later job would have the same."""
 
 
 class Job:
@@ -50,33 +57,60 @@ class Job:
         self.pid = 0
         self._report: Report | None = None
         self._failure: Error | None = None
-        self._lost_supervisors = False
+        self._command = spec.report.command
+        self._lost_supervisors = self._fd_given_out = self._end_was_seen = False
         self._lock, self._owner_pid = threading.Lock(), os.getpid()
-        with ExitStack() as to_close:
-            self._launcher = launchers.start(spec, self._stream_fds(streams, to_close), lease_fds)
-        if not launchers.reuse:
-            try:
+        with ExitStack() as on_failure:
+            on_failure.callback(self._close_pipes)
+            with raising_shortage(), ExitStack() as to_close:
+                self._launcher = launchers.start(spec, self._stream_fds(streams, to_close), lease_fds)
+            on_failure.callback(self._launcher.close)  # The launcher takes that as an order to stop the job.
+            if not launchers.reuse:
                 self._receive_event()
-            except BaseException:
-                self._launcher.close()  # The launcher takes that as an order to stop the job.
-                raise
-            if self._failure:
-                raise self._failure
+                if self._failure:
+                    raise self._failure
+            on_failure.pop_all()
+
+    def __del__(self) -> None:
+        # A lease refers to each of its jobs until that has ended, so this stops no job.
+        if hasattr(self, "_launcher"):
+            self._launcher.close()
+
+    def _close_pipes(self) -> None:
+        for pipe in filter(None, (self.stdin, self.stdout, self.stderr)):
+            pipe.close()
+
+    @property
+    def _is_over(self) -> bool:
+        return self._report is not None or self._failure is not None
+
+    def _receive_waiting_events(self) -> None:
+        while not (self._is_over or self._launcher.closed) and poll_readable([self._launcher.fd], 0):
+            self._receive_event()
+
+    def _collect(self) -> bool:
+        """Return whether the job has ended. If so, free its descriptor unless the caller may wait on that."""
+        with self._lock:
+            self._receive_waiting_events()
+            if self._is_over and not self._fd_given_out:
+                self._launcher.close()
+        return self._is_over
 
     def _receive_event(self) -> None:
         try:
             match self._launcher.receive():
                 case Started(pid):
                     self.pid = pid
-                    return
-                case Ended(report):
-                    self._report = report
+                case Ended(_, history_problem) as ended:
+                    self._report = ended.report(self._command)
+                    if history_problem and history_problem not in _said:
+                        _said.add(history_problem)
+                        say_unless_stalled(history_problem)
                 case Failed(error):
                     self._failure = error
         except EOFError:
             self._lost_supervisors = True
-            self._failure = Error(_BOTH_KILLED.format(self.pid) if self.pid else _NEVER_STARTED)
-        self._launcher.close()
+            self._failure = Error(_BOTH_KILLED.format(self.pid) if self.pid else NEVER_STARTED)
 
     def _stream_fds(self, streams: Sequence[Stream], to_close: ExitStack) -> list[int]:
         """Open the descriptors that become the job's stdin, stdout and stderr."""
@@ -102,7 +136,14 @@ class Job:
 
         It is closed as soon as `poll()`, `wait()` or `stop()` has seen the job's end.
         """
-        return self._launcher.fd
+        with self._lock:
+            self._fd_given_out = True
+            if self._is_over and self._launcher.closed and not self._end_was_seen:
+                # `_collect` has freed the descriptor. A socket whose other end is closed is readable too.
+                ours, theirs = Channel.pair()
+                theirs.close()
+                self._launcher = Downward(ours)
+            return self._launcher.fd
 
     def poll(self) -> Report | None:
         """Return the job's report, or None while any of its processes runs.
@@ -113,8 +154,10 @@ class Job:
         if self._owner_pid != os.getpid() and self._report is None:
             raise Error("this job belongs to the process that spawned it, not to a forked child")
         with self._lock:
-            while not self._launcher.closed and poll_readable([self._launcher.fd], 0):
-                self._receive_event()
+            self._receive_waiting_events()
+            if self._is_over:
+                self._end_was_seen = True
+                self._launcher.close()
         if self._failure:
             raise self._failure
         return self._report
@@ -143,12 +186,17 @@ class Job:
 
         Args:
             signal: The signal, such as `signal.SIGUSR1`.
+
+        Raises:
+            UsageError: `signal` is not a valid signal.
         """
+        if isinstance(signal, bool) or not isinstance(signal, int) or signal not in signals.valid_signals():
+            raise UsageError(f"{signal!r:.80} is not a signal; pass one such as signal.SIGUSR1")
         with self._lock:
-            self._launcher.send(Relay(signal))
+            self._launcher.send(Relay(int(signal)))
 
     def stop(self, grace: float | str | None = None, *, wait: bool = True) -> Report | None:
-        """Send every process of the job SIGTERM, and SIGKILL when the grace is over.
+        """Send the job SIGTERM, and send SIGKILL to whatever is left of it when the grace is over.
 
         Args:
             grace: The time between the two signals. By default it is the one that `spawn` was given.

@@ -28,6 +28,10 @@ class JobFds:
         return [self._stdin.fd, self._stdout.fd, self._stderr.fd]
 
     @property
+    def stderr(self) -> int:
+        return self._stderr.fd
+
+    @property
     def lease(self) -> list[int]:
         return [each.fd for each in self._lease]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from hwlease._base.waits import poll_readable
 from hwlease.engine.jobs.job import Job
 from hwlease.errors import Error
 
@@ -15,8 +16,18 @@ class JobSet:
         self._jobs: list[Job] = []
 
     def add(self, job: Job) -> None:
-        # `poll()` is not used here, since it could close a descriptor on which the caller is waiting.
-        self._jobs = [*(each for each in self._jobs if each._report is None), job]
+        self.forget_ended()
+        self._jobs.append(job)
+
+    def forget_ended(self) -> None:
+        """Let go of the jobs that have ended, so that those that nobody polls do not use up descriptors."""
+        readable = {-1, *poll_readable([fd for job in self._jobs if (fd := job._launcher.fd) >= 0], 0)}
+        # A job that has lost its supervisors may still be running, and `stop_all` has to say so.
+        self._jobs = [
+            job
+            for job in self._jobs
+            if job._launcher.fd not in readable or not job._collect() or job._lost_supervisors
+        ]
 
     def stop_all(self) -> bool:
         """Stop the jobs and wait for them. Return False if one lost both supervisors and may still run."""

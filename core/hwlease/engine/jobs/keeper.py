@@ -1,48 +1,48 @@
 """The keeper: the job's parent, which adopts its orphans and holds the lease until all of them are gone.
 
-The keeper leaves the job's process group, so it survives a signal that kills the launcher and the job
-together. The job stays in the launcher's group, so a terminal treats it as if hwlease were not there.
+The keeper is never in the job's process group, so it survives a signal that kills that group. Under
+`hwlease run` the job stays in the launcher's group, so a terminal treats it as if hwlease were not there.
+A spawned job has a group to itself.
 """
 
 from __future__ import annotations
 
 import math
 import os
-import select
 import signal
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 
 import attrs
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import fork
+from hwlease._base.children import fork, raising_shortage
 from hwlease._base.linux import become_subreaper, name_process
-from hwlease._base.messages import say
+from hwlease._base.procfs import own_peak_rss_kib
 from hwlease._base.signals import SignalReader
-from hwlease._base.units import format_duration
 from hwlease._base.waits import poll_readable
 from hwlease.engine.energy.result import Energy
-from hwlease.engine.jobs.descendants import KEEPER_NAME, Descendants
+from hwlease.engine.jobs.descendants import KEEPER_NAME, Descendants, is_in_group
 from hwlease.engine.jobs.first_process import exec_job
 from hwlease.engine.jobs.job_fds import JobFds, detach_stdin_and_stdout, join_fds, receive_job
 from hwlease.engine.jobs.protocol import Ended, Failed, Published, Relay, Started, Stop, Stopping, Upward
-from hwlease.engine.jobs.publish import publish
+from hwlease.engine.jobs.publish import publish, say_unless_stalled
 from hwlease.engine.jobs.report import Ending, Report, with_outcome
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.store.held_grant import announce_job, withdraw_through
-from hwlease.errors import CommandError
+from hwlease.errors import CommandError, Shortage
 
 RELAYED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 """The signals that the launcher passes on to the job's first process."""
 
 _STORE_CHECK_S = 1.0
 _LEFTOVER_WAIT_S = 0.5
-_MOST_LEFTOVERS_NAMED = 10
+_GROWTH_BEFORE_EXEC = 1.25
+"""A bound on the size that the keeper's fork reaches before its exec, as a multiple of the keeper's."""
 
 
-def run_keeper(channel: Channel, _: Sequence[int]) -> None:
+def run_keeper(channel: Channel, _: Sequence[int], in_launchers_group: bool) -> None:
     """Run one job after another, until the launcher closes its connection."""
     launcher = Upward(channel)
     inherited_mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
@@ -50,17 +50,19 @@ def run_keeper(channel: Channel, _: Sequence[int]) -> None:
     become_subreaper()
     name_process(KEEPER_NAME)
     detach_stdin_and_stdout()
+    if not in_launchers_group:
+        os.setsid()
     with suppress(EOFError):
         while not launcher.closed:
             spec, fds = receive_job(launcher)
             with closing(fds):
                 try:
-                    report = _KeptJob(launcher, signals, spec).run(fds, inherited_mask)
-                except CommandError as error:
+                    report = _KeptJob(launcher, signals, spec).run(fds, inherited_mask, in_launchers_group)
+                except (CommandError, Shortage) as error:
                     launcher.send(Failed(error))
                     _wait_until_published(launcher, fds)
                 else:
-                    launcher.send(Ended(report))
+                    launcher.send(Ended.of(report))
                     if not _wait_until_published(launcher, fds):
                         _publish_instead(spec, report, fds)
 
@@ -79,10 +81,10 @@ def _wait_until_published(launcher: Upward, fds: JobFds) -> bool:
 
 def _publish_instead(spec: JobSpec, report: Report, fds: JobFds) -> None:
     report = attrs.evolve(report, energy=Energy.unmeasured("the launcher, which measures it, was killed"))
-    publish(spec, report)
+    history_problem = publish(spec, report)
     fds.close_lease()
     if fds.owner:
-        fds.owner.send(Ended(report))
+        fds.owner.send(Ended.of(report, history_problem))
 
 
 class _KeptJob:
@@ -95,12 +97,12 @@ class _KeptJob:
         self._grace_s = spec.grace_s
         self._next_store_check = time.monotonic() + _STORE_CHECK_S
 
-    def run(self, fds: JobFds, blocked_signals: Iterable[int]) -> Report:
-        """Start the job and wait for its end. Raises `CommandError` if it cannot be started."""
+    def run(self, fds: JobFds, blocked_signals: Iterable[int], in_launchers_group: bool) -> Report:
+        """Start the job and wait for its end. Raises `CommandError` or `Shortage` if it cannot be started."""
         spec, processes = self._spec, self._processes
         with announce_job(spec.store, spec.lease_id):
             began = time.monotonic()
-            self._start(fds, blocked_signals)
+            self._start(fds, blocked_signals, in_launchers_group)
             deadline = began + (math.inf if spec.time_limit_s is None else spec.time_limit_s)
             while processes.reap_and_check() and processes.first_status is None and self._ended is None:
                 if (left_s := deadline - time.monotonic()) <= 0:
@@ -108,62 +110,67 @@ class _KeptJob:
                 else:
                     self._pause(left_s)
             ended = self._ended = "exit" if processes.first_status is not None else self._ended or "exit"
-            leftovers = self._end_remaining(ended) if processes.reap_and_check() else ()
+            leftovers: tuple[str, ...] = ()
+            if processes.reap_and_check():
+                self._launcher.send(Stopping())
+                if ended == "exit":
+                    ended, leftovers = self._announce_leftovers(fds.stderr)
+                processes.end_all(self._grace_s)
+        # Linux counts the time between fork and exec too, so even `true` seems as large as the keeper.
+        is_jobs_peak = processes.peak_rss_kib > own_peak_rss_kib() * _GROWTH_BEFORE_EXEC
         return with_outcome(
             spec.report,
             ended,
             processes.first_status,
             wall_s=round(time.monotonic() - began, 3),
             cpu_s=round(processes.cpu_s, 3),
-            peak_rss_mib=round(processes.peak_rss_kib / 1024),
+            peak_rss_mib=round(processes.peak_rss_kib / 1024) if is_jobs_peak else None,
             leftovers=leftovers,
         )
 
-    def _start(self, fds: JobFds, blocked_signals: Iterable[int]) -> None:
-        try:
-            pid, start_channel = fork(
-                exec_job, (self._spec, blocked_signals), join_fds(fds.streams, fds.lease)
-            )
-        except OSError as error:
-            raise CommandError(f"cannot start a process: {error.strerror}; see `ulimit -u`") from None
+    def _start(self, fds: JobFds, blocked_signals: Iterable[int], in_launchers_group: bool) -> None:
+        with nullcontext() if in_launchers_group else _new_process_group() as group:
+            arguments = self._spec, blocked_signals
+            pid, start_channel = fork(exec_job, arguments, join_fds(fds.streams, fds.lease))
+            if group:
+                with suppress(ProcessLookupError):
+                    os.setpgid(pid, group)
         self._processes.first_pid = pid
         fds.close_stdin_and_stdout()
-        if os.getsid(0) == os.getpid():
-            # This keeper left the launcher's process group for an earlier job, so this job cannot join it.
-            os.setpgid(pid, pid)
-            self._signals.drain()
-        else:
+        if in_launchers_group:
             os.setsid()
             # Pass on the signals that reached the process group before the job was in it. The job still
             # blocks them, so one that it has received itself is not delivered twice.
             for caught in self._signals.drain():
                 os.kill(pid, caught.number)
+        else:
+            self._signals.drain()  # These were meant for an earlier job.
         with closing(start_channel):
             start_channel.send("start")
             try:
-                error_from_job: CommandError = start_channel.receive()
+                raise start_channel.receive()
             except EOFError:  # The exec succeeded, and that closed the channel.
                 self._launcher.send(Started(pid))
-                return
-        os.waitpid(pid, 0)
-        raise error_from_job
+            except (CommandError, Shortage):
+                os.waitpid(pid, 0)
+                raise
 
-    def _end_remaining(self, ended: Ending) -> tuple[str, ...]:
-        """End the job's remaining processes, and return the names of those that outlived its first one."""
-        self._launcher.send(Stopping())
-        leftovers: tuple[str, ...] = ()
-        if ended == "exit":
-            self._processes.wait_briefly(_LEFTOVER_WAIT_S)
-            running = self._processes.running() if self._processes.reap_and_check() else []
-            leftovers = tuple(f"{each.name} (pid {each.pid})" for each in running[:_MOST_LEFTOVERS_NAMED])
-            if running and not self._spec.quiet:
-                more = f" and {len(running) - len(leftovers)} more" if len(running) > len(leftovers) else ""
-                grace = format_duration(self._grace_s)
-                _say_unless_blocked(
-                    f"ending what the job left running, within {grace}: {', '.join(leftovers)}{more}"
-                )
-        self._processes.end_all(self._grace_s)
-        return leftovers
+    def _announce_leftovers(self, jobs_stderr: int) -> tuple[Ending, tuple[str, ...]]:
+        """Name the processes that outlive the first one. Return how the job has ended, and their names."""
+        from hwlease.engine.jobs import leftovers
+
+        processes, exited_at = self._processes, time.monotonic()
+        processes.wait_briefly(_LEFTOVER_WAIT_S)
+        # After a SIGTERM to the whole group, a trainer is expected to outlive the shell that started it.
+        is_expected = processes.signalled_group is not None
+        if is_expected or not processes.reap_and_check() or not (running := processes.running()):
+            return "exit", ()
+        # A job that has failed by itself keeps its own status, which says more.
+        abandoned = processes.first_status == 0 and leftovers.were_abandoned(
+            running, exited_s_ago=time.monotonic() - exited_at
+        )
+        say_unless_stalled(leftovers.notice(running, abandoned, self._grace_s), jobs_stderr)
+        return "abandoned" if abandoned else "exit", leftovers.names(running)
 
     def _pause(self, seconds: float) -> None:
         """Sleep for up to `seconds`, and act on any signal, command or `hwlease stop` that has come."""
@@ -187,12 +194,15 @@ class _KeptJob:
             self._stop("launcher_died")
             return
         match command:
-            case Stop(grace_s):
+            case Stop(grace_s, reached_group):
+                if reached_group is not None:
+                    self._processes.signalled_group = reached_group
                 self._stop("stopped", grace_s)
             # Once the first process has been reaped, its pid may belong to another process.
-            case Relay(number) if self._processes.first_pid and self._processes.first_status is None:
-                with suppress(PermissionError):
-                    os.kill(self._processes.first_pid, number)
+            case Relay(number, reached_group) if self._processes.first_status is None:
+                if (pid := self._processes.first_pid) and not is_in_group(pid, reached_group):
+                    with suppress(PermissionError):
+                        os.kill(pid, number)
 
     def _stop(self, why: Ending, grace_s: float | None = None) -> None:
         """Have the job stopped. The first reason is reported, and a later call can only shorten the grace."""
@@ -203,7 +213,18 @@ class _KeptJob:
         self._ended = self._ended or why
 
 
-def _say_unless_blocked(text: str) -> None:
-    """A full pipe or a paused terminal on stderr must not keep the keeper from ending the job."""
-    if select.select((), (2,), (), 0)[1]:
-        say(text)
+@contextmanager
+def _new_process_group() -> Iterator[int]:
+    """Yield the id of a new process group, which a child may join during the `with` block.
+
+    The job must not lead its group, as it does not under `hwlease run`: in a leader `os.setsid()` fails, and
+    the `setsid` program forks and exits. So another process founds the group, and is killed at once.
+    Any program would do, and spawning one is quicker than a fork.
+    """
+    with raising_shortage():
+        leader = os.posix_spawn("/proc/self/exe", [KEEPER_NAME, "--version"], {}, setpgroup=0)
+    os.kill(leader, signal.SIGKILL)
+    try:
+        yield leader
+    finally:
+        os.waitpid(leader, 0)

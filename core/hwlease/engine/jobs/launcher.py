@@ -15,8 +15,7 @@ import attrs
 from hwlease._base.children import fork
 from hwlease._base.linux import become_subreaper
 from hwlease._base.procfs import read_process
-from hwlease._base.signals import SignalReader
-from hwlease._base.units import utc_timestamp
+from hwlease._base.signals import Caught, SignalReader
 from hwlease._base.waits import poll_readable
 from hwlease.engine.energy.job_meter import JobMeter
 from hwlease.engine.jobs.descendants import Descendants
@@ -34,26 +33,43 @@ from hwlease.engine.jobs.protocol import (
     Upward,
 )
 from hwlease.engine.jobs.publish import publish
-from hwlease.engine.jobs.report import Report, with_outcome
+from hwlease.engine.jobs.report import Report, as_stopped, with_outcome
 from hwlease.engine.jobs.spec import JobSpec
-from hwlease.errors import CommandError
+from hwlease.engine.jobs.witness import Witness
+from hwlease.errors import CommandError, Shortage
 from hwlease.framework.probe import ProbeCache
 
 
 class Launcher:
-    """Makes this process a launcher, and forks its keeper. The process must have only one thread."""
+    """Makes this process a launcher, and forks its keeper. The process must have only one thread.
 
-    def __init__(self, probes: ProbeCache) -> None:
+    Args:
+        probes: Starts the probes that measure a job's energy.
+        shares_group: Whether the job stays in this process's group. Such a launcher runs only one job.
+
+    Raises:
+        Shortage: There is no process or descriptor for the keeper.
+    """
+
+    def __init__(self, probes: ProbeCache, *, shares_group: bool) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         become_subreaper()
         self._probes = probes
-        self._keeper_pid, channel = fork(run_keeper, (), ())
+        self._keeper_pid, channel = fork(run_keeper, (shares_group,), ())
         self._keeper = Downward(channel)
         # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
         relayed = [number for number in RELAYED if signal.getsignal(number) is not signal.SIG_IGN]
-        self._signals = SignalReader((*relayed, signal.SIGTERM, signal.SIGCHLD))
-        self._is_stopping = False
+        self._witness: Witness | None = None
+        try:
+            self._signals = SignalReader((*relayed, signal.SIGTERM, signal.SIGCHLD))
+            self._witness = Witness() if shares_group else None
+        except BaseException:
+            self.close()
+            raise
+        self._is_stopping = self._group_was_stopped = False
         self._job_pid: int | None = None
+        self.history_problem: str | None = None
+        """Why the latest job could not be added to the history, if it could not."""
 
     @property
     def has_keeper(self) -> bool:
@@ -63,7 +79,7 @@ class Launcher:
         """Return True once `fd` is readable, or False if the keeper dies or SIGTERM arrives first."""
         while self.has_keeper:
             readable = poll_readable([fd, self._keeper.fd, self._signals.fd], None)
-            if self._keeper.fd in readable or any(n == signal.SIGTERM for n, _ in self._signals.drain()):
+            if self._keeper.fd in readable or any(each.number == signal.SIGTERM for each in self._drain()):
                 break
             if fd in readable:
                 return True
@@ -72,24 +88,33 @@ class Launcher:
     def supervise(self, spec: JobSpec, fds: JobFds, release: Callable[[], None] = lambda: None) -> Report:
         """Run a job to its end, call `release`, and publish the report. Then call `confirm_report`.
 
-        Raises `CommandError` if the job's command cannot be run.
+        Raises `CommandError` or `Shortage` if the job cannot be started.
         """
         self._is_stopping, self._job_pid = False, None
         meter = JobMeter(spec.energy, self._probes)
         self._probes.stop_keeping()
+        ended = None
         try:
             meter.start()
-            began = time.monotonic()
-            spec = spec._replace(report=attrs.evolve(spec.report, started=utc_timestamp()))
+            began, now = time.monotonic(), time.time()
+            started = time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(now))
+            spec = spec._replace(
+                report=attrs.evolve(spec.report, started=started, started_ms=int(now % 1 * 1000))
+            )
             send_job(self._keeper, spec, fds.streams, fds.lease, fds.owner.fd if fds.owner else None)
             fds.close_stdin_and_stdout()
-            report = self._wait_for_report(fds.owner)
-        except CommandError:
+            ended = self._wait_for_end(fds.owner)
+        except (CommandError, Shortage):
             release()
             raise
         finally:
-            energy = meter.finish()
-        if report is None:
+            energy = meter.finish(ended.short_report.cpu_s if ended else None)
+        if ended:
+            report = ended.report(spec.report.command)
+            if self._group_was_stopped:
+                report = as_stopped(report)
+        else:
+            self._close_witness()
             status = self._end_orphans(spec.grace_s, fds.owner)
             report = with_outcome(
                 spec.report, "keeper_died", status, wall_s=round(time.monotonic() - began, 3)
@@ -97,7 +122,7 @@ class Launcher:
         release()
         fds.close_lease()
         report = attrs.evolve(report, energy=energy)
-        publish(spec, report)
+        self.history_problem = publish(spec, report)
         return report
 
     def confirm_report(self) -> None:
@@ -105,12 +130,19 @@ class Launcher:
         self._keeper.send(Published())
 
     def close(self) -> None:
-        """Have the keeper exit, and wait until it has."""
-        if self.has_keeper:
-            self._keeper.close()
-            os.waitpid(self._keeper_pid, 0)
+        """Have the keeper and the witness exit, and wait until they have."""
+        had_keeper = self.has_keeper
+        self._keeper.close()
+        self._close_witness()
+        while had_keeper and os.WIFSTOPPED(os.waitpid(self._keeper_pid, os.WUNTRACED)[1]):
+            os.kill(self._keeper_pid, signal.SIGCONT)
 
-    def _wait_for_report(self, owner: Upward | None) -> Report | None:
+    def _close_witness(self) -> None:
+        if self._witness:
+            self._witness.close()
+            self._witness = None
+
+    def _wait_for_end(self, owner: Upward | None) -> Ended | None:
         """Pass signals and commands to the keeper until it reports. Return None if it dies instead."""
         fds = [self._signals.fd, self._keeper.fd] + ([owner.fd] if owner else [])
         while True:
@@ -124,25 +156,39 @@ class Launcher:
                     self._keeper.send(Stop())
             if self._keeper.fd in readable:
                 try:
-                    if report := self._receive_event(owner):
-                        return report
-                except EOFError:
+                    if ended := self._receive_event(owner):
+                        return ended
+                except (EOFError, Shortage) as error:
+                    # A keeper that gives up after the job has started leaves its processes to this one.
+                    if isinstance(error, Shortage) and self._job_pid is None:
+                        raise
                     self._keeper.close()
                     return None
 
-    def _relay_signals(self) -> None:
-        for number, from_kernel in self._signals.drain():
-            if number == signal.SIGTERM:
-                self._keeper.send(Stop())
-            elif number == signal.SIGINT and self._is_stopping:
-                self._keeper.send(Stop(grace_s=0.0))
-            # A terminal's keys, such as Ctrl-C, have reached the job already. The kernel's SIGHUP and
-            # SIGALRM go to this process alone, so they are relayed.
-            elif number in RELAYED and (not from_kernel or number in (signal.SIGHUP, signal.SIGALRM)):
-                self._keeper.send(Relay(number))
+    def _drain(self) -> list[Caught]:
+        """Return the signals that have arrived, other than SIGCHLD."""
+        arrived = self._signals.drain()
+        if any(caught.number == signal.SIGCHLD for caught in arrived):
+            # The keeper may have been suspended, and the job's time limit would be suspended with it.
+            os.kill(self._keeper_pid, signal.SIGCONT)
+        return [caught for caught in arrived if caught.number != signal.SIGCHLD]
 
-    def _receive_event(self, owner: Upward | None) -> Report | None:
-        """Act on the keeper's next event, and return the report if the job has ended."""
+    def _relay_signals(self) -> None:
+        for caught in self._drain():
+            group = os.getpgrp() if self._witness and self._witness.reached_group(caught) else None
+            if caught.number == signal.SIGINT and self._is_stopping:
+                self._keeper.send(Stop(grace_s=0.0))
+            elif caught.number != signal.SIGTERM:
+                self._keeper.send(Relay(caught.number, group))
+            elif group is None:
+                self._keeper.send(Stop())
+            # A script that ends its own helpers with `kill 0` is not being stopped.
+            elif caught.sender != self._job_pid:
+                self._group_was_stopped |= not self._is_stopping
+                self._keeper.send(Stop(reached_group=group))
+
+    def _receive_event(self, owner: Upward | None) -> Ended | None:
+        """Act on the keeper's next event, and return it if the job has ended."""
         match event := self._keeper.receive():
             case Started(pid):
                 self._job_pid = pid
@@ -152,8 +198,8 @@ class Launcher:
                 self._is_stopping = True
             case Failed(error):
                 raise error
-            case Ended(report):
-                return report
+            case Ended():
+                return event
         return None
 
     def _end_orphans(self, grace_s: float, owner: Upward | None) -> int | None:

@@ -13,15 +13,18 @@ from hwlease.engine.jobs.job_fds import receive_job, send_job
 from hwlease.engine.jobs.launcher import Launcher
 from hwlease.engine.jobs.protocol import Downward, Ended, Event, Failed, Idle, Upward
 from hwlease.engine.jobs.spec import JobSpec
-from hwlease.errors import CommandError, Error
+from hwlease.errors import CommandError, Error, Shortage
 from hwlease.framework.probe import ProbeCache
+
+NEVER_STARTED = "the job's launcher was killed, or could not be started"
 
 
 class Launchers:
     """Gives each job a launcher. With `reuse`, a launcher and its keeper stay for the next job.
 
     Forking those two is most of what a short job costs, so `hwlease batch` reuses them. Only one thread may
-    do that. It also does not wait for each job to start, so a `CommandError` comes from `Job.poll()`.
+    do that. It also does not wait for each job to start, so a `CommandError` comes from `Job.poll()`,
+    and a `Shortage` may too.
     """
 
     def __init__(self, forker: Forker, reuse: bool = False) -> None:
@@ -33,10 +36,10 @@ class Launchers:
         ours, theirs = Channel.pair()
         try:
             with closing(theirs):
-                launcher = self._idle_launcher() or Downward(self._forker.start(_run_launcher))
+                launcher = self._idle_launcher() or self._new_launcher()
                 try:
                     if not send_job(launcher, spec, streams, lease_fds, owner=theirs.fd):
-                        raise Error("the job's launcher was killed, or could not be started")
+                        raise Error(NEVER_STARTED)
                 finally:
                     if self.reuse:
                         self._kept[launcher.fd] = launcher
@@ -47,10 +50,21 @@ class Launchers:
             raise
         return Downward(ours)
 
+    def _new_launcher(self) -> Downward:
+        """Start a launcher, and wait until it has its keeper. Raises `Shortage`."""
+        launcher = Downward(self._forker.start(_run_launcher))
+        try:
+            with suppress(EOFError):  # The caller notices a dead launcher when it sends the job.
+                launcher.receive()
+        except BaseException:
+            launcher.close()
+            raise
+        return launcher
+
     def _idle_launcher(self) -> Downward | None:
         for fd in poll_readable(list(self._kept), 0) if self._kept else ():
             launcher = self._kept.pop(fd)
-            with suppress(EOFError):
+            with suppress(EOFError, Shortage):
                 # If its connection is still readable after the event, the launcher has died since.
                 if isinstance(launcher.receive(), Idle) and not poll_readable([fd], 0):
                     return launcher
@@ -61,14 +75,21 @@ class Launchers:
 def _run_launcher(channel: Channel, _: Sequence[int]) -> None:
     """Supervise one job after another, until the program that started this launcher closes `channel`."""
     os.setsid()
-    program, launcher = Upward(channel), Launcher(ProbeCache(DirectForker()))
-    with suppress(EOFError):
+    program, launcher = Upward(channel), Launcher(ProbeCache(DirectForker()), shares_group=False)
+    program.send(Idle())
+    with closing(launcher), suppress(EOFError):
         while launcher.wait_for_next_job(program.fd):
             spec, fds = receive_job(program)
             with closing(fds):
                 assert fds.owner
                 try:
-                    outcome: Event = Ended(launcher.supervise(spec, fds))
+                    report = launcher.supervise(spec, fds)
+                    outcome: Event = Ended.of(report, launcher.history_problem)
+                except Shortage as shortage:
+                    # Idle supervisors would use up two processes that the running jobs may need.
+                    launcher.close()
+                    fds.close_lease()
+                    outcome = Failed(shortage)
                 except CommandError as error:
                     outcome = Failed(error)
                 # This is sent first, so that the program finds the launcher idle when it sees the job end.
@@ -76,4 +97,3 @@ def _run_launcher(channel: Channel, _: Sequence[int]) -> None:
                     program.send(Idle())
                 fds.owner.send(outcome)
             launcher.confirm_report()
-    launcher.close()

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+import attrs
+
 from hwlease._base.channel import Channel
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
-from hwlease.errors import CommandError
+from hwlease.errors import CommandError, Shortage
 
 
 class Run(NamedTuple):
@@ -26,12 +28,16 @@ class Stop(NamedTuple):
     """Stop the job. It gets `grace_s` between SIGTERM and SIGKILL, or its own grace if that is None."""
 
     grace_s: float | None = None
+    reached_group: int | None = None
+    """A process group whose members have all had SIGTERM already."""
 
 
 class Relay(NamedTuple):
     """Send a signal to the job's first process."""
 
     signal: int
+    reached_group: int | None = None
+    """A process group whose members have all had this signal already."""
 
 
 class Published:
@@ -51,17 +57,30 @@ class Stopping:
 class Ended(NamedTuple):
     """Every process of the job is gone."""
 
-    report: Report
+    short_report: Report
+    """The report without its command, which the receiver has.
+
+    A command can have megabytes. It would fill the socket, and the sender would then block for as long as
+    the receiver is suspended or busy.
+    """
+    history_problem: str | None
+
+    @classmethod
+    def of(cls, report: Report, history_problem: str | None = None) -> Ended:
+        return cls(attrs.evolve(report, command=()), history_problem)
+
+    def report(self, command: tuple[str, ...]) -> Report:
+        return attrs.evolve(self.short_report, command=command)
 
 
 class Failed(NamedTuple):
-    """The job's command could not be run."""
+    """The job could not be started."""
 
-    error: CommandError
+    error: CommandError | Shortage
 
 
 class Idle:
-    """The launcher can take another job."""
+    """The launcher can take a job."""
 
 
 Command = Run | Stop | Relay | Published

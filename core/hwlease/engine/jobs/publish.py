@@ -2,30 +2,56 @@
 
 from __future__ import annotations
 
-from hwlease._base.messages import say
+import os
+import select
+from contextlib import suppress
+
+from hwlease._base.messages import printable
 from hwlease.engine.jobs import history
 from hwlease.engine.jobs.report import Report, closing_line
 from hwlease.engine.jobs.report_file import write_report
 from hwlease.engine.jobs.spec import JobSpec
 
+_STALLED_AFTER_MS = 1000
 
-def publish(spec: JobSpec, report: Report) -> None:
-    """Publish a report. A file that cannot be written costs a message, and does not fail the job."""
+
+def publish(spec: JobSpec, report: Report) -> str | None:
+    """Publish a report. A file that cannot be written costs a message, and does not fail the job.
+
+    Returns:
+        The message about a history that could not be written, which is not printed if `spec` is quiet.
+    """
     # Both files are written before anything is printed, since the terminal may be gone or paused.
-    problems = []
+    lines, history_problem = [], None
     if spec.report_file:
         try:
             write_report(spec.report_file, report)
         except OSError as error:
-            problems.append(f"cannot write the report to {spec.report_file}: {error.strerror}")
+            lines.append(f"cannot write the report to {spec.report_file}: {error.strerror}")
     if spec.history_file and report.ended != "not_started":
         try:
             history.append(spec.history_file, report)
         except OSError as error:
-            if not spec.quiet:
-                advice = "HWLEASE_HISTORY names another file, or is `off`"
-                problems.append(f"cannot add to {spec.history_file}: {error.strerror}; {advice}")
-    for problem in problems:
-        say(problem)
+            advice = "HWLEASE_HISTORY names another file, or is `off`"
+            history_problem = f"cannot add to the history {spec.history_file}: {error.strerror}; {advice}"
     if not spec.quiet and report.ended != "not_started":
-        say(closing_line(report))
+        lines += filter(None, [history_problem, closing_line(report)])
+    for line in lines:
+        say_unless_stalled(line)
+    return history_problem
+
+
+def say_unless_stalled(text: str, fd: int = 2) -> None:
+    """Print a message as `say` does, but drop it if a full pipe or a paused terminal does not take it."""
+    data = f"hwlease: {printable(text)}\n".encode(errors="backslashreplace")
+    with suppress(OSError):
+        # A pipe that has any room takes PIPE_BUF bytes without blocking.
+        while data and takes_output(fd):
+            data = data[os.write(fd, data[: select.PIPE_BUF]) :]
+
+
+def takes_output(fd: int) -> bool:
+    """Return whether a stream has room for a message, after giving its reader a second to catch up."""
+    poller = select.poll()
+    poller.register(fd, select.POLLOUT)
+    return bool(poller.poll(_STALLED_AFTER_MS))

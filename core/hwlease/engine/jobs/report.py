@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
+import signal as signals
 from typing import Any, Literal
 
 import attrs
 
+from hwlease._base.signals import signal_name
 from hwlease._base.units import format_cpu_list, format_duration, format_mib, utc_timestamp
 from hwlease._base.version import VERSION
 from hwlease.engine.energy.result import Energy
 from hwlease.records import Device, Record
 
-Ending = Literal["exit", "time_limit", "stopped", "launcher_died", "keeper_died", "not_started"]
+Ending = Literal["exit", "abandoned", "time_limit", "stopped", "launcher_died", "keeper_died", "not_started"]
 
-_TIME_LIMIT_EXIT = 124
 _OWN_FAILURE_EXIT = 125
+_FIXED_EXITS = {"abandoned": 1, "time_limit": 124, "keeper_died": _OWN_FAILURE_EXIT}
+_STOPPED_EXIT = 128 + signals.SIGTERM
 _NOT_STARTED = Energy.unmeasured("the job did not start")
 
 
@@ -25,7 +28,11 @@ class Report(Record):
 
     command: tuple[str, ...]
     exit_code: int = _OWN_FAILURE_EXIT
-    """The job's own status, or 128+n if signal n killed it, or 124 if it reached its time limit."""
+    """The job's own status, or 128+n if signal n killed it.
+
+    It is 124 if the job reached its time limit, 1 if it abandoned its work, and 143 if it was stopped and
+    then exited with 0.
+    """
     ended: Ending = "not_started"
     signal: int | None = None
     """The signal that killed the job's first process."""
@@ -43,10 +50,12 @@ class Report(Record):
     wall_s: float = 0.0
     cpu_s: float | None = None
     peak_rss_mib: int | None = None
-    """The peak memory of the job's largest process."""
+    """The peak memory of the job's largest process. It is None if no process outgrew hwlease's own fork."""
     leftovers: tuple[str, ...] = ()
     """The processes that outlived the job's first process, and that hwlease then ended."""
     energy: Energy = _NOT_STARTED
+    started_ms: int | None = None
+    """The milliseconds, 0 to 999, that `started` leaves out."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report as `hwlease run --report` writes it."""
@@ -65,9 +74,20 @@ def with_outcome(report: Report, ended: Ending, wait_status: int | None, **measu
     """Complete a report. `wait_status` is that of the job's first process, or None if nobody saw it end."""
     code = _OWN_FAILURE_EXIT if wait_status is None else os.waitstatus_to_exitcode(wait_status)
     signal = -code if code < 0 else None
-    own_codes = {"time_limit": _TIME_LIMIT_EXIT, "keeper_died": _OWN_FAILURE_EXIT}
-    exit_code = own_codes.get(ended, code if signal is None else 128 + signal)
+    exit_code = _FIXED_EXITS.get(ended, code if signal is None else 128 + signal)
+    if ended != "exit" and exit_code == 0:
+        exit_code = _STOPPED_EXIT
     return attrs.evolve(report, ended=ended, exit_code=exit_code, signal=signal, **measured)
+
+
+def as_stopped(report: Report) -> Report:
+    """Correct the report of a job that was told to stop, and exited before its keeper had heard of that."""
+    if report.ended not in ("exit", "abandoned"):
+        return report
+    exited_with_0 = report.ended == "abandoned" or report.exit_code == 0
+    return attrs.evolve(
+        report, ended="stopped", exit_code=_STOPPED_EXIT if exited_with_0 else report.exit_code
+    )
 
 
 def is_success(ended: str, exit_code: int) -> bool:
@@ -77,16 +97,23 @@ def is_success(ended: str, exit_code: int) -> bool:
 
 def closing_line(report: Report) -> str:
     """Return the line that `hwlease run` prints when the job has ended."""
+    parts = [f"job {_how_it_ended(report)} after {format_duration(report.wall_s)}"]
+    if report.cpu_s is not None:
+        parts.append(f"CPU time {format_duration(report.cpu_s)}")
+    if report.peak_rss_mib is not None:
+        parts.append(f"peak memory {format_mib(report.peak_rss_mib)} in its largest process")
+    return ", ".join([*parts, report.energy.summary()])
+
+
+def _how_it_ended(report: Report) -> str:
+    status = f"(exit {report.exit_code})"
+    killed = f"was killed by {signal_name(report.signal)}" if report.signal else None
+    if report.ended == "exit":
+        return f"{killed} {status}" if killed else f"exited with {report.exit_code}"
     how = {
+        "abandoned": f"abandoned its background work {status}",
         "time_limit": "reached its time limit",
-        "stopped": f"was stopped (exit {report.exit_code})",
         "launcher_died": "was stopped, as its launcher died",
         "keeper_died": "was stopped, as its keeper died",
-    }.get(report.ended, f"exited with {report.exit_code}")
-    parts = [f"job {how} after {format_duration(report.wall_s)}"]
-    if report.cpu_s is not None and report.peak_rss_mib is not None:
-        parts += [
-            f"CPU time {format_duration(report.cpu_s)}",
-            f"peak memory {format_mib(report.peak_rss_mib)}",
-        ]
-    return ", ".join([*parts, report.energy.summary()])
+    }.get(report.ended, f"was stopped {status}")
+    return f"{how}, and {killed}" if killed else how

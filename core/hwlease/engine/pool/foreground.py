@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
+from hwlease._base.children import raising_shortage
+from hwlease._base.linux import set_command_line
 from hwlease.engine.jobs.job_fds import JobFds, detach_stdin_and_stdout
 from hwlease.engine.jobs.launcher import Launcher
+from hwlease.engine.jobs.publish import takes_output
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.pool.lease import Lease
 
@@ -24,7 +29,7 @@ def run_in_foreground(
     """Run a job on this process's streams and in its process group, and then release the lease.
 
     The job is described and started just as by `Lease.spawn`. This process must have one thread, and it
-    gives up its stdin, its stdout and its signal handling.
+    gives up its stdin, its stdout and its signal handling. Its own command line must end with `command`.
 
     Args:
         lease: The lease to run the job on.
@@ -32,25 +37,30 @@ def run_in_foreground(
         grace_s: The time between SIGTERM and SIGKILL, or None for the default.
         report_file: Where to write the report, if anywhere.
         quiet: Whether to leave out the messages about the job's end.
-        on_start: Is called with the lease's warnings just before the job starts.
+        on_start: Is called with the lease's warnings just before the job starts, unless stderr is stalled.
 
     Raises:
         CommandError: The command cannot be run.
+        Shortage: There are not enough processes or descriptors to start the job.
     """
     try:
         spec, warnings = lease._describe_job(command, os.environ, grace=grace_s)
-        on_start(warnings)
+        if quiet or takes_output(2):
+            on_start(warnings)
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            # Otherwise a Ctrl-C would make a keeper that is just starting print a traceback.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # `pkill -f train.py` must find the job and not its supervisors.
+        set_command_line(sys.orig_argv[: -len(command)])
+        with raising_shortage():
+            fds = JobFds([os.dup(fd) for fd in (0, 1, 2)], [os.dup(fd) for fd in lease._held_grant.fds])
+            detach_stdin_and_stdout()
+            launcher = Launcher(lease._hardware.probes, shares_group=True)
     except BaseException:
         lease.release()
         raise
     # From here on the lease is not released on an error: only the supervisors know when the job is gone.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        # Otherwise a Ctrl-C would make a keeper that is just starting print a traceback.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    launcher = Launcher(lease._hardware.probes)
-    fds = JobFds(streams=[os.dup(fd) for fd in (0, 1, 2)], lease=[os.dup(fd) for fd in lease._held_grant.fds])
-    detach_stdin_and_stdout()
-    report = launcher.supervise(spec._replace(report_file=report_file, quiet=quiet), fds, lease.release)
-    launcher.confirm_report()
-    launcher.close()
+    with closing(launcher):
+        report = launcher.supervise(spec._replace(report_file=report_file, quiet=quiet), fds, lease.release)
+        launcher.confirm_report()
     return report

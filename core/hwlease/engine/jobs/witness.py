@@ -1,0 +1,58 @@
+"""The witness: a process that tells a signal to a whole process group from one to the launcher alone.
+
+Under `hwlease run` the job is in the launcher's process group. A signal to that group has reached the job
+already, and relaying it could abort the save that it started. A signal does not say where it was sent, so the
+launcher asks the witness, which is another member of the group, whether it has had the signal too.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hwlease._base.channel import Channel
+from hwlease._base.children import fork
+from hwlease._base.linux import name_process
+from hwlease._base.signals import Caught
+from hwlease._base.waits import poll_readable
+from hwlease.engine.jobs.descendants import WITNESS_NAME
+
+_SAME_SIGNAL_S = 0.05
+"""How long the witness waits for its copy. `timeout` signals first its child, and then the whole group."""
+_RESUME_AFTER_S = 0.5
+
+
+class Witness:
+    """The launcher's end of a witness. The launcher must have blocked the signals that it will ask about."""
+
+    def __init__(self) -> None:
+        self._pid, self._channel = fork(_answer, (), ())
+
+    def reached_group(self, caught: Caught) -> bool:
+        """Return whether a signal that the launcher has received was sent to its whole process group."""
+        self._channel.send(caught.number)
+        while not poll_readable([self._channel.fd], _RESUME_AFTER_S):
+            os.kill(self._pid, signal.SIGCONT)
+        try:
+            witnessed: bool = self._channel.receive()
+        except EOFError:
+            # The witness was killed. Of the kernel's signals, only a terminal's keys go to the whole group.
+            return caught.from_kernel and caught.number in (signal.SIGINT, signal.SIGQUIT)
+        if witnessed:
+            signal.sigtimedwait([caught.number], 0)  # Under `timeout`, the launcher has a second copy.
+        return witnessed
+
+    def close(self) -> None:
+        self._channel.close()
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+
+
+def _answer(launcher: Channel, _: Sequence[int]) -> None:
+    os.closerange(0, 3)
+    name_process(WITNESS_NAME)
+    with suppress(EOFError):
+        while True:
+            launcher.send(signal.sigtimedwait([launcher.receive()], _SAME_SIGNAL_S) is not None)
