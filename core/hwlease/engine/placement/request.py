@@ -70,7 +70,7 @@ def make_request(
         raise UsageError(f"a backend is named by text, not {backend!r}; `hwlease doctor` lists them")
     ids: tuple[str, ...] = ()
     if device_ids is not None:
-        from hwlease.engine.placement.device_list import parse_device_list
+        from hwlease.engine.placement.device_entries import parse_device_list
 
         ids, named_backend = parse_device_list(device_ids)
         backend = backend or named_backend

@@ -1,0 +1,50 @@
+"""Turning a device list as it was typed, such as `0-2` or `cuda:0, cuda:3`, into single entries."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from hwlease._base.units import split_list
+from hwlease.errors import UsageError
+from hwlease.records import Device
+
+
+def parse_device_list(listed: object) -> tuple[tuple[str, ...], str | None]:
+    """Return the entries of a device list, and the backend of the first entry like `cuda:0`, if there is one.
+
+    `listed` is text, an index, a device, or a sequence of those. Ranges are expanded. Raises `UsageError`.
+    """
+    items = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    ids: list[str] = []
+    for item in items:
+        if isinstance(item, Device):
+            ids.append(item.key)
+        else:
+            ids += (each for entry in split_list(str(item)) for each in _expanded(entry))
+    if not ids or not all(ids) or any(entry.startswith("-") for entry in ids):
+        shown = ",".join(ids)
+        raise UsageError(f"{shown!r:.80} is not a device list; write indices or UUIDs, as in `0,3` or `0-3`")
+    if len(set(ids)) < len(ids):
+        raise UsageError(f"the device list {','.join(ids)} names a device twice")
+    return tuple(ids), next(filter(None, map(backend_in, ids)), None)
+
+
+def _expanded(entry: str) -> list[str]:
+    """Return the single entries that one such as `0-2` or `cuda:0-2` stands for."""
+    if entry.lower() in ("all", "auto", "cpu", "gpu", "cuda"):
+        raise UsageError(
+            f"{entry!r} names no particular device; write an index from `hwlease ls`, as in `0`, "
+            "or give a number of devices instead (0 for a job that needs only CPUs)"
+        )
+    if not (found := re.fullmatch(r"([a-z][\w-]*:)?(\d{1,4})(?:-(\d{1,4}))?", entry.lower())):
+        return [entry]
+    # TensorFlow and JAX write `gpu:0` for a device of any vendor.
+    prefix = "" if found[1] in (None, "gpu:") else found[1]
+    return [f"{prefix}{index}" for index in range(int(found[2]), int(found[3] or found[2]) + 1)] or [entry]
+
+
+def backend_in(entry: str) -> str | None:
+    """Return the `cuda` of `cuda:0`, or None for an entry of any other form, such as a PCI address."""
+    name, _, index = entry.partition(":")
+    return name if index.isdecimal() and name[:1].isalpha() else None
