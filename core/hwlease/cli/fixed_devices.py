@@ -18,6 +18,8 @@ DEVICE_VARIABLE = r"\w+_VISIBLE_(?:DEVICES|CORES|MODULES|CHIPS)|ZE_AFFINITY_MASK
 _NAME_ENDING = re.compile(r"_VISIBLE_|_AFFINITY_MASK|_DEVICE_ORDINAL")
 _SELECTION = re.compile(rf"({DEVICE_VARIABLE})\+?=(.*)", re.DOTALL)
 _ASSIGNMENT_OR_REDIRECTION = re.compile(r"\w+\+?=|\d*[<>]")
+# The line itself may give a variable a fixed value, as in `GPU=0` or `for gpu in 0 1`.
+_SET_TO_A_NUMBER = re.compile(r"""(?<![\w-])(\w+)(?:=|\s+in\s+)(?:["'{]?\d|\$\(seq )""")
 _NO_DEVICE = ("", "-1", "none", "void", "nodevfiles")
 _SETS_VARIABLES = ("env", "sudo", "export", "declare", "typeset", "readonly", "local")
 _SHELL = re.compile(r"(?:a|ba|da|k|z)?sh")
@@ -75,11 +77,7 @@ def _is_fixed(value: str, line: str) -> bool:
         return value.strip().lower() not in _NO_DEVICE
     if re.search(rf"\$\{{?(?:{DEVICE_VARIABLE}|HWLEASE_)", line):
         return False
-    # The line itself may give a variable a fixed value, as in `GPU=0` or `for gpu in 0 1`.
-    names = re.findall(r"[A-Za-z_]\w*", value)
-    return any(
-        re.search(rf"""(?<![\w-]){name}(?:=|\s+in\s+)(?:["'{{]?\d|\$\(seq )""", line) for name in names
-    )
+    return not set(_SET_TO_A_NUMBER.findall(line)).isdisjoint(re.findall(r"\w+", value))
 
 
 def _without_quotes(word: str) -> str:

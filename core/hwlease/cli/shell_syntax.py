@@ -22,13 +22,16 @@ _NEXT_MARK = {
     "'": re.compile("'"),
 }
 _CLOSING_MARK = {"(": ")", "${": "}", '"': '"', "`": "`", "$'": "'", "'": "'"}
-# A redirection such as `2>&1`, `&>log` or `>|log` counts as part of a word.
-_TOKEN = re.compile(r"(?:[<>]&|&>|>\||[^\s;&|()])+|;;&?|;&|&&|\|[|&]?|[;&()]")
+# A redirection such as `2>&1`, `&>log` or `>|log` counts as a word.
+_TOKEN = re.compile(r"(?:\d?[<>]+[&|]?|&>+)[^\s;&|()<>]*|[^\s;&|()<>]+|;;&?|;&|&&|\|[|&]?|[;&()]")
 _SEPARATORS = (";", "&", "&&", "||")
 _PIPES = ("|", "|&")
 _CASE_SEPARATORS = (";;", ";;&", ";&")
+_CLAUSE_STARTS = ("then", "elif", "else", "do")
 _COMPOUND_ENDS = {"(": ")", "{": "}", "if": "fi"} | dict.fromkeys(("for", "select", "while", "until"), "done")
 _ENDS = ("", "esac", *_CASE_SEPARATORS, *_COMPOUND_ENDS.values())
+_DEEPEST_NESTING = 32
+"""This keeps the parser, and the code that walks its result, within Python's recursion limit."""
 
 
 class Quoting:
@@ -93,11 +96,8 @@ def parse(text: str, is_bash: bool = True) -> list[Pipeline] | None:
     """Return the outermost pipelines of a line, or None if its structure is not understood."""
     quoting = Quoting()
     parser = _Parser(text, quoting.mask(text), is_bash)
-    try:
-        pipelines = parser.read_list()
-    except RecursionError:
-        return None
-    return None if quoting.innermost or parser.token else pipelines
+    pipelines = parser.read_list()
+    return None if quoting.innermost or parser.token or parser.is_too_deep else pipelines
 
 
 def simple_commands(pipelines: list[Pipeline]) -> Iterator[list[str]]:
@@ -116,6 +116,7 @@ class _Parser:
         # In /bin/sh, `time` is an ordinary program.
         self._prefixes = ("!", "time", "-p") if is_bash else ("!",)
         self.token, self._start, self._previous_end = "", 0, 0
+        self._depth, self.is_too_deep = 0, False
         self._advance()
 
     def _advance(self) -> None:
@@ -132,9 +133,8 @@ class _Parser:
         """Read pipelines up to the end of the line, or of the compound command around them."""
         pipelines: list[Pipeline] = []
         chain_start = clause_start = 0
-        # In `{ a; }>log`, the redirection is in one token with the brace.
-        while re.split("[<>]", self.token)[0] not in _ENDS or self.token[:1] in ("<", ">"):
-            if self.token not in (*_SEPARATORS, "then", "elif", "else", "do"):
+        while self.token not in _ENDS:
+            if self.token not in (*_SEPARATORS, *_CLAUSE_STARTS):
                 pipelines.append(self._read_pipeline())
                 continue
             tested_from = {"||": chain_start, "then": clause_start, "do": clause_start}.get(self.token)
@@ -161,6 +161,15 @@ class _Parser:
         return Pipeline(stages, is_negated)
 
     def _read_stage(self) -> Stage:
+        self._depth += 1
+        if self._depth > _DEEPEST_NESTING:
+            self.is_too_deep = True
+            self._skip_past("")
+        stage = self._read_command()
+        self._depth -= 1
+        return stage
+
+    def _read_command(self) -> Stage:
         stage, first = Stage(self._start, self._start), self.token
         if first in _COMPOUND_ENDS:
             self._advance()
@@ -173,10 +182,12 @@ class _Parser:
                 stage.body += self.read_list()
                 if self.token in _CASE_SEPARATORS:
                     self._advance()
+            self._advance()
         elif first == "[[":
             self._skip_past("]]")
+        is_compound = self._start != stage.start
         while self.token not in ("", ")", *_SEPARATORS, *_PIPES, *_CASE_SEPARATORS):
-            if stage.body and self.token in (*_ENDS, "then", "do") and first != "case":
+            if is_compound and self.token in (*_ENDS, *_CLAUSE_STARTS):
                 break  # No semicolon is needed after a compound command, as in `{ (a) }`.
             if self.token == "(" or (first == "function" and self.token == "{"):
                 if self.token == "(":  # This defines a function, as in `f() { a; }`.

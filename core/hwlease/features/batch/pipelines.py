@@ -53,8 +53,8 @@ _LEFT_ALONE = re.compile(r"PIPESTATUS|pipefail|lastpipe|\bjobs -[a-z]+ *\|")
 # `tail -f` exits once its reader has gone. Behind a `cat`, it would wait until it had more to write.
 _WATCHES_ITS_READER = re.compile(r"(?<![\w.-])tail\s")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
-# `loss=$(evaluate | tail -1)` has the status of the commands inside it.
-_ASSIGNED_OUTPUT = re.compile(r'\w+=("?)\$\((?!\()(?P<commands>.*)\)\1')
+# `loss=$(evaluate | tail -1)` has the status of the commands inside it. Nested ones are not followed.
+_ASSIGNED_OUTPUT = re.compile(r'\w+=("?)\$\((?!\()((?:(?!="?\$\().)*)\)\1')
 # This finds the descriptors that a line uses itself, as in `9>lock` or `>&3`.
 _USED_FD = re.compile(r"\b\d(?=[<>])|(?<=[<>]&)\d")
 

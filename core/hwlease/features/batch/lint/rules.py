@@ -34,7 +34,7 @@ _BACKGROUND = re.compile(r"(?<![&<>|;])&(?![&>])")
 # `a & b; wait` waits for its background job, and `serve & train; kill $!` ends it on purpose.
 _WAIT_OR_KILL = re.compile(r"(?<![^\s;&|(])(?:wait|p?kill|killall)(?![^\s;&|)])")
 # So does `trap 'kill $!' EXIT; serve & train`.
-_TRAP = re.compile(r"\btrap\s.*\b(?:wait|p?kill)\b")
+_TRAP = re.compile(r"\btrap\s.{0,200}\b(?:wait|p?kill)\b")
 # In `train \ # the long run`, the backslash escapes the space, and the comment becomes arguments.
 _ESCAPED_COMMENT = re.compile(r"\\\s+#")
 # /bin/sh finds no syntax error in `[[ -e data ]] && train` or `train {1..3}`, but runs them differently.
