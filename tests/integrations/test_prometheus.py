@@ -15,7 +15,7 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 import hwlease
-from engine.energy.rigs import Zone
+from engine.energy.rigs import SMALL_RANGE, Zone
 from hwlease.integrations import prometheus_command as metrics
 from hwlease.integrations.prometheus import Collector, _label_text
 from support import HWLEASE, until
@@ -45,7 +45,7 @@ def host(machine, monkeypatch):
 
 @pytest.fixture
 def package(host):
-    return Zone(host, "intel-rapl:0", "package-0")
+    return Zone(host, "intel-rapl:0", "package-0", SMALL_RANGE)
 
 
 @pytest.fixture
@@ -114,6 +114,16 @@ def test_an_unusable_store_fails_a_single_scrape_but_not_a_server(package, monke
     assert "lease store" in caplog.text
 
 
+def test_a_reset_adds_no_joules_and_marks_the_sensor(host):
+    zone = Zone(host, "intel-rapl:0", "package-0", start_uj=5000_000_000)
+    with hwlease.Meter() as meter, meter.window() as window:
+        zone.advance(3)
+        assert window.total_j == 3
+        zone.show(0)
+        text = generate_latest(Collector(window)).decode()
+    assert (value(text, "energy_joules_total"), value(text, "energy_complete")) == (3, 0)
+
+
 def test_a_file_is_replaced_whole(host):
     folder = host.folder / "textfiles"
     folder.mkdir()
@@ -130,8 +140,8 @@ def test_serving_counts_joules_through_wraps_on_loopback(host, package):
     url = server.stderr.readline().split()[-1]
     assert url.startswith("http://127.0.0.1:")
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for total in (200_000, 400_000, 600_000):
-        package.advance(200_000)
+    for total in (200, 400, 600):
+        package.advance(200)
         with direct.open(url) as response:
             text = response.read().decode()
         assert value(text, "energy_joules_total", sensor="intel-rapl:0", in_total="true") == total

@@ -2,7 +2,7 @@
 
 import pytest
 
-from engine.energy.rigs import Zone
+from engine.energy.rigs import SMALL_RANGE, Zone
 from hwlease.engine.energy import totals
 
 
@@ -17,6 +17,11 @@ def host(machine, monkeypatch):
 @pytest.fixture
 def package(host):
     return Zone(host, "intel-rapl:0", "package-0")
+
+
+@pytest.fixture
+def wrapping(host):
+    return Zone(host, "intel-rapl:0", "package-0", SMALL_RANGE)
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ from support import until
 INTEL_RANGE = 262_143_328_850
 AMD_RANGE = 65_532_610_987
 DRAM_RANGE = 65_712_999_613
+SMALL_RANGE = 262_000_000
+"""A test can make this wrap at once. With a real range, that would take an impossible power."""
 ACME = ["engine.energy.acme"]
 
 

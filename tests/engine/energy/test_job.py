@@ -63,7 +63,7 @@ def test_a_device_is_shared_unless_the_lease_has_all_that_its_sensor_covers(host
     assert of(0) == {"card": "lease"}
     assert of(0, exclusive=False) == {"card": "shared"}
     assert (of(1), of(1, 2)) == ({"board": "shared"}, {"board": "lease"})
-    assert (of(3), of(3, 4)) == ({"sliced": "shared"}, {"sliced": "lease"})
+    assert (of(3), of(3, 4)) == ({"sliced": "shared"}, {"sliced": "shared"})
     assert of(5) == {"lone slice": "shared"}
 
 

@@ -16,12 +16,19 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hwlease
-from engine.energy.rigs import INTEL_RANGE, Zone, joules, open_descriptors
+from engine.energy.rigs import INTEL_RANGE, SMALL_RANGE, Zone, joules, open_descriptors
+from hwlease.engine.energy import totals
 from support import until
 
 
 @pytest.fixture
 def meter(package):
+    with hwlease.Meter() as meter:
+        yield meter
+
+
+@pytest.fixture
+def wrapping_meter(wrapping):
     with hwlease.Meter() as meter:
         yield meter
 
@@ -40,11 +47,11 @@ def test_a_window_has_the_figures_of_a_report(meter, package):
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(st.tuples(st.integers(0, INTEL_RANGE - 1), st.integers(0, 3)), max_size=30))
-def test_windows_nest_and_overlap_in_any_order(meter, package, moves):
-    windows, used_uj, entered = [meter.window() for _ in range(4)], [0] * 4, set()
+@given(st.lists(st.tuples(st.integers(0, SMALL_RANGE - 1), st.integers(0, 3)), max_size=30))
+def test_windows_nest_and_overlap_in_any_order(wrapping_meter, wrapping, moves):
+    windows, used_uj, entered = [wrapping_meter.window() for _ in range(4)], [0] * 4, set()
     for step_uj, chosen in [*moves, *((0, each) for each in range(4))]:
-        package.advance(uj=step_uj)
+        wrapping.advance(uj=step_uj)
         for each in entered:
             used_uj[each] += step_uj
         if chosen in entered:
@@ -55,21 +62,21 @@ def test_windows_nest_and_overlap_in_any_order(meter, package, moves):
     assert [window.total_j for window in windows] == pytest.approx([uj / 1e6 for uj in used_uj], abs=1e-7)
 
 
-def test_windows_in_many_threads_agree(meter, package):
-    inside = threading.Barrier(8, action=lambda: package.advance(100_000))
+def test_windows_in_many_threads_agree(wrapping_meter, wrapping):
+    inside = threading.Barrier(8, action=lambda: wrapping.advance(100))
     outside = threading.Barrier(8)
 
     def work(_):
         totals = []
         for _ in range(20):
-            with meter.window() as window:
+            with wrapping_meter.window() as window:
                 inside.wait()
             totals.append(window.total_j)
             outside.wait()
         return totals
 
     with ThreadPoolExecutor(8) as threads:
-        assert list(threads.map(work, range(8))) == [[100_000] * 20] * 8
+        assert list(threads.map(work, range(8))) == [[100] * 20] * 8
 
 
 def test_a_decorator_sums_its_calls_and_counts_recursion_once(meter, package):
@@ -163,13 +170,42 @@ def test_a_zone_that_comes_back_lower(host, quick_sampling, start_uj, expected):
     assert (window.total_j, window.complete) == expected
 
 
-def test_a_wrap_across_a_failed_read_is_exact_however_soon(meter, package):
-    package.advance(100_000)
-    with meter.window() as window:
-        package.show("")
+def test_a_wrap_across_a_failed_read_is_exact(wrapping_meter, wrapping):
+    wrapping.advance(100)
+    with wrapping_meter.window() as window:
+        wrapping.show("")
         assert not window.complete
-        package.advance(200_000)
-    assert (window.total_j, window.complete) == (200_000, True)
+        wrapping.advance(200)
+    assert (window.total_j, window.complete) == (200, True)
+
+
+@pytest.mark.parametrize(("wrong_j", "words"), [(0, "reset"), (4009, "stepped back"), (200_000, "jumped")])
+def test_one_wrong_reading_adds_nothing(host, wrong_j, words):
+    zone = Zone(host, "intel-rapl:0", "package-0", start_uj=4000_000_000)
+    with hwlease.Meter() as meter, meter.window() as window:
+        zone.advance(10)
+        assert window.total_j == 10
+        zone.show(wrong_j * 1_000_000)
+        assert window.total_j == 10
+        zone.advance(5)
+    assert (window.total_j, window.complete) == (15, False) and words in window.missing[0]
+
+
+def test_short_windows_have_no_figure_while_the_counter_is_frozen(package, quick_sampling, monkeypatch):
+    def short_window():
+        with meter.window() as window:
+            pass
+        return window.total_j, window.complete
+
+    with hwlease.Meter() as meter:
+        package.advance(1)
+        assert short_window() == (0, True)
+        with monkeypatch.context() as patch:
+            patch.setattr(totals, "FROZEN_S", 0)
+            patch.setattr(totals, "LONGEST_STEP_S", 0.05)
+            until(lambda: short_window() == (None, False))
+        package.advance(1)
+        until(lambda: short_window() == (0, True))
 
 
 def test_a_counter_that_restarts_in_a_suspend_is_not_taken_for_a_wrap(meter, package, suspend):

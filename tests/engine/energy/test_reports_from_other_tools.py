@@ -6,13 +6,13 @@ import hwlease
 from engine.energy.rigs import AMD_RANGE, DRAM_RANGE, INTEL_RANGE, Zone, joules, obey_file_modes
 
 
-def test_a_long_window_sees_every_wrap(package, quick_sampling):
+def test_a_long_window_sees_every_wrap(wrapping, quick_sampling):
     """https://github.com/ml-energy/zeus/issues/91"""
     with hwlease.Meter() as meter, meter.window() as window:
         for _ in range(7):
-            package.advance(200_000)
-            package.wait_until_sampled(meter)
-    assert (window.total_j, window.complete) == (1_400_000, True)
+            wrapping.advance(200)
+            wrapping.wait_until_sampled(meter)
+    assert (window.total_j, window.complete) == (1400, True)
 
 
 def test_each_zone_wraps_at_its_own_range(host):

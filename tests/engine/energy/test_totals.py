@@ -27,21 +27,21 @@ def measure(total, readings, began, ended):
     return total.between(*states, began, ended)
 
 
-@given(st.data(), st.integers(10**5, 2**50))
+@given(st.data(), st.integers(10**5, 2**38))
 def test_any_run_of_wraps_and_failed_reads_adds_up_exactly(data, size):
-    steps = data.draw(st.lists(st.tuples(st.integers(0, (size - 1) // 3), st.integers(0, 2)), min_size=1))
+    steps = data.draw(st.lists(st.tuples(st.integers(1, (size - 1) // 3), st.integers(0, 2)), min_size=1))
     position = start = data.draw(st.integers(0, size - 1))
     readings = [position]
     for step, failures in steps:
         position += step * (failures + 1)
         readings += [None] * failures + [position % size]
-    outcome = measure(
-        new_total("counter", range=size, scale=1), dict(enumerate(readings)), 0, len(readings) - 1
-    )
-    assert outcome == (position - start, None)
+    scale = 1000 / size
+    total = new_total("counter", range=size, scale=scale)
+    outcome = measure(total, dict(enumerate(readings)), 0, len(readings) - 1)
+    assert outcome == (round((position - start) * scale, 9), None)
 
 
-@given(st.lists(st.integers(0, 1000), min_size=2), st.floats(0.01, 0.99))
+@given(st.lists(st.integers(1, 1000), min_size=2), st.floats(0.01, 0.99))
 def test_power_windows_that_meet_add_up_to_the_whole(watts, share):
     readings, ended = dict(enumerate(watts)), len(watts)
     cut = share * ended
@@ -97,3 +97,56 @@ def test_a_failed_power_sample_is_skipped():
 def test_power_is_not_carried_through_a_long_silence(readings):
     joules, fault = measure(new_total("sampled"), readings, 0, 1000)
     assert joules == 600 and fault
+
+
+@pytest.mark.parametrize("size", [262_000, None])
+@pytest.mark.parametrize(
+    ("readings", "joules"),
+    [
+        ([5000, 5020, 3, 40], 57),
+        ([5000, 5020, 5019, 5019.5], 20.5),
+        ([250_000, 250_020, 3, 40], 57),
+        ([261_990, 261_995, 261_994, 261_999], 9),
+        ([5000, 5020, 200_000, 200_040], 60),
+        ([5000, 5020, 0, 0, 5060], 60),
+        ([5000, 5020, 200_000, 5060], 60),
+        ([0, 20, 40, 40, 40, 40, 40], 40),
+        ([0, 20, 20, 20, 20, 40], 40),
+        ([7, 7, 7, 7], None),
+        ([7, 7], None),
+    ],
+    ids=[
+        "reset",
+        "small step back",
+        "reset near the top",
+        "step back at the top",
+        "jump",
+        "wrong zeros",
+        "spike",
+        "freezes halfway",
+        "freezes and thaws",
+        "frozen",
+        "frozen for a second",
+    ],
+)
+def test_a_faulty_counter_gives_at_most_a_lower_bound(readings, joules, size):
+    outcome = measure(new_total("counter", range=size), dict(enumerate(readings)), 0, len(readings) - 1)
+    assert outcome[0] == joules and outcome[1]
+
+
+def test_a_counter_that_has_not_ticked_in_a_short_window_is_not_frozen():
+    assert measure(new_total("counter"), {0: 7, 0.05: 7}, 0, 0.05) == (0, None)
+
+
+def test_a_counter_of_watt_hours_may_stand_still_for_long():
+    readings = {0: 7, 30: 7, 60: 8}
+    assert measure(new_total("counter", scale=3600), readings, 0, 60) == (3600, None)
+
+
+def test_a_window_after_a_freeze_is_complete():
+    assert measure(new_total("counter"), {0: 7, 5: 7, 6: 90, 7: 100}, 6, 7) == (10, None)
+
+
+def test_an_impossible_power_is_a_failed_read_and_no_power_is_no_figure():
+    assert measure(new_total("sampled"), {0: 100, 1: 2**32 - 1, 2: 100}, 0, 3) == (300, None)
+    assert measure(new_total("sampled"), {0: 0, 1: 0, 2: 0}, 0, 3)[0] is None

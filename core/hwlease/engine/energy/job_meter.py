@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from hwlease.engine.energy.plan import SensorPlan
 from hwlease.engine.energy.result import Energy
 from hwlease.framework.probe import ProbeCache
+from hwlease.host import Host
 
 if TYPE_CHECKING:
+    from hwlease.engine.energy.cpu_use import CpuUse
     from hwlease.engine.energy.sampler import Sampler, Snapshot
 
 START_TIMEOUT_S = 0.25
@@ -30,6 +32,7 @@ class JobMeter:
         self._plan = plan
         self._sampler: Sampler | None = None
         self._start: Snapshot | None = None
+        self._cpu_use: CpuUse | None = None
         self._failure = "the job did not start"
         if plan.readable:
             try:
@@ -45,15 +48,26 @@ class JobMeter:
             try:
                 self._sampler.start()
                 self._start = self._sampler.snapshot(START_TIMEOUT_S, await_power=False)
+                if any(scope == "lease" and not s.devices for s, scope in self._plan.scopes.items()):
+                    from hwlease.engine.energy.cpu_use import CpuUse
+
+                    self._cpu_use = CpuUse(Host(self._plan.environ), self._plan.cpus)
             except Exception as error:
                 self._failure = f"the meter did not start: {error}"
 
-    def finish(self) -> Energy:
-        """Take the last readings, end the probes, and return the energy used since `start()`."""
+    def finish(self, job_cpu_s: float | None = None) -> Energy:
+        """Take the last readings, end the probes, and return the energy used since `start()`.
+
+        If the leased CPUs did much more work than `job_cpu_s`, their packages count as shared.
+        """
         sampler, self._sampler = self._sampler, None
         try:
             if sampler and self._start:
-                return self._plan.energy(sampler.between(self._start, sampler.snapshot(END_TIMEOUT_S)))
+                end = sampler.snapshot(END_TIMEOUT_S)
+                shared = sampler.used_from_outside(self._start, end)
+                if self._cpu_use and job_cpu_s is not None and self._cpu_use.exceeds(job_cpu_s):
+                    shared |= {(s.backend, s.id) for s in self._plan.scopes if not s.devices}
+                return self._plan.energy(sampler.between(self._start, end), shared)
         except Exception as error:
             self._failure = f"the meter failed: {error}"
         finally:

@@ -9,6 +9,7 @@ from typing import Any
 
 from hwlease._base.linux import require_linux
 from hwlease.engine.affinity.partition import leased_cpus
+from hwlease.engine.energy.outsiders import LeaseMembers
 from hwlease.engine.energy.plan import SensorPlan, plan
 from hwlease.engine.energy.shared_sampler import SharedSampler
 from hwlease.engine.energy.window import Window
@@ -111,8 +112,10 @@ def _plan_sensors(hardware: Hardware, devices: Iterable[Device | str | int] | No
             and plugins.loaded[backend.name].implements("enumerate")
         ]
     exclusive = not os.environ.get("HWLEASE_MEMORY_MIB") and all(d.key in (leased or ()) for d in chosen)
-    planned = plan(plugins, inventory, chosen, exclusive, leased_cpus(os.environ))
-    return planned._replace(uncovered=(*planned.uncovered, *absent))
+    members = LeaseMembers(os.getpid(), os.environ.get("HWLEASE_ID"))
+    cpus = leased_cpus(os.environ)
+    planned = plan(plugins, inventory, chosen, exclusive, cpus, has_outsider=members.share_with_outsider)
+    return planned._replace(uncovered=(*planned.uncovered, *absent), lease_id=members.lease_id)
 
 
 def _find_device(inventory: Inventory, given: Device | str | int) -> Device:

@@ -5,10 +5,12 @@ Every launch imports this module, so it must not import the sampler, which a hos
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from hwlease.engine.energy.result import Energy, Outcomes, Scope, SensorEnergy
+from hwlease.engine.energy.result import Energy, Outcomes, Scope, SensorEnergy, SensorKey
+from hwlease.framework.devices import why_busy
 from hwlease.framework.inventory import FAULTY
 
 if TYPE_CHECKING:
@@ -28,16 +30,23 @@ class SensorPlan(NamedTuple):
     entry_points: Mapping[str, EntryPoint]
     """The plugins of the sensors, by backend."""
     environ: Mapping[str, str]
+    cpus: Collection[int]
+    """The leased CPUs."""
+    holder_pid: int
+    """The process that made the plan. It and its descendants belong to the lease."""
+    lease_id: str | None = None
+    """For a Meter, the `HWLEASE_ID` of the lease's other processes, such as the other ranks of a job."""
 
     @property
     def readable(self) -> list[Sensor]:
         return [sensor for sensor in self.scopes if sensor.fault is None]
 
-    def energy(self, outcomes: Outcomes) -> Energy:
-        """Return the result, given the outcome of each readable sensor."""
+    def energy(self, outcomes: Outcomes, used_from_outside: Collection[SensorKey] = ()) -> Energy:
+        """Return the result, given each readable sensor's outcome and those whose part others have used."""
         sensors = []
         for sensor, scope in self.scopes.items():
-            joules, fault = outcomes.get((sensor.backend, sensor.id)) or (None, _why_unreadable(sensor))
+            key = sensor.backend, sensor.id
+            joules, fault = outcomes.get(key) or (None, _why_unreadable(sensor))
             sensors.append(
                 SensorEnergy(
                     sensor.id,
@@ -45,7 +54,7 @@ class SensorPlan(NamedTuple):
                     joules,
                     sensor.in_total,
                     sensor.method,
-                    scope,
+                    "shared" if key in used_from_outside else scope,
                     sensor.backend,
                     fault,
                 )
@@ -58,19 +67,24 @@ def _why_unreadable(sensor: Sensor) -> str:
 
 
 def plan(
-    plugins: Plugins, inventory: Inventory, devices: Sequence[Device], exclusive: bool, cpus: Collection[int]
+    plugins: Plugins,
+    inventory: Inventory,
+    devices: Sequence[Device],
+    exclusive: bool,
+    cpus: Collection[int],
+    has_outsider: Callable[[Device], object] = why_busy,
 ) -> SensorPlan:
     """Choose the sensors of these devices and of the host itself.
 
     `exclusive` is false if other jobs may use the devices too, as with a share. `cpus` are the leased CPUs.
+    By default any use of a device is an outside process's, as is the case before a job has started.
     """
     keys, held = {device.key for device in devices}, set(cpus)
     ours = {(device.backend, device.index) for device in devices}
-    # Slices have their card's index. A card with one slice in the lease and one outside it is therefore in
-    # both `ours` and `others`, and its sensor counts as shared.
-    others = {(device.backend, device.index) for device in inventory.devices if device.key not in keys}
-    others |= {
-        (device.backend, device.index) for device in devices if _has_unseen_siblings(inventory, device)
+    others = {
+        (device.backend, device.index)
+        for device in inventory.devices
+        if device.key not in keys or has_outsider(device) or _may_have_unseen_siblings(inventory, device)
     }
     scopes: dict[Sensor, Scope] = {}
     for sensor in inventory.sensors:
@@ -86,15 +100,21 @@ def plan(
         ),
         entry_points={sensor.backend: plugins.loaded[sensor.backend].entry_point for sensor in scopes},
         environ=dict(plugins.environ) if scopes else {},
+        cpus=cpus,
+        holder_pid=os.getpid(),
     )
 
 
-def _has_unseen_siblings(inventory: Inventory, device: Device) -> bool:
-    """Return whether this is the only visible slice of its card.
+def _may_have_unseen_siblings(inventory: Inventory, device: Device) -> bool:
+    """Return whether the device's card may have other parts, which a container is not shown.
 
-    A container is often given one slice and cannot see the others, which other jobs may be using.
+    A card can be cut into slices in many ways, so the visible ones never prove that there are no more. Slices
+    have their card's index. The chips of a card each have their own, and a card of chips has two.
     """
-    return device.part is not None and sum(other.pci == device.pci for other in inventory.devices) == 1
+    if device.part is None:
+        return False
+    siblings = [other for other in inventory.devices if other.pci == device.pci and other.key != device.key]
+    return not siblings or any(other.index == device.index for other in siblings)
 
 
 def _holds_package(inventory: Inventory, package: int | None, held: set[int]) -> bool:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import errno
 import numbers
 import os
 import signal
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from hwlease._base.descriptors import CloseOnForkFd
+from hwlease.engine.energy.outsiders import LeaseMembers, OutsiderWatch
+from hwlease.framework import validation
 from hwlease.framework.plugin import PluginFailure
 from hwlease.framework.probing import load_in_probe
 from hwlease.host import Host
@@ -18,19 +19,12 @@ if TYPE_CHECKING:
     from hwlease._base.channel import Channel
     from hwlease._base.entry_points import EntryPoint
     from hwlease.framework.plugin import Plugin
-    from hwlease.records import Sensor
+    from hwlease.records import Device, Sensor
 
 VALUE_BYTES = 32
 """How much of a sensor's file is read. A 64-bit counter has at most 20 digits."""
 
-
-class AfterAbsence(NamedTuple):
-    """The first value from a file that vanished and came back. Its counter may have restarted from 0."""
-
-    raw: int
-
-
-Answer = float | AfterAbsence | str
+Answer = float | str
 """A raw value, or a string that says why there is none."""
 
 
@@ -44,27 +38,21 @@ class SensorFile:
     def __init__(self, host: Host, path: str) -> None:
         self._path, self._real_path = path, host.path(path)
         self.descriptor: CloseOnForkFd | None = None
-        self._vanished = False
 
     def read(self) -> Answer:
         try:
             if self.descriptor and os.fstat(self.descriptor.fd).st_nlink == 0:
-                self._vanished = True
                 self.close()
             # Without O_NONBLOCK, opening a FIFO would wait for a writer.
             self.descriptor = self.descriptor or CloseOnForkFd.open(
                 self._real_path, os.O_RDONLY | os.O_NONBLOCK
             )
-            raw = int(os.pread(self.descriptor.fd, VALUE_BYTES, 0))
+            return int(os.pread(self.descriptor.fd, VALUE_BYTES, 0))
         except OSError as error:
-            # sysfs gives ENODEV for an open file that has been removed.
-            self._vanished |= error.errno in (errno.ENOENT, errno.ENODEV)
             self.close()
             return f"cannot read {self._path}: {error.strerror}"
         except ValueError:
             return f"{self._path} does not hold an integer"
-        vanished, self._vanished = self._vanished, False
-        return AfterAbsence(raw) if vanished else raw
 
     def close(self) -> None:
         if self.descriptor:
@@ -73,15 +61,24 @@ class SensorFile:
 
 
 def answer_requests(
-    channel: Channel, entry_point: EntryPoint, environ: Mapping[str, str], sensors: Sequence[Sensor]
+    channel: Channel,
+    entry_point: EntryPoint,
+    environ: Mapping[str, str],
+    sensors: Sequence[Sensor],
+    members: LeaseMembers,
+    own_devices: set[int],
 ) -> None:
-    """Run in a probe, and reply to each request with one answer for each sensor, until the channel closes."""
+    """Run in a probe, and reply to each request with a list of one answer for each sensor.
+
+    After some replies it also sends a set: those of the indices `own_devices` that outside processes use.
+    """
     # A scheduler such as Slurm ends a job by signalling all its processes. The probe must survive that to
     # take the last reading.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     files = {sensor.id: SensorFile(Host(environ), sensor.path) for sensor in sensors if sensor.path}
     without_file = [sensor for sensor in sensors if not sensor.path]
+    watch = OutsiderWatch(members, own_devices, lambda: _list_devices(*load_in_probe(entry_point, environ)))
     while True:
         try:
             channel.receive()
@@ -94,6 +91,12 @@ def answer_requests(
             except PluginFailure as fault:
                 answers |= {sensor.id: str(fault)[:500] for sensor in without_file}
         channel.send([answers[sensor.id] for sensor in sensors])
+        if (used_from_outside := watch.look_if_due()) is not None:
+            channel.send(used_from_outside)
+
+
+def _list_devices(plugin: Plugin, host: Host) -> Sequence[Device]:
+    return plugin.call("enumerate", validation.devices, host=host)
 
 
 def _read_from_plugin(plugin: Plugin, host: Host, sensors: Sequence[Sensor]) -> dict[str, Answer]:

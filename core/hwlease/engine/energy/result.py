@@ -11,8 +11,9 @@ from hwlease._base.units import format_joules
 Scope = Literal["lease", "shared"]
 Outcome = tuple[float | None, str | None]
 """A sensor's joules over an interval, and the fault if they are absent or cover only part of it."""
-Outcomes = Mapping[tuple[str, str], Outcome]
-"""The outcome of each sensor, keyed by its backend and its id."""
+SensorKey = tuple[str, str]
+"""A sensor's backend and its id."""
+Outcomes = Mapping[SensorKey, Outcome]
 
 
 class SensorEnergy(NamedTuple):

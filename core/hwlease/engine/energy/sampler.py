@@ -18,7 +18,7 @@ from hwlease.host import Host
 
 if TYPE_CHECKING:
     from hwlease.engine.energy.plan import SensorPlan
-    from hwlease.engine.energy.result import Outcomes
+    from hwlease.engine.energy.result import Outcomes, SensorKey
     from hwlease.framework.probe import ProbeCache
 
 READ_TIMEOUT_S = 2.0
@@ -30,8 +30,9 @@ Snapshot = tuple[float, list[totals.State]]
 class Sampler:
     """Reads the sensors of a plan at their intervals, and whenever a snapshot is taken.
 
-    A Meter's sampler is `long_lived`: it reads counter files in this process, which makes a snapshot cheap,
-    and replaces a probe that crashes or hangs. A job's sampler reads every sensor in a probe.
+    A Meter's sampler is `long_lived`: it reads counter files in this process, which makes a snapshot cheap.
+    Other sensors are read by a child process (a probe), which it restarts after a crash or a hang. A job's
+    sampler leaves all reading to child processes, and does not restart them.
     """
 
     def __init__(self, plan: SensorPlan, probes: ProbeCache, long_lived: bool = False) -> None:
@@ -121,6 +122,11 @@ class Sampler:
                 energy_total.key: energy_total.between(first, last, began, ended)
                 for energy_total, first, last in zip(self._totals, firsts, lasts, strict=True)
             }
+
+    def used_from_outside(self, start: Snapshot, end: Snapshot) -> set[SensorKey]:
+        """Return the sensors whose device a process outside the lease used between two snapshots."""
+        with self._lock:
+            return {each.key for each in self._probed_totals if each.was_used_from_outside(start[0], end[0])}
 
     def stop(self) -> None:
         """Tell the thread to clean up and end. This does not wait, so the garbage collector may call it."""

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from hwlease.engine.energy import totals
-from hwlease.engine.energy.readers import VALUE_BYTES, AfterAbsence, Answer, SensorFile, answer_requests
+from hwlease.engine.energy.outsiders import LeaseMembers
+from hwlease.engine.energy.readers import VALUE_BYTES, Answer, SensorFile, answer_requests
 from hwlease.errors import Error
 from hwlease.framework.probe import Probe
 from hwlease.host import Host, probe_timeout
@@ -29,6 +30,7 @@ class SensorGroup:
 
     def __init__(self, sensors: Sequence[Sensor]) -> None:
         self.totals = [totals.total_for(sensor) for sensor in sensors]
+        self.counters = [each for each in self.totals if isinstance(each, totals.CounterTotal)]
         self.interval_s = max(min((s.interval_s for s in sensors), default=math.inf), SHORTEST_INTERVAL_S)
         self.due = 0.0
         """When the sampler's thread must next read this group, or give up on its probe, or restart it."""
@@ -38,9 +40,6 @@ class SensorGroup:
         for energy_total, answer in zip(self.totals, answers, strict=True):
             if isinstance(answer, str):
                 energy_total.miss(answer)
-            elif isinstance(answer, AfterAbsence):
-                energy_total.was_absent = True
-                energy_total.add(answer.raw, at)
             else:
                 energy_total.add(answer, at)
         self.due = at + self.interval_s
@@ -56,7 +55,7 @@ class FileGroup(SensorGroup):
     def __init__(self, host: Host, sensors: Sequence[Sensor]) -> None:
         super().__init__(sensors)
         self._files = [SensorFile(host, str(sensor.path)) for sensor in sensors]
-        self._healthy: list[tuple[totals.EnergyTotal, int]] | None = None
+        self._healthy: list[tuple[totals.CounterTotal, int]] | None = None
         """Each total with its file's descriptor. It is None unless the last `read()` of all succeeded."""
 
     def read(self) -> None:
@@ -65,20 +64,20 @@ class FileGroup(SensorGroup):
         self._record([file.read() for file in self._files])
         if not any(energy_total.gap for energy_total in self.totals):
             fds = [file.descriptor.fd for file in self._files if file.descriptor]
-            self._healthy = list(zip(self.totals, fds, strict=True))
+            self._healthy = list(zip(self.counters, fds, strict=True))
 
     def states(self, at: float) -> list[totals.State]:
         """Read every counter, and return the state of each total.
 
         This is most of what a window costs, so the usual case is written inline: every file is readable and
-        no counter has wrapped. Any other case falls back on `read()`.
+        no counter has wrapped, jumped or frozen. Any other case falls back on `read()`.
         """
         if self._healthy is not None and at < self.due:
             states: list[totals.State] = []
             try:
                 for energy_total, fd in self._healthy:
                     raw = int(os.pread(fd, VALUE_BYTES, 0))
-                    if not energy_total.raw <= raw <= energy_total.highest:
+                    if not energy_total.raw <= raw <= energy_total.ordinary_up_to:
                         break
                     energy_total.total += raw - energy_total.raw
                     energy_total.raw = raw
@@ -102,11 +101,12 @@ class ProbeGroup(SensorGroup):
         self, plan: SensorPlan, sensors: Sequence[Sensor], probes: ProbeCache, restarts: bool
     ) -> None:
         super().__init__(sensors)
-        self.counters = [
-            energy_total for energy_total in self.totals if energy_total.sensor.method == "counter"
-        ]
         self._backend = sensors[0].backend
-        self._arguments = plan.entry_points[self._backend], plan.environ, sensors
+        members = LeaseMembers(plan.holder_pid, plan.lease_id)
+        own_devices = {index for each in sensors if plan.scopes[each] == "lease" for index in each.devices}
+        self._arguments = plan.entry_points[self._backend], plan.environ, sensors, members, own_devices
+        self._looked_at = -math.inf
+        """When the probe last looked for processes outside the lease."""
         self._probes, self._restarts = probes, restarts
         self._timeout_s = probe_timeout(plan.environ) if restarts else math.inf
         self.probe: Probe | None = None
@@ -154,11 +154,25 @@ class ProbeGroup(SensorGroup):
         """Add the probe's answers to the totals. Call this when its channel is readable."""
         assert self.probe
         try:
-            self._record(self.probe.channel.receive())
+            message = self.probe.channel.receive()
         except EOFError:
             self._give_up("the process that read it crashed")
+            return
+        if isinstance(message, set):
+            self._record_outside_use(message)
         else:
+            self._record(message)
             self._fresh_as_of, self._asked_at = self._asked_at or self._fresh_as_of, None
+
+    def _record_outside_use(self, indices: set[int]) -> None:
+        """Assume that an outside process came just after the look before, and left just before the next."""
+        earlier, self._looked_at = self._looked_at, totals.now()
+        for energy_total in self.totals:
+            first, last = energy_total.outside_use
+            if indices.intersection(energy_total.sensor.devices):
+                energy_total.outside_use = min(first, earlier), math.inf
+            else:
+                energy_total.outside_use = first, min(last, self._looked_at)
 
     def _give_up(self, why: str) -> None:
         self.close()

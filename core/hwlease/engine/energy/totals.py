@@ -8,14 +8,20 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from hwlease._base.units import format_duration
+from hwlease._base.units import format_duration, format_joules
 
 if TYPE_CHECKING:
     from hwlease.engine.energy.result import Outcome
     from hwlease.records import Sensor
 
 PEAK_W = 1000
-"""More watts than a CPU package draws. It gives the shortest time in which a counter could wrap."""
+"""More watts than a CPU package draws. A counter's range divided by this is the shortest time to a wrap."""
+IMPOSSIBLE_W = 10_000
+"""Far more watts than any package or device draws. A reading that implies more is the sensor's error."""
+LONGEST_STEP_S = 1
+"""A working counter advances at least this often. RAPL does so every millisecond, and NVML every 100 ms."""
+FROZEN_S = 2 * LONGEST_STEP_S
+"""A counter that shows one value for longer than this has stopped, since even an idle part draws power."""
 LATE_START_SHARE = 0.01
 """The fraction of a window that may pass before a counter's first reading without counting as a fault.
 
@@ -68,8 +74,9 @@ class EnergyTotal:
         self.read_at: float | None = None
         self.loss: LostEnergy | None = None
         self.gap: ReadGap | None = ReadGap(NO_ANSWER)
-        self.was_absent = False
-        """Whether the sensor has vanished since its last good reading."""
+        self.outside_use = (math.inf, -math.inf)
+        """The earliest and the latest time at which a process outside the lease may have used the part."""
+        self._impossible_w = IMPOSSIBLE_W * max(1, len(sensor.devices))
 
     def add(self, raw: float, at: float) -> None:
         """Record a reading that was taken at the time `at`. A value out of range counts as a failed read."""
@@ -77,7 +84,7 @@ class EnergyTotal:
             self.miss(f"the sensor gave {raw!r:.30}, which is out of range")
             return
         self._advance(raw, at)
-        self.raw, self.read_at, self.was_absent = raw, at, False
+        self.raw, self.read_at = raw, at
         if self.gap:
             self.gap.until, self.gap.total, self.gap = at, self.total, None
 
@@ -88,6 +95,9 @@ class EnergyTotal:
 
     def state(self, at: float) -> State:
         return self.total, self.loss, self.gap
+
+    def was_used_from_outside(self, began: float, ended: float) -> bool:
+        return self.outside_use[0] <= ended and began <= self.outside_use[1]
 
     def between(self, start: State, end: State, began: float, ended: float) -> Outcome:
         """Return the joules and the fault between two states, taken at the times `began` and `ended`."""
@@ -102,11 +112,17 @@ class EnergyTotal:
         if end_gap:
             fault = f"not read at the end: {end_gap.why}"
         joules = round((last - first) * self.sensor.scale, 9)
+        if not joules and not fault and ended - began >= self._longest_zero_s():
+            fault = f"the sensor showed no energy in {format_duration(ended - began)}"
         return (None if fault and joules <= 0 else joules), fault
 
     def _advance(self, raw: float, at: float) -> None:
         """Add the energy used since the previous reading, which `self.raw` and `self.read_at` still hold."""
         raise NotImplementedError
+
+    def _longest_zero_s(self) -> float:
+        """Return how long a working sensor can take to show any energy at all."""
+        return LONGEST_STEP_S
 
     def _late_start(self, gap: ReadGap, began: float) -> tuple[float, float]:
         """For a window that began in a gap, return the total to count from and the seconds left out."""
@@ -114,7 +130,7 @@ class EnergyTotal:
 
 
 class CounterTotal(EnergyTotal):
-    """The total of an energy counter, which may wrap or be reset."""
+    """The total of an energy counter, which may wrap, be reset, jump or freeze."""
 
     def __init__(self, sensor: Sensor) -> None:
         super().__init__(sensor)
@@ -122,26 +138,81 @@ class CounterTotal(EnergyTotal):
         # A gap longer than this could hide a wrap. The plugin's own interval is always allowed, because a
         # part that draws far less than PEAK_W may have a small counter that is safe to read rarely.
         self.longest_gap_s = max(wrap_s, 2 * sensor.interval_s + 1)
+        self.ordinary_up_to: float = -1
+        """A next reading between `raw` and this value needs no other check. It is -1 after any fault."""
         self._suspended_s = suspended_s()
+        self._moved = (math.nan, math.inf)
+        """The latest value that `add` was given, and when it was first given."""
+        self._is_frozen = False
+        self._before_jump: float | None = None
+        """The value before an impossible step. It is kept until the counter next moves."""
 
     def _advance(self, raw: float, at: float) -> None:
+        earlier_loss = self.loss
+        self._check_for_freeze(raw, at)
         earlier, self._suspended_s = self._suspended_s, suspended_s()
-        if self.read_at is None:
+        if self.read_at is not None:
+            if (gap_s := at - self.read_at) > self.longest_gap_s:
+                why = f"not read for {format_duration(gap_s)}, long enough to hide a wrap"
+                self.loss = LostEnergy(at, why)
+            if self._suspended_s - earlier > 1:
+                # The counter may have restarted from 0, and that must not be counted as a wrap.
+                self.loss = LostEnergy(at, "the machine was suspended")
+                self.total += max(raw - self.raw, 0)
+            elif raw != self.raw:
+                self._add_step(raw, at, gap_s)
+        is_ordinary = self.loss is earlier_loss and self._before_jump is None
+        largest_step = self._impossible_w * LONGEST_STEP_S / self.sensor.scale
+        self.ordinary_up_to = min(raw + largest_step, self.highest) if is_ordinary else -1
+
+    def _check_for_freeze(self, raw: float, at: float) -> None:
+        """Record a loss at every reading of a frozen counter, so that each window in that time reports it.
+
+        That includes the reading at which it moves again, which may hold energy from before the window.
+        """
+        value, since = self._moved
+        is_frozen = raw == value and at - since > max(FROZEN_S, self._longest_zero_s())
+        if is_frozen or self._is_frozen:
+            self.loss = LostEnergy(at, f"the counter did not move for {format_duration(at - since)}")
+        self._is_frozen = is_frozen
+        if raw != value:
+            self._moved = raw, at
+
+    def _add_step(self, raw: float, at: float, gap_s: float) -> None:
+        # One wrong reading looks like a reset at first. If 5000, 0 is followed by 5010, the counter never
+        # left its course and 10 must be added, not 5010.
+        origins = (self.raw,) if self._before_jump is None else (self.raw, self._before_jump)
+        steps = [step for origin in origins if (step := self._step(origin, raw, gap_s)) is not None]
+        if steps:
+            self.total += min(steps)
+            self._before_jump = None
             return
-        if (gap_s := at - self.read_at) > self.longest_gap_s:
-            self.loss = LostEnergy(at, f"not read for {format_duration(gap_s)}, long enough to hide a wrap")
-        if self._suspended_s - earlier > 1:
-            # The counter may have restarted from 0, and that must not be counted as a wrap.
-            self.loss = LostEnergy(at, "the machine was suspended")
-            self.total += max(raw - self.raw, 0)
-        elif raw >= self.raw:
-            self.total += raw - self.raw
-        elif not self.sensor.range:
-            self.loss = LostEnergy(at, "the counter fell and has no known range, as after a driver reload")
-        elif self.was_absent and (raw - self.raw + self.sensor.range) * self.sensor.scale > PEAK_W * gap_s:
-            self.loss = LostEnergy(at, "the counter vanished and came back lower, too soon to have wrapped")
+        self._before_jump = origins[-1]
+        if raw > self.raw:
+            joules = format_joules((raw - self.raw) * self.sensor.scale)
+            self.loss = LostEnergy(at, f"the counter jumped by {joules:.20} in {format_duration(gap_s)}")
+        elif self.sensor.range:
+            self.loss = LostEnergy(
+                at, "the counter was reset or stepped back; it cannot have wrapped so soon"
+            )
         else:
-            self.total += raw - self.raw + self.sensor.range
+            self.loss = LostEnergy(at, "the counter fell and has no known range, as after a driver reload")
+
+    def _step(self, origin: float, raw: float, gap_s: float) -> float | None:
+        """Return how far the counter went from `origin` to `raw`, or None if it cannot have in that time."""
+        units_per_watt = (gap_s + LONGEST_STEP_S) / self.sensor.scale
+        step = raw - origin
+        if step < 0:
+            # A wrap differs from a reset by the energy that was left below the top of the range.
+            peak_w = self._impossible_w if self.sensor.devices else PEAK_W
+            if not self.sensor.range or self.sensor.range - origin > peak_w * units_per_watt:
+                return None
+            step += self.sensor.range
+        return step if step <= self._impossible_w * units_per_watt else None
+
+    def _longest_zero_s(self) -> float:
+        # A counter with a large unit, such as a watt-hour, gets the time that one unit takes at 1 W.
+        return max(LONGEST_STEP_S, self.sensor.scale)
 
 
 class SampledTotal(EnergyTotal):
@@ -152,6 +223,7 @@ class SampledTotal(EnergyTotal):
 
     def __init__(self, sensor: Sensor) -> None:
         super().__init__(sensor)
+        self.highest = min(self.highest, self._impossible_w / sensor.scale)
         self._hold_s = 3 * sensor.interval_s + 3
         """The longest that one reading is assumed to hold. Any time beyond that is reported as unmeasured."""
         self._first: tuple[float, float] | None = None

@@ -11,7 +11,7 @@ from hwlease.engine.energy.result import Energy, SensorEnergy
 from hwlease.errors import UsageError
 
 if TYPE_CHECKING:
-    from hwlease.engine.energy.result import Outcome, Outcomes
+    from hwlease.engine.energy.result import Outcome, Outcomes, SensorKey
     from hwlease.engine.energy.sampler import Sampler, Snapshot
     from hwlease.engine.energy.shared_sampler import SharedSampler
 
@@ -37,6 +37,7 @@ class Window:
     """The seconds and outcomes of the earlier times that the window was open, added up."""
     _sampler: Sampler | None = None
     """The sampler that took `_start` and `_end`. It is None once that interval is part of `_earlier`."""
+    _used_from_outside: frozenset[SensorKey] = frozenset()
     _start: Snapshot
     _end: Snapshot
 
@@ -107,6 +108,7 @@ class Window:
             end = self._sampler.snapshot() if self._depth else self._end
             seconds, earlier = self._earlier
             outcomes = self._sampler.between(self._start, end)
+            self._used_from_outside |= self._sampler.used_from_outside(self._start, end)
             if earlier:
                 outcomes = {key: _add_outcomes(earlier[key], outcome) for key, outcome in outcomes.items()}
             sums = seconds + end[0] - self._start[0], outcomes
@@ -118,7 +120,7 @@ class Window:
         seconds, outcomes = self._sum_intervals()
         if not seconds and not outcomes:
             return 0.0, Energy.unmeasured("the window has not been entered")
-        return seconds, self._shared.plan.energy(outcomes)
+        return seconds, self._shared.plan.energy(outcomes, self._used_from_outside)
 
     @property
     def seconds(self) -> float:
