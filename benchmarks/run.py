@@ -21,6 +21,7 @@ BENCHMARKS = (
     "placement",
     "energy",
     "batch",
+    "history",
     "clocks",
     "affinity",
 )

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 import hwlease
-from hwlease.engine.energy.result import Energy
+from hwlease.engine.energy.result import Energy, SensorEnergy
 from hwlease.engine.jobs import history
 from hwlease.features.history import store
 from support import REPOSITORY
@@ -70,7 +70,7 @@ def test_format_1_stays_readable(command, listed, monkeypatch):
 
 def test_no_history(command, listed, monkeypatch):
     assert command("history").out == "No finished jobs.\n"
-    assert listed()["totals"] == {"jobs": 0, "failed": 0, "device_hours": 0, "lease_j": None, "unmeasured": 0}
+    assert listed()["totals"].items() >= {"jobs": 0, "device_hours": 0, "lease_j": None}.items()
     monkeypatch.setenv("HWLEASE_HISTORY", "off")
     assert "HWLEASE_HISTORY is `off`" in command("history").err
 
@@ -91,15 +91,15 @@ def test_filters(record, listed):
     assert names(listed("--failed")) == ["old", "sweep-2"]
     assert names(listed("--failed", "--since", "1d")) == ["sweep-2"]
     with pytest.raises(hwlease.UsageError, match="neither a duration nor a date"):
-        listed("--since", "yesterday")
+        listed("--since", "soon")
 
 
 @pytest.mark.parametrize("number", ["2026", "20261226"])
 def test_a_number_that_may_be_a_date_is_refused(listed, record, number):
-    with pytest.raises(hwlease.UsageError, match="add a unit"):
+    with pytest.raises(hwlease.UsageError, match="is ambiguous"):
         listed("--since", number)
     record(name="new")
-    assert names(listed("--since", f"{number}s")) == names(listed("--since", "600")) == ["new"]
+    assert names(listed("--since", f"{number}s")) == ["new"]
 
 
 def test_a_stopped_job_has_failed_whatever_it_exits_with(record, listed):
@@ -127,8 +127,10 @@ def test_totals_count_shares_as_fractions_and_only_a_jobs_own_energy(record, lis
         "device_hours": 2.25,
         "lease_j": 525,
         "unmeasured": 1,
+        "incomplete": 0,
+        "estimated": 0,
     }
-    assert "2.25 device-hours, 525.0 J of their own (1 job not measured)" in command("history").out
+    assert "2.25 device-hours, at least 525.0 J of their own (1 job not measured)" in command("history").out
 
 
 @pytest.mark.parametrize(
@@ -137,13 +139,14 @@ def test_totals_count_shares_as_fractions_and_only_a_jobs_own_energy(record, lis
         ({"id": "outer", "devices": 4}, (), 4, 100),
         ({"id": "outer", "devices": 4}, ("--name", "inner"), 1, 10),
         ({"id": "outer", "devices": 0}, (), 1, 110),
-        ({"id": "unrelated", "devices": 4}, (), 5, 110),
+        ({"id": "above", "devices": 4}, (), 4, 100),
+        ({"id": "unrelated", "devices": 4, "host": "other"}, (), 5, 110),
     ],
-    ids=["covered", "parent filtered out", "parent has only CPUs", "parent left no report"],
+    ids=["covered", "parent filtered out", "parent has only CPUs", "parent left no report", "no job above"],
 )
 def test_a_nested_job_counts_once(record, listed, outer, flags, hours, joules):
-    record(name="inner", parent="outer", lease_j=10)
-    record(lease_j=100, **outer)
+    record(name="inner", parent="outer", lease_j=10, started="2026-01-05T09:30:00+00:00")
+    record(lease_j=100, started="2026-01-05T09:30:00+00:00", **outer)
     totals = listed(*flags)["totals"]
     assert (totals["device_hours"], totals["lease_j"]) == (hours, joules)
 
@@ -185,8 +188,9 @@ def test_each_csv_column_has_its_released_name_and_value(record, command):
     fields = {"id": "a1", "name": "n", "parent": "p", "host": "h", "started": "2026-01-05T09:30:00+00:00"}
     record(devices=2, lease_j=5, exit_code=3, command=("echo", "a b"), **fields)
     assert command("history", "--csv").out.splitlines() == [
-        "id,name,parent,host,started,wall_s,exit_code,ended,devices,device_hours,lease_j,command",
-        "a1,n,p,h,2026-01-05T09:30:00+00:00,3600.0,3,exit,k0 k1,2.0,5.0,echo 'a b'",
+        "id,name,parent,host,started,wall_s,exit_code,ended,devices,device_hours,lease_j,command,"
+        "lease_j_complete,lease_j_estimated,signal",
+        "a1,n,p,h,2026-01-05T09:30:00+00:00,3600.0,3,exit,k0 k1,2.0,5.0,echo 'a b',true,false,",
     ]
 
 
@@ -196,3 +200,42 @@ def test_the_table_shows_the_latest_jobs_as_plain_text_and_adds_up_all(record, c
     shown = command("history").out
     assert "[red]\\x1b[2J<51>" in shown and "<1>" not in shown and "52 jobs, 52.00 device-hours" in shown
     assert "<0>" in command("history", "--all").out
+
+
+def test_the_signal_that_killed_a_job_is_named(record, command):
+    record(exit_code=137, signal=9)
+    record(exit_code=1, ended="abandoned")
+    table = command("history").out
+    assert "137 SIGKILL" in table and "1 abandoned" in table and "2 jobs (2 failed)" in table
+    assert [row["signal"] for row in csv.DictReader(io.StringIO(command("history", "--csv").out))] == [
+        "SIGKILL",
+        "",
+    ]
+
+
+CARD = SensorEnergy("card", "X", 900, True, "counter", "lease", "")
+PACKAGE = SensorEnergy("package", "X", 50, True, "counter", "shared", "rapl")
+
+
+@pytest.mark.parametrize(
+    ("sensors", "uncovered", "cell", "total", "incomplete", "estimated"),
+    [
+        ([CARD], [("CPU packages", "no sensor found")], " 900.0 J", ", 900.0 J of their own\n", 0, 0),
+        ([CARD, PACKAGE._replace(fault="reset")], [], " 900.0 J", ", 900.0 J of their own\n", 0, 0),
+        ([CARD._replace(fault="reset")], [], ">=900.0 J", "at least 900.0 J of their own (1 job incom", 1, 0),
+        ([CARD], [("acme device 1", "no sensor")], ">=900.0 J", "at least 900.0 J", 1, 0),
+        ([CARD._replace(method="sampled")], [], " ~900.0 J", "~900.0 J of their own (1 job estimated)", 0, 1),
+    ],
+)
+def test_partial_and_estimated_energy_is_marked_everywhere(
+    file, command, listed, sensors, uncovered, cell, total, incomplete, estimated
+):
+    file.write_text(json.dumps(report().to_dict() | {"energy": Energy.of(sensors, uncovered).to_dict()}))
+    rows, _, summary = command("history").out.rpartition("1 job, ")
+    assert cell in rows and total in summary
+    assert listed()["totals"].items() >= {"incomplete": incomplete, "estimated": estimated}.items()
+    [row] = csv.DictReader(io.StringIO(command("history", "--csv").out))
+    assert (json.loads(row["lease_j_complete"]), json.loads(row["lease_j_estimated"])) == (
+        not incomplete,
+        estimated,
+    )

@@ -1,11 +1,23 @@
-"""Adding up the device-hours and energy of finished jobs, without counting a nested job twice."""
+"""Adding up the device-hours and energy of finished jobs, so that each second of a part counts once."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from operator import mul
 from typing import Any, NamedTuple
 
-from hwlease.features.history.store import HistoryEntry
+from hwlease.features.history.columns import (
+    ESTIMATED,
+    FAILED,
+    INCOMPLETE,
+    MEASURED,
+    UNMEASURED,
+    Columns,
+    Parts,
+)
+from hwlease.features.history.overlaps import ROUNDING_S, Overlaps
 
 
 class Totals(NamedTuple):
@@ -18,6 +30,10 @@ class Totals(NamedTuple):
     """The energy of the jobs' own leases, or None if it was measured for no job."""
     unmeasured: int
     """How many jobs are missing from `lease_j`, because their own energy was not measured."""
+    incomplete: int
+    """How many jobs add only a part of their own energy to `lease_j`."""
+    estimated: int
+    """How many jobs add an estimate to `lease_j`: from power samples, or for a part of their time."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the totals as `hwlease history --json` prints them."""
@@ -27,56 +43,47 @@ class Totals(NamedTuple):
             "device_hours": self.device_hours,
             "lease_j": self.lease_j,
             "unmeasured": self.unmeasured,
+            "incomplete": self.incomplete,
+            "estimated": self.estimated,
         }
 
 
-class _GroupUsage:
-    """The sums for a group of jobs that are either all counted or all left out."""
+def add_up(jobs: Columns) -> Totals:
+    """Return the totals of some jobs. Devices and CPUs are taken in turn: a parent may hold only one."""
+    flags, device_counts = jobs.flags[:], jobs.device_counts[:]
+    device_j, cpu_j = jobs.device_j[:], jobs.cpu_j[:]
+    covered = []
+    for parts, joules in ((jobs.devices, device_j), (jobs.cpu_sensors, cpu_j)):
+        for job, fraction in _uncovered_fractions(jobs, parts):
+            joules[job] *= fraction
+            if parts is jobs.devices:
+                device_counts[job] *= fraction
+            if not fraction:
+                covered.append(job)
+            elif joules[job]:
+                # Dividing a job's energy by time assumes that its power was constant.
+                flags[job] |= ESTIMATED
+    for job in covered:
+        if not device_j[job] and not cpu_j[job]:
+            flags[job] &= FAILED
+    counts = Counter(flags)
 
-    def __init__(self) -> None:
-        self.device_hours, self.lease_j, self.measured, self.unmeasured = 0.0, 0.0, 0, 0
+    def having(flag: int) -> int:
+        return sum(count for bits, count in counts.items() if bits & flag)
+
+    return Totals(
+        jobs=len(flags),
+        failed=having(FAILED),
+        device_hours=round(math.fsum(map(mul, device_counts, jobs.wall_s)) / 3600, 9),
+        lease_j=round(math.fsum(device_j) + math.fsum(cpu_j), 6) if having(MEASURED) else None,
+        unmeasured=having(UNMEASURED),
+        incomplete=having(INCOMPLETE),
+        estimated=having(ESTIMATED),
+    )
 
 
-class UsageTotals:
-    """Adds up jobs one at a time. A nested job's usage is left out if its parent's usage includes it.
-
-    A parent ends after its nested jobs, so it comes later in the history. Jobs are therefore summed in groups
-    by parent, and `totals` decides which groups count.
-    """
-
-    def __init__(self) -> None:
-        self._jobs = self._failed = 0
-        self._had_devices: dict[str | None, bool] = {}
-        self._groups: dict[tuple[str | None, bool], _GroupUsage] = defaultdict(_GroupUsage)
-        """The groups, by the id of the jobs' parent lease and by whether the jobs had devices."""
-
-    def add(self, job: HistoryEntry) -> None:
-        self._jobs += 1
-        self._failed += not job.succeeded
-        if job.id:
-            self._had_devices[job.id] = bool(job.devices)
-        group = self._groups[job.parent, bool(job.devices)]
-        group.device_hours += job.device_hours
-        group.lease_j += job.lease_j or 0
-        group.measured += job.lease_j is not None
-        group.unmeasured += job.lease_j is None
-
-    def totals(self) -> Totals:
-        """Return the sums over the jobs that have been added."""
-        groups = [group for key, group in self._groups.items() if not self._included_in_parent(*key)]
-        any_measured = any(group.measured for group in groups)
-        return Totals(
-            jobs=self._jobs,
-            failed=self._failed,
-            device_hours=round(sum((group.device_hours for group in groups), 0.0), 9),
-            lease_j=round(sum(group.lease_j for group in groups), 6) if any_measured else None,
-            unmeasured=sum(group.unmeasured for group in groups),
-        )
-
-    def _included_in_parent(self, parent: str | None, has_devices: bool) -> bool:
-        """Return True if a group's parent was added, and its report includes the group's usage.
-
-        If the parent leased only CPUs, a nested job takes its devices from the host, so the parent's report
-        does not include them.
-        """
-        return parent in self._had_devices and (self._had_devices[parent] or not has_devices)
+def _uncovered_fractions(jobs: Columns, parts: Sequence[Parts]) -> Iterator[tuple[int, float]]:
+    """Yield the position of each job that others cover in whole or in part, and the fraction that is left."""
+    if any(parts):
+        for job, seconds in Overlaps(jobs, parts).uncovered_seconds().items():
+            yield job, seconds / jobs.wall_s[job] if seconds > ROUNDING_S and jobs.wall_s[job] else 0.0

@@ -1,0 +1,145 @@
+"""What filters and totals need to know about many jobs, with one column for each fact.
+
+Python takes seconds to go through a million jobs. Built-in functions go through a column in milliseconds.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import compress, zip_longest
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from hwlease.features.history.entry import HistoryEntry
+
+# These are the bits of `Columns.flags`.
+FAILED = 1
+UNMEASURED = 2
+INCOMPLETE = 4
+ESTIMATED = 8
+MEASURED = 16
+SHARE = 32
+WHOLE_SECONDS = 64
+"""The job's start is known only to the second, so it may have been up to a second later."""
+
+Parts = tuple[str, ...]
+"""The names of devices or of CPU sensors, each of which begins with the host's name."""
+_ARRAY_TYPES = {
+    "offsets": "I",
+    "flags": "B",
+    **dict.fromkeys(("starts", "wall_s", "device_counts", "device_j", "cpu_j"), "d"),
+}
+
+
+class Filters(NamedTuple):
+    """The flags of `hwlease history` that choose jobs."""
+
+    since: float | None = None
+    name: str | None = None
+    failed: bool = False
+
+
+class Columns(NamedTuple):
+    """Jobs in the order of the file. Each column has one item for each job."""
+
+    offsets: array[int]
+    """Where the job's line begins in its block of the file."""
+    ids: list[str | None]
+    names: list[str | None]
+    parents: list[str | None]
+    starts: array[float]
+    wall_s: array[float]
+    flags: array[int]
+    devices: list[Parts]
+    device_counts: array[float]
+    device_j: array[float]
+    cpu_sensors: list[Parts]
+    """The sensors of the CPU packages that were the job's own."""
+    cpu_j: array[float]
+
+    @classmethod
+    def of(cls, columns: Iterable[Any] = ()) -> Columns:
+        """Make each column from its items, or from the bytes of its array. With none, there are no jobs."""
+        return cls._make(
+            array(_ARRAY_TYPES[name], items) if name in _ARRAY_TYPES else list(items)
+            for name, items in zip_longest(cls._fields, columns, fillvalue=())
+        )
+
+    def extend(self, more: Columns) -> None:
+        for column, items in zip(self._columns(), more._columns(), strict=True):
+            column.extend(items)
+
+    def matching(self, filters: Filters) -> Columns:
+        jobs = self
+        if (since := filters.since) is not None:
+            jobs = jobs._where([at + s >= since for at, s in zip(jobs.starts, jobs.wall_s, strict=True)])
+        if filters.failed:
+            jobs = jobs._where([flags & FAILED for flags in jobs.flags])
+        if filters.name is not None:
+            pattern = re.compile(fnmatch.translate(filters.name))
+            names = {filters.name, *filter(pattern.match, filter(None, set(jobs.names)))}
+            jobs = jobs._where([name in names for name in jobs.names])
+        return jobs
+
+    def _where(self, chosen: Sequence[int]) -> Columns:
+        if all(chosen):
+            return self
+        positions = list(compress(range(len(chosen)), chosen))
+        if len(positions) < 2:  # itemgetter returns a tuple only for two items or more.
+            return Columns.of([column[position] for position in positions] for column in self._columns())
+        return Columns.of(map(itemgetter(*positions), self._columns()))
+
+    def _columns(self) -> Iterable[Any]:
+        return self
+
+
+class RowMaker:
+    """Turns entries into rows for `Columns`. Equal values share one object, in memory and in the cache."""
+
+    def __init__(self) -> None:
+        self._shared: dict[Any, Any] = {}
+        self._devices: dict[object, tuple[Parts, float]] = {}
+
+    def row(self, offset: int, job: HistoryEntry) -> tuple[Any, ...]:
+        share, energy = self._shared.setdefault, job.energy
+        if not (held := self._devices.get(key := (job.host, job.memory_mib, job.devices))):
+            held = self._devices[key] = tuple(f"{job.host} {d.key}" for d in job.devices), job.device_count
+        flags = 0 if job.succeeded else FAILED
+        if job.memory_mib:
+            flags |= SHARE
+        if job.started_ms is None:
+            flags |= WHOLE_SECONDS
+        cpu_sensors: Parts = ()
+        device_j = cpu_j = 0.0
+        if energy.lease_j is None:
+            flags |= UNMEASURED
+        else:
+            flags |= MEASURED
+            own = energy.own_sensors()
+            if energy.is_lower_bound(own):
+                flags |= INCOMPLETE
+            if energy.is_estimate(own):
+                flags |= ESTIMATED
+            backend = job.devices[0].backend if job.devices else None
+            for sensor in own:
+                if sensor.backend != backend:
+                    cpu_sensors += (f"{job.host} {sensor.id}",)
+                    cpu_j += sensor.joules or 0
+            cpu_j = min(cpu_j, energy.lease_j) if job.devices else energy.lease_j
+            device_j = energy.lease_j - cpu_j
+        return (
+            offset,
+            job.id,
+            share(job.name, job.name),
+            share(job.parent, job.parent),
+            job.start_time(),
+            job.wall_s,
+            flags,
+            *held,
+            device_j,
+            share(cpu_sensors, cpu_sensors),
+            cpu_j,
+        )

@@ -1,0 +1,171 @@
+"""One line of the history: the fields of a report that listings use, with their types checked."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from hwlease.engine.pool import is_success
+
+_LARGEST_AMOUNT = 1e18
+"""A number this large can only be damage. Refusing it keeps the totals finite, as JSON requires."""
+_LATEST_TIME = 253_370_000_000
+"""A Unix time late in the year 9998. Converting a later one, or a negative one, to local time can fail."""
+
+Amount = Annotated[float, msgspec.Meta(ge=0, lt=_LARGEST_AMOUNT)]
+
+DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, msgspec.MsgspecError)
+"""The errors that reading a damaged line can raise."""
+
+
+class NewerFormat(Exception):
+    """The line was written by a later release, in a format that this one cannot read."""
+
+
+class _Device(msgspec.Struct, frozen=True, gc=False):
+    key: str
+    backend: str = ""
+    memory_total_mib: Amount | None = None
+
+
+class _Sensor(msgspec.Struct, gc=False):
+    id: str = ""
+    backend: str = ""
+    joules: Amount | None = None
+    in_total: bool = True
+    method: str = "counter"
+    scope: str = "lease"
+    fault: str | None = None
+
+
+class _Energy(msgspec.Struct, gc=False):
+    lease_j: Amount | None
+    complete: bool = True
+    missing: tuple[str, ...] = ()
+    sensors: tuple[_Sensor, ...] = ()
+
+    def own_sensors(self) -> list[_Sensor]:
+        """Return the sensors that make up `lease_j`."""
+        return [sensor for sensor in self.sensors if sensor.scope == "lease" and sensor.in_total]
+
+    def is_estimate(self, own: list[_Sensor] | None = None) -> bool:
+        """Return whether any of `lease_j` comes from power samples. `own` saves finding `own_sensors`."""
+        for sensor in own or self.own_sensors():
+            if sensor.method == "sampled" and sensor.joules is not None:
+                return True
+        return False
+
+    def is_lower_bound(self, own: list[_Sensor] | None = None) -> bool:
+        """Return whether `lease_j` lacks some of the lease's own parts, or some of their time.
+
+        That is narrower than `complete`: a card's figure is whole even if the shared CPUs have no sensor.
+        """
+        if self.complete:
+            return False
+        for part in self.missing:
+            if not part.startswith("CPU packages:") and not self._is_of_shared_sensor(part):
+                return True
+        return not (self.missing and (own or self.own_sensors()))
+
+    def _is_of_shared_sensor(self, missing: str) -> bool:
+        return any(
+            sensor.scope != "lease" and missing.startswith(f"{sensor.id} (") for sensor in self.sensors
+        )
+
+
+class Timing(msgspec.Struct, kw_only=True, gc=False):
+    """When a job ran. This is several times quicker to read from a line than a `HistoryEntry`."""
+
+    schema: Literal[0, 1]
+    started: str
+    started_ms: Annotated[int, msgspec.Meta(ge=0, lt=1000)] | None = None
+    """The milliseconds that `started` leaves out. The first release did not write them."""
+    wall_s: Amount
+
+    def start_time(self) -> float:
+        """Return the Unix time of the job's start. Raises ValueError if `started` is no usable date."""
+        seconds = datetime.fromisoformat(self.started).timestamp()
+        if not 0 <= seconds < _LATEST_TIME:
+            raise ValueError(self.started)
+        return seconds + self.started_ms / 1000 if self.started_ms else seconds
+
+
+class HistoryEntry(Timing, kw_only=True, gc=False):
+    """One finished job. The fields are keys of its report."""
+
+    id: str | None
+    name: str | None
+    parent: str | None = None
+    host: str
+    command: tuple[str, ...]
+    exit_code: int
+    ended: str = "exit"
+    signal: Annotated[int, msgspec.Meta(ge=0, lt=256)] | None = None
+    devices: tuple[_Device, ...]
+    memory_mib: Amount | None = None
+    energy: _Energy
+
+    @property
+    def succeeded(self) -> bool:
+        return is_success(self.ended, self.exit_code)
+
+    @property
+    def device_count(self) -> float:
+        """How many devices the job had. A share of a quarter of a device's memory counts as 0.25."""
+        if not (share_mib := self.memory_mib):
+            return len(self.devices)
+        return sum(min(1.0, share_mib / (device.memory_total_mib or share_mib)) for device in self.devices)
+
+    @property
+    def device_hours(self) -> float:
+        return self.device_count * self.wall_s / 3600
+
+
+read_timing = msgspec.json.Decoder(Timing).decode
+_read_entry = msgspec.json.Decoder(HistoryEntry).decode
+
+
+def read_entry(line: bytes) -> HistoryEntry:
+    """Return the job on a line. Raises `NewerFormat`, or one of the errors in `DAMAGE`."""
+    try:
+        if line.isascii():
+            return _read_entry(line)
+    except DAMAGE:
+        pass
+    # msgspec refuses the lone surrogates that stand for bytes of a command line that are not UTF-8.
+    report = _read_report(line)
+    if isinstance(report["schema"], int) and report["schema"] > 1:
+        raise NewerFormat
+    return msgspec.convert(report, HistoryEntry)
+
+
+def end_of_all(lines: Iterable[bytes]) -> float:
+    """Return a time by which all the lines' jobs had ended. Raises one of the errors in `DAMAGE`."""
+    timings = list(map(read_timing, lines))
+    starts = [datetime.fromisoformat(timing.started) for timing in timings]
+    if min(starts).timestamp() < 0:
+        raise ValueError(min(starts))
+    # The extra second stands for `started_ms`.
+    return max(starts).timestamp() + 1 + max([timing.wall_s for timing in timings])
+
+
+def report_json(line: bytes) -> str:
+    """Return the whole report on a line that `read_entry` accepts, as JSON in ASCII."""
+    return line.decode().strip() if line.isascii() else json.dumps(_read_report(line))
+
+
+def _read_report(line: bytes) -> Any:
+    return _DECODER.decode(line.decode("utf-8-sig"))
+
+
+def _finite(text: str) -> float:
+    if not abs(number := float(text)) < _LARGEST_AMOUNT:
+        raise ValueError(text)
+    return number
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

@@ -1,0 +1,134 @@
+"""Printing jobs and their totals as a table, JSON or CSV. Each takes one block of the file at a time."""
+
+from __future__ import annotations
+
+import csv
+import json
+import shlex
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable
+from datetime import datetime, timezone
+
+from hwlease._base.messages import plural, printable
+from hwlease._base.signals import signal_name
+from hwlease._base.units import format_duration, format_joules
+from hwlease.features.history.columns import Columns
+from hwlease.features.history.entry import HistoryEntry, read_entry, report_json
+from hwlease.features.history.store import Block
+from hwlease.features.history.totals import Totals, add_up
+
+_CSV_COLUMNS: dict[str, Callable[[HistoryEntry], object]] = {
+    "id": lambda job: job.id,
+    "name": lambda job: job.name,
+    "parent": lambda job: job.parent,
+    "host": lambda job: job.host,
+    "started": lambda job: datetime.fromisoformat(job.started).astimezone(timezone.utc).isoformat(),
+    "wall_s": lambda job: job.wall_s,
+    "exit_code": lambda job: job.exit_code,
+    "ended": lambda job: job.ended,
+    "devices": lambda job: " ".join(device.key for device in job.devices),
+    "device_hours": lambda job: round(job.device_hours, 9),
+    "lease_j": lambda job: job.energy.lease_j,
+    "command": lambda job: shlex.join(job.command),
+    "lease_j_complete": lambda job: _about_energy(job, not job.energy.is_lower_bound()),
+    "lease_j_estimated": lambda job: _about_energy(job, job.energy.is_estimate()),
+    "signal": lambda job: signal_name(job.signal) if job.signal else None,
+}
+# A spreadsheet runs a cell that begins with = + - or @ as a formula. Some do so for the full-width forms too.
+_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_ENDINGS = {"exit": None, "time_limit": "limit", "abandoned": "abandoned"}
+
+
+def print_json(blocks: Iterable[Block]) -> None:
+    jobs = Columns.of()
+    print('{"schema": 1,\n "jobs": [', end="")
+    for block in blocks:
+        print("," if jobs.ids else "", ",\n  ".join(map(report_json, block.lines())), sep="\n  ", end="")
+        jobs.extend(block.jobs)
+    print(f'],\n "totals": {json.dumps(add_up(jobs).to_dict())}}}')
+
+
+def print_csv(blocks: Iterable[Block]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(_CSV_COLUMNS)
+    for block in blocks:
+        for job in map(read_entry, block.lines()):
+            writer.writerow([_csv_safe(cell_of(job)) for cell_of in _CSV_COLUMNS.values()])
+
+
+def _about_energy(job: HistoryEntry, fact: bool) -> str | None:
+    return None if job.energy.lease_j is None else str(fact).lower()
+
+
+def _csv_safe(cell: object) -> object:
+    """Escape control characters, and put an apostrophe before text that a spreadsheet would run."""
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
+
+
+def print_table(blocks: Iterable[Block], most_rows: int | None) -> None:
+    from hwlease.cli.views import tables
+    from hwlease.cli.views.job_label import job_label
+
+    jobs, shown = Columns.of(), deque[bytes](maxlen=most_rows)
+    for block in blocks:
+        jobs.extend(block.jobs)
+        shown.extend(block.lines(most_rows))
+    console, totals = tables.console(), add_up(jobs)
+    if not shown:
+        console.print("No finished jobs.")
+        return
+    table = tables.table("id", "started", "job*", "devices>", "time>", "energy>", "exit*")
+    for job in map(read_entry, shown):
+        tables.add_row(
+            table,
+            job.id,
+            f"{datetime.fromtimestamp(job.start_time()):%Y-%m-%d %H:%M}",
+            job_label(job.name, job.command) + (" (nested)" if job.parent else ""),
+            f"{round(job.device_count, 2):g}",
+            format_duration(job.wall_s),
+            _energy(job),
+            tables.plain(_outcome(job), "" if job.succeeded else "red"),
+        )
+    console.print(table, "")
+    console.print(_summary(totals), soft_wrap=True)
+    if totals.jobs > len(shown):
+        console.print(f"The table has the last {len(shown)}; --all draws every one.")
+
+
+def _energy(job: HistoryEntry) -> str | None:
+    """Return the job's own energy, after `>=` if it is incomplete and after `~` if it is an estimate."""
+    if job.energy.lease_j is None:
+        return None
+    bound, estimate = ">=" if job.energy.is_lower_bound() else "", "~" if job.energy.is_estimate() else ""
+    return f"{bound}{estimate}{format_joules(job.energy.lease_j)}"
+
+
+def _outcome(job: HistoryEntry) -> str:
+    words = str(job.exit_code), _ENDINGS.get(job.ended, "stopped"), job.signal and signal_name(job.signal)
+    return " ".join(word for word in words if word)
+
+
+def _summary(totals: Totals) -> str:
+    jobs = plural(totals.jobs, "job")
+    if totals.failed:
+        jobs += f" ({totals.failed} failed)"
+    hours = f"{totals.device_hours:.2f}" if totals.device_hours >= 0.1 else f"{totals.device_hours:.4f}"
+    return f"{jobs}, {hours} device-hours, {_total_energy(totals)}"
+
+
+def _total_energy(totals: Totals) -> str:
+    if totals.lease_j is None:
+        return "no energy of their own measured"
+    counts = {
+        "not measured": totals.unmeasured,
+        "incomplete": totals.incomplete,
+        "estimated": totals.estimated,
+    }
+    notes = ", ".join(f"{plural(count, 'job')} {what}" for what, count in counts.items() if count)
+    bound = "at least " if totals.unmeasured or totals.incomplete else ""
+    figure = f"{bound}{'~' if totals.estimated else ''}{format_joules(totals.lease_j)} of their own"
+    return f"{figure} ({notes})" if notes else figure
