@@ -8,8 +8,8 @@ import _socket as socket
 import errno
 import os
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from hwlease._base.descriptors import CloseOnForkFd, explain_exhaustion, fork_lock
@@ -27,7 +27,12 @@ class Channel(CloseOnForkFd):
     message raises it.
     """
 
-    __slots__ = ()
+    __slots__ = ("_message",)
+
+    def __init__(self, fd: int) -> None:
+        self._message = b""
+        """As much of the next message as has been read."""
+        super().__init__(fd)
 
     @classmethod
     def pair(cls) -> tuple[Channel, Channel]:
@@ -47,10 +52,9 @@ class Channel(CloseOnForkFd):
         rights = struct.pack(f"{len(fds)}i", *fds)
         attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)] if fds else []
         try:
-            with self._socket() as end:
-                sent = end.sendmsg([data], attached, socket.MSG_NOSIGNAL)
-                if sent < len(data):
-                    end.sendall(data[sent:], socket.MSG_NOSIGNAL)
+            end = _BorrowedSocket(self.fd)
+            if (sent := end.sendmsg([data], attached, socket.MSG_NOSIGNAL)) < len(data):
+                end.sendall(data[sent:], socket.MSG_NOSIGNAL)
         except (BrokenPipeError, ConnectionResetError):
             return False
         except OSError as error:
@@ -61,21 +65,35 @@ class Channel(CloseOnForkFd):
 
     def receive(self) -> Any:
         """Wait for the next message and return it. Raise `EOFError` if the other end is closed."""
-        return self._read_message(self._read(_HEADER_BYTES))
+        message = self.peek()
+        self.discard()
+        if isinstance(message, Shortage):
+            raise message
+        return message
+
+    def peek(self) -> Any:
+        """Wait for the next message, and return it again at each call until `discard()`.
+
+        A caller that acts on the message first and discards it afterwards loses none to a KeyboardInterrupt.
+        """
+        self._read_up_to(_HEADER_BYTES)
+        self._read_up_to(_HEADER_BYTES + int.from_bytes(self._message[:_HEADER_BYTES], "big"))
+        return pickle.loads(self._message[_HEADER_BYTES:])
+
+    def discard(self) -> None:
+        self._message = b""
 
     def receive_with_fds(self) -> tuple[Any, list[int]]:
         """Like `receive`, but also return the descriptors that were sent, which the caller must close."""
-        ancillary_size = socket.CMSG_LEN(4 * _MAX_FDS)
         try:
-            with self._socket() as end:
-                header, attached, flags, _ = end.recvmsg(
-                    _HEADER_BYTES, ancillary_size, socket.MSG_CMSG_CLOEXEC
-                )
+            self._message, attached, flags, _ = _BorrowedSocket(self.fd).recvmsg(
+                _HEADER_BYTES, socket.CMSG_LEN(4 * _MAX_FDS), socket.MSG_CMSG_CLOEXEC
+            )
         except ConnectionResetError:  # The other end was closed while it had unread messages.
             raise EOFError from None
         fds = [fd for _, _, rights in attached for fd in memoryview(rights).cast("i")]
         try:
-            message = self._read_message(header + self._read(_HEADER_BYTES - len(header)))
+            message = self.receive()
             if flags & socket.MSG_CTRUNC:  # The kernel has dropped the descriptors that did not fit.
                 explain_exhaustion(OSError(errno.EMFILE, os.strerror(errno.EMFILE)))
         except BaseException:
@@ -84,31 +102,20 @@ class Channel(CloseOnForkFd):
             raise
         return message, fds
 
-    def _read_message(self, header: bytes) -> Any:
-        message = pickle.loads(self._read(int.from_bytes(header, "big")))
-        if isinstance(message, Shortage):
-            raise message
-        return message
-
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            try:
-                more = os.read(self.fd, size - len(data))
-            except ConnectionResetError:
-                more = b""
-            if not more:
+    def _read_up_to(self, size: int) -> None:
+        while (had := len(self._message)) < size:
+            with suppress(ConnectionResetError):
+                self._message += os.read(self.fd, size - had)
+            if len(self._message) == had:
                 raise EOFError
-            data += more
-        return data
 
-    @contextmanager
-    def _socket(self) -> Iterator[socket.socket]:
-        """Wrap the descriptor in a blocking socket object, and leave the descriptor open afterwards."""
-        end = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, self.fd)
-        try:
-            if end.gettimeout() is not None:
-                end.setblocking(True)
-            yield end
-        finally:
-            end.detach()
+
+class _BorrowedSocket(socket.socket):
+    """A blocking socket object that never closes its descriptor, since a `Channel` owns that."""
+
+    def __init__(self, fd: int) -> None:
+        super().__init__(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
+        if self.gettimeout() is not None:
+            self.setblocking(True)
+
+    __del__ = socket.socket.detach

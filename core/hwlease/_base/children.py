@@ -121,6 +121,15 @@ def run_child(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> NoRet
         os._exit(125)
 
 
+def is_open(fd: int) -> bool:
+    """Return whether a descriptor is open. A daemon may have closed the streams that a child inherits."""
+    try:
+        os.fstat(fd)
+    except OSError:
+        return False
+    return True
+
+
 def _try_reap(pid: int) -> bool:
     """Reap a child if it has ended, and return whether it is gone."""
     try:

@@ -12,7 +12,7 @@ from contextlib import closing
 from typing import Any
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import Task, raising_shortage, run_child
+from hwlease._base.children import Task, is_open, raising_shortage, run_child
 from hwlease._base.descriptors import fork_lock
 from hwlease._base.linux import libc
 from hwlease.errors import Error, Shortage
@@ -33,7 +33,8 @@ class ForkServer:
 
     def __init__(self) -> None:
         self._server: _ServerProcess | None = None
-        self._send_lock = threading.Lock()
+        # A KeyboardInterrupt can leave this lock held, which must not block the same thread's next call.
+        self._send_lock = threading.RLock()
         self._pid = os.getpid()
 
     @raising_shortage()
@@ -52,7 +53,7 @@ class ForkServer:
         with fork_lock:
             # A forked child needs a new lock, since another thread of its parent may have held this one.
             if self._pid != os.getpid():
-                self._pid, self._send_lock = os.getpid(), threading.Lock()
+                self._pid, self._send_lock = os.getpid(), threading.RLock()
         with self._send_lock:
             if self._server and self._server.requests.send(message, fds):
                 return
@@ -77,9 +78,13 @@ class _ServerProcess:
         self.requests, theirs = Channel.pair()
         self._owner_pid = os.getpid()
         try:
-            command = [sys.executable, "-c", _PROGRAM, *map(os.path.abspath, sys.path)]
+            # The server never changes its folder, so the relative entries of `sys.path` stay right.
             self._process = subprocess.Popen(
-                command, stdin=theirs.fd, stdout=subprocess.DEVNULL, start_new_session=True
+                [sys.executable, "-c", _PROGRAM, *sys.path],
+                stdin=theirs.fd,
+                stdout=subprocess.DEVNULL,
+                stderr=None if is_open(2) and os.get_inheritable(2) else subprocess.DEVNULL,
+                start_new_session=True,
             )
         except BaseException:
             self.requests.close()

@@ -63,6 +63,8 @@ def set_command_line(words: Iterable[str]) -> None:
     with suppress(OSError, ValueError):
         with open("/proc/self/stat", "rb", buffering=0) as stat:
             start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
+        if end - start != len(os.fsencode("\0".join(sys.orig_argv))) + 1:
+            return  # These are the arguments of a tool that runs Python, such as valgrind, and it needs them.
         text = os.fsencode("\0".join(words))[: end - start - 1].ljust(end - start, b"\0")
         with open("/proc/self/mem", "r+b", buffering=0) as memory:
             os.pwrite(memory.fileno(), text, start)

@@ -12,8 +12,8 @@ from contextlib import ExitStack
 from typing import IO, Any
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import raising_shortage
-from hwlease._base.descriptors import explain_exhaustion
+from hwlease._base.children import is_open, raising_shortage
+from hwlease._base.descriptors import above_streams, explain_exhaustion
 from hwlease._base.units import parse_duration, parse_timeout
 from hwlease._base.waits import poll_readable
 from hwlease.engine.jobs.launchers import NEVER_STARTED, Launchers
@@ -59,7 +59,7 @@ class Job:
         self._failure: Error | None = None
         self._command = spec.report.command
         self._lost_supervisors = self._fd_given_out = self._end_was_seen = False
-        self._lock, self._owner_pid = threading.Lock(), os.getpid()
+        self._lock, self._owner_pid = threading.RLock(), os.getpid()
         with ExitStack() as on_failure:
             on_failure.callback(self._close_pipes)
             with raising_shortage(), ExitStack() as to_close:
@@ -98,7 +98,7 @@ class Job:
 
     def _receive_event(self) -> None:
         try:
-            match self._launcher.receive():
+            match self._launcher.peek():
                 case Started(pid):
                     self.pid = pid
                 case Ended(_, history_problem) as ended:
@@ -108,6 +108,7 @@ class Job:
                         say_unless_stalled(history_problem)
                 case Failed(error):
                     self._failure = error
+            self._launcher.discard()
         except EOFError:
             self._lost_supervisors = True
             self._failure = Error(_BOTH_KILLED.format(self.pid) if self.pid else NEVER_STARTED)
@@ -120,13 +121,13 @@ class Job:
                 fds.append(fds[1])
                 continue
             if stream == _PIPE:
-                read_end, write_end = os.pipe()
+                read_end, write_end = map(above_streams, os.pipe())
                 fd, ours = (read_end, write_end) if number == 0 else (write_end, read_end)
                 setattr(self, name, open(ours, "wb" if number == 0 else "rb"))  # noqa: SIM115
-            elif stream == _DEVNULL:
-                fd = os.open(os.devnull, os.O_RDWR)
+            elif stream == _DEVNULL or (stream is None and not is_open(number)):
+                fd = above_streams(os.open(os.devnull, os.O_RDWR))
             else:
-                fd = _copy_of(number if stream is None else stream, name)
+                fd = above_streams(_copy_of(number if stream is None else stream, name))
             to_close.callback(os.close, fd)
             fds.append(fd)
         return fds

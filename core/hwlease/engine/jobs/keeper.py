@@ -110,11 +110,11 @@ class _KeptJob:
                 else:
                     self._pause(left_s)
             ended = self._ended = "exit" if processes.first_status is not None else self._ended or "exit"
-            leftovers: tuple[str, ...] = ()
+            left_running: tuple[str, ...] = ()
             if processes.reap_and_check():
                 self._launcher.send(Stopping())
                 if ended == "exit":
-                    ended, leftovers = self._announce_leftovers(fds.stderr)
+                    ended, left_running = self._announce_leftovers(fds.stderr)
                 processes.end_all(self._grace_s)
         # Linux counts the time between fork and exec too, so even `true` seems as large as the keeper.
         is_jobs_peak = processes.peak_rss_kib > own_peak_rss_kib() * _GROWTH_BEFORE_EXEC
@@ -125,7 +125,7 @@ class _KeptJob:
             wall_s=round(time.monotonic() - began, 3),
             cpu_s=round(processes.cpu_s, 3),
             peak_rss_mib=round(processes.peak_rss_kib / 1024) if is_jobs_peak else None,
-            leftovers=leftovers,
+            leftovers=left_running,
         )
 
     def _start(self, fds: JobFds, blocked_signals: Iterable[int], in_launchers_group: bool) -> None:

@@ -16,6 +16,7 @@ from hwlease._base.children import fork
 from hwlease._base.linux import become_subreaper
 from hwlease._base.procfs import read_process
 from hwlease._base.signals import Caught, SignalReader
+from hwlease._base.units import utc_timestamp
 from hwlease._base.waits import poll_readable
 from hwlease.engine.energy.job_meter import JobMeter
 from hwlease.engine.jobs.descendants import Descendants
@@ -97,9 +98,8 @@ class Launcher:
         try:
             meter.start()
             began, now = time.monotonic(), time.time()
-            started = time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(now))
             spec = spec._replace(
-                report=attrs.evolve(spec.report, started=started, started_ms=int(now % 1 * 1000))
+                report=attrs.evolve(spec.report, started=utc_timestamp(now), started_ms=int(now % 1 * 1000))
             )
             send_job(self._keeper, spec, fds.streams, fds.lease, fds.owner.fd if fds.owner else None)
             fds.close_stdin_and_stdout()

@@ -113,6 +113,14 @@ class Connection(Generic[Sent, Received]):
         message: Received = self._channel.receive()
         return message
 
+    def peek(self) -> Received:
+        """Like `receive`, but the message stays the next one until `discard()`."""
+        message: Received = self._channel.peek()
+        return message
+
+    def discard(self) -> None:
+        self._channel.discard()
+
     def receive_with_fds(self) -> tuple[Received, list[int]]:
         return self._channel.receive_with_fds()
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hwlease.engine.energy.plan import SensorPlan
 from hwlease.engine.jobs.report import Report
-from hwlease.engine.store.directory import Store
+from hwlease.engine.store.directory import RecordTexts, Store
 from hwlease.errors import UsageError
 
 DEFAULT_GRACE_S = 60.0
@@ -27,7 +27,7 @@ class JobSpec(NamedTuple):
     grace_s: float
     store: Store
     lease_id: str
-    lease_record: str
+    lease_record: RecordTexts
     """The text of the lease's record, which the keeper writes again if somebody deletes it."""
     energy: SensorPlan
     history_file: str | None
