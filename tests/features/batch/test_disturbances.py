@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import signal
 import sys
 
@@ -50,6 +51,20 @@ def test_usr1_reaches_the_program_of_each_line(sweep):
     assert sweep.lines("second") == sweep.lines("third") == ["saved"]
 
 
+def test_a_stopped_program_can_still_print_through_tee(sweep):
+    (sweep.folder / "tee").symlink_to(shutil.which("tee"))
+    on_term = f"echo >> saving; {sweep.wait_for_file('go')}; echo saved; exit"
+    (sweep.folder / "train.sh").write_text(f"trap '{on_term}' TERM; echo began; sleep 100 & wait")
+    sweep.write("PATH=$PATH:.; sh train.sh | tee out")
+    batch = sweep.start()
+    until(lambda: sweep.lines("out"))
+    batch.terminate()
+    until(lambda: sweep.lines("saving"))
+    sweep.touch("go")
+    assert batch.wait() == -signal.SIGTERM
+    assert sweep.lines("out") == ["began", "saved"]
+
+
 @pytest.mark.parametrize("step", ["spawn", "poll"])
 def test_a_shortage_delays_jobs_and_fails_none(sweep, step):
     sweep.write("true", "echo b")
@@ -57,7 +72,7 @@ def test_a_shortage_delays_jobs_and_fails_none(sweep, step):
         [sys.executable, "-c", BATCH_WITH_SHORTAGES, step, "batch", "jobs.txt", "-j1"]
     )
     assert done.returncode == 0
-    assert done.stderr.count("waiting: no process to spare") == 1
+    assert done.stderr.count("waiting: no process to spare") == done.stderr.count("job 1 started") == 1
     assert [(r["job"], r["attempt"], r["exit_code"]) for r in sweep.results()] == [(1, 1, 0), (2, 1, 0)]
 
 

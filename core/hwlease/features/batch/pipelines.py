@@ -107,6 +107,10 @@ class _Rewriter:
         (report, stdout), parts = self._fds, []
         for number, stage in enumerate(pipeline.stages, 1):
             text, stderr = self._stage(stage, is_tested), " 2>&1" if stage.pipe == "|&" else ""
+            # When a job is stopped, `tee` must outlive the program before it, or that program's next message
+            # would meet a closed pipe and abort its save. It exits by itself at the end of its input.
+            if number > 1 and stage.words and stage.words[0][1] == "tee":
+                text = f"trap '' HUP INT TERM; {text}"
             parts.append(f"(_hwlease_stage {number} && :; ( {text} ){stderr} {report}>&- {stdout}>&-)")
             if stage.pipe and not _WATCHES_ITS_READER.search(text):
                 parts.append(f"_hwlease_copy {number}")

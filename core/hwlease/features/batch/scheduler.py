@@ -79,6 +79,8 @@ class Scheduler:
         self._short_since: float | None = None
         """When the present shortage began. It lasts until a job has run to its end."""
         self._warned_of_shortage = False
+        self._announced: set[Attempt] = set()
+        """The unfinished attempts that were shown as started. A shortage can make one start many times."""
         self.signal: int | None = None
         """The signal that interrupted the batch, if one did."""
         self.error: Error | None = None
@@ -203,7 +205,9 @@ class Scheduler:
             for warning in lease.warnings:
                 self._display.note(warning)
         self._progress.running[task.number] = RunningTask(task, _describe_lease(lease), time.monotonic())
-        self._display.started(self._progress.running[task.number])
+        if attempt not in self._announced:
+            self._announced.add(attempt)
+            self._display.started(self._progress.running[task.number])
         self._running[job.fileno()] = _Running(attempt, lease, job)
 
     def _report_not_started(self, attempt: Attempt, error: Error) -> Report:
@@ -242,6 +246,7 @@ class Scheduler:
 
     def _record_outcome(self, attempt: Attempt, report: Report) -> None:
         task, number, retries_left = attempt
+        self._announced.discard(attempt)
         try:
             self._results.append(task, number, report)
         except Error as error:

@@ -39,7 +39,7 @@ class Sweep:
             raise UsageError(
                 "the current folder has been deleted; `cd` to one for the jobs to run in"
             ) from None
-        if file is not None and file != "-" and os.path.isfile(file) and not file.startswith("/dev/stdin"):
+        if file is not None and file != "-" and os.path.isfile(file):
             self._places["file"] = self._names_of(file)
         self._variables: dict[str, str] = {}
 
@@ -49,7 +49,10 @@ class Sweep:
         return [portable(real), portable(os.path.relpath(real, os.path.realpath(self._folder)))]
 
     def require_same(self, succeeded: Iterable[Task]) -> None:
-        """Raise `UsageError` if the folder's results are another sweep's. `succeeded` would be skipped."""
+        """Raise `UsageError` if the folder's results are another sweep's. `succeeded` would be skipped.
+
+        What the folder knows and this batch does not, such as the file behind stdin, is kept for `to_json`.
+        """
         places, variables = self._read()
         for key, wording in ("file", "of"), ("cwd", "of jobs that ran in"):
             ours, theirs = self._places.get(key), places.get(key)
