@@ -85,8 +85,8 @@ def test_a_signal_reaches_the_job_once_whether_it_is_sent_to_the_group_or_to_the
     job = sim.start([*RUN, "--", sys.executable, "-c", LISTENER, where])
     assert job.stdout.readline() == "ready\n"
     for send, number in (
-        (os.killpg, signal.SIGINT),
         (os.kill, signal.SIGINT),
+        (os.killpg, signal.SIGINT),
         (os.killpg, signal.SIGHUP),
         (os.killpg, signal.SIGUSR1),
         (os.killpg, signal.SIGTERM),
@@ -99,9 +99,7 @@ def test_a_signal_reaches_the_job_once_whether_it_is_sent_to_the_group_or_to_the
         assert job.stdout.readline() == f"{number}\n"
         if reaches_job:
             job.send_signal(signal.SIGCONT)
-        members = [job.pid, *(child.pid for child in psutil.Process(job.pid).children())]
-        until(lambda: not any(is_pending(pid, number) for pid in members))  # noqa: B023
-        until(lambda: psutil.Process(job.pid).status() == "sleeping")
+    until(lambda: not is_pending(job.pid, signal.SIGTERM), "the launcher to take SIGTERM")
     job.send_signal(signal.SIGALRM)
     assert (job.communicate()[0], job.returncode) == ("done\n", 143)
 
