@@ -114,7 +114,7 @@ def _may_have_unseen_siblings(inventory: Inventory, device: Device) -> bool:
     if device.part is None:
         return False
     siblings = [other for other in inventory.devices if other.pci == device.pci and other.key != device.key]
-    return not siblings or any(other.index == device.index for other in siblings)
+    return not (device.pci and siblings) or any(other.index == device.index for other in siblings)
 
 
 def _holds_package(inventory: Inventory, package: int | None, held: set[int]) -> bool:
