@@ -8,10 +8,30 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import hwlease
+from acme import install_plugin
 from hwlease.cli.commands import load_command
 from hwlease.cli.request_flags import request_from
 
 RUN = load_command("run")
+ALIASED = """
+from hwlease import Detection, Device, Traits, hookimpl
+
+@hookimpl
+def hwlease_detect():
+    return Detection(priority=60, evidence="x")
+
+@hookimpl
+def hwlease_traits():
+    return Traits(aliases=["ex"])
+
+@hookimpl
+def hwlease_enumerate():
+    return [Device(index=index, name="X", uuid=f"x-{index}") for index in range(3)]
+
+@hookimpl
+def hwlease_visible_env(devices):
+    return {"X_VISIBLE_DEVICES": ",".join(device.visible_id for device in devices)}
+"""
 
 
 def parsed(*words):
@@ -144,3 +164,9 @@ def test_a_device_may_be_named_with_its_backend(sim, monkeypatch):
         pool.acquire(device_ids="sim:1,cuda:2")
     with pytest.raises(hwlease.Unsatisfiable, match="no device 'sim:9'"):
         pool.acquire(device_ids="sim:9")
+
+
+def test_the_backend_of_a_device_may_be_an_alias(machine):
+    install_plugin(machine, "x", ALIASED)
+    assert indices(machine, "--device", "Ex:0,x:2") == [0, 2]
+    assert indices(machine, "--backend", "ex", "--device", "x:1") == [1]

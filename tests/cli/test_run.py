@@ -20,7 +20,8 @@ def environment_of(machine, *request, env=None):
 def test_the_job_gets_the_highest_devices_and_nothing_else_changes(sim):
     env = environment_of(sim, "-n", "2")
     assert len(env.pop("HWLEASE_ID")) == 12
-    assert env == sim.environ | {"SIM_VISIBLE_DEVICES": "2,3", "HWLEASE_DEVICES": "sim-2,sim-3"}
+    grace = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "60", "HWLEASE_SHUTDOWN_TIMEOUT": "60"}
+    assert env == sim.environ | grace | {"SIM_VISIBLE_DEVICES": "2,3", "HWLEASE_DEVICES": "sim-2,sim-3"}
 
 
 def test_with_only_cpus_the_job_is_pinned_and_sees_no_accelerator(sim):

@@ -17,7 +17,7 @@ _SHORTEST_UUID_PREFIX = 8
 
 
 def find_listed(
-    ids: Sequence[str], devices: Sequence[Device], inventory: Inventory, plugins: Plugins | None = None
+    ids: Sequence[str], devices: Sequence[Device], inventory: Inventory, plugins: Plugins
 ) -> list[Device]:
     """Return the devices that `ids` names, in the order of `devices`.
 
@@ -49,13 +49,13 @@ def find_listed(
     return [device for device in devices if device.key in keys]
 
 
-def _named_by(entry: str, devices: Sequence[Device], plugins: Plugins | None) -> list[Device]:
+def _named_by(entry: str, devices: Sequence[Device], plugins: Plugins) -> list[Device]:
     if (name := backend_in(entry)) is None:
         return [device for device in devices if _matches(device, entry)]
-    backend = plugins.resolve(name) if plugins else name
+    backend = plugins.resolve(name)
     if not (own := [device for device in devices if device.backend == backend]):
         raise Unsatisfiable(
-            f"{entry} is not a {devices[0].backend} device, and a lease holds the devices of one vendor only"
+            f"{entry} is not of the {devices[0].backend} backend, and a lease holds devices of one vendor only"
         )
     return [device for device in own if _matches(device, entry.partition(":")[2])]
 
