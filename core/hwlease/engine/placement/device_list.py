@@ -55,7 +55,7 @@ def _named_by(entry: str, devices: Sequence[Device], plugins: Plugins) -> list[D
     backend = plugins.resolve(name)
     if not (own := [device for device in devices if device.backend == backend]):
         raise Unsatisfiable(
-            f"{entry} is not of the {devices[0].backend} backend, and a lease holds devices of one vendor only"
+            f"{entry} is not of the {devices[0].backend} backend; a lease holds devices of one vendor only"
         )
     return [device for device in own if _matches(device, entry.partition(":")[2])]
 
