@@ -8,17 +8,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from hwlease._base.files import user_folder, write_atomically
+from hwlease._base.files import make_folders, user_folder, write_atomically
 
 
 class Cache:
     """One JSON file in the user's cache folder. Neither reading nor writing it ever raises."""
 
     def __init__(self, environ: Mapping[str, str], name: str) -> None:
-        self._path = os.path.join(user_folder(environ, "XDG_CACHE_HOME", ".cache"), f"{name}.json")
+        folder = user_folder(environ, "XDG_CACHE_HOME", ".cache")
+        self._path = folder and os.path.join(folder, f"{name}.json")
 
     def load(self) -> Any:
         """Return the saved value, or None if it is missing, damaged, or writable by another user."""
+        if not self._path:
+            return None
         with (
             suppress(OSError, ValueError, RecursionError),
             open(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file,
@@ -29,14 +32,7 @@ class Cache:
         return None
 
     def save(self, value: object) -> None:
-        with suppress(OSError):
-            if self._is_in_own_folder():
-                os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+        if self._path:
+            with suppress(OSError):
+                make_folders(os.path.dirname(self._path), 0o700)
                 write_atomically(self._path, json.dumps(value), mode=0o600)
-
-    def _is_in_own_folder(self) -> bool:
-        """Under `sudo -E`, HOME is another user's, and root must not leave files of its own there."""
-        folder = self._path
-        while folder.startswith("/") and not os.path.isdir(folder):
-            folder = os.path.dirname(folder)
-        return folder.startswith("/") and os.stat(folder).st_uid == os.geteuid()

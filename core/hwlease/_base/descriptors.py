@@ -20,12 +20,15 @@ _open: set[CloseOnForkFd] = set()
 
 
 class CloseOnForkFd:
-    """A descriptor that is closed by `close()` and in a forked child, but never by the garbage collector."""
+    """A descriptor that is closed by `close()` and in a forked child, but never by the garbage collector.
+
+    It takes over `fd`, whose number changes if it is that of a standard stream.
+    """
 
     __slots__ = ("fd",)
 
     def __init__(self, fd: int) -> None:
-        self.fd = fd
+        self.fd = above_streams(fd)
         _open.add(self)
 
     @classmethod
@@ -40,17 +43,37 @@ class CloseOnForkFd:
     def close(self) -> None:
         with fork_lock:
             fd, self.fd = self.fd, -1
-            _open.discard(self)
             if fd >= 0:
                 os.close(fd)
+            _open.discard(self)
+
+
+def above_streams(fd: int) -> int:
+    """Return a new descriptor as it is, or move it to a higher number if it is 0, 1 or 2.
+
+    A program whose standard streams are closed gets those numbers for the next files that it opens. It would
+    then print into ours, or close it by redirecting the stream.
+    """
+    if not 0 <= fd <= 2:
+        return fd
+    import fcntl
+
+    try:
+        return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
+    finally:
+        os.close(fd)
 
 
 def explain_exhaustion(error: OSError) -> None:
     """Raise an `Error` that gives the fix if `error` means that file descriptors have run out."""
-    if error.errno in (errno.EMFILE, errno.ENFILE):
+    if error.errno == errno.ENFILE:
         raise Shortage(
-            f"this process is out of file descriptors (its limit is {os.sysconf('SC_OPEN_MAX')}); a lease "
-            "takes 3 and a job 1 more: release some, or raise the limit with `ulimit -n`"
+            "this host is out of file descriptors; end some programs, or raise the sysctl fs.file-max"
+        ) from None
+    if error.errno == errno.EMFILE:
+        raise Shortage(
+            f"this process is out of file descriptors; raise its limit of {os.sysconf('SC_OPEN_MAX')} with "
+            "`ulimit -n` (a lease takes 3, and a job 1 more)"
         ) from None
 
 

@@ -4,17 +4,77 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 
+from hwlease.errors import UsageError
 
-def user_folder(environ: Mapping[str, str], variable: str, default: str) -> str:
-    """Return hwlease's folder under an XDG variable, or else under `default` in the user's home folder."""
-    base = environ.get(variable, "")
-    # The XDG specification says that a relative path is to be ignored.
-    if not os.path.isabs(base):
-        base = os.path.join(environ.get("HOME") or os.path.expanduser("~"), default)
-    return os.path.join(base, "hwlease")
+
+def user_folder(environ: Mapping[str, str], variable: str, default: str) -> str | None:
+    """Return hwlease's folder under an XDG variable, or else under `default` in the user's home folder.
+
+    Under `sudo -E` the variables name another user's folders, where our files would lock that user out. The
+    home folder then comes from the password database. The result is None if that has none either.
+    """
+    home = environ.get("HOME", "")
+    for base in (environ.get(variable, ""), os.path.join(home, default)):
+        # The XDG specification says that a relative path is to be ignored.
+        if os.path.isabs(base) and not _is_another_users(folder := os.path.join(base, "hwlease"), home):
+            return folder
+    home = _home_in_password_database()
+    return os.path.join(home, default, "hwlease") if os.path.isabs(home) else None
+
+
+def _is_another_users(path: str, home: str) -> bool:
+    if not hasattr(os, "geteuid"):
+        return False
+    # Outside the home folder, an ordinary user may have chosen a group's folder that a colleague owns.
+    return (os.geteuid() == 0 or path.startswith(os.path.join(home or "~", ""))) and bool(other_owner(path))
+
+
+def _home_in_password_database() -> str:
+    with suppress(ImportError, KeyError):
+        import pwd
+
+        return pwd.getpwuid(os.geteuid()).pw_dir
+    return ""
+
+
+def other_owner(path: str) -> tuple[int, int] | None:
+    """Return the uid and gid of a path, or of the nearest folder above it, if that is another user's own.
+
+    Root's folders do not count, and neither do those that are made for everyone, as /tmp is.
+    """
+    while not os.path.exists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    status = os.stat(path)
+    if status.st_uid in (0, os.geteuid()) or status.st_mode & stat.S_ISVTX:
+        return None
+    return status.st_uid, status.st_gid
+
+
+def make_folders(path: str, mode: int) -> list[str]:
+    """Create a folder and those above it with this mode, whatever the umask. Return the new ones."""
+    if os.path.isdir(path):
+        return []
+    created = make_folders(os.path.dirname(path), mode)
+    try:
+        os.mkdir(path, mode)
+    except FileExistsError:
+        return created
+    # Adding only the missing bits keeps the set-group-id bit that a group's folder passes on.
+    if (actual := stat.S_IMODE(os.stat(path).st_mode)) & mode != mode:
+        os.chmod(path, actual | mode)
+    return [*created, path]
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """Return an absolute path. Raises `UsageError` if that needs a working folder that has been deleted."""
+    try:
+        return os.path.abspath(path)
+    except FileNotFoundError:
+        raise UsageError("the working folder has been deleted; change to a folder that exists") from None
 
 
 def write_atomically(path: str, text: str, *, mode: int = 0o666, sync: bool = False) -> None:
