@@ -49,7 +49,12 @@ def test_this_release_writes_the_same_files(host):
         return re.sub(r"wait1\.\d{20}\.", "wait1.ARRIVAL.", listing)
 
     # A waiter rewrites its record through a draft file, which exists only for an instant.
-    files = sorted(file for file in (host.folder / "store").iterdir() if not file.name.startswith("draft1."))
+    # Private files are an addition, which the first release ignores.
+    files = sorted(
+        file
+        for file in (host.folder / "store").iterdir()
+        if not file.name.startswith(("draft1.", "private1."))
+    )
     listing = "".join(f"{stat.filemode(file.stat().st_mode)} {file.name}\n" for file in files)
     assert without_arrival(with_golden_ids(listing)) == without_arrival((GOLDEN / "listing.txt").read_text())
     for file in filter(os.path.isfile, files):

@@ -71,7 +71,8 @@ class Chaos:
             case "launchers killed":
                 self._pick_launcher(workers).kill()
             case "keepers killed":
-                pick(self._pick_launcher(workers).children()).kill()
+                children = self._pick_launcher(workers).children()
+                pick([child for child in children if child.name() == "hwlease-keeper"]).kill()
             case "process groups killed":
                 os.killpg(self._pick_launcher(workers).pid, signal.SIGKILL)
             case "fork servers killed":

@@ -92,7 +92,7 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
         if request.device_ids:
             from hwlease.engine.placement.device_list import find_listed
 
-            devices = find_listed(request.device_ids, devices, inventory)
+            devices = find_listed(request.device_ids, devices, inventory, plugins)
         count = len(devices) if request.devices is None else request.devices
         groups = _groups(request, count, devices, parent, inventory, plugins)
         bounds = {option.claim_name: ranges for group in groups for _, option, ranges in group}

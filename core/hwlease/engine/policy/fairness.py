@@ -50,11 +50,7 @@ def reserve_for_earlier(
                 or is_blocked_from_outside(earlier_demand, persistent_outside_mib)
             ):
                 break
-            # A short job may jump ahead of a waiter while the leases that the waiter found on arrival still
-            # block it. Once those end, no more jobs jump ahead, so it waits at most one time limit longer.
-            if demand.may_backfill and _blocked_by(
-                remaining_blockers(waiter), waiter.demand, persistent_outside_mib
-            ):
+            if _may_backfill(demand, waiter, persistent_outside_mib, remaining_blockers):
                 continue
             blocked = not available.suffices(earlier_demand)
             available = _reserve(earlier_demand, demand, available)
@@ -63,6 +59,50 @@ def reserve_for_earlier(
             if blocked:
                 break
     return Remainder(available, None)
+
+
+def is_alike(earlier_demand: Demand, demand: Demand) -> bool:
+    """Return whether two demands want amounts of the same devices and CPUs, as shares of 20 and 30 GiB do.
+
+    Whenever the earlier one is blocked, all that the later one could use is then reserved for it. So the
+    later one need not try before the earlier one is served, unless `may_pass` says so.
+    """
+    # A short job can pass a waiter that holds up an earlier long job, and so find more available than that.
+    if demand.may_backfill and not earlier_demand.may_backfill:
+        return False
+    return _resources(earlier_demand) == _resources(demand)
+
+
+def _resources(demand: Demand) -> tuple[object, ...]:
+    devices = {option.claim_name for option in demand.options} if demand.device_count else None
+    return demand.device_scope, devices, demand.cpu_scope, demand.cpu_pool if demand.cpu_count else None
+
+
+def may_pass(
+    demand: Demand,
+    waiter: WaiterRecord,
+    persistent_outside_mib: Mapping[str, int],
+    remaining_blockers: Callable[[WaiterRecord], Sequence[Grant]],
+) -> bool:
+    """Return whether `reserve_for_earlier` would reserve nothing for a waiter that competes with `demand`."""
+    return (
+        waiter.blocked_from_outside
+        or is_blocked_from_outside(waiter.demand, persistent_outside_mib)
+        or _may_backfill(demand, waiter, persistent_outside_mib, remaining_blockers)
+    )
+
+
+def _may_backfill(
+    demand: Demand,
+    waiter: WaiterRecord,
+    persistent_outside_mib: Mapping[str, int],
+    remaining_blockers: Callable[[WaiterRecord], Sequence[Grant]],
+) -> bool:
+    # A short job may jump ahead of a waiter while the leases that the waiter found on arrival still block it.
+    # Once those end, no more jobs jump ahead, so it waits at most one time limit longer.
+    return demand.may_backfill and _blocked_by(
+        remaining_blockers(waiter), waiter.demand, persistent_outside_mib
+    )
 
 
 def is_blocked_from_outside(demand: Demand, outside: Mapping[str, int]) -> bool:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.environ import original_cpus, original_environ, overlay
+from hwlease._base.files import absolute
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.linux import umask
 from hwlease._base.units import parse_duration, parse_time_limit
@@ -39,6 +41,11 @@ def restore_lease_records() -> None:
         lease._held_grant.republish()
 
 
+def forget_lease(lease_id: str) -> None:
+    """Drop this module's reference to a lease that has ended."""
+    _held.pop(lease_id, None)
+
+
 class Lease:
     """Devices and CPUs that this process holds. `Pool.acquire` returns one.
 
@@ -58,6 +65,8 @@ class Lease:
         self._inventory, self._waited_s = granted.reading.inventory, waited_s
         self._hardware, self._get_launchers = hardware, get_launchers
         self._jobs: JobSet | None = None
+        self._may_have_unknown_job = False
+        """Whether `spawn` was interrupted, perhaps after it had started a job that is not in `_jobs`."""
         self._applied: AppliedLease | None = None
         self._lock = threading.RLock()
         self.id: str = self._held_grant.id
@@ -85,7 +94,7 @@ class Lease:
 
     @property
     def until(self) -> datetime | None:
-        """When the lease's time limit ends, or None if it has none. Its jobs are stopped at that time."""
+        """When the time limit of this lease or of one around it ends, if any. Its jobs are stopped then."""
         from datetime import datetime, timezone
 
         until = self._held_grant.until
@@ -131,7 +140,7 @@ class Lease:
         Raises:
             CommandError: The command was not found or cannot be run.
             UsageError: An argument is malformed.
-            Error: The lease has been released, or this process is out of file descriptors.
+            Error: The lease has been released, or there is no process or file descriptor to spare.
         """
         from hwlease.engine.jobs.job import Job
         from hwlease.engine.jobs.job_set import JobSet
@@ -145,15 +154,20 @@ class Lease:
                 command, original_environ() if env is None else env, time_limit, grace
             )
             self._held_grant.republish()
+            jobs = self._jobs = self._jobs or JobSet()
             try:
+                jobs.forget_ended()
                 # The job would otherwise get the folder and the umask that the fork server started with.
-                spec = spec._replace(cwd=os.path.abspath(cwd or os.curdir), umask=umask())
+                spec = spec._replace(cwd=absolute(cwd or os.curdir), umask=umask())
                 job = Job(self._get_launchers(), spec, self._held_grant.fds, (stdin, stdout, stderr))
-            except OSError as error:
-                explain_exhaustion(error)
+                jobs.add(job)
+            except Error:
                 raise
-            self._jobs = self._jobs or JobSet()
-            self._jobs.add(job)
+            except BaseException as error:
+                self._may_have_unknown_job = True
+                if isinstance(error, OSError):
+                    explain_exhaustion(error)
+                raise
         return job
 
     def apply(self, *, strict: bool = False) -> None:
@@ -178,21 +192,35 @@ class Lease:
     def release(self) -> None:
         """Stop the lease's jobs, wait for them, and end the lease.
 
-        A second call does nothing, and neither does a call in a forked child.
+        If this is interrupted, as by Ctrl-C, the lease ends when its last job does. A second call only waits
+        for such jobs, and a call in a forked child does nothing.
         """
-        if not self._held_grant.held:
+        try:
+            self._end(wait=True)
+        except BaseException:
+            # The program may have no reference left with which to try again, as after a `with` block.
+            self._end(wait=False)
+            raise
+
+    def _end(self, wait: bool) -> None:
+        if self._held_grant.is_inherited:
             return
         with self._lock:
-            all_ended = self._jobs.stop_all() if self._jobs else True
-            applied, self._applied = self._applied, None
-            if applied:
-                applied.undo()
-            _held.pop(self.id, None)
-            if not all_ended:
-                # A job may still be running. It has the lease's descriptors, so the lease ends with it.
-                self._held_grant.close_without_release()
-            else:
-                self._held_grant.release()
+            if self._may_have_unknown_job and self._held_grant.held:
+                with suppress(OSError):
+                    self._held_grant.store.ask_to_stop(self.id)
+            all_ended = self._jobs is None or (wait and self._jobs.stop_all())
+            try:
+                if self._applied:
+                    self._applied.undo()
+                    self._applied = None
+            finally:
+                if all_ended and not self._may_have_unknown_job:
+                    self._held_grant.release()
+                else:
+                    # A job may still be running. It has the lease's descriptors, so the lease ends with it.
+                    self._held_grant.close_without_release()
+                forget_lease(self.id)
 
     def _environment(self, base: Mapping[str, str]) -> JobEnvironment:
         return job_environment(

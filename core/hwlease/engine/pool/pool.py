@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from hwlease._base import waits
 from hwlease._base.units import parse_timeout
 from hwlease.engine.placement.request import make_request
 from hwlease.engine.pool.lease import Lease
@@ -122,7 +121,7 @@ class Pool:
         It starts no thread. Cancelling it takes the request out of the queue and leaves nothing held.
         """
         request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
-        return await waits.run_async(self._service.wait_for_lease(request, parse_timeout(timeout)))
+        return await self._service.acquire_async(request, parse_timeout(timeout))
 
     def status(self) -> Status:
         """Return the host's leases, its waiting requests, and the processes that use a device unleased.

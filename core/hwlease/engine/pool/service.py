@@ -13,7 +13,7 @@ from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.waits import Wait
 from hwlease.engine.placement.candidates import Candidates, resolve
 from hwlease.engine.placement.request import Request
-from hwlease.engine.pool.lease import Lease, restore_lease_records
+from hwlease.engine.pool.lease import Lease, forget_lease, restore_lease_records
 from hwlease.engine.queue.acquisition import Acquisition, Blocked, Granted
 from hwlease.engine.queue.candidate_cache import CandidateCache
 from hwlease.engine.readings.cache import InventoryCache
@@ -54,7 +54,23 @@ class Service:
         self, request: Request, timeout_s: float | None, on_wait: Callable[[str], None] | None = None
     ) -> Lease:
         """Block until the request is granted. `wait_for_lease` describes the arguments and the errors."""
-        return waits.run(self.wait_for_lease(request, timeout_s, on_wait))
+        acquisition = self.acquisition(request)
+        # A KeyboardInterrupt can come at any line up to the return. So each method that returns a lease has
+        # its own `try`: a context manager would run lines of its own after the lease is made.
+        try:
+            return waits.run(self._wait(acquisition, timeout_s, on_wait))
+        except BaseException as error:
+            _abandon(acquisition, error)
+            raise
+
+    async def acquire_async(self, request: Request, timeout_s: float | None) -> Lease:
+        """Do what `acquire` does, in the running event loop."""
+        acquisition = self.acquisition(request)
+        try:
+            return await waits.run_async(self._wait(acquisition, timeout_s, None))
+        except BaseException as error:
+            _abandon(acquisition, error)
+            raise
 
     def wait_for_lease(
         self,
@@ -76,29 +92,34 @@ class Service:
             Timeout: The request was not granted in time.
             Stopped: `hwlease stop` took the request out of the queue.
         """
+        acquisition = self.acquisition(request, command)
+        try:
+            return (yield from self._wait(acquisition, timeout_s, on_wait))
+        except BaseException as error:
+            _abandon(acquisition, error)
+            raise
 
+    def _wait(
+        self, acquisition: Acquisition, timeout_s: float | None, on_wait: Callable[[str], None] | None
+    ) -> Wait[Lease]:
         def on_queued(blocked: Blocked) -> None:
             # A probe that keeps the driver open for hours would stop an administrator from resetting a card.
             self.hardware.probes.stop_keeping()
             if on_wait:
                 on_wait(blocked.explanation)
 
-        began, acquisition, waited_s = time.monotonic(), self.acquisition(request, command), 0.0
-        try:
-            outcome = yield from acquisition.try_once(
-                explain="holders" if on_wait or timeout_s == 0 else "reason"
-            )
-            if isinstance(outcome, Blocked) and timeout_s != 0:
-                from hwlease.engine.queue.waiting import wait
+        began, waited_s = time.monotonic(), 0.0
+        outcome = yield from acquisition.try_once(
+            explain="holders" if on_wait or timeout_s == 0 else "reason"
+        )
+        if isinstance(outcome, Blocked) and timeout_s != 0:
+            from hwlease.engine.queue.waiting import wait
 
-                deadline = None if timeout_s is None else began + timeout_s
-                outcome = yield from wait(acquisition, outcome, deadline, on_queued)
-                waited_s = time.monotonic() - began
-        except OSError as error:
-            explain_exhaustion(error)
-            raise
+            deadline = None if timeout_s is None else began + timeout_s
+            outcome = yield from wait(acquisition, outcome, deadline, on_queued)
+            waited_s = time.monotonic() - began
         if isinstance(outcome, Granted):
-            return Lease(outcome, request, waited_s, self.hardware, self._get_launchers)
+            return Lease(outcome, acquisition.request, waited_s, self.hardware, self._get_launchers)
         from hwlease.engine.queue.waiting import timed_out
 
         raise timed_out(outcome, timeout_s or 0)
@@ -108,14 +129,14 @@ class Service:
 
         With `inventory`, the lease is chosen from that and the hardware is not read.
         """
+        acquisition = self.acquisition(request, inventory=inventory)
         try:
-            outcome = waits.run(self.acquisition(request, inventory=inventory).try_once())
-        except OSError as error:
-            explain_exhaustion(error)
-            raise
-        if isinstance(outcome, Granted):
+            if not isinstance(outcome := waits.run(acquisition.try_once()), Granted):
+                return None
             return Lease(outcome, request, 0.0, self.hardware, self._get_launchers)
-        return None
+        except BaseException as error:
+            _abandon(acquisition, error)
+            raise
 
     def acquisition(
         self, request: Request, command: Sequence[str] = (), inventory: Inventory | None = None
@@ -166,3 +187,11 @@ class Service:
 
             self._launchers = Launchers(self.hardware.forker, self._reuse_launchers)
         return self._launchers
+
+
+def _abandon(acquisition: Acquisition, error: BaseException) -> None:
+    """Undo a request that has failed. If descriptors ran out, raise an error that says so."""
+    acquisition.abandon()
+    forget_lease(acquisition.owner.id)
+    if isinstance(error, OSError):
+        explain_exhaustion(error)

@@ -14,7 +14,7 @@ from hwlease.engine.queue.unleased_use import is_visible, leases_of, sees_host_p
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store, user_name
-from hwlease.engine.store.format1 import read_waiter
+from hwlease.engine.store.format1 import read_command, read_waiter
 from hwlease.engine.store.held_grant import read_live_leases
 from hwlease.engine.store.model import HOST, ClaimNames, LeaseRecord
 from hwlease.engine.store.occupancy import Occupancy, free_cpus
@@ -38,6 +38,7 @@ class HeldLease:
     user: str | None = None
     pid: int | None = None
     command: tuple[str, ...] = ()
+    """The whole command of your own lease, and only the program and script of another user's."""
     devices: tuple[str, ...]
     """The keys of the lease's devices."""
     memory_mib: int | None = None
@@ -119,7 +120,7 @@ def read_status(store: Store, inventory: Inventory) -> Status:
             time.sleep(_GRANT_IN_FLIGHT_S)
             records = read_live_leases(store, claims)
             unrecorded = _unrecorded(claims, records, inventory, among=unrecorded)
-    leases = [_held_lease(record, inventory.devices) for record in records]
+    leases = [_held_lease(store, record, inventory.devices) for record in records]
     if unrecorded:
         leases.append(unrecorded)
     strays = [
@@ -137,7 +138,7 @@ def _holds(record: LeaseRecord, device: Device) -> bool:
     return any(device_grant.claim_names.overlaps(claim_names) for device_grant in record.grant.devices)
 
 
-def _held_lease(record: LeaseRecord, devices: Sequence[Device]) -> HeldLease:
+def _held_lease(store: Store, record: LeaseRecord, devices: Sequence[Device]) -> HeldLease:
     owner, grant = record.owner, record.grant
     # Show this inventory's keys. The holder may know a device by another key, for example if it read the
     # vendor's tool and we read the library.
@@ -147,7 +148,7 @@ def _held_lease(record: LeaseRecord, devices: Sequence[Device]) -> HeldLease:
         name=owner.name,
         user=user_name(record.uid),
         pid=owner.pid,
-        command=tuple(owner.command),
+        command=read_command(store, record),
         devices=tuple(
             next((keys[name] for name in held.claim_names.locked if name in keys), held.key)
             for held in grant.devices
@@ -207,7 +208,7 @@ def _waiting_requests(store: Store) -> list[WaitingRequest]:
                 name=owner.name,
                 user=user_name(waiter.uid),
                 pid=owner.pid,
-                command=tuple(owner.command),
+                command=read_command(store, waiter),
                 request=waiter.request,
                 since=_date(owner.since),
                 reason="stopped; others pass it until it is continued" if suspended else reason,

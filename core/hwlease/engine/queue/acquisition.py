@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -51,9 +51,11 @@ class Granted(NamedTuple):
 class Blocked(NamedTuple):
     """The outcome of an attempt that failed, with what the request needs to know in order to wait."""
 
+    wanted: str
     reason: str
     holders: str
     blocked_from_outside: bool
+    persistent_outside_mib: Mapping[str, int]
     candidates: Candidates
     consulted: Sequence[QueueEntry]
     """The earlier waiters that were taken into account. The request may succeed when one of them leaves."""
@@ -89,6 +91,19 @@ class Acquisition:
         self._candidates, self._last_leased = candidates, last_leased
         self._collisions = self._deletions = 0
         self._last_logged: list[str] = []
+        self._cleanups: list[Callable[[], None]] = []
+
+    def on_abandon(self, cleanup: Callable[[], None]) -> None:
+        """Register how to undo a step, before taking it. The function must be harmless to call again."""
+        self._cleanups.append(cleanup)
+
+    def abandon(self) -> None:
+        """Give up the request's grant and its place in the queue, wherever an exception interrupted it.
+
+        `with` and `finally` are not enough, since a KeyboardInterrupt can come just before, or within them.
+        """
+        for cleanup in reversed(self._cleanups):
+            cleanup()
 
     def try_once(
         self,
@@ -161,7 +176,7 @@ class Acquisition:
             return
         from hwlease.engine.queue.decision_log import describe_decision
 
-        lines = describe_decision(self.request, reading.inventory, snapshot, placement)
+        lines = describe_decision(self.request, reading.inventory, self.readings.plugins, snapshot, placement)
         # A waiter tries again every few seconds, and would otherwise fill the log with the same lines.
         if lines != self._last_logged:
             self._last_logged = lines
@@ -173,17 +188,29 @@ class Acquisition:
         grant = snapshot.grant_for(placement)
         if grant is None or not try_to_claim(claims, self.owner.id, grant, parents):
             return None
+        held_grant = HeldGrant(self.store, claims, self.owner, self._time_limit_s(claims), grant)
+        self.on_abandon(held_grant.release)
         try:
-            return HeldGrant(self.store, claims, self.owner, self.request.time_limit_s, grant)
-        except BaseException as error:
-            claims.withdraw()
+            held_grant.publish()
+        except OSError as error:
+            held_grant.release()
             if isinstance(error, FileNotFoundError) and self._deletions < _MOST_DELETIONS:
                 # Someone has deleted the store or the new FIFO. The next attempt creates both again.
                 self._deletions += 1
                 return None
-            if isinstance(error, OSError):
-                self.store.fail(error)
-            raise
+            self.store.fail(error)
+        return held_grant
+
+    def _time_limit_s(self, claims: Claims) -> float | None:
+        """Return the lease's time limit, which ends no later than that of the lease around it.
+
+        A nested lease keeps its devices after its parent ends. Without this, a short job that has jumped the
+        queue could hold them for ever.
+        """
+        own_s, inherited_s = self.request.time_limit_s, self._parent_lookup.seconds_left(claims)
+        if own_s is None or inherited_s is None:
+            return inherited_s if own_s is None else own_s
+        return min(own_s, inherited_s)
 
     def _blocked(self, snapshot: StoreSnapshot, explain: Detail) -> Blocked:
         from hwlease.engine.policy import fairness
@@ -198,9 +225,11 @@ class Acquisition:
         ):
             reread_after_s = _REREAD_FREE_S
         return Blocked(
+            wanted=reasons.describe_demand(snapshot) if explain else "",
             reason=reasons.describe_wait(snapshot) if explain else "",
             holders=reasons.describe_holders(snapshot) if explain == "holders" else "",
             blocked_from_outside=fairness.is_blocked_from_outside(demand, snapshot.persistent_outside_mib),
+            persistent_outside_mib=snapshot.persistent_outside_mib,
             candidates=snapshot.candidates,
             consulted=snapshot.consulted,
             reread_after_s=reread_after_s,

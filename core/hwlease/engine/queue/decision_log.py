@@ -17,6 +17,7 @@ from hwlease.engine.store.model import ClaimNames, DeviceOption
 from hwlease.engine.store.ranges import WHOLE_DEVICE
 from hwlease.framework.devices import why_busy
 from hwlease.framework.inventory import Inventory
+from hwlease.framework.manager import Plugins
 from hwlease.records import Device
 
 _RANK_RULES = ("healthy first", "idle first", "fullest share")
@@ -24,7 +25,11 @@ _RANK_RULES = ("healthy first", "idle first", "fullest share")
 
 
 def describe_decision(
-    request: Request, inventory: Inventory, snapshot: StoreSnapshot, placement: Placement | None
+    request: Request,
+    inventory: Inventory,
+    plugins: Plugins,
+    snapshot: StoreSnapshot,
+    placement: Placement | None,
 ) -> list[str]:
     """Return a line about the outcome, and then one about each device that was not chosen."""
     if placement is None:
@@ -40,7 +45,7 @@ def describe_decision(
     for device in as_seen_from(snapshot.candidates.parents, inventory.devices):
         option = options.get(ClaimNames.of(device).name)
         if option is None:
-            why = _why_no_candidate(device, request, inventory, snapshot)
+            why = _why_no_candidate(device, request, inventory, plugins, snapshot)
         elif placement is None:
             why = _why_unavailable(device, option, snapshot) or "free"
         elif option in placement.options:
@@ -55,13 +60,17 @@ def _label(device: Device) -> str:
     return f"{device.backend} device {device.index} ({device.key})"
 
 
-def _why_no_candidate(device: Device, request: Request, inventory: Inventory, snapshot: StoreSnapshot) -> str:
+def _why_no_candidate(
+    device: Device, request: Request, inventory: Inventory, plugins: Plugins, snapshot: StoreSnapshot
+) -> str:
     """Say why the request could not have a device even if it were free."""
     if request.backend not in (None, device.backend):
         return f"not of the {request.backend} backend"
     if request.device_ids:
         devices = [each for each in inventory.devices if request.backend in (None, each.backend)]
-        if all(each.key != device.key for each in find_listed(request.device_ids, devices, inventory)):
+        if all(
+            each.key != device.key for each in find_listed(request.device_ids, devices, inventory, plugins)
+        ):
             return "not in the device list"
     parent = snapshot.candidates.parents.devices
     candidate = make_candidate(device, Share(request.memory) if request.memory else None, parent)

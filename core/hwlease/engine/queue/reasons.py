@@ -6,7 +6,8 @@ from hwlease._base.messages import plural, printable, shortened
 from hwlease._base.units import format_cpu_list, format_cpus, format_mib
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.store.directory import user_name
-from hwlease.engine.store.model import DeviceOption, LeaseRecord, Owner
+from hwlease.engine.store.model import DeviceOption, LeaseRecord, Owner, WaiterRecord
+from hwlease.engine.store.public_command import public_command
 
 _MOST_NAMED = 4
 
@@ -16,15 +17,19 @@ def describe_wait(snapshot: StoreSnapshot) -> str:
     demand, available = snapshot.demand, snapshot.available
     parts = []
     if snapshot.behind:
-        ahead = _describe_owner(snapshot.behind.owner, snapshot.behind.uid)
-        return f"wants {_describe_demand(snapshot)}; behind {ahead}, which came first"
+        return describe_turn(describe_demand(snapshot), snapshot.behind)
     if not available.has_devices(demand):
         parts.append(_device_shortage(snapshot))
     if not available.has_cpus(demand):
         parts.append(
             f"wants {plural(demand.cpu_count, 'CPU')}; {_are_free(len(demand.cpu_pool & available.cpus))}"
         )
-    return "; ".join(parts) or f"wants {_describe_demand(snapshot)}; another request took them first"
+    return "; ".join(parts) or f"wants {describe_demand(snapshot)}; another request took them first"
+
+
+def describe_turn(wanted: str, ahead: WaiterRecord) -> str:
+    """Say that a request waits for an earlier one. `wanted` is what `describe_demand` returned."""
+    return f"wants {wanted}; behind {_describe_owner(ahead.owner, ahead.uid)}, which came first"
 
 
 def describe_holders(snapshot: StoreSnapshot) -> str:
@@ -51,7 +56,8 @@ def describe_fully(snapshot: StoreSnapshot) -> str:
     return "; ".join(filter(None, (describe_wait(snapshot), describe_holders(snapshot))))
 
 
-def _describe_demand(snapshot: StoreSnapshot) -> str:
+def describe_demand(snapshot: StoreSnapshot) -> str:
+    """Say what the request asks for, as in "2 cuda devices and 8 CPUs"."""
     demand = snapshot.demand
     parts = [_describe_devices(snapshot)] if demand.device_count else []
     if demand.cpu_count:
@@ -109,5 +115,6 @@ def _describe_held(lease: LeaseRecord, snapshot: StoreSnapshot, devices: bool, c
 
 
 def _describe_owner(owner: Owner, uid: int) -> str:
-    what = owner.name or " ".join(owner.command)
+    # A reason goes into a file that everyone can read, and an earlier release's record has a whole command.
+    what = owner.name or " ".join(public_command(owner.command))
     return printable(f"{user_name(uid)}'s '{shortened(what, 40)}' (pid {owner.pid})")

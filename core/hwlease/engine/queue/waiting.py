@@ -1,8 +1,8 @@
 """Waiting in the queue for a grant.
 
 A waiter sleeps on the FIFOs of the leases and waiters that block it, and tries again when one of them ends.
-Of the waiters that ask for the same, only the first watches the leases. Each of the others watches the one
-before it, so a freed device wakes two of them however long the queue is.
+Of the waiters that ask for the same devices and CPUs, in whatever amounts, only the first watches the leases.
+Each of the others watches one before it, so a freed device wakes a few of them however long the queue is.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import TypeVar
 
-from hwlease._base.descriptors import CloseOnForkFd
 from hwlease._base.units import format_duration
 from hwlease._base.waits import Sleep, Wait
 from hwlease.engine.queue.acquisition import Acquisition, Blocked, Detail, Granted
+from hwlease.engine.queue.predecessor import Predecessor, PredecessorSearch
+from hwlease.engine.queue.reasons import describe_turn
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.fifo_watcher import FifoWatcher
 from hwlease.engine.store.format1 import request_fields
@@ -62,6 +63,8 @@ def wait(
     `on_queued` is called once the request is in the queue. Raises `Stopped` and `Unsatisfiable`.
     """
     with closing(_Waiter(acquisition, blocked, math.inf if deadline is None else deadline)) as waiter:
+        acquisition.on_abandon(waiter.close)
+        waiter.join()
         if on_queued:
             on_queued(blocked)
         return (yield from waiter.until_granted())
@@ -74,7 +77,8 @@ class _Waiter:
         self._acquisition, self._store = acquisition, acquisition.store
         self._blocked, self._deadline = blocked, deadline
         request, demand = acquisition.request, blocked.candidates.demand
-        leases_at_arrival = sorted(lease_ids(self._store.listing()))[:_MOST_LEASES_AT_ARRIVAL]
+        listing = self._store.listing()
+        leases_at_arrival = sorted(lease_ids(listing))[:_MOST_LEASES_AT_ARRIVAL]
         waiter = WaiterRecord(
             owner=acquisition.owner,
             uid=os.geteuid(),
@@ -92,10 +96,14 @@ class _Waiter:
             blocked_from_outside=blocked.blocked_from_outside,
             leases_at_arrival=leases_at_arrival,
         )
-        self._own = queue_entries.OwnQueueEntry(self._store, waiter)
+        self._own = queue_entries.OwnQueueEntry(self._store, waiter, listing)
+        self._search = PredecessorSearch(self._store)
         self._watcher = FifoWatcher(self._store)
         self._earlier: Sequence[queue_entries.QueueEntry] = ()
         self._failed_readings = 0
+
+    def join(self) -> None:
+        self._own.publish()
 
     def close(self) -> None:
         self._own.close()
@@ -105,13 +113,9 @@ class _Waiter:
         retry_s = _FIRST_RETRY_S
         self._list_earlier()
         while True:
-            while time.monotonic() < self._deadline and (predecessor := self._watch_predecessor()):
-                self._watcher.close()
-                # Drop the list while we sleep. Otherwise a program with N waiters would hold N copies of the
-                # queue.
-                self._earlier = ()
-                with closing(predecessor):
-                    yield from self._sleep([predecessor.fd], math.inf, predecessor=predecessor)
+            while time.monotonic() < self._deadline and (predecessor := self._find_predecessor()):
+                with closing(predecessor.fifo):
+                    yield from self._sleep_behind(predecessor)
                 retry_s = _FIRST_RETRY_S
                 self._list_earlier()
             if granted := (yield from self._try()):
@@ -137,8 +141,18 @@ class _Waiter:
         self._earlier = queue_entries.read_queue(self._store, ahead_of=self._own.entry, listing=listing)
         return listing
 
-    def _watch_predecessor(self) -> CloseOnForkFd | None:
-        return queue_entries.watch_predecessor(self._store, self._earlier, self._own.entry)
+    def _find_predecessor(self) -> Predecessor | None:
+        return self._search.find(self._earlier, self._own.entry, self._blocked)
+
+    def _sleep_behind(self, predecessor: Predecessor) -> Wait[None]:
+        self._watcher.close()
+        # Drop the list while we sleep. Otherwise a program with N waiters would hold N copies of the queue.
+        self._earlier = ()
+        if predecessor.record:
+            # The reason from the last attempt, such as "0 are free", would go out of date.
+            reason = describe_turn(self._blocked.wanted, predecessor.record)
+            self._own.update(self._blocked.candidates.demand, reason, blocked_from_outside=False)
+        yield from self._sleep([predecessor.fifo.fd], math.inf, predecessor)
 
     def _pause_s(self, retry_s: float) -> float:
         """Return how long to sleep before trying again, if no FIFO wakes us first."""
@@ -176,11 +190,11 @@ class _Waiter:
         return outcome
 
     def _sleep(
-        self, fds: Sequence[int], seconds: float, predecessor: CloseOnForkFd | None = None
+        self, fds: Sequence[int], seconds: float, predecessor: Predecessor | None = None
     ) -> Wait[Sequence[int]]:
         """Sleep until a descriptor is ready or the time is up, and return the ready descriptors.
 
-        The sleep also ends if `predecessor` becomes suspended, or if this waiter's files had to be restored.
+        The sleep also ends if `predecessor` may be passed, or if this waiter's files had to be restored.
         """
         until = min(time.monotonic() + seconds, self._deadline)
         while True:
@@ -188,11 +202,7 @@ class _Waiter:
             if self._tick():
                 self._list_earlier()
                 return ended
-            if (
-                ended
-                or time.monotonic() >= until
-                or (predecessor and queue_entries.is_suspended(predecessor))
-            ):
+            if ended or time.monotonic() >= until or (predecessor and predecessor.may_be_passed()):
                 return ended
 
     def _tick_during(self, attempt: Wait[T]) -> Wait[T]:

@@ -65,9 +65,9 @@ class InventoryCache:
                 yield Sleep((), _SHARED_READING_POLL_S)
                 continue
             began = time.monotonic()
-            self._reader = os.getpid(), threading.get_ident(), began + probe_timeout(self.plugins.environ)
             started, self._started_early = self._started_early, None
             try:
+                self._reader = os.getpid(), threading.get_ident(), began + probe_timeout(self.plugins.environ)
                 inventory = yield from started or self._read()
                 self.latest = Reading(inventory, began, time.monotonic())
             finally:

@@ -48,12 +48,14 @@ class Claims:
 
     def __init__(self, directories: Sequence[tuple[CloseOnForkFd, str]]) -> None:
         self._directories = directories
+        self._stays_open = False
 
     def __enter__(self) -> Claims:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        if not self._stays_open:
+            self.close()
 
     @property
     def fds(self) -> list[int]:
@@ -91,10 +93,9 @@ class Claims:
     def marker_is_locked(self, name: str) -> bool:
         return not self.unclaimed((name,), _ONE_BYTE)
 
-    def hand_over(self) -> Claims:
-        """Move the descriptors to a new object and return it. Closing this object then does nothing."""
-        directories, self._directories = self._directories, ()
-        return Claims(directories)
+    def keep_open(self) -> None:
+        """Leave the descriptors open at the end of the `with` block, because a lease now owns them."""
+        self._stays_open = True
 
     def protect_from_tmpfiles(self) -> None:
         """Take a shared flock on the store, because systemd-tmpfiles skips a directory that has one."""
@@ -104,7 +105,8 @@ class Claims:
     def withdraw(self) -> None:
         """End every claim, also for the processes that have inherited these descriptors."""
         for directory, _ in self._directories:
-            fcntl.fcntl(directory.fd, _F_OFD_SETLK, _UNLOCK_ALL)
+            if not directory.closed:
+                fcntl.fcntl(directory.fd, _F_OFD_SETLK, _UNLOCK_ALL)
 
     def close(self) -> None:
         """Close the descriptors. The claims last while another process has inherited copies of them."""

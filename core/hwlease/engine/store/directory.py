@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from hwlease._base.descriptors import CloseOnForkFd, explain_exhaustion
+from hwlease._base.files import absolute, make_folders
 from hwlease.engine.store.claims import Claims
 from hwlease.errors import Error
 
@@ -30,8 +31,13 @@ REQUEST = "request1."
 WAITER = "wait1."
 STOP = "stop1."
 DRAFT = "draft1."
+PRIVATE = "private1."
+"""This is followed by the name of a record. The file has what only the record's owner may read."""
 
 FORMAT_DIR = "format1"
+
+RecordTexts = tuple[str, str | None]
+"""The text of a record, and that of its private file if it needs one."""
 
 if sys.platform != "win32":
     _OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY
@@ -53,6 +59,11 @@ def is_empty(listing: list[str]) -> bool:
     return listing in ([], [FORMAT_DIR])
 
 
+def is_full(error: OSError) -> bool:
+    """Return whether an operation failed because the store's file system has no room."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def user_name(uid: int) -> str:
     """Return the name of the user who owns a record, or the number if this host has no such user."""
     import pwd
@@ -72,6 +83,8 @@ class Store:
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         chosen_path = environ.get("HWLEASE_DIR")
+        if chosen_path and not os.path.isabs(chosen_path):
+            chosen_path = os.path.join(absolute(os.curdir), chosen_path)
         # Any user could put a symbolic link at the default path, so only a path from HWLEASE_DIR may be a
         # link.
         folder, name = os.path.split(os.path.realpath(chosen_path) if chosen_path else DEFAULT_PATH)
@@ -89,9 +102,11 @@ class Store:
                 directories.append((directory, ""))
             with suppress(PermissionError, FileNotFoundError):
                 directories.append((CloseOnForkFd.open(self._parent, _OPEN_DIRECTORY), self._prefix))
-        except OSError as error:
+        except BaseException as error:
             Claims(directories).close()
-            self.fail(error)
+            if isinstance(error, OSError):
+                self.fail(error)
+            raise
         return Claims(directories)
 
     def _open_directory(self, create: bool) -> CloseOnForkFd | None:
@@ -109,28 +124,37 @@ class Store:
         It is prepared under another name and then renamed, so it never exists with a wrong mode, even if this
         process is killed or has a strict umask.
         """
-        os.makedirs(self._parent, exist_ok=True)
+        # Every user must be able to reach the store, and to open its parent directory for their claims.
+        make_folders(self._parent, 0o755)
         draft = f"{self.path}.{new_id()}"
-        os.mkdir(draft)
-        # A store must never be empty. Otherwise a racing process's rename would replace it, locks and all.
-        os.mkdir(f"{draft}/{FORMAT_DIR}")
-        os.chmod(f"{draft}/{FORMAT_DIR}", 0o755)
-        os.chmod(draft, 0o1777)
         try:
+            os.mkdir(draft)
+            os.chmod(draft, 0o700)
+            # A store must never be empty. Otherwise another process's rename would replace it, locks and all.
+            make_folders(f"{draft}/{FORMAT_DIR}", 0o755)
+            os.chmod(f"{draft}/{FORMAT_DIR}", 0o755)
+            os.chmod(draft, 0o1777)
             os.rename(draft, self.path)
         except OSError as error:
-            os.rmdir(f"{draft}/{FORMAT_DIR}")
-            os.rmdir(draft)
             if error.errno != errno.ENOTEMPTY and not os.path.isdir(self.path):
                 raise
+        finally:
+            for folder in (f"{draft}/{FORMAT_DIR}", draft):
+                with suppress(OSError):
+                    os.rmdir(folder)
 
     def fail(self, error: OSError) -> NoReturn:
         """Raise an `Error` that explains a failed operation on the store, and how to fix it."""
         explain_exhaustion(error)
+        if is_full(error):
+            raise Error(f"cannot use the lease store {self.path}: {self._how_to_make_room()}") from None
         raise Error(
             f"cannot use the lease store {self.path}: {error.strerror}; it must be a local directory that "
             "everyone who shares the devices can write to (mode 1777), and HWLEASE_DIR names another"
         ) from None
+
+    def _how_to_make_room(self) -> str:
+        return f"its file system is full; delete files there (see `df {self._parent}` and `df -i`)"
 
     def diagnose(self) -> tuple[bool, str]:
         """Create the store if it is missing, and return whether this user can use it, with an explanation."""
@@ -143,6 +167,12 @@ class Store:
                 False,
                 "you cannot write to it; its owner can `chmod 1777` it, or HWLEASE_DIR names another",
             )
+        room = os.statvfs(self.path)
+        # A file system without a limit reports a total of 0.
+        if room.f_files and not room.f_favail:
+            return False, f"{self._how_to_make_room()}. Until then new leases have no name, and no queue"
+        if room.f_blocks and not room.f_bavail:
+            return False, f"{self._how_to_make_room()}. Leasing goes on, except with earlier releases"
         if stat.S_IMODE(os.stat(self.path).st_mode) & 0o1007 == 0o1007:
             return True, "every user can share it"
         return True, "its mode is not 1777, so some users cannot share it"
@@ -168,40 +198,85 @@ class Store:
         Another user's files stay until a process of that user removes them.
         """
         for name in names:
-            with suppress(OSError):
+            try:
                 os.unlink(f"{self.path}/{name}")
+            except IsADirectoryError:
+                from hwlease.engine.store import record_folders
 
-    def write(self, name: str, text: str) -> None:
-        """Create a record.
+                record_folders.remove(f"{self.path}/{name}")
+            except OSError:
+                pass
+
+    def remove_record(self, name: str) -> None:
+        self.remove(PRIVATE + name, name)
+
+    def write(self, name: str, texts: RecordTexts) -> None:
+        """Create a record, and its private file.
 
         A process that reads it half written fails to parse it, and treats it as missing.
         """
-        fd = os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
-        try:
-            os.fchmod(fd, 0o644)
-            os.write(fd, text.encode())
-        finally:
-            os.close(fd)
+        public_text, private_text = texts
+        self._create(name, public_text, 0o644)
+        self.add_private(name, private_text)
+
+    def add_private(self, name: str, text: str | None) -> None:
+        """Give a record its private file, unless it has one. A lease or a waiter works without it."""
+        if text is not None:
+            with suppress(OSError):
+                self._create(PRIVATE + name, text, 0o600)
 
     def replace(self, name: str, text: str) -> None:
         """Create or replace a record atomically."""
         draft = DRAFT + new_id()
-        self.write(draft, text)
-        self.rename(draft, name)
+        try:
+            self._write_file(draft, text, 0o644)
+            self.rename(draft, name)
+        except BaseException as error:
+            self.remove(draft)
+            if not isinstance(error, OSError) or not (is_full(error) or error.errno == errno.EISDIR):
+                raise
+            self._write_folder(name, text, 0o644)
+
+    def _create(self, name: str, text: str, mode: int) -> None:
+        try:
+            self._write_file(name, text, mode)
+        except OSError as error:
+            if not is_full(error):
+                raise
+            self._write_folder(name, text, mode)
+
+    def _write_file(self, name: str, text: str, mode: int) -> None:
+        fd = os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            os.fchmod(fd, mode)
+            data = text.encode()
+            while data:
+                data = data[os.write(fd, data) :]
+        finally:
+            os.close(fd)
+
+    def _write_folder(self, name: str, text: str, mode: int) -> None:
+        """Write a record on a full file system. If there is no room even for names, go without the record."""
+        from hwlease.engine.store import record_folders
+
+        with suppress(OSError):
+            os.unlink(f"{self.path}/{name}")
+        try:
+            record_folders.write(f"{self.path}/{name}", text, is_private=mode == 0o600)
+        except OSError as error:
+            if not is_full(error):
+                raise
+            self.remove(name)
 
     def rename(self, draft: str, name: str) -> None:
-        try:
-            os.rename(f"{self.path}/{draft}", f"{self.path}/{name}")
-        except OSError:
-            self.remove(draft)
-            raise
+        os.rename(f"{self.path}/{draft}", f"{self.path}/{name}")
 
-    def restore_lease_record(self, lease_id: str, text: str) -> None:
+    def restore_lease_record(self, lease_id: str, texts: RecordTexts) -> None:
         """Write a lease's record again if someone has deleted it, or the whole store."""
         if self.stat(name := LEASE + lease_id) is None:
             with suppress(OSError, Error):
                 self.claims(create=True).close()
-                self.write(name, text)
+                self.write(name, texts)
 
     def read(self, name: str) -> tuple[dict[str, Any], int] | None:
         """Return a record and its owner's uid, or None unless the file is small and holds a JSON object."""
@@ -212,9 +287,14 @@ class Store:
             return None
         try:
             status = os.fstat(fd)
-            if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_RECORD_BYTES:
+            if stat.S_ISDIR(status.st_mode):
+                from hwlease.engine.store import record_folders
+
+                record = json.loads(record_folders.read(fd))
+            elif stat.S_ISREG(status.st_mode) and status.st_size <= LARGEST_RECORD_BYTES:
+                record = json.loads(os.read(fd, status.st_size))
+            else:
                 return None
-            record = json.loads(os.read(fd, status.st_size))
         except (OSError, ValueError, RecursionError):
             return None
         finally:
@@ -223,12 +303,14 @@ class Store:
 
     def make_fifo(self, name: str) -> CloseOnForkFd:
         """Create a FIFO and hold it open. Its watchers wake once every process has closed it or died."""
-        os.mkfifo(f"{self.path}/{name}", 0o600)
+        path = f"{self.path}/{name}"
+        os.mkfifo(path, 0o600)
         try:
-            fifo = CloseOnForkFd.open(f"{self.path}/{name}", os.O_RDWR | _OPEN_UNTRUSTED)
-        except OSError:
-            self.remove(name)
-            raise
+            fifo = CloseOnForkFd.open(path, os.O_RDWR | _OPEN_UNTRUSTED)
+        except PermissionError:
+            # The umask has taken away even the owner's permissions.
+            os.chmod(path, 0o600)
+            fifo = CloseOnForkFd.open(path, os.O_RDWR | _OPEN_UNTRUSTED)
         os.fchmod(fifo.fd, 0o622)
         return fifo
 

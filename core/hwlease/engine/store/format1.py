@@ -7,12 +7,13 @@ user can write a record, so every value is checked when it is read.
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from hwlease._base.json_types import expect, expect_or_none
 from hwlease._base.units import format_cpu_list, parse_cpu_list
-from hwlease.engine.store.directory import LEASE, REQUEST, Store
+from hwlease.engine.store.directory import LEASE, PRIVATE, REQUEST, Store
 from hwlease.engine.store.model import (
     ClaimNames,
     Demand,
@@ -23,6 +24,7 @@ from hwlease.engine.store.model import (
     Owner,
     WaiterRecord,
 )
+from hwlease.engine.store.public_command import public_command
 
 T = TypeVar("T")
 
@@ -50,7 +52,7 @@ def lease_text(owner: Owner, since: float, until: float | None, grant: Grant) ->
             "until": until,
             "name": owner.name,
             "pid": owner.pid,
-            "command": owner.command,
+            "command": public_command(owner.command),
             "backend": grant.backend,
             "devices": [
                 [each.key, _claim_names_fields(each.claim_names), each.ranges] for each in grant.devices
@@ -60,6 +62,47 @@ def lease_text(owner: Owner, since: float, until: float | None, grant: Grant) ->
             "cpu_scopes": grant.cpu_scopes,
         }
     )
+
+
+def private_text(owner: Owner, deadline: float | None = None) -> str | None:
+    """Return the contents of a record's private file, or None if it would add nothing to the record.
+
+    `deadline` is the end of a lease's time limit on the monotonic clock, which nobody can set.
+    """
+    if deadline is not None:
+        return json.dumps({"command": owner.command, "deadline": deadline, "clock": _monotonic_clock_id()})
+    return None if owner.command == public_command(owner.command) else json.dumps({"command": owner.command})
+
+
+def _monotonic_clock_id() -> str:
+    """Return the name of this process's time namespace. Monotonic times compare only within one."""
+    try:
+        return os.readlink("/proc/self/ns/time")
+    except OSError:
+        return ""
+
+
+def read_command(store: Store, record: LeaseRecord | WaiterRecord) -> tuple[str, ...]:
+    """Return the whole command if this user may read it, and otherwise the record's part of it."""
+    try:
+        return _texts(_read_private(store, record)["command"])
+    except (KeyError, TypeError, ValueError):
+        return record.owner.command
+
+
+def read_deadline(store: Store, record: LeaseRecord) -> float | None:
+    """Return the monotonic time at which a lease's time limit ends, if this process can know it."""
+    private = _read_private(store, record)
+    try:
+        return _date(private["deadline"]) if private["clock"] == _monotonic_clock_id() else None
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _read_private(store: Store, record: LeaseRecord | WaiterRecord) -> dict[str, Any]:
+    prefix = LEASE if isinstance(record, LeaseRecord) else REQUEST
+    fields, uid = store.read(PRIVATE + prefix + record.owner.id) or ({}, None)
+    return fields if uid == record.uid else {}
 
 
 def demand_fields(demand: Demand) -> dict[str, Any]:
@@ -121,7 +164,7 @@ def waiter_text(waiter: WaiterRecord) -> str:
             "id": waiter.owner.id,
             "name": waiter.owner.name,
             "pid": waiter.owner.pid,
-            "command": waiter.owner.command,
+            "command": public_command(waiter.owner.command),
             "since": waiter.owner.since,
         }
     )
@@ -135,6 +178,12 @@ def read_lease(store: Store, lease_id: str) -> LeaseRecord | None:
 def read_waiter(store: Store, request_id: str) -> WaiterRecord | None:
     """Return a waiter's record, or None if it is missing or damaged."""
     return _read(store, REQUEST, request_id, _parse_waiter)
+
+
+def waiter_version(store: Store, request_id: str) -> object:
+    """Return a value that changes whenever a waiter's record is written."""
+    status = store.stat(REQUEST + request_id)
+    return (status.st_ino, status.st_mtime_ns) if status else ()
 
 
 def _read(store: Store, prefix: str, record_id: str, parse: Callable[[Any, Owner, int], T]) -> T | None:

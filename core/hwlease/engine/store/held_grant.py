@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.store.claims import Claims
-from hwlease.engine.store.directory import DRAFT, HOLDER, LEASE, STOP, Store, is_id
-from hwlease.engine.store.format1 import lease_text, read_lease
+from hwlease.engine.store.directory import DRAFT, HOLDER, LEASE, PRIVATE, STOP, Store, is_full, is_id
+from hwlease.engine.store.format1 import lease_text, private_text, read_lease
 from hwlease.engine.store.model import Demand, Grant, LeaseRecord, Owner, job_marker
 from hwlease.engine.store.occupancy import lease_is_held
 from hwlease.errors import Error
@@ -21,41 +21,56 @@ _ABANDONED_DRAFT_S = 600
 class HeldGrant:
     """A grant that this process has claimed.
 
-    It takes over the claims, and adds a record that describes the lease and a FIFO that wakes waiters when
-    the lease ends.
+    `publish` takes over the claims, and adds a record that describes the lease and a FIFO that wakes waiters
+    when the lease ends. `release` may be called at any point, and again if it was interrupted.
     """
 
     def __init__(
         self, store: Store, claims: Claims, owner: Owner, limit_s: float | None, grant: Grant
     ) -> None:
         since = time.time()
-        self.id, self.grant, self.until = owner.id, grant, limit_s and since + limit_s
-        self.store, self.record = store, lease_text(owner, since, self.until, grant)
+        self.id, self.grant, self.store, self._claims = owner.id, grant, store, claims
+        self.until = None if limit_s is None else since + limit_s
+        """The end of the time limit as a date. It is only shown, because the wall clock can be set."""
+        self._deadline = None if limit_s is None else time.monotonic() + limit_s
+        self.record = lease_text(owner, since, self.until, grant), private_text(owner, self._deadline)
         self._pid = os.getpid()
         self._fifo_name = f"{HOLDER}{_fifo_tag(len(grant.devices), len(grant.cpus))}.{self.id}"
-        claims.protect_from_tmpfiles()
-        self._fifo = store.make_fifo(self._fifo_name)
+        self._fifo: CloseOnForkFd | None = None
+        self._is_ending = self._has_ended = False
+
+    def publish(self) -> None:
+        """Create the lease's files. If this raises, the caller must call `release`."""
+        self._claims.keep_open()
+        self._claims.protect_from_tmpfiles()
         try:
-            store.write(LEASE + self.id, self.record)
-        except BaseException:
-            store.remove(LEASE + self.id, self._fifo_name)
-            self._fifo.close()
-            raise
-        self._claims = claims.hand_over()
+            self._fifo = self.store.make_fifo(self._fifo_name)
+        except OSError as error:
+            if not is_full(error):
+                raise
+            # Waiters also retry on a timer. This descriptor only takes the FIFO's place in `fds`.
+            self._fifo = CloseOnForkFd.open(os.devnull, os.O_RDONLY)
+        self.store.write(LEASE + self.id, self.record)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a forked child of the one that claimed the grant."""
+        return self._pid != os.getpid()
 
     @property
     def held(self) -> bool:
-        """Whether this process holds the grant. It is false after a release, and in a forked child."""
-        return not self._fifo.closed and self._pid == os.getpid()
+        """Whether this process holds the grant. It is false once a release begins, and in a forked child."""
+        return not self._is_ending and not self.is_inherited
 
     @property
     def fds(self) -> list[int]:
         """The descriptors that keep the lease alive in any process that has them. The FIFO's comes last."""
+        assert self._fifo
         return [*self._claims.fds, self._fifo.fd]
 
     def seconds_left(self) -> float | None:
         """Return how long the lease's jobs may still run, or None if it has no time limit."""
-        return None if self.until is None else max(0.0, self.until - time.time())
+        return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
 
     def republish(self) -> None:
         """Write the lease's record again if someone has deleted it."""
@@ -64,15 +79,24 @@ class HeldGrant:
 
     def release(self) -> None:
         """End the lease, even if other processes have inherited its descriptors."""
-        if self.held:
+        if not self._has_ended and not self.is_inherited:
+            self._is_ending = True
             self._claims.withdraw()
-            self.close_without_release()
-            self.store.remove(LEASE + self.id, self._fifo_name)
+            self._close()
+            self.store.remove_record(LEASE + self.id)
+            self.store.remove(self._fifo_name)
+            self._has_ended = True
 
     def close_without_release(self) -> None:
         """Close this process's descriptors. The lease lasts for as long as a job still has copies of them."""
+        self._is_ending = True
+        self._close()
+        self._has_ended = True
+
+    def _close(self) -> None:
         self._claims.close()
-        self._fifo.close()
+        if self._fifo:
+            self._fifo.close()
 
 
 def withdraw_through(fds: Sequence[int]) -> None:
@@ -120,13 +144,21 @@ def read_live_leases(store: Store, claims: Claims) -> list[LeaseRecord]:
     return sorted(filter(None, records), key=lambda record: record.owner.since)
 
 
+def read_grants(store: Store, ids: Iterable[str]) -> list[Grant]:
+    """Return the grants of those of the leases that still last."""
+    with store.claims() as claims:
+        records = [read_lease(store, each) for each in ids if is_id(each) and lease_is_held(claims, each)]
+    return [record.grant for record in records if record]
+
+
 def _keep_if_held(store: Store, claims: Claims, lease_id: str) -> bool:
     """Return whether a lease is still held. If it is not, remove its files."""
     if not is_id(lease_id):
         return False
     if lease_is_held(claims, lease_id):
         return True
-    store.remove(LEASE + lease_id, *(f"{HOLDER}{tag}.{lease_id}" for tag in ("", "d", "c", "dc")))
+    store.remove_record(LEASE + lease_id)
+    store.remove(*(f"{HOLDER}{tag}.{lease_id}" for tag in ("", "d", "c", "dc")))
     return False
 
 
@@ -138,6 +170,10 @@ def clean_one_file(store: Store, claims: Claims, listing: list[str], random_id: 
     name = listing[int(random_id, 16) % len(listing)]
     if name.startswith((LEASE, HOLDER)):
         _keep_if_held(store, claims, name.rpartition(".")[2])
+    elif name.startswith(PRIVATE):
+        # An earlier release removes a dead process's record, but does not know its private file.
+        if store.stat(name.removeprefix(PRIVATE)) is None:
+            store.remove(name)
     elif name.startswith(DRAFT) and (found := store.stat(name)):
         if time.time() - found.st_mtime > _ABANDONED_DRAFT_S:
             store.remove(name)

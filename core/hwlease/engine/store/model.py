@@ -56,7 +56,7 @@ CPUS = ClaimNames(("cpus",), ("cpus",))
 
 
 def scoped(scope: str, names: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the form that the names take inside a scope."""
+    """Return the claim names to use in a scope. Inside the parent lease P, `cpus` becomes `P|cpus`."""
     return tuple(f"{scope}|{name}" for name in names) if scope else names
 
 
@@ -164,6 +164,7 @@ class Owner(NamedTuple):
     name: str | None
     pid: int
     command: tuple[str, ...]
+    """A record that was read from the store has only the part that every user may see."""
     since: float
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store, is_id
-from hwlease.engine.store.format1 import read_lease
+from hwlease.engine.store.format1 import read_deadline, read_lease
 from hwlease.engine.store.model import NO_PARENT, LeaseRecord, ParentLeases
-from hwlease.engine.store.occupancy import lease_is_held
+from hwlease.engine.store.occupancy import lease_has_job, lease_is_held
 from hwlease.errors import Error
 
 _RECORD_TIMEOUT_S = 3
@@ -38,6 +38,25 @@ class ParentLookup:
             devices=parent if grant.devices else self._live_lease(claims, grant.device_scopes[-1]),
             cpus=parent if grant.cpus else self._live_lease(claims, grant.cpu_scopes[-1]),
         )
+
+    def seconds_left(self, claims: Claims) -> float | None:
+        """Return the time until the first deadline of the leases that `find` has found, if they have any."""
+        if not self._records:
+            return None
+        limits = (self._time_left(claims, record) for record in list(self._records.values()))
+        return min((left_s for left_s in limits if left_s is not None), default=None)
+
+    def _time_left(self, claims: Claims, record: LeaseRecord) -> float | None:
+        if record.until is None or not lease_is_held(claims, record.owner.id):
+            return None
+        if (deadline := read_deadline(self._store, record)) is None:
+            # The lease of another user or of an earlier release has only a date. If that has passed although
+            # the lease lasts, the clock may have been set.
+            return left_s if (left_s := record.until - time.time()) > 0 else None
+        if (left_s := deadline - time.monotonic()) > 0:
+            return left_s
+        # A job in its grace period may take a nested lease to save its work. Its own keeper ends that too.
+        return None if lease_has_job(claims, record.owner.id) else 0.0
 
     def _live_lease(self, claims: Claims, lease_id: str) -> LeaseRecord | None:
         deadline = time.monotonic() + _RECORD_TIMEOUT_S

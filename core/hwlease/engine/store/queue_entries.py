@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 from hwlease._base.descriptors import CloseOnForkFd
-from hwlease.engine.store.directory import DRAFT, REQUEST, WAITER, Store, is_id, new_id
-from hwlease.engine.store.format1 import demand_fields, read_waiter, waiter_text
+from hwlease.engine.store.directory import DRAFT, REQUEST, WAITER, Store, is_full, is_id, new_id
+from hwlease.engine.store.format1 import demand_fields, private_text, read_waiter, waiter_text
 from hwlease.engine.store.model import Demand, WaiterRecord
 
 TICK_S = 1.0
@@ -69,14 +70,36 @@ def watch(store: Store, entry: QueueEntry) -> CloseOnForkFd | None:
     """Open a waiter's FIFO. If the waiter is gone, remove its files and return None."""
     fifo = store.watch(entry.fifo_name) if is_id(entry.id) else None
     if fifo is None and is_id(entry.id) and store.stat(entry.fifo_name):
-        store.remove(REQUEST + entry.id, entry.fifo_name)
+        store.remove_record(REQUEST + entry.id)
+        store.remove(entry.fifo_name)
     return fifo
 
 
 def is_suspended(fifo: CloseOnForkFd) -> bool:
     """Return whether a waiter has stopped touching its FIFO, as after Ctrl-Z, or the FIFO was deleted."""
     status = os.fstat(fifo.fd)
-    return status.st_nlink == 0 or abs(time.time() - status.st_mtime) > STALE_S
+    age_s = min(abs(time.time() - status.st_mtime), abs(time.monotonic() - status.st_atime))
+    return status.st_nlink == 0 or age_s > STALE_S
+
+
+def _touch(fifo: CloseOnForkFd) -> None:
+    """Put the time of both clocks on a waiter's FIFO. It is enough that one of them looks recent.
+
+    The monotonic clock, in the access time, is right when the wall clock has just been set. The wall clock
+    serves earlier releases, and containers that have a monotonic clock of their own.
+    """
+    os.utime(fifo.fd, ns=(time.monotonic_ns(), time.time_ns()))
+
+
+def _next_arrival(store: Store, listing: Iterable[str]) -> str:
+    """Return the arrival time of a new waiter. It is the latest, even if the clock has been set back."""
+    arrival = f"{time.time_ns():020}"
+    later_names = [name for name in listing if name >= WAITER + arrival]
+    for entry in reversed(read_queue(store, listing=later_names)):
+        if re.fullmatch("[0-8][0-9]{19}", entry.arrival) and (fifo := watch(store, entry)):
+            fifo.close()
+            return f"{int(entry.arrival) + 1:020}"
+    return arrival
 
 
 def waiter_state(store: Store, waiter_id: str) -> Literal["waiting", "suspended"] | None:
@@ -87,16 +110,6 @@ def waiter_state(store: Store, waiter_id: str) -> Literal["waiting", "suspended"
             suspended = is_suspended(fifo) and store.stat(entry.fifo_name) is not None
             fifo.close()
             return "suspended" if suspended else "waiting"
-    return None
-
-
-def watch_predecessor(store: Store, earlier: Sequence[QueueEntry], own: QueueEntry) -> CloseOnForkFd | None:
-    """Open the FIFO of the nearest earlier waiter that asks for the same and is not suspended, if any."""
-    for entry in reversed(earlier):
-        if entry.demand_digest == own.demand_digest and (fifo := watch(store, entry)):
-            if not is_suspended(fifo):
-                return fifo
-            fifo.close()
     return None
 
 
@@ -121,60 +134,58 @@ def runs_of_waiters(
 
 
 class OwnQueueEntry:
-    """A request's own entry in the queue. Creating this joins the queue, and `close` leaves it."""
+    """A request's own entry in the queue. `publish` joins the queue, and `close` leaves it at any point."""
 
-    def __init__(self, store: Store, waiter: WaiterRecord) -> None:
-        self._store, self._waiter = store, waiter
-        self.entry = QueueEntry(f"{time.time_ns():020}", _digest_of(waiter.demand), waiter.owner.id)
+    def __init__(self, store: Store, waiter: WaiterRecord, listing: Iterable[str]) -> None:
+        self._store, self._waiter, self._pid = store, waiter, os.getpid()
+        self.entry = QueueEntry(_next_arrival(store, listing), _digest_of(waiter.demand), waiter.owner.id)
+        self._record_name = REQUEST + waiter.owner.id
         self._fifo: CloseOnForkFd | None = None
+        self._fifo_names: set[str] = set()
+        """Every name under which a FIFO of this waiter may exist."""
         self._touched = 0.0
-        self._publish()
 
-    def _publish(self) -> None:
-        """Create the waiter's FIFO and record. If the store has been deleted, the next tick tries again."""
-        self._touched = time.monotonic()
+    def publish(self) -> None:
+        """Create the waiter's FIFO and record. If the store is deleted or full, the next tick tries again.
+
+        An old FIFO is closed last, so the waiter is never missing from the queue. That wakes its watchers.
+        """
+        self._touched, old_fifo = time.monotonic(), self._fifo
         try:
             self._create_files()
-        except FileNotFoundError:
-            pass
         except OSError as error:
-            self._store.fail(error)
+            self.close()
+            if not isinstance(error, FileNotFoundError) and not is_full(error):
+                self._store.fail(error)
+        finally:
+            self._store.remove(*self._fifo_names - {self.entry.fifo_name})
+            self._fifo_names = {self.entry.fifo_name}
+            if old_fifo:
+                old_fifo.close()
 
     def _create_files(self) -> None:
-        self.close()
         # Open the FIFO before giving it its real name. Other processes delete a waiter's FIFO if nobody has
         # it open.
         draft = DRAFT + new_id()
+        self._fifo_names |= {draft, self.entry.fifo_name}
         self._fifo = self._store.make_fifo(draft)
-        try:
-            self._store.replace(REQUEST + self.entry.id, waiter_text(self._waiter))
-            self._store.rename(draft, self.entry.fifo_name)
-        except BaseException:
-            self._store.remove(draft)
-            self.close()
-            raise
+        _touch(self._fifo)
+        self._store.replace(self._record_name, waiter_text(self._waiter))
+        self._store.add_private(self._record_name, private_text(self._waiter.owner))
+        self._store.rename(draft, self.entry.fifo_name)
 
     def update(self, demand: Demand, reason: str, blocked_from_outside: bool) -> None:
-        """Rewrite the waiter's record if it has changed. A new demand also renames the FIFO."""
+        """Rewrite the waiter's record if it has changed, and wake the waiters that may now pass this one."""
         before = self._waiter
         self._waiter = before._replace(
             demand=demand, reason=reason, blocked_from_outside=blocked_from_outside
         )
-        if demand != before.demand:
-            # Create the new FIFO before removing the old one, so that the waiter is never missing from the
-            # queue.
-            old_name, old_fifo, self._fifo = self.entry.fifo_name, self._fifo, None
+        if demand != before.demand or (blocked_from_outside and not before.blocked_from_outside):
             self.entry = self.entry._replace(demand_digest=_digest_of(demand))
-            try:
-                self._publish()
-            finally:
-                if old_name != self.entry.fifo_name:
-                    self._store.remove(old_name)
-                if old_fifo:
-                    old_fifo.close()
+            self.publish()
         elif self._waiter != before:
             with suppress(OSError):
-                self._store.replace(REQUEST + self.entry.id, waiter_text(self._waiter))
+                self._store.replace(self._record_name, waiter_text(self._waiter))
 
     @property
     def next_tick_s(self) -> float:
@@ -186,17 +197,19 @@ class OwnQueueEntry:
 
         If someone has deleted the waiter's files, create them again at the same position and return True.
         """
-        if self._fifo and os.fstat(self._fifo.fd).st_nlink and self._store.stat(REQUEST + self.entry.id):
-            os.utime(self._fifo.fd)
+        if self._fifo and os.fstat(self._fifo.fd).st_nlink and self._store.stat(self._record_name):
+            _touch(self._fifo)
             self._touched = time.monotonic()
             return False
         self._store.claims(create=True).close()
-        self._publish()
+        self.publish()
         return True
 
     def close(self) -> None:
         # In a forked child the descriptor is closed already, and the files are the parent's.
-        if self._fifo and not self._fifo.closed:
-            self._store.remove(REQUEST + self.entry.id, self.entry.fifo_name)
+        if self._pid == os.getpid():
+            self._store.remove_record(self._record_name)
+            self._store.remove(*self._fifo_names)
+        if self._fifo:
             self._fifo.close()
-        self._fifo = None
+            self._fifo = None

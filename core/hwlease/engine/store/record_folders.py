@@ -1,0 +1,66 @@
+"""Records that are written when the store's file system is full, as data loaders often leave /dev/shm.
+
+A full tmpfs refuses the contents of files, but still takes their names. Such a record is therefore a
+directory of empty files, whose names hold its text in pieces: `VERSION.COUNT.NUMBER.BASE64`.
+"""
+
+from __future__ import annotations
+
+import base64
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import groupby, islice
+
+_PIECE_LENGTH = 220
+"""This keeps a name under the limit of 255 bytes."""
+_MOST_PIECES = 8192
+
+
+def write(path: str, text: str, is_private: bool) -> None:
+    """Create or replace a record. The old version is removed last, so a reader always finds a whole one."""
+    with suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    encoded, version = base64.urlsafe_b64encode(text.encode()).decode(), os.urandom(4).hex()
+    pieces = [encoded[start : start + _PIECE_LENGTH] for start in range(0, len(encoded), _PIECE_LENGTH)]
+    with _opened(path) as fd:
+        if os.fstat(fd).st_uid != os.geteuid():
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+        os.fchmod(fd, 0o700 if is_private else 0o755)
+        old_names = _names(fd)
+        for number, piece in enumerate(pieces):
+            os.mknod(f"{version}.{len(pieces)}.{number:04}.{piece}", dir_fd=fd)
+        for name in old_names:
+            os.unlink(name, dir_fd=fd)
+
+
+def read(fd: int) -> bytes:
+    """Return the text in an open directory. Raises `ValueError` if no version of it is whole."""
+    for (_, count), group in groupby(sorted(_names(fd)), key=lambda name: name.split(".")[:2]):
+        pieces = [name.rpartition(".")[2] for name in group]
+        if len(pieces) == int(count):
+            return base64.urlsafe_b64decode("".join(pieces))
+    raise ValueError("the record is incomplete")
+
+
+def remove(path: str) -> None:
+    """Remove a record, and ignore failures."""
+    with suppress(OSError), _opened(path) as fd:
+        for name in _names(fd):
+            os.unlink(name, dir_fd=fd)
+        os.rmdir(path)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[int]:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def _names(fd: int) -> list[str]:
+    with os.scandir(fd) as entries:
+        return [entry.name for entry in islice(entries, _MOST_PIECES)]
