@@ -69,6 +69,7 @@ class Launcher:
             raise
         self._is_stopping = self._group_was_stopped = False
         self._job_pid: int | None = None
+        self._unrelayed: list[Caught] = []
         self.history_problem: str | None = None
         """Why the latest job could not be added to the history, if it could not."""
 
@@ -91,7 +92,7 @@ class Launcher:
 
         Raises `CommandError` or `Shortage` if the job cannot be started.
         """
-        self._is_stopping, self._job_pid = False, None
+        self._is_stopping, self._job_pid, self._unrelayed = False, None, []
         meter = JobMeter(spec.energy, self._probes)
         self._probes.stop_keeping()
         ended = None
@@ -174,7 +175,10 @@ class Launcher:
         return [caught for caught in arrived if caught.number != signal.SIGCHLD]
 
     def _relay_signals(self) -> None:
-        for caught in self._drain():
+        self._unrelayed += self._drain()
+        # A quick job may send a signal itself before the keeper has told this process the job's pid.
+        while self._unrelayed and self._job_pid is not None:
+            caught = self._unrelayed.pop(0)
             group = os.getpgrp() if self._witness and self._witness.reached_group(caught) else None
             if caught.number == signal.SIGINT and self._is_stopping:
                 self._keeper.send(Stop(grace_s=0.0))
@@ -194,6 +198,7 @@ class Launcher:
                 self._job_pid = pid
                 if owner:
                     owner.send(event)
+                self._relay_signals()
             case Stopping():
                 self._is_stopping = True
             case Failed(error):
