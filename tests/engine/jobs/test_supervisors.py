@@ -236,3 +236,9 @@ def test_jobs_that_nobody_polls_use_up_no_descriptors(command):
         assert select.select(kept, [], [], 0)[0] == kept
         assert [job.poll().exit_code for job in kept] == [0] * 5
         assert psutil.Process().num_fds() == before
+
+
+def test_a_program_that_exits_with_its_lease_and_a_job_prints_nothing(sim):
+    program = "import hwlease; lease = hwlease.Pool().acquire(); job = lease.spawn(['true']); job.wait()"
+    done = sim.execute([sys.executable, "-c", program])
+    assert (done.returncode, done.stderr) == (0, "")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import signal as signals
+import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import IO, Any
 
@@ -71,9 +72,10 @@ class Job:
                     raise self._failure
             on_failure.pop_all()
 
-    def __del__(self) -> None:
-        # A lease refers to each of its jobs until that has ended, so this stops no job.
-        if hasattr(self, "_launcher"):
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # A lease refers to each of its jobs until that has ended, so this stops no job. While Python exits,
+        # the modules' globals may be gone already, which is why `is_finalizing` is an argument.
+        if not is_finalizing() and hasattr(self, "_launcher"):
             self._launcher.close()
 
     def _close_pipes(self) -> None:

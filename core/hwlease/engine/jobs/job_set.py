@@ -16,7 +16,6 @@ class JobSet:
         self._jobs: list[Job] = []
 
     def add(self, job: Job) -> None:
-        self.forget_ended()
         self._jobs.append(job)
 
     def forget_ended(self) -> None:
