@@ -130,6 +130,29 @@ def grant_among(held: int) -> Iterator[Trial]:
         yield timed(cycle(pool, memory="10%", cpus=1), 5)
 
 
+def hand_off_among_sizes(length: int) -> Trial:
+    """Return a trial that serves `length` waiters, each for another share, and gives the CPU time of one."""
+
+    async def serve(pool: hwlease.Pool) -> float:
+        async def waiter(mib: int) -> None:
+            with await pool.acquire_async(memory=f"{mib}M"):
+                await asyncio.sleep(0.002)
+
+        with pool.acquire(8):
+            # Each share is over half a device, so no two waiters fit on one.
+            waiters = [asyncio.create_task(waiter(41000 + number)) for number in range(length)]
+            await asyncio.sleep(SETTLE_S)
+            began = time.process_time()
+        await asyncio.gather(*waiters)
+        return (time.process_time() - began) / length
+
+    def trial() -> float:
+        with own_state(HWLEASE_SIMULATE="8x80G"):
+            return asyncio.run(serve(hwlease.Pool()))
+
+    return trial
+
+
 def measure() -> Iterator[Row]:
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
@@ -146,6 +169,9 @@ def measure() -> Iterator[Row]:
             )
     with hand_off_in_a_queue(1000) as long, hand_off_in_a_queue(100) as short:
         yield compare("hand-off with 1,000 waiters", long, "itself with 100", short, target=2.0, rounds=40)
+    long, short = hand_off_among_sizes(400), hand_off_among_sizes(100)
+    work = "CPU time of a hand-off with 400 waiters of different sizes"
+    yield compare(work, long, "itself with 100", short, target=4.0, rounds=5)
     with grant_among(500) as many, grant_among(50) as few:
         work = "a grant with 64 devices, 512 CPUs and 500 leases held"
         yield compare(work, many, "itself with 50 held", few, target=10, rounds=20)

@@ -67,6 +67,14 @@ def test_a_small_request_does_not_pass_the_other_releases_large_one(sim, first, 
     assert "came first" in run(sim, second, "run", "--wait", "0", "--", "true").stderr
 
 
+def test_a_waiter_does_not_repeat_the_arguments_that_the_release_publishes(sim):
+    start(sim, "new", "-n", "1")
+    assert start(sim, "old", "-n", "4").waits
+    assert start(sim, "new", "-n", "1").waits
+    reason = status(sim, "new")["waiting"][1]["reason"]
+    assert ("'echo'" in reason, "HWLEASE_ID" in reason) == (True, False)
+
+
 @both_ways
 def test_a_killed_launchers_devices_pass_to_the_other_release(sim, first, second):
     holder, waiter = start(sim, first, "-n", "4"), start(sim, second, "-n", "4")
