@@ -104,7 +104,8 @@ def test_a_waiter_logs_an_unchanged_reason_once_and_then_its_grant(sim):
     waiter = sim.start([HWLEASE, "run", "--", "true"], env=DEBUG)
     assert "'train'" in next(line for line in waiter.stderr if "must wait" in line)
     holder.communicate()
-    assert "chose sim device 3" in waiter.stderr.read()
+    # If the release comes in the middle of an attempt, the waiter sees only some of the devices as free.
+    assert "chose sim device" in waiter.stderr.read()
 
 
 def test_without_the_variable_a_grant_imports_no_wording(sim):
