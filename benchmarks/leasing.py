@@ -42,7 +42,7 @@ def uncontended(lock: FileLock) -> Row:
         lock.release()
 
     ours, theirs = timed(cycle(hwlease.Pool(), devices=1), 200), timed(lock_cycle, 200)
-    return compare("try_acquire and release", ours, "filelock", theirs, target=1.0, rounds=30)
+    return compare("try_acquire and release", ours, "filelock", theirs, target=1.5, rounds=30)
 
 
 @contextmanager

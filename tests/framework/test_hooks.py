@@ -78,3 +78,18 @@ def test_a_plugin_may_be_an_object_that_cannot_be_hashed(machine, vendor):
     )
     vendor("good", count=1)
     assert devices(machine) == ["good-0", "object-0"]
+
+
+def test_a_tool_that_cannot_be_forked_is_a_shortage_and_no_fault_of_the_backend(machine, vendor):
+    source = """
+        @hookimpl
+        def hwlease_enumerate(host):
+            def no_processes(*_, **__):
+                raise BlockingIOError(11, "Resource temporarily unavailable")
+            subprocess.Popen = no_processes
+            host.run(["true"])
+    """
+    vendor("acme", source)
+    done = machine.hwlease("run", "--", "true")
+    assert done.returncode == 125
+    assert done.stderr.startswith("hwlease: cannot start another process")

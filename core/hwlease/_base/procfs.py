@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+"""Linux gives the initial PID namespace this fixed inode number (PROC_PID_INIT_INO)."""
 _HIDDEN = -1
 """Stands for the start time of a process that /proc does not show.
 
@@ -41,6 +43,13 @@ class ProcessInfo(NamedTuple):
         except OSError:
             return self.name
 
+    def pipe(self, fd: int) -> str | None:
+        """Return a name for the pipe that it has open as a descriptor, or None if that is no pipe."""
+        with suppress(OSError):
+            if (target := os.readlink(f"/proc/{self.pid}/fd/{fd}")).startswith("pipe:"):
+                return target
+        return None
+
     def send(self, *numbers: int) -> None:
         """Send signals to this process. Do nothing if it has ended, even if its pid has been reused."""
         with suppress(ProcessLookupError, FileNotFoundError, PermissionError):
@@ -56,6 +65,17 @@ class ProcessInfo(NamedTuple):
                         _send_signal(proc_fd, self.pid, number)
             finally:
                 os.close(proc_fd)
+
+
+def sees_host_pids() -> bool:
+    """Return whether this process is in the host's PID namespace.
+
+    Drivers report the host's pids. In a container those name no process, or an unrelated one.
+    """
+    try:
+        return os.readlink("/proc/self/ns/pid") == _HOST_PID_NAMESPACE
+    except OSError:
+        return False
 
 
 def _send_signal(proc_fd: int, pid: int, number: int) -> None:

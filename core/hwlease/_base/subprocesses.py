@@ -6,7 +6,10 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from hwlease._base.children import raising_shortage
 
+
+@raising_shortage()
 def run_tool(argv: Sequence[str], environ: Mapping[str, str], seconds: float) -> tuple[str, str, int]:
     """Run a tool and return its stdout, stderr and exit status.
 

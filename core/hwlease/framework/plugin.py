@@ -15,7 +15,7 @@ from hwlease import hookspecs
 from hwlease._base.entry_points import EntryPoint
 from hwlease._base.log import is_debugging
 from hwlease._base.version import VERSION
-from hwlease.errors import DriverError, Error
+from hwlease.errors import DriverError, Error, Shortage
 from hwlease.framework.inventory import Backend, BackendStatus
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import ToolTimeout
@@ -59,7 +59,7 @@ class HookManager(pluggy.PluginManager):
 
 
 class Plugin:
-    """An imported plugin. Loading it and calling it raise only `PluginFailure`, even if it calls `sys.exit`.
+    """An imported plugin. Whatever it does wrong, even calling `sys.exit`, raises `PluginFailure`.
 
     A hook is called for one plugin at a time. If pluggy called them all at once, one plugin's exception
     would lose the answers of all the others.
@@ -123,7 +123,7 @@ class Plugin:
         try:
             with to_stderr():
                 yield
-        except (KeyboardInterrupt, PluginFailure):
+        except (KeyboardInterrupt, PluginFailure, Shortage):  # A lack of processes is not the plugin's fault.
             raise
         except DriverError as error:
             status: BackendStatus = "timeout" if isinstance(error, ToolTimeout) else "failed"

@@ -51,6 +51,16 @@ def test_a_stopped_trainer_keeps_its_worker_while_it_saves(sim, wrapper):
     assert report_of(sim)["ended"] == "stopped"
 
 
+@pytest.mark.parametrize("line", ['"$@" 2>&1 | tee log | cat', 'exec > >(tee log); "$@"; exit'])
+def test_a_stopped_trainer_can_still_print_through_tee(sim, line):
+    sim.environ["PATH"] += os.pathsep + os.defpath
+    job = sim.start([*RUN, "--", "bash", "-c", line, "bash", sys.executable, "-c", TRAINER])
+    assert job.stdout.readline() == "ready\n"
+    job.terminate()
+    assert job.communicate()[0] == "saved\n"
+    assert (sim.folder / "log").read_text() == "ready\nsaved\n"
+
+
 def test_a_process_whose_parent_passes_nothing_on_gets_sigterm_before_sigkill(sim):
     parent = (
         "import signal, subprocess; signal.signal(signal.SIGTERM, lambda *_: None)\n"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from hwlease._base.procfs import ancestors
+from hwlease._base.procfs import ancestors, sees_host_pids
 from hwlease.framework.devices import working_pids
 from hwlease.framework.plugin import PluginFailure
 from hwlease.records import Device
@@ -16,7 +16,6 @@ from hwlease.records import Device
 SHORTEST_PAUSE_S = 2.0
 PAUSE_PER_SECOND_OF_LISTING = 200
 """Listing the devices can take a second with a vendor's tool. This keeps it to 0.5% of a job's time."""
-_HOST_PID_NAMESPACE_INODE = 0xEFFFFFFC
 
 
 class LeaseMembers(NamedTuple):
@@ -35,7 +34,7 @@ class LeaseMembers(NamedTuple):
         if not os.path.exists(f"/proc/{pid}"):
             # On the host, `hidepid` hides only other users' processes. In a container the driver gives the
             # host's pids, so even the lease's own processes cannot be looked up.
-            return os.stat("/proc/self/ns/pid").st_ino == _HOST_PID_NAMESPACE_INODE
+            return sees_host_pids()
         lineage = [pid, *ancestors(pid)]
         return self.pid not in lineage and not any(map(self._has_lease_id, lineage))
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.energy.outsiders import LeaseMembers, OutsiderWatch
+from hwlease.errors import Shortage
 from hwlease.framework import validation
 from hwlease.framework.plugin import PluginFailure
 from hwlease.framework.probing import load_in_probe
@@ -88,7 +89,7 @@ def answer_requests(
         if without_file:
             try:
                 answers |= _read_from_plugin(*load_in_probe(entry_point, environ), without_file)
-            except PluginFailure as fault:
+            except (PluginFailure, Shortage) as fault:
                 answers |= {sensor.id: str(fault)[:500] for sensor in without_file}
         channel.send([answers[sensor.id] for sensor in sensors])
         if (used_from_outside := watch.look_if_due()) is not None:

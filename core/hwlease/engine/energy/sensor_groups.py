@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from hwlease.engine.energy import totals
 from hwlease.engine.energy.outsiders import LeaseMembers
 from hwlease.engine.energy.readers import VALUE_BYTES, Answer, SensorFile, answer_requests
-from hwlease.errors import Error
+from hwlease.errors import Error, Shortage
 from hwlease.framework.probe import Probe
 from hwlease.host import Host, probe_timeout
 
@@ -157,6 +157,9 @@ class ProbeGroup(SensorGroup):
             message = self.probe.channel.receive()
         except EOFError:
             self._give_up("the process that read it crashed")
+            return
+        except Shortage as shortage:
+            self._give_up(f"no process could be started to read it: {shortage}")
             return
         if isinstance(message, set):
             self._record_outside_use(message)

@@ -14,6 +14,8 @@ WITNESS_NAME = "signal-witness"
 """This lacks the word hwlease, so that `pkill -USR1 hwlease` does not look like a signal to a whole group."""
 
 _SHELLS = ("sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "mksh", "yash", "csh", "tcsh", "fish")
+_LOG_FILTERS = ("tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "ts", "tr", "gzip", "zstd", "logger")
+"""Programs that people pipe a job's output through. Each exits by itself at the end of its input."""
 _LAST_CALL_SHARE, _LONGEST_LAST_CALL_S = 0.2, 5.0
 """In the last fifth of the grace, and at most its last 5 s, any process that has not had SIGTERM gets it."""
 _RESCAN_S = 0.5
@@ -68,7 +70,8 @@ class Descendants:
 
         SIGTERM goes at once only to this process's children and to the children of shells, since a shell
         passes no signal on. Any other process is left to its parent, so that a trainer keeps its data workers
-        while it saves. It gets SIGTERM when it is orphaned, or shortly before the SIGKILL.
+        while it saves. It gets SIGTERM when it is orphaned, or shortly before the SIGKILL. The `tee` of
+        `train | tee log` gets it only that late, or the trainer's next print would fail and abort the save.
 
         This returns only when all are gone. A process that is stuck in a driver still uses its device.
         """
@@ -76,6 +79,7 @@ class Descendants:
         last_call_s = min(grace_s * _LAST_CALL_SHARE, _LONGEST_LAST_CALL_S)
         me, is_first_round = own_pid(), True
         terminated: set[tuple[int, int]] = set()
+        filters: set[int] = set()
         while self.reap_and_check():
             running, left_s = self.running(), self.kill_at - time.monotonic()
             parents = {me}
@@ -83,8 +87,10 @@ class Descendants:
             if is_first_round:
                 parents.update(process.pid for process in running if _is_shell(process))
                 terminated.update(each[:2] for each in running if is_in_group(each.pid, self.signalled_group))
+                filters = _log_filters(running)
             for process in _without_nested_jobs(running):
-                if process[:2] not in terminated and (process.parent in parents or left_s <= last_call_s):
+                is_due = (process.parent in parents and process.pid not in filters) or left_s <= last_call_s
+                if is_due and process[:2] not in terminated:
                     terminated.add(process[:2])
                     process.send(signal.SIGTERM, signal.SIGCONT)
                 elif is_first_round:
@@ -109,6 +115,12 @@ def is_in_group(pid: int, group: int | None) -> bool:
 def _is_shell(process: ProcessInfo) -> bool:
     # The file's name may have a version or a variant after it, as in `ksh93`, `zsh-5.9` and `bash-static`.
     return process.program().partition("-")[0].rstrip("0123456789.") in _SHELLS
+
+
+def _log_filters(processes: Sequence[ProcessInfo]) -> set[int]:
+    """Return the pids of the filters that read what another of these processes prints."""
+    outputs = {process.pipe(fd) for process in processes for fd in (1, 2)} - {None}
+    return {each.pid for each in processes if each.name in _LOG_FILTERS and each.pipe(0) in outputs}
 
 
 def _without_nested_jobs(processes: Sequence[ProcessInfo]) -> list[ProcessInfo]:

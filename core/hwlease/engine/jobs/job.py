@@ -10,19 +10,22 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from hwlease._base.channel import Channel
 from hwlease._base.children import is_open, raising_shortage
 from hwlease._base.descriptors import above_streams, explain_exhaustion
 from hwlease._base.units import parse_duration, parse_timeout
 from hwlease._base.waits import poll_readable
-from hwlease.engine.jobs.launchers import NEVER_STARTED, Launchers
-from hwlease.engine.jobs.protocol import Downward, Ended, Failed, Relay, Started, Stop
+from hwlease.engine.jobs.protocol import NEVER_STARTED, Downward, Ended, Failed, Relay, Started, Stop
 from hwlease.engine.jobs.publish import say_unless_stalled
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import Error, Timeout, UsageError
+
+if TYPE_CHECKING:
+    # Importing the launchers needs Linux, but `hwlease.Job` must be importable on any system.
+    from hwlease.engine.jobs.launchers import Launchers
 
 Stream = int | IO[Any] | None
 

@@ -11,12 +11,10 @@ from hwlease._base.children import DirectForker, Forker
 from hwlease._base.waits import poll_readable
 from hwlease.engine.jobs.job_fds import receive_job, send_job
 from hwlease.engine.jobs.launcher import Launcher
-from hwlease.engine.jobs.protocol import Downward, Ended, Event, Failed, Idle, Upward
+from hwlease.engine.jobs.protocol import NEVER_STARTED, Downward, Ended, Event, Failed, Idle, Upward
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import CommandError, Error, Shortage
 from hwlease.framework.probe import ProbeCache
-
-NEVER_STARTED = "the job's launcher was killed, or could not be started"
 
 
 class Launchers:

@@ -16,6 +16,9 @@ from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import CommandError, Shortage
 
+NEVER_STARTED = "the job's launcher was killed, or could not be started"
+"""What the owner reports if its connection closes before any event has come."""
+
 
 class Run(NamedTuple):
     """Start a job. Its descriptors come with this message, as `job_fds` describes."""

@@ -9,8 +9,9 @@ from typing import Any
 
 import attrs
 
+from hwlease._base.procfs import sees_host_pids
 from hwlease._base.units import format_cpu_list
-from hwlease.engine.queue.unleased_use import is_visible, leases_of, sees_host_pids
+from hwlease.engine.queue.unleased_use import is_visible, leases_of
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store, user_name

@@ -11,20 +11,6 @@ from hwlease.engine.store.ranges import WHOLE_DEVICE
 from hwlease.framework.devices import working_pids
 from hwlease.records import Device
 
-_HOST_PID_NAMESPACE = "pid:[4026531836]"
-"""Linux gives the initial PID namespace this fixed inode number (PROC_PID_INIT_INO)."""
-
-
-def sees_host_pids() -> bool:
-    """Return whether this process is in the host's PID namespace.
-
-    Drivers report the host's pids. In a container those name no process, or an unrelated one.
-    """
-    try:
-        return os.readlink("/proc/self/ns/pid") == _HOST_PID_NAMESPACE
-    except OSError:
-        return False
-
 
 def is_visible(pid: int) -> bool:
     return os.path.exists(f"/proc/{pid}")
