@@ -62,6 +62,15 @@ def hwlease_links(host: Host, devices: Sequence[Device]) -> Iterable[Link]:
 
 
 @hookspec
+def hwlease_container_files(host: Host) -> Iterable[str]:
+    """Name files that the vendor's container runtime binds from the host, such as the driver's library.
+
+    Leases are also claimed on these files, so that containers which share no store still exclude each other.
+    Give paths as `host.path` returns them. This runs after `hwlease_enumerate`, with the same `host`.
+    """
+
+
+@hookspec
 def hwlease_energy(host: Host, devices: Sequence[Device]) -> Iterable[Sensor]:
     """List the energy sensors. `devices` holds the plugin's own devices."""
 

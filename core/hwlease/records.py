@@ -6,21 +6,26 @@ Records are immutable, a field's name gives its unit, and an unknown value is No
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import attrs
 
 State = Literal["free", "leased", "shared", "busy", "unhealthy", "hidden"]
+R = TypeVar("R", bound="Record")
 
 
 class Record:
     """The base class of records, which are compared by their fields.
 
-    attrs could generate these three methods for each class, but compiling them would slow every launch.
+    attrs could generate the special methods for each class, but compiling them would slow every launch.
     """
 
     __slots__ = ()
     __attrs_attrs__: ClassVar[tuple[attrs.Attribute[Any], ...]]
+
+    def replace(self: R, **changes: Any) -> R:
+        """Return a copy in which the named fields have new values. An unknown name raises `TypeError`."""
+        return attrs.evolve(self, **changes)  # type: ignore[misc]
 
     def __repr__(self) -> str:
         """Show the fields that do not have their default value."""
@@ -71,6 +76,14 @@ class Traits(Record):
 
     `Lease.apply()` warns if one is open, because the runtime has then already chosen its devices.
     """
+    by_default: bool = True
+    """If false, a request gets the backend's devices only if it asks for them or the host has no others."""
+    torch_device: str | None = None
+    """PyTorch's device type, such as `npu`. Several vendors use `cuda`."""
+    torch_module: str | None = None
+    """The module to import before `torch_device` can be used, such as `torch_npu`, if there is one."""
+    distributed_backend: str | None = None
+    """The backend to pass to `torch.distributed.init_process_group`, such as `hccl`."""
 
 
 @attrs.frozen(kw_only=True, repr=False, eq=False)
@@ -96,12 +109,25 @@ class Device(Record):
     numa_node: int | None = None
     near_cpus: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
     """The ids of the nearest CPUs. If this or `numa_node` is left out, the core looks up `pci` in sysfs."""
+    files: tuple[str, ...] = attrs.field(default=(), converter=_str_tuple)
+    """The device's own device nodes, such as `/dev/nvidia3`, without those that all devices share."""
+    labels: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    """Further facts as text, under keys such as `driver_version` and `architecture`."""
+    integrated: bool = False
+    """Whether this is a GPU inside the CPU, which is used only if asked for or if the host has no other."""
+    shareable: bool = True
+    """False if the driver allows only one process on the device, so that a second share could not run."""
+    memory_group: str | None = None
+    """Text that is the same on all devices that draw on one memory, and that is unique on the host."""
     memory_total_mib: int | None = None
     memory_used_mib: int | None = None
     idle_memory_mib: int = 1024
-    """The most memory that the device uses when idle. If it uses more, it is busy."""
+    """The most memory that the device uses when idle. If it uses more, it is busy.
+
+    Where used memory says nothing about use, as when it is the host's RAM, make this `memory_total_mib`.
+    """
     utilization: int | None = None
-    """A percentage. Like `power_w` and `temperature_c` it is only shown, and never makes a device busy."""
+    """A percentage. Among free devices, one without load is preferred."""
     power_w: float | None = None
     temperature_c: float | None = None
     healthy: bool | None = None
@@ -114,6 +140,11 @@ class Device(Record):
     """Those of `pids` that do not make the device busy, such as a display server."""
     pid_memory_mib: Mapping[int, int] = attrs.field(factory=dict, hash=False)
     """The device memory that each process uses, by pid."""
+    pids_fault: str | None = None
+    """Why listing the processes failed. The device then counts as busy, unless its load and memory are idle.
+
+    Leave this None where the driver has no such list at all.
+    """
     busy_reason: str | None = None
     """Why the device is busy, if the plugin knows a reason besides its processes and used memory."""
     state: State = "free"
@@ -125,6 +156,8 @@ class Device(Record):
         """Return the device as `hwlease ls --json` prints it."""
         return attrs.asdict(self, recurse=False) | {
             "near_cpus": list(self.near_cpus),
+            "files": list(self.files),
+            "labels": dict(self.labels),
             "pids": list(self.pids),
             "passive_pids": list(self.passive_pids),
             "pid_memory_mib": {str(pid): mib for pid, mib in self.pid_memory_mib.items()},

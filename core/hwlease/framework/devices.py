@@ -5,6 +5,8 @@ from __future__ import annotations
 from hwlease._base.units import format_mib
 from hwlease.records import Device
 
+_ROOM_FOR_A_SMALL_JOB_MIB = 768
+
 
 def stable_names(device: Device) -> tuple[str, ...]:
     """Return the names that are the same in every process and container: the PCI address and the UUID.
@@ -44,4 +46,21 @@ def why_busy(device: Device) -> str | None:
         return f"in use by pid {', '.join(map(str, pids[:8]))}"
     if device.memory_used_mib is not None and device.memory_used_mib > device.idle_memory_mib:
         return f"{format_mib(device.memory_used_mib)} in use, with no visible owner"
+    if device.pids_fault and not _is_plainly_idle(device):
+        return f"perhaps in use, as its processes cannot be listed ({device.pids_fault})"
     return None
+
+
+def memory_shows_use(device: Device) -> bool:
+    """Return whether the device's used memory is that of its processes, and not the host's or a desktop's."""
+    if device.memory_used_mib is None:
+        return False
+    return device.memory_total_mib is None or device.idle_memory_mib < device.memory_total_mib
+
+
+def _is_plainly_idle(device: Device) -> bool:
+    """Return whether the device has no load, and uses so little memory that no job is likely to be on it."""
+    # The idle limit leaves room for a small job, because the list of processes would normally reveal one.
+    limit_mib = device.idle_memory_mib - _ROOM_FOR_A_SMALL_JOB_MIB
+    holds_memory = memory_shows_use(device) and (device.memory_used_mib or 0) > max(limit_mib, 0)
+    return device.utilization == 0 and not holds_memory

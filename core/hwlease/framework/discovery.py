@@ -184,6 +184,7 @@ def _backend_entry(plugins: Plugins, name: str, reading: BackendReading, listed:
         priority=detection.priority,
         status="absent" if is_absent else "ok",
         detail=detail,
+        container_files=reading.container_files,
         notes=reading.notes,
         warnings=reading.warnings,
     )

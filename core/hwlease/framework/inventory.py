@@ -26,13 +26,17 @@ class Backend(Record):
     """What the plugin found, or why it found nothing."""
     fix: str | None = None
     """What the user can do about a failure."""
+    container_files: tuple[str, ...] = ()
+    """The files that the plugin's `hwlease_container_files` named."""
     notes: tuple[str, ...] = ()
     """The text that was passed to `Host.note`. `warnings` has the text that was passed to `Host.warn`."""
     warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the backend as `hwlease ls --json` prints it."""
-        return attrs.asdict(self) | {"notes": list(self.notes), "warnings": list(self.warnings)}
+        return attrs.asdict(self) | {
+            name: list(getattr(self, name)) for name in ("container_files", "notes", "warnings")
+        }
 
 
 @attrs.frozen(kw_only=True, repr=False, eq=False)

@@ -35,6 +35,7 @@ class BackendReading(NamedTuple):
     """The visible devices in the order of the inherited mask, and then the hidden ones."""
     sensors: tuple[Sensor, ...] = ()
     links: tuple[Link, ...] = ()
+    container_files: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     final: bool = False
@@ -48,6 +49,7 @@ def read_backend(plugin: Plugin, host: Host, options: ReadOptions) -> Iterator[B
     has_devices = plugin.implements("enumerate")
     reading = BackendReading(_devices(plugin, host) if has_devices else ())
     if has_devices:
+        reading = reading._replace(container_files=_container_files(plugin, host) if reading.devices else ())
         yield _with_notes(reading, host)
     by_index = sorted(reading.devices, key=lambda device: device.index)
     if options.sensors and plugin.implements("energy") and (by_index or not has_devices):
@@ -126,7 +128,9 @@ def _completed(device: Device, backend: str, host: Host) -> Device:
         node = locality.numa_node(host, pci) if device.numa_node is None else device.numa_node
         near = device.near_cpus or locality.near_cpus(host, pci)
         device = attrs.evolve(device, pci=pci, numa_node=node, near_cpus=near)
-    device = attrs.evolve(device, backend=backend, pid_memory_mib=dict(device.pid_memory_mib))
+    device = attrs.evolve(
+        device, backend=backend, pid_memory_mib=dict(device.pid_memory_mib), labels=dict(device.labels)
+    )
     return attrs.evolve(device, key=key_of(device), memory_total_mib=device.memory_total_mib or None)
 
 
@@ -156,6 +160,15 @@ def _state(device: Device) -> State:
     if device.healthy is False:
         return "unhealthy"
     return "busy" if why_busy(device) else "free"
+
+
+def _container_files(plugin: Plugin, host: Host) -> tuple[str, ...]:
+    if plugin.implements("container_files"):
+        try:
+            return tuple(plugin.call("container_files", validation.names, host=host))
+        except PluginFailure as failure:
+            host.warn(f"containers that have a store of their own may take the same devices: {failure}")
+    return ()
 
 
 def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sensor, ...]:

@@ -19,12 +19,19 @@ _NONE = type(None)
 _OPTIONAL_STR, _OPTIONAL_INT, _OPTIONAL_NUMBER = (str, _NONE), (int, _NONE), (int, float, _NONE)
 _FIELD_TYPES: dict[type, dict[str, tuple[type, ...]]] = {
     Detection: {"priority": (int,), "evidence": (str,)},
+    Traits: {
+        "by_default": (bool,),
+        **dict.fromkeys(("torch_device", "torch_module", "distributed_backend"), _OPTIONAL_STR),
+    },
     Device: {
         "index": (int,),
         "name": (str,),
         "visible_id": (str,),
         "idle_memory_mib": (int,),
         **dict.fromkeys(("uuid", "pci", "part", "fault", "busy_reason"), _OPTIONAL_STR),
+        **dict.fromkeys(("memory_group", "pids_fault"), _OPTIONAL_STR),
+        **dict.fromkeys(("integrated", "shareable"), (bool,)),
+        "labels": (dict,),
         **dict.fromkeys(("numa_node", "memory_total_mib", "memory_used_mib"), _OPTIONAL_INT),
         **dict.fromkeys(("utilization", "power_w", "temperature_c"), _OPTIONAL_NUMBER),
         "healthy": (bool, _NONE),
@@ -89,6 +96,8 @@ def devices(values: Any) -> list[Device]:
         _require_all(int, device.pids + device.passive_pids, "Device.pids")
         _require_all(int, device.near_cpus, "Device.near_cpus")
         _require_all(int, (*device.pid_memory_mib, *device.pid_memory_mib.values()), "Device.pid_memory_mib")
+        _require_all(str, device.files, "Device.files")
+        _require_all(str, (*device.labels, *device.labels.values()), "Device.labels")
         if min(device.index, device.memory_total_mib or 0, device.memory_used_mib or 0) < 0:
             raise ValueError(f"device {device.index} has a negative index or memory; unknown is None")
         for text in (device.visible_id, device.uuid, device.part):

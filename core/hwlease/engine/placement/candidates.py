@@ -10,8 +10,9 @@ import attrs
 from hwlease._base.units import Share
 from hwlease.engine.placement.device_choice import LinkScores, link_scores
 from hwlease.engine.placement.request import Request
+from hwlease.engine.placement.shares import Candidate, can_be_divided, held_by_parent, make_candidate
 from hwlease.engine.store.model import ClaimNames, Demand, DeviceOption, LeaseRecord, ParentLeases
-from hwlease.engine.store.ranges import WHOLE_DEVICE, WHOLE_RANGE, Ranges, size
+from hwlease.engine.store.ranges import Ranges
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Cpus, Device
@@ -40,14 +41,6 @@ class Candidates(NamedTuple):
     """The devices from the highest index down, or None if anything but the index affects the choice."""
 
 
-class Candidate(NamedTuple):
-    """One device, what a request would take of it, and the units of it that may be claimed."""
-
-    device: Device
-    option: DeviceOption
-    bounds: Ranges
-
-
 def as_seen_from(parents: ParentLeases, devices: Sequence[Device]) -> Sequence[Device]:
     """Return the devices with the states that they have inside the parent lease, if there is one.
 
@@ -57,22 +50,12 @@ def as_seen_from(parents: ParentLeases, devices: Sequence[Device]) -> Sequence[D
         return devices
     seen = []
     for device in devices:
-        if _held_by_parent(parents.devices, device) is None:
+        if held_by_parent(parents.devices, device) is None:
             device = attrs.evolve(device, state="hidden")
         elif device.state == "busy":
             device = attrs.evolve(device, state="free")
         seen.append(device)
     return seen
-
-
-def _held_by_parent(parent: LeaseRecord, device: Device) -> Ranges | None:
-    """Return the units of a device that the parent lease holds, or None if it holds none."""
-    claim_names = ClaimNames.of(device)
-    devices = parent.grant.devices
-    return next(
-        (device_grant.ranges for device_grant in devices if device_grant.claim_names.overlaps(claim_names)),
-        None,
-    )
 
 
 def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugins: Plugins) -> Candidates:
@@ -84,7 +67,7 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
     devices = [d for d in as_seen_from(parents, inventory.devices) if request.backend in (None, d.backend)]
     parent = parents.devices
     cpu_sharing_devices = [
-        device for device in inventory.devices if not parent or _held_by_parent(parent, device)
+        device for device in inventory.devices if not parent or held_by_parent(parent, device)
     ]
     count, groups, bounds = 0, [], {}
     if request.wants_devices:
@@ -212,21 +195,6 @@ def _groups(
     raise refusals.too_few_devices(request, count, suitable, rejected, parent is not None, inventory, plugins)
 
 
-def make_candidate(device: Device, share: Share | None, parent: LeaseRecord | None) -> Candidate:
-    """Work out how much of a device there is to lease, and how much of it a request would take."""
-    bounds = (_held_by_parent(parent, device) if parent else None) or WHOLE_RANGE
-    total_mib, units = device.memory_total_mib or 0, size(bounds)
-    if units == WHOLE_DEVICE:
-        # Shares stay below `WHOLE_DEVICE` units, because that many would look like an exclusive lease.
-        capacity_mib, need_mib = min(total_mib, WHOLE_DEVICE - 1), None
-    else:
-        # The parent lease holds a share, so a request for the whole device gets all of that share.
-        capacity_mib, need_mib = units, units
-    if share:
-        need_mib = share.mib_of(total_mib)
-    return Candidate(device, DeviceOption(ClaimNames.of(device), capacity_mib, need_mib), bounds)
-
-
 def find_obstacle(candidate: Candidate, request: Request) -> Obstacle | None:
     """Return why the request could not have this device even if it were free, or None if it could."""
     device = candidate.device
@@ -234,7 +202,7 @@ def find_obstacle(candidate: Candidate, request: Request) -> Obstacle | None:
         return "hidden"
     if device.state == "unhealthy" and "unhealthy" not in request.allow:
         return "unhealthy"
-    if request.memory and device.memory_total_mib is None:
+    if request.memory and not can_be_divided(device, Share(request.memory)):
         return "unknown_memory"
     if not candidate.option.fits(0):
         return "too_small"

@@ -6,11 +6,12 @@ This module is imported only when debug messages are on.
 from __future__ import annotations
 
 from hwlease._base.units import Share, format_cpus, format_mib
-from hwlease.engine.placement.candidates import as_seen_from, find_obstacle, make_candidate
+from hwlease.engine.placement.candidates import as_seen_from, find_obstacle
 from hwlease.engine.placement.choice import Placement, place, rank
 from hwlease.engine.placement.device_list import find_listed
 from hwlease.engine.placement.refusals import describe_obstacle
 from hwlease.engine.placement.request import Request
+from hwlease.engine.placement.shares import make_candidate
 from hwlease.engine.queue import reasons
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.store.model import ClaimNames, DeviceOption
