@@ -76,7 +76,11 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
             from hwlease.engine.placement.device_list import find_listed
 
             devices = find_listed(request.device_ids, devices, inventory, plugins)
-        count = len(devices) if request.devices is None else request.devices
+        if request.exclude:
+            from hwlease.engine.placement.device_list import is_listed
+
+            devices = [device for device in devices if not is_listed(device, request.exclude, plugins)]
+        count = (len(devices) or 1) if request.devices is None else request.devices
         groups = _groups(request, count, devices, parent, inventory, plugins)
         bounds = {option.claim_name: ranges for group in groups for _, option, ranges in group}
     pool = frozenset(inventory.cpus.allowed)

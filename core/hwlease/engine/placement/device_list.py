@@ -49,6 +49,16 @@ def find_listed(
     return [device for device in devices if device.key in keys]
 
 
+def is_listed(device: Device, ids: Sequence[str], plugins: Plugins) -> bool:
+    """Return whether any entry of `ids` names the device."""
+    return any(
+        _matches(device, entry)
+        if (name := backend_in(entry)) is None
+        else plugins.resolve(name) == device.backend and _matches(device, entry.partition(":")[2])
+        for entry in ids
+    )
+
+
 def _named_by(entry: str, devices: Sequence[Device], plugins: Plugins) -> list[Device]:
     if (name := backend_in(entry)) is None:
         return [device for device in devices if _matches(device, entry)]

@@ -26,6 +26,8 @@ class Request(NamedTuple):
     allow: frozenset[str]
     name: str | None
     time_limit_s: float | None
+    exclude: tuple[str, ...] = ()
+    """The devices to leave out, spelled as in `device_ids`. One that is not on this host is ignored."""
 
     @property
     def cache_key(self) -> object:
@@ -37,6 +39,7 @@ class Request(NamedTuple):
             self.memory,
             self.cpus,
             self.allow,
+            self.exclude,
             self.may_backfill,
         )
 
