@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import struct
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -61,7 +61,7 @@ class Claims:
     def fds(self) -> list[int]:
         return [directory.fd for directory, _ in self._directories]
 
-    def unclaimed(self, names: Iterable[str], within: Ranges) -> Ranges:
+    def unclaimed(self, names: Sequence[str], within: Ranges) -> Ranges:
         """Return the parts of `within` that nobody else claims under any of the names.
 
         If nothing is claimed, the result is the same object as `within`, so callers can test it with `is`.
@@ -76,7 +76,11 @@ class Claims:
                         break
         return within
 
-    def set(self, names: Iterable[str], ranges: Ranges) -> None:
+    def units_in_other_containers(self, names: Sequence[str]) -> int:
+        """Return how many of a device's claimed units belong to the leases of other containers' stores."""
+        return 0
+
+    def set(self, names: Sequence[str], ranges: Ranges) -> None:
         """Lock the ranges under each name. This succeeds even if another process claims them too."""
         for directory, prefix in self._directories:
             for name in names:

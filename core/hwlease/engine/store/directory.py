@@ -14,12 +14,15 @@ import stat
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from hwlease._base.descriptors import CloseOnForkFd, explain_exhaustion
 from hwlease._base.files import absolute, make_folders
 from hwlease.engine.store.claims import Claims
 from hwlease.errors import Error
+
+if TYPE_CHECKING:
+    from hwlease.framework.inventory import Inventory
 
 DEFAULT_PATH = "/dev/shm/hwlease"
 LARGEST_RECORD_BYTES = 1 << 20
@@ -91,11 +94,15 @@ class Store:
         self._parent, self._prefix = os.path.realpath(folder), f"{name}|"
         self.path = os.path.join(self._parent, name)
 
-    def claims(self, create: bool = False) -> Claims:
+    def claims(self, create: bool = False, inventory: Inventory | None = None) -> Claims:
         """Open the store for setting and checking claims.
 
-        Without `create`, a missing store is left missing.
+        Without `create`, a missing store is left missing. With `inventory`, devices are also claimed and
+        checked on its backends' container files. Pass it whenever devices are to be asked about.
         """
+        paths = [path for each in inventory.backends for path in each.container_files] if inventory else ()
+        if paths:
+            from hwlease.engine.store.container_files import ClaimsWithContainerFiles
         directories = []
         try:
             if directory := self._open_directory(create):
@@ -107,7 +114,7 @@ class Store:
             if isinstance(error, OSError):
                 self.fail(error)
             raise
-        return Claims(directories)
+        return ClaimsWithContainerFiles(directories, paths, self.path) if paths else Claims(directories)
 
     def _open_directory(self, create: bool) -> CloseOnForkFd | None:
         while True:

@@ -1,0 +1,140 @@
+"""Claims on the files that a container runtime binds from the host, such as a driver's library.
+
+A container that has its own /dev/shm has its own store, but a lock on such a file shows in every container.
+Only a device's UUID and PCI address are claimed there. Its index is not, because containers that were each
+given one card all call it card 0. Nor are CPUs, which the container runtime divides.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+
+from hwlease._base.descriptors import CloseOnForkFd, explain_exhaustion
+from hwlease.engine.store.claims import Claims
+from hwlease.engine.store.ranges import WHOLE_RANGE, Ranges, size
+
+MOST_FILES = 6
+"""Each file costs a lease one descriptor, and all of them must fit in one message to a job's supervisor."""
+
+
+class ClaimsWithContainerFiles(Claims):
+    """Claims that are made in the store and on the container files too.
+
+    The files are opened when a device is first asked about, so a lease of CPUs alone keeps none open. A file
+    that cannot be opened or locked is passed over. Names take the store's path as a prefix, so stores at
+    different paths stay independent.
+
+    A claim is set on the files after the store, and ended there first. A claim that shows only on the files
+    is therefore one of another store.
+    """
+
+    def __init__(
+        self, directories: Sequence[tuple[CloseOnForkFd, str]], paths: Sequence[str], store_path: str
+    ) -> None:
+        super().__init__(directories)
+        self._unopened, self._prefix = paths, f"{store_path}|"
+        self._files: list[Claims] = []
+
+    @property
+    def fds(self) -> list[int]:
+        return [*(fd for file in self._files for fd in file.fds), *super().fds]
+
+    def unclaimed(self, names: Sequence[str], within: Ranges) -> Ranges:
+        return self._unclaimed_on_files(names, super().unclaimed(names, within))
+
+    def units_in_other_containers(self, names: Sequence[str]) -> int:
+        if self._unclaimed_on_files(names, WHOLE_RANGE) is WHOLE_RANGE:
+            return 0
+        # The files are checked both before and after the store. Otherwise a lease of this store that begins
+        # or ends in between would look like another container's.
+        unclaimed_here = super().unclaimed(names, WHOLE_RANGE)
+        return size(unclaimed_here) - size(self._unclaimed_on_files(names, unclaimed_here))
+
+    def set(self, names: Sequence[str], ranges: Ranges) -> None:
+        super().set(names, ranges)
+        if shared_names := _names_on_files(names):
+            for file in self._open_files():
+                # The lock service of a network file system may fail. The claims in the store still hold.
+                with suppress(OSError):
+                    file.set(shared_names, ranges)
+
+    def withdraw(self) -> None:
+        for file in self._files:
+            file.withdraw()
+        super().withdraw()
+
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
+        super().close()
+
+    def _unclaimed_on_files(self, names: Iterable[str], within: Ranges) -> Ranges:
+        if shared_names := _names_on_files(names):
+            for file in self._open_files():
+                with suppress(OSError):
+                    within = file.unclaimed(shared_names, within)
+        return within
+
+    def _open_files(self) -> list[Claims]:
+        paths, self._unopened = self._unopened, ()
+        inodes = set()
+        for path in paths:
+            try:
+                status = os.stat(path)
+                # Through a second descriptor of the same file, a request would conflict with itself.
+                if (status.st_dev, status.st_ino) not in inodes and len(self._files) < MOST_FILES:
+                    inodes.add((status.st_dev, status.st_ino))
+                    self._files.append(_open(path, status, self._prefix))
+            except OSError as error:
+                explain_exhaustion(error)
+        return self._files
+
+
+def why_unusable(path: str) -> str | None:
+    """Say why no claims can be made on a container file, or return None if they can."""
+    try:
+        _open(path, os.stat(path), "").close()
+    except OSError as error:
+        return error.strerror
+    return None
+
+
+def _open(path: str, status: os.stat_result, prefix: str) -> Claims:
+    # Opening a device node can start the device, and opening a FIFO wakes its writer.
+    if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+        raise OSError(0, "It is neither a regular file nor a directory")
+    # A program that is open only for reading can still be run and upgraded.
+    file = Claims([(CloseOnForkFd.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), prefix)])
+    try:
+        # A lock on the whole file, as a backup program may take, would look like a claim on every device.
+        if file.marker_is_locked("never claimed"):
+            raise OSError(0, "Another program has locked it")
+    except BaseException:
+        file.close()
+        raise
+    return file
+
+
+def _names_on_files(names: Iterable[str]) -> list[str]:
+    """Return the names that are claimed on the files. Those in a parent lease's scope are not."""
+    # Hosts may share a file over a network, and have cards at the same PCI addresses. The boot id tells them
+    # apart. A UUID goes without it, because some runtimes give each container a boot id of its own.
+    return [
+        name if name.startswith("uuid:") else f"{_boot_id()}|{name}"
+        for name in names
+        if name.startswith(("pci:", "uuid:"))
+    ]
+
+
+@cache
+def _boot_id() -> str:
+    try:
+        with open("/proc/sys/kernel/random/boot_id", "rb") as file:
+            return file.read().decode().strip()
+    except OSError as error:
+        explain_exhaustion(error)
+        return ""
