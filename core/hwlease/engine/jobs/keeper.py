@@ -114,7 +114,7 @@ class _KeptJob:
             if processes.reap_and_check():
                 self._launcher.send(Stopping())
                 if ended == "exit":
-                    ended, left_running = self._announce_leftovers(fds.stderr)
+                    ended, left_running = self._announce_leftovers(fds.stderr, ran_s=time.monotonic() - began)
                 processes.end_all(self._grace_s)
         # Linux counts the time between fork and exec too, so even `true` seems as large as the keeper.
         is_jobs_peak = processes.peak_rss_kib > own_peak_rss_kib() * _GROWTH_BEFORE_EXEC
@@ -155,7 +155,7 @@ class _KeptJob:
                 os.waitpid(pid, 0)
                 raise
 
-    def _announce_leftovers(self, jobs_stderr: int) -> tuple[Ending, tuple[str, ...]]:
+    def _announce_leftovers(self, jobs_stderr: int, ran_s: float) -> tuple[Ending, tuple[str, ...]]:
         """Name the processes that outlive the first one. Return how the job has ended, and their names."""
         from hwlease.engine.jobs import leftovers
 
@@ -167,7 +167,7 @@ class _KeptJob:
             return "exit", ()
         # A job that has failed by itself keeps its own status, which says more.
         abandoned = processes.first_status == 0 and leftovers.were_abandoned(
-            running, exited_s_ago=time.monotonic() - exited_at
+            running, exited_s_ago=time.monotonic() - exited_at, ran_s=ran_s
         )
         say_unless_stalled(leftovers.notice(running, abandoned, self._grace_s), jobs_stderr)
         return "abandoned" if abandoned else "exit", leftovers.names(running)
