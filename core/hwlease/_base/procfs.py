@@ -67,15 +67,22 @@ class ProcessInfo(NamedTuple):
                 os.close(proc_fd)
 
 
+def pid_namespace() -> str | None:
+    """Return the name of this process's PID namespace, or None if it is the host's."""
+    try:
+        name = os.readlink("/proc/self/ns/pid")
+    except OSError:
+        # The kernel was built without PID namespaces.
+        return None
+    return None if name == _HOST_PID_NAMESPACE else name
+
+
 def sees_host_pids() -> bool:
     """Return whether this process is in the host's PID namespace.
 
-    Drivers report the host's pids. In a container those name no process, or an unrelated one.
+    Most drivers report the host's pids. In a container those name no process, or an unrelated one.
     """
-    try:
-        return os.readlink("/proc/self/ns/pid") == _HOST_PID_NAMESPACE
-    except OSError:
-        return False
+    return pid_namespace() is None
 
 
 def _send_signal(proc_fd: int, pid: int, number: int) -> None:

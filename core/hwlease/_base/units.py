@@ -95,6 +95,10 @@ class Share:
         self._percent = number if percent else None
         self._mib = math.ceil(number * _MIB_PER_UNIT[unit]) if unit else 0
 
+    @property
+    def is_percentage(self) -> bool:
+        return self._percent is not None
+
     def mib_of(self, total_mib: int) -> int:
         """Return the size in MiB, on a device that has `total_mib` of memory."""
         # A percentage rounds down, so that five shares of 20% always fit.
@@ -116,6 +120,13 @@ def _likely_sizes(number: str) -> str:
 
 def format_mib(mib: float) -> str:
     return f"{mib:.0f} MiB" if mib < 1024 else f"{round(mib / 1024, 1):g} GiB"
+
+
+def format_share(mib: int | None, fraction: float | None) -> str | None:
+    """Return a share's size, as a percentage if its MiB are unknown. Return None for an exclusive lease."""
+    if mib:
+        return format_mib(mib)
+    return None if fraction is None else f"{fraction * 100:g}%"
 
 
 def format_joules(joules: float) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 from rich.console import Group, RenderableType
 
-from hwlease._base.units import format_cpu_list, format_duration, format_mib
+from hwlease._base.units import format_cpu_list, format_duration, format_mib, format_share
 from hwlease.cli.views.inventory import label
 from hwlease.cli.views.job_label import job_label
 from hwlease.cli.views.tables import add_row, plain, table
@@ -52,7 +52,7 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
 def _lease_table(status: Status, devices: dict[str, Device]) -> RenderableType:
     leases = table("id", "user*", "job*", "holds*", "for>", "left>", title="Leases")
     for lease in status.leases:
-        what = job_label(lease.name, lease.command) if lease.id else "(its record was deleted)"
+        what = job_label(lease.name, lease.command) if lease.id else lease.name or "(its record was deleted)"
         left = None if lease.until is None else _time_between(datetime.now(timezone.utc), lease.until)
         add_row(
             leases, lease.id, lease.user, what, _describe_resources(lease, devices), _age(lease.since), left
@@ -65,8 +65,8 @@ def _describe_resources(lease: HeldLease, devices: dict[str, Device]) -> str:
     if known := [devices[key] for key in lease.devices if key in devices]:
         parts.append(f"{known[0].backend} " + ",".join(label(device).partition(" ")[2] for device in known))
     parts += [key for key in lease.devices if key not in devices]
-    if lease.memory_mib:
-        parts.append(f"({format_mib(lease.memory_mib)})")
+    if share := format_share(lease.memory_mib, lease.memory_fraction):
+        parts.append(f"({share})")
     if lease.cpus:
         parts.append(f"CPUs {format_cpu_list(lease.cpus)}")
     if lease.parent:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ class Availability(NamedTuple):
     """How much of each device is in use, and which CPUs are free."""
 
     taken: Callable[[ClaimNames], int]
-    """Returns the units of a device that leases hold, or that are kept for earlier waiters."""
+    """Returns the units of a device that leases hold or use, or that are kept for earlier waiters."""
     cpus: AbstractSet[int]
     outside: Mapping[str, int]
     """The MiB that processes outside any lease use on each busy device, by its claim name."""
@@ -28,7 +28,21 @@ class Availability(NamedTuple):
     def fitting(self, demand: Demand) -> list[list[DeviceOption]]:
         """Return the usable options of each group that has enough of them for the demand."""
         groups = ([option for option in group if self.can_use(demand, option)] for group in demand.groups)
+        if demand.device_count > 1:
+            groups = (self.fitting_together(group) for group in groups)
         return [group for group in groups if len(group) >= demand.device_count]
+
+    def fitting_together(self, options: Sequence[DeviceOption]) -> list[DeviceOption]:
+        """Leave out the shares that fit by themselves, but not beside the others on the same memory."""
+        kept, planned = [], dict[str, int]()
+        for option in reversed(options):
+            if memory := option.claim_names.shared_memory:
+                taken = self.taken(option.claim_names) + planned.get(memory, 0)
+                if not option.fits(taken, self.outside.get(option.claim_name, 0)):
+                    continue
+                planned[memory] = planned.get(memory, 0) + option.units
+            kept.append(option)
+        return kept[::-1]
 
     def has_devices(self, demand: Demand) -> bool:
         return not demand.device_count or bool(self.fitting(demand))
@@ -38,3 +52,8 @@ class Availability(NamedTuple):
 
     def suffices(self, demand: Demand) -> bool:
         return self.has_cpus(demand) and self.has_devices(demand)
+
+
+def most_at_once(options: Sequence[DeviceOption]) -> int:
+    """Return how many of the options one lease could have if nothing were in use."""
+    return len(Availability(lambda _: 0, frozenset(), {}).fitting_together(options))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from hwlease._base.units import Share
+from hwlease._base.units import Share, format_mib
 from hwlease.engine.store.model import ClaimNames, DeviceOption, LeaseRecord
-from hwlease.engine.store.ranges import WHOLE_DEVICE, WHOLE_RANGE, Ranges, size
+from hwlease.engine.store.ranges import UNSIZED_UNITS, WHOLE_DEVICE, WHOLE_RANGE, Ranges, size
 from hwlease.records import Device
 
 
@@ -31,18 +31,42 @@ def held_by_parent(parent: LeaseRecord, device: Device) -> Ranges | None:
 def make_candidate(device: Device, share: Share | None, parent: LeaseRecord | None) -> Candidate:
     """Work out how much of a device there is to lease, and how much of it a request would take."""
     bounds = (held_by_parent(parent, device) if parent else None) or WHOLE_RANGE
-    total_mib, units = device.memory_total_mib or 0, size(bounds)
+    total_mib, units = device.memory_total_mib or UNSIZED_UNITS, size(bounds)
     if units == WHOLE_DEVICE:
         # Shares stay below `WHOLE_DEVICE` units, because that many would look like an exclusive lease.
-        capacity_mib, need_mib = min(total_mib, WHOLE_DEVICE - 1), None
+        capacity_mib = min(total_mib, WHOLE_DEVICE - 1) if share or device.memory_total_mib else 0
+        need_mib = None
     else:
         # The parent lease holds a share, so a request for the whole device gets all of that share.
         capacity_mib, need_mib = units, units
     if share:
         need_mib = share.mib_of(total_mib)
-    return Candidate(device, DeviceOption(ClaimNames.of(device), capacity_mib, need_mib), bounds)
+    if need_mib is not None and not device.shareable:
+        # With room for this share alone, it needs the device's first units, so any two shares collide.
+        capacity_mib = min(capacity_mib, need_mib)
+    claim_names = claim_names_for(device, is_share=need_mib is not None)
+    if units < WHOLE_DEVICE:
+        # The parent's share of each device is already set apart from its shares of the others.
+        claim_names = claim_names._replace(checked=ClaimNames.of(device).checked)
+    return Candidate(device, DeviceOption(claim_names, capacity_mib, need_mib), bounds)
+
+
+def claim_names_for(device: Device, *, is_share: bool) -> ClaimNames:
+    """Return the names under which a share of a device, or the whole of it, is claimed."""
+    claim_names = ClaimNames.of(device)
+    return claim_names.in_memory_group(device.memory_group, is_share) if device.memory_group else claim_names
 
 
 def can_be_divided(device: Device, share: Share) -> bool:
     """Return whether enough is known of a device's memory to give out this share of it."""
-    return device.memory_total_mib is not None
+    return bool(device.memory_total_mib) or share.is_percentage
+
+
+def fraction_of(device: Device, units: int) -> float:
+    """Return a share as a fraction of its device. It is rounded down, so a job that obeys it stays within."""
+    return units * 10_000 // (device.memory_total_mib or UNSIZED_UNITS) / 10_000
+
+
+def describe_units(device: Device, units: int) -> str:
+    """Return an amount of a device as text such as `20 GiB`, or `25%` if the device's size is unknown."""
+    return format_mib(units) if device.memory_total_mib else f"{units * 100 / UNSIZED_UNITS:g}%"

@@ -7,7 +7,6 @@ cannot starve it. The same goes for CPUs.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -122,30 +121,30 @@ def _competing_part(earlier_demand: Demand, own_demand: Demand) -> Demand | None
         own_demand.cpu_pool
     ):
         earlier_demand = earlier_demand._replace(cpu_count=0, cpu_pool=frozenset())
-    own_names = {option.claim_name for option in own_demand.options}
+    own_names = {name for option in own_demand.options for name in option.claim_names.checked}
     return (
         earlier_demand
         if earlier_demand.cpu_count
-        or any(option.claim_name in own_names for option in earlier_demand.options)
+        or any(not own_names.isdisjoint(option.claim_names.locked) for option in earlier_demand.options)
         else None
     )
 
 
 def _blocked_by(grants: Sequence[Grant], demand: Demand, outside: Mapping[str, int]) -> bool:
     """Return whether these leases would block the demand even if there were no others."""
-    taken: Counter[str] = Counter()
+    held: list[tuple[ClaimNames, int]] = []
     cpus = set(demand.cpu_pool)
     for grant in grants:
         if grant.device_scopes[-1] == demand.device_scope:
-            taken.update({device_grant.claim_name: device_grant.units for device_grant in grant.devices})
+            held += [(device_grant.claim_names, device_grant.units) for device_grant in grant.devices]
         if grant.cpu_scopes[-1] == demand.cpu_scope:
             cpus.difference_update(grant.cpus)
-    return not Availability(lambda claim_names: taken[claim_names.name], cpus, outside).suffices(demand)
+    return not Availability(_TakenOrReserved(lambda _: 0, held), cpus, outside).suffices(demand)
 
 
 def _reserve(earlier_demand: Demand, own_demand: Demand, available: Availability) -> Availability:
     """Return what is available after reserving devices and CPUs for one earlier waiter."""
-    reserved = {option.claim_name: WHOLE_DEVICE for option in earlier_demand.options}
+    reserved = [(option.claim_names, WHOLE_DEVICE) for option in earlier_demand.options]
     if earlier_demand.device_count and (groups := available.fitting(earlier_demand)):
         # The earlier waiter has a choice, so reserve for it the devices that our own request cannot use, as
         # far as possible.
@@ -155,7 +154,7 @@ def _reserve(earlier_demand: Demand, own_demand: Demand, available: Availability
             for group in groups
         ]
         choice = min(choices, key=lambda options: sum(option.claim_name in useful for option in options))
-        reserved = {option.claim_name: option.units for option in choice}
+        reserved = [(option.claim_names, option.units) for option in choice]
     reserved_cpus = sorted(
         earlier_demand.cpu_pool & available.cpus, key=lambda cpu: (cpu in own_demand.cpu_pool, cpu)
     )
@@ -169,14 +168,17 @@ def _reserve(earlier_demand: Demand, own_demand: Demand, available: Availability
 class _TakenOrReserved:
     """An `Availability.taken` function that also counts reserved units as taken.
 
-    Wrapping one in another merges the two, so that a long queue does not build a deep chain of calls.
+    A reservation is counted under the names that its claim would lock, so that it also holds for the other
+    devices on the same memory. Wrapping one in another merges the two, so that a long queue does not build a
+    deep chain of calls.
     """
 
-    def __init__(self, base: Callable[[ClaimNames], int], reserved: dict[str, int]) -> None:
-        self._reserved: Counter[str] = Counter(reserved)
-        if isinstance(base, _TakenOrReserved):
-            self._reserved.update(base._reserved)
+    def __init__(self, base: Callable[[ClaimNames], int], reserved: Iterable[tuple[ClaimNames, int]]) -> None:
+        self._reserved: dict[str, int] = dict(base._reserved) if isinstance(base, _TakenOrReserved) else {}
         self._base: Callable[[ClaimNames], int] = base._base if isinstance(base, _TakenOrReserved) else base
+        for claim_names, units in reserved:
+            for name in claim_names.locked:
+                self._reserved[name] = self._reserved.get(name, 0) + units
 
     def __call__(self, claim_names: ClaimNames) -> int:
-        return self._base(claim_names) + self._reserved[claim_names.name]
+        return self._base(claim_names) + max([self._reserved.get(name, 0) for name in claim_names.checked])

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hwlease._base.environ import original_cpus
+from hwlease._base.environ import original_cpus, overlay
 from hwlease._base.units import format_cpu_list
 from hwlease.engine.placement.choice import Placement
 from hwlease.framework.inventory import Inventory
@@ -50,37 +50,27 @@ def job_environment(
     changes |= plugins.visible_env(placement.devices, host := Host(plugins.environ))
     changes["HWLEASE_ID"] = lease_id
     changes["HWLEASE_DEVICES"] = ",".join(device.key for device in placement.devices)
-    changes |= _share_variables(placement)
+    if "HWLEASE_SHARE_VARS" in base or any(option.need_mib for option in placement.options):
+        from hwlease.engine.pool.share_variables import share_variables
+
+        changes |= share_variables(placement, base)
     # A nested hwlease must find this store from any folder, and from an environment that was made by hand.
     if plugins.environ.get("HWLEASE_DIR") and not os.path.isabs(base.get("HWLEASE_DIR", "")):
         changes["HWLEASE_DIR"] = store_path
 
     backend = placement.devices[0].backend if placement.devices else None
     warnings = [text for each in inventory.backends if each.name == backend for text in each.warnings]
-    warnings += host._warnings
+    warnings += [*host._warnings, *placement.notes]
     if placement.cpus:
+        from hwlease.engine.affinity.binding import binding_env
         from hwlease.engine.affinity.threads import thread_env
 
-        sizes, thread_warnings = thread_env(plugins, len(placement.cpus), base)
-        changes |= {"HWLEASE_CPUS": format_cpu_list(placement.cpus), **sizes}
-        warnings += [*filter(None, [placement.warning]), *thread_warnings]
+        binding, binding_warnings = binding_env(placement.cpus, base)
+        sizes, thread_warnings = thread_env(plugins, len(placement.cpus), overlay(base, binding))
+        changes |= {"HWLEASE_CPUS": format_cpu_list(placement.cpus), **sizes, **binding}
+        warnings += [*filter(None, [placement.warning]), *binding_warnings, *thread_warnings]
     needed = {name: value for name, value in changes.items() if value is not None or name in base}
     return JobEnvironment(needed, warnings)
-
-
-def _share_variables(placement: Placement) -> dict[str, str]:
-    """Describe a memory share. The fraction is rounded down, so that a job that obeys it stays within it."""
-    shares = [
-        (option.need_mib, device.memory_total_mib or option.capacity_mib)
-        for option, device in zip(placement.options, placement.devices, strict=True)
-        if option.need_mib is not None
-    ]
-    if not shares:
-        return {}
-    return {
-        "HWLEASE_MEMORY_MIB": str(min(mib for mib, _ in shares)),
-        "HWLEASE_MEMORY_FRACTION": f"{min(mib * 10_000 // total for mib, total in shares) / 10_000:g}",
-    }
 
 
 def existing_cpus(cpus: Sequence[int]) -> tuple[int, ...]:

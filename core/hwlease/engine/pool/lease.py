@@ -89,8 +89,17 @@ class Lease:
 
     @property
     def memory_mib(self) -> int | None:
-        """The lease's share of each device's memory, or None if it holds whole devices."""
+        """The lease's share of each device's memory, or None if it is exclusive or a size is unknown."""
         return self._held_grant.grant.memory_mib
+
+    @property
+    def memory_fraction(self) -> float | None:
+        """The lease's share as a fraction of each device's memory, or None if it holds whole devices."""
+        if not self._held_grant.grant.is_share:
+            return None
+        from hwlease.engine.pool.share_variables import placement_fraction
+
+        return placement_fraction(self._placement)
 
     @property
     def until(self) -> datetime | None:
@@ -271,7 +280,7 @@ class Lease:
             store=held_grant.store,
             lease_id=self.id,
             lease_record=held_grant.record,
-            energy=plan(plugins, self._inventory, self.devices, self.memory_mib is None, self.cpus),
+            energy=plan(plugins, self._inventory, self.devices, not held_grant.grant.is_share, self.cpus),
             history_file=history_path(plugins.environ),
         )
         return spec, warnings

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
 import attrs
 
+from hwlease._base.container_pids import is_local_process
 from hwlease._base.procfs import sees_host_pids
 from hwlease._base.units import format_cpu_list
-from hwlease.engine.queue.unleased_use import is_visible, leases_of
+from hwlease.engine.placement.shares import fraction_of
+from hwlease.engine.queue.unleased_use import leases_of
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store, user_name
@@ -19,6 +21,8 @@ from hwlease.engine.store.format1 import read_command, read_waiter
 from hwlease.engine.store.held_grant import read_live_leases
 from hwlease.engine.store.model import HOST, ClaimNames, LeaseRecord
 from hwlease.engine.store.occupancy import Occupancy, free_cpus
+from hwlease.engine.store.owner_pids import local_pid
+from hwlease.engine.store.ranges import WHOLE_DEVICE
 from hwlease.framework.devices import working_pids
 from hwlease.framework.inventory import Inventory
 from hwlease.records import Device
@@ -31,19 +35,23 @@ _GRANT_IN_FLIGHT_S = 0.05
 class HeldLease:
     """A lease that some process holds, as `Pool.status` lists it.
 
-    Claims whose records have been deleted appear as one lease with no `id`, `user`, `pid` or `since`.
+    Claims whose records have been deleted appear as one lease with no `id`, `user`, `pid` or `since`. So does
+    each device that containers with their own store hold.
     """
 
     id: str | None = None
     name: str | None = None
     user: str | None = None
     pid: int | None = None
+    """The process that took the lease, as the caller numbers it. It is None if a container hides it."""
     command: tuple[str, ...] = ()
     """The whole command of your own lease, and only the program and script of another user's."""
     devices: tuple[str, ...]
     """The keys of the lease's devices."""
     memory_mib: int | None = None
-    """The share of each device, or None if they are held whole."""
+    """The share of each device, or None if they are held whole or the size of one is unknown."""
+    memory_fraction: float | None = None
+    """The share as a fraction of each device, or None if they are held whole or cannot be seen from here."""
     cpus: tuple[int, ...]
     since: datetime | None = None
     until: datetime | None = None
@@ -61,7 +69,8 @@ class WaitingRequest:
     """The position in the queue, from 1."""
     name: str | None
     user: str
-    pid: int
+    pid: int | None
+    """The waiting process, as the caller numbers it. It is None if a container hides it."""
     command: tuple[str, ...]
     request: dict[str, Any]
     """The number of `devices`, and the other options that the user gave."""
@@ -77,7 +86,7 @@ class StrayProcess:
     device: str
     pid: int
     host_pid: bool
-    """Whether the pid is the host's, and cannot be looked up in this container."""
+    """Whether the pid may be the host's, and so cannot be looked up in this container."""
     user: str | None
     command: tuple[str, ...]
     memory_mib: int | None
@@ -115,18 +124,18 @@ def _to_json(record: Any) -> dict[str, Any]:
 
 def read_status(store: Store, inventory: Inventory) -> Status:
     """Read the leases and the queue from the store, and find the stray processes in the inventory."""
-    with store.claims() as claims:
+    with store.claims(inventory=inventory) as claims:
         records = read_live_leases(store, claims)
         if unrecorded := _unrecorded(claims, records, inventory):
             time.sleep(_GRANT_IN_FLIGHT_S)
             records = read_live_leases(store, claims)
             unrecorded = _unrecorded(claims, records, inventory, among=unrecorded)
-    leases = [_held_lease(store, record, inventory.devices) for record in records]
-    if unrecorded:
-        leases.append(unrecorded)
-    strays = [
-        stray for device in inventory.devices for stray in _stray_processes(device, records, unrecorded)
-    ]
+        nameless = [*filter(None, [unrecorded]), *_in_other_containers(claims, inventory)]
+    leases = [*(_held_lease(store, record, inventory.devices) for record in records), *nameless]
+    # The jobs of a lease without a record cannot be told from stray processes.
+    skipped = {key for lease in nameless for key in lease.devices}
+    devices = (device for device in inventory.devices if device.key not in skipped)
+    strays = [stray for device in devices for stray in _stray_processes(device, records)]
     return Status(leases=tuple(leases), waiting=tuple(_waiting_requests(store)), outside=tuple(strays))
 
 
@@ -143,18 +152,31 @@ def _held_lease(store: Store, record: LeaseRecord, devices: Sequence[Device]) ->
     owner, grant = record.owner, record.grant
     # Show this inventory's keys. The holder may know a device by another key, for example if it read the
     # vendor's tool and we read the library.
-    keys = {name: device.key for device in devices for name in ClaimNames.of(device).stable}
+    by_name = {name: device for device in devices for name in ClaimNames.of(device).locked}
+    known = [
+        (
+            held,
+            next(
+                (
+                    by_name[name]
+                    for name in held.claim_names.stable or held.claim_names.locked
+                    if name in by_name
+                ),
+                None,
+            ),
+        )
+        for held in grant.devices
+    ]
+    fractions = (fraction_of(device, held.units) for held, device in known if device and grant.memory_mib)
     return HeldLease(
         id=owner.id,
         name=owner.name,
         user=user_name(record.uid),
-        pid=owner.pid,
+        pid=local_pid(owner),
         command=read_command(store, record),
-        devices=tuple(
-            next((keys[name] for name in held.claim_names.locked if name in keys), held.key)
-            for held in grant.devices
-        ),
+        devices=tuple((device or held).key for held, device in known),
         memory_mib=grant.memory_mib,
+        memory_fraction=min(fractions, default=grant.unsized_fraction),
         cpus=grant.cpus,
         since=_date(owner.since),
         until=None if record.until is None else _date(record.until),
@@ -181,12 +203,27 @@ def _unrecorded(
     devices = tuple(
         key
         for key, claim_names in names_by_key.items()
-        if recorded.isdisjoint(claim_names.checked) and taken(claim_names)
+        if recorded.isdisjoint(claim_names.checked)
+        and taken(claim_names) > claims.units_in_other_containers(claim_names.checked)
     )
     cpus = set(among.cpus if among else (cpu.id for cpu in inventory.cpus.layout))
     cpus.difference_update(*(record.grant.cpus for record in records))
     cpus -= free_cpus(claims, HOST, cpus)
     return HeldLease(devices=devices, cpus=tuple(sorted(cpus))) if devices or cpus else None
+
+
+def _in_other_containers(claims: Claims, inventory: Inventory) -> Iterator[HeldLease]:
+    """Yield one lease for each device that containers with their own store hold, whole or in shares."""
+    for device in inventory.devices:
+        if units := claims.units_in_other_containers(ClaimNames.of(device).checked):
+            is_share = units < WHOLE_DEVICE
+            yield HeldLease(
+                name="(in another container)",
+                devices=(device.key,),
+                memory_mib=units if is_share and device.memory_total_mib else None,
+                memory_fraction=fraction_of(device, units) if is_share else None,
+                cpus=(),
+            )
 
 
 def _waiting_requests(store: Store) -> list[WaitingRequest]:
@@ -208,7 +245,7 @@ def _waiting_requests(store: Store) -> list[WaitingRequest]:
                 place=len(listed) + 1,
                 name=owner.name,
                 user=user_name(waiter.uid),
-                pid=owner.pid,
+                pid=local_pid(owner),
                 command=read_command(store, waiter),
                 request=waiter.request,
                 since=_date(owner.since),
@@ -220,15 +257,11 @@ def _waiting_requests(store: Store) -> list[WaitingRequest]:
     return listed
 
 
-def _stray_processes(
-    device: Device, records: Sequence[LeaseRecord], unrecorded: HeldLease | None
-) -> list[StrayProcess]:
-    if unrecorded and device.key in unrecorded.devices:
-        return []
+def _stray_processes(device: Device, records: Sequence[LeaseRecord]) -> list[StrayProcess]:
     leased = any(_holds(record, device) for record in records)
     strays = []
     for pid in working_pids(device):
-        visible = is_visible(pid)
+        visible = is_local_process(pid, device.files)
         own = leases_of(pid, records) if visible else []
         # On a leased device, a pid that we cannot look up is most likely the job's own, as the host numbers
         # it.

@@ -10,13 +10,16 @@ from functools import cached_property
 from hwlease.engine.placement.availability import Availability
 from hwlease.engine.placement.candidates import Candidates
 from hwlease.engine.placement.choice import Placement, place
+from hwlease.engine.placement.shares import claim_names_for
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.held_grant import read_live_leases
-from hwlease.engine.store.model import DeviceGrant, Grant, LeaseRecord, WaiterRecord
+from hwlease.engine.store.model import ClaimNames, DeviceGrant, Grant, LeaseRecord, WaiterRecord, scoped
 from hwlease.engine.store.occupancy import Occupancy, free_cpus, free_share
 from hwlease.engine.store.queue_entries import QueueEntry, runs_of_waiters
-from hwlease.engine.store.ranges import WHOLE_RANGE, Ranges
+from hwlease.engine.store.ranges import WHOLE_DEVICE, WHOLE_RANGE, Ranges
+from hwlease.framework.devices import why_busy, working_pids
+from hwlease.records import Device
 
 _DRIVER_LAG_S = 5
 
@@ -50,28 +53,74 @@ class StoreSnapshot:
         self.unleased = Availability(taken, cpus, {})
         """What no lease holds, whether or not processes outside hwlease use it."""
         self.available = self.unleased
-        """What neither leases nor processes outside hwlease use."""
-        if busy := candidates.busy:
-            from hwlease.engine.queue.unleased_use import outside_mib
-
-            used = {
-                each.name: outside_mib(candidates.devices[each.name], taken(each), lambda: self.leases)
-                for each in busy
-            }
-            self.available = Availability(
-                taken, cpus, {name: mib for name, mib in used.items() if mib is not None}
-            )
+        """What no lease holds or uses, and no process outside hwlease uses."""
+        self.excess_mib: dict[str, int] = {}
+        """What shares use beyond their sizes, by claim name. `available` counts it as taken."""
+        if parent := candidates.parents.devices:
+            self._count_nested_use(parent)
+        elif candidates.busy:
+            self._count_use()
         self.unreserved = self.available
         """What is available and not kept for earlier waiters. `placement` works this out."""
         self.persistent_outside_mib = self.available.outside
         """The outside use that cannot be left over from a lease that has just ended."""
 
-    def discount_lingering_use(self, last_leased: dict[str, float]) -> None:
+    def _count_use(self) -> None:
+        from hwlease.engine.queue.unleased_use import unleased_use
+
+        outside, taken = {}, self.unleased.taken
+        for claim_names in self.candidates.busy:
+            name, device = claim_names.name, self.candidates.devices[claim_names.name]
+            if device.memory_group and self._shows_only_a_siblings_lease(device):
+                continue
+            elsewhere = self.units_in_other_containers(claim_names) > 0
+            use = unleased_use(device, claim_names, taken(claim_names), lambda: self.leases, elsewhere)
+            if use.outside_mib is not None:
+                outside[name] = use.outside_mib
+            if use.excess_mib:
+                self.excess_mib[name] = use.excess_mib
+        self.available = Availability(self._taken_or_used, self.unleased.cpus, outside)
+
+    def _shows_only_a_siblings_lease(self, device: Device) -> bool:
+        """Return whether a device looks busy only because it has the same memory as an exclusive lease."""
+        if working_pids(device) or device.busy_reason or device.pids_fault:
+            return False
+        return self.unleased.taken(claim_names_for(device, is_share=True)) >= WHOLE_DEVICE
+
+    def _count_nested_use(self, parent: LeaseRecord) -> None:
+        for option in self.demand.options:
+            name, device = option.claim_name, self.candidates.devices[option.claim_name]
+            if why_busy(device) and (taken := self.unleased.taken(option.claim_names)):
+                from hwlease.engine.queue.unleased_use import nested_excess_mib
+
+                if mib := nested_excess_mib(device, option.claim_names, taken, parent, lambda: self.leases):
+                    self.excess_mib[name] = mib
+        self.available = self.unleased._replace(taken=self._taken_or_used)
+
+    def _taken_or_used(self, claim_names: ClaimNames) -> int:
+        return self.unleased.taken(claim_names) + self.excess_mib.get(claim_names.name, 0)
+
+    def units_in_other_containers(self, claim_names: ClaimNames) -> int:
+        """Return how many of a device's taken units are leased in containers that have their own store."""
+        return self._claims.units_in_other_containers(scoped(self.demand.device_scope, claim_names.checked))
+
+    @property
+    def is_blocked_from_outside(self) -> bool:
+        """Whether the request would be blocked even after every lease of this store had ended."""
+        left = Availability(self.units_in_other_containers, frozenset(), self.persistent_outside_mib)
+        return not left.has_devices(self.demand)
+
+    @property
+    def depends_on_use(self) -> bool:
+        """Whether the request may become possible because use falls, which no FIFO signals."""
+        return bool(self.available.outside or (self.excess_mib and self.unleased.suffices(self.demand)))
+
+    def discount_lingering_use(self, last_leased: dict[str, float], read_at: float | None = None) -> None:
         """Leave recently leased devices out of `persistent_outside_mib`, and update `last_leased`.
 
         For up to 5 s after a lease ends, the driver may still report its memory as used. If that counted as a
         process outside hwlease, the first waiter would look blocked for good, and later requests would
-        overtake it.
+        overtake it. `read_at` is the monotonic time at which the reading began, by default now.
         """
         now, outside = time.monotonic(), self.available.outside
         for option in self.demand.options:
@@ -80,7 +129,7 @@ class StoreSnapshot:
         self.persistent_outside_mib = {
             name: mib
             for name, mib in outside.items()
-            if now - last_leased.get(name, -math.inf) > _DRIVER_LAG_S
+            if (now if read_at is None else read_at) - last_leased.get(name, -math.inf) > _DRIVER_LAG_S
         }
 
     @cached_property
@@ -107,16 +156,17 @@ class StoreSnapshot:
     def grant_for(self, placement: Placement) -> Grant | None:
         """Return the exact units to claim, or None if another process has just taken a share's memory."""
         parents = self.candidates.parents
-        devices, scopes = [], parents.device_scopes
+        scopes = parents.device_scopes
+        devices: list[DeviceGrant] = []
         for option, device in zip(placement.options, placement.devices, strict=True):
             units: Ranges | None = WHOLE_RANGE
             if option.need_mib is not None:
-                units = free_share(
-                    self._claims, scopes[-1], option, self.candidates.bounds[option.claim_name]
-                )
+                bounds = self.candidates.bounds[option.claim_name]
+                units = free_share(self._claims, scopes[-1], option, bounds, devices)
             if units is None:
                 return None
-            devices.append(DeviceGrant(device.key, option.claim_names, units))
+            is_unsized = option.need_mib is not None and not device.memory_total_mib
+            devices.append(DeviceGrant(device.key, option.claim_names, units, is_unsized))
         backend = placement.devices[0].backend if placement.devices else None
         return Grant(backend, tuple(devices), scopes, placement.cpus, parents.cpu_scopes)
 

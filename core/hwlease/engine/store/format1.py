@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from hwlease._base.json_types import expect, expect_or_none
+from hwlease._base.procfs import own_pid, pid_namespace, read_process
 from hwlease._base.units import format_cpu_list, parse_cpu_list
 from hwlease.engine.store.directory import LEASE, PRIVATE, REQUEST, Store
 from hwlease.engine.store.model import (
@@ -45,6 +46,7 @@ def abridged(command: Sequence[str]) -> tuple[str, ...]:
 
 def lease_text(owner: Owner, since: float, until: float | None, grant: Grant) -> str:
     """Return the contents of a lease's record."""
+    unsized = [each.key for each in grant.devices if each.is_unsized]
     return json.dumps(
         {
             "id": owner.id,
@@ -60,8 +62,18 @@ def lease_text(owner: Owner, since: float, until: float | None, grant: Grant) ->
             "device_scopes": grant.device_scopes,
             "cpus": format_cpu_list(grant.cpus),
             "cpu_scopes": grant.cpu_scopes,
+            **({"unsized": unsized} if unsized else {}),
+            **_container_fields(),
         }
     )
+
+
+def _container_fields() -> dict[str, Any]:
+    """Return what identifies this process to readers in other PID namespaces, if it is in a container."""
+    if (namespace := pid_namespace()) is None:
+        return {}
+    process = read_process(own_pid())
+    return {"pid_namespace": namespace, "start_ticks": process and process.start_ticks}
 
 
 def private_text(owner: Owner, deadline: float | None = None) -> str | None:
@@ -139,6 +151,9 @@ def request_fields(
     cpus: int | str,
     allow: Iterable[str],
     time_limit_s: float | None,
+    model: str | None = None,
+    min_memory: str | None = None,
+    exclude: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Return the `request` object of a waiter's record, without the options that the user did not give."""
     options = {
@@ -148,6 +163,9 @@ def request_fields(
         "cpus": cpus,
         "allow": sorted(allow),
         "time_limit_s": time_limit_s,
+        "model": model,
+        "min_memory": min_memory,
+        "exclude": list(exclude),
     }
     return {"devices": device_count} | {key: value for key, value in options.items() if value}
 
@@ -166,6 +184,7 @@ def waiter_text(waiter: WaiterRecord) -> str:
             "pid": waiter.owner.pid,
             "command": public_command(waiter.owner.command),
             "since": waiter.owner.since,
+            **_container_fields(),
         }
     )
 
@@ -197,6 +216,8 @@ def _read(store: Store, prefix: str, record_id: str, parse: Callable[[Any, Owner
             pid=_count(record["pid"]),
             command=_texts(record["command"]),
             since=_date(record["since"]),
+            pid_namespace=expect_or_none(str, record.get("pid_namespace")),
+            start_ticks=expect_or_none(int, record.get("start_ticks")),
         )
         return parse(record, owner, uid)
     except (KeyError, IndexError, TypeError, ValueError):
@@ -209,6 +230,7 @@ def _parse_lease(record: Any, owner: Owner, uid: int) -> LeaseRecord:
             key=expect(str, key),
             claim_names=_claim_names(claim_names),
             ranges=[(_count(start), _count(end)) for start, end in ranges],
+            is_unsized=key in expect(list, record.get("unsized", [])),
         )
         for key, claim_names, ranges in record["devices"]
     )

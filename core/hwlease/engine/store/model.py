@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hwlease._base.units import runs_of
-from hwlease.engine.store.ranges import WHOLE_DEVICE, Ranges, size
+from hwlease.engine.store.ranges import UNSIZED_UNITS, WHOLE_DEVICE, Ranges, size
 from hwlease.framework.devices import index_name, stable_names
 from hwlease.records import Device
 
@@ -37,6 +37,23 @@ class ClaimNames(NamedTuple):
             return cls((*names, marker), (*names, by_index))
         return cls((by_index,), (by_index, marker))
 
+    def in_memory_group(self, group: str, is_share: bool) -> ClaimNames:
+        """Return these names with those that a lease needs on a device that has its memory in common.
+
+        Shares of all the group's devices claim their units under one name, so they are counted together.
+        Exclusive leases do not exclude each other, but each may use all the memory, so they exclude shares.
+        """
+        shares, exclusive = f"shares:{group}", f"exclusive:{group}"
+        if is_share:
+            return ClaimNames((*self.locked, shares), (*self.checked, shares, exclusive))
+        return ClaimNames((*self.locked, exclusive), (*self.checked, shares))
+
+    @property
+    def shared_memory(self) -> str | None:
+        """The name under which a share is counted together with those of other devices, if there is one."""
+        name = self.locked[-1]
+        return name if name.startswith("shares:") and name in self.checked else None
+
     @property
     def name(self) -> str:
         """The first locked name, which identifies the resource."""
@@ -45,7 +62,7 @@ class ClaimNames(NamedTuple):
     @property
     def stable(self) -> tuple[str, ...]:
         """The names that come from the device's UUID and PCI address, and not from its index."""
-        return self.locked[:-1]
+        return tuple(name for name in self.locked if name.startswith(("pci:", "uuid:")))
 
     def overlaps(self, other: ClaimNames) -> bool:
         """Return whether a claim under `other` would conflict with a claim under these names."""
@@ -75,6 +92,7 @@ class DeviceOption(NamedTuple):
 
     claim_names: ClaimNames
     capacity_mib: int
+    """How much the device's shares may add up to, this one included."""
     need_mib: int | None
     """The size of the share that the request needs, or None if it needs the whole device."""
 
@@ -118,6 +136,8 @@ class DeviceGrant(NamedTuple):
     key: str
     claim_names: ClaimNames
     ranges: Ranges
+    is_unsized: bool = False
+    """Whether this is a share of a device of unknown size, whose units are a fraction and not MiB."""
 
     @property
     def claim_name(self) -> str:
@@ -138,10 +158,20 @@ class Grant(NamedTuple):
     cpu_scopes: Scopes
 
     @property
+    def is_share(self) -> bool:
+        return any(device_grant.units < WHOLE_DEVICE for device_grant in self.devices)
+
+    @property
     def memory_mib(self) -> int | None:
-        """The share of each device, or None if they are held whole."""
-        smallest = min((device_grant.units for device_grant in self.devices), default=WHOLE_DEVICE)
-        return None if smallest == WHOLE_DEVICE else smallest
+        """The share of each device, or None if they are held whole or the size of one is unknown."""
+        if not self.is_share or self.unsized_fraction:
+            return None
+        return min(device_grant.units for device_grant in self.devices)
+
+    @property
+    def unsized_fraction(self) -> float | None:
+        """The share of each device of unknown size, as a fraction, or None if there is no such share."""
+        return min((each.units / UNSIZED_UNITS for each in self.devices if each.is_unsized), default=None)
 
     @property
     def parent(self) -> str | None:
@@ -163,9 +193,13 @@ class Owner(NamedTuple):
     id: str
     name: str | None
     pid: int
+    """As the process knows itself. owner_pids.py says what that means in another PID namespace."""
     command: tuple[str, ...]
     """A record that was read from the store has only the part that every user may see."""
     since: float
+    pid_namespace: str | None = None
+    """This and `start_ticks` are known only in a record that was written in a container."""
+    start_ticks: int | None = None
 
 
 class LeaseRecord(NamedTuple):

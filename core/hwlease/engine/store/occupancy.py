@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from hwlease._base.units import runs_of
 from hwlease.engine.store import ranges
@@ -11,6 +11,7 @@ from hwlease.engine.store.model import (
     CPUS,
     NO_PARENT,
     ClaimNames,
+    DeviceGrant,
     DeviceOption,
     Grant,
     ParentLeases,
@@ -29,13 +30,13 @@ class Occupancy:
 
     def __init__(self, claims: Claims, scope: str) -> None:
         self._claims, self._scope = claims, scope
-        self._known: dict[str, int] = {}
+        self._known: dict[tuple[str, ...], int] = {}
 
     def __call__(self, claim_names: ClaimNames) -> int:
-        taken = self._known.get(claim_names.name)
+        taken = self._known.get(claim_names.checked)
         if taken is None:
             free = self._claims.unclaimed(scoped(self._scope, claim_names.checked), WHOLE_RANGE)
-            taken = self._known[claim_names.name] = (
+            taken = self._known[claim_names.checked] = (
                 0 if free is WHOLE_RANGE else WHOLE_DEVICE - ranges.size(free)
             )
         return taken
@@ -47,9 +48,18 @@ def free_cpus(claims: Claims, scope: str, among: Iterable[int]) -> frozenset[int
     return frozenset(cpu for start, end in free for cpu in range(start, end))
 
 
-def free_share(claims: Claims, scope: str, option: DeviceOption, bounds: Ranges) -> Ranges | None:
-    """Return the lowest free units within `bounds` that make up a share, or None if too few are free."""
+def free_share(
+    claims: Claims, scope: str, option: DeviceOption, bounds: Ranges, planned: Sequence[DeviceGrant]
+) -> Ranges | None:
+    """Return the lowest free units within `bounds` that make up a share, or None if too few are free.
+
+    `planned` is what the same lease is about to claim on other devices, which may have the same memory.
+    """
     usable = ranges.first(bounds, option.capacity_mib) or ()
+    if memory := option.claim_names.shared_memory:
+        for other in planned:
+            if other.claim_names.shared_memory == memory:
+                usable = ranges.without(usable, other.ranges)
     return ranges.first(claims.unclaimed(scoped(scope, option.claim_names.checked), usable), option.units)
 
 

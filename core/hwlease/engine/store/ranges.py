@@ -9,11 +9,21 @@ Ranges = Sequence[tuple[int, int]]
 WHOLE_DEVICE = 1 << 23
 """The number of units in the lock range of each resource. An exclusive lease claims all of them."""
 WHOLE_RANGE: Ranges = ((0, WHOLE_DEVICE),)
+UNSIZED_UNITS = 1_000_000
+"""The number of units into which a device of unknown size is divided. There a unit is not one MiB."""
 
 
 def size(ranges: Iterable[tuple[int, int]]) -> int:
     """Return the number of units in the ranges."""
     return sum(end - start for start, end in ranges)
+
+
+def without(ranges: Ranges, others: Ranges) -> Ranges:
+    """Return the units of the ranges that are not in `others`."""
+    for low, high in others:
+        pieces = (each for start, end in ranges for each in ((start, min(end, low)), (max(start, high), end)))
+        ranges = [(start, end) for start, end in pieces if start < end]
+    return ranges
 
 
 def first(ranges: Ranges, units: int) -> Ranges | None:

@@ -1,0 +1,55 @@
+"""Telling which process a pid means, where the pid may come from another PID namespace."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Collection
+from contextlib import suppress
+
+from hwlease._base.procfs import read_process, sees_host_pids
+
+_EVERYDAY_MAJORS = {1, 4, 5, *range(136, 144)}
+"""Linux's major numbers of /dev/null and its kin, and of terminals."""
+
+
+def is_local_process(pid: int, device_files: Collection[str]) -> bool:
+    """Return whether a pid that a driver lists on a device names the process that has that pid in /proc.
+
+    In a container, some drivers give the container's pids and others the host's, which may by chance name an
+    unrelated process. So there the process must have one of the device's files open, or if those are unknown,
+    any driver's.
+    """
+    if sees_host_pids():
+        return os.path.exists(f"/proc/{pid}")
+    with suppress(OSError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                path = f"/proc/{pid}/fd/{fd}"
+                if os.readlink(path) in device_files if device_files else _is_driver_node(path):
+                    return True
+    return False
+
+
+def _is_driver_node(path: str) -> bool:
+    status = os.stat(path)
+    return stat.S_ISCHR(status.st_mode) and os.major(status.st_rdev) not in _EVERYDAY_MAJORS
+
+
+def is_same_process(pid: int, inner_pid: int, start_ticks: int) -> bool:
+    """Return whether the process with `pid` in /proc started then, and knows itself as `inner_pid`."""
+    if not (process := read_process(pid)) or process.start_ticks != start_ticks:
+        return False
+    try:
+        with open(f"/proc/{pid}/status", "rb") as file:
+            # This line has the process's pid in each namespace, from that of /proc inwards.
+            pids = file.read().partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
+    except OSError:
+        return False
+    return inner_pid == (int(pids[-1]) if pids else pid)
+
+
+def find_process(inner_pid: int, start_ticks: int) -> int | None:
+    """Return the pid in /proc of a container's process, or None if it cannot be seen from here."""
+    pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
+    return next((pid for pid in pids if is_same_process(pid, inner_pid, start_ticks)), None)

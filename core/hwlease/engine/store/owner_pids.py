@@ -1,0 +1,37 @@
+"""What the pid in a record means to this process, which may be in another PID namespace than its writer."""
+
+from __future__ import annotations
+
+from hwlease._base.container_pids import find_process, is_same_process
+from hwlease._base.procfs import pid_namespace, sees_host_pids
+from hwlease.engine.store.model import Owner
+
+
+def is_owner(pid: int, owner: Owner) -> bool:
+    """Return whether the process with this pid in /proc is the one that asked for a lease."""
+    if owner.start_ticks is not None:
+        return is_same_process(pid, owner.pid, owner.start_ticks)
+    return pid == owner.pid and _is_in_our_namespace(owner)
+
+
+def local_pid(owner: Owner) -> int | None:
+    """Return the owner's pid as this process numbers it, or None if it cannot be seen from here."""
+    if _is_in_our_namespace(owner):
+        return owner.pid
+    return None if owner.start_ticks is None else find_process(owner.pid, owner.start_ticks)
+
+
+def describe_pid(owner: Owner) -> str:
+    """Return text such as `pid 12` or `pid 1 in another container`."""
+    if _is_in_our_namespace(owner):
+        return f"pid {owner.pid}"
+    if sees_host_pids():
+        return f"pid {owner.pid} in a container"
+    return f"pid {owner.pid} {'in another' if owner.pid_namespace else 'outside this'} container"
+
+
+def _is_in_our_namespace(owner: Owner) -> bool:
+    if owner.pid_namespace:
+        return owner.pid_namespace == pid_namespace()
+    # The first release names no namespace even in a container. The host's own pid 1 takes no leases.
+    return sees_host_pids() and owner.pid != 1
