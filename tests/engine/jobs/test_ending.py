@@ -133,10 +133,10 @@ def test_a_script_that_ends_its_helpers_with_kill_0_succeeds(sim):
 
 
 def test_a_job_that_does_not_wait_for_its_work_has_failed_and_says_so_even_when_quiet(sim):
-    done = sim.hwlease(*RUN[1:], "-q", "--", "sh", "-c", "setsid sleep 90 >/dev/null 2>&1 &")
+    done = sim.hwlease(*RUN[1:], "-q", "--", "sh", "-c", "setsid sh -c 'sleep 90; :' >/dev/null 2>&1 &")
     report = report_of(sim)
     assert (done.returncode, report["exit_code"], report["ended"]) == (1, 1, "abandoned")
-    assert report["leftovers"][0].startswith("sleep") and report["leftovers"][0] in done.stderr
+    assert report["leftovers"][0].startswith("sh") and report["leftovers"][0] in done.stderr
     assert "`wait`" in done.stderr
 
 

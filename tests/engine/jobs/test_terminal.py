@@ -103,7 +103,7 @@ def test_ctrl_z_keeps_the_lease_and_fg_resumes_the_job(sim, terminal):
 
 
 def test_another_ctrl_c_ends_the_grace_period_early(terminal):
-    terminal.type("""hwlease run --grace 1h -- sh -c 'trap "" INT TERM; sleep 90 &'\n""")
+    terminal.type("""hwlease run --grace 1h -- sh -c 'trap "" INT TERM; (sleep 90; :) &'\n""")
     terminal.expect("left running")
     terminal.type("\x03")
     terminal.expect("job abandoned its background work")

@@ -100,12 +100,12 @@ def test_an_unread_stderr_holds_up_nothing(sweep, ending):
 
 
 def test_abandoned_work_leftovers_and_fatal_signals_are_named(sweep):
-    (sweep.folder / "launch.sh").write_text("sleep 100 &")
+    (sweep.folder / "launch.sh").write_text("(sleep 90; :) &")
     sweep.write("sh launch.sh", "kill -9 $$")
     done = sweep.run("-q")
     summary = done.stderr.partition("2 jobs: 0 succeeded, 2 failed")[2]
     assert "without a `wait`" in summary
-    assert "job 1 left processes behind, which were ended: sleep" in summary
+    assert "job 1 left processes behind, which were ended: sh" in summary
     assert "job 2 was killed by SIGKILL" in summary
 
 

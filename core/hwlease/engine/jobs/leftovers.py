@@ -8,6 +8,7 @@ from hwlease._base.procfs import ProcessInfo, own_pid
 from hwlease._base.units import format_duration
 
 _ABANDONED_WITHIN_S = 2.0
+_AT_ONCE_S = 0.25
 _MOST_NAMED = 10
 
 
@@ -16,13 +17,18 @@ def names(leftovers: Sequence[ProcessInfo]) -> tuple[str, ...]:
     return tuple(f"{each.name} (pid {each.pid})" for each in leftovers[:_MOST_NAMED])
 
 
-def were_abandoned(leftovers: Sequence[ProcessInfo], exited_s_ago: float) -> bool:
+def were_abandoned(leftovers: Sequence[ProcessInfo], exited_s_ago: float, ran_s: float) -> bool:
     """Return whether the first process started one of them just before it exited, as `train &` does.
 
     An older leftover is a helper, such as a monitor. What such a helper has started does not count either.
+
+    Killing a monitor such as `while :; do sample; sleep 5; done &` orphans its young `sleep`, and /proc does
+    not say who started an orphan. So a `sleep` is no work, unless the job exited at once, as
+    `sh -c 'sleep 30 &'` does.
     """
     me = own_pid()
-    ages = (each.age_s() for each in leftovers if each.parent == me)
+    orphans = (each for each in leftovers if each.parent == me)
+    ages = (each.age_s() for each in orphans if each.name != "sleep" or ran_s < _AT_ONCE_S)
     return any(age_s is not None and age_s - exited_s_ago <= _ABANDONED_WITHIN_S for age_s in ages)
 
 
