@@ -90,6 +90,8 @@ class Pipeline:
     stages: list[Stage]
     is_tested: bool
     """Whether the line allows for its failure, as in `if a`, `! a` and `a || b`."""
+    is_in_background: bool = False
+    """Whether an `&` follows it."""
 
 
 def parse(text: str, is_bash: bool = True) -> list[Pipeline] | None:
@@ -141,6 +143,8 @@ class _Parser:
             if tested_from is not None:
                 for pipeline in pipelines[tested_from:]:
                     pipeline.is_tested = True
+            if self.token == "&" and pipelines:
+                pipelines[-1].is_in_background = True
             if self.token != "&&":
                 chain_start = len(pipelines)
             if self.token not in _SEPARATORS:

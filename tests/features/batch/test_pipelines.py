@@ -27,7 +27,7 @@ def shell(request, monkeypatch):
 
 def run(command, folder, variables=None):
     done = subprocess.run(
-        command, env=os.environ | (variables or {}), cwd=folder, capture_output=True, text=True
+        command, env=os.environ | (variables or {}), cwd=folder, capture_output=True, text=True, timeout=60
     )
     return done.returncode, done.stdout
 
@@ -102,6 +102,22 @@ def test_a_line_without_a_hidden_failure_does_what_it_did(shell, tmp_path, line)
 )
 def test_the_syntax_of_bash(tmp_path, line, status, output):
     assert run_checked(Shell(), line, tmp_path) == (status, output)
+
+
+def test_kill_reaches_the_stages_of_a_background_pipeline(shell, tmp_path):
+    # The line's output ends only once both stages have.
+    line = (
+        "yes | sh -c ': > began; exec cat >/dev/null' & until [ -e began ]; do :; done; kill $!; exit 3 | cat"
+    )
+    assert run_checked(shell, line, tmp_path) == (3, "")
+
+
+@pytest.mark.parametrize("start", ["sh start.sh", ". ./start.sh"])
+def test_a_server_that_inherits_a_pipe_holds_up_nothing(shell, tmp_path, start):
+    os.mkfifo(tmp_path / "requests")
+    (tmp_path / "start.sh").write_text("(read request < requests; true) & echo ready")
+    line = f"{start} | grep -q ready && echo stop > requests && echo served"
+    assert run_checked(shell, line, tmp_path) == (0, "served\n")
 
 
 def test_a_line_that_is_too_long_to_check_is_refused(tmp_path):

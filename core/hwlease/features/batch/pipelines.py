@@ -18,15 +18,20 @@ from typing import NamedTuple
 from hwlease.cli.shell_syntax import Pipeline, Stage, parse
 
 # `_hwlease_stage` keeps `$?` for a stage such as `echo $? | tee log`, and its trap also runs under `set -e`.
-# `_hwlease_copy` outlives signals, so that a job can still print while it saves its work.
+# `_hwlease_copy` outlives signals, so that a job can still print while it saves its work. Nothing waits for
+# it, since a server that the stage has started may keep the pipe open, as in `sh start.sh | grep -q ready`.
+# For the same reason the reports end with that of the whole pipeline, which has the number 0.
 # `_hwlease_judge` takes the number of stages, and a file in which to note a hidden failure. It notes none for
 # SIGINT and SIGTERM, since the line may have ended a background stage on purpose.
 _FUNCTIONS = """\
 _hwlease_stage() { set -- $? $1; trap "echo status_$2=\\$? >&REPORT" EXIT; return $1; }
-_hwlease_copy() { trap '' HUP INT QUIT TERM USR1 USR2 ALRM; command -p cat || echo closed_$1=1 >&REPORT; }
+_hwlease_copy() {
+  trap '' HUP INT QUIT TERM USR1 USR2 ALRM; exec SPARE<&0 2>/dev/null
+  { command -p cat <&SPARE || echo closed_$1=1 >&REPORT; } &
+}
 _hwlease_judge() (
   set +eux; IFS=' '; n=0 result=0
-  while read -r report; do eval "_hwlease_$report"; done
+  while read -r report && [ "${report%=*}" != status_0 ]; do eval "_hwlease_$report"; done
   while [ $((n += 1)) -le $1 ]; do
     eval "status=\\${_hwlease_status_$n:-137} closed=\\$_hwlease_closed_$n"
     case $n:$status:$closed in
@@ -52,6 +57,7 @@ exit $_hwlease_status"""
 _LEFT_ALONE = re.compile(r"PIPESTATUS|pipefail|lastpipe|\bjobs -[a-z]+ *\|")
 # `tail -f` exits once its reader has gone. Behind a `cat`, it would wait until it had more to write.
 _WATCHES_ITS_READER = re.compile(r"(?<![\w.-])tail\s")
+_KILL = re.compile(r"\bp?kill(?:all)?\b")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
 # `loss=$(evaluate | tail -1)` has the status of the commands inside it. Nested ones are not followed.
 _ASSIGNED_OUTPUT = re.compile(r'\w+=("?)\$\((?!\()((?:(?!="?\$\().)*)\)\1')
@@ -78,7 +84,9 @@ def script_that_checks_stages(line: str, is_bash: bool) -> str | None:
         return f"set -o pipefail; {line}" if is_bash else None
     fds = _SpareFds(*spare[-2:])
     rewritten = _Rewriter(line, fds, is_bash).rewrite(0, len(line), pipelines, is_tested=False)
-    return None if rewritten == line else _FUNCTIONS.replace("REPORT", fds.report) + rewritten + _LAST_LINES
+    if rewritten == line:
+        return None
+    return _FUNCTIONS.replace("REPORT", fds.report).replace("SPARE", fds.stdout) + rewritten + _LAST_LINES
 
 
 class _Rewriter:
@@ -86,11 +94,14 @@ class _Rewriter:
 
     def __init__(self, line: str, fds: _SpareFds, is_bash: bool) -> None:
         self._line, self._fds, self._is_bash = line, fds, is_bash
+        self._has_kill = bool(_KILL.search(line))
 
     def rewrite(self, start: int, end: int, pipelines: Sequence[Pipeline], is_tested: bool) -> str:
         replacements = (
             (each.stages[0].start, each.stages[-1].end, self._pipeline(each, is_tested or each.is_tested))
             for each in pipelines
+            # In `monitor | tee log & train; kill $!`, the signal must reach the stages, and not a wrapper.
+            if not (each.is_in_background and self._has_kill)
         )
         return self._replace(start, end, replacements)
 
@@ -115,7 +126,8 @@ class _Rewriter:
             if stage.pipe and not _WATCHES_ITS_READER.search(text):
                 parts.append(f"_hwlease_copy {number}")
         judge = f"_hwlease_judge {len(pipeline.stages)}" + ("" if is_tested else f' "${FAILURE_FILE}"')
-        return f"{{ {{ {' | '.join(parts)}; }} {report}>&1 >&{stdout} | {judge}; }} {stdout}>&1"
+        stages = f"(_hwlease_stage 0 && :; {' | '.join(parts)})"
+        return f"{{ {stages} {report}>&1 >&{stdout} | {judge}; }} {stdout}>&1"
 
     def _stage(self, stage: Stage, is_tested: bool) -> str:
         if stage.words and not stage.body and all(_ASSIGNMENT.match(word) for _, word in stage.words):
