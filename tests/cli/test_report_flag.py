@@ -47,10 +47,10 @@ def test_what_the_job_saves_there_is_kept_and_the_report_goes_beside_it(sim, ear
     assert str(beside) in done.stderr
 
 
-@pytest.mark.parametrize("is_empty", [False, True])
-def test_a_report_or_an_empty_file_is_replaced_and_keeps_its_mode(sim, earlier, is_empty):
-    if is_empty:
-        earlier.write_text("")
+@pytest.mark.parametrize("blank", [None, "", " \n"])
+def test_a_report_or_an_empty_file_is_replaced_and_keeps_its_mode(sim, earlier, blank):
+    if blank is not None:
+        earlier.write_text(blank)
     sim.hwlease("run", *REPORT, "--", "false", umask=0o077)
     assert outcome(earlier) == ("exit", 1)
 

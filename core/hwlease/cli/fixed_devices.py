@@ -16,12 +16,18 @@ DEVICE_VARIABLE = r"\w+_VISIBLE_(?:DEVICES|CORES|MODULES|CHIPS)|ZE_AFFINITY_MASK
 """Matches the names of the vendors' variables that select devices."""
 
 _NAME_ENDING = re.compile(r"_VISIBLE_|_AFFINITY_MASK|_DEVICE_ORDINAL")
-_SELECTION = re.compile(rf"({DEVICE_VARIABLE})\+?=(.*)", re.DOTALL)
+# Ray's RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES=1 is a switch, and selects nothing.
+_SELECTION = re.compile(rf"(?!\w*_NOSET_)({DEVICE_VARIABLE})\+?=(.*)", re.DOTALL)
 _ASSIGNMENT_OR_REDIRECTION = re.compile(r"\w+\+?=|\d*[<>]")
 # The line itself may give a variable a fixed value, as in `GPU=0` or `for gpu in 0 1`.
 _SET_TO_A_NUMBER = re.compile(r"""(?<![\w-])(\w+)(?:=|\s+in\s+)(?:["'{]?\d|\$\(seq )""")
 _NO_DEVICE = ("", "-1", "none", "void", "nodevfiles")
-_SETS_VARIABLES = ("env", "sudo", "export", "declare", "typeset", "readonly", "local")
+_PROGRAMS_THAT_ASSIGN = ("env", "sudo")
+_BUILTINS_THAT_ASSIGN = ("export", "declare", "typeset", "readonly", "local")
+# What follows one of these runs on another host or in a container, where the devices have other numbers.
+_RUNS_ELSEWHERE = re.compile(
+    r"(?:[^=]*/)?(?:ssh|pdsh|docker|docker-compose|podman|nerdctl|kubectl|srun|sbatch)"
+)
 _SHELL = re.compile(r"(?:a|ba|da|k|z)?sh")
 _COMMAND_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 
@@ -54,6 +60,8 @@ def fixed_devices_in_command(words: Sequence[str], line: str = "") -> str | None
                 f"{word:.80} overrides the lease, so the job could use a device that another job holds; "
                 "remove it, since hwlease sets that variable, and choose devices with -n or --device"
             )
+        if _RUNS_ELSEWHERE.fullmatch(word):
+            return None
         program = os.path.basename(word)
         has_shell |= bool(_SHELL.fullmatch(program))
         # The options of `env` come before its assignments, and some take a value, as in `env -u NAME A=1`.
@@ -64,8 +72,11 @@ def fixed_devices_in_command(words: Sequence[str], line: str = "") -> str | None
             or (has_shell and bool(_COMMAND_FLAG.fullmatch(word)))
             or (is_script and is_option)
         )
-        is_assigning = program in _SETS_VARIABLES or (
-            is_assigning and (is_option or bool(_ASSIGNMENT_OR_REDIRECTION.match(word)))
+        is_command_word = is_assigning or previous in ("builtin", "command")
+        is_assigning = (
+            program in _PROGRAMS_THAT_ASSIGN
+            or (is_command_word and word in _BUILTINS_THAT_ASSIGN)
+            or (is_assigning and (is_option or bool(_ASSIGNMENT_OR_REDIRECTION.match(word))))
         )
         previous = word
     return None

@@ -163,6 +163,8 @@ def test_a_broken_continuation_is_refused(read, text):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
+        ("ssh other true; export CUDA_VISIBLE_DEVICES=0; train", "overrides the lease"),
+        ("SSH=/usr/bin/ssh CUDA_VISIBLE_DEVICES=0 train", "overrides the lease"),
         ("CUDA_VISIBLE_DEVICES=0 train", "overrides the lease"),
         ("env -u A B=1 HIP_VISIBLE_DEVICES='0,1' train", "overrides the lease"),
         ('nohup /usr/bin/env "ZE_AFFINITY_MASK=1" train', "overrides the lease"),
@@ -197,6 +199,11 @@ def test_a_line_that_would_run_wrongly_is_refused_with_a_fix(read, line, cause):
         "env A=1 train --note 'CUDA_VISIBLE_DEVICES=0 was slow'",
         "a & b && wait $!",
         "serve & train && kill $!",
+        "serve & train && /bin/kill $!",
+        "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES=1 train",
+        "timeout 1h /usr/bin/ssh other env CUDA_VISIBLE_DEVICES=0 train",
+        "sudo docker run --gpus device=$CUDA_VISIBLE_DEVICES image sh -c 'CUDA_VISIBLE_DEVICES=0 train'",
+        "submit --mode local CUDA_VISIBLE_DEVICES=0",
         "trap 'kill $!' EXIT; serve & train",
         "a && b 2>&1 >&2 'c & d' $((1 & 2))",
         "conda run -n x train",

@@ -25,6 +25,9 @@ MEANINGS = {
     "2026-03-18 12:30": ["now", "0s"],
     "2026-03-18 10:30": ["2h", "2 hours", "2 hours ago", " 120min ", "last 2 hours", "-2h", "\uff12h"],
     "2026-03-11 12:30": ["7d", "1w", "a week ago", "past 7 days", "7-00:00:00"],
+    "2026-03-16 12:30": ["48:00:00"],
+    "2025-12-29": ["2026-W01-1", "2026-W01", "2026W011"],
+    "2025-12-30 09:30": ["2026-W01-2T09:30"],
     "2026-03-18": ["today", "Today", "midnight", "wednesday"],
     "2026-03-17": ["yesterday", "tue"],
     "2026-03-18 09:30": ["09:30", "9:30", "09:30:00", "9:30am", "today 9:30", "07:30Z", "09:30 EET"],
@@ -51,7 +54,7 @@ def test_a_value_is_read_as_it_was_meant(text, meant):
 
 
 AMBIGUOUS = ["7", "0.5", "600", "3M", "3 months ago", "2026", "20260105", "1767598200", "01/02/2026", "01-05"]
-AMBIGUOUS += ["26-01-05", "last week", "36:00:00", "1h30"]
+AMBIGUOUS += ["26-01-05", "last week", "1h30"]
 UNREADABLE = [
     "",
     "soon",
@@ -64,7 +67,7 @@ UNREADABLE = [
     "@nan",
     "9" * 500,
 ]
-UNREADABLE += ["3 mon", "2 hours 5"]
+UNREADABLE += ["3 mon", "2 hours 5", "2026-W54"]
 
 
 @pytest.mark.parametrize("text", AMBIGUOUS + UNREADABLE)

@@ -12,6 +12,7 @@ from hwlease._base.files import write_atomically
 from hwlease.engine.jobs.report import Report
 
 _LARGEST_REPORT_BYTES = 32 * 2**20
+_LARGEST_BLANK_BYTES = 4096
 
 
 def read_report(path: str) -> dict[str, Any] | None:
@@ -31,8 +32,15 @@ def read_report(path: str) -> dict[str, Any] | None:
 def holds_other_data(path: str) -> bool:
     """Return whether writing a report to this path would destroy something that is not a report."""
     if os.path.isfile(path):
-        return os.path.getsize(path) > 0 and read_report(path) is None
+        return not _is_blank(path) and read_report(path) is None
     return os.path.isdir(path)
+
+
+def _is_blank(path: str) -> bool:
+    """Return whether a file has nothing but white space, as after `echo > report.json`."""
+    with suppress(OSError), open(path, "rb") as file:
+        return not file.read(_LARGEST_BLANK_BYTES).strip() and not file.read(1)
+    return os.path.getsize(path) == 0
 
 
 def write_report(path: str, report: Report) -> None:

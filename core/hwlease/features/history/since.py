@@ -46,8 +46,6 @@ def _likely_meanings(text: str, now: datetime) -> dict[str, str]:
     """Map each clear way to write an ambiguous value to its meaning. Any other value has none."""
     if re.fullmatch(r"\d+(\.\d*)?|\.\d+", text):
         return _meanings_of_number(text, now)
-    if (found := re.fullmatch(r"(\d{1,4}):(\d\d):(\d\d)", text)) and int(found[1]) > 23:
-        return {"{}h{}m{}s".format(*found.groups()): "that long ago", "09:30": "a time of day"}
     if re.fullmatch(r"(?i)(last|this|past) (week|month|year)", text):
         today, period = now.date(), text.lower().split()[1]
         days, first = {
@@ -80,8 +78,10 @@ def _seconds_ago(text: str) -> float | None:
         return 0
     amount = re.sub(r"(?i)^(-|(the )?(last|past) )| ago$", "", text)
     amount = re.sub(r"(?i)^(an? |(?=hour$|day$))", "1 ", amount)
-    # Of Slurm's forms, only `1-00:00:00` is no date or time. `09:30:00` and `2026-01` are.
-    if not re.match(r"[\d.,]+ ?[A-Za-z]|\d+-\d+:", amount):
+    # Of Slurm's forms, `1-00:00:00` and `48:00:00` are no date or time. `09:30:00` and `2026-01` are.
+    is_over_a_day = (found := re.fullmatch(r"(\d+):\d\d:\d\d", amount)) and int(found[1]) > 23
+    is_iso_week = re.match(r"\d{4}W\d\d", amount)
+    if is_iso_week or not (is_over_a_day or re.match(r"[\d.,]+ ?[A-Za-z]|\d+-\d+:", amount)):
         return None
     try:
         return parse_duration(amount)

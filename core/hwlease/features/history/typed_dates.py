@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from dateutil import parser  # type: ignore[import-untyped]
 from dateutil.relativedelta import relativedelta  # type: ignore[import-untyped]
@@ -41,6 +41,9 @@ def _spelled_out(text: str, now: datetime) -> str:
         text = f"{day} {text.replace(found[0], '', 1)}"
     elif (found := re.match(r"LAST (\w+)", text)) and (weekday := _WEEKDAYS(found[1])) is not None:
         day = now.date() - timedelta(days=(now.weekday() - weekday) % 7 or 7)
+        text = f"{day}{text[found.end() :]}"
+    elif found := re.match(r"(\d{4})-?W(\d\d)(?:-?(\d))?", text):
+        day = date.fromisocalendar(int(found[1]), int(found[2]), int(found[3] or 1))
         text = f"{day}{text[found.end() :]}"
     text = text.replace("NOON", "12:00").replace("MIDNIGHT", "00:00")
     text = re.sub(r"^(\d{4})[年년] ?(\d+)[月월] ?(\d+)[日일]", r"\1-\2-\3 ", text)
