@@ -78,7 +78,7 @@ def test_an_untidy_value_means_what_the_clean_one_does(flag, typed, clean):
         ("--gpus 2", ["-n 2"]),
         ("--gpus=2", ["-n 2"]),
         ("--gpus '\"device=0,1\"'", ["--device 0,1"]),
-        ("--gres gpu:a100:2", ["-n 2"]),
+        ("--gres gpu:a100:2", ["-n 2 --model a100"]),
         ("--gres=gpu", ["-n 1"]),
         ("--gpu 0", ["--device 0"]),
         ("--gpu 1", ["-n 1", "--device 1"]),

@@ -15,6 +15,9 @@ from hwlease.errors import UsageError
 _OTHER_NAMES = {
     "-n": "--gpus --gpu --gres -G --gpus-per-node --gpus-per-task --num-gpus --ngpus --nproc-per-node",
     "--device": "--devices --device-ids --gpu-id --gpu-ids",
+    "--model": "--gpu-type --gpu-model --gpu-name --accelerator-type",
+    "--min-memory": "--min-mem --min-vram --min-gpu-memory",
+    "--exclude": "--exclude-devices --exclude-gpus",
     "--memory": "--mem --mem-per-gpu -m --gpu-memory --vram",
     "--cpus": "--cpus-per-task --cpus-per-gpu -c --num-cpus --cpuset-cpus --cores",
     "--time-limit": "--time -t --walltime --timeout",
@@ -61,7 +64,8 @@ def _rewritten(typed: str, flag: str, value: str) -> list[list[str]]:
             # Training scripts use `--gpu 1` for the device with that index.
             return [["-n", value], ["--device", value]] if value.strip("0") else [["--device", value]]
         # Slurm writes `gpu`, `gpu:2`, `gpu:a100:2` or `a100:2`.
-        return [["-n", "1" if value == "gpu" else value.rpartition(":")[2]]]
+        model, _, number = value.removeprefix("gpu:").rpartition(":")
+        return [["-n", "1" if value == "gpu" else number, *(["--model", model] if model else [])]]
     # Slurm's numbers are minutes and megabytes, and its `10:30` is minutes and seconds.
     if typed in ("--time", "-t") and (found := re.fullmatch(r"(\d+)(?::(\d+))?", value)):
         return [[flag, f"{found[1]}m{found[2]}s" if found[2] else f"{found[1]}m"]]

@@ -48,13 +48,16 @@ def _cpus(text: str) -> int | str:
 def add_request_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("request").add_argument
     add("-n", dest="devices", type=_device_count, metavar="N", help="devices (default 1; 0 with only --cpus)")
-    add("--backend", metavar="NAME", help="take them from this vendor")
+    add("--backend", metavar="NAME", help="take them from this vendor (default: $HWLEASE_BACKEND)")
+    add("--model", metavar="TEXT", help="only devices whose name holds this, such as a100")
+    add("--min-memory", metavar="SIZE", help="only devices with at least this much memory, such as 40G")
     add(
         "--device",
         action="append",
         metavar="LIST",
         help="these (0,3 or cuda:0 or UUIDs); with -n, that many of them",
     )
+    add("--exclude", action="append", metavar="LIST", help="not these, spelled as in --device")
     add("--memory", metavar="SIZE", help="share each device: 20G, 512M or 25%% (not enforced)")
     add("--cpus", type=_cpus, metavar="N|auto", help="lease and pin CPUs near the devices")
     add("--wait", type=duration, metavar="T", help="give up after T (default: never; 0: at once)")
@@ -75,4 +78,7 @@ def request_from(args: argparse.Namespace) -> Request:
         args.allow or (),
         args.name,
         args.time_limit,
+        model=args.model,
+        min_memory=args.min_memory,
+        exclude=args.exclude,
     )

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
 from hwlease._base.units import Share
-from hwlease.engine.placement.device_choice import LinkScores, link_scores
-from hwlease.engine.placement.request import Request
+from hwlease.engine.placement.device_choice import LinkScores, link_scores, load
+from hwlease.engine.placement.request import Request, default_backend
 from hwlease.engine.placement.shares import Candidate, can_be_divided, held_by_parent, make_candidate
 from hwlease.engine.store.model import ClaimNames, Demand, DeviceOption, LeaseRecord, ParentLeases
 from hwlease.engine.store.ranges import Ranges
-from hwlease.framework.inventory import Inventory
+from hwlease.errors import Unsatisfiable
+from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Cpus, Device
 
 if TYPE_CHECKING:
-    from hwlease.engine.placement.refusals import Obstacle
+    from hwlease.engine.placement.refusals import Obstacle, Rejection
 
 
 class Candidates(NamedTuple):
     """A request's demand, with everything else that is needed to choose among its devices and CPUs."""
 
+    request: Request
+    """The request, with the backend that `HWLEASE_BACKEND` gave it, if any."""
+    plugins: Plugins
     demand: Demand
     parents: ParentLeases
     devices: dict[str, Device]
@@ -38,7 +42,11 @@ class Candidates(NamedTuple):
     busy: Sequence[ClaimNames]
     """The devices that the driver shows in use, whether by a lease or by another process."""
     by_preference: Sequence[DeviceOption] | None
-    """The devices from the highest index down, or None if anything but the index affects the choice."""
+    """The devices from best to worst, or None if anything but their load and index affects the choice."""
+    rejected: Sequence[Rejection]
+    """The devices that the request could not have even if they were free."""
+    notes: Sequence[str]
+    """What the user should be told about the choice of devices, once they are granted."""
 
 
 def as_seen_from(parents: ParentLeases, devices: Sequence[Device]) -> Sequence[Device]:
@@ -64,25 +72,44 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
     Raises `Unsatisfiable` if this host can never grant the request, and `UsageError` if its device list is
     ambiguous.
     """
+    # Inside a lease, that lease's backend is the default.
+    if parents.devices or not (name := default_backend(request, plugins.environ)):
+        return _resolve(request, inventory, parents, plugins)
+    try:
+        if not (backend := plugins.resolve(name)):
+            from hwlease.framework.advice import unknown_backend
+
+            raise Unsatisfiable(unknown_backend(plugins, name))
+        return _resolve(request._replace(backend=backend), inventory, parents, plugins)
+    except Unsatisfiable as refusal:
+        from hwlease.engine.placement import refusals
+
+        raise refusals.with_default_backend(refusal, name) from None
+
+
+def _resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugins: Plugins) -> Candidates:
     devices = [d for d in as_seen_from(parents, inventory.devices) if request.backend in (None, d.backend)]
     parent = parents.devices
-    cpu_sharing_devices = [
-        device for device in inventory.devices if not parent or held_by_parent(parent, device)
-    ]
-    count, groups, bounds = 0, [], {}
+    count, groups = 0, []
+    rejected: Sequence[Rejection] = ()
+    notes: Sequence[str] = ()
     if request.wants_devices:
         _require_a_backend(request, devices, inventory, parent, plugins)
         if request.device_ids:
             from hwlease.engine.placement.device_list import find_listed
 
             devices = find_listed(request.device_ids, devices, inventory, plugins)
-        if request.exclude:
-            from hwlease.engine.placement.device_list import is_listed
+        left_out, notes = _select(request, devices, inventory, parent, plugins)
+        count = request.devices or sum(left_out.get(device.key) != "excluded" for device in devices) or 1
+        suitable, rejected = _group_by_model(request, devices, left_out, parent)
+        if not (groups := [group for group in suitable if len(group) >= count]):
+            from hwlease.engine.placement import refusals
 
-            devices = [device for device in devices if not is_listed(device, request.exclude, plugins)]
-        count = (len(devices) or 1) if request.devices is None else request.devices
-        groups = _groups(request, count, devices, parent, inventory, plugins)
-        bounds = {option.claim_name: ranges for group in groups for _, option, ranges in group}
+            raise refusals.too_few_devices(request, count, suitable, rejected, parent, inventory, plugins)
+    by_claim_name = {option.claim_name: device for group in groups for device, option, _ in group}
+    cpu_sharing_devices = (
+        _cpu_sharing_devices(by_claim_name, inventory, parent, plugins) if request.cpus else ()
+    )
     pool = frozenset(inventory.cpus.allowed)
     if parents.cpus:
         pool &= frozenset(parents.cpus.grant.cpus)
@@ -113,12 +140,13 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
         allow_busy="busy" in request.allow,
         may_backfill=request.may_backfill,
     )
-    by_claim_name = {option.claim_name: device for group in groups for device, option, _ in group}
     return Candidates(
+        request=request,
+        plugins=plugins,
         demand=demand,
         parents=parents,
         devices=by_claim_name,
-        bounds=bounds,
+        bounds={option.claim_name: ranges for group in groups for _, option, ranges in group},
         cpu_sharing_devices=cpu_sharing_devices,
         cpus=inventory.cpus,
         auto_cpus=request.cpus == "auto",
@@ -129,13 +157,56 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
             if by_claim_name[option.claim_name].state == "busy"
         ],
         by_preference=None if inventory.links or request.allow else _by_preference(demand, by_claim_name),
+        rejected=rejected,
+        notes=notes,
     )
+
+
+def _select(
+    request: Request,
+    devices: Sequence[Device],
+    inventory: Inventory,
+    parent: LeaseRecord | None,
+    plugins: Plugins,
+) -> tuple[dict[str, Obstacle], list[str]]:
+    """Return why the request does not mean some of the devices, by their keys, and notes for the grant."""
+    has_fault = any(backend.status in FAULTY for backend in inventory.backends)
+    if not request.conditions and not has_fault and _are_alike(devices):
+        return {}, []
+    from hwlease.engine.placement.selection import Selection
+
+    selection = Selection(request, devices, plugins)
+    selection.narrow(inventory, is_nested=parent is not None)
+    return selection.left_out, selection.notes
+
+
+def _are_alike(devices: Sequence[Device]) -> bool:
+    return len({(device.backend, device.memory_total_mib, device.integrated) for device in devices}) < 2
+
+
+def _cpu_sharing_devices(
+    wanted: Mapping[str, Device], inventory: Inventory, parent: LeaseRecord | None, plugins: Plugins
+) -> Sequence[Device]:
+    """Return the devices that `--cpus auto` keeps CPUs for. A display card that is not wanted is not one."""
+    if parent:
+        return [device for device in inventory.devices if held_by_parent(parent, device)]
+    if _are_alike(inventory.devices):
+        return inventory.devices
+    from hwlease.engine.placement.selection import main_devices
+
+    keys = {device.key for device in (*main_devices(inventory.devices, plugins), *wanted.values())}
+    return [device for device in inventory.devices if device.key in keys]
 
 
 def _by_preference(demand: Demand, devices: dict[str, Device]) -> list[DeviceOption] | None:
     if len(demand.groups) != 1 or any(option.need_mib is not None for option in demand.options):
         return None
-    return sorted(demand.options, key=lambda option: devices[option.claim_name].index)[::-1]
+
+    def merit(option: DeviceOption) -> tuple[int, int]:
+        device = devices[option.claim_name]
+        return -load(device), device.index
+
+    return sorted(demand.options, key=merit)[::-1]
 
 
 def auto_cpu_count(
@@ -171,35 +242,29 @@ def _require_a_backend(
         raise refusals.no_devices(request, inventory, plugins)
 
 
-def _groups(
-    request: Request,
-    count: int,
-    devices: Sequence[Device],
-    parent: LeaseRecord | None,
-    inventory: Inventory,
-    plugins: Plugins,
-) -> list[list[Candidate]]:
-    """Group the suitable devices by model, and return the groups that have at least `count` of them."""
+def _group_by_model(
+    request: Request, devices: Sequence[Device], left_out: Mapping[str, Obstacle], parent: LeaseRecord | None
+) -> tuple[list[list[Candidate]], list[Rejection]]:
+    """Return the suitable devices grouped by model, and the others with what is wrong with each."""
     by_model: dict[object, list[Candidate]] = {}
     rejected = []
     share = Share(request.memory) if request.memory else None
     for device in devices:
         candidate = make_candidate(device, share, parent)
-        if obstacle := find_obstacle(candidate, request):
-            rejected.append((obstacle, device, candidate.option))
+        obstacle = _find_obstacle(candidate, request)
+        # A refusal must not advise asking for a device that would be too small anyway.
+        if obstacle != "too_small":
+            obstacle = left_out.get(device.key, obstacle)
+        if obstacle:
+            rejected.append((obstacle, candidate))
         else:
             # A user who names the devices may mix models.
             model = None if request.device_ids else (device.backend, device.name)
             by_model.setdefault(model, []).append(candidate)
-    if groups := [group for group in by_model.values() if len(group) >= count]:
-        return groups
-    from hwlease.engine.placement import refusals
-
-    suitable = [[candidate.device for candidate in group] for group in by_model.values()]
-    raise refusals.too_few_devices(request, count, suitable, rejected, parent is not None, inventory, plugins)
+    return list(by_model.values()), rejected
 
 
-def find_obstacle(candidate: Candidate, request: Request) -> Obstacle | None:
+def _find_obstacle(candidate: Candidate, request: Request) -> Obstacle | None:
     """Return why the request could not have this device even if it were free, or None if it could."""
     device = candidate.device
     if device.state == "hidden":

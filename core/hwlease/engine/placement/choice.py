@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from hwlease.engine.placement.availability import Availability
 from hwlease.engine.placement.candidates import Candidates, auto_cpu_count
-from hwlease.engine.placement.device_choice import choose_devices
+from hwlease.engine.placement.device_choice import choose_devices, link_strength, load
 from hwlease.engine.store.model import DeviceOption
 from hwlease.records import Device
+
+Rank = tuple[bool, bool, int, int]
 
 
 class Placement(NamedTuple):
@@ -21,6 +23,8 @@ class Placement(NamedTuple):
     cpus: tuple[int, ...]
     warning: str | None
     """A message for the user if some of the CPUs are far from the devices."""
+    notes: Sequence[str] = ()
+    """Messages for the user about the choice of devices."""
 
 
 def place(candidates: Candidates, available: Availability) -> Placement | None:
@@ -31,7 +35,7 @@ def place(candidates: Candidates, available: Availability) -> Placement | None:
         return None
     devices = tuple(candidates.devices[option.claim_name] for option in options)
     if not demand.cpu_count:
-        return Placement(options, devices, (), None)
+        return Placement(options, devices, (), None, candidates.notes)
 
     from hwlease.engine.placement.cpu_choice import choose_cpus
 
@@ -48,21 +52,19 @@ def place(candidates: Candidates, available: Availability) -> Placement | None:
         devices,
         candidates.cpu_sharing_devices,
     )
-    return Placement(options, devices, tuple(sorted(choice.cpus)), choice.warning) if choice else None
+    if not choice:
+        return None
+    return Placement(options, devices, tuple(sorted(choice.cpus)), choice.warning, candidates.notes)
 
 
 def _choose_options(candidates: Candidates, available: Availability) -> list[DeviceOption] | None:
-    demand, devices = candidates.demand, candidates.devices
+    demand = candidates.demand
     if candidates.by_preference:
         # Stop at the first devices that are free, because checking each one costs system calls.
         usable = (option for option in candidates.by_preference if available.can_use(demand, option))
         chosen = list(islice(usable, demand.device_count))
     elif groups := available.fitting(demand):
-        chosen, groups = _best_ranked(candidates, available, groups)
-        choices = [[devices[option.claim_name] for option in group] for group in groups]
-        best = choose_devices(choices, demand.device_count - len(chosen), candidates.scores) or ()
-        keys = {device.key for device in best}
-        chosen += [option for group in groups for option in group if devices[option.claim_name].key in keys]
+        chosen = _best_of(candidates, available, groups)
     else:
         return None
     if len(chosen) < demand.device_count:
@@ -71,26 +73,59 @@ def _choose_options(candidates: Candidates, available: Availability) -> list[Dev
     return chosen if len(chosen) == 1 else [option for option in demand.options if option in chosen]
 
 
-def rank(candidates: Candidates, available: Availability, option: DeviceOption) -> tuple[bool, bool, int]:
+def rank(candidates: Candidates, available: Availability, option: DeviceOption) -> Rank:
     """Return a key that sorts the devices that a request may use, best first.
 
     Unhealthy and busy devices, which a request can allow, come last. Otherwise the fullest device comes
-    first, so that shares are packed together and other devices stay free for exclusive leases.
+    first, so that shares are packed together and other devices stay free for exclusive leases. Then comes the
+    one with the least load.
     """
     name = option.claim_name
-    is_unhealthy = candidates.devices[name].healthy is False
-    return is_unhealthy, name in available.outside, -available.taken(option.claim_names)
+    device = candidates.devices[name]
+    return (
+        device.healthy is False,
+        name in available.outside,
+        -available.taken(option.claim_names),
+        load(device),
+    )
+
+
+def _best_of(
+    candidates: Candidates, available: Availability, groups: Sequence[Sequence[DeviceOption]]
+) -> list[DeviceOption]:
+    """Return the best options of one group. Devices with load are avoided if that costs no links.
+
+    Load on a free device is often left over from a job that has just ended, whereas poor links would slow the
+    new job for as long as it runs.
+    """
+    ranks = {option.claim_name: rank(candidates, available, option) for group in groups for option in group}
+    least_loaded = _best_by(lambda option: ranks[option.claim_name], candidates, groups)
+    if len(least_loaded) < 2 or not any(each[3] for each in ranks.values()):
+        return least_loaded
+    best_linked = _best_by(lambda option: (*ranks[option.claim_name][:3], 0), candidates, groups)
+
+    def strength(options: Sequence[DeviceOption]) -> int:
+        return link_strength([candidates.devices[option.claim_name] for option in options], candidates.scores)
+
+    return max(least_loaded, best_linked, key=strength)
+
+
+def _best_by(
+    key: Callable[[DeviceOption], Rank], candidates: Candidates, groups: Sequence[Sequence[DeviceOption]]
+) -> list[DeviceOption]:
+    """Choose by rank, and among options of equal rank by links."""
+    devices, count = candidates.devices, candidates.demand.device_count
+    winners, tied = _best_ranked(key, count, groups)
+    choices = [[devices[option.claim_name] for option in group] for group in tied]
+    keys = {device.key for device in choose_devices(choices, count - len(winners), candidates.scores) or ()}
+    return winners + [option for group in tied for option in group if devices[option.claim_name].key in keys]
 
 
 def _best_ranked(
-    candidates: Candidates, available: Availability, groups: Sequence[Sequence[DeviceOption]]
+    key: Callable[[DeviceOption], Rank], count: int, groups: Sequence[Sequence[DeviceOption]]
 ) -> tuple[list[DeviceOption], list[list[DeviceOption]]]:
     """Return the options that win by rank alone, and the groups of tied options that supply the rest."""
-
-    def key(option: DeviceOption) -> tuple[bool, bool, int]:
-        return rank(candidates, available, option)
-
-    ranks_by_group = [sorted(map(key, group))[: candidates.demand.device_count] for group in groups]
+    ranks_by_group = [sorted(map(key, group))[:count] for group in groups]
     best_ranks = min(ranks_by_group)
     best_groups = [group for group, ranks in zip(groups, ranks_by_group, strict=True) if ranks == best_ranks]
     cutoff = best_ranks[-1]

@@ -32,6 +32,8 @@ _MOST_SETS_TRIED = 128
 _MOST_SEEDS_TRIED = 16
 _ALREADY_TAKEN = -(2**60)
 """A gain so low that adding link scores to it never makes the device the best again."""
+_LEAST_LOAD = 10
+"""An idle card can show a utilization of a few percent, from a desktop or from being monitored."""
 
 _index = attrgetter("index")
 
@@ -55,6 +57,16 @@ def link_scores(links: Iterable[Link]) -> LinkScores:
             # Slices of one card share an index, so a card's link to itself scores as being on one board.
             cards.setdefault(near, {near: _SCORES["board"]})[far] = score
     return scores
+
+
+def load(device: Device) -> int:
+    """Return a device's utilization, or 0 if that is unknown or no more than noise."""
+    return device.utilization if device.utilization and device.utilization >= _LEAST_LOAD else 0
+
+
+def link_strength(devices: Sequence[Device], scores: LinkScores) -> int:
+    """Return the sum of the link scores of all pairs of some devices of one backend."""
+    return sum(map(sum, _matrix(devices, scores.get(devices[0].backend, {})))) // 2
 
 
 def choose_devices(

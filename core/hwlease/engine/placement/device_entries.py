@@ -15,19 +15,38 @@ def parse_device_list(listed: object) -> tuple[tuple[str, ...], str | None]:
 
     `listed` is text, an index, a device, or a sequence of those. Ranges are expanded. Raises `UsageError`.
     """
-    items = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    ids = _entries(listed)
+    if not ids:
+        raise _not_a_list(ids)
+    if len(set(ids)) < len(ids):
+        raise UsageError(f"the device list {','.join(ids)} names a device twice")
+    return tuple(ids), next(filter(None, map(backend_in, ids)), None)
+
+
+def parse_exclusions(listed: object) -> tuple[str, ...]:
+    """Return the entries of a list of devices to leave out, which may be empty or name a device twice."""
+    return tuple(dict.fromkeys(_entries([item for item in _items(listed) if str(item).strip()])))
+
+
+def _items(listed: object) -> Iterable[object]:
+    return listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+
+
+def _entries(listed: object) -> list[str]:
     ids: list[str] = []
-    for item in items:
+    for item in _items(listed):
         if isinstance(item, Device):
             ids.append(item.key)
         else:
             ids += (each for entry in split_list(str(item)) for each in _expanded(entry))
-    if not ids or not all(ids) or any(entry.startswith("-") for entry in ids):
-        shown = ",".join(ids)
-        raise UsageError(f"{shown!r:.80} is not a device list; write indices or UUIDs, as in `0,3` or `0-3`")
-    if len(set(ids)) < len(ids):
-        raise UsageError(f"the device list {','.join(ids)} names a device twice")
-    return tuple(ids), next(filter(None, map(backend_in, ids)), None)
+    if not all(ids) or any(entry.startswith("-") for entry in ids):
+        raise _not_a_list(ids)
+    return ids
+
+
+def _not_a_list(ids: list[str]) -> UsageError:
+    shown = ",".join(ids)
+    return UsageError(f"{shown!r:.80} is not a device list; write indices or UUIDs, as in `0,3` or `0-3`")
 
 
 def _expanded(entry: str) -> list[str]:

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from hwlease._base.units import format_cpu_list
 from hwlease.engine.placement.device_entries import backend_in
 from hwlease.engine.placement.refusals import describe_faults
+from hwlease.engine.placement.request import SHORTEST_UUID_PREFIX, is_index
 from hwlease.errors import Unsatisfiable, UsageError
+from hwlease.framework.advice import unknown_backend
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Device
-
-_SHORTEST_UUID_PREFIX = 8
-"""A shorter entry that is all digits is an index."""
 
 
 def find_listed(
@@ -49,14 +48,32 @@ def find_listed(
     return [device for device in devices if device.key in keys]
 
 
-def is_listed(device: Device, ids: Sequence[str], plugins: Plugins) -> bool:
-    """Return whether any entry of `ids` names the device."""
-    return any(
-        _matches(device, entry)
-        if (name := backend_in(entry)) is None
-        else plugins.resolve(name) == device.backend and _matches(device, entry.partition(":")[2])
-        for entry in ids
-    )
+def find_excluded(
+    ids: Sequence[str], devices: Sequence[Device], plugins: Plugins
+) -> tuple[set[str], list[str]]:
+    """Return the keys of the devices that `ids` names, and the entries that name none of them.
+
+    A card that is excluded because it fails may vanish at any time, so a missing device is no error. An entry
+    that could not name any device raises `UsageError`.
+    """
+    keys: set[str] = set()
+    missing = []
+    for entry in ids:
+        if (name := backend_in(entry)) is None:
+            found = [device for device in devices if _matches(device, entry)]
+        elif backend := plugins.resolve(name):
+            found = [d for d in devices if d.backend == backend and _matches(d, entry.partition(":")[2])]
+        else:
+            raise UsageError(f"cannot exclude {entry!r:.80}: {unknown_backend(plugins, name)}")
+        if not found and entry.isalnum() and not entry.isdecimal() and len(entry) < SHORTEST_UUID_PREFIX:
+            raise UsageError(
+                f"cannot exclude {entry!r}; write indices from `hwlease ls` or UUIDs, as in `3,7`"
+            )
+        # With one backend chosen, the others' devices have not been read.
+        if not found and (name is None or any(d.backend == plugins.resolve(name) for d in devices)):
+            missing.append(entry)
+        keys.update(device.key for device in found)
+    return keys, missing
 
 
 def _named_by(entry: str, devices: Sequence[Device], plugins: Plugins) -> list[Device]:
@@ -71,9 +88,9 @@ def _named_by(entry: str, devices: Sequence[Device], plugins: Plugins) -> list[D
 
 
 def _matches(device: Device, entry: str) -> bool:
-    if entry.isdecimal() and len(entry) < _SHORTEST_UUID_PREFIX:
+    if is_index(entry):
         return int(entry) == device.index
     entry, uuid = entry.lower(), (device.uuid or "").lower()
     return entry in (device.key.lower(), device.pci) or (
-        len(entry) >= _SHORTEST_UUID_PREFIX and uuid.startswith(entry)
+        len(entry) >= SHORTEST_UUID_PREFIX and uuid.startswith(entry)
     )

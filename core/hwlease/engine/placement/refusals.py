@@ -1,4 +1,4 @@
-"""The errors for requests that this host can never grant. A request that succeeds does not need them."""
+"""Saying why a request cannot have devices, and what would let it. A grant needs none of these messages."""
 
 from __future__ import annotations
 
@@ -9,25 +9,79 @@ from typing import Literal
 from hwlease._base.messages import plural
 from hwlease._base.units import format_cpu_list, format_mib
 from hwlease.engine.placement.request import Request
-from hwlease.engine.store.model import DeviceOption
+from hwlease.engine.placement.shares import Candidate, held_by_parent
+from hwlease.engine.store.model import LeaseRecord
 from hwlease.errors import Unsatisfiable
 from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Device
 
-Obstacle = Literal["hidden", "unhealthy", "unknown_memory", "too_small"]
+Obstacle = Literal[
+    "other_model",
+    "only_on_request",
+    "too_little_memory",
+    "other_vendor",
+    "excluded",
+    "hidden",
+    "unhealthy",
+    "unknown_memory",
+    "too_small",
+]
 """Why a request could not have a device even if it were free."""
+Rejection = tuple[Obstacle, Candidate]
 
 
-def describe_obstacle(obstacle: Obstacle, device: Device, option: DeviceOption) -> str:
+def describe_obstacle(obstacle: Obstacle, candidate: Candidate) -> str:
     """Return words that complete "the device is"."""
-    if obstacle == "hidden":
-        return "hidden by an inherited mask"
-    if obstacle == "unhealthy":
-        return f"unhealthy ({device.fault or 'no reason given'})"
-    if obstacle == "unknown_memory":
-        return "of unknown memory, so not to be shared"
-    return f"too small for {format_mib(option.units)}, with {format_mib(option.capacity_mib)}"
+    device, option, _ = candidate
+    match obstacle:
+        case "other_model":
+            return f"of another model ({device.name})"
+        case "only_on_request":
+            return f"used only on request ({device.name})"
+        case "too_little_memory" if device.memory_total_mib:
+            return f"below --min-memory, with {format_mib(device.memory_total_mib)}"
+        case "too_little_memory":
+            return "of unknown memory, so not sure to have --min-memory"
+        case "other_vendor":
+            return f"of the {device.backend} backend"
+        case "excluded":
+            return "excluded"
+        case "hidden":
+            return "hidden by an inherited mask"
+        case "unhealthy":
+            return f"unhealthy ({device.fault or 'no reason given'})"
+        case "unknown_memory":
+            return "of unknown memory, so not to be shared"
+        case "too_small":
+            return f"too small for {format_mib(option.units)}, with {format_mib(option.capacity_mib)}"
+
+
+def describe_rejected(
+    rejected: Sequence[Rejection], parent: LeaseRecord | None, plugins: Plugins
+) -> list[str]:
+    """Count the devices with each obstacle, and name the flag or the variable that would remove it."""
+    # Every device outside the parent lease counts as hidden, and listing those would not help.
+    rejected = [each for each in rejected if not parent or held_by_parent(parent, each[1].device)]
+    masks = plugins.inherited_masks() if any(obstacle == "hidden" for obstacle, _ in rejected) else ""
+    counts = Counter(
+        describe_obstacle(obstacle, candidate) + _way_out(obstacle, candidate.device, masks)
+        for obstacle, candidate in rejected
+    )
+    return [f"{number} {'is' if number == 1 else 'are'} {words}" for words, number in counts.items()]
+
+
+def _way_out(obstacle: Obstacle, device: Device, masks: str) -> str:
+    match obstacle:
+        case "hidden" if masks:
+            return f", as this process was started with {masks}"
+        case "unhealthy":
+            return ", which `--allow unhealthy` accepts"
+        case "other_vendor":
+            return f", which `--backend {device.backend}` chooses"
+        case "only_on_request":
+            return f", as with `--device {device.backend}:{device.index}`"
+    return ""
 
 
 def describe_faults(inventory: Inventory, only: str | None) -> str:
@@ -61,32 +115,61 @@ def no_devices(request: Request, inventory: Inventory, plugins: Plugins) -> Unsa
     return Unsatisfiable(f"no accelerator was found. {no_devices_advice(plugins)}")
 
 
+def main_devices_lost(left: Device) -> Unsatisfiable:
+    """Return the error for a request that has only a device left which it did not mean earlier."""
+    return Unsatisfiable(
+        f"the host's main devices are gone or cannot be read, and its {left.name} is used only on request"
+        f"{_way_out('only_on_request', left, '')}. `hwlease ls` shows what is here."
+    )
+
+
+def with_default_backend(refusal: Unsatisfiable, name: str) -> Unsatisfiable:
+    """Return a refusal that also says where the request's backend came from."""
+    return Unsatisfiable(
+        f"{str(refusal).rstrip('.')}. HWLEASE_BACKEND={name!r:.80} chose the backend; "
+        "unset it, or override it with --backend."
+    )
+
+
+def no_such_model(
+    request: Request, devices: Sequence[Device], is_nested: bool, inventory: Inventory
+) -> Unsatisfiable:
+    """Return the error for a model that none of the devices is of."""
+    models = Counter(device.name for device in devices)
+    listed = ", ".join(f"{name} ({number})" for name, number in models.items()) or "none"
+    where = _source(request, is_nested)
+    message = f"no device's name holds {request.model!r}; {where} has these models: {listed}"
+    return Unsatisfiable(f"{message}. {describe_faults(inventory, request.backend)}".rstrip(". "))
+
+
 def too_few_devices(
     request: Request,
     count: int,
-    suitable: Sequence[Sequence[Device]],
-    rejected: Sequence[tuple[Obstacle, Device, DeviceOption]],
-    is_nested: bool,
+    suitable: Sequence[Sequence[Candidate]],
+    rejected: Sequence[Rejection],
+    parent: LeaseRecord | None,
     inventory: Inventory,
     plugins: Plugins,
 ) -> Unsatisfiable:
     """Return the error for a request that needs more devices than any group in `suitable` has."""
-    if is_nested:
-        where = "the enclosing lease"
-        # Every device outside the parent lease counts as hidden, and listing those would not help.
-        rejected = [each for each in rejected if each[0] != "hidden"]
-    else:
-        where = "the device list" if request.device_ids else "this host"
-    offers = [f"{len(group)} {group[0].backend} ({group[0].name})" for group in suitable]
+    offers = [f"{len(group)} {group[0].device.backend} ({group[0].device.name})" for group in suitable]
+    where = _source(request, parent is not None)
     parts = [f"asked for {plural(count, 'device')}, but {where} offers {' and '.join(offers) or 'none'}"]
     if len(offers) > 1:
-        parts.append("one lease takes one model, unless the devices are named")
-    for words, number in Counter(describe_obstacle(*each) for each in rejected).items():
-        parts.append(f"{number} {'is' if number == 1 else 'are'} {words}")
-    advice = describe_faults(inventory, request.backend) or "Ask for less; `hwlease ls` shows what is here."
-    if any(obstacle == "hidden" for obstacle, _, _ in rejected) and (masks := plugins.inherited_masks()):
-        advice = f"This process was started with {masks}. {advice}"
+        parts.append("one lease takes one model, unless --device names the devices")
+    parts += describe_rejected(rejected, parent, plugins)
+    less = "Ask for less; " if offers else ""
+    advice = describe_faults(inventory, request.backend) or f"{less}`hwlease ls` shows what is here."
     return Unsatisfiable(f"{'; '.join(parts)}. {advice}")
+
+
+def _source(request: Request, is_nested: bool) -> str:
+    """Return what the request takes its devices from."""
+    if is_nested:
+        return "the enclosing lease"
+    if request.device_ids:
+        return "the device list"
+    return f"this host's {request.backend} backend" if request.backend else "this host"
 
 
 def too_few_cpus(count: int, usable: Collection[int], is_nested: bool) -> Unsatisfiable:

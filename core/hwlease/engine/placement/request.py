@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from hwlease._base.units import Share, parse_time_limit, split_list
@@ -12,6 +12,8 @@ from hwlease.records import Device
 LONGEST_NAME = 200
 LONGEST_BACKFILL_S = 3600
 """A job whose time limit is at most this may jump the queue."""
+SHORTEST_UUID_PREFIX = 8
+"""A shorter entry of a device list that is all digits is an index."""
 
 
 class Request(NamedTuple):
@@ -28,6 +30,8 @@ class Request(NamedTuple):
     time_limit_s: float | None
     exclude: tuple[str, ...] = ()
     """The devices to leave out, spelled as in `device_ids`. One that is not on this host is ignored."""
+    model: str | None = None
+    min_memory: str | None = None
 
     @property
     def cache_key(self) -> object:
@@ -40,12 +44,24 @@ class Request(NamedTuple):
             self.cpus,
             self.allow,
             self.exclude,
+            self.model,
+            self.min_memory,
             self.may_backfill,
         )
 
     @property
     def wants_devices(self) -> bool:
         return self.devices != 0
+
+    @property
+    def conditions(self) -> list[str]:
+        """What the request's devices must be like, as phrases for a message. Most requests have none."""
+        phrases = [f"model {self.model!r:.40}"] if self.model else []
+        if self.min_memory:
+            phrases.append(f"at least {self.min_memory}")
+        if self.exclude:
+            phrases.append(f"not {','.join(self.exclude):.80}")
+        return phrases
 
     @property
     def may_backfill(self) -> bool:
@@ -61,6 +77,10 @@ def make_request(
     allow: Iterable[str] | str = (),
     name: str | None = None,
     time_limit: float | str | None = None,
+    *,
+    model: str | None = None,
+    min_memory: str | None = None,
+    exclude: Iterable[int | str | Device] | int | str | None = None,
 ) -> Request:
     """Check the arguments of `Pool.acquire` and return them as a request. Raises `UsageError`."""
     if devices is not None:
@@ -77,11 +97,21 @@ def make_request(
 
         ids, named_backend = parse_device_list(device_ids)
         backend = backend or named_backend
+    excluded: tuple[str, ...] = ()
+    if exclude is not None:
+        from hwlease.engine.placement.device_entries import parse_exclusions
+
+        excluded = parse_exclusions(exclude)
+    if model is not None or min_memory is not None:
+        from hwlease.engine.placement.conditions import parse_min_memory, parse_model
+
+        model = None if model is None else parse_model(model)
+        min_memory = None if min_memory is None else parse_min_memory(min_memory)
     if devices is None and not ids:
-        only_cpus = cpus is not None and memory is None and backend is None
+        only_cpus = cpus is not None and memory is None and not (backend or model or min_memory or excluded)
         devices = 0 if only_cpus else 1
-    if devices == 0 and (ids or memory is not None):
-        needs = "a device list" if ids else "a memory share"
+    if devices == 0 and (ids or memory is not None or model or min_memory):
+        needs = "a device list" if ids else "a memory share" if memory else "a model or a memory size"
         raise UsageError(f"{needs} makes no sense with 0 devices; ask for at least one device")
     return Request(
         devices=devices,
@@ -92,7 +122,24 @@ def make_request(
         allow=_allowances(allow) if allow else frozenset(),
         name=name,
         time_limit_s=None if time_limit is None else parse_time_limit(time_limit),
+        exclude=excluded,
+        model=model,
+        min_memory=min_memory,
     )
+
+
+def default_backend(request: Request, environ: Mapping[str, str]) -> str | None:
+    """Return the value of `HWLEASE_BACKEND`, if it is set and the request leaves the backend open."""
+    name = environ.get("HWLEASE_BACKEND", "").strip()
+    if not name or request.backend or not request.wants_devices:
+        return None
+    # A UUID or a PCI address names one device on the whole host, but an index needs a backend.
+    return None if request.device_ids and not any(map(is_index, request.device_ids)) else name
+
+
+def is_index(entry: str) -> bool:
+    """Return whether an entry of a device list is an index."""
+    return entry.isdecimal() and len(entry) < SHORTEST_UUID_PREFIX
 
 
 def _count(value: Any, rule: str) -> int:

@@ -21,7 +21,7 @@ def mark_leased(inventory: Inventory, store: Store, parent_lookup: ParentLookup)
     are `free` until a nested lease takes them.
     """
     devices = []
-    with store.claims() as claims:
+    with store.claims(inventory=inventory) as claims:
         parents = parent_lookup.find(claims)
         taken = Occupancy(claims, parents.device_scopes[-1])
         for device in as_seen_from(parents, inventory.devices):

@@ -17,7 +17,7 @@ from hwlease.records import Device
 if TYPE_CHECKING:
     from hwlease.engine.pool.status import Status
 
-DeviceIds = Iterable[int | str | Device] | str | None
+DeviceIds = Iterable[int | str | Device] | int | str | None
 
 
 def discover(*, plugins: Sequence[str] = ()) -> Inventory:
@@ -54,6 +54,9 @@ class Pool:
         *,
         device_ids: DeviceIds = None,
         backend: str | None = None,
+        model: str | None = None,
+        min_memory: str | None = None,
+        exclude: DeviceIds = None,
         memory: str | None = None,
         cpus: int | str | None = None,
         allow: Iterable[str] | str = (),
@@ -67,7 +70,12 @@ class Pool:
             devices: How many devices to lease. The default is 1, or all of `device_ids`, or 0 if only
                 `cpus` is given.
             device_ids: Choose only among these devices, given as indices, UUIDs or `Device` records.
-            backend: Take the devices from this backend, such as `"cuda"`.
+            backend: Take the devices from this backend, such as `"cuda"`. The default is `HWLEASE_BACKEND`,
+                or else the backend with the highest priority.
+            model: Choose only among devices whose name holds this text, in any letter case.
+            min_memory: Choose only among devices that are sold with at least this much memory, such as
+                `"40G"`.
+            exclude: Choose none of these devices, given as in `device_ids`.
             memory: Lease a share of each device instead of all of it, such as `"20G"` or `"25%"`.
             cpus: How many CPUs to lease near the devices. `"auto"` takes the devices' equal part of them.
             allow: `"busy"`, `"unhealthy"` or both, to accept devices in those states too.
@@ -81,7 +89,19 @@ class Pool:
             UsageError: An argument is malformed.
             Error: The store cannot be used, or `hwlease stop` took the request out of the queue.
         """
-        request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
+        request = make_request(
+            devices,
+            device_ids,
+            backend,
+            memory,
+            cpus,
+            allow,
+            name,
+            time_limit,
+            model=model,
+            min_memory=min_memory,
+            exclude=exclude,
+        )
         return self._service.acquire(request, parse_timeout(timeout))
 
     def try_acquire(
@@ -90,6 +110,9 @@ class Pool:
         *,
         device_ids: DeviceIds = None,
         backend: str | None = None,
+        model: str | None = None,
+        min_memory: str | None = None,
+        exclude: DeviceIds = None,
         memory: str | None = None,
         cpus: int | str | None = None,
         allow: Iterable[str] | str = (),
@@ -100,7 +123,19 @@ class Pool:
 
         The arguments and the errors are those of `acquire`, without `timeout` and `Timeout`.
         """
-        request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
+        request = make_request(
+            devices,
+            device_ids,
+            backend,
+            memory,
+            cpus,
+            allow,
+            name,
+            time_limit,
+            model=model,
+            min_memory=min_memory,
+            exclude=exclude,
+        )
         return self._service.try_acquire(request)
 
     async def acquire_async(
@@ -109,6 +144,9 @@ class Pool:
         *,
         device_ids: DeviceIds = None,
         backend: str | None = None,
+        model: str | None = None,
+        min_memory: str | None = None,
+        exclude: DeviceIds = None,
         memory: str | None = None,
         cpus: int | str | None = None,
         allow: Iterable[str] | str = (),
@@ -120,7 +158,19 @@ class Pool:
 
         It starts no thread. Cancelling it takes the request out of the queue and leaves nothing held.
         """
-        request = make_request(devices, device_ids, backend, memory, cpus, allow, name, time_limit)
+        request = make_request(
+            devices,
+            device_ids,
+            backend,
+            memory,
+            cpus,
+            allow,
+            name,
+            time_limit,
+            model=model,
+            min_memory=min_memory,
+            exclude=exclude,
+        )
         return await self._service.acquire_async(request, parse_timeout(timeout))
 
     def status(self) -> Status:

@@ -16,7 +16,7 @@ def preview_request(service: Service, request: Request) -> tuple[Placement, JobE
     """Return the placement and the environment that a job would get. Raises `Timeout` if it would wait."""
     acquisition = service.acquisition(request)
     reading = waits.run(acquisition.readings.reading(since=0))
-    with service.store.claims() as claims:
+    with service.store.claims(inventory=reading.inventory) as claims:
         snapshot = acquisition.take_snapshot(claims, reading, read_queue(service.store))
         placement = snapshot.placement()
         acquisition.log_decision(snapshot, reading, placement)

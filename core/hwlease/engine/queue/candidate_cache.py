@@ -16,6 +16,10 @@ class CandidateCache:
 
     def __init__(self) -> None:
         self._entries: dict[object, tuple[Inventory, Candidates]] = {}
+        self._only_on_request: set[tuple[str | None, str | None, str]] = set()
+        """The key of each device that was found to be used only on request, after the backend and the model
+        that were asked for.
+        """
 
     def get(
         self, request: Request, inventory: Inventory, parents: ParentLeases, plugins: Plugins
@@ -25,5 +29,23 @@ class CandidateCache:
         if (entry := self._entries.get(key)) is None or entry[0] is not inventory:
             if len(self._entries) > _MOST_REMEMBERED:
                 self._entries.clear()
-            entry = self._entries[key] = inventory, resolve(request, inventory, parents, plugins)
+            candidates = resolve(request, inventory, parents, plugins)
+            if not request.device_ids and not parents.devices:
+                self._keep_to_main_devices(candidates)
+            entry = self._entries[key] = inventory, candidates
         return entry[1]
+
+    def _keep_to_main_devices(self, candidates: Candidates) -> None:
+        """Raise `Unsatisfiable` if a waiter or a batch would move to a display card or an integrated GPU.
+
+        Such a device looks like the host's best when the other cards vanish or stop reporting their memory.
+        """
+        backend, model = candidates.request.backend, candidates.request.model
+        for obstacle, candidate in candidates.rejected:
+            if obstacle == "only_on_request":
+                self._only_on_request.add((backend, model, candidate.device.key))
+        devices = candidates.devices.values()
+        if devices and all((backend, model, device.key) in self._only_on_request for device in devices):
+            from hwlease.engine.placement.refusals import main_devices_lost
+
+            raise main_devices_lost(next(iter(devices)))

@@ -5,13 +5,13 @@ This module is imported only when debug messages are on.
 
 from __future__ import annotations
 
-from hwlease._base.units import Share, format_cpus, format_mib
-from hwlease.engine.placement.candidates import as_seen_from, find_obstacle
+from hwlease._base.units import format_cpus, format_mib
+from hwlease.engine.placement.candidates import as_seen_from
 from hwlease.engine.placement.choice import Placement, place, rank
 from hwlease.engine.placement.device_list import find_listed
 from hwlease.engine.placement.refusals import describe_obstacle
 from hwlease.engine.placement.request import Request
-from hwlease.engine.placement.shares import make_candidate
+from hwlease.engine.placement.shares import held_by_parent
 from hwlease.engine.queue import reasons
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.store.model import ClaimNames, DeviceOption
@@ -21,7 +21,7 @@ from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Device
 
-_RANK_RULES = ("healthy first", "idle first", "fullest share")
+_RANK_RULES = ("healthy first", "idle first", "fullest share", "least load")
 """The names of the parts of the key that `rank` returns."""
 
 
@@ -46,7 +46,7 @@ def describe_decision(
     for device in as_seen_from(snapshot.candidates.parents, inventory.devices):
         option = options.get(ClaimNames.of(device).name)
         if option is None:
-            why = _why_no_candidate(device, request, inventory, plugins, snapshot)
+            why = _why_no_candidate(device, inventory, plugins, snapshot)
         elif placement is None:
             why = _why_unavailable(device, option, snapshot) or "free"
         elif option in placement.options:
@@ -61,10 +61,9 @@ def _label(device: Device) -> str:
     return f"{device.backend} device {device.index} ({device.key})"
 
 
-def _why_no_candidate(
-    device: Device, request: Request, inventory: Inventory, plugins: Plugins, snapshot: StoreSnapshot
-) -> str:
+def _why_no_candidate(device: Device, inventory: Inventory, plugins: Plugins, snapshot: StoreSnapshot) -> str:
     """Say why the request could not have a device even if it were free."""
+    request = snapshot.candidates.request
     if request.backend not in (None, device.backend):
         return f"not of the {request.backend} backend"
     if request.device_ids:
@@ -74,18 +73,19 @@ def _why_no_candidate(
         ):
             return "not in the device list"
     parent = snapshot.candidates.parents.devices
-    candidate = make_candidate(device, Share(request.memory) if request.memory else None, parent)
-    obstacle = find_obstacle(candidate, request)
-    if obstacle is None:
-        return f"of a model ({device.name}) that has too few suitable devices"
-    if obstacle == "hidden" and parent:
+    if parent and not held_by_parent(parent, device):
         return f"hidden inside lease {parent.owner.id}"
-    return describe_obstacle(obstacle, device, candidate.option)
+    for obstacle, candidate in snapshot.candidates.rejected:
+        if candidate.device.key == device.key:
+            return describe_obstacle(obstacle, candidate)
+    return f"of a model ({device.name}) that has too few suitable devices"
 
 
 def _why_unavailable(device: Device, option: DeviceOption, snapshot: StoreSnapshot) -> str | None:
     """Say why the request cannot have one of its candidates now, or return None if it can."""
     if not snapshot.unleased.can_use(snapshot.demand, option):
+        if snapshot.units_in_other_containers(option.claim_names):
+            return "leased in another container"
         taken = snapshot.unleased.taken(option.claim_names)
         return "leased" if taken >= WHOLE_DEVICE else f"leased in shares that take {format_mib(taken)}"
     if not snapshot.available.can_use(snapshot.demand, option):
@@ -119,10 +119,9 @@ def _deciding_rule(
     for winner, loser in pairs:
         for rule, winning_value, losing_value in zip(_RANK_RULES, winner, loser, strict=True):
             if winning_value != losing_value:
-                return rule
+                # Only better links make a device with more load win.
+                return rule if winning_value < losing_value else "best links"
     backend = placement.devices[0].backend
-    if candidates.devices[option.claim_name].backend != backend:
-        return "first backend"
     if backend not in candidates.scores:
         return "highest index"
     without_links = place(candidates._replace(scores={}), available)

@@ -1,0 +1,138 @@
+"""Which of a host's devices a request means, by its own conditions and by the defaults.
+
+A plain request on a host whose devices are all alike means all of them, and does not import this module.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from hwlease.engine.placement.request import Request
+from hwlease.framework.inventory import FAULTY, Inventory
+from hwlease.framework.manager import Plugins
+from hwlease.records import Device
+
+if TYPE_CHECKING:
+    from hwlease.engine.placement.refusals import Obstacle
+
+_DISPLAY_CARD_RATIO = 4
+"""A card is taken for a display card if the largest card has over this many times its memory."""
+
+
+class Selection:
+    """Narrows some devices down to those that a request means.
+
+    Whether a device is leased, busy, unhealthy or excluded never changes which vendor or kind of device the
+    request means. Otherwise a CUDA program would get a display card or an NPU whenever the GPUs were taken.
+    """
+
+    def __init__(self, request: Request, devices: Sequence[Device], plugins: Plugins) -> None:
+        self._request, self._devices, self._plugins = request, devices, plugins
+        self.left_out: dict[str, Obstacle] = {}
+        """Why each device that the request does not mean is left out, by its key."""
+        self.notes: list[str] = []
+        """What the user should be told with the grant."""
+
+    def narrow(self, inventory: Inventory, is_nested: bool) -> None:
+        """Apply the conditions and the defaults. Raises `Unsatisfiable` and `UsageError`."""
+        request = self._request
+        # The devices of a list or of a parent lease have been chosen already, so all of them are wanted.
+        uses_defaults = not request.device_ids and not is_nested
+        if request.model:
+            self._keep_model(request.model, inventory, is_nested)
+        if uses_defaults:
+            self._keep_main_devices(inventory)
+        if min_memory := request.min_memory:
+            from hwlease.engine.placement.conditions import has_memory
+
+            # This replaces any earlier reason, since asking for such a device would not help.
+            small = (device.key for device in self._devices if not has_memory(device, min_memory))
+            self.left_out.update(dict.fromkeys(small, "too_little_memory"))
+        if uses_defaults:
+            self._keep_first_vendor(inventory)
+        if request.exclude:
+            self._exclude(inventory)
+
+    def _remaining(self) -> list[Device]:
+        """Return the visible devices that have not been left out."""
+        return [d for d in self._devices if d.key not in self.left_out and d.state != "hidden"]
+
+    def _leave_out(self, obstacle: Obstacle, applies: Callable[[Device], bool]) -> None:
+        for device in filter(applies, self._devices):
+            self.left_out.setdefault(device.key, obstacle)
+
+    def _keep_model(self, model: str, inventory: Inventory, is_nested: bool) -> None:
+        from hwlease.engine.placement import refusals
+        from hwlease.engine.placement.conditions import of_model
+
+        offered = self._remaining() if is_nested else self._devices
+        if not (keys := {device.key for device in of_model(model, offered)}):
+            raise refusals.no_such_model(self._request, offered, is_nested, inventory)
+        self._leave_out("other_model", lambda device: device.key not in keys)
+
+    def _keep_main_devices(self, inventory: Inventory) -> None:
+        """Leave out the devices that are used only on request, unless there are no others."""
+        remaining = self._remaining()
+        main = main_devices(remaining, self._plugins)
+        # A backend that has failed probably has devices, so a host with one does have others.
+        is_asked_for = self._request.backend or self._request.model
+        if main or (not is_asked_for and _failed_backends(inventory, self._plugins)):
+            others = {device.key for device in remaining} - {device.key for device in main}
+            self._leave_out("only_on_request", lambda device: device.key in others)
+
+    def _keep_first_vendor(self, inventory: Inventory) -> None:
+        if not (remaining := self._remaining()):
+            return
+        first, *others = dict.fromkeys(device.backend for device in remaining)
+        self._leave_out("other_vendor", lambda device: device.backend != first and device.state != "hidden")
+        if others:
+            flags = " or ".join(f"`--backend {other}`" for other in others)
+            self.notes.append(
+                f"this host has several vendors' devices, and {first} comes first; "
+                f"for another, use {flags}, or set HWLEASE_BACKEND"
+            )
+        ranked = list(self._plugins.detected)
+        self.notes += [
+            f"using {first} devices, because the {name} backend has failed; `hwlease doctor` says why"
+            for name in _failed_backends(inventory, self._plugins)
+            if not self._request.backend and first in ranked[ranked.index(name) :]
+        ]
+
+    def _exclude(self, inventory: Inventory) -> None:
+        from hwlease.engine.placement.device_list import find_excluded
+
+        keys, missing = find_excluded(self._request.exclude, inventory.devices, self._plugins)
+        # The number of devices that a list asks for leaves out the excluded ones, whatever else they lack.
+        self.left_out.update(dict.fromkeys(keys, "excluded"))
+        if missing:
+            self.notes.append(f"--exclude {','.join(missing):.80} names no device here; see `hwlease ls`")
+
+
+def main_devices(devices: Sequence[Device], plugins: Plugins) -> list[Device]:
+    """Return all but integrated GPUs, display cards and the devices of plugins that are not `by_default`."""
+    by_default = {name: plugins.traits(name).by_default for name in {device.backend for device in devices}}
+    cards = [device for device in devices if by_default[device.backend] and not device.integrated]
+    largest_mib = _largest_card_mib(cards)
+    return [card for card in cards if not _is_display_card(card, largest_mib)]
+
+
+def _largest_card_mib(devices: Sequence[Device]) -> int:
+    """Return the memory of the largest card. A card that is divided has the memory of all its slices."""
+    sizes: Counter[tuple[str, int]] = Counter()
+    for device in {device.memory_group or device.key: device for device in devices}.values():
+        sizes[device.backend, device.index] += device.memory_total_mib or 0
+    return max(sizes.values(), default=0)
+
+
+def _is_display_card(device: Device, largest_mib: int) -> bool:
+    if device.part is not None or device.memory_total_mib is None:
+        return False
+    return device.memory_total_mib * _DISPLAY_CARD_RATIO < largest_mib
+
+
+def _failed_backends(inventory: Inventory, plugins: Plugins) -> list[str]:
+    """Return the backends that found signs of their hardware, but could not list their devices."""
+    vendors = {plugin.name for plugin in plugins.implementing("enumerate")}
+    return [each.name for each in inventory.backends if each.status in FAULTY and each.name in vendors]
