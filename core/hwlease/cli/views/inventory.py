@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from rich.console import Console
 
 from hwlease._base.messages import plural
 from hwlease._base.units import format_cpu_list
+from hwlease.cli.views.holders import describe_holder, holders_of
 from hwlease.cli.views.tables import add_row, plain, state, table
 from hwlease.engine.pool import read_cpu_model
 from hwlease.framework.advice import advice_for
@@ -14,8 +18,11 @@ from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Cpus, Device
 
+if TYPE_CHECKING:
+    from hwlease.engine.pool import HeldLease
 
-def draw(console: Console, inventory: Inventory, plugins: Plugins) -> None:
+
+def draw(console: Console, inventory: Inventory, leases: Sequence[HeldLease], plugins: Plugins) -> None:
     """Print the devices (or advice, if there are none), and then the CPUs, sensors and backends."""
     if inventory.devices:
         devices = table("device", "name*", "state", "GiB>", "use>", "power>", "temp>", "node>")
@@ -34,6 +41,8 @@ def draw(console: Console, inventory: Inventory, plugins: Plugins) -> None:
             )
         console.print(devices)
         for device in inventory.devices:
+            for lease in holders_of(device, leases):
+                console.print(plain(f"{label(device)} is held by {describe_holder(lease)}"), soft_wrap=True)
             why = why_busy(device) if device.state == "busy" else device.fault
             if why and device.state in ("busy", "unhealthy"):
                 console.print(plain(f"{label(device)} is {device.state}: {why}"))

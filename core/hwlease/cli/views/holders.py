@@ -1,0 +1,32 @@
+"""Who holds a device, as `hwlease ls` shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hwlease._base.units import format_mib
+from hwlease.cli.views.job_label import job_label
+from hwlease.records import Device
+
+if TYPE_CHECKING:
+    from hwlease.engine.pool import HeldLease
+
+
+def holders_of(device: Device, leases: Sequence[HeldLease]) -> list[HeldLease]:
+    """Return the leases on a device that is `leased` or `shared`. A parent lease's devices are neither."""
+    if device.state not in ("leased", "shared"):
+        return []
+    return [lease for lease in leases if device.key in lease.devices]
+
+
+def describe_holder(lease: HeldLease) -> str:
+    """Return text such as "ada's 'train' (lease 5f3a9c01d2e4, 20 GiB)"."""
+    if lease.id is None:
+        return f"a lease {lease.name or '(its record was deleted)'}"
+    details = [f"lease {lease.id}"]
+    if lease.memory_mib:
+        details.append(format_mib(lease.memory_mib))
+    if lease.parent:
+        details.append(f"inside {lease.parent}")
+    return f"{lease.user}'s '{job_label(lease.name, lease.command)}' ({', '.join(details)})"
