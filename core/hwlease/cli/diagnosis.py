@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from hwlease._base.version import VERSION
-from hwlease.engine.pool import Service
+from hwlease.engine.pool import Service, describe_container_files
 from hwlease.framework import validation
 from hwlease.framework.advice import advice_for
 from hwlease.framework.inventory import Backend, Inventory
@@ -22,8 +22,13 @@ def examine(service: Service) -> tuple[Inventory, dict[str, Any]]:
     plugins = service.hardware.plugins
     inventory = service.hardware.read(ReadOptions(sensors=True, links=True))
     backends = tuple(_with_optional_hook_failures(backend, plugins) for backend in inventory.backends)
+    if not plugins.simulated:
+        backends = tuple(_with_container_note(backend, inventory) for backend in backends)
     inventory = attrs.evolve(inventory, backends=backends)
     is_usable, detail = service.store.diagnose()
+    if is_usable and (leased := service.store.leased_in_other_containers(inventory)):
+        labels = ", ".join(f"{device.backend} {device.index}" for device in leased)
+        detail += f"; another container, with a store of its own, has leased {labels}"
     return inventory, {
         "schema": 1,
         "version": VERSION,
@@ -53,6 +58,14 @@ def _with_optional_hook_failures(backend: Backend, plugins: Plugins) -> Backend:
         except PluginFailure as failure:
             notes.append(f"passed over: {failure}")
     return attrs.evolve(backend, notes=tuple(notes))
+
+
+def _with_container_note(backend: Backend, inventory: Inventory) -> Backend:
+    """If the backend has devices, add a note on what keeps other containers from taking them."""
+    if not (devices := [device for device in inventory.devices if device.backend == backend.name]):
+        return backend
+    note = describe_container_files(backend.container_files, devices)
+    return attrs.evolve(backend, notes=(*backend.notes, note))
 
 
 def _draw(findings: dict[str, Any], inventory: Inventory) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from hwlease._base.messages import plural, printable, shortened
 from hwlease._base.units import format_cpu_list, format_cpus, format_mib
+from hwlease.engine.placement.ways_out import ways_out
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.store.directory import user_name
 from hwlease.engine.store.model import DeviceOption, LeaseRecord, Owner, WaiterRecord
@@ -44,10 +45,16 @@ def describe_holders(snapshot: StoreSnapshot) -> str:
         from hwlease.framework.devices import why_busy
 
         named += [
+            f"device {devices[name].index} is leased in another container"
+            for name in _in_other_containers(snapshot)
+        ]
+        named += [
             f"device {devices[name].index} is busy: {why_busy(devices[name])}" for name in available.outside
         ]
     if len(named) > _MOST_NAMED:
         named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more (see `hwlease status`)"]
+    if demand.device_count and (short_of_devices or snapshot.behind):
+        named += ways_out(snapshot.candidates, available)
     return printable("; ".join(named))
 
 
@@ -68,6 +75,8 @@ def describe_demand(snapshot: StoreSnapshot) -> str:
 def _describe_devices(snapshot: StoreSnapshot) -> str:
     backends = "/".join(dict.fromkeys(device.backend for device in snapshot.candidates.devices.values()))
     devices = plural(snapshot.demand.device_count, f"{backends} device")
+    if conditions := snapshot.candidates.request.conditions:
+        devices += f" ({', '.join(conditions)})"
     need_mib = next(snapshot.demand.options).need_mib if snapshot.demand.device_count else None
     return devices if need_mib is None else f"{format_mib(need_mib)} on {devices}"
 
@@ -90,7 +99,15 @@ def _device_shortage(snapshot: StoreSnapshot) -> str:
 
         most = max(free_mib(option) for option in demand.options if not available.can_use(demand, option))
         text += f"{usable_count} with room, and at most {format_mib(most)} free on any other"
+    if elsewhere := _in_other_containers(snapshot):
+        text += f", {len(elsewhere)} leased in another container"
     return f"{text}, {len(available.outside)} busy outside hwlease" if available.outside else text
+
+
+def _in_other_containers(snapshot: StoreSnapshot) -> list[str]:
+    """Return the claim names of the request's possible devices that other containers' stores have leased."""
+    options = snapshot.demand.options
+    return [each.claim_name for each in options if snapshot.units_in_other_containers(each.claim_names)]
 
 
 def _are_free(count: int) -> str:

@@ -1,8 +1,8 @@
 """Claims on the files that a container runtime binds from the host, such as a driver's library.
 
 A container that has its own /dev/shm has its own store, but a lock on such a file shows in every container.
-Only a device's UUID and PCI address are claimed there. Its index is not, because containers that were each
-given one card all call it card 0. Nor are CPUs, which the container runtime divides.
+A device's UUID, PCI address and memory group are claimed there. Its index is not, because containers that
+were each given one card all call it card 0. Nor are CPUs, which the container runtime divides.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from functools import cache
 from hwlease._base.descriptors import CloseOnForkFd, explain_exhaustion
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.ranges import WHOLE_RANGE, Ranges, size
+from hwlease.framework.devices import stable_names
+from hwlease.records import Device
 
 MOST_FILES = 6
 """Each file costs a lease one descriptor, and all of them must fit in one message to a job's supervisor."""
@@ -64,7 +66,8 @@ class ClaimsWithContainerFiles(Claims):
 
     def withdraw(self) -> None:
         for file in self._files:
-            file.withdraw()
+            with suppress(OSError):
+                file.withdraw()
         super().withdraw()
 
     def close(self) -> None:
@@ -94,8 +97,21 @@ class ClaimsWithContainerFiles(Claims):
         return self._files
 
 
-def why_unusable(path: str) -> str | None:
-    """Say why no claims can be made on a container file, or return None if they can."""
+def describe_container_files(paths: Sequence[str], devices: Sequence[Device]) -> str:
+    """Say what keeps containers from taking the leased devices of a backend that names these files."""
+    faults = {path: _why_unusable(path) for path in paths}
+    usable = [path for path, fault in faults.items() if fault is None]
+    if not all(map(stable_names, devices)):
+        obstacle = "a device has no UUID or PCI address"
+    elif usable:
+        return f"to see each other's leases, containers need one store or the host's {' or '.join(usable)}"
+    else:
+        obstacle = "; ".join(f"cannot lock {path}: {fault}" for path, fault in faults.items())
+    advice = "to see each other's leases, containers need one store, as with `docker run --ipc=host`"
+    return f"{advice} ({obstacle})" if obstacle else advice
+
+
+def _why_unusable(path: str) -> str | None:
     try:
         _open(path, os.stat(path), "").close()
     except OSError as error:
@@ -126,7 +142,7 @@ def _names_on_files(names: Iterable[str]) -> list[str]:
     return [
         name if name.startswith("uuid:") else f"{_boot_id()}|{name}"
         for name in names
-        if name.startswith(("pci:", "uuid:"))
+        if name.startswith(("pci:", "uuid:", "shares:", "exclusive:"))
     ]
 
 

@@ -19,10 +19,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from hwlease._base.descriptors import CloseOnForkFd, explain_exhaustion
 from hwlease._base.files import absolute, make_folders
 from hwlease.engine.store.claims import Claims
+from hwlease.engine.store.model import ClaimNames
 from hwlease.errors import Error
 
 if TYPE_CHECKING:
     from hwlease.framework.inventory import Inventory
+    from hwlease.records import Device
 
 DEFAULT_PATH = "/dev/shm/hwlease"
 LARGEST_RECORD_BYTES = 1 << 20
@@ -162,6 +164,15 @@ class Store:
 
     def _how_to_make_room(self) -> str:
         return f"its file system is full; delete files there (see `df {self._parent}` and `df -i`)"
+
+    def leased_in_other_containers(self, inventory: Inventory) -> list[Device]:
+        """Return the devices that containers with a store of their own have leased, whole or in part."""
+        with self.claims(inventory=inventory) as claims:
+            return [
+                device
+                for device in inventory.devices
+                if claims.units_in_other_containers(ClaimNames.of(device).checked)
+            ]
 
     def diagnose(self) -> tuple[bool, str]:
         """Create the store if it is missing, and return whether this user can use it, with an explanation."""
