@@ -20,7 +20,7 @@ from hwlease.framework.probing import ReadOptions
 def examine(service: Service) -> tuple[Inventory, dict[str, Any]]:
     """Read the host, and return its inventory and the findings that `doctor --json` prints."""
     plugins = service.hardware.plugins
-    inventory = service.hardware.read(ReadOptions(sensors=True, links=True))
+    inventory = service.hardware.read(ReadOptions(sensors=True, links=True, reuse_links=False))
     backends = tuple(_with_optional_hook_failures(backend, plugins) for backend in inventory.backends)
     if not plugins.simulated:
         backends = tuple(_with_container_note(backend, inventory) for backend in backends)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from hwlease._base.messages import plural, printable, shortened
-from hwlease._base.units import format_cpu_list, format_cpus, format_mib
+from hwlease._base.units import format_cpu_list, format_cpus, format_share
+from hwlease.engine.placement.shares import describe_units
 from hwlease.engine.placement.ways_out import ways_out
+from hwlease.engine.queue.share_reasons import describe_room
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.store.directory import user_name
-from hwlease.engine.store.model import DeviceOption, LeaseRecord, Owner, WaiterRecord
+from hwlease.engine.store.model import LeaseRecord, Owner, WaiterRecord
+from hwlease.engine.store.owner_pids import describe_pid
 from hwlease.engine.store.public_command import public_command
 
 _MOST_NAMED = 4
@@ -77,28 +80,20 @@ def _describe_devices(snapshot: StoreSnapshot) -> str:
     devices = plural(snapshot.demand.device_count, f"{backends} device")
     if conditions := snapshot.candidates.request.conditions:
         devices += f" ({', '.join(conditions)})"
-    need_mib = next(snapshot.demand.options).need_mib if snapshot.demand.device_count else None
-    return devices if need_mib is None else f"{format_mib(need_mib)} on {devices}"
+    option = next(snapshot.demand.options)
+    if option.need_mib is None:
+        return devices
+    return f"{describe_units(snapshot.candidates.devices[option.claim_name], option.need_mib)} on {devices}"
 
 
 def _device_shortage(snapshot: StoreSnapshot) -> str:
     demand, available = snapshot.demand, snapshot.available
-    usable_count = max(sum(available.can_use(demand, option) for option in group) for group in demand.groups)
     text = f"wants {_describe_devices(snapshot)}; "
     if next(demand.options).need_mib is None:
-        text += _are_free(usable_count)
+        usable_counts = (sum(available.can_use(demand, each) for each in group) for group in demand.groups)
+        text += _are_free(max(usable_counts))
     else:
-
-        def free_mib(option: DeviceOption) -> int:
-            return max(
-                0,
-                option.capacity_mib
-                - available.taken(option.claim_names)
-                - available.outside.get(option.claim_name, 0),
-            )
-
-        most = max(free_mib(option) for option in demand.options if not available.can_use(demand, option))
-        text += f"{usable_count} with room, and at most {format_mib(most)} free on any other"
+        text += describe_room(snapshot)
     if elsewhere := _in_other_containers(snapshot):
         text += f", {len(elsewhere)} leased in another container"
     return f"{text}, {len(available.outside)} busy outside hwlease" if available.outside else text
@@ -123,8 +118,9 @@ def _describe_held(lease: LeaseRecord, snapshot: StoreSnapshot, devices: bool, c
             for option in demand.options
             if any(device_grant.claim_names.overlaps(option.claim_names) for device_grant in grant.devices)
         ]
-        if indices := [snapshot.candidates.devices[option.claim_name].index for option in held_options]:
-            share = f"{format_mib(grant.memory_mib)} of " if grant.memory_mib else ""
+        if indices := {snapshot.candidates.devices[option.claim_name].index for option in held_options}:
+            size = format_share(grant.memory_mib, grant.unsized_fraction)
+            share = f"{size} of " if size else ""
             parts.append(f"{share}{'devices' if len(indices) > 1 else 'device'} {format_cpu_list(indices)}")
     if cpus and grant.cpu_scopes[-1] == demand.cpu_scope and demand.cpu_pool.intersection(grant.cpus):
         parts.append(format_cpus(grant.cpus))
@@ -134,4 +130,4 @@ def _describe_held(lease: LeaseRecord, snapshot: StoreSnapshot, devices: bool, c
 def _describe_owner(owner: Owner, uid: int) -> str:
     # A reason goes into a file that everyone can read, and an earlier release's record has a whole command.
     what = owner.name or " ".join(public_command(owner.command))
-    return printable(f"{user_name(uid)}'s '{shortened(what, 40)}' (pid {owner.pid})")
+    return printable(f"{user_name(uid)}'s '{shortened(what, 40)}' ({describe_pid(owner)})")

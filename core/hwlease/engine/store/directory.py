@@ -38,6 +38,8 @@ STOP = "stop1."
 DRAFT = "draft1."
 PRIVATE = "private1."
 """This is followed by the name of a record. The file has what only the record's owner may read."""
+READINGS = "readings1."
+"""This is followed by a uid. The folder has the readings that this user's processes share."""
 
 FORMAT_DIR = "format1"
 
@@ -60,8 +62,8 @@ def is_id(text: str) -> bool:
 
 
 def is_empty(listing: list[str]) -> bool:
-    """Return whether a listing of the store has no more than a new store has."""
-    return listing in ([], [FORMAT_DIR])
+    """Return whether a listing of the store has no file of a lease or a waiter."""
+    return all(name == FORMAT_DIR or name.startswith(READINGS) for name in listing)
 
 
 def is_full(error: OSError) -> bool:
