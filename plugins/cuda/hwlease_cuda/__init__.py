@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 PRIORITY = 50
 TOOL_FOLDERS = ("/usr/bin", "/usr/lib/wsl/lib", "/usr/local/nvidia/bin")
+LIBRARY_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib")
 
 
 @hwlease.hookimpl
@@ -38,7 +39,12 @@ def hwlease_detect(host: Host) -> Detection | None:
 def hwlease_traits() -> Traits:
     # NVML also opens /dev/nvidiactl and /dev/nvidiaN, so only an open /dev/nvidia-uvm shows that a process
     # has started CUDA.
-    return Traits(aliases=("nvidia",), runtime_files=("/dev/nvidia-uvm",))
+    return Traits(
+        aliases=("nvidia",),
+        runtime_files=("/dev/nvidia-uvm",),
+        torch_device="cuda",
+        distributed_backend="nccl",
+    )
 
 
 @hwlease.hookimpl
@@ -63,6 +69,28 @@ def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device] | None:
 @hwlease.hookimpl
 def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
     return _sources().links(host, devices)
+
+
+@hwlease.hookimpl
+def hwlease_container_files(host: Host) -> list[str]:
+    # NVIDIA's container runtimes bind both the library and the tool. Both are named whichever of them was
+    # read, since another process may have only one. The tool on PATH may be a site's wrapper, so the usual
+    # places count too. Device nodes are left out, because an open one keeps its GPU from being reset.
+    paths = [
+        _loaded_library(),
+        host.which("nvidia-smi"),
+        *(host.path(f"{folder}/libnvidia-ml.so.1") for folder in LIBRARY_FOLDERS),
+        *(host.path(f"{folder}/nvidia-smi") for folder in TOOL_FOLDERS),
+    ]
+    return [path for path in dict.fromkeys(paths) if path and os.access(path, os.R_OK)]
+
+
+def _loaded_library() -> str | None:
+    """Return the path of the NVML library that this process has loaded, or None if it has loaded none."""
+    with open("/proc/self/maps", "rb", buffering=0) as file:
+        before, name, after = file.readall().partition(b"/libnvidia-ml.so")
+    line = before[before.rfind(b"\n") + 1 :] + name + after[: after.find(b"\n")]
+    return os.fsdecode(line[line.index(b"/") :]) if name else None
 
 
 @hwlease.hookimpl

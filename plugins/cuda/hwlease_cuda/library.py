@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pynvml
@@ -22,9 +22,34 @@ COUNTER_INTERVAL_S, SAMPLE_INTERVAL_S = 1.0, 0.25
 
 _LOST_STATUSES = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _DENIED_STATUSES = (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM)
+_BROKEN_STATUSES = (pynvml.NVML_ERROR_UNKNOWN, pynvml.NVML_ERROR_TIMEOUT, pynvml.NVML_ERROR_NOT_READY)
+_NO_FUNCTION = pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
 # This is NVML_FI_DEV_GET_GPU_RECOVERY_ACTION in nvml.h. Older bindings do not define that name.
 _RECOVERY_ACTION_FIELD = 230
-_RECOVERY_ACTIONS = {0: "", 1: "Reset", 2: "Reboot", 3: "Drain P2P", 4: "Drain and Reset"}
+_RECOVERY_ACTIONS = {
+    0: "",
+    1: "Reset",
+    2: "Reboot",
+    3: "Drain P2P",
+    4: "Drain and Reset",
+    5: "Recover IMEX Domain",
+    6: "Bus Reset",
+    7: "System Reboot",
+}
+_COMPUTE_MODES = {1: "Exclusive_Thread", 2: "Prohibited", 3: "Exclusive_Process"}
+# The names are nvidia-smi's.
+_ARCHITECTURES = {
+    2: "Kepler",
+    3: "Maxwell",
+    4: "Pascal",
+    5: "Volta",
+    6: "Turing",
+    7: "Ampere",
+    8: "Ada Lovelace",
+    9: "Hopper",
+    10: "Blackwell",
+    13: "Rubin",
+}
 _PCIE_LINK_KINDS: dict[int, Any] = {
     0: "board",
     10: "switch",
@@ -42,6 +67,8 @@ class _Gpu:
     def __init__(self, handle: Any, unreachable: str | None = None) -> None:
         self.handle, self.unreachable = handle, unreachable
         self.last_status = 0
+        self.errors: dict[str, str] = {}
+        """The message of each call that failed as it does on a broken GPU, by `what`."""
 
     def get(self, what: str, *arguments: Any) -> Any:
         """Call `nvmlDeviceGet<what>`. Return None if it fails or the binding has no such function.
@@ -49,7 +76,7 @@ class _Gpu:
         The call's status is kept in `last_status`. If it says that the GPU is lost, `unreachable` is set.
         """
         function = getattr(pynvml, f"nvmlDeviceGet{what}", None)
-        self.last_status = 0
+        self.last_status = 0 if function else _NO_FUNCTION
         try:
             return None if function is None or self.handle is None else function(self.handle, *arguments)
         except UnicodeDecodeError:
@@ -58,6 +85,8 @@ class _Gpu:
             self.last_status = error.value
             if error.value in _LOST_STATUSES:
                 self.unreachable = str(error)
+            elif error.value in _BROKEN_STATUSES:
+                self.errors[what] = str(error)
             return None
 
 
@@ -73,6 +102,7 @@ class _Session:
     def start(self) -> None:
         if self._pid == os.getpid():
             return
+        os.environ.pop(cards.MPS_VIEW_VARIABLE, None)
         try:
             pynvml.nvmlInit()
         except pynvml.NVMLError as error:
@@ -86,6 +116,7 @@ class _Session:
 
 def _gpu(host: Host, index: int) -> _Gpu:
     host.once(_Session).start()
+    host.report_progress()
     try:
         return _Gpu(pynvml.nvmlDeviceGetHandleByIndex(index))
     except pynvml.NVMLError as error:
@@ -99,25 +130,49 @@ def devices(host: Host) -> list[Device]:
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         raise DriverError(f"NVML cannot count the GPUs: {error}", cards.DRIVER_FIX) from None
-    return cards.to_devices(host, [_card(index, _gpu(host, index)) for index in range(count)])
+    models: dict[str, dict[str, Any]] = {}
+    return cards.to_devices(host, [_card(index, _gpu(host, index), models) for index in range(count)])
 
 
-def _card(index: int, gpu: _Gpu) -> Card:
+def _card(index: int, gpu: _Gpu, models: dict[str, dict[str, Any]]) -> Card:
+    """Read one GPU. `models` keeps the result of `_model_fields` by the model's name, to save calls."""
+    name = gpu.get("Name")
+    if name and name not in models:
+        models[name] = _model_fields(gpu)
     pci, rates, mig_mode = gpu.get("PciInfo"), gpu.get("UtilizationRates"), gpu.get("MigMode")
     temperature = gpu.get("TemperatureV", pynvml.NVML_TEMPERATURE_GPU)
+    temperature = temperature or gpu.get("Temperature", pynvml.NVML_TEMPERATURE_GPU)
     return Card(
         index=index,
-        name=gpu.get("Name") or cards.UNKNOWN_MODEL,
+        name=name or cards.UNKNOWN_MODEL,
         uuid=gpu.get("UUID") or None,
         pci=toolkit.pci_address(pci.busId) if pci else None,
+        minor=gpu.get("MinorNumber"),
+        drives_display=bool(gpu.get("DisplayActive")),
         utilization=rates.gpu if rates else None,
         power_w=_watts(gpu),
-        temperature_c=temperature or gpu.get("Temperature", pynvml.NVML_TEMPERATURE_GPU),
+        temperature_c=temperature,
         usage=_usage(gpu),
         instances=list(_instances(gpu)) if mig_mode and mig_mode[0] else None,
         # Health is read last, because any of the calls above may discover that the GPU is lost.
-        health=_health(gpu),
+        health=_health(gpu, temperature),
+        **models.get(name, {}),
     )
+
+
+def _model_fields(gpu: _Gpu) -> dict[str, Any]:
+    """Return the fields of `Card` that are the same for all of a host's GPUs of one model."""
+    capability, chip_to_chip = gpu.get("CudaComputeCapability"), gpu.get("C2cModeInfoV")
+    return {
+        "labels": {
+            "driver_version": _system_text(pynvml.nvmlSystemGetDriverVersion),
+            "architecture": _ARCHITECTURES.get(gpu.get("Architecture")),
+            "compute_capability": capability and f"{capability[0]}.{capability[1]}",
+        },
+        "coherent": bool(chip_to_chip and chip_to_chip.isC2cEnabled),
+        # Only the driver for Windows has driver models (nvml.h). An older one has only version 1.
+        "under_windows": bool(gpu.get("DriverModel") or gpu.get("DriverModel_v1")),
+    }
 
 
 def _watts(gpu: _Gpu) -> float | None:
@@ -128,30 +183,40 @@ def _usage(gpu: _Gpu) -> Usage:
     # Version 2 of the call is preferred. Version 1 counts the memory that the driver reserves as used
     # (nvml.h), so its figure is higher than nvidia-smi's.
     memory = gpu.get("MemoryInfo", pynvml.nvmlMemory_v2) or gpu.get("MemoryInfo")
-    compute = _process_memory(gpu, "Compute") | _process_memory(gpu, "MPSCompute")
-    graphics = _process_memory(gpu, "Graphics")
+    compute, fault = _process_memory(gpu, "Compute")
+    mps_clients, mps_fault = _process_memory(gpu, "MPSCompute")
+    graphics, graphics_fault = _process_memory(gpu, "Graphics")
+    compute |= mps_clients
     processes = [
-        Process(pid, _process_name(pid), mib, compute=pid in compute, graphics=pid in graphics)
+        Process(pid, _system_text(pynvml.nvmlSystemGetProcessName, pid), mib, pid in compute, pid in graphics)
         for pid, mib in (graphics | compute).items()
     ]
-    if not memory or not memory.total:
-        return Usage(processes=processes)
-    return Usage(toolkit.mib(memory.total, "B"), toolkit.mib(memory.used, "B"), processes)
+    sizes = (memory.total, memory.used) if memory and memory.total else (None, None)
+    total_mib, used_mib = (toolkit.mib(size, "B") for size in sizes)
+    return Usage(total_mib, used_mib, processes, fault or mps_fault or graphics_fault)
 
 
-def _process_memory(gpu: _Gpu, kind: str) -> dict[int, int | None]:
-    """Return the MiB that each process holds, by pid. `kind` is Compute, MPSCompute or Graphics."""
+def _process_memory(gpu: _Gpu, kind: str) -> tuple[dict[int, int | None], str | None]:
+    """Return the MiB that each process holds, by pid, and the error if the list cannot be read.
+
+    `kind` is Compute, MPSCompute or Graphics.
+    """
     # Call the versioned functions. On a driver older than the binding, the unversioned one raises
     # NVMLLibraryMismatchError, which is not an NVMLError (`throwOnVersionMismatch` in pynvml.py).
     found = gpu.get(f"{kind}RunningProcesses_v3")
-    if gpu.last_status == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
+    if gpu.last_status == _NO_FUNCTION:
         found = gpu.get(f"{kind}RunningProcesses_v2")
-    return {process.pid: toolkit.mib(process.usedGpuMemory, "B") for process in found or ()}
+    # Every driver has the list of compute processes, if only through a call that is older than these two.
+    has_no_list = gpu.last_status == pynvml.NVML_ERROR_NOT_SUPPORTED or (
+        gpu.last_status == _NO_FUNCTION and kind != "Compute"
+    )
+    fault = str(pynvml.NVMLError(gpu.last_status)) if gpu.last_status and not has_no_list else None
+    return {process.pid: toolkit.mib(process.usedGpuMemory, "B") for process in found or ()}, fault
 
 
-def _process_name(pid: int) -> str:
+def _system_text(function: Callable[..., str], *arguments: Any) -> str:
     try:
-        return str(pynvml.nvmlSystemGetProcessName(pid))
+        return str(function(*arguments))
     except (pynvml.NVMLError, UnicodeDecodeError):
         return ""
 
@@ -165,18 +230,20 @@ def _instances(gpu: _Gpu) -> Iterator[Instance]:
             yield Instance(gpu_instance, compute_instance, instance.get("UUID"), profile, _usage(instance))
 
 
-def _health(gpu: _Gpu) -> Health:
+def _health(gpu: _Gpu, temperature_c: int | None) -> Health:
     [field] = gpu.get("FieldValues", [_RECOVERY_ACTION_FIELD]) or [None]
     action = field.value.uiVal if field and field.nvmlReturn == pynvml.NVML_SUCCESS else None
     _, _, remap_pending, remap_failed = gpu.get("RemappedRows") or (0, 0, 0, 0)
     errors = gpu.get("TotalEccErrors", pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
+    readings = ("Name", "UtilizationRates", "PowerUsage", "Temperature")
+    failures = [gpu.errors[what] for what in readings if what in gpu.errors]
     return Health(
         recovery_action=None if action is None else _RECOVERY_ACTIONS.get(action, f"action {action}"),
         remap_failed=bool(remap_failed),
         remap_pending=bool(remap_pending),
         uncorrected_errors=errors or 0,
-        prohibited=gpu.get("ComputeMode") == pynvml.NVML_COMPUTEMODE_PROHIBITED,
-        unreachable=gpu.unreachable,
+        compute_mode=_COMPUTE_MODES.get(gpu.get("ComputeMode"), "Default"),
+        unreachable=gpu.unreachable or cards.failed_readings(failures, temperature_c),
     )
 
 

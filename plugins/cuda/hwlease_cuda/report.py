@@ -25,6 +25,8 @@ _POWER_PATHS = [
     for block in ("gpu_power_readings", "power_readings")
     for reading in ("power_draw", "average_power_draw", "instant_power_draw")
 ]
+_TEMPERATURE_PATH, _UTILIZATION_PATH = "temperature/gpu_temp", "utilization/gpu_util"
+_NO_VALUE = ("", "-", "N/A", "None", "Not Supported", "Not Found")
 
 
 class ListedInstance(NamedTuple):
@@ -71,35 +73,58 @@ def parse_lost_card(index: int, line: str) -> Card:
 
 def parse_gpus(text: str) -> list[Element]:
     """Return the `<gpu>` elements of the XML report. Raise `DriverError` if the report is cut off."""
-    return toolkit.xml_report(text, "nvidia_smi_log").findall("gpu")
-
-
-def in_mig_mode(gpu: Element) -> bool:
-    """Return whether MIG is currently enabled on the GPU that this element describes."""
-    return gpu.findtext("mig_mode/current_mig") == "Enabled"
+    root = toolkit.xml_report(text, "nvidia_smi_log")
+    gpus = root.findall("gpu")
+    # The report gives the driver's version once. Each GPU gets it, so that `parse_card` needs nothing else.
+    for gpu in gpus:
+        gpu.extend(root.findall("driver_version"))
+    return gpus
 
 
 def parse_card(index: int, gpu: Element, listed: Mapping[str, Mapping[int, ListedInstance]]) -> Card:
     """Return the `Card` for a `<gpu>` element. `listed` is `Listing.instances`, which names MIG instances."""
-    name, uuid = gpu.findtext("product_name", ""), gpu.findtext("uuid", "")
-    watts = (toolkit.watts(toolkit.number(gpu.findtext(path))) for path in _POWER_PATHS)
+    name, uuid = _text(gpu, "product_name"), gpu.findtext("uuid", "")
+    in_mig_mode = gpu.findtext("mig_mode/current_mig") == "Enabled"
     return Card(
         index=index,
-        name=cards.UNKNOWN_MODEL if name in ("", "N/A") or _is_lost_message(name) else name,
-        uuid=uuid if re.fullmatch(r"GPU-[\w-]+", uuid) else None,
+        name=name if name and not _is_error(name) else cards.UNKNOWN_MODEL,
+        # A Jetson's UUID has no prefix.
+        uuid=uuid if re.fullmatch(r"GPU-[\w-]+|[0-9a-fA-F-]{36}", uuid) else None,
         pci=toolkit.pci_address(gpu.findtext("pci/pci_bus_id")) or toolkit.pci_address(gpu.get("id")),
-        utilization=toolkit.integer(gpu.findtext("utilization/gpu_util")),
-        power_w=next(filter(None, watts), None),
-        temperature_c=toolkit.number(gpu.findtext("temperature/gpu_temp")),
-        usage=_usage(gpu, gpu.iterfind("processes/process_info")),
-        instances=list(_instances(gpu, listed.get(uuid, {}))) if in_mig_mode(gpu) else None,
+        minor=toolkit.integer(gpu.findtext("minor_number")),
+        labels={
+            "driver_version": _text(gpu, "driver_version"),
+            "architecture": _text(gpu, "product_architecture"),
+        },
+        drives_display=gpu.findtext("display_active") == "Enabled",
+        under_windows=gpu.findtext("driver_model/current_dm") in ("WDDM", "MCDM", "TCC"),
+        coherent=gpu.findtext("c2c_mode") == "Enabled" or gpu.findtext("addressing_mode") == "ATS",
+        utilization=toolkit.integer(gpu.findtext(_UTILIZATION_PATH)),
+        power_w=_watts(gpu),
+        temperature_c=toolkit.number(gpu.findtext(_TEMPERATURE_PATH)),
+        usage=_usage(gpu, gpu, gpu.iterfind("processes/process_info")),
+        instances=list(_instances(gpu, listed.get(uuid, {}))) if in_mig_mode else None,
         health=_health(gpu),
     )
 
 
-def _usage(owner: Element, processes: Iterable[Element]) -> Usage:
+def _text(element: Element, path: str) -> str:
+    """Return the text at a path, or "" if nvidia-smi says there that it has no value."""
+    text = element.findtext(path, "")
+    return "" if text.strip("[]") in _NO_VALUE else text
+
+
+def _watts(gpu: Element) -> float | None:
+    return next(
+        filter(None, (toolkit.watts(toolkit.number(gpu.findtext(path))) for path in _POWER_PATHS)), None
+    )
+
+
+def _usage(gpu: Element, owner: Element, processes: Iterable[Element]) -> Usage:
+    """Return the usage of `owner`, which is the GPU or one of its MIG instances."""
     total, used = (toolkit.mib(owner.findtext(f"fb_memory_usage/{name}")) for name in ("total", "used"))
-    return Usage(total, used, list(_processes(processes)))
+    # Text in place of the list of processes is taken for an error. No recorded report shows one.
+    return Usage(total, used, list(_processes(processes)), _text(gpu, "processes") or None)
 
 
 def _processes(elements: Iterable[Element]) -> Iterator[Process]:
@@ -109,7 +134,7 @@ def _processes(elements: Iterable[Element]) -> Iterator[Process]:
         if (pid := toolkit.integer(process.findtext("pid"))) is not None:
             yield Process(
                 pid=pid,
-                name=process.findtext("process_name", ""),
+                name=_text(process, "process_name"),
                 memory_mib=toolkit.mib(process.findtext("used_memory")),
                 compute=kinds != ["G"],
                 graphics="G" in kinds,
@@ -123,7 +148,7 @@ def _instances(gpu: Element, listed: Mapping[int, ListedInstance]) -> Iterator[I
             index = toolkit.integer(mig.findtext("index"))
             profile, uuid = listed.get(position if index is None else index, (None, None))
             own = (each for each in gpu.iterfind("processes/process_info") if _instance_ids(each) == ids)
-            yield Instance(gpu_instance, compute_instance, uuid, profile, _usage(mig, own))
+            yield Instance(gpu_instance, compute_instance, uuid, profile, _usage(gpu, mig, own))
 
 
 def _instance_ids(element: Element) -> tuple[int | None, int | None]:
@@ -136,13 +161,27 @@ def _health(gpu: Element) -> Health:
     volatile = (element for element in gpu.iterfind("ecc_errors/volatile/*") if "uncorr" in element.tag)
     errors = [*(element.text for element in volatile), gpu.findtext("ecc_errors/volatile/double_bit/total")]
     return Health(
-        unreachable=next(filter(_is_lost_message, values), None),
+        unreachable=next(filter(_is_lost_message, values), None) or _failed_readings(gpu),
         recovery_action=_recovery_action(gpu),
         remap_failed=gpu.findtext("remapped_rows/remapped_row_failure") == "Yes",
         remap_pending=gpu.findtext("remapped_rows/remapped_row_pending") == "Yes",
         uncorrected_errors=sum(toolkit.integer(count) or 0 for count in errors),
-        prohibited=gpu.findtext("compute_mode") == "Prohibited",
+        compute_mode=gpu.findtext("compute_mode", "Default"),
     )
+
+
+def _failed_readings(gpu: Element) -> str | None:
+    name, load, temperature = (
+        _text(gpu, path) for path in ("product_name", _UTILIZATION_PATH, _TEMPERATURE_PATH)
+    )
+    power = next(filter(_is_error, (_text(gpu, path) for path in _POWER_PATHS)), "")
+    errors = list(filter(_is_error, (name, load, power, temperature)))
+    return cards.failed_readings(errors, toolkit.number(temperature))
+
+
+def _is_error(value: str) -> bool:
+    """Return whether nvidia-smi printed an error, such as `Unknown Error` or `ERR!`, in place of a value."""
+    return re.search(r"(?i)\berr(or)?\b|timeout|not ready", value) is not None or _is_lost_message(value)
 
 
 def _is_lost_message(value: str) -> bool:

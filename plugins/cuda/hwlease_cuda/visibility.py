@@ -20,6 +20,7 @@ is granted only /dev/nvidia1 gets CUDA_VISIBLE_DEVICES=0 (Slurm's gres.shtml).
 """
 
 _UUID_PREFIXES = ("GPU-", "MIG-")
+_MPS_FOLDER_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 _FIRST_DRIVER_WITH_SEVERAL_INSTANCES = 570
 
 
@@ -27,7 +28,7 @@ def variables(host: Host, devices: Sequence[Device]) -> dict[str, str]:
     """Return the environment variables that show a job these devices and no others."""
     if not devices:
         return {VARIABLE: ""}
-    if len(devices) > 1 and any(device.part for device in devices):
+    if len(devices) > 1 and any(device.memory_group for device in devices):
         _warn_of_mig_limits(host, devices)
     # By default CUDA gives index 0 to the fastest GPU, while NVML and nvidia-smi number GPUs by PCI address.
     # Without PCI_BUS_ID the job could run on another card (LostRuins/koboldcpp#1023).
@@ -36,9 +37,9 @@ def variables(host: Host, devices: Sequence[Device]) -> dict[str, str]:
 
 def _warn_of_mig_limits(host: Host, devices: Sequence[Device]) -> None:
     """Warn if one CUDA process cannot use all of these devices, according to NVIDIA's MIG user guide."""
-    gpu_instances = {(device.index, device.part.partition(".")[0]) for device in devices if device.part}
+    gpu_instances = {device.memory_group for device in devices}
     version = re.search(r"\s(\d{3,})\.\d+", host.read("/proc/driver/nvidia/version") or "")
-    if not all(device.part for device in devices):
+    if None in gpu_instances:
         limit = "a CUDA process that is shown a MIG instance may see no whole GPU"
     elif len(gpu_instances) < len(devices):
         limit = "a CUDA process sees only one compute instance of each MIG GPU instance"
@@ -59,9 +60,19 @@ def reason_for_uuids(host: Host) -> str | None:
         return "HWLEASE_CUDA_UUIDS is set"
     if host.environ.get(VARIABLE, "").strip().startswith(_UUID_PREFIXES):
         return f"the inherited {VARIABLE} holds UUIDs"
-    if host.environ.get("CUDA_MPS_PIPE_DIRECTORY") or host.exists("/tmp/nvidia-mps/control"):
+    if host.environ.get(_MPS_FOLDER_VARIABLE) or has_mps_daemon(host):
         return "MPS may renumber the GPUs for its clients"
     return None
+
+
+def has_mps_daemon(host: Host) -> bool:
+    """Return whether the control pipe of an MPS daemon is where a job with this environment looks for it."""
+    return host.exists(f"{host.environ.get(_MPS_FOLDER_VARIABLE) or '/tmp/nvidia-mps'}/control")
+
+
+def with_prefix(uuid: str) -> str:
+    """Return a UUID as CUDA_VISIBLE_DEVICES spells it. A Jetson's driver leaves out `GPU-`."""
+    return uuid if uuid.startswith(_UUID_PREFIXES) else f"GPU-{uuid}"
 
 
 def parent_uuids(host: Host) -> dict[int, str]:
@@ -127,7 +138,7 @@ def _by_uuid(host: Host, devices: Sequence[Device], entry: str) -> list[Device]:
 
 
 def _has_prefix(uuid: str | None, prefix: str) -> bool:
-    return uuid is not None and uuid.lower().startswith(prefix.lower())
+    return uuid is not None and with_prefix(uuid).lower().startswith(prefix.lower())
 
 
 def _warn_of_ambiguous_indices(host: Host, devices: Sequence[Device]) -> None:

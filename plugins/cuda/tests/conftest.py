@@ -41,7 +41,10 @@ def read_both_sources(nvml, machine):
         nvml.show(*gpus)
         install_tool(machine, *gpus)
         devices = library.devices(machine)
-        assert tool.devices(machine) == devices
+        # nvidia-smi's report does not have the compute capability.
+        capability = {"compute_capability": "9.0"}
+        by_tool = [each.replace(labels=each.labels | capability) for each in tool.devices(machine)]
+        assert by_tool == devices
         return devices
 
     return read

@@ -17,6 +17,8 @@
  *     gpu0 compute 4242:900 77:-1  These are its compute processes as pid:MiB, where -1 is an unknown size.
  *                                  The keys graphics and mps list the other kinds of process.
  *     all process4242 python       This is the name of process 4242.
+ *     gpu0 display 1               The GPU drives a display. The keys wddm (as in WSL2) and c2c (as on GH200) are
+ *                                  also 0 or 1, and minor is the N of /dev/nvidiaN.
  *     gpu0 mig 1                   The GPU is in MIG mode.
  *     gpu0.0 gpu_instance 3        Slot 0 holds GPU instance 3. The key compute_instance sets the other id.
  *     gpu0 nvlinks 1 1 -1 -2       Each NVLink leads to that GPU, to a switch (-1), or is down (-2).
@@ -39,6 +41,8 @@ typedef nvmlReturn_t Status;
 
 /* This is the process that called nvmlInit. As with the real library, a forked child must call it again. */
 static pid_t started_in;
+/* In NVML's view of MPS, each GPU is listed as two parts. Only their number is imitated. */
+static int mps_view;
 
 /* A handle holds its GPU's index and, for a MIG instance, its slot. */
 static Gpu handle(int index, int slot) { return (Gpu)(intptr_t)((index + 1) * 16 + slot + 1); }
@@ -86,6 +90,7 @@ static Status copy(char *to, unsigned room, const char *from) {
 Status nvmlInitWithFlags(unsigned flags) {
     Status status = number(NULL, __func__, NVML_SUCCESS);
     if (!status) started_in = getpid();
+    mps_view = getenv("NVML_MPS_DEVICE_ENUMERATION") != NULL;
     return status;
 }
 Status nvmlInit(void) { return nvmlInitWithFlags(0); }
@@ -95,7 +100,7 @@ Status nvmlSystemGetDriverVersion(char *out, unsigned room) { return copy(out, r
 Status nvmlSystemGetNVMLVersion(char *out, unsigned room) { return copy(out, room, "13.580.105.08"); }
 Status nvmlSystemGetCudaDriverVersion(int *out) { GIVE(NULL, out, 13000); }
 Status nvmlSystemGetCudaDriverVersion_v2(int *out) { GIVE(NULL, out, 13000); }
-Status nvmlDeviceGetCount(unsigned *out) { GIVE(NULL, out, number(NULL, "count", 8)); }
+Status nvmlDeviceGetCount(unsigned *out) { GIVE(NULL, out, number(NULL, "count", 8) << mps_view); }
 
 Status nvmlSystemGetProcessName(unsigned pid, char *out, unsigned room) {
     char key[32];
@@ -142,7 +147,19 @@ static nvmlPciInfo_t pci_of(Gpu gpu) {
 
 READING(PciInfo_v3, nvmlPciInfo_t, pci_of(gpu))
 READING(Index, unsigned, index_of(gpu))
-READING(MinorNumber, unsigned, index_of(gpu))
+READING(MinorNumber, unsigned, number(gpu, "minor", index_of(gpu)))
+READING(Architecture, nvmlDeviceArchitecture_t, NVML_DEVICE_ARCH_HOPPER)
+READING(DisplayActive, nvmlEnableState_t, number(gpu, "display", NVML_FEATURE_DISABLED))
+READING(C2cModeInfoV, nvmlC2cModeInfo_v1_t, (nvmlC2cModeInfo_v1_t){number(gpu, "c2c", 0)})
+
+#define DRIVER_MODEL(name) Status name(Gpu gpu, nvmlDriverModel_t *now, nvmlDriverModel_t *next) { \
+    if (!number(gpu, "wddm", 0)) return NVML_ERROR_NOT_SUPPORTED; \
+    GIVE(gpu, now, *next = NVML_DRIVER_WDDM); }
+
+/* The header renames the first version to the second, but the library has both. */
+#undef nvmlDeviceGetDriverModel
+DRIVER_MODEL(nvmlDeviceGetDriverModel)
+DRIVER_MODEL(nvmlDeviceGetDriverModel_v2)
 
 Status nvmlDeviceGetCudaComputeCapability(Gpu gpu, int *major, int *minor) {
     *minor = 0;
@@ -291,7 +308,6 @@ READING(EnforcedPowerLimit, unsigned, 700000)
 READING(PowerManagementLimit, unsigned, 700000)
 READING(PowerManagementDefaultLimit, unsigned, 700000)
 READING(NumGpuCores, unsigned, 16896)
-READING(DisplayActive, nvmlEnableState_t, NVML_FEATURE_DISABLED)
 READING(DisplayMode, nvmlEnableState_t, NVML_FEATURE_DISABLED)
 READING(PersistenceMode, nvmlEnableState_t, NVML_FEATURE_ENABLED)
 READING(PerformanceState, nvmlPstates_t, NVML_PSTATE_0)
@@ -299,9 +315,6 @@ READING(PerformanceState, nvmlPstates_t, NVML_PSTATE_0)
 Status nvmlDeviceGetClockInfo(Gpu gpu, nvmlClockType_t clock, unsigned *out) { GIVE(gpu, out, 345); }
 Status nvmlDeviceGetMaxClockInfo(Gpu gpu, nvmlClockType_t clock, unsigned *out) { GIVE(gpu, out, 1980); }
 Status nvmlDeviceGetPcieThroughput(Gpu gpu, nvmlPcieUtilCounter_t way, unsigned *out) { GIVE(gpu, out, 0); }
-Status nvmlDeviceGetDriverModel(Gpu gpu, nvmlDriverModel_t *now, nvmlDriverModel_t *next) {
-    return NVML_ERROR_NOT_SUPPORTED;
-}
 Status nvmlDeviceGetFanSpeed(Gpu gpu, unsigned *out) { return NVML_ERROR_NOT_SUPPORTED; }
 Status nvmlDeviceGetEncoderUtilization(Gpu gpu, unsigned *out, unsigned *us) { *us = 100000; GIVE(gpu, out, 0); }
 Status nvmlDeviceGetDecoderUtilization(Gpu gpu, unsigned *out, unsigned *us) { *us = 100000; GIVE(gpu, out, 0); }

@@ -2,6 +2,7 @@
 
 A GPU is described by a dict whose keys are the settings listed in nvml_standin.c, so `{}` is an idle H100.
 The key `instances` maps each MIG slot to another such dict, and `names` maps pids to process names.
+A key such as `nvmlDeviceGetPowerUsage` makes that reading fail with the given status.
 """
 
 import ctypes
@@ -9,6 +10,8 @@ from pathlib import Path
 
 PROCESS_TYPES = {"compute": "C", "mps": "M", "graphics": "G"}
 RECOVERY = {-1: "N/A", 0: "None", 1: "Reset", 2: "Reboot"}
+COMPUTE_MODES = {0: "Default", 2: "Prohibited", 3: "Exclusive_Process"}
+ERRORS = {3: "N/A", 4: "Insufficient Permissions", 10: "Timeout", 999: "Unknown Error"}
 MODEL = "NVIDIA H100 80GB HBM3"
 LIBRARY_NOT_FOUND = 12
 
@@ -27,6 +30,12 @@ def mig(*gpu_instances, **gpu):
     """Describe a GPU in MIG mode that has one compute instance in each of these GPU instances."""
     instances = {slot: {"gpu_instance": each, "total_mib": 9984} for slot, each in enumerate(gpu_instances)}
     return {"mig": 1, "instances": instances, **gpu}
+
+
+def failing(status, *calls):
+    """Describe a GPU on which these calls, such as `PowerUsage`, fail with an NVML status."""
+    calls += ("TemperatureV",) if "Temperature" in calls else ()
+    return {f"nvmlDeviceGet{call}": status for call in calls}
 
 
 class NvmlStandIn:
@@ -76,7 +85,8 @@ def list_entry(index, gpu):
 def report(gpus):
     """Return the output of `nvidia-smi -q -x` for a dict from index to GPU."""
     elements = (f'<gpu id="{bus_id(index)}">\n{_gpu(index, gpu)}</gpu>\n' for index, gpu in gpus.items())
-    return f'<?xml version="1.0" ?>\n<nvidia_smi_log>\n{"".join(elements)}</nvidia_smi_log>\n'
+    body = _xml(driver_version="580.105.08") + "".join(elements)
+    return f'<?xml version="1.0" ?>\n<nvidia_smi_log>\n{body}</nvidia_smi_log>\n'
 
 
 def _xml(**children):
@@ -89,16 +99,24 @@ def _gpu(index, gpu):
         _xml(index=i, **_ids(each), fb_memory_usage=_memory(each)) for i, each in enumerate(instances)
     )
     return _xml(
-        product_name=gpu.get("name", MODEL),
+        product_name=_reading(gpu, "Name", gpu.get("name", MODEL)),
+        product_architecture="Hopper",
+        display_active="Enabled" if gpu.get("display") else "Disabled",
+        driver_model=_xml(current_dm="WDDM" if gpu.get("wddm") else "N/A"),
+        c2c_mode="Enabled" if gpu.get("c2c") else "Disabled",
         mig_mode=_xml(current_mig="Enabled" if gpu.get("mig") else "Disabled"),
         mig_devices="".join(_xml(mig_device=each) for each in elements) or "None",
-        uuid=uuid(index),
-        minor_number=7 - index,
+        uuid=gpu.get("uuid", uuid(index)),
+        minor_number=gpu.get("minor", index),
         gpu_recovery_action=RECOVERY[gpu.get("recovery", 0)],
-        pci=_xml(pci_bus_id=bus_id(index)),
+        pci=_xml(pci_bus_id=gpu.get("pci", bus_id(index))),
         fb_memory_usage=_memory(gpu),
-        compute_mode="Prohibited" if gpu.get("compute_mode") == 2 else "Default",
-        utilization=_xml(gpu_util="N/A" if gpu.get("mig") else f"{gpu.get('utilization', 0)} %"),
+        compute_mode=COMPUTE_MODES[gpu.get("compute_mode", 0)],
+        utilization=_xml(
+            gpu_util=_reading(
+                gpu, "UtilizationRates", "N/A" if gpu.get("mig") else f"{gpu.get('utilization', 0)} %"
+            )
+        ),
         ecc_errors=_xml(
             volatile=_xml(dram_correctable=3, dram_uncorrectable=gpu.get("ecc", 0)),
             aggregate=_xml(dram_uncorrectable=3),
@@ -107,12 +125,22 @@ def _gpu(index, gpu):
             remapped_row_pending="Yes" if gpu.get("remap_pending") else "No",
             remapped_row_failure="Yes" if gpu.get("remap_failed") else "No",
         ),
-        temperature=_xml(gpu_temp=f"{gpu.get('temperature', 31)} C"),
+        temperature=_xml(gpu_temp=_reading(gpu, "Temperature", f"{gpu.get('temperature', 31)} C")),
         module_power_readings=_xml(average_power_draw="999.00 W"),
-        gpu_power_readings=_xml(average_power_draw=f"{gpu.get('power_mw', 70000) / 1000:.2f} W"),
-        processes="".join(_processes(owner, gpu.get("names", {})) for owner in (gpu, *instances)),
+        gpu_power_readings=_xml(
+            average_power_draw=_reading(gpu, "PowerUsage", f"{gpu.get('power_mw', 70000) / 1000:.2f} W")
+        ),
+        processes=_reading(
+            gpu,
+            "ComputeRunningProcesses_v3",
+            "".join(_processes(owner, gpu.get("names", {})) for owner in (gpu, *instances)),
+        ),
         accounted_processes=_xml(accounted_process_info=_xml(pid=1)),
     )
+
+
+def _reading(gpu, call, value):
+    return ERRORS.get(gpu.get(f"nvmlDeviceGet{call}"), value)
 
 
 def _ids(owner):
@@ -132,7 +160,7 @@ def _processes(owner, names):
             **_ids(owner),
             pid=pid,
             type="+".join(letter for key, letter in PROCESS_TYPES.items() if pid in owner.get(key, {})),
-            process_name=names.get(pid, "python"),
+            process_name=names.get(pid, "[Not Found]"),
             used_memory="N/A" if mib < 0 else f"{mib} MiB",
         )
         for pid, mib in memory_by_pid.items()

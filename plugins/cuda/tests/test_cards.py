@@ -3,18 +3,21 @@
 import pytest
 
 from hwlease import Device
-from hwlease.framework.devices import why_busy
+from hwlease.framework.devices import stable_names
+from hwlease_cuda import visibility
 
-from .servers import MODEL, mig, uuid
+from .servers import MODEL, failing, mig, uuid
 
 
 def test_a_busy_gpu_has_all_its_readings(read_both_sources):
-    gpu = {"used_mib": 9000, "utilization": 97, "power_mw": 612_250, "compute": {4242: 8990}}
+    gpu = {"used_mib": 9000, "utilization": 97, "power_mw": 612_250, "compute": {4242: 8990}, "minor": 5}
     assert read_both_sources({}, gpu)[1] == Device(
         index=1,
         name=MODEL,
         uuid=uuid(1),
         pci="0000:2a:00.0",
+        files=["/dev/nvidia5"],
+        labels={"driver_version": "580.105.08", "architecture": "Hopper", "compute_capability": "9.0"},
         memory_total_mib=81559,
         memory_used_mib=9000,
         utilization=97,
@@ -24,35 +27,6 @@ def test_a_busy_gpu_has_all_its_readings(read_both_sources):
         pids=[4242],
         pid_memory_mib={4242: 8990},
     )
-
-
-MPS_SERVER = {"compute": {7: 30}, "names": {7: "/usr/bin/nvidia-cuda-mps-server"}}
-USAGE_CASES = {
-    "idle": ({}, None),
-    "a job at 0%": ({"compute": {7: 300}}, "in use by pid 7"),
-    "a job of unknown size": ({"compute": {7: -1}}, "in use by pid 7"),
-    "a job in another container": ({"used_mib": 20480}, "20 GiB in use, with no visible owner"),
-    "a large desktop": ({"used_mib": 3000, "graphics": {7: 1500, 8: 1400}}, None),
-    "a desktop and a hidden job": (
-        {"used_mib": 3072, "graphics": {7: 500}},
-        "3 GiB in use, with no visible owner",
-    ),
-    "a browser": ({"used_mib": 200, "compute": {7: 190}, "graphics": {7: 190}}, None),
-    "a job that renders": ({"compute": {7: 900}, "graphics": {7: 900}}, "in use by pid 7"),
-    "a browser and a job": ({"compute": {7: 190, 8: 160}, "graphics": {7: 190}}, "in use by pid 8"),
-    "an MPS server alone": (MPS_SERVER, None),
-    "an MPS client": (MPS_SERVER | {"mps": {8: 400}}, "in use by pid 8"),
-}
-
-
-@pytest.mark.parametrize(("gpu", "reason"), USAGE_CASES.values(), ids=USAGE_CASES)
-def test_what_makes_a_gpu_busy(read_both_sources, gpu, reason):
-    assert why_busy(read_both_sources(gpu)[0]) == reason
-
-
-def test_a_browser_and_the_mps_server_are_listed_as_passive(read_both_sources):
-    [gpu] = read_both_sources(MPS_SERVER | {"compute": {7: 30, 8: 190, 9: 160}, "graphics": {6: 70, 8: 190}})
-    assert (gpu.pids, gpu.passive_pids, gpu.idle_memory_mib) == ((7, 8, 9), (7, 8), 1024 + 70 + 30 + 190)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +42,20 @@ def test_a_fault_makes_only_that_gpu_unhealthy(read_both_sources, gpu, words):
     bad, good = read_both_sources(gpu, {})
     assert (bad.healthy, good.healthy) == (False, True)
     assert words in bad.fault
+
+
+@pytest.mark.parametrize(
+    ("gpu", "fault"),
+    [
+        (failing(999, "UtilizationRates", "PowerUsage", "Temperature"), "its readings fail: Unknown Error"),
+        (failing(10, "PowerUsage", "Temperature"), "its readings fail: Timeout"),
+        (failing(999, "Temperature"), None),
+        (failing(999, "UtilizationRates", "PowerUsage"), None),
+        (failing(3, "UtilizationRates", "PowerUsage", "Temperature"), None),
+    ],
+)
+def test_a_gpu_whose_readings_are_errors_is_unhealthy(read_both_sources, gpu, fault):
+    assert [device.fault for device in read_both_sources({}, gpu)] == [None, fault]
 
 
 def test_health_is_unknown_on_older_drivers(read_both_sources):
@@ -95,6 +83,29 @@ def test_mig_instances_replace_their_parent(read_both_sources):
     assert [each.visible_id for each in (whole, idle, busy)] == [uuid(0), uuid(1, 0), uuid(1, 3)]
 
 
+def test_compute_instances_of_one_gpu_instance_share_memory(read_both_sources):
+    ids = [(1, 0), (1, 1), (2, 0)]
+    instances = {slot: {"gpu_instance": a, "compute_instance": b} for slot, (a, b) in enumerate(ids)}
+    devices = read_both_sources({"mig": 1, "instances": instances}, mig(1), {})
+    first, sibling, *others, whole = (device.memory_group for device in devices)
+    assert (first, whole) == (sibling, None)
+    assert len({first, *others} - {None}) == 3
+
+
+def test_an_instance_has_its_nodes_only_if_the_driver_lists_them(read_both_sources, machine):
+    machine.add_file(
+        "/proc/driver/nvidia-caps/mig-minors", "config 1\ngpu4/gi1/access 12\ngpu4/gi1/ci0/access 13\n"
+    )
+    assert [device.files for device in read_both_sources(mig(1, 2, minor=4))] == [
+        ("/dev/nvidia4", "/dev/nvidia-caps/nvidia-cap12", "/dev/nvidia-caps/nvidia-cap13"),
+        (),
+    ]
+
+
+def test_a_gpu_under_wsl_has_no_node(read_both_sources):
+    assert read_both_sources({"wddm": 1})[0].files == ()
+
+
 def test_instances_share_their_parents_fault(read_both_sources):
     assert [device.healthy for device in read_both_sources(mig(1, 2, recovery=1))] == [False, False]
 
@@ -118,3 +129,33 @@ def test_jobs_get_indices_unless_the_environment_needs_uuids(read_both_sources, 
 def test_jobs_get_uuids_when_the_default_mps_pipe_exists(read_both_sources, machine):
     machine.add_file("/tmp/nvidia-mps/control")
     assert read_both_sources({})[0].visible_id == uuid(0)
+
+
+JETSON = {"name": "Orin (nvgpu)", "uuid": "c1a2b3d4-1111-5222-8333-444455556666"}
+
+
+def test_a_jetsons_only_gpu_is_number_0_even_under_mps(read_both_sources, machine):
+    machine.environ["CUDA_MPS_PIPE_DIRECTORY"] = "/run/mps"
+    [gpu] = read_both_sources(JETSON)
+    assert (gpu.visible_id, gpu.uuid, gpu.fault, gpu.integrated) == ("0", JETSON["uuid"], None, False)
+
+
+def test_a_jetsons_uuid_is_given_and_read_with_cudas_prefix(read_both_sources, machine):
+    machine.environ["CUDA_VISIBLE_DEVICES"] = "GPU-c1a2"
+    devices = read_both_sources(JETSON, {})
+    assert [each.visible_id for each in visibility.inherited(machine, devices)] == [f"GPU-{JETSON['uuid']}"]
+
+
+@pytest.mark.parametrize("name", ["Orin (nvgpu)", "NVIDIA GB10", "NVIDIA Thor"])
+def test_a_gpu_on_the_cpus_chip_is_integrated_beside_a_card(read_both_sources, name):
+    devices = read_both_sources({"name": name}, {"name": "NVIDIA GB200"})
+    assert [device.integrated for device in devices] == [True, False]
+
+
+def test_entries_with_one_pci_address_are_told_apart(read_both_sources):
+    devices = read_both_sources({"pci": "0000:07:00.0"}, {"pci": "0000:07:00.0"}, {})
+    assert [(stable_names(each)[0], each.visible_id) for each in devices] == [
+        ("pci:0000:07:00.0/0", uuid(0)),
+        ("pci:0000:07:00.0/1", uuid(1)),
+        ("pci:0000:3a:00.0", uuid(2)),
+    ]

@@ -54,7 +54,7 @@ def run_cuda_job(*request):
 
 def test_nvml_and_nvidia_smi_agree(host):
     def stable_fields(devices):
-        return [(d.index, d.visible_id, d.name, d.uuid, d.pci, d.part, d.fault) for d in devices]
+        return [(d.index, d.visible_id, d.name, d.uuid, d.pci, d.part, d.fault, d.files) for d in devices]
 
     by_library, by_tool = library.devices(host), tool.devices(host)
     assert by_library

@@ -7,7 +7,7 @@ from pynvml import NVML_ERROR_NOT_SUPPORTED as UNSUPPORTED
 import hwlease_cuda as cuda
 from hwlease import DriverError
 
-from .servers import install_tool, mig, uuid
+from .servers import failing, install_tool, mig, uuid
 
 
 def links(host):
@@ -86,6 +86,49 @@ def test_an_unreachable_gpu_is_unhealthy_and_the_others_get_uuids(nvml, machine,
     bad, good = cuda.hwlease_enumerate(machine)
     assert (bad.healthy, bad.fault) == (False, fault)
     assert (good.healthy, good.index, good.visible_id) == (True, 1, uuid(1))
+
+
+def test_a_gpu_that_cannot_even_give_its_name_is_unhealthy(nvml, machine):
+    nvml.show(failing(999, "Name", "UtilizationRates", "PowerUsage", "Temperature"), {})
+    bad, good = cuda.hwlease_enumerate(machine)
+    assert (bad.healthy, bad.name, good.healthy) == (False, "NVIDIA GPU", True)
+
+
+@pytest.mark.parametrize(("action", "words"), [(5, "IMEX Domain"), (6, "Bus Reset"), (7, "System Reboot")])
+def test_recovery_actions_have_names(nvml, machine, action, words):
+    nvml.show({"recovery": action})
+    assert cuda.hwlease_enumerate(machine)[0].fault.endswith(words)
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        failing(999, "GraphicsRunningProcesses_v3"),
+        failing(4, "MPSComputeRunningProcesses_v3"),
+        failing(NO_FUNCTION, "ComputeRunningProcesses_v3", "ComputeRunningProcesses_v2"),
+    ],
+)
+def test_any_list_of_processes_that_fails_is_reported(nvml, machine, failure):
+    nvml.show(failure)
+    assert cuda.hwlease_enumerate(machine)[0].pids_fault
+
+
+def test_whole_gpus_are_listed_although_the_view_of_mps_is_asked_for(nvml, machine, monkeypatch):
+    monkeypatch.setenv("NVML_MPS_DEVICE_ENUMERATION", "1")
+    nvml.show({})
+    assert [device.uuid for device in cuda.hwlease_enumerate(machine)] == [uuid(0)]
+
+
+def test_containers_share_the_loaded_library_and_the_tool(nvml, standin, machine):
+    install_tool(machine, {})
+    cuda.hwlease_enumerate(machine)
+    assert cuda.hwlease_container_files(machine) == [str(standin.resolve()), machine.which("nvidia-smi")]
+
+
+def test_wsl_is_recognised_with_an_old_driver(nvml, machine):
+    nvml.show({"wddm": 1} | failing(NO_FUNCTION, "DriverModel_v2"))
+    [gpu] = cuda.hwlease_enumerate(machine)
+    assert gpu.idle_memory_mib == gpu.memory_total_mib
 
 
 def test_an_index_is_never_mixed_with_uuids(nvml, machine):

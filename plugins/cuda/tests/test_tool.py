@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -14,7 +15,7 @@ from hwlease.testing import FakeHost
 from hwlease_cuda import tool
 from support import CAPTURES, needs_captures
 
-from .servers import install_tool, list_entry, mig, report, uuid
+from .servers import failing, install_tool, list_entry, mig, report, uuid
 
 POWER_QUERY = "nvidia-smi --query-gpu=index,power.draw --format=csv,noheader,nounits"
 LOST = "Unable to determine the device handle for GPU0000:2A:00.0: Unknown Error\n"
@@ -85,17 +86,46 @@ def test_error_text_in_place_of_a_value_makes_it_unknown(machine):
     assert (other.healthy, other.utilization, other.visible_id) == (True, None, uuid(1))
 
 
-@pytest.mark.parametrize(("rest", "status"), [("", 255), (report({0: {}, 2: {}}), 0)])
-def test_the_other_gpus_keep_their_indices_when_one_is_lost(machine, rest, status):
+@pytest.mark.parametrize(
+    ("rest", "status", "queries", "calls"),
+    [("", 255, [[0], [2]], 5), ("", 255, [[0, 2]], 3), (report({0: {}, 2: {}}), 0, [], 2)],
+    ids=["one by one", "together", "in the first report"],
+)
+def test_the_other_gpus_keep_their_indices_when_one_is_lost(machine, rest, status, queries, calls):
     machine.add_tool("nvidia-smi -q -x", LOST + rest, status=status)
     machine.add_tool("nvidia-smi -L", list_entry(0, {}) + LOST + list_entry(2, {}), status=255)
-    for index in (0, 2):
-        machine.add_tool(f"nvidia-smi -q -x -i {index}", report({index: {}}))
+    for indices in queries:
+        machine.add_tool(
+            f"nvidia-smi -q -x -i {','.join(map(str, indices))}", report({i: {} for i in indices})
+        )
     assert [(each.index, each.pci, each.healthy, each.uuid) for each in tool.devices(machine)] == [
         (0, "0000:1a:00.0", True, uuid(0)),
         (1, "0000:2a:00.0", False, None),
         (2, "0000:3a:00.0", True, uuid(2)),
     ]
+    assert len(machine.calls) == calls
+
+
+def test_errors_in_place_of_the_name_and_readings_make_a_gpu_unhealthy(machine):
+    text = report({0: failing(999, "Name", "UtilizationRates", "PowerUsage", "Temperature")})
+    machine.add_tool("nvidia-smi -q -x", text.replace("Unknown Error", "ERR!"))
+    [gpu] = tool.devices(machine)
+    assert (gpu.name, gpu.fault) == ("NVIDIA GPU", "its readings fail: ERR!")
+
+
+def test_the_tool_is_not_given_the_view_of_mps(machine, tmp_path):
+    (tmp_path / "report.xml").write_text(report({0: {}}))
+    machine.add_tool("nvidia-smi *")
+    script = f'#!/bin/sh\n[ -z "$NVML_MPS_DEVICE_ENUMERATION" ] && exec /bin/cat {tmp_path}/report.xml\n'
+    Path(machine.which("nvidia-smi")).write_text(script)
+    machine.environ["NVML_MPS_DEVICE_ENUMERATION"] = "1"
+    assert [device.uuid for device in tool.devices(machine)] == [uuid(0)]
+
+
+def test_containers_share_the_drivers_files_behind_a_wrapper(machine):
+    machine.add_tool("nvidia-smi *")
+    files = [machine.add_file(path) for path in ("/usr/lib64/libnvidia-ml.so.1", "/usr/bin/nvidia-smi")]
+    assert set(cuda.hwlease_container_files(machine)) >= {machine.which("nvidia-smi"), *map(str, files)}
 
 
 def test_mig_instances_are_named_by_their_parent_when_the_list_fails(machine):
@@ -105,9 +135,9 @@ def test_mig_instances_are_named_by_their_parent_when_the_list_fails(machine):
 
 
 def test_power_comes_from_one_small_query(machine):
-    install_tool(machine, {}, {}, mig(1), {}, {})
+    install_tool(machine, {}, {"power_mw": 0}, mig(1), {"power_mw": 0}, {"power_mw": 0})
     sensors = tool.sensors(machine, tool.devices(machine))
-    assert not any(sensor.fault for sensor in sensors)
+    assert [sensor.id for sensor in sensors if not sensor.fault] == ["cuda:0", "cuda:2"]
     machine.add_tool(POWER_QUERY, "0, 68.57\n1, [N/A]\n2, 301.20\n3, 0.00\n4, 6")
     assert tool.read_energy(machine, sensors) == {"cuda:0": 68.57, "cuda:2": 301.2}
     assert machine.calls[2:] == [POWER_QUERY]
@@ -118,6 +148,15 @@ def test_power_falls_back_to_a_fresh_report(machine):
     sensors = tool.sensors(machine, tool.devices(machine))
     install_tool(machine, {"power_mw": 250_000})
     assert tool.read_energy(machine, sensors) == {"cuda:0": 250}
+
+
+def test_a_power_sample_takes_one_call_once_the_right_one_is_known(machine):
+    install_tool(machine, {}, {})
+    sensors = tool.sensors(machine, tool.devices(machine))
+    machine.add_tool(POWER_QUERY, "0, 70\n1, [N/A]\n")
+    for _ in range(2):
+        assert tool.read_energy(machine, sensors) == {"cuda:0": 70, "cuda:1": 70}
+    assert machine.calls[1:] == [POWER_QUERY, "nvidia-smi -q -x", "nvidia-smi -q -x"]
 
 
 class InMemoryToolHost(FakeHost):
@@ -132,6 +171,14 @@ def in_memory_host(tmp_path_factory):
     host = InMemoryToolHost(tmp_path_factory.mktemp("host"))
     host.add_tool("nvidia-smi *")
     return host
+
+
+def test_mig_names_are_listed_again_only_when_the_instances_change(tmp_path):
+    host = InMemoryToolHost(tmp_path)
+    host.add_tool("nvidia-smi *")
+    for gpu, may_list in [(mig(1), True), (mig(1), False), (mig(1, 2), True)]:
+        host.answers = {"-q": report({0: gpu})} | ({"-L": list_entry(0, gpu)} if may_list else {})
+        assert [each.uuid for each in tool.devices(host)] == [uuid(0, slot) for slot in gpu["instances"]]
 
 
 @given(st.floats(0, 2), st.floats(0, 2), st.sampled_from([" ", "   ", "\t"]), st.sampled_from(["\n", "\r\n"]))
@@ -172,6 +219,14 @@ def test_recorded_mig_report(machine):
         (parent["pci"], f"{each['gpu_instance_id']}.0", each["memory_total_mib"], each["memory_used_mib"])
         for each in parent["mig"]
     ]
+
+
+@needs_captures
+def test_recorded_minor_numbers_and_labels(machine):
+    replay(machine, "k80-4x-pci-domains-minor-order")
+    devices = tool.devices(machine)
+    assert [each.files for each in devices] == [(f"/dev/nvidia{minor}",) for minor in (1, 2, 3, 0)]
+    assert devices[0].labels == {"driver_version": "430.26"}
 
 
 @needs_captures
