@@ -58,3 +58,33 @@ def test_colours_reach_neither_parsers_nor_messages(machine):
     machine.add_tool("acme-smi", "\x1b[32mOK\x1b[0m\n", stderr="\x1b[1;31mhot\x1b[m")
     tool = acme(machine)
     assert (tool.ask(parse_words), tool.said) == (["OK"], "hot\nOK\n")
+
+
+@pytest.mark.parametrize(
+    ("answer", "failed"),
+    [
+        ({"status": 1}, True),
+        ({}, True),
+        ({"stdout": "a b"}, True),
+        ({"stdout": "Error: failed to initialize.\n", "status": 2}, True),
+        ({"status": 2}, False),
+        ({"stderr": "usage: acme-smi [-h]\n", "status": 1}, False),
+        ({"stdout": "Unknown option -L"}, False),
+    ],
+)
+def test_a_failed_call_is_told_from_one_that_the_release_lacks(machine, answer, failed):
+    machine.add_tool("acme-smi -L", **answer)
+    assert acme(machine).ask_twice(parse_words, "-L") is None
+    assert len(machine.calls) == 1 + failed
+    if failed:
+        with pytest.raises(DriverError, match="acme-smi -L"):
+            acme(machine).require(parse_words, "-L")
+    else:
+        assert acme(machine).require(parse_words, "-L") is None
+
+
+def test_a_call_that_fails_once_still_answers_when_asked_twice(machine):
+    script = '#!/bin/sh\n[ -e "$0.ran" ] && echo ok && exit\n: > "$0.ran"; exit 1\n'
+    machine.add_file("/opt/acme/acme-smi", script).chmod(0o755)
+    tool = acme(machine)
+    assert (tool.ask_twice(parse_words), tool.fault) == (["ok"], None)

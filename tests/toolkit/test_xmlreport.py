@@ -27,3 +27,11 @@ def test_a_report_parses_despite_warnings_spacing_and_unescaped_process_names():
 def test_a_bad_report_is_a_driver_error(stdout, message):
     with pytest.raises(DriverError, match=message):
         read(stdout)
+
+
+def test_an_empty_process_name_does_not_swallow_the_next_process():
+    processes = "".join(f"<p><process_name>{name}</process_name></p>" for name in ("", "python"))
+    assert [each.text for each in xml_report(f"<log>{processes}</log>", "log").iter("process_name")] == [
+        "",
+        "python",
+    ]

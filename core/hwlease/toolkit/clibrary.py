@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from hwlease.errors import DriverError
@@ -28,6 +29,7 @@ class CLibrary:
     """A vendor's C library, loaded with ctypes.
 
     Its symbols stay local, because some vendors' libraries export the same names as another vendor's.
+    `query` and the `read` methods repeat a failed call once, so that a passing fault changes no reading.
 
     Args:
         host: The host that the hook was given.
@@ -44,6 +46,7 @@ class CLibrary:
         self, host: Host, candidates: Iterable[str], statuses: Mapping[int, str] | None = None
     ) -> None:
         self._statuses = statuses or {}
+        self._failures: list[CallError] | None = None
         names, broken = list(candidates), []
         for name in names:
             if "/" in name and not host.exists(name):
@@ -71,8 +74,28 @@ class CLibrary:
     def call(self, function: str, *arguments: Any) -> None:
         """Call a function, and raise `CallError` if it is missing or returns a status other than 0."""
         if status := self.status(function, *arguments):
-            meaning = f" ({self._statuses[status]})" if status in self._statuses else ""
-            raise CallError(f"{function} returned {status}{meaning}", status)
+            raise self._error(function, status)
+
+    def query(self, function: str, *arguments: Any) -> None:
+        """Do what `call` does for a function that only reads, and repeat it once if it fails."""
+        if self.status(function, *arguments):
+            self.call(function, *arguments)
+
+    @contextmanager
+    def errors(self, ignored: Container[int | None] = ()) -> Iterator[list[str]]:
+        """Give a list that, after the `with` block, says why each `read` call in the block failed.
+
+        Args:
+            ignored: The statuses that are no error, such as "not supported". Nor is a missing function.
+        """
+        messages: list[str] = []
+        failures: list[CallError] = []
+        self._failures = failures
+        try:
+            yield messages
+        finally:
+            self._failures = None
+            messages += [str(each) for each in failures if each.status and each.status not in ignored]
 
     def read(self, kind: type[Out], function: str, *arguments: Any) -> Out | None:
         """Call a function that writes its result through its last argument, a pointer.
@@ -125,7 +148,7 @@ class CLibrary:
             The elements, or None if the function is missing, fails, or still asks for more when the array
                 would exceed 16,384 elements.
         """
-        capacity = 32
+        capacity, status, may_repeat = 32, too_small, True
         while self.has(function) and capacity <= _LONGEST_ARRAY:
             count, array = ctypes.c_uint32(capacity), (kind * capacity)()
             pointer = ctypes.byref(count)
@@ -133,10 +156,28 @@ class CLibrary:
             status = self.status(function, *arguments, *last_arguments)
             if status == 0 and count.value <= capacity:
                 return list(array[: count.value])
-            if status not in (0, too_small):
+            if status in (0, too_small):
+                capacity = 2 * max(capacity, count.value)
+            elif may_repeat:
+                may_repeat = False
+            else:
                 break
-            capacity = 2 * max(capacity, count.value)
+        if self.has(function):
+            self._record(self._error(function, status or too_small))
         return None
 
     def _succeeds(self, function: str, *arguments: Any) -> bool:
-        return self.has(function) and self.status(function, *arguments) == 0
+        try:
+            self.query(function, *arguments)
+        except CallError as error:
+            self._record(error)
+            return False
+        return True
+
+    def _error(self, function: str, status: int) -> CallError:
+        meaning = f" ({self._statuses[status]})" if status in self._statuses else ""
+        return CallError(f"{function} returned {status}{meaning}", status)
+
+    def _record(self, error: CallError) -> None:
+        if self._failures is not None:
+            self._failures.append(error)

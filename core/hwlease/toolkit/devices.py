@@ -72,3 +72,8 @@ def warn_of_ecc(host: Host, index: int, uncorrected: int | None) -> None:
     """
     if uncorrected:
         host.warn(f"device {index} has had uncorrected ECC errors since the driver loaded ({uncorrected})")
+
+
+def labels(**facts: str | None) -> dict[str, str]:
+    """Return a value for `Device.labels`, without the facts that are None, empty or `N/A`."""
+    return {key: text for key, text in facts.items() if text and text != "N/A"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from hwlease.host import Host
 from hwlease.records import Device
 
 
@@ -28,6 +29,11 @@ def pick(
             break
         picked += found
     return picked
+
+
+def has_nvidia(host: Host) -> bool:
+    """Return whether NVIDIA's driver is here, so that CUDA_VISIBLE_DEVICES also selects its cards."""
+    return host.exists("/dev/nvidiactl") or host.which("nvidia-smi") is not None
 
 
 def _is_named(device: Device, entry: str) -> bool:

@@ -7,12 +7,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from hwlease.errors import DriverError
-from hwlease.host import Host
+from hwlease.host import Host, ToolOutput, probe_timeout
 from hwlease.toolkit.sources import Missing
 
 T = TypeVar("T")
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
+# A tool says these things about a call that will never work for this release, model or container. The
+# phrases "Error parameter" and "cannot be executed" are npu-smi's (hicann/driver, under npucli).
+_REJECTION = re.compile(
+    r"(invalid|unknown|unrecogni[sz]ed|illegal) (option|argument|parameter|command|flag)|error parameter"
+    r"|(^|[.!] )usage:|--help|unsupported|not support|cannot be executed",
+    re.I,
+)
+_USAGE_STATUS = 2
 
 
 class Tool:
@@ -47,6 +55,8 @@ class Tool:
         """The latest call's stderr and then its stdout, whatever its status."""
         self.refusals: list[str] = []
         """One message for each call that gave no answer, with the reason and what the tool printed."""
+        self.fault: str | None = None
+        """Why the latest call failed. None if it answered, had nothing to list, or is not in this release."""
 
     def ask(self, parse: Callable[[str], T], *arguments: str, timeout: float | None = None) -> T | None:
         """Run the tool and parse its stdout.
@@ -55,7 +65,7 @@ class Tool:
             parse: A function that takes the stdout, without colour codes. It may raise `DriverError`, whose
                 message should continue a sentence about the call, such as "is cut off".
             *arguments: The tool's arguments.
-            timeout: How many seconds to wait, as in `Host.run`.
+            timeout: How many seconds to wait, if that is less than `Host.run` would.
 
         Returns:
             The result of `parse`. None if the tool exits with an error, the result is empty, or `parse`
@@ -65,19 +75,43 @@ class Tool:
             DriverError: The tool hangs or cannot be run.
         """
         argv = [self.name, *arguments]
+        if timeout is not None and timeout > 0.9 * probe_timeout(self._host.environ):
+            timeout = None
         output = self._host.run(argv, folders=self._folders, env=self._env, timeout=timeout, check=False)
         output = output._replace(
             stdout=_COLOURS.sub("", output.stdout), stderr=_COLOURS.sub("", output.stderr)
         )
-        self.said = f"{output.stderr}\n{output.stdout}"
+        self.said, self.fault = f"{output.stderr}\n{output.stdout}", None
         try:
             if output.status == 0 and (answer := parse(output.stdout)):
                 return answer
             reason = f"exited with {output.status}" if output.status else "lists nothing"
+            failed = output.status != 0 or not output.stdout.strip()
         except DriverError as error:
-            reason = str(error)
+            reason, failed = str(error), True
         self.refusals.append(f"`{' '.join(argv)}` {reason}: {output.words}")
+        if failed and not _is_rejection(output):
+            self.fault = self.refusals[-1]
         return None
+
+    def require(self, parse: Callable[[str], T], *arguments: str, timeout: float | None = None) -> T | None:
+        """Do what `ask` does, but raise `DriverError` if the call has a `fault`.
+
+        Use this where a reading would be wrong without the answer, as for a device's `visible_id`.
+        """
+        answer = self.ask(parse, *arguments, timeout=timeout)
+        if self.fault:
+            raise DriverError(self.fault, f"run `{' '.join((self.name, *arguments))}` by hand")
+        return answer
+
+    def ask_twice(self, parse: Callable[[str], T], *arguments: str) -> T | None:
+        """Do what `ask` does, and repeat the call once if it has a `fault`.
+
+        Use this for an answer that should not come and go, but that leases can do without, such as the UUID
+        of a device that has a PCI address.
+        """
+        answer = self.ask(parse, *arguments)
+        return self.ask(parse, *arguments) if self.fault else answer
 
     def failure(self, fix: str | None = None) -> DriverError:
         """Return the error to raise when no call gave an answer. Call it only after `ask` has returned None.
@@ -89,3 +123,10 @@ class Tool:
             An error whose message is the first of `refusals`.
         """
         return DriverError(self.refusals[0], fix or self._fix)
+
+
+def _is_rejection(output: ToolOutput) -> bool:
+    """Return whether the tool does not offer the call, as opposed to having failed at it."""
+    if not (output.stdout + output.stderr).strip():
+        return output.status == _USAGE_STATUS
+    return _REJECTION.search(output.words) is not None

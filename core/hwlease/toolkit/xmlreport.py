@@ -32,7 +32,7 @@ def xml_report(text: str, root: str) -> Element:
     if end < start:
         raise DriverError(f"is cut off after {' '.join(text[-80:].split())!r}")
     # A tool may print a process's name unescaped, and a name such as `a<b` must not break the whole report.
-    body = re.sub(r"(?s)(?<=<process_name>).*?(?=</process_name>)", _without_markup, text[start:end])
+    body = re.sub(r"(?s)<process_name>(.*?)</process_name>", _without_markup, text[start:end])
     try:
         report = ElementTree.fromstring(f"{body}</{root}>")
     except ElementTree.ParseError as error:
@@ -43,4 +43,5 @@ def xml_report(text: str, root: str) -> Element:
 
 
 def _without_markup(name: re.Match[str]) -> str:
-    return re.sub(r"[<>&\x00-\x1f\ufffe\uffff]", " ", name[0])
+    text = re.sub(r"[<>&\x00-\x1f\ufffe\uffff]", " ", name[1])
+    return f"<process_name>{text}</process_name>"

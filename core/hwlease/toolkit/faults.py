@@ -1,0 +1,75 @@
+"""Rules for queries that fail: when a device is unhealthy, and when its processes are unknown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from hwlease.host import Host
+from hwlease.records import Device
+
+_ERROR = re.compile(r"\b(?:(?:unknown )?error|err|fail(?:ed|ure)?|unable|denied|lost|timed? ?out)\b", re.I)
+
+
+def errors_in(text: str) -> list[str]:
+    """Return the words with which a tool reports errors, such as `ERR` or `failed`. `N/A` is no error."""
+    return _ERROR.findall(text)
+
+
+def process_error(text: str) -> str | None:
+    """Return the line in which a tool says that it cannot list the processes, or None if there is none."""
+    lines = (" ".join(line.strip("| \t").split()) for line in text.splitlines())
+    # A line that begins with a number is a process's row, and its program may be called `process-error`.
+    about_processes = (line for line in lines if "process" in line.lower() and not line[:1].isdecimal())
+    return next(filter(errors_in, about_processes), None)
+
+
+def with_errors(device: Device, errors: Sequence[str]) -> Device:
+    """Return the device, marked unhealthy if it gave errors in place of its load, temperature and power.
+
+    Its memory does not count, because a driver can still report that after a card's firmware has stopped.
+
+    Args:
+        device: The device, as read so far.
+        errors: The errors of those three queries. One alone is tolerated, since a virtual card may lack the
+            other two readings.
+    """
+    if len(errors) < 2 or _has_readings(device):
+        return device
+    return _unhealthy(device, f"its load, temperature and power cannot be read ({errors[0]})")
+
+
+def mark_unreadable(devices: Sequence[Device]) -> list[Device]:
+    """Return the devices, marking as unhealthy each one that lacks what the others report.
+
+    A tool prints `N/A` both for a failed query and for one that the model lacks, so only a comparison tells
+    them apart. A device without its PCI address must not be leased, because another process may hold it under
+    that address.
+    """
+    models_with_readings = {device.name for device in devices if _has_readings(device)}
+    any_has_address = any(device.pci for device in devices)
+
+    def marked(device: Device) -> Device:
+        if device.name in models_with_readings and not _has_readings(device):
+            return _unhealthy(device, "it gives no load, temperature or power, unlike others of its model")
+        if any_has_address and not device.pci:
+            return _unhealthy(device, "its PCI address cannot be read")
+        return device
+
+    return [marked(device) for device in devices]
+
+
+def with_process_fault(host: Host, device: Device, fault: str | None) -> Device:
+    """Return the device with `pids_fault` set, and warn the user. A `fault` of None changes nothing."""
+    if fault is None:
+        return device
+    host.warn(f"processes cannot be listed, so a device that is not plainly idle counts as busy: {fault}")
+    return device.replace(pids_fault=fault)
+
+
+def _has_readings(device: Device) -> bool:
+    return any(reading is not None for reading in (device.utilization, device.temperature_c, device.power_w))
+
+
+def _unhealthy(device: Device, fault: str) -> Device:
+    return device if device.healthy is False else device.replace(healthy=False, fault=fault)
