@@ -31,7 +31,13 @@ def hwlease_detect(host: Host) -> Detection | None:
 def hwlease_traits() -> Traits:
     # The management library (DCMI) also opens /dev/davinci_manager, so having that file open does not show
     # that a process has started the CANN runtime. The files listed here are unverified.
-    return Traits(aliases=("npu", "huawei", "cann"), runtime_files=("/dev/davinci[0-9]*", "/dev/devmm_svm"))
+    return Traits(
+        aliases=("npu", "huawei", "cann"),
+        runtime_files=("/dev/davinci[0-9]*", "/dev/devmm_svm"),
+        torch_device="npu",
+        torch_module="torch_npu",
+        distributed_backend="hccl",
+    )
 
 
 @hwlease.hookimpl
@@ -56,6 +62,16 @@ def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device] | None:
 @hwlease.hookimpl
 def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
     return _sources().links(host, devices)
+
+
+@hwlease.hookimpl
+def hwlease_container_files(host: Host) -> list[str]:
+    from hwlease.toolkit import driver_files
+    from hwlease_ascend.dcmi import library_paths
+
+    # Ascend Docker Runtime binds npu-smi and the library's folders (Ascend/mind-cluster,
+    # component/ascend-docker-runtime/build/scripts/base.list and its variants for edge boards).
+    return driver_files(host, TOOL, [*library_paths(host), *(f"{folder}/{TOOL}" for folder in FOLDERS)])
 
 
 @hwlease.hookimpl

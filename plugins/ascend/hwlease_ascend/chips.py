@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from hwlease import Device, Link, Sensor, toolkit
+from hwlease import Device, Host, Link, Sensor, toolkit
 
 IDLE_MIB, IDLE_950_MIB = 4608, 6144
 """A chip with more memory in use than this is busy, even if no process is listed on it.
@@ -46,6 +46,8 @@ class Chip(NamedTuple):
     logical: int | None = None
     """ASCEND_RT_VISIBLE_DEVICES takes this id, which counts from 0 over the chips of this host or container.
     """
+    physical: int | None = None
+    """This is the N of the chip's /dev/davinciN."""
     name: str = "Ascend"
     pci: str | None = None
     die: str | None = None
@@ -58,6 +60,11 @@ class Chip(NamedTuple):
     power_w: float | None = None
     temperature_c: float | None = None
     processes: tuple[toolkit.Process, ...] = ()
+    process_fault: str | None = None
+    """This says why the chip's processes could not be listed."""
+    errors: tuple[str, ...] = ()
+    """These are the errors that came in place of the chip's load, temperature and power."""
+    driver_version: str | None = None
 
 
 def is_310(names: Iterable[str]) -> bool:
@@ -91,6 +98,17 @@ def part(chip: Chip, chips: Sequence[Chip]) -> str | None:
     return str(chip.slot) if len(cards) > 1 or (cards and "310P" in chip.name) else None
 
 
+def logical_ids_repeat(chips: Sequence[Chip]) -> bool:
+    """Return whether two chips claim one logical id, as two 310B1 modules do in npu-smi 23.0.0's table."""
+    known = [chip.logical for chip in chips if chip.logical is not None]
+    return len(set(known)) < len(known)
+
+
+def numbered_in_order(chips: Sequence[Chip]) -> list[Chip]:
+    """Return the chips with their positions as logical ids, which is what every recorded map shows."""
+    return [chip._replace(logical=position) for position, chip in enumerate(chips)]
+
+
 def with_indices(chips: Sequence[Chip]) -> list[tuple[int, Chip]]:
     """Return `(index, chip)` pairs. A chip whose npu-smi number is unknown gets the lowest unused one."""
     taken = {chip.smi_index for chip in chips}
@@ -98,7 +116,7 @@ def with_indices(chips: Sequence[Chip]) -> list[tuple[int, Chip]]:
     return [(next(unused) if chip.smi_index is None else chip.smi_index, chip) for chip in chips]
 
 
-def to_devices(chips: Sequence[Chip]) -> list[Device]:
+def to_devices(host: Host, chips: Sequence[Chip]) -> list[Device]:
     """Return a device for each chip. A die id becomes the UUID only if no other chip reports the same one."""
     dies = Counter(chip.die for chip in chips)
     devices = []
@@ -106,6 +124,9 @@ def to_devices(chips: Sequence[Chip]) -> list[Device]:
         health = chip.health
         if chip.logical is None and health in (None, "OK"):
             health = "the driver gives it no logical id"
+        elif not (chip.pci or chip.die) and any(dies) and health in (None, "OK"):
+            # Another process may hold the chip under its die id, which is its only lasting name.
+            health = "its die id cannot be read"
         device = Device(
             index=index,
             visible_id=NO_LOGICAL_ID if chip.logical is None else str(chip.logical),
@@ -113,17 +134,36 @@ def to_devices(chips: Sequence[Chip]) -> list[Device]:
             uuid=chip.die if dies[chip.die] == 1 else None,
             pci=chip.pci,
             part=part(chip, chips),
+            files=_nodes(host, chip),
+            labels=toolkit.labels(driver_version=chip.driver_version),
             memory_total_mib=chip.memory_total_mib,
             memory_used_mib=chip.memory_used_mib,
-            idle_memory_mib=IDLE_950_MIB if "950" in chip.name else IDLE_MIB,
+            idle_memory_mib=_idle_mib(chip),
             utilization=chip.utilization,
             power_w=chip.power_w,
             temperature_c=chip.temperature_c,
             healthy=None if health is None else health == "OK",
             fault=None if health == "OK" else health,
         )
-        devices.append(toolkit.with_processes(device, chip.processes))
-    return devices
+        device = toolkit.with_errors(toolkit.with_processes(device, chip.processes), chip.errors)
+        devices.append(toolkit.with_process_fault(host, device, chip.process_fault))
+    return toolkit.mark_unreadable(devices)
+
+
+def _nodes(host: Host, chip: Chip) -> list[str]:
+    node = f"/dev/davinci{chip.physical}"
+    # A container that was given a virtual NPU has /dev/vdavinciN instead, under a number of its own.
+    if chip.physical is None or (not host.exists(node) and host.find("/dev", r"vdavinci\d+")):
+        return []
+    return [node]
+
+
+def _idle_mib(chip: Chip) -> int:
+    # A chip of the 310 family without a PCI address is the board's own processor, and its memory is the
+    # host's RAM. An idle Atlas 200I DK A2 shows 7 of its 11 GiB in use (recorded with npu-smi 23.0.rc3).
+    if is_310([chip.name]) and chip.pci is None and chip.memory_total_mib:
+        return chip.memory_total_mib
+    return IDLE_950_MIB if "950" in chip.name else IDLE_MIB
 
 
 def to_sensors(

@@ -107,7 +107,7 @@ class Dcmi:
     """The loaded and initialised library. The constructor raises `DriverError` if either step fails."""
 
     def __init__(self, host: Host) -> None:
-        self.c = CLibrary(host, _library_paths(host), STATUSES)
+        self.c = CLibrary(host, ["libdcmi.so", *library_paths(host)], STATUSES)
         try:
             self.version = self._start()
         except CallError as error:
@@ -139,9 +139,9 @@ class Dcmi:
         """Return the ids of the cards. Raise `CallError` if the library cannot list them."""
         count, ids = c_int(), (c_int * MAX_CARDS)()
         if self.version is V1:
-            self.c.call("dcmi_get_card_list", byref(count), ids, MAX_CARDS)
+            self.c.query("dcmi_get_card_list", byref(count), ids, MAX_CARDS)
         else:
-            self.c.call("dcmiv2_get_device_list", ids, byref(count), MAX_CARDS)
+            self.c.query("dcmiv2_get_device_list", ids, byref(count), MAX_CARDS)
         return list(ids[: max(count.value, 0)])
 
     def slots(self, card: int) -> list[int]:
@@ -149,7 +149,7 @@ class Dcmi:
         if self.version is V2:
             return [0]
         count = c_int()
-        self.c.call("dcmi_get_device_num_in_card", card, byref(count))
+        self.c.query("dcmi_get_device_num_in_card", card, byref(count))
         slots = range(min(count.value, MAX_CARDS))
         return [slot for slot in slots if not self.c.read_int(c_int, "dcmi_get_device_type", card, slot)]
 
@@ -159,16 +159,23 @@ class Dcmi:
             return card
         logical = c_int()
         # Unlike the other calls on a chip, this one takes its output pointer as the first argument.
-        self.c.call("dcmi_get_device_logic_id", byref(logical), card, slot)
+        self.c.query("dcmi_get_device_logic_id", byref(logical), card, slot)
         return logical.value
 
     def physical_id(self, logical: int) -> int | None:
         """Return the N of the chip's /dev/davinciN, or None if the call fails."""
+        if self.version is V2:
+            # A 950's node is numbered by its logical id (Ascend/mind-cluster, api/k8s.md in the manual).
+            return logical
         return self.c.read_int(c_uint, "dcmi_get_device_phyid_from_logicid", logical)
 
+    def driver_version(self) -> str | None:
+        """Return the driver's version, or None if the call fails."""
+        return self.c.read_text(64, f"{self.version.prefix}_get_driver_version")
 
-def _library_paths(host: Host) -> list[str]:
-    """Return the paths at which to try loading libdcmi.so, in order.
+
+def library_paths(host: Host) -> list[str]:
+    """Return the paths at which libdcmi.so may be installed, the likeliest first.
 
     Huawei's installer records a custom installation folder in /etc/ascend_install.info (hicann/driver).
     """
@@ -179,4 +186,4 @@ def _library_paths(host: Host) -> list[str]:
     drivers = [
         f"{folder}/driver/lib64/driver/libdcmi.so" for folder in (*custom_folders, "/usr/local/Ascend")
     ]
-    return ["libdcmi.so", *drivers, "/usr/local/dcmi/libdcmi.so"]
+    return [*drivers, "/usr/local/dcmi/libdcmi.so"]

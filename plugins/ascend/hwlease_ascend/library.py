@@ -30,11 +30,13 @@ _LINKS = {1: "SYS", 2: "PHB", 3: "HCCS", 4: "PXB", 5: "PIX", 6: "SIO", 7: "HCCS_
 # These statuses mean that a query is missing, unsupported, not permitted or not allowed in a container. They
 # do not mean that the chip is faulty.
 _QUERY_UNAVAILABLE = (None, UNSUPPORTED, -8002, -8013)
+# A process list that is merely not permitted does exist, so it may hide a job.
+_NO_PROCESS_LIST = (UNSUPPORTED, -8013)
 
 
 def devices(host: Host) -> list[Device]:
     """Return a device for each chip. Raise `DriverError` if the library cannot be used."""
-    return chips.to_devices(host.once(_read_chips))
+    return chips.to_devices(host, host.once(_read_chips))
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
@@ -77,16 +79,20 @@ def _read_chips(host: Host) -> list[Chip]:
     dcmi = host.once(Dcmi)
     found: list[Chip] = []
     for card in dcmi.cards():
+        host.report_progress()
         try:
             found += [_read_chip(dcmi, card, slot) for slot in dcmi.slots(card)]
         except CallError as error:
             if error.status is None:
                 raise
             found.append(Chip(card, 0, health=str(error)))
-    return _match_npu_smi(dcmi, found)
+    if chips.logical_ids_repeat(found):
+        found = chips.numbered_in_order(found)
+    version = dcmi.driver_version()
+    return [chip._replace(driver_version=version) for chip in _match_npu_smi(found)]
 
 
-def _match_npu_smi(dcmi: Dcmi, found: Sequence[Chip]) -> list[Chip]:
+def _match_npu_smi(found: Sequence[Chip]) -> list[Chip]:
     """Return the chips with the index and the power reading that npu-smi would show for them.
 
     npu-smi lists the 310 family by logical id, the A3 by physical id, and the other models by card id.
@@ -98,11 +104,7 @@ def _match_npu_smi(dcmi: Dcmi, found: Sequence[Chip]) -> list[Chip]:
     # What remains is an A3, which has two chips on a card and is named plain "Ascend910". npu-smi 24.1.rc3.3
     # shows power only for the first chip. It is unverified that this reading covers the whole card.
     return [
-        chip._replace(
-            smi_index=None if chip.logical is None else dcmi.physical_id(chip.logical),
-            power_w=None if chip.slot else chip.power_w,
-        )
-        for chip in found
+        chip._replace(smi_index=chip.physical, power_w=None if chip.slot else chip.power_w) for chip in found
     ]
 
 
@@ -120,12 +122,19 @@ def _read_chip(dcmi: Dcmi, card: int, slot: int) -> Chip:
     )
     pcie = c.read(PcieInfo, dcmi.function_name(version.pcie), *address)
     die = c.read(DieId, dcmi.function_name(version.die), *address, version.die_kind)
-    load = c.read_int(c_uint, dcmi.function_name("utilization_rate"), *address, version.load_kind)
+    with c.errors(_QUERY_UNAVAILABLE) as errors:
+        load = c.read_int(c_uint, dcmi.function_name("utilization_rate"), *address, version.load_kind)
+        temperature_c = c.read_int(c_int, dcmi.function_name("temperature"), *address)
+        power_w = _chip_power(dcmi, address)
+    # The whole query fails if one process cannot be read (dcmi_get_npu_proc_mem_info in hicann/driver).
+    with c.errors(_NO_PROCESS_LIST) as process_errors:
+        processes = _processes(dcmi, address)
     total_mib, used_mib = _memory(dcmi, address)
     return Chip(
         card,
         slot,
         logical=logical,
+        physical=None if logical is None else dcmi.physical_id(logical),
         name=(info.name.decode(errors="replace").strip() if info else "") or "Ascend",
         pci=_pci(pcie),
         die=chips.format_die_id(list(die or ())),
@@ -135,9 +144,11 @@ def _read_chip(dcmi: Dcmi, card: int, slot: int) -> Chip:
         # On a chip that is split into virtual NPUs, DCMI sets bit 9 (DCMI_VF_FLAG_BIT in its header), so a
         # value above 100 is not a percentage.
         utilization=load if load is not None and load <= 100 else None,
-        power_w=_chip_power(dcmi, address),
-        temperature_c=c.read_int(c_int, dcmi.function_name("temperature"), *address),
-        processes=_processes(dcmi, address),
+        power_w=power_w,
+        temperature_c=temperature_c,
+        processes=processes,
+        process_fault=next(iter(process_errors), None),
+        errors=tuple(errors),
     )
 
 
@@ -150,7 +161,7 @@ def _pci(info: PcieInfo | None) -> str | None:
 def _health(dcmi: Dcmi, address: tuple[int, ...]) -> str | None:
     level = c_uint()
     try:
-        dcmi.c.call(dcmi.function_name("health"), *address, byref(level))
+        dcmi.c.query(dcmi.function_name("health"), *address, byref(level))
     except CallError as error:
         return None if error.status in _QUERY_UNAVAILABLE else str(error)
     return chips.health_from(_HEALTH.get(level.value, "UNKNOWN"))
@@ -160,7 +171,7 @@ def _memory(dcmi: Dcmi, address: tuple[int, ...]) -> tuple[int | None, int | Non
     """Return the total and used MiB of the chip's HBM, or of its DDR memory if it has no HBM."""
     hbm = HbmInfo()
     try:
-        dcmi.c.call(dcmi.function_name("hbm_info"), *address, byref(hbm))
+        dcmi.c.query(dcmi.function_name("hbm_info"), *address, byref(hbm))
     except CallError as error:
         if error.status not in (None, UNSUPPORTED):
             return None, None

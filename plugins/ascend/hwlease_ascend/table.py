@@ -12,7 +12,17 @@ import re
 from collections.abc import Sequence
 
 from hwlease import DriverError
-from hwlease.toolkit import Process, blocks, cells, integer, number, pci_address, watts
+from hwlease.toolkit import (
+    Process,
+    blocks,
+    cells,
+    errors_in,
+    integer,
+    number,
+    pci_address,
+    process_error,
+    watts,
+)
 from hwlease_ascend.chips import Chip, format_die_id, health_from
 
 Row = list[str]
@@ -46,7 +56,10 @@ def parse_info(text: str) -> list[Chip]:
                 chips.append(_chip(header, rows[start : start + 2], chips))
         elif header and not rows[0][0].startswith("npu-smi"):
             raise DriverError(f"has a header that is not understood, {' | '.join(header[0])!r:.120}")
-    return chips
+    version, fault = re.search(r"\bVersion:\s*(\d[^\s|]*)", text), process_error(text)
+    return [
+        chip._replace(driver_version=version[1] if version else None, process_fault=fault) for chip in chips
+    ]
 
 
 def _rows(lines: Sequence[str], require_complete: bool = True) -> list[Row]:
@@ -78,6 +91,7 @@ def _chip(header: Sequence[Row], rows: Sequence[Row], earlier: Sequence[Chip]) -
         smi_index=index,
         # The 950's table has no Chip column, and its NPU ID is the logical id.
         logical=ids.get("Device") if "Chip" in id_names else card,
+        physical=ids.get("Phy-ID") if "Chip" in id_names else card,
         name=id_and_name[2] or "Ascend",
         pci=pci_address(lower[status]),
         health=health if readings or health != "OK" else "npu-smi cannot read it",
@@ -86,6 +100,7 @@ def _chip(header: Sequence[Row], rows: Sequence[Row], earlier: Sequence[Chip]) -
         utilization=integer(readings.get("AICore") or readings.get("NPU Util")),
         power_w=watts(number(upper_readings.get("Power"))),
         temperature_c=number(upper_readings.get("Temp")),
+        errors=tuple(errors_in(" ".join((*rows[0][status + 1 :], *lower[status + 1 :])))),
     )
 
 
@@ -108,7 +123,7 @@ def _memory(readings: dict[str, str]) -> tuple[int | None, int | None]:
 
 def _add_process(chips: list[Chip], header: Row, row: Row) -> None:
     """Add the process in this row to the chip that it runs on, by replacing that entry of `chips`."""
-    if row[0].lower().startswith("no running"):
+    if row[0].lower().startswith("no running") or process_error(" ".join(row)):
         return
     column = header.index("Process id")
     location = re.fullmatch(r"(\d+)(?: (\d+))?", " ".join(row[:column]))

@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
-from hwlease import Device, Host, Link, Sensor
-from hwlease.toolkit import Tool, link_matrix
+from hwlease import Device, DriverError, Host, Link, Sensor
+from hwlease.toolkit import Tool, errors_in, link_matrix
 from hwlease_ascend import FOLDERS, TOOL, chips, table
 from hwlease_ascend.advice import fix_for
 from hwlease_ascend.chips import Chip
 from hwlease_ascend.visibility import VARIABLE
 
 INTERVAL_S = 5
-TOPOLOGY_TIMEOUT_S = 3
+TOPOLOGY_TIMEOUT_S = 12
 
+_NOT_PERMITTED = re.compile(r"permi(ssion|tted)|\broot\b|-8002", re.I)
 _INSTALL_FIX = "install Huawei's driver, or mount it into this container"
 
 
 def devices(host: Host) -> list[Device]:
     """Return a device for each chip. Raise `DriverError` if npu-smi is missing or fails."""
-    return chips.to_devices(host.once(_identified_chips))
+    return chips.to_devices(host, host.once(_identified_chips))
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Return the links in `npu-smi info -t topo`, or [] if the call fails."""
+    """Return the links in `npu-smi info -t topo`, or [] if this release lacks that call."""
     if chips.is_310(device.name for device in devices):
         # The 310 family has only PCIe links, and its matrix would list cards instead of chips.
         return []
-    matrix = _npu_smi(host).ask(str, "info", "-t", "topo", timeout=TOPOLOGY_TIMEOUT_S)
+    matrix = _npu_smi(host).require(str, "info", "-t", "topo", timeout=TOPOLOGY_TIMEOUT_S)
     found = link_matrix(matrix or "", "NPU|Phy-ID", chips.LINK_KINDS)
     return [chips.to_link(link.a, link.b, link.label) for link in found if link.label in chips.LINK_KINDS]
 
@@ -60,35 +62,72 @@ def _listed_chips(host: Host) -> list[Chip]:
 def _identified_chips(host: Host) -> list[Chip]:
     """Return the chips in `npu-smi info`, with the logical ids and die ids that its table lacks."""
     listed = _listed_chips(host)
-    if listed and all(chip.logical is None for chip in listed):
+    if listed and (all(chip.logical is None for chip in listed) or chips.logical_ids_repeat(listed)):
         listed = _with_logical_ids(host, listed)
-    return _with_die_ids(host, listed)
+        if chips.is_310(chip.name for chip in listed):
+            listed = [chip._replace(smi_index=chip.logical) for chip in listed]
+    return _with_die_ids(host, _with_physical_ids(host, listed))
 
 
 def _with_logical_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
     """Return the chips with their logical ids from `npu-smi info -m`, or else from their order in the table.
 
     The table's own numbers cannot be used: cards 0, 1, 3 and 4 have the logical ids 0 to 3
-    (vllm-project/vllm-ascend#10227).
+    (vllm-project/vllm-ascend#10227). The order is wrong if the table omits a chip, so it is used only where
+    npu-smi has no map. If the call fails, `DriverError` is raised.
     """
-    known = _npu_smi(host).ask(table.parse_map, "info", "-m") or {}
-    if all((chip.card, chip.slot) in known for chip in listed):
-        if len(known) > len(listed):
-            host.warn(f"`{TOOL} info` shows only {len(listed)} of the {len(known)} chips that `-m` lists")
-        return [chip._replace(logical=known[chip.card, chip.slot]) for chip in listed]
-    host.note(f"logical ids are the table's order, since `{TOOL} info -m` does not give them")
-    return [chip._replace(logical=position) for position, chip in enumerate(listed)]
+
+    def whole_map(text: str) -> dict[tuple[int, int], int]:
+        found = table.parse_map(text)
+        for chip in listed:
+            if chip.health == "OK" and (chip.card, chip.slot) not in found:
+                raise DriverError(f"omits chip {chip.slot} of card {chip.card}")
+        return found
+
+    known = _npu_smi(host).require(whole_map, "info", "-m") or {}
+    mapped = [chip._replace(logical=known.get((chip.card, chip.slot))) for chip in listed]
+    if not known or chips.logical_ids_repeat(mapped):
+        host.note(f"logical ids are the table's order, since `{TOOL} info -m` does not give them")
+        return chips.numbered_in_order(listed)
+    if len(known) > len(listed):
+        host.warn(f"`{TOOL} info` shows only {len(listed)} of the {len(known)} chips that `-m` lists")
+    return mapped
+
+
+def _with_physical_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
+    """Return the chips, adding physical ids where the table has none but the nodes in /dev leave no doubt.
+
+    A 910B server's nodes have its cards' numbers, whereas one 310P3 is card 32896, device 0 and physical id
+    12 (youyve/nputop, tests/test_310p_compatibility.py).
+    """
+    nodes = {int(node.removeprefix("/dev/davinci")) for node in host.find("/dev", r"davinci\d+")}
+    if any(chip.physical is not None for chip in listed) or len(nodes) != len(listed):
+        return list(listed)
+    if len(nodes) == 1:
+        return [listed[0]._replace(physical=min(nodes))]
+    is_match = nodes == {chip.smi_index for chip in listed}
+    return [chip._replace(physical=chip.smi_index if is_match else None) for chip in listed]
 
 
 def _with_die_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
     """Return the chips, adding the die id to each one whose PCI address is missing or may be shared.
 
-    The other chips do not get one, because each die id costs a separate run of npu-smi.
+    The other chips do not get one, because each die id costs a separate run of npu-smi. A chip without its
+    die id could be leased twice, so a failed call raises `DriverError`, unless the chip is unhealthy anyway
+    or this user may never make that call.
     """
-    identified = list(listed)
+    npu_smi, identified = _npu_smi(host), list(listed)
     for position, chip in enumerate(listed):
         if chip.pci is None or chips.part(chip, listed):
             slot = () if "950" in chip.name else ("-c", str(chip.slot))
-            die = _npu_smi(host).ask(table.parse_die, "info", "-t", "board", "-i", str(chip.card), *slot)
+            die = npu_smi.ask(_die_or_error, "info", "-t", "board", "-i", str(chip.card), *slot)
+            if npu_smi.fault and chip.health == "OK" and not _NOT_PERMITTED.search(npu_smi.said):
+                raise DriverError(npu_smi.fault, fix_for(npu_smi.said))
             identified[position] = chip._replace(die=die)
     return identified
+
+
+def _die_or_error(text: str) -> str | None:
+    if (die := table.parse_die(text)) is None and errors_in(text):
+        raise DriverError("gives no die id")
+    return die

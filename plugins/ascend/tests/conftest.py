@@ -27,6 +27,7 @@ def dcmi(machine, compile_library, monkeypatch):
         lines = "".join(f"{key} {' '.join(map(str, values))}\n" for key, values in answers.items())
         machine.environ["DCMI_ANSWERS"] = str(machine.add_file("/dcmi-answers", lines))
         monkeypatch.setenv("DCMI_ANSWERS", machine.environ["DCMI_ANSWERS"])
-        machine.add_file("/dev/davinci0")
+        for npu in npus:
+            machine.add_file(f"/dev/davinci{npu.index}")
 
     return install

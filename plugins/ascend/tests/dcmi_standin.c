@@ -91,7 +91,10 @@ static int processes(int c, int d, struct process *out, int *n) {
     return 0;
 }
 
+static int version(char *out, unsigned room) { ASK("version", 0, 0); strncpy(out, words[0], room); return 0; }
+
 #ifdef V2
+int dcmiv2_get_driver_version(char *out, unsigned room) { return version(out, room); }
 int dcmi_init(void) { return UNSUPPORTED; }
 int dcmiv2_init(void) { return look_up("init", 0, 0); }
 int dcmiv2_get_device_list(int *ids, int *n, int room) { return list(n, ids, room); }
@@ -108,6 +111,7 @@ int dcmiv2_get_device_utilization_rate(int d, int kind, int *out) {
     return kind == 13 ? read_int("load", d, 0, out) : BAD_ARGUMENT;
 }
 #else
+int dcmi_get_driver_version(char *out, unsigned room) { return version(out, room); }
 int dcmi_init(void) { return look_up("init", 0, 0); }
 int dcmi_get_card_list(int *n, int *ids, int room) { return list(n, ids, room); }
 int dcmi_get_device_num_in_card(int c, int *out) { return read_int("chips", c, 0, out); }

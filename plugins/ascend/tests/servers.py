@@ -157,7 +157,7 @@ def install_tool(host, npus):
 def answers(npus):
     """Return the stand-in's answers. A key is `call:card:chip`, and its list holds a status, then values."""
     cards = list(dict.fromkeys(npu.card for npu in npus))
-    by_key = {"init:0:0": [0], "cards:0:0": [0, *cards]}
+    by_key = {"init:0:0": [0], "version:0:0": [0, "25.0.9"], "cards:0:0": [0, *cards]}
     for npu in npus:
         values = {
             "type": [0],

@@ -25,6 +25,8 @@ def test_library_and_tool_give_the_same_records(machine, dcmi, server):
     dcmi(npus)
     install_tool(machine, npus)
     read, printed = library.devices(machine), tool.devices(machine)
+    assert [device.files for device in read] == [(f"/dev/davinci{npu.index}",) for npu in npus]
+    assert read[0].labels == {"driver_version": "25.0.9"}
     assert len({device.uuid for device in read} - {None}) == len(npus)
     # npu-smi is asked for a die id only if the chip's PCI address is missing or may be shared.
     assert printed == [attrs.evolve(d, uuid=d.uuid if d.part or not d.pci else None) for d in read]
@@ -114,7 +116,7 @@ def test_failed_and_out_of_range_readings_are_unknown(machine, dcmi):
         "ddr:0:0": [0, 15000, 14000],
         "temperature:0:0": [-8005],
     }
-    dcmi(SERVERS["910b"], failures | {"load:0:0": [0, 512], "power:0:0": [0, 0], "die:0:0": [0] * 6})
+    dcmi(SERVERS["910b"][:1], failures | {"load:0:0": [0, 512], "power:0:0": [0, 0], "die:0:0": [0] * 6})
     d = library.devices(machine)[0]
     assert {d.healthy, d.memory_total_mib, d.temperature_c, d.utilization, d.power_w, d.uuid} == {None}
 
