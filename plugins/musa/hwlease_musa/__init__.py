@@ -32,7 +32,13 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    return Traits(aliases=("mthreads", "moorethreads", "mtt"), runtime_files=("/dev/mtgpu*",))
+    return Traits(
+        aliases=("mthreads", "moorethreads", "mtt"),
+        runtime_files=("/dev/mtgpu*",),
+        torch_device="musa",
+        torch_module="torch_musa",
+        distributed_backend="mccl",
+    )
 
 
 @hwlease.hookimpl
@@ -41,10 +47,10 @@ def hwlease_enumerate(host: Host) -> list[Device]:
 
 
 @hwlease.hookimpl
-def hwlease_visible_env(devices: Sequence[Device]) -> dict[str, str]:
+def hwlease_visible_env(host: Host, devices: Sequence[Device]) -> dict[str, str]:
     from hwlease_musa import visibility
 
-    return visibility.variables(devices)
+    return visibility.variables(host, devices)
 
 
 @hwlease.hookimpl
@@ -57,6 +63,15 @@ def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device] | None:
 @hwlease.hookimpl
 def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
     return _sources().links(host, devices)
+
+
+@hwlease.hookimpl
+def hwlease_container_files(host: Host) -> list[str]:
+    from hwlease.toolkit import driver_files
+
+    # The container runtime's source is not public, but users see it bind /usr/bin/mthreads-gmi
+    # (MooreThreads/torch_musa#79).
+    return driver_files(host, TOOL, [f"{folder}/{TOOL}" for folder in FOLDERS])
 
 
 @hwlease.hookimpl

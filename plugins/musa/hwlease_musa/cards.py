@@ -5,17 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from hwlease import Device, Sensor
+from hwlease import Device, Sensor, toolkit
 
 
-def make_device(index: int, name: str | None, fault: str | None = None, **fields: Any) -> Device:
-    """Return a device with these fields. It is unhealthy if it has a fault or gives no reading at all."""
+def make_device(
+    index: int, name: str | None, fault: str | None = None, errors: Sequence[str] = (), **fields: Any
+) -> Device:
+    """Return a device with these fields. It is unhealthy if it has a fault or gives no reading at all.
+
+    `errors` are those that came in place of the card's load, temperature and power.
+    """
     readings = (fields.get(field) for field in ("memory_total_mib", "utilization", "temperature_c"))
     if not fault and all(reading is None for reading in readings):
         fault = "the driver gives none of its readings"
     if fault:
         fields["healthy"] = False
-    return Device(index=index, name=name or "Moore Threads GPU", fault=fault, **fields)
+    device = Device(index=index, name=name or "Moore Threads GPU", fault=fault, **fields)
+    return toolkit.with_errors(device, errors)
 
 
 def sensor_id(index: int) -> str:

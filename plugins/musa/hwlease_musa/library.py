@@ -10,17 +10,16 @@ from ctypes import c_int
 from itertools import combinations
 from typing import Any
 
-import attrs
-
 from hwlease import Device, DriverError, Host, Link, Sensor
-from hwlease.toolkit import Missing, mib, pci_address, warn_of_ecc, watts
+from hwlease.toolkit import Missing, labels, mark_unreadable, mib, pci_address, warn_of_ecc, watts
 from hwlease_musa import cards, tool
 
 INTERVAL_S = 0.25
 NODE_MASK_WORDS = 4
 MAX_LINKS = 64
 
-_PROCESS_FIELDS = ("pids", "passive_pids", "pid_memory_mib", "idle_memory_mib")
+# These statuses mean "not supported" and "no permission", which are no faults of the card.
+_QUERY_UNAVAILABLE = (4, 5)
 _PCIE_LINK_KINDS: dict[int, Any] = dict(
     enumerate(("board", "switch", "switches", "bridge", "node", "system"))
 )
@@ -56,19 +55,31 @@ class Mtml:
     def handle(self, index: int) -> Any:
         """Return the handle of the card with this index. Raise `pymtml.MTMLError` if it cannot be opened."""
         if index not in self.handles:
-            self.handles[index] = self.api.mtmlLibraryInitDeviceByIndex(index)
+            self.handles[index] = self._query(self.api.mtmlLibraryInitDeviceByIndex, index)
         return self.handles[index]
 
-    def try_call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def try_call(self, function: Callable[..., Any], *arguments: Any, errors: list[str] | None = None) -> Any:
         """Call a function of the binding and return its result, or None if it fails.
 
         The call is skipped if an argument is None, so that one call's result can be passed to the next
-        without a check.
+        without a check. If a failure points to a fault of the card, its message is added to `errors`.
         """
         try:
-            return None if any(argument is None for argument in arguments) else function(*arguments)
-        except (self.api.MTMLError, UnicodeDecodeError):
-            return None
+            return None if any(each is None for each in arguments) else self._query(function, *arguments)
+        except self.api.MTMLError as error:
+            is_missing = error.value == self.api.MTML_ERROR_FUNCTION_NOT_FOUND
+            if errors is not None and not is_missing and error.value not in _QUERY_UNAVAILABLE:
+                errors.append(str(error))
+        except UnicodeDecodeError:
+            pass
+        return None
+
+    def _query(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function, and repeat it once if it fails, so that a passing fault changes no reading."""
+        try:
+            return function(*arguments)
+        except self.api.MTMLError:
+            return function(*arguments)
 
 
 def _load_failure(message: str) -> DriverError:
@@ -90,14 +101,12 @@ def devices(host: Host) -> list[Device]:
     if not (found := [_card(host, mtml, index) for index in range(mtml.count)]):
         host.note("libmtml finds no card")
         return []
+    version = mtml.try_call(
+        mtml.api.mtmlSystemGetDriverVersion, mtml.try_call(mtml.api.mtmlLibraryInitSystem)
+    )
+    found = [device.replace(labels=labels(driver_version=version)) for device in found]
     # libmtml has no call that lists compute processes, so they are taken from mthreads-gmi's table.
-    listed = {device.pci: device for device in tool.read_table(host)}
-    return [
-        attrs.evolve(device, **{field: getattr(from_table, field) for field in _PROCESS_FIELDS})
-        if device.pci and (from_table := listed.get(device.pci))
-        else device
-        for device in found
-    ]
+    return mark_unreadable(tool.add_processes(host, found))
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
@@ -128,34 +137,52 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
 
 
 def _card(host: Host, mtml: Mtml, index: int) -> Device:
+    host.report_progress()
     api, try_call = mtml.api, mtml.try_call
     try:
         handle = mtml.handle(index)
     except api.MTMLError as error:
         return cards.make_device(index, None, f"libmtml cannot open it: {error}")
-    memory, gpu = try_call(api.mtmlDeviceInitMemory, handle), try_call(api.mtmlDeviceInitGpu, handle)
-    pci, temperature = try_call(api.mtmlDeviceGetPciInfo, handle), try_call(api.mtmlGpuGetTemperature, gpu)
+    memory, pci = try_call(api.mtmlDeviceInitMemory, handle), try_call(api.mtmlDeviceGetPciInfo, handle)
+    errors: list[str] = []
+    gpu = try_call(api.mtmlDeviceInitGpu, handle, errors=errors)
+    load = try_call(api.mtmlGpuGetUtilization, gpu, errors=errors)
+    temperature = try_call(api.mtmlGpuGetTemperature, gpu, errors=errors)
+    power_w = _power(mtml, handle, errors)
     ecc = (api.MTML_MEMORY_ERROR_TYPE_UNCORRECTED, api.MTML_VOLATILE_ECC, api.MTML_MEMORY_LOCATION_DRAM)
-    errors = try_call(api.mtmlMemoryGetEccErrorCounter, memory, *ecc)
-    warn_of_ecc(host, index, errors)
+    uncorrected = try_call(api.mtmlMemoryGetEccErrorCounter, memory, *ecc)
+    warn_of_ecc(host, index, uncorrected)
     return cards.make_device(
         index,
         try_call(api.mtmlDeviceGetName, handle),
+        errors=errors,
+        files=_nodes(mtml, handle),
         uuid=try_call(api.mtmlDeviceGetUUID, handle) or None,
         pci=pci_address(pci.sbdf) if pci else None,
         numa_node=_numa_node(mtml, handle),
         memory_total_mib=mib(try_call(api.mtmlMemoryGetTotal, memory), "B"),
         memory_used_mib=mib(try_call(api.mtmlMemoryGetUsed, memory), "B"),
-        utilization=try_call(api.mtmlGpuGetUtilization, gpu),
-        power_w=_power(mtml, handle),
+        utilization=load,
+        power_w=power_w,
         # The header declares a signed temperature, but mthreads-ml-py 2.4.3 reads it as unsigned.
         temperature_c=None if temperature is None else c_int(temperature).value,
-        healthy=None if errors is None else True,
+        healthy=None if uncorrected is None else True,
     )
 
 
-def _power(mtml: Mtml, handle: Any) -> float | None:
-    return watts((mtml.try_call(mtml.api.mtmlDeviceGetPowerUsage, handle) or 0) / 1000)
+def _nodes(mtml: Mtml, handle: Any) -> list[str]:
+    """Return the card's /dev/mtgpu.N and its nodes in /dev/dri, or none if the first is unknown."""
+    calls = (
+        mtml.api.mtmlDeviceGetGpuPath,
+        mtml.api.mtmlDeviceGetPrimaryPath,
+        mtml.api.mtmlDeviceGetRenderPath,
+    )
+    paths = [mtml.try_call(call, handle) or "" for call in calls]
+    return [path for path in dict.fromkeys(paths) if path.startswith("/dev/")] if paths[0] else []
+
+
+def _power(mtml: Mtml, handle: Any, errors: list[str] | None = None) -> float | None:
+    return watts((mtml.try_call(mtml.api.mtmlDeviceGetPowerUsage, handle, errors=errors) or 0) / 1000)
 
 
 def _numa_node(mtml: Mtml, handle: Any) -> int | None:

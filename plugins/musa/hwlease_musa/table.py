@@ -13,7 +13,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from hwlease import Device, DriverError
-from hwlease.toolkit import Process, blocks, cells, integer, mib, number, pci_address, watts, with_processes
+from hwlease.toolkit import (
+    Process,
+    blocks,
+    cells,
+    errors_in,
+    integer,
+    labels,
+    mib,
+    number,
+    pci_address,
+    watts,
+    with_processes,
+)
 from hwlease_musa import cards
 
 _STARTS_WITH_INDEX = re.compile(r"\d+(?![^\s|])")
@@ -40,7 +52,8 @@ def parse_table(text: str) -> list[Device]:
     found = [_card(lines, processes) for lines in rows]
     if unknown_indices := processes.keys() - {device.index for device in found}:
         raise DriverError(f"lists processes on card {min(unknown_indices)}, but not the card")
-    return found
+    version = re.search(r"Driver\s+Version:[ \t]*(\S+)", upper)
+    return [card.replace(labels=labels(driver_version=version[1] if version else None)) for card in found]
 
 
 def _complete_lines(text: str) -> list[str]:
@@ -74,6 +87,7 @@ def _card(lines: Sequence[list[str]], processes: dict[int, list[Process]]) -> De
     card = cards.make_device(
         int(index),
         name,
+        errors=errors_in(f"{first} {rest}"),
         pci=pci_address(first),
         memory_used_mib=mib(memory[1]) if memory else None,
         memory_total_mib=mib(memory[2]) if memory else None,
@@ -108,27 +122,32 @@ def parse_report(text: str) -> list[Device]:
     if (start := text.find("{")) < 0:
         return []
     try:
-        entries = json.JSONDecoder(strict=False).raw_decode(text, start)[0].get("GPU")
+        report = json.JSONDecoder(strict=False).raw_decode(text, start)[0]
     except (ValueError, RecursionError) as error:
         raise DriverError(f"gives a report that is cut off or malformed ({error})") from None
-    return [_reported_card(entry) for entry in entries] if isinstance(entries, list) else []
+    entries, version = report.get("GPU"), _value(report, "Driver Version")
+    return [_reported_card(entry, version) for entry in entries] if isinstance(entries, list) else []
 
 
-def _reported_card(entry: Any) -> Device:
+def _reported_card(entry: Any, driver_version: str | None) -> Device:
     index = _value(entry, "Index") or ""
     if not index.isdecimal():
         raise DriverError(f"gives a report on a card with no index, {entry!r:.120}")
     uuid = _value(entry, "GPU UUID") or ""
+    load, power = _value(entry, "Utilization", "Gpu"), _value(entry, "Power Readings", "Power Draw")
+    temperature = _value(entry, "Temperature", "GPU Current Temp")
     return cards.make_device(
         int(index),
         _value(entry, "Product Name"),
+        errors=errors_in(f"{load} {power} {temperature}"),
+        labels=labels(driver_version=driver_version),
         uuid=uuid if re.fullmatch(r"[\w-]{8,}", uuid) else None,
         pci=pci_address(_value(entry, "PCI", "Bus ID") or _value(entry, "PCI/Bus ID")),
         memory_total_mib=mib(_value(entry, "FB Memory Usage", "Total")),
         memory_used_mib=mib(_value(entry, "FB Memory Usage", "Used")),
-        utilization=integer(_value(entry, "Utilization", "Gpu")),
-        power_w=watts(number(_value(entry, "Power Readings", "Power Draw"))),
-        temperature_c=number(_value(entry, "Temperature", "GPU Current Temp")),
+        utilization=integer(load),
+        power_w=watts(power),
+        temperature_c=number(temperature),
     )
 
 

@@ -8,15 +8,16 @@ from typing import Any
 import attrs
 
 from hwlease import Device, DriverError, Host, Link, Sensor
-from hwlease.toolkit import Tool, link_matrix
+from hwlease.toolkit import Missing, Tool, link_matrix, mark_unreadable, process_error, with_process_fault
 from hwlease_musa import FOLDERS, TOOL, cards, table
 from hwlease_musa.visibility import VARIABLE
 
 INTERVAL_S = 3
-OPTIONAL_CALL_TIMEOUT_S = 3
+OPTIONAL_CALL_TIMEOUT_S = 12
 """This limits the calls that only add links or processes to cards that are already known."""
 
 _REPORT_ARGUMENTS = ("-q", "--json")
+_PROCESS_FIELDS = ("pids", "passive_pids", "pid_memory_mib", "idle_memory_mib")
 _LINK_KINDS: dict[str, Any] = {"MT": "fabric", "SPB": "switch", "MPB": "switches"}
 _INSTALL_FIX = "install the MUSA driver, or mount it into this container"
 # In a container the tool can be an empty file, which prints nothing (MooreThreads/torch_musa#79).
@@ -31,31 +32,44 @@ def devices(host: Host) -> list[Device]:
     """
     gmi = _gmi(host)
     listed = gmi.ask(table.parse_table) or []
-    no_output = not gmi.said.strip()
-    reported = {card.index: card for card in gmi.ask(table.parse_report, *_REPORT_ARGUMENTS) or ()}
+    no_output, process_fault = not gmi.said.strip(), gmi.fault or process_error(gmi.said)
+    reported = {card.index: card for card in gmi.ask_twice(table.parse_report, *_REPORT_ARGUMENTS) or ()}
     if not listed and not reported:
         raise gmi.failure(_NO_OUTPUT_FIX if no_output else _FAILURE_FIX)
     for failed_call in gmi.refusals:
         host.note(failed_call)
     merged = reported | {card.index: _with_uuid_and_power(card, reported.get(card.index)) for card in listed}
-    return [merged[index] for index in sorted(merged)]
+    return mark_unreadable(
+        [with_process_fault(host, merged[index], process_fault) for index in sorted(merged)]
+    )
 
 
-def read_table(host: Host) -> list[Device]:
-    """Return the cards in the plain table, or [] if it cannot be read. `library` needs their processes."""
+def add_processes(host: Host, devices: Sequence[Device]) -> list[Device]:
+    """Return the library's cards with the processes that the plain table lists for them."""
+    listed: list[Device] = []
     try:
         gmi = _gmi(host)
-        if not (listed := gmi.ask(table.parse_table, timeout=OPTIONAL_CALL_TIMEOUT_S)):
-            raise gmi.failure()
+        listed = gmi.ask(table.parse_table, timeout=OPTIONAL_CALL_TIMEOUT_S) or []
+        fault = process_error(gmi.said) if listed else gmi.refusals[0]
+    except Missing as missing:
+        host.note(f"processes are unknown, so only memory in use makes a card busy: {missing}")
+        return list(devices)
     except DriverError as failure:
-        host.note(f"processes are unknown, so only memory in use makes a card busy: {failure}")
-        return []
-    return listed
+        fault = str(failure)
+    by_address = {card.pci: card for card in listed if card.pci}
+
+    def completed(device: Device) -> Device:
+        if card := by_address.get(device.pci or ""):
+            device = device.replace(**{field: getattr(card, field) for field in _PROCESS_FIELDS})
+            return with_process_fault(host, device, fault)
+        return with_process_fault(host, device, fault or f"{TOOL} does not list card {device.index}")
+
+    return [completed(device) for device in devices]
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Return the links in `mthreads-gmi topo -m`, or [] if the call fails."""
-    matrix = _gmi(host).ask(str, "topo", "-m", timeout=OPTIONAL_CALL_TIMEOUT_S)
+    """Return the links in `mthreads-gmi topo -m`, or [] if this release lacks that call."""
+    matrix = _gmi(host).require(str, "topo", "-m", timeout=OPTIONAL_CALL_TIMEOUT_S)
     return link_matrix(matrix or "", "GPU", _LINK_KINDS)
 
 

@@ -2,6 +2,9 @@
 
 The driver ignores a value that it cannot parse, such as `all`, and then shows every card
 (MooreThreads/vllm-musa#105). hwlease therefore writes only integers.
+
+Frameworks also read CUDA_VISIBLE_DEVICES: Moore Threads' torchada 0.1.103 copies it to MUSA_VISIBLE_DEVICES
+if that is unset. On a host that has NVIDIA's cards too, the variable is left to those.
 """
 
 from __future__ import annotations
@@ -12,6 +15,7 @@ from collections.abc import Sequence
 from hwlease import Device, Host
 
 VARIABLE = "MUSA_VISIBLE_DEVICES"
+CUDA = "CUDA_VISIBLE_DEVICES"
 ORDER = "MUSA_DEVICE_ORDER"
 PCI_ORDER = "PCI_BUS_ID"
 
@@ -22,14 +26,14 @@ An empty value is not used, because the driver might fail to parse it and show e
 """
 
 
-def variables(devices: Sequence[Device]) -> dict[str, str]:
+def variables(host: Host, devices: Sequence[Device]) -> dict[str, str]:
     """Return the environment variables that show a job these cards and no others.
 
     MUSA_DEVICE_ORDER is set so that the driver numbers the cards as mthreads-gmi does. This is unverified.
     """
-    if not devices:
-        return {VARIABLE: NO_CARD}
-    return {VARIABLE: ",".join(device.visible_id for device in devices), ORDER: PCI_ORDER}
+    mask = ",".join(device.visible_id for device in devices)
+    job_env = {VARIABLE: mask, ORDER: PCI_ORDER} if devices else {VARIABLE: NO_CARD}
+    return job_env | {CUDA: mask} if _inherits_cuda_mask(host) else job_env
 
 
 def inherited(host: Host, devices: Sequence[Device]) -> list[Device] | None:
@@ -42,15 +46,24 @@ def inherited(host: Host, devices: Sequence[Device]) -> list[Device] | None:
     addresses = [device.pci for device in devices if device.pci]
     if addresses != sorted(addresses):
         host.warn("the cards are not numbered in PCI order, so check that a job gets the card that it leased")
-    mask = host.environ.get(VARIABLE, "all").strip().lower().replace("gpu-", "")
+    name = CUDA if VARIABLE not in host.environ and _inherits_cuda_mask(host) else VARIABLE
+    mask = host.environ.get(name, "all").strip().lower().replace("gpu-", "")
     if mask == "all":
         return None
     if not re.match(r"$|-?\d|[0-9a-f]{8}", mask):
-        host.warn(f"{VARIABLE}={host.environ[VARIABLE]!r:.80} is no list of cards, so it sets no limit")
+        host.warn(f"{name}={host.environ[name]!r:.80} is no list of cards, so it sets no limit")
         return None
     picked = pick(devices, mask)
     if mask not in ("", NO_CARD) and len(picked) < len(entries := mask.rstrip(",").split(",")):
-        host.warn(f"{VARIABLE} ends at {entries[len(picked)]!r:.60}, which names no further card")
+        host.warn(f"{name} ends at {entries[len(picked)]!r:.60}, which names no further card")
     if picked and len({device.name for device in devices}) > 1 and host.environ.get(ORDER) != PCI_ORDER:
-        host.warn(f"{VARIABLE} is read in PCI order; these cards differ, so set {ORDER}={PCI_ORDER} with it")
+        host.warn(f"{name} is read in PCI order; these cards differ, so set {ORDER}={PCI_ORDER} with it")
     return picked
+
+
+def _inherits_cuda_mask(host: Host) -> bool:
+    if CUDA not in host.environ:
+        return False
+    from hwlease.toolkit import has_nvidia
+
+    return not has_nvidia(host)

@@ -75,6 +75,10 @@ int mtmlDeviceGetPciInfo(void *card, struct pci *out) {
 }
 
 #ifndef OLD
+int mtmlLibraryInitSystem(void *lib, void **out) { GIVE("init", 0, 0, cards); }
+int mtmlSystemGetDriverVersion(void *system, char *out, unsigned room) { return text("driver", system, out, room); }
+int mtmlDeviceGetGpuPath(void *card, char *out, unsigned room) { return text("node", card, out, room); }
+int mtmlDeviceGetRenderPath(void *card, char *out, unsigned room) { return text("render", card, out, room); }
 int mtmlDeviceGetMemoryAffinityWithinNode(void *card, unsigned words, unsigned long *out) { NUMBER("nodes", cards, card); }
 int mtmlDeviceGetMtLinkState(void *card, unsigned link, int *out) { GIVE("state", card_of(cards, card), link, atoi(answer)); }
 int mtmlDeviceGetMtLinkRemoteDevice(void *card, unsigned link, void **out) {

@@ -91,7 +91,7 @@ def install_tool(host, gpus):
 
 def answers(gpus):
     """Return the stand-in's answers. A key is `call:card:argument`, and maps to a status and a value."""
-    by_key = {"init:0:0": (0, 0), "count:0:0": (0, len(gpus))}
+    by_key = {"init:0:0": (0, 0), "count:0:0": (0, len(gpus)), "driver:0:0": (0, "3.1.0-rc1-server")}
     for gpu in gpus:
         values = dict.fromkeys(("open", "memory", "gpu"), 0) | {
             "name": gpu.name,

@@ -23,6 +23,7 @@ def test_library_and_tool_give_the_same_records(machine, mtml):
     devices = library.devices(machine)
     assert machine.calls == ["mthreads-gmi"]
     assert devices[1].pid_memory_mib == {77: 8000, 4242: 5}
+    assert devices[0].labels == {"driver_version": "3.1.0-rc1-server"}
     assert devices == tool.devices(machine)
     paths = [
         [(link.a, link.b, link.kind, link.lanes) for link in source.links(machine, devices)]
@@ -58,7 +59,7 @@ def test_the_library_lists_cards_when_the_tool_hangs(machine, mtml, monkeypatch)
     machine.add_tool("mthreads-gmi", table(BUSY), delay_s=2)
     monkeypatch.setattr(tool, "OPTIONAL_CALL_TIMEOUT_S", 0.05)
     assert [device.memory_used_mib for device in plugin.hwlease_enumerate(machine)] == [562, 9000, 562]
-    assert "processes are unknown" in machine.remarks[0]
+    assert "processes cannot be listed" in machine.remarks[0]
 
 
 def test_ecc_errors_and_the_numa_node_come_from_the_library(machine, mtml):
@@ -116,3 +117,9 @@ def test_power_is_read_afresh_and_a_failure_is_left_out(machine, mtml):
     assert plugin.hwlease_read_energy(meter, sensors) == {f"musa:{n}": 101.25 for n in range(3)}
     mtml(IDLE, {"power:0:0": (11, 0), "power:1:0": (0, 2**32 - 1), "power:2:0": (0, 333500)})
     assert plugin.hwlease_read_energy(meter, sensors) == {"musa:2": 333.5}
+
+
+def test_a_cards_nodes_come_from_the_library(machine, mtml):
+    render = (0, "/dev/dri/renderD130")
+    mtml(IDLE[:2], {"node:0:0": (0, "/dev/mtgpu.5"), "render:0:0": render, "render:1:0": render})
+    assert [d.files for d in library.devices(machine)] == [("/dev/mtgpu.5", "/dev/dri/renderD130"), ()]

@@ -143,3 +143,8 @@ def test_output_cut_anywhere_gives_right_records_or_fails(parse, text):
 def test_a_recorded_table_gives_each_process_its_memory():
     (device,) = parse_table((CAPTURES / "musa" / "s80-container-busy" / "table.txt").read_text())
     assert device.pid_memory_mib == {120: 2, 2022: 1333}
+
+
+def test_containers_share_the_tool_even_if_it_is_not_on_path(machine):
+    machine.add_tool("mthreads-gmi", folder="/usr/bin")
+    assert plugin.hwlease_container_files(machine) == [machine.path("/usr/bin/mthreads-gmi")]

@@ -38,12 +38,12 @@ def test_the_container_runtimes_variable_is_ignored():
 
 
 def test_a_lease_without_devices_sets_the_variable_to_minus_one():
-    assert plugin.hwlease_visible_env([]) == {VARIABLE: "-1"}
+    assert plugin.hwlease_visible_env(Host({}), []) == {VARIABLE: "-1"}
 
 
 @given(st.lists(st.sampled_from(DEVICES), unique=True))
 def test_a_jobs_variables_read_back_as_its_devices(devices):
-    assert plugin.hwlease_mask(Host(plugin.hwlease_visible_env(devices)), DEVICES) == devices
+    assert plugin.hwlease_mask(Host(plugin.hwlease_visible_env(Host({}), devices)), DEVICES) == devices
 
 
 @pytest.mark.parametrize(
@@ -54,3 +54,19 @@ def test_an_uncertain_device_order_gets_a_warning(machine, first_card, words):
     machine.environ[VARIABLE] = "0"
     plugin.hwlease_mask(machine, [attrs.evolve(DEVICES[0], **first_card), *DEVICES[1:]])
     assert words in machine.remarks[0]
+
+
+def test_an_inherited_cuda_mask_limits_the_lease_and_follows_it(machine):
+    machine.environ["CUDA_VISIBLE_DEVICES"] = "2,3"
+    assert plugin.hwlease_mask(machine, DEVICES) == DEVICES[2:]
+    assert plugin.hwlease_visible_env(machine, DEVICES[3:])["CUDA_VISIBLE_DEVICES"] == "3"
+    assert plugin.hwlease_visible_env(machine, [])["CUDA_VISIBLE_DEVICES"] == ""
+    machine.environ[VARIABLE] = "0"
+    assert plugin.hwlease_mask(machine, DEVICES) == DEVICES[:1]
+
+
+def test_the_cuda_mask_is_left_to_nvidias_cards_where_there_are_any(machine):
+    machine.environ["CUDA_VISIBLE_DEVICES"] = "2,3"
+    machine.add_file("/dev/nvidiactl")
+    assert plugin.hwlease_mask(machine, DEVICES) is None
+    assert "CUDA_VISIBLE_DEVICES" not in plugin.hwlease_visible_env(machine, DEVICES[3:])

@@ -1,0 +1,47 @@
+"""Tests of queries that fail."""
+
+import pytest
+
+from hwlease.framework.devices import why_busy
+from hwlease_musa import library, tool
+
+from .servers import IDLE, Gpu, install_tool, report, table
+
+
+@pytest.mark.parametrize("source", [library, tool])
+def test_a_loaded_card_is_busy_if_the_table_of_processes_fails(machine, mtml, source):
+    gpus = [Gpu(0, load=100, used=900), Gpu(1, load=0, used=2)]
+    mtml(gpus)
+    install_tool(machine, gpus)
+    machine.add_tool("mthreads-gmi", "Error: failed to initialize mtml.\n", status=2)
+    assert [bool(why_busy(device)) for device in source.devices(machine)] == [True, False]
+    assert "processes cannot be listed" in machine.remarks[-1]
+
+
+def test_without_the_tool_there_is_no_process_list_to_fail(machine, mtml):
+    mtml(IDLE)
+    assert [why_busy(device) for device in library.devices(machine)] == [None] * 3
+
+
+def test_a_failed_report_is_asked_for_again(machine):
+    install_tool(machine, IDLE)
+    machine.add_tool("mthreads-gmi -q --json", status=1)
+    assert [device.pci for device in tool.devices(machine)] == [gpu.bus[4:].lower() for gpu in IDLE]
+    assert machine.calls.count("mthreads-gmi -q --json") == 2
+
+
+@pytest.mark.parametrize(("status", "healthy"), [(2, False), (4, None)])
+def test_a_lone_card_is_unhealthy_if_the_library_gives_errors_for_readings(machine, mtml, status, healthy):
+    mtml(IDLE[:1], {f"{call}:0:0": (status, 0) for call in ("load", "temperature", "power")})
+    assert library.devices(machine)[0].healthy is healthy
+
+
+@pytest.mark.parametrize(("call", "render"), [("mthreads-gmi", table), ("mthreads-gmi -q --json", report)])
+def test_a_lone_card_is_unhealthy_if_the_tool_gives_errors_for_readings(machine, call, render):
+    machine.add_tool(call, render([Gpu(0, load="ERR!", temperature="ERR!", power="ERR!")]))
+    assert tool.devices(machine)[0].healthy is False
+
+
+def test_a_program_that_only_renders_makes_its_card_busy(machine):
+    install_tool(machine, [Gpu(0, used=400, processes=((900, "Xorg", 90), (77, "blender", 300)))])
+    assert why_busy(tool.devices(machine)[0]) == "in use by pid 77"
