@@ -32,7 +32,12 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    return Traits(aliases=("corex", "ix", "tianshu"), runtime_files=("/dev/iluvatar*",))
+    return Traits(
+        aliases=("corex", "ix", "tianshu"),
+        runtime_files=("/dev/iluvatar*",),
+        torch_device="cuda",
+        distributed_backend="nccl",
+    )
 
 
 @hwlease.hookimpl
@@ -59,6 +64,13 @@ def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device] | None:
 @hwlease.hookimpl
 def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
     return _sources().links(host, devices)
+
+
+@hwlease.hookimpl
+def hwlease_container_files(host: Host) -> list[str]:
+    from hwlease_iluvatar import corex
+
+    return corex.shared_files(host)
 
 
 @hwlease.hookimpl

@@ -33,9 +33,14 @@ def make_device(
     processes: Iterable[toolkit.Process],
     fault: str | None = None,
     healthy: bool | None = None,
+    minor: int | None = None,
+    errors: Sequence[str] = (),
     **fields: Any,
 ) -> Device:
     """Return a chip's `Device`, without implausible readings. Other `fields` are passed to `Device`.
+
+    `minor` numbers the chip's node in /dev (Deep-Spark/ix-container-toolkit, internal/modifier/graphics.go).
+    `errors` are those that came in place of its load, temperature and power.
 
     A hung chip is marked unhealthy. ixsmi still lists it, with 0 °C and 65535 W (seen on a BI-V100 with
     driver 3.0.1 in dillonfzw/utils, house_clean_gpus_iluvatar.sh).
@@ -44,13 +49,14 @@ def make_device(
         fault = fault or f"it reports {HUNG_WATTS} W, as a hung chip does"
     device = Device(
         name=name or UNKNOWN_MODEL,
+        files=[] if minor is None else [f"/dev/iluvatar{minor}"],
         power_w=toolkit.watts(power_w),
         temperature_c=temperature_c or None,
         healthy=False if fault else healthy,
         fault=fault,
         **fields,
     )
-    return toolkit.with_processes(device, processes)
+    return toolkit.with_errors(toolkit.with_processes(device, processes), errors)
 
 
 def _group_by_board(chips: Iterable[Chip]) -> list[list[Chip]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from hwlease import Host
+from hwlease import Host, toolkit
 
 FIX = (
     "load Iluvatar's driver, and use a CoreX release (or image) that matches it; "
@@ -20,6 +20,17 @@ def folders(host: Host, *names: str) -> list[str]:
     releases = sorted(host.find("/usr/local", r"corex-.+"), key=_version_numbers, reverse=True)
     homes = filter(None, (host.environ.get("COREX_HOME"), "/usr/local/corex", *releases))
     return [f"{home}/{name}" for home in homes for name in names if host.exists(f"{home}/{name}")]
+
+
+def shared_files(host: Host) -> list[str]:
+    """Return the tools and libraries that a container shares with the host if it mounts the host's CoreX.
+
+    Users add that mount themselves. Iluvatar's runtime gives a container only device nodes, or else an SDK
+    from an image (Deep-Spark/ix-container-toolkit, internal/modifier/graphics.go and sdk.go).
+    """
+    tools = [f"{folder}/ixsmi" for folder in folders(host, "bin")]
+    libraries = [f"{folder}/libixml.so" for folder in folders(host, "lib64", "lib")]
+    return toolkit.driver_files(host, "ixsmi", tools + libraries)
 
 
 def _version_numbers(text: str) -> list[int]:

@@ -21,7 +21,11 @@ from hwlease_iluvatar.chips import Chip
 
 SAMPLE_INTERVAL_S = 0.5
 
-_TOO_SMALL, _LOST, _PROHIBITED = 7, 15, 2
+_NO_PERMISSION, _TOO_SMALL, _LOST = 4, 7, 15
+# These statuses mean "not supported" and "no such function".
+_UNSUPPORTED = (3, 13)
+# These are the compute modes, which the header numbers as NVML does.
+_EXCLUSIVE_THREAD, _PROHIBITED, _EXCLUSIVE_PROCESS = 1, 2, 3
 _STATUSES = {4: "no permission", 9: "driver not loaded", _LOST: "GPU is lost", 18: "version mismatch"}
 _HEALTH_BITS = ("system hub", "MC", "too hot", "over-voltage", "ECC", "memory", "PCIe")
 # This maps the levels that `nvmlDeviceGetTopologyCommonAncestor` returns to hwlease's kinds of link.
@@ -91,12 +95,12 @@ class _Ixml(toolkit.CLibrary):
     def handles(self) -> list[c_void_p | str]:
         """Return each chip's handle in index order, or an error message for a chip that gives none."""
         count = c_uint()
-        self.call(self.versioned_name("nvmlDeviceGetCount", "_v2"), ctypes.byref(count))
+        self.query(self.versioned_name("nvmlDeviceGetCount", "_v2"), ctypes.byref(count))
         found: list[c_void_p | str] = []
         for index in range(count.value):
             try:
                 handle = c_void_p()
-                self.call(
+                self.query(
                     self.versioned_name("nvmlDeviceGetHandleByIndex", "_v2"), index, ctypes.byref(handle)
                 )
                 found.append(handle)
@@ -123,45 +127,59 @@ class _Ixml(toolkit.CLibrary):
 def devices(host: Host) -> list[Device]:
     """Return a device for each chip. A chip that cannot be read keeps its index, and is unhealthy."""
     ixml = host.once(_Ixml)
-    corex.report_version_mismatch(host, *ixml.versions(host))
-    return [_device(ixml, index, handle) for index, handle in enumerate(ixml.handles())]
+    library, driver = ixml.versions(host)
+    corex.report_version_mismatch(host, library, driver)
+    found = [_device(host, ixml, index, handle) for index, handle in enumerate(ixml.handles())]
+    labels = toolkit.labels(driver_version=driver)
+    return toolkit.mark_unreadable([device.replace(labels=labels) for device in found])
 
 
-def _device(ixml: _Ixml, index: int, handle: c_void_p | str) -> Device:
+def _device(host: Host, ixml: _Ixml, index: int, handle: c_void_p | str) -> Device:
+    host.report_progress()
     if isinstance(handle, str):
         return Device(index=index, name=chips.UNKNOWN_MODEL, healthy=False, fault=handle)
     memory = ixml.read(Memory, "nvmlDeviceGetMemoryInfo", handle)
-    rates = ixml.read(Utilization, "nvmlDeviceGetUtilizationRates", handle)
-    running = ixml.read_array(Process, "nvmlDeviceGetComputeRunningProcesses", handle, too_small=_TOO_SMALL)
+    with ixml.errors((*_UNSUPPORTED, _NO_PERMISSION)) as errors:
+        rates = ixml.read(Utilization, "nvmlDeviceGetUtilizationRates", handle)
+        power_w = ixml.power("nvmlDeviceGetPowerUsage", handle)
+        temperature_c = ixml.read_int(c_uint, "nvmlDeviceGetTemperature", handle, 0)
+    with ixml.errors(_UNSUPPORTED) as process_errors:
+        running = ixml.read_array(
+            Process, "nvmlDeviceGetComputeRunningProcesses", handle, too_small=_TOO_SMALL
+        )
     health = ixml.read_int(c_ulonglong, "ixmlDeviceGetHealth", handle)
-    return chips.make_device(
+    mode = ixml.read_int(c_int, "nvmlDeviceGetComputeMode", handle)
+    device = chips.make_device(
         index=index,
         name=ixml.read_text(96, "nvmlDeviceGetName", handle),
         uuid=ixml.read_text(80, "nvmlDeviceGetUUID", handle),
         pci=ixml.pci(handle),
+        minor=ixml.read_int(c_uint, "nvmlDeviceGetMinorNumber", handle),
+        shareable=mode not in (_EXCLUSIVE_THREAD, _EXCLUSIVE_PROCESS),
         memory_total_mib=memory and toolkit.mib(memory.total, "B"),
         memory_used_mib=memory and toolkit.mib(memory.used, "B"),
         utilization=rates and rates.gpu,
-        power_w=ixml.power("nvmlDeviceGetPowerUsage", handle),
-        temperature_c=ixml.read_int(c_uint, "nvmlDeviceGetTemperature", handle, 0),
+        power_w=power_w,
+        temperature_c=temperature_c,
+        errors=errors,
         processes=[
             toolkit.Process(p.pid, toolkit.mib(p.used, "B") if p.used < 2**63 else None)
             for p in running or ()
         ],
         healthy=None if health is None else not health,
-        fault=_fault(ixml, handle, health),
+        fault=_fault(ixml, handle, health, mode),
     )
+    return toolkit.with_process_fault(host, device, next(iter(process_errors), None))
 
 
-def _fault(ixml: _Ixml, handle: c_void_p, health: int | None) -> str | None:
+def _fault(ixml: _Ixml, handle: c_void_p, health: int | None, mode: int | None) -> str | None:
     if health:
         errors = [name for bit, name in enumerate(_HEALTH_BITS) if health >> bit & 1]
         return f"the driver reports errors: {', '.join(errors) or hex(health)}"
     with suppress(toolkit.CallError):
         if ixml.status("nvmlDeviceGetMemoryInfo", handle, ctypes.byref(Memory())) == _LOST:
             return _STATUSES[_LOST]
-    prohibited = ixml.read_int(c_int, "nvmlDeviceGetComputeMode", handle) == _PROHIBITED
-    return "its compute mode is Prohibited" if prohibited else None
+    return "its compute mode is Prohibited" if mode == _PROHIBITED else None
 
 
 def _valid_handles(ixml: _Ixml) -> dict[int, c_void_p]:

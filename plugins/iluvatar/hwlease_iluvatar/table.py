@@ -46,7 +46,9 @@ def parse_devices(text: str) -> list[Device]:
         raise DriverError("lists no device")
     processes = _processes(process_rows)
     starts = range(0, len(device_rows), len(header))
-    return [_device(header, device_rows[start : start + len(header)], processes) for start in starts]
+    found = [_device(header, device_rows[start : start + len(header)], processes) for start in starts]
+    labels, fault = toolkit.labels(driver_version=parse_versions(text)[1]), toolkit.process_error(text)
+    return [device.replace(labels=labels, pids_fault=fault) for device in found]
 
 
 def _rows(lines: Sequence[str]) -> list[str]:
@@ -77,6 +79,9 @@ def _device(header: list[list[str]], rows: Sequence[str], processes: dict[int, P
         index=int(first[1]),
         name=first[2],
         pci=pci,
+        # The table imitates nvidia-smi's, whose word is "E. Process". No recording confirms that here.
+        shareable=not column("Compute M.", r"(E\. ?[PT]|Exclusive)"),
+        errors=toolkit.errors_in(" ".join(cells.values())),
         memory_total_mib=toolkit.mib(column("Memory-Usage", r"/ ?(\d+ ?[KMGT]i?B)")),
         memory_used_mib=toolkit.mib(column("Memory-Usage", r"([\d.]+ ?[KMGT]i?B) ?/")),
         utilization=toolkit.integer(column("GPU-Util", r"([\d.]+) ?%")),

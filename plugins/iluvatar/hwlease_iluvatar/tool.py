@@ -15,19 +15,20 @@ from hwlease_iluvatar import VARIABLE, chips, corex, report, table
 from hwlease_iluvatar.chips import Chip
 
 SAMPLE_INTERVAL_S = 3.0
-TOPOLOGY_TIMEOUT_S = 3.0
+TOPOLOGY_TIMEOUT_S = 12.0
 
 _TWO_CHIP_MODELS = re.compile("BI-V150|DUO")
 
 
 def devices(host: Host) -> list[Device]:
     """Return a device for each chip. Raises `DriverError` if neither the report nor the table has one."""
-    return [chip.device for chip in host.once(_chips)]
+    found = toolkit.mark_unreadable([chip.device for chip in host.once(_chips)])
+    return [toolkit.with_process_fault(host, device, device.pids_fault) for device in found]
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
     """Return the links in `ixsmi topo -m`, except that two chips on one board get a "board" link."""
-    matrix = _smi(host).ask(str, "topo", "-m", timeout=TOPOLOGY_TIMEOUT_S)
+    matrix = _smi(host).require(str, "topo", "-m", timeout=TOPOLOGY_TIMEOUT_S)
     found = toolkit.link_matrix(matrix or "", "GPU", {}) + chips.board_links(host.once(_chips))
     return list({(link.a, link.b): link for link in found}.values())
 
@@ -66,7 +67,7 @@ def _chips(host: Host) -> list[Chip]:
 
 def _from_report(host: Host) -> list[Chip]:
     smi = _smi(host)
-    if not (found := smi.ask(report.parse_chips, "-q", "-x")):
+    if not (found := smi.ask_twice(report.parse_chips, "-q", "-x")):
         raise smi.failure()
     return found
 

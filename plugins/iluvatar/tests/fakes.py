@@ -53,7 +53,8 @@ def _format_value(value):
 
 def report(*chips):
     """Return what `ixsmi -q -x` would print for these chips."""
-    return f'<?xml version="1.0" ?>\n<ixsmi_log>\n{"".join(map(_element, chips))}</ixsmi_log>\n'
+    version = "<driver_version>4.1.0</driver_version>"
+    return f'<?xml version="1.0" ?>\n<ixsmi_log>\n{version}{"".join(map(_element, chips))}</ixsmi_log>\n'
 
 
 def _element(chip):
@@ -79,7 +80,7 @@ def _element(chip):
 
 
 def _mode(chip):
-    return "Prohibited" if chip.get("compute_mode") == 2 else "Default"
+    return {2: "Prohibited", 3: "Exclusive_Process"}.get(chip.get("compute_mode"), "Default")
 
 
 def table(*chips, library="4.1.0", driver="4.1.0", processes=True):

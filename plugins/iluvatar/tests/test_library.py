@@ -35,6 +35,7 @@ def test_every_field_of_a_busy_chip_is_read(ixml, machine):
             name="Iluvatar MR-V100",
             uuid=BUSY["uuid"],
             pci="0000:0c:00.0",
+            files=["/dev/iluvatar243"],
             memory_total_mib=32768,
             memory_used_mib=27780,
             utilization=96,
@@ -54,12 +55,19 @@ def test_libixmls_symbols_do_not_shadow_nvmls(ixml, machine):
 
 @pytest.mark.parametrize("ixml", ["-DOLD"], indirect=True)
 def test_library_report_and_table_agree(ixml, machine):
-    chips = BUSY, chip(0x0F, compute_mode=2), chip(0x12, watts=65535, temperature=0)
-    ixml.set_chips(*chips)
+    chips = (
+        BUSY,
+        chip(0x0F, compute_mode=2),
+        chip(0x12, watts=65535, temperature=0),
+        chip(0x15, compute_mode=3),
+    )
+    ixml.set_chips(*chips, driver="4.1.0")
     expected = library.devices(machine)
-    assert [device.healthy for device in expected] == [None, False, False]
+    assert [device.healthy for device in expected] == [None, False, False, None]
+    assert [device.shareable for device in expected] == [True, True, True, False]
+    assert expected[0].labels == {"driver_version": "4.1.0"}
     machine.add_tool("ixsmi", table(*chips))
-    assert tool.devices(machine) == [attrs.evolve(device, uuid=None) for device in expected]
+    assert tool.devices(machine) == [attrs.evolve(device, uuid=None, files=()) for device in expected]
     machine.add_tool("ixsmi -q -x", report(*chips))
     assert tool.devices(machine) == expected
 
@@ -83,6 +91,7 @@ def test_any_number_of_processes_is_read(ixml, machine):
         ({"error": LOST}, "GPU is lost"),
         ({"nvmlDeviceGetMemoryInfo": LOST}, "GPU is lost"),
         ({"health": 0x14}, "too hot, ECC"),
+        ({"nvmlDeviceGetPciInfo_v3": 999}, "PCI address"),
         ({"health": 0x100}, "0x100"),
         ({"watts": 65535, "in_watts": 1}, "hung"),
     ],

@@ -156,3 +156,9 @@ def test_sixteen_recorded_chips_are_paired_into_eight_boards(machine):
     sensors = tool.sensors(machine, tool.devices(machine))
     assert [sensor.devices for sensor in sensors] == [(index, index + 1) for index in range(0, 16, 2)]
     assert list(tool.read_energy(machine, sensors).values()) == [93, 94, 98, 95, 95, 94, 93, 94]
+
+
+def test_containers_may_share_the_files_of_every_corex_release(machine):
+    paths = ("/usr/local/corex/bin/ixsmi", "/usr/local/corex-4.2.0/lib64/libixml.so")
+    files = [str(machine.add_file(path)) for path in paths]
+    assert iluvatar.hwlease_container_files(machine) == files
