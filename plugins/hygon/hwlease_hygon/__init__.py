@@ -35,7 +35,12 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    return Traits(aliases=("dcu", "hcu", "haiguang"), runtime_files=("/dev/kfd",))
+    return Traits(
+        aliases=("dcu", "hcu", "haiguang"),
+        runtime_files=("/dev/kfd",),
+        torch_device="cuda",
+        distributed_backend="nccl",
+    )
 
 
 @hwlease.hookimpl
@@ -47,7 +52,7 @@ def hwlease_enumerate(host: Host) -> list[Device]:
 def hwlease_visible_env(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
     from hwlease_hygon import visibility
 
-    return visibility.variables(host.environ, devices)
+    return visibility.variables(host, devices)
 
 
 @hwlease.hookimpl
@@ -67,6 +72,15 @@ def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
         return library.links(host, devices)
     except DriverError:
         return tool.links(host, devices)
+
+
+@hwlease.hookimpl
+def hwlease_container_files(host: Host) -> list[str]:
+    from hwlease.toolkit import driver_files
+
+    # The container runtime binds /opt/hyhal (HYGON-AI/hcu-container-toolkit, internal/discover/graphics.go).
+    paths = [f"{home}/{file}" for home in HYHAL_HOMES for file in ("bin/hy-smi", "lib/librocm_smi64.so")]
+    return driver_files(host, "hy-smi", paths)
 
 
 @hwlease.hookimpl

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -20,15 +20,25 @@ class Process(NamedTuple):
     indices: list[int]
     memory_mib: int | None
     """The memory that the process uses, summed over all of its cards."""
+    mib_by_index: Mapping[int, int] = {}
+    """The memory that the process uses on each card, which only newer libraries report."""
+
+    def mib_on(self, index: int) -> int | None:
+        """Return the memory that the process uses on one of its cards, or None if that is unknown."""
+        return self.mib_by_index.get(index, self.memory_mib if len(self.indices) == 1 else None)
 
 
-def complete_devices(host: Host, devices: Sequence[Device], processes: Sequence[Process]) -> list[Device]:
-    """Return the devices with their processes, partition numbers and runtime indices filled in.
+def complete_devices(
+    host: Host, devices: Sequence[Device], processes: Sequence[Process], process_fault: str | None
+) -> list[Device]:
+    """Return the devices with their processes, nodes, partition numbers and runtime indices filled in.
 
     A UUID that several devices report is dropped, because it identifies none of them. Devices that have the
     same PCI address are partitions of one card, and are numbered in `part`. Warns of uncorrected ECC errors.
+    `process_fault` says why `processes` may be incomplete.
     """
     uuids = [device.uuid for device in devices]
+    labels = toolkit.labels(driver_version=driver.version(host))
     completed = []
     for device in devices:
         toolkit.warn_of_ecc(host, device.index, driver.uncorrected_errors(host, device.pci))
@@ -37,14 +47,18 @@ def complete_devices(host: Host, devices: Sequence[Device], processes: Sequence[
             device,
             uuid=device.uuid if uuids.count(device.uuid) == 1 else None,
             part=str(partitions.index(device.index)) if len(partitions) > 1 else None,
+            # The nodes under a partitioned card's address belong to no single partition.
+            files=toolkit.drm_nodes(host, device.pci) if len(partitions) == 1 else (),
+            labels={**labels, **device.labels},
         )
         on_device = [
-            toolkit.Process(pid, mib if len(indices) == 1 else None)
-            for pid, indices, mib in processes
-            if device.index in indices
+            toolkit.Process(each.pid, each.mib_on(device.index))
+            for each in processes
+            if device.index in each.indices
         ]
+        identified = toolkit.with_process_fault(host, identified, process_fault)
         completed.append(toolkit.with_processes(identified, on_device))
-    return _renumber_accessible(host, completed)
+    return _renumber_accessible(host, toolkit.mark_unreadable(completed))
 
 
 def model_name(name: str | None) -> str:

@@ -23,6 +23,11 @@ def is_loaded(host: Host) -> bool:
     return any(map(host.exists, DRIVER_FILES))
 
 
+def version(host: Host) -> str | None:
+    """Return the kernel driver's version, or None if it cannot be read."""
+    return host.read("/sys/module/hycu/version") or host.read("/sys/module/hydcu/version")
+
+
 def dtk_homes(host: Host) -> list[str]:
     """Return the folders in which DTK is installed, such as /opt/dtk-25.04."""
     return host.find("/opt", "dtk.*")
@@ -30,12 +35,12 @@ def dtk_homes(host: Host) -> list[str]:
 
 def can_open_render_node(host: Host, pci: str | None) -> bool | None:
     """Return whether this process may open the card's node in /dev/dri, or None if sysfs names no node."""
-    nodes = host.find(f"{_sysfs_folder(pci)}/drm", r"renderD\d+") if pci else []
+    nodes = [node for node in toolkit.drm_nodes(host, pci) if "renderD" in node]
     if not nodes:
         return None
     # Check the permissions without opening the node. On a BW150, opening a node in /dev/dri has
     # failed with ENODEV (gpustack/gpustack#5337).
-    return os.access(host.path(f"/dev/dri/{os.path.basename(nodes[0])}"), os.R_OK | os.W_OK)
+    return os.access(host.path(nodes[0]), os.R_OK | os.W_OK)
 
 
 def unique_id(host: Host, pci: str | None) -> str | None:

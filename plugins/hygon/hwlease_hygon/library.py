@@ -1,7 +1,8 @@
 """Reads the cards through Hygon's build of librocm_smi64, with ctypes. This is the preferred source.
 
 The functions, structures and constants follow Hygon's header, of which Project-HAMi/dcu-dcgm has a copy in
-pkg/dcgm/include/rocm_smi.h. Each public function raises `DriverError` if the library cannot be started.
+pkg/dcgm/include/rocm_smi.h. HYGON-AI/hcu-dcgm has a newer one, with `rsmi_dev_power_get` and a process's
+memory on each card. Each public function raises `DriverError` if the library cannot be started.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import ctypes
 import itertools
 from collections.abc import Sequence
 from ctypes import byref, c_float, c_int64, c_uint16, c_uint32, c_uint64
-from typing import Any
+from functools import partial
 
 from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
 from hwlease_hygon import HYHAL_HOMES, cards, driver
@@ -20,14 +21,14 @@ _DTK_FOLDERS = (".hyhal/rocm_smi/lib", "lib", "rocm_smi/lib")
 _HYGON_VENDOR_ID = 0x1D94
 _MEMORY_VRAM = _TEMP_EDGE = _TEMP_CURRENT = _POWER_SENSOR = 0
 _LINK_XGMI = 2
-_NOT_SUPPORTED, _NO_PERMISSION, _TOO_SMALL = 2, 4, 11
+_NOT_SUPPORTED, _NO_PERMISSION, _NOT_FOUND, _TOO_SMALL = 2, 4, 10, 11
 _STATUSES = {
     1: "bad argument",
     _NOT_SUPPORTED: "not supported",
     3: "cannot read the driver's file",
     _NO_PERMISSION: "permission denied",
     8: "initialisation failed",
-    10: "not found",
+    _NOT_FOUND: "not found",
     14: "no data",
     16: "busy",
 }
@@ -52,17 +53,19 @@ def devices(host: Host) -> list[Device]:
     """
     rsmi = host.once(_open)
     count = c_uint32()
-    rsmi.call("rsmi_num_monitor_devices", byref(count))
+    rsmi.query("rsmi_num_monitor_devices", byref(count))
     vendors = [rsmi.read_int(c_uint16, "rsmi_dev_vendor_id_get", index) for index in range(count.value)]
     if _HYGON_VENDOR_ID not in vendors:
         return []
     found = [
-        _device(rsmi, index) for index, vendor in enumerate(vendors) if vendor in (_HYGON_VENDOR_ID, None)
+        _device(host, rsmi, index)
+        for index, vendor in enumerate(vendors)
+        if vendor in (_HYGON_VENDOR_ID, None)
     ]
     if not any(device.pci and device.memory_total_mib for device in found):
         reason = found[0].fault or "it lacks the functions"
         raise DriverError(f"librocm_smi64 gives no card's address and memory: {reason}", driver.FIX)
-    return cards.complete_devices(host, found, _processes(rsmi))
+    return cards.complete_devices(host, found, *_processes(rsmi))
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
@@ -117,18 +120,21 @@ def _open(host: Host) -> toolkit.CLibrary:
     return rsmi
 
 
-def _device(rsmi: toolkit.CLibrary, index: int) -> Device:
+def _device(host: Host, rsmi: toolkit.CLibrary, index: int) -> Device:
+    host.report_progress()
     total, fault = c_uint64(), None
     try:
-        rsmi.call("rsmi_dev_memory_total_get", index, _MEMORY_VRAM, byref(total))
+        rsmi.query("rsmi_dev_memory_total_get", index, _MEMORY_VRAM, byref(total))
     except toolkit.CallError as error:
         total.value = 0
         # A missing function (status None), an unsupported call or a lack of permission does not mean that the
         # card is faulty.
         fault = None if error.status in (None, _NOT_SUPPORTED, _NO_PERMISSION) else str(error)
     unique_id = rsmi.read_int(c_uint64, "rsmi_dev_unique_id_get", index)
-    millidegrees = rsmi.read_int(c_int64, "rsmi_dev_temp_metric_get", index, _TEMP_EDGE, _TEMP_CURRENT)
-    return Device(
+    with rsmi.errors((_NOT_SUPPORTED, _NO_PERMISSION)) as errors:
+        millidegrees = rsmi.read_int(c_int64, "rsmi_dev_temp_metric_get", index, _TEMP_EDGE, _TEMP_CURRENT)
+        load, power_w = rsmi.read_int(c_uint32, "rsmi_dev_busy_percent_get", index), _watts(rsmi, index)
+    device = Device(
         index=index,
         name=_name(rsmi, index),
         uuid=cards.runtime_uuid(f"{unique_id or 0:016x}"),
@@ -137,12 +143,22 @@ def _device(rsmi: toolkit.CLibrary, index: int) -> Device:
         memory_used_mib=toolkit.mib(
             rsmi.read_int(c_uint64, "rsmi_dev_memory_usage_get", index, _MEMORY_VRAM), "B"
         ),
-        utilization=rsmi.read_int(c_uint32, "rsmi_dev_busy_percent_get", index),
-        power_w=_watts(rsmi, index),
+        labels=toolkit.labels(architecture=_architecture(rsmi, index)),
+        utilization=load,
+        power_w=power_w,
         temperature_c=None if millidegrees is None else millidegrees / 1000,
         healthy=False if fault else None,
         fault=fault,
     )
+    return toolkit.with_errors(device, errors)
+
+
+def _architecture(rsmi: toolkit.CLibrary, index: int) -> str | None:
+    """Return a name such as gfx928. The number is 928 or 0x928 (gpustack/runtime, detector/pyrocmsmi)."""
+    number = rsmi.read_int(c_uint64, "rsmi_dev_target_graphics_version_get", index)
+    if not number or number > 0xFFFF:
+        return None
+    return f"gfx{number}" if number < 2000 else f"gfx{number:x}"
 
 
 def _name(rsmi: toolkit.CLibrary, index: int) -> str:
@@ -157,23 +173,36 @@ def _pci_address(bits: int | None) -> str | None:
     return f"{bits >> 32:04x}:{bits >> 8 & 0xFF:02x}:{bits >> 3 & 0x1F:02x}.{bits & 7}" if bits else None
 
 
-def _processes(rsmi: toolkit.CLibrary) -> list[cards.Process]:
-    def read_array(kind: type, function: str, *arguments: int) -> list[Any]:
-        return rsmi.read_array(kind, function, *arguments, too_small=_TOO_SMALL, count_last=True) or []
+def _processes(rsmi: toolkit.CLibrary) -> tuple[list[cards.Process], str | None]:
+    """Return the processes, and the reason why some may be missing, if there is one."""
+    # A process that is not found has exited since it was listed.
+    with rsmi.errors((_NOT_SUPPORTED, _NOT_FOUND)) as errors:
+        read_array = partial(rsmi.read_array, too_small=_TOO_SMALL, count_last=True)
+        listed = read_array(ProcessInfo, "rsmi_compute_process_info_get") or []
+        indices = [read_array(c_uint32, "rsmi_compute_process_gpus_get", info.pid) or [] for info in listed]
+    return [_process(rsmi, *pair) for pair in zip(listed, indices, strict=True)], next(iter(errors), None)
 
-    return [
-        cards.Process(
-            info.pid,
-            read_array(c_uint32, "rsmi_compute_process_gpus_get", info.pid),
-            toolkit.mib(info.vram_bytes, "B"),
-        )
-        for info in read_array(ProcessInfo, "rsmi_compute_process_info_get")
-    ]
+
+def _process(rsmi: toolkit.CLibrary, listed: ProcessInfo, indices: list[int]) -> cards.Process:
+    # In AMD's source (ROCm/rocm_smi_lib), from which Hygon's derives, the list has no sizes. A size of 0 is
+    # therefore unknown.
+    info = rsmi.read(ProcessInfo, "rsmi_compute_process_info_by_pid_get", listed.pid) or listed
+    mib_by_index = {
+        index: size
+        for index in indices
+        if (on_card := rsmi.read(ProcessInfo, "rsmi_compute_process_info_by_device_get", listed.pid, index))
+        and (size := toolkit.mib(on_card.vram_bytes, "B"))
+    }
+    return cards.Process(listed.pid, indices, toolkit.mib(info.vram_bytes, "B") or None, mib_by_index)
 
 
 def _watts(rsmi: toolkit.CLibrary, index: int) -> float | None:
-    microwatts = rsmi.read_int(c_uint64, "rsmi_dev_power_ave_get", index, _POWER_SENSOR)
-    return toolkit.watts((microwatts or 0) / 1e6)
+    # The header says that newer chips have no average power, and older libraries have only that call.
+    either_kind = c_uint64()
+    if rsmi.read(c_uint32, "rsmi_dev_power_get", index, byref(either_kind)) is not None and either_kind.value:
+        return toolkit.watts(either_kind.value / 1e6)
+    average = rsmi.read_int(c_uint64, "rsmi_dev_power_ave_get", index, _POWER_SENSOR)
+    return toolkit.watts((average or 0) / 1e6)
 
 
 def _joules(rsmi: toolkit.CLibrary, index: int) -> float | None:

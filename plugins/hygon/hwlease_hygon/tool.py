@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from hwlease import Device, Host, Link, Sensor, toolkit
+from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
 from hwlease_hygon import HYHAL_HOMES, cards, driver, output, visibility
 from hwlease_hygon.output import ERROR_FIELD, FieldsByCard
 
 SAMPLE_INTERVAL_S = 5.0
-TOPOLOGY_TIMEOUT_S = 3.0
+TOPOLOGY_TIMEOUT_S = 12.0
 BUSY_MEMORY_PERCENT = 2
 """The VRAM% at which a card is busy, when the tool does not give its used memory in MiB.
 
@@ -27,7 +27,7 @@ def devices(host: Host) -> list[Device]:
     """Return the cards in the order of the tool's indices.
 
     The list is empty if the tool is AMD's and Hygon's driver is not loaded. Otherwise, raises `DriverError`
-    if Hygon's tool is missing or if no call lists a card.
+    if Hygon's tool is missing, if no call lists a card, or if the calls for the PCI addresses fail.
     """
     smi = _smi(host)
     found: FieldsByCard = {}
@@ -47,13 +47,20 @@ def devices(host: Host) -> list[Device]:
             raise toolkit.Missing("hy-smi is not installed, and this rocm-smi is AMD's", driver.FIX)
         host.note("this rocm-smi is AMD's")
         return []
-    if not merge(smi.ask(output.parse_fields, *" ".join(_INVENTORY_FLAGS).split())):
+    address_fault = None
+    if not merge(smi.ask(_fields_or_error, *" ".join(_INVENTORY_FLAGS).split())):
+        address_fault = smi.fault
         # Try the flags one at a time. On a Z100L, a call with many flags printed errors although a simpler
         # call worked (gpustack/gpustack#1508).
         for call in _INVENTORY_FLAGS:
-            merge(smi.ask(output.parse_fields, *call.split()))
+            merge(smi.ask(_fields_or_error, *call.split()))
+            if call == "--showbus":
+                address_fault = smi.fault or address_fault
     if not found:
         raise smi.failure()
+    if address_fault and not any(map(_pci_address, found.values())):
+        # The cards would be leased by index, while other processes may hold them by address.
+        raise DriverError(address_fault, driver.FIX)
     for refusal in smi.refusals[:1]:
         host.note(refusal)
     if 0 not in found:
@@ -62,15 +69,16 @@ def devices(host: Host) -> list[Device]:
             "that it leased"
         )
     if not any(driver.unique_id(host, _pci_address(values)) for values in found.values()):
-        merge(smi.ask(output.parse_fields, "--showuniqueid"))
+        merge(smi.ask_twice(_fields_or_error, "--showuniqueid"))
     any_has_readings = any(map(_has_readings, found.values()))
     listed = [_device(host, index, values, any_has_readings) for index, values in sorted(found.items())]
-    return cards.complete_devices(host, listed, smi.ask(output.parse_processes, "--showpids") or [])
+    processes = smi.ask(_processes_or_error, "--showpids") or []
+    return cards.complete_devices(host, listed, processes, smi.fault)
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
     """Return the direct links that `--showtopo` shows, or an empty list if the tool rejects that call."""
-    return _smi(host).ask(output.parse_direct_links, "--showtopo", timeout=TOPOLOGY_TIMEOUT_S) or []
+    return _smi(host).require(output.parse_direct_links, "--showtopo", timeout=TOPOLOGY_TIMEOUT_S) or []
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
@@ -107,6 +115,21 @@ def _smi(host: Host) -> toolkit.Tool:
     )
 
 
+def _fields_or_error(text: str) -> FieldsByCard:
+    # The tool can print errors and still exit with 0 (gpustack/gpustack#1508).
+    if not (fields := output.parse_fields(text)) and toolkit.errors_in(text):
+        raise DriverError("gives only errors")
+    return fields
+
+
+def _processes_or_error(text: str) -> list[cards.Process]:
+    if not text.endswith("\n"):
+        raise DriverError("is cut off")
+    if not (processes := output.parse_processes(text)) and toolkit.errors_in(text):
+        raise DriverError("gives only errors")
+    return processes
+
+
 def _device(host: Host, index: int, values: Mapping[str, str], any_has_readings: bool) -> Device:
     pci, used = _pci_address(values), toolkit.mib(values.get(_USED_FIELD))
     percent = toolkit.number(values.get("vram%")) or 0
@@ -116,7 +139,7 @@ def _device(host: Host, index: int, values: Mapping[str, str], any_has_readings:
         any_has_readings or "vram%" in values or ERROR_FIELD in values
     )
     name = values.get("card series", "")
-    return Device(
+    device = Device(
         index=index,
         name=cards.model_name(None if name == "N/A" else name),
         uuid=cards.runtime_uuid(driver.unique_id(host, pci) or values.get("unique id")),
@@ -134,6 +157,7 @@ def _device(host: Host, index: int, values: Mapping[str, str], any_has_readings:
         if used is None and percent >= BUSY_MEMORY_PERCENT
         else None,
     )
+    return toolkit.with_errors(device, toolkit.errors_in(" ".join(values.values())))
 
 
 def _pci_address(values: Mapping[str, str]) -> str | None:

@@ -10,27 +10,30 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from hwlease import Device
+from hwlease import Device, Host
 
 MASKS = ROCR, HIP, CUDA = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 
 
-def variables(environ: Mapping[str, str], devices: Sequence[Device]) -> dict[str, str | None]:
+def variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
     """Return the variables that show a job exactly these devices. A value of None unsets a variable."""
+    environ = host.environ
     if not devices:
         # An empty ROCR_VISIBLE_DEVICES hides every card, but an empty HIP_VISIBLE_DEVICES hides none
         # (ROCm/legacy-rocm-build#1170).
-        return {ROCR: "", HIP: "-1"}
+        return {ROCR: "", HIP: "-1", **({CUDA: ""} if CUDA in environ else {})}
     job_env: dict[str, str | None] = {HIP: ",".join(device.visible_id for device in devices)}
     if ROCR in environ:
         # Keep the inherited ROCR_VISIBLE_DEVICES if it names all the devices, because it also restricts
         # programs that do not use HIP. HIP_VISIBLE_DEVICES must then hold positions in that list.
         positions = _positions_in_mask(environ[ROCR], devices)
         job_env |= {ROCR: environ[ROCR], HIP: ",".join(positions)} if positions else {ROCR: None}
-    if environ.get(CUDA):
-        # The runtime ignores CUDA_VISIBLE_DEVICES once HIP_VISIBLE_DEVICES is set, but frameworks still read
-        # it. Empty it, because any indices in it would also show NVIDIA's cards to the job.
-        job_env[CUDA] = ""
+    if CUDA in environ:
+        from hwlease.toolkit import has_nvidia
+
+        # The runtime now ignores CUDA_VISIBLE_DEVICES, but Hygon's vLLM plugin still reads it
+        # (vllm_hcu/platforms/hcu.py), so it must agree. Beside NVIDIA's cards, indices would show those too.
+        job_env[CUDA] = "" if has_nvidia(host) else job_env[HIP]
     return job_env
 
 

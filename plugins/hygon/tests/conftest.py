@@ -131,7 +131,8 @@ class FakeHygon:
         shutil.copy(self._compile(source, "librocm_smi64.so", headers, *flags), self.library)
         processes = processes_by_pid(self.cards)
         self.set_answers({"init 0": 0, "count": len(self.cards)})
-        self.set_answers({"processes": " ".join(f"{pid}:{mib << 20}" for pid, (_, mib) in processes.items())})
+        self.set_answers({"processes": " ".join(map(str, processes))})
+        self.set_answers({f"size {pid}": mib << 20 for pid, (_, mib) in processes.items()})
         self.set_answers({f"cards {pid}": " ".join(map(str, on)) for pid, (on, _) in processes.items()})
         for card in self.cards:
             i = card.index

@@ -20,6 +20,14 @@ int rsmi_dev_unique_id_get(uint32_t i, uint64_t *id) { GIVE(id, "unique %u", i);
 int rsmi_dev_busy_percent_get(uint32_t i, uint32_t *percent) { GIVE(percent, "busy %u", i); }
 int rsmi_dev_power_ave_get(uint32_t i, uint32_t sensor, uint64_t *uw) { GIVE(uw, "power %u %u", i, sensor); }
 
+int rsmi_dev_power_get(uint32_t i, uint64_t *uw, int *kind) { *kind = 1; GIVE(uw, "present power %u", i); }
+int rsmi_dev_target_graphics_version_get(uint32_t i, uint64_t *version) { GIVE(version, "gfx %u", i); }
+int rsmi_compute_process_info_by_pid_get(uint32_t pid, process *out) { GIVE(&out->vram, "size %u", pid); }
+
+int rsmi_compute_process_info_by_device_get(uint32_t pid, uint32_t i, process *out) {
+    GIVE(&out->vram, "size %u %u", pid, i);
+}
+
 int rsmi_dev_temp_metric_get(uint32_t i, uint32_t sensor, int metric, int64_t *millidegrees) {
     GIVE(millidegrees, "temp %u %u %d", i, sensor, metric);
 }
@@ -47,7 +55,7 @@ int rsmi_compute_process_info_get(process *out, uint32_t *count) {
     EACH_WORD(word) {
         if (n == *count) return TOO_SMALL;
         out[n] = (process){.pasid = 32768, .sdma = 9, .compute_units = 9};
-        sscanf(word, "%u:%lu", &out[n].pid, &out[n].vram);
+        out[n].pid = atoi(word);
         n++;
     }
     *count = n;

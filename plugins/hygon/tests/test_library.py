@@ -141,3 +141,36 @@ def test_a_failed_counter_read_does_not_fall_back_to_the_tools_watts(hygon, mach
     counter = plugin.hwlease_energy(machine, plugin.hwlease_enumerate(machine))[0]
     hygon.set_answers({"energy 0": "!3"})
     assert plugin.hwlease_read_energy(machine, [counter]) == {}
+
+
+def test_power_is_read_on_chips_that_have_no_average(hygon, machine):
+    hygon.install_library()
+    hygon.set_answers({"power 0 0": "!2", "present power 0": 250 * 10**6})
+    assert [device.power_w for device in library.devices(machine)] == [250, 71, 71, 71]
+
+
+def test_a_processs_memory_is_read_for_each_card_and_is_never_0(hygon, machine):
+    hygon.cards[0].pids, hygon.cards[1].pids, hygon.cards[2].pids = {41: 300}, {41: 500}, {42: 9}
+    hygon.install_library()
+    hygon.set_answers({"size 41 0": 300 << 20, "size 41 1": 500 << 20, "size 42": "!3"})
+    assert [device.pid_memory_mib for device in library.devices(machine)] == [{41: 300}, {41: 500}, {}, {}]
+
+
+def test_nodes_and_labels_come_from_the_driver(hygon, machine):
+    hygon.install_library()
+    hygon.set_answers({"gfx 0": 0x928, "gfx 1": 936})
+    for entry in ("card1", "renderD128", "controlD65"):
+        machine.add_file(f"/sys/bus/pci/devices/{hygon.cards[0].pci}/drm/{entry}/dev")
+    first, second, *_ = library.devices(machine)
+    assert (first.files, second.files) == (("/dev/dri/card1", "/dev/dri/renderD128"), ())
+    assert first.labels == {"driver_version": "6.3.0", "architecture": "gfx928"}
+    assert second.labels["architecture"] == "gfx936"
+
+
+def test_containers_share_the_tool_and_the_library_in_hyhal(hygon, machine):
+    hygon.install_library()
+    hygon.install_tool("", folder="/opt/hyhal/bin")
+    assert plugin.hwlease_container_files(machine) == [
+        machine.path("/opt/hyhal/bin/hy-smi"),
+        str(hygon.library),
+    ]

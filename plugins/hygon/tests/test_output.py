@@ -73,7 +73,7 @@ def test_a_truncated_process_list_gives_no_wrong_value(smi, data):
     for card in cards:
         assert {pid for pid, process in whole.items() if card.index in process.indices} == set(card.pids)
     for answer in parse_prefixes(output.parse_processes, text):
-        for pid, indices, mib in answer:
+        for pid, indices, mib, _ in answer:
             assert indices in ([], whole[pid].indices) and mib in (None, whole[pid].memory_mib)
 
 

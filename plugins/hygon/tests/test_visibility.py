@@ -48,15 +48,22 @@ def test_masks_are_read_as_the_runtime_reads_them(masks, indices):
     ("inherited", "given"),
     [
         ({}, {"HIP": "5,2"}),
-        ({"HIP": "5,2,1", "CUDA": ""}, {"HIP": "5,2"}),
-        ({"CUDA": "5,2,1"}, {"HIP": "5,2", "CUDA": ""}),
+        ({"HIP": "5,2,1", "CUDA": ""}, {"HIP": "5,2", "CUDA": "5,2"}),
+        ({"CUDA": "5,2,1"}, {"HIP": "5,2", "CUDA": "5,2"}),
         ({"ROCR": "4,2,5"}, {"ROCR": "4,2,5", "HIP": "2,1"}),
         ({"ROCR": "0"}, {"ROCR": None, "HIP": "5,2"}),
     ],
 )
-def test_a_jobs_indices_account_for_the_inherited_masks(inherited, given):
-    variables = plugin.hwlease_visible_env(Host(environment(**inherited)), [DEVICES[5], DEVICES[2]])
+def test_a_jobs_indices_account_for_the_inherited_masks(machine, inherited, given):
+    machine.environ.update(environment(**inherited))
+    variables = plugin.hwlease_visible_env(machine, [DEVICES[5], DEVICES[2]])
     assert variables == environment(**given)
+
+
+def test_beside_nvidias_cards_the_cuda_mask_is_emptied(machine):
+    machine.environ.update(environment(CUDA="5"))
+    machine.add_file("/dev/nvidiactl")
+    assert plugin.hwlease_visible_env(machine, DEVICES[5:]) == environment(HIP="5", CUDA="")
 
 
 entries = st.sampled_from([*"0123456", "-1", *(device.uuid for device in DEVICES)])
