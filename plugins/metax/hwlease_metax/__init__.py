@@ -19,7 +19,7 @@ PRIORITY = 60
 # (T4t4KAU/ai_infra_blogs, misc/doc/deploy_qwen_on_muxi.md).
 TOOLS = ("mx-smi", "ht-smi")
 CONTROL_NODES = ("/dev/mxcd", "/dev/htcd")
-HOMES = ("/opt/mxdriver", "/opt/maca", "/opt/mxn100")
+HOMES = ("/opt/mxdriver", "/opt/maca", "/opt/mxn100", "/opt/htdriver")
 
 
 @hwlease.hookimpl
@@ -31,7 +31,13 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    return Traits(aliases=("muxi", "maca", "mars"), runtime_files=CONTROL_NODES)
+    # MetaX calls its collective library MCCL, but its PyTorch calls it nccl (MetaX-MACA/vLLM-metax).
+    return Traits(
+        aliases=("muxi", "maca", "mars"),
+        runtime_files=CONTROL_NODES,
+        torch_device="cuda",
+        distributed_backend="nccl",
+    )
 
 
 @hwlease.hookimpl

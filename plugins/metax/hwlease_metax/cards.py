@@ -26,7 +26,7 @@ ProcessesByIndex = Mapping[int, Sequence[toolkit.Process]]
 
 
 def complete_devices(host: Host, devices: Sequence[Device], processes: ProcessesByIndex) -> list[Device]:
-    """Return the devices with their processes, and with split cards marked busy.
+    """Return the devices with their processes and nodes, and with split cards marked busy.
 
     A sliced card can look idle although a Kubernetes pod owns one of its slices (seen on C550 with mx-smi
     2.3.4). A UUID that several devices report is dropped, because it identifies none of them.
@@ -36,11 +36,13 @@ def complete_devices(host: Host, devices: Sequence[Device], processes: Processes
         attrs.evolve(
             device,
             uuid=device.uuid if uuid_counts[device.uuid] == 1 else None,
+            files=toolkit.drm_nodes(host, device.pci),
             busy_reason=device.busy_reason or _split_reason(host, device, devices),
         )
         for device in devices
     ]
-    return [toolkit.with_processes(device, processes.get(device.index, ())) for device in updated]
+    updated = [toolkit.with_processes(device, processes.get(device.index, ())) for device in updated]
+    return toolkit.mark_unreadable(updated)
 
 
 def board_sensors(

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from ctypes import byref, c_char, c_int32, c_int64, c_uint32, c_uint64
 from typing import Literal
 
@@ -21,6 +23,7 @@ _NAME = "libmxsml.so"
 _BRAND_N, _MODE_VIRTUAL_FUNCTION = 1, 2
 _ENGINE_DLA, _ENGINE_XCORE = 0, 4
 _TEMP_HOTSPOT = 0
+_VERSION_DRIVER = 1
 _NOT_SUPPORTED, _NO_PERMISSION, _TOO_SMALL = 3, 8, 10
 _STATUSES = {
     1: "failure",
@@ -83,6 +86,15 @@ class Memory(ctypes.Structure):
     )
 
 
+class EccErrors(ctypes.Structure):
+    """The result of `mxSmlGetTotalEccErrors`."""
+
+    _fields_ = tuple(
+        (name, c_uint32)
+        for name in ("sram_corrected", "sram_uncorrected", "dram_corrected", "dram_uncorrected", "retired")
+    )
+
+
 class PowerRail(ctypes.Structure):
     """One power rail in the result of `mxSmlGetBoardPowerInfo`. A board's power is the sum of its rails."""
 
@@ -116,12 +128,18 @@ def devices(host: Host) -> list[Device]:
     limited = mxsml.read(LimitedDevices, "mxSmlGetAllLimitedDevices") or LimitedDevices()
     # `mxSmlGetDeviceCount` returns the count where other functions return a status.
     indices = {*range(mxsml.status("mxSmlGetDeviceCount")), *limited.indices[: max(limited.count, 0)]}
-    found = [_device(mxsml, index) for index in sorted(indices)]
+    found = [_device(host, mxsml, index) for index in sorted(indices)]
     if found and not any(device.memory_total_mib for device in found) and tool.is_installed(host):
         raise DriverError(f"{_NAME} gives no card's memory: {found[0].fault or 'it lacks the function'}")
-    completed = cards.complete_devices(
-        host, found, {device.index: _processes(mxsml, device) for device in found}
-    )
+    processes: dict[int, list[toolkit.Process]] = {}
+    for position, device in enumerate(found):
+        host.report_progress()
+        if ecc := mxsml.read(EccErrors, "mxSmlGetTotalEccErrors", device.index):
+            toolkit.warn_of_ecc(host, device.index, ecc.sram_uncorrected + ecc.dram_uncorrected)
+        with mxsml.errors([_NOT_SUPPORTED]) as errors:
+            processes[device.index] = _processes(mxsml, device)
+        found[position] = toolkit.with_process_fault(host, device, next(iter(errors), None))
+    completed = cards.complete_devices(host, found, processes)
     slicing = any(device.busy_reason == cards.SLICED for device in completed) or host.find("/dev", r"sgpu\d+")
     if slicing and tool.is_installed(host):
         raise DriverError("sGPU slices are in use, and only the tool shows whether they are this container's")
@@ -141,20 +159,32 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
-    """Return a sampled power sensor for each board that reports its power."""
+    """Return each GPU's energy counter if that works, or else a sampled power sensor for its board.
+
+    It is unverified whether a counter covers the GPU or its board, so GPUs that share a board are sampled.
+    """
     mxsml = host.once(_open)
-    if not any(_watts(mxsml, device.index) for device in devices):
-        return []
     boards = {
         device.index: _returned_value(mxsml, "mxSmlGetDeviceBoardId", device.index) for device in devices
     }
-    return cards.board_sensors(devices, boards, SAMPLE_INTERVAL_S)
+    gpus_on_board = Counter(board for board in boards.values() if board is not None)
+    shared = {index for index, board in boards.items() if board is not None and gpus_on_board[board] > 1}
+    counted = [each for each in devices if each.index not in shared and _millijoules(mxsml, each.index)]
+    counters = [
+        Sensor(id=f"metax:{each.index}", name=each.name, method="counter", scale=1e-3, devices=[each.index])
+        for each in counted
+    ]
+    others = [device for device in devices if device not in counted]
+    if not any(_watts(mxsml, device.index) for device in others):
+        return counters
+    return counters + cards.board_sensors(others, boards, SAMPLE_INTERVAL_S)
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
-    """Return the current watts of each sensor by its id. Failed reads are omitted."""
+    """Return millijoules for counters and watts for sampled sensors, by id. Failed reads are omitted."""
     mxsml = host.once(_open)
-    return {sensor.id: watts for sensor in sensors if (watts := _watts(mxsml, sensor.devices[0]))}
+    readers = {"counter": _millijoules, "sampled": _watts}
+    return {each.id: value for each in sensors if (value := readers[each.method](mxsml, each.devices[0]))}
 
 
 def _open(host: Host) -> toolkit.CLibrary:
@@ -167,10 +197,11 @@ def _open(host: Host) -> toolkit.CLibrary:
     return mxsml
 
 
-def _device(mxsml: toolkit.CLibrary, index: int) -> Device:
+def _device(host: Host, mxsml: toolkit.CLibrary, index: int) -> Device:
+    host.report_progress()
     info = DeviceInfo()
     try:
-        mxsml.call("mxSmlGetDeviceInfo", index, byref(info))
+        mxsml.query("mxSmlGetDeviceInfo", index, byref(info))
     except toolkit.CallError as error:
         if error.status is None:
             raise
@@ -181,11 +212,13 @@ def _device(mxsml: toolkit.CLibrary, index: int) -> Device:
         return Device(index=index, name=cards.UNKNOWN_MODEL, pci=pci, healthy=False, fault=reason)
     name = _text(info.name) or cards.UNKNOWN_MODEL
     memory, fault = _memory(mxsml, index)
-    hundredths = mxsml.read_int(c_int32, "mxSmlGetTemperatureInfo", index, _TEMP_HOTSPOT)
+    with mxsml.errors((_NOT_SUPPORTED, _NO_PERMISSION)) as errors:
+        hundredths = mxsml.read_int(c_int32, "mxSmlGetTemperatureInfo", index, _TEMP_HOTSPOT)
+        load, power_w = _utilization(mxsml, index, info.brand), _watts(mxsml, index)
     available = mxsml.read_int(c_int32, "mxSmlGetDeviceState", index)
     if available == 0:
         fault = _unavailable_reason(mxsml, index)
-    return Device(
+    device = Device(
         index=index,
         name=name.removesuffix(cards.VF_SUFFIX) + cards.VF_SUFFIX
         if info.mode == _MODE_VIRTUAL_FUNCTION
@@ -194,13 +227,23 @@ def _device(mxsml: toolkit.CLibrary, index: int) -> Device:
         pci=toolkit.pci_address(_text(info.address)),
         memory_total_mib=toolkit.mib(memory.vram_total, "KiB") if memory and memory.vram_total > 0 else None,
         memory_used_mib=toolkit.mib(memory.vram_used, "KiB") if memory and memory.vram_used >= 0 else None,
-        utilization=_utilization(mxsml, index, info.brand),
-        power_w=_watts(mxsml, index),
+        labels=toolkit.labels(driver_version=_driver_version(mxsml, index)),
+        utilization=load,
+        power_w=power_w,
         temperature_c=None if hundredths is None else hundredths / 100,
         healthy=not fault if fault or available else None,
         fault=fault,
         busy_reason=cards.SLICED if _returned_value(mxsml, "mxSmlGetSgpuCount", index) else None,
     )
+    return toolkit.with_errors(device, errors)
+
+
+def _driver_version(mxsml: toolkit.CLibrary, index: int) -> str | None:
+    text = ctypes.create_string_buffer(64)
+    with suppress(toolkit.CallError):
+        mxsml.call("mxSmlGetDeviceVersion", index, _VERSION_DRIVER, text, byref(c_uint32(len(text))))
+        return _text(text.value)
+    return None
 
 
 def _memory(mxsml: toolkit.CLibrary, index: int) -> tuple[Memory | None, str | None]:
@@ -209,7 +252,7 @@ def _memory(mxsml: toolkit.CLibrary, index: int) -> tuple[Memory | None, str | N
     A missing function, an unsupported call or a lack of permission is no fault of the card, so both are None.
     """
     try:
-        mxsml.call("mxSmlGetMemoryInfo", index, byref(memory := Memory()))
+        mxsml.query("mxSmlGetMemoryInfo", index, byref(memory := Memory()))
     except toolkit.CallError as error:
         return None, None if error.status in (None, _NOT_SUPPORTED, _NO_PERMISSION) else str(error)
     return memory, None
@@ -235,6 +278,13 @@ def _utilization(mxsml: toolkit.CLibrary, index: int, brand: int) -> int | None:
 def _watts(mxsml: toolkit.CLibrary, index: int) -> float | None:
     rails = mxsml.read_array(PowerRail, "mxSmlGetBoardPowerInfo", index, too_small=_TOO_SMALL) or []
     return toolkit.watts(sum(rail.milliwatts for rail in rails) / 1000)
+
+
+def _millijoules(mxsml: toolkit.CLibrary, index: int) -> float | None:
+    # The counter is unverified on a real card, so take a value of 0, or one with all bits set, to mean that
+    # the card has no counter.
+    energy = mxsml.read_int(c_uint64, "mxSmlGetTotalEnergyConsumption", index)
+    return energy if energy and energy < 2**63 else None
 
 
 def _processes(mxsml: toolkit.CLibrary, device: Device) -> list[toolkit.Process]:

@@ -62,6 +62,9 @@ def parse_table(text: str) -> Table | None:
     attached = re.search(r"Attached\s+GPUs\s*:\s*(\d+)", text)
     if not cards:
         return None
+    version = re.search(r"Driver\s+Version:\s*(\d[^\s|]*)", text)
+    labels = toolkit.labels(driver_version=version[1] if version else None)
+    cards = [card._replace(device=card.device.replace(labels=labels)) for card in cards]
     return Table(cards, not card_box, int(attached[1]) if attached else 0, parse_processes(text))
 
 
@@ -151,7 +154,7 @@ def _device(index: int, name: str, rows: Sequence[Row]) -> Device:
         state = unavailable[0].strip()
     elif total is None and state in ("", "N/A"):
         state = f"cannot be read: {first_row} | {other_rows}"
-    return Device(
+    device = Device(
         index=index,
         name=name,
         pci=toolkit.pci_address(first_row),
@@ -163,6 +166,7 @@ def _device(index: int, name: str, rows: Sequence[Row]) -> Device:
         busy_reason=SLICED if re.search(r"\bEnabled?$", first_row) else None,
         **_health(state),
     )
+    return toolkit.with_errors(device, toolkit.errors_in(f"{first_row} | {other_rows}"))
 
 
 def _slice(headings: Row, row: Row) -> Device:

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from hwlease import Device, Host, Link, Sensor, toolkit
+from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
 from hwlease_metax import HOMES, TOOLS, cards, output, visibility
 
 SAMPLE_INTERVAL_S = 3.0
-TOPOLOGY_TIMEOUT_S = 3.0
+TOPOLOGY_TIMEOUT_S = 12.0
 
 _FOLDERS = [f"{home}/bin" for home in HOMES]
 
@@ -24,16 +24,20 @@ def devices(host: Host) -> list[Device]:
     Raises `DriverError` if the tool is missing, or if neither the table nor the list has a device.
     """
     smi = _smi(host)
-    table = smi.ask(output.parse_table)
+    table = smi.ask_twice(output.parse_table)
+    if smi.fault and host.find("/dev", r"sgpu\d+"):
+        # Only the table says whether this container owns a card or just a slice of it.
+        raise DriverError(smi.fault, cards.FIX)
+    process_fault = toolkit.process_error(smi.said)
     rows = table.cards if table else []
     host.once(_boards).update({card.device.index: card.board for card in rows})
     if table and table.only_slices:
         # Skip `-L`, whose output in such a container is unverified. It might list the whole card, of which
         # this container owns only a slice.
-        return cards.complete_devices(
-            host, _first_slice_per_gpu(host, [card.device for card in rows]), table.processes
-        )
-    listed = smi.ask(output.parse_list, "-L") or []
+        slices = _first_slice_per_gpu(host, [card.device for card in rows])
+        slices = [toolkit.with_process_fault(host, each, process_fault) for each in slices]
+        return cards.complete_devices(host, slices, table.processes)
+    listed = smi.ask_twice(output.parse_list, "-L") or []
     if not rows and not listed:
         raise smi.failure()
     found = {device.index: device for device in listed}
@@ -43,16 +47,19 @@ def devices(host: Host) -> list[Device]:
     elif len(found) < table.attached:
         host.warn(f"{smi.name} counts {table.attached} GPUs, but shows only {len(found)}")
     processes = table.processes if table else smi.ask(output.parse_processes, "--show-process") or {}
-    return cards.complete_devices(host, [found[index] for index in sorted(found)], processes)
+    if table is None:
+        process_fault = smi.fault or toolkit.process_error(smi.said)
+    in_order = [toolkit.with_process_fault(host, found[index], process_fault) for index in sorted(found)]
+    return cards.complete_devices(host, in_order, processes)
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Return the links in `mx-smi topo -m`, or an empty list if that call fails. `MX` means MetaXLink."""
+    """Return the links in `mx-smi topo -m`, or [] if this release lacks that call. `MX` means MetaXLink."""
 
     def matrix(text: str) -> list[Link]:
         return toolkit.link_matrix(text, "GPU", {"MX": "fabric"})
 
-    return _smi(host).ask(matrix, "topo", "-m", timeout=TOPOLOGY_TIMEOUT_S) or []
+    return _smi(host).require(matrix, "topo", "-m", timeout=TOPOLOGY_TIMEOUT_S) or []
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
@@ -61,12 +68,17 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
-    """Return the watts in a new table, by sensor id. Raises `DriverError` if the tool prints no table."""
+    """Return the watts in a new table, by sensor id. Raises `DriverError` if the tool prints no table.
+
+    The table has no energy counter, so the counter sensors that `library` created are omitted.
+    """
+    if not (sampled := [sensor for sensor in sensors if sensor.method == "sampled"]):
+        return {}
     smi = _smi(host)
     if not (table := smi.ask(output.parse_table)):
         raise smi.failure()
     watts = {card.device.index: card.device.power_w for card in table.cards}
-    return {sensor.id: power for sensor in sensors if (power := watts.get(sensor.devices[0]))}
+    return {sensor.id: power for sensor in sampled if (power := watts.get(sensor.devices[0]))}
 
 
 def is_installed(host: Host) -> bool:

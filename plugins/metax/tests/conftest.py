@@ -84,7 +84,9 @@ class SmiOutput:
         headings, rows = layout
         values = [vars(gpu) | {"board": gpu.index if gpu.board is None else gpu.board} for gpu in gpus]
         groups = [[row.format(**each).split("|") for row in rows] for each in values]
-        card_box = box("MX-SMI 2.3.0", [row.split("|") for row in headings], groups)
+        card_box = box(
+            "MX-SMI 2.3.0   Kernel Mode Driver Version: 3.4.4", [row.split("|") for row in headings], groups
+        )
         return self.BANNER.format(len(gpus)) + card_box + self.processes(gpus)
 
     def processes(self, gpus):
@@ -145,6 +147,7 @@ class FakeMetax:
                 rails=f"{gpu.watts * 1000 - 1500} 1000 500",
                 processes=" ".join(f"{pid},{mib << 20},{gpu.pci}" for pid, mib in gpu.pids.items()),
             )
+            self.set_answers(gpu.index, 1, version="3.4.4")
             self.set_answers(gpu.index, 4, usage=gpu.use)
             self.set_answers(gpu.index, 0, temp=gpu.temp * 100)
             for other in self.gpus:

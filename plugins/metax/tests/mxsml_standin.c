@@ -48,6 +48,20 @@ int mxSmlGetDeviceTopology(unsigned i, unsigned j, int *path) { GIVE(path, "path
 int mxSmlGetDeviceBoardId(unsigned i) { return ask("board %u", i) ? -1 : atoi(answer); }
 unsigned mxSmlGetSgpuCount(unsigned i) { return ask("slices %u", i) ? 0 : atoi(answer); }
 
+int mxSmlGetTotalEnergyConsumption(unsigned i, unsigned long long *mj) { GIVE(mj, "energy %u", i); }
+
+int mxSmlGetTotalEccErrors(unsigned i, unsigned counts[5]) {
+    ASK("ecc %u", i);
+    EACH_WORD(word) *counts++ = atoi(word);
+    return 0;
+}
+
+int mxSmlGetDeviceVersion(unsigned i, int unit, char *version, unsigned *size) {
+    ASK("version %u %d", i, unit);
+    strncpy(version, answer, *size);
+    return 0;
+}
+
 int mxSmlGetAllLimitedDevices(id_list *out) {
     ASK("limited");
     out->count = 0;

@@ -15,6 +15,7 @@ def test_structures_have_the_headers_sizes():
         "LimitedDevices": 516,
         "UnavailableReason": 68,
         "Memory": 48,
+        "EccErrors": 20,
         "PowerRail": 12,
         "Process": 3144,
     }
@@ -34,6 +35,7 @@ def test_library_and_tool_give_the_same_records(metax, machine):
     assert links == tool.links(machine, devices)
     assert [(link.a, link.b) for link in links if link.kind == "fabric"] == [(0, 1), (2, 3)]
     used = devices[1]
+    assert used.labels == {"driver_version": "3.4.4"}
     assert (used.name, used.pci, used.uuid, used.healthy) == (
         "MXC500",
         "0000:1b:00.0",
@@ -164,3 +166,34 @@ def test_the_tool_is_used_when_the_library_reads_no_card(metax, machine):
     with pytest.raises(DriverError, match="permission denied"):
         library.devices(machine)
     assert all(device.healthy for device in plugin.hwlease_enumerate(machine))
+
+
+def test_energy_comes_from_a_working_counter_unless_gpus_share_a_board(metax, machine):
+    metax.gpus[3].board = 2
+    metax.install_library()
+    metax.install_tool()
+    for index, millijoules in enumerate((61_000, 0, 5, 5)):
+        metax.set_answers(index, energy=millijoules)
+    sensors = plugin.hwlease_energy(machine, library.devices(machine))
+    values = plugin.hwlease_read_energy(machine, sensors)
+    assert [(each.devices, each.method, values[each.id] * each.scale) for each in sensors] == [
+        ((0,), "counter", 61),
+        ((1,), "sampled", 57),
+        ((2, 3), "sampled", 57),
+    ]
+    metax.set_answers(0, energy="!4")
+    assert plugin.hwlease_read_energy(machine, sensors[:1]) == {}, "the tool's watts are no energy"
+
+
+def test_uncorrected_ecc_errors_give_a_warning(metax, machine):
+    metax.install_library()
+    metax.set_answers(0, ecc="90 0 90 0 4")
+    metax.set_answers(1, ecc="0 1 0 2 0")
+    assert all(device.healthy for device in library.devices(machine))
+    assert machine.remarks == ["device 1 has had uncorrected ECC errors since the driver loaded (3)"]
+
+
+def test_a_cards_nodes_come_from_sysfs(metax, machine):
+    metax.install_library()
+    machine.add_file(f"/sys/bus/pci/devices/{metax.gpus[1].pci}/drm/renderD131/dev")
+    assert [device.files for device in library.devices(machine)] == [(), ("/dev/dri/renderD131",), (), ()]
