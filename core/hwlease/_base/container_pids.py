@@ -6,8 +6,9 @@ import os
 import stat
 from collections.abc import Collection
 from contextlib import suppress
+from functools import lru_cache
 
-from hwlease._base.procfs import read_process, sees_host_pids
+from hwlease._base.procfs import ProcessInfo, read_process, sees_host_pids
 
 _EVERYDAY_MAJORS = {1, 4, 5, *range(136, 144)}
 """Linux's major numbers of /dev/null and its kin, and of terminals."""
@@ -36,20 +37,21 @@ def _is_driver_node(path: str) -> bool:
     return stat.S_ISCHR(status.st_mode) and os.major(status.st_rdev) not in _EVERYDAY_MAJORS
 
 
-def is_same_process(pid: int, inner_pid: int, start_ticks: int) -> bool:
-    """Return whether the process with `pid` in /proc started then, and knows itself as `inner_pid`."""
-    if not (process := read_process(pid)) or process.start_ticks != start_ticks:
+def is_same_process(process: ProcessInfo, inner_pid: int, start_ticks: int) -> bool:
+    """Return whether a process started then, and knows itself as `inner_pid`."""
+    if process.start_ticks != start_ticks:
         return False
     try:
-        with open(f"/proc/{pid}/status", "rb") as file:
+        with open(f"/proc/{process.pid}/status", "rb") as file:
             # This line has the process's pid in each namespace, from that of /proc inwards.
             pids = file.read().partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
     except OSError:
         return False
-    return inner_pid == (int(pids[-1]) if pids else pid)
+    return inner_pid == (int(pids[-1]) if pids else process.pid)
 
 
+@lru_cache(maxsize=256)
 def find_process(inner_pid: int, start_ticks: int) -> int | None:
     """Return the pid in /proc of a container's process, or None if it cannot be seen from here."""
-    pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
-    return next((pid for pid in pids if is_same_process(pid, inner_pid, start_ticks)), None)
+    processes = filter(None, (read_process(int(name)) for name in os.listdir("/proc") if name.isdecimal()))
+    return next((each.pid for each in processes if is_same_process(each, inner_pid, start_ticks)), None)

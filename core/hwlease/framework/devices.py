@@ -63,4 +63,6 @@ def _is_plainly_idle(device: Device) -> bool:
     # The idle limit leaves room for a small job, because the list of processes would normally reveal one.
     limit_mib = device.idle_memory_mib - _ROOM_FOR_A_SMALL_JOB_MIB
     holds_memory = memory_shows_use(device) and (device.memory_used_mib or 0) > max(limit_mib, 0)
-    return device.utilization == 0 and not holds_memory
+    # A MIG instance never has a utilization, so there the memory alone decides.
+    has_no_load = device.utilization == 0 or (device.utilization is None and memory_shows_use(device))
+    return has_no_load and not holds_memory

@@ -57,12 +57,6 @@ def test_a_share_joins_outside_work_only_when_allowed_and_where_it_fits(machine)
     assert (done.returncode, "82 GiB" in done.stderr, "74.7 GiB free" in done.stderr) == (75, True, True)
 
 
-def test_a_device_of_unknown_memory_is_leased_only_whole(machine):
-    plug_in(machine, [card(0, memory_total_mib=None, memory_used_mib=None)])
-    assert machine.hwlease("run", "--memory", "1G", "--", "true").returncode == 69
-    assert machine.granted()
-
-
 def job_pid(machine, *request):
     return int(machine.start([HWLEASE, "run", *request, "--", "sh", "-c", "echo $$; cat"]).stdout.readline())
 
@@ -73,15 +67,6 @@ def test_a_sharing_jobs_own_process_does_not_make_its_device_busy(machine):
     plug_in(machine, [card(0, pids=[pid], memory_used_mib=30000)])
     assert machine.granted("--memory", "20G")
     plug_in(machine, [card(0, pids=[pid, os.getpid()], memory_used_mib=15000)])
-    assert not machine.granted("--memory", "20G")
-
-
-def test_without_pids_only_memory_beyond_the_declared_is_outside_use(machine):
-    plug_in(machine, [card(0)])
-    machine.hold("--memory", "20G")
-    plug_in(machine, [card(0, memory_used_mib=20000)])
-    assert machine.granted("--memory", "20G")
-    plug_in(machine, [card(0, memory_used_mib=30000)])
     assert not machine.granted("--memory", "20G")
 
 

@@ -29,6 +29,9 @@ def host(machine):
 def comparable(text):
     """Parse a record. Of the values that differ in every run, keep only the types and the time limit."""
     record = json.loads(text)
+    # A record has these additional keys if the tests run in a container.
+    record.pop("pid_namespace", None)
+    record.pop("start_ticks", None)
     if "until" in record:
         record["until"] = round(record["until"] - record["since"])
     return record | {key: type(record[key]) for key in ("pid", "since")}

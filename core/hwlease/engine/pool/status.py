@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
@@ -19,7 +19,7 @@ from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store, user_name
 from hwlease.engine.store.format1 import read_command, read_waiter
 from hwlease.engine.store.held_grant import read_live_leases
-from hwlease.engine.store.model import HOST, ClaimNames, LeaseRecord
+from hwlease.engine.store.model import HOST, ClaimNames, DeviceGrant, LeaseRecord
 from hwlease.engine.store.occupancy import Occupancy, free_cpus
 from hwlease.engine.store.owner_pids import local_pid
 from hwlease.engine.store.ranges import WHOLE_DEVICE
@@ -153,20 +153,7 @@ def _held_lease(store: Store, record: LeaseRecord, devices: Sequence[Device]) ->
     # Show this inventory's keys. The holder may know a device by another key, for example if it read the
     # vendor's tool and we read the library.
     by_name = {name: device for device in devices for name in ClaimNames.of(device).locked}
-    known = [
-        (
-            held,
-            next(
-                (
-                    by_name[name]
-                    for name in held.claim_names.stable or held.claim_names.locked
-                    if name in by_name
-                ),
-                None,
-            ),
-        )
-        for held in grant.devices
-    ]
+    known = [(held, _device_of(held, by_name)) for held in grant.devices]
     fractions = (fraction_of(device, held.units) for held, device in known if device and grant.memory_mib)
     return HeldLease(
         id=owner.id,
@@ -182,6 +169,11 @@ def _held_lease(store: Store, record: LeaseRecord, devices: Sequence[Device]) ->
         until=None if record.until is None else _date(record.until),
         parent=grant.parent,
     )
+
+
+def _device_of(held: DeviceGrant, by_name: Mapping[str, Device]) -> Device | None:
+    names = held.claim_names.stable or held.claim_names.locked
+    return next((by_name[name] for name in names if name in by_name), None)
 
 
 def _unrecorded(

@@ -90,10 +90,10 @@ class StoreSnapshot:
     def _count_nested_use(self, parent: LeaseRecord) -> None:
         for option in self.demand.options:
             name, device = option.claim_name, self.candidates.devices[option.claim_name]
-            if why_busy(device) and (taken := self.unleased.taken(option.claim_names)):
+            if why_busy(device) and 0 < (taken := self.unleased.taken(option.claim_names)) < WHOLE_DEVICE:
                 from hwlease.engine.queue.unleased_use import nested_excess_mib
 
-                if mib := nested_excess_mib(device, option.claim_names, taken, parent, lambda: self.leases):
+                if mib := nested_excess_mib(device, option.claim_names, taken, parent, self.leases):
                     self.excess_mib[name] = mib
         self.available = self.unleased._replace(taken=self._taken_or_used)
 
@@ -161,8 +161,10 @@ class StoreSnapshot:
         for option, device in zip(placement.options, placement.devices, strict=True):
             units: Ranges | None = WHOLE_RANGE
             if option.need_mib is not None:
-                bounds = self.candidates.bounds[option.claim_name]
-                units = free_share(self._claims, scopes[-1], option, bounds, devices)
+                name = option.claim_name
+                unclaimed_use = self.excess_mib.get(name, 0) + self.available.outside.get(name, 0)
+                bounds = self.candidates.bounds[name]
+                units = free_share(self._claims, scopes[-1], option, bounds, devices, unclaimed_use)
             if units is None:
                 return None
             is_unsized = option.need_mib is not None and not device.memory_total_mib

@@ -49,18 +49,25 @@ def free_cpus(claims: Claims, scope: str, among: Iterable[int]) -> frozenset[int
 
 
 def free_share(
-    claims: Claims, scope: str, option: DeviceOption, bounds: Ranges, planned: Sequence[DeviceGrant]
+    claims: Claims,
+    scope: str,
+    option: DeviceOption,
+    bounds: Ranges,
+    planned: Sequence[DeviceGrant],
+    unclaimed_use_mib: int,
 ) -> Ranges | None:
     """Return the lowest free units within `bounds` that make up a share, or None if too few are free.
 
     `planned` is what the same lease is about to claim on other devices, which may have the same memory.
+    `unclaimed_use_mib` is in use although nobody claims it, so that many units must stay free.
     """
     usable = ranges.first(bounds, option.capacity_mib) or ()
     if memory := option.claim_names.shared_memory:
         for other in planned:
             if other.claim_names.shared_memory == memory:
                 usable = ranges.without(usable, other.ranges)
-    return ranges.first(claims.unclaimed(scoped(scope, option.claim_names.checked), usable), option.units)
+    free = claims.unclaimed(scoped(scope, option.claim_names.checked), usable)
+    return ranges.first(free, option.units) if ranges.size(free) >= option.units + unclaimed_use_mib else None
 
 
 def lease_is_held(claims: Claims, lease_id: str) -> bool:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from hwlease._base.container_pids import find_process, is_same_process
-from hwlease._base.procfs import pid_namespace, sees_host_pids
+from hwlease._base.procfs import ProcessInfo, pid_namespace, sees_host_pids
 from hwlease.engine.store.model import Owner
 
 
-def is_owner(pid: int, owner: Owner) -> bool:
-    """Return whether the process with this pid in /proc is the one that asked for a lease."""
+def is_owner(process: ProcessInfo, owner: Owner) -> bool:
+    """Return whether a process is the one that asked for a lease."""
     if owner.start_ticks is not None:
-        return is_same_process(pid, owner.pid, owner.start_ticks)
-    return pid == owner.pid and _is_in_our_namespace(owner)
+        return is_same_process(process, owner.pid, owner.start_ticks)
+    return process.pid == owner.pid and _is_in_our_namespace(owner)
 
 
 def local_pid(owner: Owner) -> int | None:

@@ -1,0 +1,68 @@
+"""How much memory the shares of a device use beyond their sizes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from hwlease.engine.store.model import ClaimNames, LeaseRecord
+from hwlease.framework.devices import memory_shows_use, working_pids
+from hwlease.records import Device
+
+Owners = Mapping[int, Sequence[LeaseRecord]]
+"""The leases of each of a device's processes that can be looked up here."""
+
+
+def share_sizes(claim_names: ClaimNames, scope: str, leases: Sequence[LeaseRecord]) -> dict[str, int]:
+    """Return the size of each share of a device that is drawn from a scope, by lease id, oldest first."""
+    sizes: Counter[str] = Counter()
+    live_ids = {lease.owner.id for lease in leases}
+    for lease in leases:
+        # A nested lease is part of its parent's size, for as long as the parent lasts.
+        drawn_from = lease.grant.device_scopes[-1]
+        if (drawn_from == scope or drawn_from not in live_ids) and (name := _outermost_id(lease, scope)):
+            held = (each.units for each in lease.grant.devices if each.claim_names.overlaps(claim_names))
+            sizes[name] += sum(held)
+    return {name: mib for name, mib in sizes.items() if mib}
+
+
+def _outermost_id(lease: LeaseRecord, scope: str) -> str | None:
+    """Return the id of the lease directly inside a scope that this lease is, or is nested in."""
+    chain = (*lease.grant.device_scopes, lease.owner.id)
+    return chain[chain.index(scope) + 1] if scope in chain[:-1] else None
+
+
+def excess_by_process(device: Device, scope: str, owners: Owners, sizes: Mapping[str, int]) -> int:
+    """Add up what each share's own processes use beyond its size. One share's spare room is not another's."""
+    used: Counter[frozenset[str]] = Counter()
+    for pid, leases in owners.items():
+        if ids := frozenset(filter(None, (_outermost_id(lease, scope) for lease in leases))):
+            used[ids] += device.pid_memory_mib.get(pid, 0)
+    return sum(max(0, mib - sum(sizes.get(each, 0) for each in ids)) for ids, mib in used.items())
+
+
+def excess_by_total(device: Device, taken: int, outside_mib: int, owners: Owners, sizes: list[int]) -> int:
+    """Return the excess that the device's total use shows. `sizes` are those of its shares, oldest first.
+
+    The total does not say whose the memory is. Once it proves that some share uses too much, the newest
+    shares are assumed not to have started. Otherwise each new share would seem to explain part of the excess,
+    and make room for the next.
+    """
+    pids = working_pids(device)
+    listed_mib = sum(device.pid_memory_mib.get(pid, 0) for pid in pids)
+    used_mib, idle_mib = listed_mib, 0
+    if memory_shows_use(device):
+        used_mib, idle_mib = device.memory_used_mib or 0, device.idle_memory_mib
+
+    if not pids or used_mib > listed_mib + idle_mib:
+        # The list of processes is incomplete, so any number of the shares may be at work.
+        allowed_mib, unstarted = taken, sizes[1:]
+    elif all(pid in owners for pid in pids):
+        # `excess_by_process` knows which shares have started.
+        allowed_mib, unstarted = taken, []
+    else:
+        # Each process belongs to one share, so the processes together may use at most the largest shares.
+        allowed_mib, unstarted = taken - sum(sorted(sizes, reverse=True)[len(pids) :]), sizes[len(pids) :]
+    if used_mib - outside_mib <= allowed_mib + idle_mib:
+        return 0
+    return max(0, used_mib - outside_mib + sum(unstarted) - taken)
