@@ -1,7 +1,6 @@
 """`hwlease pin`, which gives each rank of a job its own CPUs."""
 
 import json
-import os
 import signal
 
 import pytest
@@ -81,10 +80,18 @@ def test_rank_0_warns_when_many_cpus_stay_idle(machine):
     assert other_rank == even == ""
 
 
+def test_ranks_share_cpus_when_there_are_too_few(machine):
+    write_sysfs(machine, make_cpus(packages=1, cores=2, threads=1))
+    first, last = (machine.hwlease("pin", "--dry-run", env=rank(number, 4)) for number in (0, 3))
+    assert [json.loads(done.stdout)["cpus"] for done in (first, last)] == ["0", "1"]
+    assert json.loads(last.stdout)["env"]["OMP_NUM_THREADS"] == "1"
+    assert ("4 ranks share 2 CPUs" in first.stderr, last.stderr) == (True, "")
+
+
 def test_binding_by_the_launcher_or_by_openmp_is_warned_about(machine, two_cpus):
-    environ = rank(0, 2) | {"OMPI_MCA_orte_bound_at_launch": "1", "GOMP_CPU_AFFINITY": "0"}
-    done = machine.hwlease("pin", "--", "true", env=environ)
-    assert done.returncode == 0
+    environ = rank(0, 2) | {"OMPI_MCA_orte_bound_at_launch": "1", "GOMP_CPU_AFFINITY": "0-999"}
+    done = machine.hwlease("pin", "--", "env", env=environ)
+    assert done.returncode == 0 and "GOMP_CPU_AFFINITY" not in done.stdout
     assert "--bind-to none" in done.stderr
     assert "GOMP_CPU_AFFINITY" in done.stderr
 
@@ -93,7 +100,6 @@ def test_binding_by_the_launcher_or_by_openmp_is_warned_about(machine, two_cpus)
     ("environ", "command", "status", "cause"),
     [
         ({}, "true", 2, "no rank variable is set"),
-        (rank(0, os.cpu_count() + 1), "true", 2, "more ranks than CPUs"),
         (rank(0, 1), "no-such-command", 127, "command not found"),
         (rank(0, 1), "/dev/null", 126, "is not executable"),
     ],

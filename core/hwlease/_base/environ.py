@@ -16,18 +16,42 @@ def overlay(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> di
     return {name: value for name, value in {**environ, **changes}.items() if value is not None}
 
 
+def update_environ(changes: Mapping[str, str | None]) -> None:
+    """Make changes to this process's environment. A value of None unsets a variable."""
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
 def original_environ() -> dict[str, str]:
     """Return this process's environment without the changes that hwlease has made to it."""
     return overlay(os.environ, replaced_variables)
 
 
 def original_cpus() -> tuple[int, ...]:
-    """Return the CPUs that this process could use before hwlease pinned it."""
+    """Return the CPUs that this process could use before hwlease or OpenMP pinned it."""
     if _remembered_cpus is not None:
         return _remembered_cpus
     if not hasattr(os, "sched_getaffinity"):
         return tuple(range(os.cpu_count() or 1))
-    return tuple(sorted(os.sched_getaffinity(os.getpid())))
+    mask = os.sched_getaffinity(os.getpid())
+    if openmp_binds(os.environ):
+        from hwlease._base.openmp import mask_before_binding
+
+        mask = mask_before_binding(mask, os.environ)
+    return tuple(sorted(mask))
+
+
+def openmp_binds(environ: Mapping[str, str]) -> bool:
+    """Return whether a variable is set that can make OpenMP bind threads to CPUs."""
+    return any(map(environ.get, ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")))
+
+
+def cpus_are_remembered() -> bool:
+    """Return whether `remember_cpus` has set the answer of `original_cpus()`."""
+    return _remembered_cpus is not None
 
 
 def remember_cpus(cpus: tuple[int, ...] | None) -> tuple[int, ...] | None:

@@ -1,4 +1,4 @@
-"""Run one rank of torchrun, mpirun or srun on cores of its own, near its device."""
+"""Run one rank of torchrun, deepspeed, mpirun or srun on cores of its own, near its device."""
 
 from __future__ import annotations
 

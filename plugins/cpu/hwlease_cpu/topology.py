@@ -41,13 +41,16 @@ def read_cpus(host: hwlease.Host) -> hwlease.Cpus:
         host = hwlease.Host({})
         online = sorted(read_cpuset(host, f"{CPU}/online") | allowed)
     cores, packages, caches = _cores(host, online), _packages(host, online), _l3_caches(host, online)
-    nodes, kinds = _nodes(host), _kinds(host, cores)
+    nodes, kinds = _nodes(host), _kinds(host, cores, set(caches))
     node_of = {cpu: node for node, members in nodes.items() for cpu in members}
     layout = tuple(
         hwlease.Cpu(cpu, cores[cpu], packages[cpu], node_of.get(cpu), caches.get(cpu), kinds[cores[cpu]])
         for cpu in online
     )
-    return hwlease.Cpus(layout=layout, allowed=sorted(allowed), nodes=sorted(nodes), quota=quota)
+    isolated = sorted(read_cpuset(host, f"{CPU}/isolated"))
+    return hwlease.Cpus(
+        layout=layout, allowed=sorted(allowed), nodes=sorted(nodes), quota=quota, isolated=isolated
+    )
 
 
 def _lowest_of_group(host: hwlease.Host, online: list[int], as_list: str, as_mask: str) -> dict[int, int]:
@@ -99,13 +102,21 @@ def _nodes(host: hwlease.Host) -> dict[int, set[int]]:
     }
 
 
-def _kinds(host: hwlease.Host, core_of: Mapping[int, int]) -> dict[int, int]:
+def _kinds(host: hwlease.Host, core_of: Mapping[int, int], with_l3: set[int]) -> dict[int, int]:
     """Return the kind of each core: 0 for the fastest kind, then 1 and so on."""
     threads = Counter(core_of.values())
     if len(threads) > _MOST_HYBRID_CORES:
         return dict.fromkeys(threads, 0)
-    if efficient := read_cpuset(host, "/sys/devices/cpu_atom/cpus"):
-        return _kinds_by_speed({core: 1 if core in efficient else 2 for core in threads})
+    # Since Linux 6.13, an Arrow Lake-H lists its slowest cores in `cpu_lowpower` and not in `cpu_atom`.
+    efficient, low_power = (
+        read_cpuset(host, f"/sys/devices/cpu_{name}/cpus") for name in ("atom", "lowpower")
+    )
+    if efficient or low_power:
+        # A Meteor Lake lists its low-power cores in `cpu_atom`. They are the only cores without an L3 cache.
+        low_power |= efficient - with_l3 if with_l3 else set()
+        return _kinds_by_speed(
+            {core: 1 if core in low_power else 2 if core in efficient else 3 for core in threads}
+        )
     by_capacity = _kinds_by_speed(_capacities(host, threads))
     # A kernel may show neither `cpu_atom` nor different capacities for an Intel hybrid CPU. In the sysfs of
     # a Core i7-1370P, the fast cores can still be recognised because only they have two threads.

@@ -56,6 +56,16 @@ def test_kinds_come_from_intels_list_or_from_capacities(host):
     assert [cpu.kind for cpu in hwlease_cpus(host).layout] == [0, 0, 0, 1, 1]
 
 
+def test_low_power_cores_are_the_slowest_kind(host):
+    write_sysfs(host, make_cpus(packages=1, cores=4, threads=1))
+    host.add_file("/sys/devices/cpu_atom/cpus", "1-2\n")
+    host.add_file("/sys/devices/cpu_lowpower/cpus", "3\n")
+    assert [cpu.kind for cpu in hwlease_cpus(host).layout] == [0, 1, 1, 2]
+    for cpu in range(4):
+        host.add_file(f"{CPU}/cpu{cpu}/cache/index3/shared_cpu_list", "0-1\n" if cpu < 2 else "")
+    assert [cpu.kind for cpu in hwlease_cpus(host).layout] == [0, 1, 2, 2]
+
+
 def test_a_root_without_cpu_files_leaves_the_real_cpus(host):
     assert hwlease_cpus(host) == attrs.evolve(hwlease_cpus(hwlease.Host({})), quota=None)
 

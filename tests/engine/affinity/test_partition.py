@@ -25,6 +25,16 @@ def test_partition_follows_cores_and_nodes_and_keeps_to_the_lease(machine, monke
     assert hwlease.partition(ranks=2) == [(6, 22), (7, 23)]
 
 
+def test_isolated_cpus_go_only_to_ranks_that_would_have_none(machine, monkeypatch):
+    write_sysfs(machine, make_cpus(packages=1, cores=8, threads=1))
+    machine.add_file("/sys/devices/system/cpu/isolated", "4-7\n")
+    machine.enter(monkeypatch)
+    assert as_cpu_lists(hwlease.partition(ranks=2)) == ["0-1", "2-3"]
+    assert as_cpu_lists(hwlease.partition(ranks=5)) == ["0", "1", "2", "3", "4"]
+    monkeypatch.setenv("HWLEASE_CPUS", "4-7")
+    assert as_cpu_lists(hwlease.partition(ranks=2)) == ["4-5", "6-7"]
+
+
 def test_three_ranks_on_two_nodes_leave_cores_unused_to_stay_balanced():
     assert as_cpu_lists(divide(TWO_SOCKETS.layout, 3)) == ["0-3,16-19", "4-7,20-23", "8-12,24-28"]
 

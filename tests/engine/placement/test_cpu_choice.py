@@ -60,6 +60,23 @@ def test_fast_cores_go_first():
     assert choose(14, cpus=hybrid_cpus())[0] == "0-11,18-19"
 
 
+def test_isolated_cpus_go_after_distant_ones_and_after_shared_cores():
+    cpus = attrs.evolve(TWO_SOCKETS, isolated=TWO_SOCKETS.numa[1])
+    assert choose(2, cpus=cpus) == ("7,23", None)
+    assert choose(2, [1], cpus=cpus, taken="0-7")[0] == "22-23"
+    assert choose(4, [0, 1], cpus=cpus)[0] == "6-7,22-23"
+    chosen, warning = choose(18, cpus=cpus)
+    assert chosen == "0-7,15-23,31" and "isolated CPUs 15,31" in warning
+    assert choose(2, cpus=cpus, usable="8-9") == ("8-9", None)
+
+
+def test_auto_counts_isolated_cpus_only_if_there_are_no_others():
+    cpus, devices = attrs.evolve(TWO_SOCKETS, isolated=[4, 5, 6, 7, 20, 21, 22, 23]), make_devices([0, 0])
+    assert auto_count(cpus, set(cpus.allowed), [], []) == 24
+    assert auto_count(cpus, set(cpus.allowed), devices[:1], devices) == 4
+    assert auto_count(cpus, {4, 5}, [], []) == 2
+
+
 def test_a_mask_that_leaves_a_whole_node_empty():
     """https://github.com/It4innovations/hyperqueue/issues/629"""
     assert choose(2, [1], usable="0-3,16-19") == (

@@ -13,7 +13,9 @@ from itertools import islice
 
 from hwlease._base.environ import original_environ
 from hwlease._base.messages import plural
-from hwlease._base.units import format_cpu_list, parse_cpu_list
+from hwlease._base.units import format_cpu_list
+from hwlease.engine.affinity.recovery import cpus_in_variable, recover_cpus
+from hwlease.engine.placement.cpu_choice import without_isolated
 from hwlease.errors import UsageError
 from hwlease.framework.manager import Plugins
 from hwlease.records import Cpu, Cpus
@@ -29,7 +31,7 @@ def partition(ranks: int) -> list[tuple[int, ...]]:
 
     The CPUs are those of its lease, or else those that it started with, so `confine()` does not change the
     answer. Cores are split only if there are fewer cores than ranks. Some CPUs may be left out to keep the
-    blocks balanced.
+    blocks balanced, and isolated CPUs are used only if there are too few others.
 
     Args:
         ranks: How many blocks to make.
@@ -40,22 +42,31 @@ def partition(ranks: int) -> list[tuple[int, ...]]:
     Raises:
         UsageError: `ranks` is not a whole number above 0, or is greater than the number of CPUs.
     """
-    return divide(own_cpus(Plugins(original_environ()).cpus, os.environ), ranks)
+    recover_cpus(environ := original_environ())
+    return divide(cpus_for_ranks(Plugins(environ).cpus, os.environ, _checked_ranks(ranks)), ranks)
 
 
 def leased_cpus(environ: Mapping[str, str]) -> set[int]:
     """Return the CPUs of the lease that set this environment. The set is empty if it has none."""
-    try:
-        return set(parse_cpu_list(environ.get("HWLEASE_CPUS", "")))
-    except UsageError as error:
-        raise UsageError(f"HWLEASE_CPUS: {error}") from None
+    return cpus_in_variable(environ, "HWLEASE_CPUS")
 
 
-def own_cpus(cpus: Cpus, environ: Mapping[str, str]) -> list[Cpu]:
-    """Return the allowed CPUs that belong to the lease, or all allowed CPUs if none of them does."""
+def cpus_for_ranks(cpus: Cpus, environ: Mapping[str, str], ranks: int) -> list[Cpu]:
+    """Return the allowed CPUs that belong to the lease, or all allowed CPUs if none of them does.
+
+    Of the isolated CPUs, only as many are included as it takes to have one CPU for each rank.
+    """
     allowed = set(cpus.allowed)
     own = allowed & leased_cpus(environ) or allowed
-    return [cpu for cpu in cpus.layout if cpu.id in own]
+    ordinary = without_isolated(cpus, own)
+    wanted = {*ordinary, *sorted(own - ordinary)[: max(0, ranks - len(ordinary))]}
+    return [cpu for cpu in cpus.layout if cpu.id in wanted]
+
+
+def _checked_ranks(ranks: int) -> int:
+    if isinstance(ranks, bool) or not hasattr(ranks, "__index__") or operator.index(ranks) < 1:
+        raise UsageError(f"the number of ranks must be a whole number above 0, not {ranks!r:.80}")
+    return ranks
 
 
 def divide(cpus: Sequence[Cpu], ranks: int) -> list[Block]:
@@ -65,9 +76,7 @@ def divide(cpus: Sequence[Cpu], ranks: int) -> list[Block]:
     nodes, no block spans two nodes. Larger blocks are then cut down to match the smallest, even if that
     leaves CPUs unused.
     """
-    if isinstance(ranks, bool) or not hasattr(ranks, "__index__") or operator.index(ranks) < 1:
-        raise UsageError(f"the number of ranks must be a whole number above 0, not {ranks!r:.80}")
-    if ranks > len(cpus):
+    if _checked_ranks(ranks) > len(cpus):
         raise UsageError(
             f"more ranks than CPUs: {ranks} ranks cannot each have their own among "
             f"{plural(len(cpus), 'CPU')} ({format_cpu_list(cpu.id for cpu in cpus)}); "

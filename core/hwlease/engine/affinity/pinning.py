@@ -59,6 +59,19 @@ def thread_masks() -> dict[int, set[int]]:
     return masks
 
 
+def permitted_cpus(cpus: Iterable[int]) -> set[int]:
+    """Return those of the CPUs that are online and in this process's cpuset, whatever its mask is now."""
+    earlier = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, cpus)
+        return os.sched_getaffinity(0)
+    except OSError:
+        return set()
+    finally:
+        with suppress(OSError):
+            os.sched_setaffinity(0, earlier)
+
+
 def _pin_this_thread(wanted: set[int]) -> None:
     earlier = os.sched_getaffinity(0)
     try:

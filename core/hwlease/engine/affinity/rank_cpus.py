@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from hwlease._base.environ import original_cpus
+from hwlease._base.messages import plural
 from hwlease._base.units import format_cpu_list
-from hwlease.engine.affinity.partition import Block, divide, divide_near, leased_cpus, own_cpus
+from hwlease.engine.affinity.partition import Block, cpus_for_ranks, divide, divide_near, leased_cpus
 from hwlease.engine.affinity.ranks import LocalRank
+from hwlease.engine.affinity.recovery import mask_before_launcher, recover_cpus
 from hwlease.engine.placement.cpu_choice import near_cpus
 from hwlease.engine.readings.hardware import Hardware
-from hwlease.framework.manager import Plugins
 from hwlease.framework.probing import ReadOptions
-from hwlease.records import Device
+from hwlease.records import Cpu, Device
 
 _IDLE_FRACTION_WORTH_A_WARNING = 0.2
 
@@ -23,14 +25,17 @@ def cpus_of_rank(hardware: Hardware, local_rank: LocalRank, warn: Warn) -> Block
 
     A problem that concerns all ranks is reported by rank 0 alone, so that the user sees it once.
     """
+    is_recovered = recover_cpus(hardware.environ)
     plugins, (rank, ranks) = hardware.plugins, local_rank
-    if rank == 0:
-        _warn_if_launcher_has_pinned(plugins, ranks, warn)
-    cpus = own_cpus(plugins.cpus, plugins.environ)
+    if rank == 0 and ranks > 1 and not is_recovered:
+        _warn_if_launcher_has_pinned(plugins.environ, warn)
+    cpus = cpus_for_ranks(plugins.cpus, plugins.environ, ranks)
+    if ranks > len(cpus):
+        return _shared_cpu(cpus, local_rank, warn)
     # Asking the drivers takes time, and changes nothing when all the CPUs are equally near every device.
     devices = _devices(hardware, ranks, warn) if len({(cpu.package, cpu.node) for cpu in cpus}) > 1 else []
     offered, near = {cpu.id for cpu in cpus}, None
-    if not devices or ranks > len(cpus):
+    if not devices:
         blocks = divide(cpus, ranks)
     else:
         near = near_cpus(plugins.cpus, (devices[each % len(devices)] for each in range(ranks)))
@@ -47,6 +52,17 @@ def cpus_of_rank(hardware: Hardware, local_rank: LocalRank, warn: Warn) -> Block
             f"device ({format_cpu_list(near[rank])}) are allowed"
         )
     return blocks[rank]
+
+
+def _shared_cpu(cpus: Sequence[Cpu], local_rank: LocalRank, warn: Warn) -> Block:
+    """Return a rank's CPU where there are more ranks than CPUs. The fastest CPUs get the extra ranks."""
+    rank, ranks = local_rank
+    if rank == 0:
+        warn(
+            f"{ranks} ranks share {plural(len(cpus), 'CPU')} ({format_cpu_list(cpu.id for cpu in cpus)}); "
+            "give the job more CPUs if it is slow"
+        )
+    return (sorted(cpus, key=lambda cpu: cpu.kind)[rank % len(cpus)].id,)
 
 
 def _devices(hardware: Hardware, ranks: int, warn: Warn) -> list[Device]:
@@ -70,9 +86,10 @@ def _devices(hardware: Hardware, ranks: int, warn: Warn) -> list[Device]:
     return [by_key[key] for key in leased.split(",")]
 
 
-def _warn_if_launcher_has_pinned(plugins: Plugins, ranks: int, warn: Warn) -> None:
-    allowed, leased = set(plugins.cpus.allowed), leased_cpus(plugins.environ)
-    if ranks > 1 and (allowed < leased or plugins.environ.get("OMPI_MCA_orte_bound_at_launch")):
+def _warn_if_launcher_has_pinned(environ: Mapping[str, str], warn: Warn) -> None:
+    allowed = set(original_cpus())
+    # Open MPI 4 says in a variable that it has bound a rank. Other launchers do not.
+    if environ.get("OMPI_MCA_orte_bound_at_launch") or allowed != mask_before_launcher(environ, set()):
         warn(
             f"the launcher has already bound this rank to CPUs {format_cpu_list(allowed)}, and pin divides "
             "only those; start it with `mpirun --bind-to none` or `srun --cpu-bind=none`"

@@ -1,4 +1,4 @@
-"""Reading a process's rank on this host from the variables that torchrun, mpirun or srun sets."""
+"""Reading a process's rank on this host from the variables that torchrun, deepspeed, mpirun or srun sets."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from hwlease.errors import UsageError
 # The innermost launcher comes first, because torchrun may run under mpirun, and both may run under srun.
 _LAUNCHERS = {
     "torchrun": ("LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    "DeepSpeed": ("LOCAL_RANK", "LOCAL_SIZE"),
     "Open MPI": ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     "MPICH": ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     "srun": ("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE"),
@@ -23,6 +24,11 @@ class LocalRank(NamedTuple):
 
     rank: int
     ranks: int
+
+
+def rank_variables(environ: Mapping[str, str]) -> set[tuple[str, str]]:
+    """Return the name and the value of each launcher's rank variable that is set."""
+    return {(name, environ[name]) for name, *_ in _LAUNCHERS.values() if environ.get(name)}
 
 
 def local_rank(environ: Mapping[str, str]) -> LocalRank:

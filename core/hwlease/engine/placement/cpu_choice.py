@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from typing import NamedTuple
 
-from hwlease._base.units import format_cpu_list
+from hwlease._base.units import format_cpu_list, format_cpus
 from hwlease.records import Cpu, Cpus, Device
 
 Locality = frozenset[int]
@@ -23,7 +23,7 @@ class CpuChoice(NamedTuple):
 
     cpus: tuple[int, ...]
     warning: str | None
-    """A message for the user if some of the CPUs are far from the devices."""
+    """A message for the user if some of the CPUs are isolated, or far from the devices."""
 
 
 def near_cpus(cpus: Cpus, devices: Iterable[Device]) -> list[Locality]:
@@ -38,14 +38,23 @@ def near_cpus(cpus: Cpus, devices: Iterable[Device]) -> list[Locality]:
     return localities
 
 
+def without_isolated(cpus: Cpus, ids: AbstractSet[int]) -> AbstractSet[int]:
+    """Return the CPUs that are not isolated. If all are, the user must have chosen them, so return them all.
+
+    Linux never moves a thread from one isolated CPU to another, so a job's threads pile up on one of them.
+    """
+    return ids - set(cpus.isolated) or ids
+
+
 def auto_count(
     cpus: Cpus, usable: AbstractSet[int], devices: Sequence[Device], cpu_sharing_devices: Sequence[Device]
 ) -> int:
     """Return how many CPUs `--cpus auto` gives these devices. Without devices, it gives every usable CPU.
 
     The CPUs near a device are divided equally among the `cpu_sharing_devices` there. With 32 CPUs and four
-    devices, each device gets 8.
+    devices, each device gets 8. Isolated CPUs are not counted.
     """
+    usable = without_isolated(cpus, usable)
     if not devices:
         return len(usable)
     return max(1, min(len(usable), sum(_even_parts(cpus, usable, devices, cpu_sharing_devices).values())))
@@ -61,8 +70,8 @@ def choose_cpus(
 ) -> CpuChoice | None:
     """Choose `count` of the `free` CPUs, or return None if there are too few.
 
-    The preferences, strongest first, are for cores that no other lease uses, CPUs near the devices, the
-    fastest kind of core, and the fewest L3 caches, nodes and packages.
+    The preferences, strongest first, are for CPUs that are not isolated, cores that no other lease uses,
+    CPUs near the devices, the fastest kind of core, and the fewest L3 caches, nodes and packages.
 
     If the devices are near different CPUs, each device gets a part of `count` near it. Where `count` came
     from `auto_count` with the same `cpu_sharing_devices`, those are the parts that it added up.
@@ -72,6 +81,7 @@ def choose_cpus(
         return None
     shared_cores = {cpu.core for cpu in cpus.layout if cpu.id in usable and cpu.id not in free}
     unshared = {cpu.id for cpu in remaining.values() if cpu.core not in shared_cores}
+    ordinary = without_isolated(cpus, usable)
     chosen: list[int] = []
 
     def take(pool: AbstractSet[int], most: int) -> None:
@@ -81,17 +91,19 @@ def choose_cpus(
 
     localities = Counter(near_cpus(cpus, devices))
     if len(localities) > 1:
-        parts = _even_parts(cpus, usable, devices, cpu_sharing_devices) if cpu_sharing_devices else {}
+        parts = _even_parts(cpus, ordinary, devices, cpu_sharing_devices) if cpu_sharing_devices else {}
         if sum(parts.values()) != count:
             parts = _spread(count, localities, _threads_per_core(remaining.values()))
         for locality, part in parts.items():
-            take(unshared & locality, part)
+            take(ordinary & unshared & locality, part)
     near = frozenset().union(*localities)
     packages = {cpu.package for cpu in cpus.layout if cpu.id in near}
     same_package = {cpu.id for cpu in remaining.values() if cpu.package in packages}
-    for pool in (unshared & near, unshared & same_package, unshared, near, free):
-        take(pool, count - len(chosen))
-    return CpuChoice(tuple(sorted(chosen)), _distance_warning(localities, usable, set(chosen)))
+    for among in (ordinary, usable):
+        for pool in (unshared & near, unshared & same_package, unshared, near, free):
+            take(among & pool, count - len(chosen))
+    warning = _isolation_warning(set(chosen), ordinary) or _distance_warning(localities, usable, set(chosen))
+    return CpuChoice(tuple(sorted(chosen)), warning)
 
 
 def _even_parts(
@@ -179,6 +191,15 @@ def _whole_cores(pool: Sequence[Cpu], count: int) -> list[Cpu]:
         taken += cores.pop(0)
     rest = count - len(taken)
     return taken + min((core for core in cores if len(core) >= rest), key=len)[:rest]
+
+
+def _isolation_warning(chosen: set[int], ordinary: AbstractSet[int]) -> str | None:
+    if len(chosen) > 1 and (isolated := chosen - ordinary):
+        return (
+            f"too few other CPUs are free, so the job gets the isolated {format_cpus(isolated)}, where Linux "
+            "balances no load; pin its threads, or ask for fewer CPUs"
+        )
+    return None
 
 
 def _distance_warning(

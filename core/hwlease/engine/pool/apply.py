@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from hwlease._base.environ import overlay, replaced_variables
+from hwlease._base.environ import overlay, replaced_variables, update_environ
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease.engine.affinity import threads
 from hwlease.engine.affinity.confinement import Confinement
@@ -63,24 +63,16 @@ class AppliedLease:
             existing = existing_cpus(cpus)
             self._confinement = Confinement(existing, plugins) if existing else None
             replaced_variables.update(self._before)
-            _update_environ(changes)
+            update_environ(changes)
             _applied.append(lease_id)
 
     def undo(self) -> None:
         with _lock:
             if self._confinement:
                 self._confinement.restore()
-            _update_environ(self._before)
+            update_environ(self._before)
             replaced_variables.clear()
             _applied.clear()
-
-
-def _update_environ(changes: Mapping[str, str | None]) -> None:
-    for name, value in changes.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
 
 
 def _runtime_already_started(plugins: Plugins) -> str | None:

@@ -6,9 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple, NoReturn
 
+from hwlease._base.environ import overlay
+from hwlease._base.units import format_cpu_list
+from hwlease.engine.affinity.binding import binding_env
 from hwlease.engine.affinity.pinning import pin_process
 from hwlease.engine.affinity.rank_cpus import cpus_of_rank
 from hwlease.engine.affinity.ranks import local_rank
+from hwlease.engine.affinity.recovery import RANK_CPUS
 from hwlease.engine.affinity.threads import thread_env
 from hwlease.engine.jobs.exec import exec_program
 from hwlease.engine.readings.hardware import Hardware
@@ -22,6 +26,8 @@ class RankPlan(NamedTuple):
     cpus: tuple[int, ...]
     variables: dict[str, str]
     """The variables that size its thread pools."""
+    binding: dict[str, str | None]
+    """The changes that keep MPI and OpenMP from binding it elsewhere. A value of None unsets a variable."""
 
 
 def plan_rank(warn: Callable[[str], None]) -> RankPlan:
@@ -30,14 +36,18 @@ def plan_rank(warn: Callable[[str], None]) -> RankPlan:
     with closing(Hardware(single_threaded=True)) as hardware:
         rank, ranks = local = local_rank(hardware.environ)
         cpus = cpus_of_rank(hardware, local, warn)
-        variables, warnings = thread_env(hardware.plugins, len(cpus), hardware.environ, sharers=ranks)
+        binding, binding_warnings = binding_env(cpus, hardware.environ)
+        environ = overlay(hardware.environ, binding)
+        variables, thread_warnings = thread_env(hardware.plugins, len(cpus), environ, sharers=ranks)
     if rank == 0:
-        for warning in warnings:
+        for warning in (*binding_warnings, *thread_warnings):
             warn(warning)
-    return RankPlan(rank, ranks, cpus, variables)
+    return RankPlan(rank, ranks, cpus, variables, binding)
 
 
 def exec_pinned(plan: RankPlan, command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
     """Pin this process and replace it with a command. Raises `CommandError` if that cannot be run."""
     pin_process(plan.cpus)
-    exec_program(command, {**environ, **plan.variables})
+    exec_program(
+        command, overlay(environ, {**plan.variables, **plan.binding, RANK_CPUS: format_cpu_list(plan.cpus)})
+    )

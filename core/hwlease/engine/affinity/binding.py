@@ -1,0 +1,49 @@
+"""The variables that stop MPI and OpenMP from binding a job's threads to CPUs that are not the job's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+
+from hwlease._base.units import format_cpu_list
+
+_NO_MPI_BINDING = {
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+}
+"""The settings that make `--bind-to none` the default of Open MPI 5 and of Open MPI 4.
+
+Otherwise mpirun binds rank 0 to the host's first core, whatever mask it was started with.
+"""
+
+
+def binding_env(cpus: Collection[int], environ: Mapping[str, str]) -> tuple[dict[str, str | None], list[str]]:
+    """Return the changes to `environ` that keep a job on its CPUs, and a warning for each setting undone.
+
+    A value of None unsets a variable.
+    """
+    changes: dict[str, str | None] = {}
+    if not any(map(environ.get, _NO_MPI_BINDING)):
+        changes |= _NO_MPI_BINDING
+    undone: dict[str, str | None] = {}
+    # GNU OpenMP checks OMP_PLACES against the mask, but not this list.
+    if (listed := environ.get("GOMP_CPU_AFFINITY")) and not _is_within(listed, set(cpus)):
+        undone["GOMP_CPU_AFFINITY"] = None
+    if "norespect" in environ.get("KMP_AFFINITY", ""):
+        undone["KMP_AFFINITY"] = environ["KMP_AFFINITY"].replace("norespect", "respect")
+    warnings = [
+        f"{name}={environ[name]!r:.60} would move OpenMP threads off CPUs {format_cpu_list(cpus)}, "
+        f"so the job runs {f'with {value!r:.60}' if value else 'without it'}"
+        for name, value in undone.items()
+    ]
+    return changes | undone, warnings
+
+
+def _is_within(listed: str, cpus: set[int]) -> bool:
+    """Return whether a list such as `0 3 8-15:2`, where 2 is a stride, names only these CPUs."""
+    ranges = re.findall(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", listed)
+    return all(
+        cpu in cpus
+        for low, high, stride in ranges
+        for cpu in range(int(low), int(high or low) + 1, int(stride or 1))
+    )

@@ -1,0 +1,28 @@
+"""The variables that keep MPI and OpenMP on a job's CPUs."""
+
+import pytest
+
+from hwlease.engine.affinity.binding import binding_env
+
+OPEN_MPI_5 = "PRTE_MCA_hwloc_default_binding_policy"
+
+
+def test_open_mpi_is_told_not_to_bind_unless_the_user_has_chosen(sim):
+    assert sim.dry_run("--cpus", "1")["env"][OPEN_MPI_5] == "none"
+    assert binding_env([4], {OPEN_MPI_5: "core"}) == ({}, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("GOMP_CPU_AFFINITY", "0-3", None),
+        ("GOMP_CPU_AFFINITY", "4 6-999999999", None),
+        ("GOMP_CPU_AFFINITY", "8, 4-8:2", "8, 4-8:2"),
+        ("KMP_AFFINITY", "norespect,compact", "respect,compact"),
+        ("KMP_AFFINITY", "compact", "compact"),
+    ],
+)
+def test_only_settings_that_would_leave_the_cpus_are_undone(name, value, expected):
+    changes, warnings = binding_env([4, 6, 8], {name: value})
+    assert changes.get(name, value) == expected
+    assert [warning.partition("=")[0] for warning in warnings] == ([] if value == expected else [name])
