@@ -62,6 +62,12 @@ def test_does_nothing_unless_asked(sim):
     assert not (sim.folder / "store").exists()
 
 
+def test_works_with_built_in_plugins_switched_off(sim):
+    plugins = ("debugging", "terminal", "capture", "cacheprovider", "warnings", "setupplan", "setuponly")
+    done = suite(sim)("--hwlease-devices=1", *(f"-pno:{name}" for name in plugins))
+    assert (done.returncode, seen(sim)) == (0, {"main": "3"}), done.stdout + done.stderr
+
+
 def test_works_without_xdist_and_before_any_conftest(sim):
     done = suite(sim)("--hwlease-devices=2", PYTEST_ADDOPTS="-p hwlease")
     assert done.returncode == 0, done.stdout + done.stderr

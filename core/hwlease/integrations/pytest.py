@@ -22,6 +22,7 @@ _OPTIONS_THAT_RUN_NO_TESTS = (
     "collectonly",
     "markers",
     "showfixtures",
+    "show_fixtures_per_test",
     "cacheshow",
     "setupplan",
 )

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from hwlease._base.messages import plural, printable, say
-from hwlease._base.units import format_mib, parse_duration
+from hwlease._base.units import format_share, parse_duration
 from hwlease.engine.pool import Hardware, Lease, Request, Service, make_request
 from hwlease.errors import Error, Timeout, Unsatisfiable
 from hwlease.records import Device
@@ -82,7 +82,8 @@ class PytestLease:
         workers = getattr(options, "numprocesses", None)
         if workers is None and getattr(options, "tx", None) and not self._assigned_keys:
             return
-        if self._assigned_keys or options.usepdb:
+        # A plugin's options are missing if it is switched off, as by `-p no:debugging`.
+        if self._assigned_keys or getattr(options, "usepdb", False):
             workers = 0
         elif workers in ("auto", "logical"):
             workers = self.auto_workers
@@ -190,7 +191,8 @@ class PytestLease:
             return []
         first, indices = lease.devices[0], ",".join(str(device.index) for device in lease.devices)
         line = f"lease {lease.id}, {first.backend} {indices} ({first.name})"
-        line += f", a share of {format_mib(lease.memory_mib)}" if lease.memory_mib else ""
+        if share := format_share(lease.memory_mib, lease.memory_fraction):
+            line += f", a share of {share}"
         line += f", for {plural(self._workers, 'worker')}" if self._workers else ""
         return [f"hwlease: {printable(text)}" for text in (line, *lease.warnings)]
 
