@@ -14,7 +14,7 @@ from typing import Any
 import pynvml
 
 from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
-from hwlease_cuda import cards
+from hwlease_cuda import cards, conversion
 from hwlease_cuda.cards import Card, Health, Instance, Process, Usage
 from hwlease_cuda.visibility import FORBIDDEN
 
@@ -131,7 +131,7 @@ def devices(host: Host) -> list[Device]:
     except pynvml.NVMLError as error:
         raise DriverError(f"NVML cannot count the GPUs: {error}", cards.DRIVER_FIX) from None
     models: dict[str, dict[str, Any]] = {}
-    return cards.to_devices(host, [_card(index, _gpu(host, index), models) for index in range(count)])
+    return conversion.to_devices(host, [_card(index, _gpu(host, index), models) for index in range(count)])
 
 
 def _card(index: int, gpu: _Gpu, models: dict[str, dict[str, Any]]) -> Card:
@@ -252,7 +252,7 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
     Two GPUs that are connected through an NVSwitch get as many lanes as the one with fewer links to it has.
     """
-    gpus = {device: _gpu(host, device.index) for device in cards.one_per_card(devices)}
+    gpus = {device: _gpu(host, device.index) for device in conversion.one_per_card(devices)}
     peers = {device: Counter(_nvlink_peers(gpu)) for device, gpu in gpus.items()}
     found = []
     for a, b in itertools.combinations(gpus, 2):
@@ -285,10 +285,10 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
     It is the energy counter, which GPUs have from Volta on (nvml.h), or sampled power on an older GPU.
     """
     return [
-        cards.to_sensor(device, "sampled", SAMPLE_INTERVAL_S)
+        conversion.to_sensor(device, "sampled", SAMPLE_INTERVAL_S)
         if _millijoules(_gpu(host, device.index)) is None
-        else cards.to_sensor(device, "counter", COUNTER_INTERVAL_S)
-        for device in cards.one_per_card(devices)
+        else conversion.to_sensor(device, "counter", COUNTER_INTERVAL_S)
+        for device in conversion.one_per_card(devices)
     ]
 
 

@@ -160,7 +160,7 @@ def _processes(owner, names):
             **_ids(owner),
             pid=pid,
             type="+".join(letter for key, letter in PROCESS_TYPES.items() if pid in owner.get(key, {})),
-            process_name=names.get(pid, "[Not Found]"),
+            process_name=names.get(pid, ""),
             used_memory="N/A" if mib < 0 else f"{mib} MiB",
         )
         for pid, mib in memory_by_pid.items()
