@@ -176,7 +176,7 @@ def test_real_machines_replay_as_they_were(machine, tmp_path):
             machine.add_tool(" ".join(call["argv"]), (case / call["stdout"]).read_text(), status=call["exit"])
         if (case / "root.tar.gz").exists():
             shutil.unpack_archive(case / "root.tar.gz", machine.path("/"))
-    before = machine.ls()
+    before = machine.discover().to_dict()
     machine.json("doctor", "--json", "--record", "recording")
     after = replay(machine.folder / "recording", tmp_path / "replay").discover().to_dict()
     assert len({device["backend"] for device in before["devices"]}) == 5
