@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from acme import card, plug_in
-from hwlease._base.procfs import sees_host_pids
+from host_pids import needs_host_pids
 from support import HWLEASE
 
 
@@ -20,7 +20,7 @@ def container():
     return command
 
 
-@pytest.mark.skipif(not sees_host_pids(), reason="this needs the host's view of the processes")
+@needs_host_pids
 def test_a_containers_first_process_owns_only_itself_on_the_host(machine, container):
     plug_in(machine, [card(0)])
     program = "import hwlease; hwlease.Pool().acquire(memory='5G'); print(flush=True); input()"

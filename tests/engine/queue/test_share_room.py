@@ -7,6 +7,7 @@ import pytest
 
 import hwlease
 from acme import card, plug_in
+from host_pids import needs_host_pids
 from hwlease.engine.queue import snapshot
 from support import until
 
@@ -94,6 +95,7 @@ def test_without_a_process_list_or_a_load_only_an_empty_device_is_free(pool_of, 
     assert fits(pool_of(card(0, pids_fault="timed out", memory_used_mib=used_mib)), "1G") == is_free
 
 
+@needs_host_pids
 def test_nested_shares_go_by_their_use_and_are_part_of_their_parents_size(machine, monkeypatch, pool_of):
     parent = pool_of(card(0)).acquire(memory="40G")
     with monkeypatch.context() as inside:
@@ -127,6 +129,7 @@ def test_a_device_that_allows_one_process_takes_one_share(pool_of):
     ids=["siblings", "one process", "in use"],
 )
 @pytest.mark.parametrize("rival_claims", ["before", "after"])
+@needs_host_pids
 def test_a_rival_that_claims_while_units_are_chosen_wins_alone(monkeypatch, pool_of, cards, rival_claims):
     pool, choose, rivals = pool_of(*cards), snapshot.free_share, []
 

@@ -6,6 +6,7 @@ import pytest
 
 import hwlease
 from acme import card, plug_in
+from host_pids import needs_host_pids
 from support import HWLEASE
 
 
@@ -61,6 +62,7 @@ def job_pid(machine, *request):
     return int(machine.start([HWLEASE, "run", *request, "--", "sh", "-c", "echo $$; cat"]).stdout.readline())
 
 
+@needs_host_pids
 def test_a_sharing_jobs_own_process_does_not_make_its_device_busy(machine):
     plug_in(machine, [card(0)])
     pid = job_pid(machine, "--memory", "20G")
@@ -70,6 +72,7 @@ def test_a_sharing_jobs_own_process_does_not_make_its_device_busy(machine):
     assert not machine.granted("--memory", "20G")
 
 
+@needs_host_pids
 def test_status_lists_processes_on_devices_that_they_did_not_lease(machine):
     plug_in(machine, [card(index) for index in range(3)])
     job, outsider = job_pid(machine), machine.start(["sleep", "90"])

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from host_pids import needs_host_pids
 from support import HWLEASE, REPOSITORY
 
 GOLDEN = REPOSITORY / "tests/fixtures/store-format-1"
@@ -83,6 +84,7 @@ def add_golden_waiter(host):
     os.close(fd)
 
 
+@needs_host_pids
 def test_the_golden_waiter_is_shown(host, add_golden_waiter):
     add_golden_waiter()
     [shown], golden = host.status()["waiting"], json.loads((GOLDEN / f"request1.{WAITER_ID}").read_text())
