@@ -5,9 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from hwlease._base.pci import pci_address
 from hwlease._base.units import split_list
 from hwlease.errors import UsageError
 from hwlease.records import Device
+
+SHORTEST_UUID_PREFIX = 8
+"""A shorter entry of a device list that is all digits is an index."""
 
 
 def parse_device_list(listed: object) -> tuple[tuple[str, ...], str | None]:
@@ -25,7 +29,18 @@ def parse_device_list(listed: object) -> tuple[tuple[str, ...], str | None]:
 
 def parse_exclusions(listed: object) -> tuple[str, ...]:
     """Return the entries of a list of devices to leave out, which may be empty or name a device twice."""
-    return tuple(dict.fromkeys(_entries([item for item in _items(listed) if str(item).strip()])))
+    items = [item for item in _items(listed) if str(item).strip()]
+    # An entry that names no device is ignored, so a slip such as `3.7` or `gpu3` must be caught here.
+    for entry in _entries([item for item in items if not isinstance(item, Device)]):
+        if not _could_name_a_device(entry):
+            raise _not_a_list([entry])
+    return tuple(dict.fromkeys(_entries(items)))
+
+
+def _could_name_a_device(entry: str) -> bool:
+    """Return whether an entry is an index, or has the form of a key, a PCI address or the start of a UUID."""
+    is_key = re.fullmatch(r"[a-zA-Z][\w-]*[:-]\d+(/\w+)?", entry)
+    return bool(entry.isdecimal() or is_key or pci_address(entry)) or len(entry) >= SHORTEST_UUID_PREFIX
 
 
 def _items(listed: object) -> Iterable[object]:
@@ -61,6 +76,11 @@ def _expanded(entry: str) -> list[str]:
     # TensorFlow and JAX write `gpu:0` for a device of any vendor.
     prefix = "" if found[1] in (None, "gpu:") else found[1]
     return [f"{prefix}{index}" for index in range(int(found[2]), int(found[3] or found[2]) + 1)] or [entry]
+
+
+def is_index(entry: str) -> bool:
+    """Return whether an entry of a device list is an index."""
+    return entry.isdecimal() and len(entry) < SHORTEST_UUID_PREFIX
 
 
 def backend_in(entry: str) -> str | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from hwlease._base.pci import pci_address
 from hwlease._base.units import format_cpu_list
-from hwlease.engine.placement.device_entries import backend_in
+from hwlease.engine.placement.device_entries import SHORTEST_UUID_PREFIX, backend_in, is_index
 from hwlease.engine.placement.refusals import describe_faults
-from hwlease.engine.placement.request import SHORTEST_UUID_PREFIX, is_index
 from hwlease.errors import Unsatisfiable, UsageError
 from hwlease.framework.advice import unknown_backend
 from hwlease.framework.inventory import Inventory
@@ -53,8 +53,8 @@ def find_excluded(
 ) -> tuple[set[str], list[str]]:
     """Return the keys of the devices that `ids` names, and the entries that name none of them.
 
-    A card that is excluded because it fails may vanish at any time, so a missing device is no error. An entry
-    that could not name any device raises `UsageError`.
+    A card that is excluded because it fails may vanish at any time, so a missing device is no error. An
+    unknown backend raises `UsageError`.
     """
     keys: set[str] = set()
     missing = []
@@ -65,10 +65,6 @@ def find_excluded(
             found = [d for d in devices if d.backend == backend and _matches(d, entry.partition(":")[2])]
         else:
             raise UsageError(f"cannot exclude {entry!r:.80}: {unknown_backend(plugins, name)}")
-        if not found and entry.isalnum() and not entry.isdecimal() and len(entry) < SHORTEST_UUID_PREFIX:
-            raise UsageError(
-                f"cannot exclude {entry!r}; write indices from `hwlease ls` or UUIDs, as in `3,7`"
-            )
         # With one backend chosen, the others' devices have not been read.
         if not found and (name is None or any(d.backend == plugins.resolve(name) for d in devices)):
             missing.append(entry)
@@ -90,7 +86,9 @@ def _named_by(entry: str, devices: Sequence[Device], plugins: Plugins) -> list[D
 def _matches(device: Device, entry: str) -> bool:
     if is_index(entry):
         return int(entry) == device.index
+    if "/" not in entry and (address := pci_address(entry)) and address == device.pci:
+        return True
     entry, uuid = entry.lower(), (device.uuid or "").lower()
-    return entry in (device.key.lower(), device.pci) or (
-        len(entry) >= SHORTEST_UUID_PREFIX and uuid.startswith(entry)
+    return entry == device.key.lower() or (
+        len(entry) >= SHORTEST_UUID_PREFIX and uuid.startswith((entry, f"gpu-{entry}"))
     )

@@ -12,8 +12,6 @@ from hwlease.records import Device
 LONGEST_NAME = 200
 LONGEST_BACKFILL_S = 3600
 """A job whose time limit is at most this may jump the queue."""
-SHORTEST_UUID_PREFIX = 8
-"""A shorter entry of a device list that is all digits is an index."""
 
 
 class Request(NamedTuple):
@@ -133,13 +131,10 @@ def default_backend(request: Request, environ: Mapping[str, str]) -> str | None:
     name = environ.get("HWLEASE_BACKEND", "").strip()
     if not name or request.backend or not request.wants_devices:
         return None
+    from hwlease.engine.placement.device_entries import is_index
+
     # A UUID or a PCI address names one device on the whole host, but an index needs a backend.
     return None if request.device_ids and not any(map(is_index, request.device_ids)) else name
-
-
-def is_index(entry: str) -> bool:
-    """Return whether an entry of a device list is an index."""
-    return entry.isdecimal() and len(entry) < SHORTEST_UUID_PREFIX
 
 
 def _count(value: Any, rule: str) -> int:

@@ -11,7 +11,7 @@ from hwlease.engine.placement.choice import Placement, place, rank
 from hwlease.engine.placement.device_list import find_listed
 from hwlease.engine.placement.refusals import describe_obstacle
 from hwlease.engine.placement.request import Request
-from hwlease.engine.placement.shares import held_by_parent
+from hwlease.engine.placement.shares import describe_units, held_by_parent
 from hwlease.engine.queue import reasons
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.store.model import ClaimNames, DeviceOption
@@ -87,8 +87,15 @@ def _why_unavailable(device: Device, option: DeviceOption, snapshot: StoreSnapsh
         if snapshot.units_in_other_containers(option.claim_names):
             return "leased in another container"
         taken = snapshot.unleased.taken(option.claim_names)
-        return "leased" if taken >= WHOLE_DEVICE else f"leased in shares that take {format_mib(taken)}"
+        return (
+            "leased"
+            if taken >= WHOLE_DEVICE
+            else f"leased in shares that take {describe_units(device, taken)}"
+        )
     if not snapshot.available.can_use(snapshot.demand, option):
+        excess_mib = snapshot.excess_mib.get(option.claim_name)
+        if excess_mib and option.claim_name not in snapshot.available.outside:
+            return f"full, as its shares use {format_mib(excess_mib)} more than their sizes"
         return f"busy outside hwlease: {why_busy(device)}"
     if not snapshot.unreserved.can_use(snapshot.demand, option):
         return "kept for an earlier waiter"
