@@ -7,7 +7,7 @@ import signal
 
 from hwlease._base.messages import say
 from hwlease._base.signals import exit_by_signal
-from hwlease._base.units import format_cpus, format_mib
+from hwlease._base.units import format_cpus, format_share
 from hwlease.engine.pool import (
     Hardware,
     Lease,
@@ -57,8 +57,8 @@ def _describe_grant(lease: Lease) -> str:
         models = ", ".join(dict.fromkeys(device.name for device in devices))
         noun = "devices" if len(devices) > 1 else "device"
         parts.append(f"{devices[0].backend} {noun} {indices} ({models})")
-    if lease.memory_mib:
-        parts.append(f"a share of {format_mib(lease.memory_mib)} (not enforced: the job must keep to it)")
+    if share := format_share(lease.memory_mib, lease.memory_fraction):
+        parts.append(f"a share of {share} (not enforced: the job must keep to it)")
     if lease.cpus:
         parts.append(format_cpus(lease.cpus))
     return f"lease {lease.id}: {', '.join(parts) or 'no devices'}"

@@ -35,7 +35,7 @@ def vendor(name):
     module = ModuleType(name)
     hooks = {
         "hwlease_detect": lambda: hwlease.Detection(priority=PRIORITIES[name], evidence="a test"),
-        "hwlease_enumerate": list,
+        "hwlease_enumerate": lambda host: [],
         "hwlease_traits": lambda: hwlease.Traits(by_default=name != "fpga", aliases=[f"{name}-alias"]),
         "hwlease_visible_env": lambda devices: {f"{name.upper()}_VISIBLE_DEVICES": ""},
     }
@@ -124,6 +124,9 @@ def test_a_size_that_no_card_has_is_refused_with_their_sizes():
         {"min_memory": "0G"},
         {"exclude": "1,,2"},
         {"exclude": "gpu3"},
+        {"exclude": "3.7"},
+        {"exclude": "3-1"},
+        {"exclude": "GPU-1a"},
         {"exclude": "frist:0"},
         {"devices": 0, "model": "a100"},
     ],
@@ -139,6 +142,18 @@ def test_a_malformed_condition_is_a_usage_error(arguments):
 )
 def test_exclusions_are_spelled_as_device_lists_are(typed):
     assert Host(*map(gpu, range(4))).choice(exclude=typed) == "first:1"
+
+
+@pytest.mark.parametrize("typed", ["0000:3b:00.0", "00000000:3B:00.0", "3b:00.0", "1a2b3c4d", "GPU-1A2B"])
+def test_addresses_and_uuids_are_read_as_vendors_tools_print_them(typed):
+    host = Host(gpu(0), gpu(1, pci="0000:3b:00.0").replace(uuid="GPU-1a2b3c4d-0000"))
+    assert (host.choice(exclude=typed), host.choice(device_ids=typed)) == ("first:0", "first:1")
+
+
+def test_two_shares_that_never_fit_in_one_memory_are_refused():
+    host = Host(*(gpu(0, "MIG", 20, part=part, memory_group="one") for part in "01"))
+    assert "their memory in common" in host.refusal(2, memory="18G")
+    assert host.choice(2, memory="8G") == "first:0 first:0"
 
 
 def test_exclusions_may_be_empty_or_gone_and_shorten_a_device_list():

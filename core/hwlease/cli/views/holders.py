@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hwlease._base.units import format_mib
+from hwlease._base.units import format_share
 from hwlease.cli.views.job_label import job_label
 from hwlease.records import Device
 
@@ -25,8 +25,8 @@ def describe_holder(lease: HeldLease) -> str:
     if lease.id is None:
         return f"a lease {lease.name or '(its record was deleted)'}"
     details = [f"lease {lease.id}"]
-    if lease.memory_mib:
-        details.append(format_mib(lease.memory_mib))
+    if share := format_share(lease.memory_mib, lease.memory_fraction):
+        details.append(share)
     if lease.parent:
         details.append(f"inside {lease.parent}")
     return f"{lease.user}'s '{job_label(lease.name, lease.command)}' ({', '.join(details)})"

@@ -138,7 +138,7 @@ def _device_table(console: Console, status: Status, devices: Sequence[Device]) -
             "device": label(device),
             "name": shortened(device.name, 22),
             "state": state(device.state),
-            "memory": _bar(glyphs, used or 0, _leased_fraction(device, holders)),
+            "memory": _bar(glyphs, used or 0, _leased_fraction(holders)),
             "GiB>": memory(device),
             "use": None if use is None else _bar(glyphs, use / 100) + f"{use:4}%",
             "power>": None if device.power_w is None else f"{device.power_w:.0f} W",
@@ -157,9 +157,8 @@ def _outermost(holders: Sequence[HeldLease]) -> list[HeldLease]:
     return [lease for lease in holders if lease.parent not in ids]
 
 
-def _leased_fraction(device: Device, holders: Sequence[HeldLease]) -> float:
-    total = device.memory_total_mib or 1
-    return sum((lease.memory_mib or total) / total for lease in _outermost(holders))
+def _leased_fraction(holders: Sequence[HeldLease]) -> float:
+    return sum(lease.memory_fraction or 1 for lease in _outermost(holders))
 
 
 def _holder_names(holders: Sequence[HeldLease]) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import attrs
 
 from hwlease._base.units import Share
+from hwlease.engine.placement.availability import most_at_once
 from hwlease.engine.placement.device_choice import LinkScores, link_scores, load
 from hwlease.engine.placement.request import Request, default_backend
 from hwlease.engine.placement.shares import Candidate, can_be_divided, held_by_parent, make_candidate
@@ -102,40 +103,25 @@ def _resolve(request: Request, inventory: Inventory, parents: ParentLeases, plug
         left_out, notes = _select(request, devices, inventory, parent, plugins)
         count = request.devices or sum(left_out.get(device.key) != "excluded" for device in devices) or 1
         suitable, rejected = _group_by_model(request, devices, left_out, parent)
-        if not (groups := [group for group in suitable if len(group) >= count]):
+        if not (groups := [group for group in suitable if _has_enough(group, count)]):
             from hwlease.engine.placement import refusals
 
             raise refusals.too_few_devices(request, count, suitable, rejected, parent, inventory, plugins)
     by_claim_name = {option.claim_name: device for group in groups for device, option, _ in group}
-    cpu_sharing_devices = (
-        _cpu_sharing_devices(by_claim_name, inventory, parent, plugins) if request.cpus else ()
-    )
-    pool = frozenset(inventory.cpus.allowed)
-    if parents.cpus:
-        pool &= frozenset(parents.cpus.grant.cpus)
-    if request.cpus == "auto" and pool:
-        # The devices are not chosen yet, so estimate from the last ones. `place` counts again once it has
-        # chosen.
-        likely = groups[0][-count:] if groups else []
-        cpu_count = auto_cpu_count(
-            inventory.cpus,
-            pool,
-            [each.device for each in likely],
-            [each.option for each in likely],
-            cpu_sharing_devices,
-        )
-    else:
-        cpu_count = 1 if request.cpus == "auto" else request.cpus
-    if cpu_count > len(pool):
-        from hwlease.engine.placement import refusals
+    cpu_count, cpu_pool = 0, frozenset[int]()
+    cpu_sharing_devices: Sequence[Device] = ()
+    if request.cpus:
+        from hwlease.engine.placement.cpu_demand import cpu_demand
 
-        raise refusals.too_few_cpus(cpu_count, pool, parents.cpus is not None)
+        cpu_count, cpu_pool, cpu_sharing_devices = cpu_demand(
+            request, count, groups, inventory, parents, plugins
+        )
     demand = Demand(
         device_count=count,
         groups=tuple(tuple(option for _, option, _ in group) for group in groups),
         device_scope=parents.device_scopes[-1],
         cpu_count=cpu_count,
-        cpu_pool=pool if cpu_count else frozenset(),
+        cpu_pool=cpu_pool,
         cpu_scope=parents.cpu_scopes[-1],
         allow_busy="busy" in request.allow,
         may_backfill=request.may_backfill,
@@ -171,31 +157,14 @@ def _select(
 ) -> tuple[dict[str, Obstacle], list[str]]:
     """Return why the request does not mean some of the devices, by their keys, and notes for the grant."""
     has_fault = any(backend.status in FAULTY for backend in inventory.backends)
-    if not request.conditions and not has_fault and _are_alike(devices):
+    kinds = {(device.backend, device.memory_total_mib, device.integrated) for device in devices}
+    if not request.conditions and not has_fault and len(kinds) == 1:
         return {}, []
     from hwlease.engine.placement.selection import Selection
 
     selection = Selection(request, devices, plugins)
     selection.narrow(inventory, is_nested=parent is not None)
     return selection.left_out, selection.notes
-
-
-def _are_alike(devices: Sequence[Device]) -> bool:
-    return len({(device.backend, device.memory_total_mib, device.integrated) for device in devices}) < 2
-
-
-def _cpu_sharing_devices(
-    wanted: Mapping[str, Device], inventory: Inventory, parent: LeaseRecord | None, plugins: Plugins
-) -> Sequence[Device]:
-    """Return the devices that `--cpus auto` keeps CPUs for. A display card that is not wanted is not one."""
-    if parent:
-        return [device for device in inventory.devices if held_by_parent(parent, device)]
-    if _are_alike(inventory.devices):
-        return inventory.devices
-    from hwlease.engine.placement.selection import main_devices
-
-    keys = {device.key for device in (*main_devices(inventory.devices, plugins), *wanted.values())}
-    return [device for device in inventory.devices if device.key in keys]
 
 
 def _by_preference(demand: Demand, devices: dict[str, Device]) -> list[DeviceOption] | None:
@@ -207,21 +176,6 @@ def _by_preference(demand: Demand, devices: dict[str, Device]) -> list[DeviceOpt
         return -load(device), device.index
 
     return sorted(demand.options, key=merit)[::-1]
-
-
-def auto_cpu_count(
-    cpus: Cpus,
-    pool: frozenset[int],
-    devices: Sequence[Device],
-    options: Sequence[DeviceOption],
-    cpu_sharing_devices: Sequence[Device],
-) -> int:
-    """Return how many CPUs `--cpus auto` gives these devices. A share gets its fraction of that number."""
-    from hwlease.engine.placement.cpu_choice import auto_count
-
-    count = auto_count(cpus, pool, devices, cpu_sharing_devices)
-    shares = (count * option.need_mib // option.capacity_mib for option in options if option.need_mib)
-    return max(1, min(shares, default=count))
 
 
 def _require_a_backend(
@@ -262,6 +216,11 @@ def _group_by_model(
             model = None if request.device_ids else (device.backend, device.name)
             by_model.setdefault(model, []).append(candidate)
     return list(by_model.values()), rejected
+
+
+def _has_enough(group: Sequence[Candidate], count: int) -> bool:
+    """Return whether one lease could have `count` of the devices, although some may share one memory."""
+    return count == 1 or most_at_once([each.option for each in group]) >= count
 
 
 def _find_obstacle(candidate: Candidate, request: Request) -> Obstacle | None:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from hwlease.engine.placement.availability import Availability
-from hwlease.engine.placement.candidates import Candidates, auto_cpu_count
+from hwlease.engine.placement.candidates import Candidates
 from hwlease.engine.placement.device_choice import choose_devices, link_strength, load
 from hwlease.engine.store.model import DeviceOption
 from hwlease.records import Device
@@ -38,6 +38,7 @@ def place(candidates: Candidates, available: Availability) -> Placement | None:
         return Placement(options, devices, (), None, candidates.notes)
 
     from hwlease.engine.placement.cpu_choice import choose_cpus
+    from hwlease.engine.placement.cpu_demand import auto_cpu_count
 
     count = demand.cpu_count
     if candidates.auto_cpus:

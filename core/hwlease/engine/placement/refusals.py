@@ -9,7 +9,7 @@ from typing import Literal
 from hwlease._base.messages import plural
 from hwlease._base.units import format_cpu_list, format_mib
 from hwlease.engine.placement.request import Request
-from hwlease.engine.placement.shares import Candidate, held_by_parent
+from hwlease.engine.placement.shares import Candidate, describe_units, held_by_parent
 from hwlease.engine.store.model import LeaseRecord
 from hwlease.errors import Unsatisfiable
 from hwlease.framework.inventory import FAULTY, Inventory
@@ -52,9 +52,10 @@ def describe_obstacle(obstacle: Obstacle, candidate: Candidate) -> str:
         case "unhealthy":
             return f"unhealthy ({device.fault or 'no reason given'})"
         case "unknown_memory":
-            return "of unknown memory, so not to be shared"
+            return "of unknown memory size, so shared only by percentage (write --memory 25%)"
         case "too_small":
-            return f"too small for {format_mib(option.units)}, with {format_mib(option.capacity_mib)}"
+            needed, capacity = (describe_units(device, each) for each in (option.units, option.capacity_mib))
+            return f"too small for {needed}, with {capacity}"
 
 
 def describe_rejected(
@@ -157,6 +158,8 @@ def too_few_devices(
     parts = [f"asked for {plural(count, 'device')}, but {where} offers {' and '.join(offers) or 'none'}"]
     if len(offers) > 1:
         parts.append("one lease takes one model, unless --device names the devices")
+    if any(len(group) >= count for group in suitable):
+        parts.append("they have their memory in common, and it is too small for that many shares")
     parts += describe_rejected(rejected, parent, plugins)
     less = "Ask for less; " if offers else ""
     advice = describe_faults(inventory, request.backend) or f"{less}`hwlease ls` shows what is here."

@@ -5,8 +5,8 @@ from __future__ import annotations
 import attrs
 
 from hwlease.engine.placement.candidates import as_seen_from
+from hwlease.engine.placement.shares import claim_names_for
 from hwlease.engine.store.directory import Store
-from hwlease.engine.store.model import ClaimNames
 from hwlease.engine.store.nesting import ParentLookup
 from hwlease.engine.store.occupancy import Occupancy
 from hwlease.engine.store.ranges import WHOLE_DEVICE
@@ -26,7 +26,7 @@ def mark_leased(inventory: Inventory, store: Store, parent_lookup: ParentLookup)
         taken = Occupancy(claims, parents.device_scopes[-1])
         for device in as_seen_from(parents, inventory.devices):
             state: State = device.state
-            if state != "hidden" and (units := taken(ClaimNames.of(device))):
+            if state != "hidden" and (units := taken(claim_names_for(device, is_share=False))):
                 state = "leased" if units == WHOLE_DEVICE else "shared"
             devices.append(device if state == device.state else attrs.evolve(device, state=state))
     ranks = {backend.name: rank for rank, backend in enumerate(inventory.backends)}

@@ -15,7 +15,7 @@ from hwlease.errors import Timeout
 def preview_request(service: Service, request: Request) -> tuple[Placement, JobEnvironment]:
     """Return the placement and the environment that a job would get. Raises `Timeout` if it would wait."""
     acquisition = service.acquisition(request)
-    reading = waits.run(acquisition.readings.reading(since=0))
+    reading = waits.run(acquisition.first_reading())
     with service.store.claims(inventory=reading.inventory) as claims:
         snapshot = acquisition.take_snapshot(claims, reading, read_queue(service.store))
         placement = snapshot.placement()
