@@ -74,11 +74,12 @@ def test_cpus_that_only_variables_name_are_not_recovered(check):
 
 
 @needs_openmp
-def test_the_child_of_a_narrowed_process_may_lease_all_of_the_lease(run):
-    nested = 'import os; os.system("hwlease run -q --wait 0 --cpus 2 -- hwlease pin --dry-run")'
-    script = f"{sys.executable} -c '{LOAD_OPENMP}; {nested}'"
+@pytest.mark.parametrize(("prefix", "expected"), [("", 2), ("$ON $B", 1)])
+def test_the_child_of_a_narrowed_process_may_lease_what_its_parent_had(run, prefix, expected):
+    nested = 'import os; os.system("hwlease run -q --wait 0 --cpus auto -- hwlease pin --dry-run")'
+    script = f"{prefix} {sys.executable} -c '{LOAD_OPENMP}; {nested}'"
     [cpus] = run("--cpus 2", script, OMP_PROC_BIND="close", LOCAL_RANK="0", LOCAL_WORLD_SIZE="1")
-    assert len(cpus) == 2
+    assert len(cpus) == expected
 
 
 def test_a_bound_rank_gets_the_launchers_cpus_but_not_those_of_other_ranks(run, two_cpus):

@@ -78,7 +78,9 @@ def mask_before_launcher(environ: Mapping[str, str], leased: set[int]) -> set[in
             rank = set()
         if ancestor.mask != cpus:
             break
-        if may_be_narrowed and loaded_runtimes(ancestor.pid):
+        # OpenMP puts the main thread on the first of its CPUs. If that is not the lease's first, the user had
+        # narrowed the mask before.
+        if may_be_narrowed and min(leased) in cpus and loaded_runtimes(ancestor.pid):
             return leased
     return cpus
 
