@@ -25,9 +25,7 @@ _NO_DEVICE = ("", "-1", "none", "void", "nodevfiles")
 _PROGRAMS_THAT_ASSIGN = ("env", "sudo")
 _BUILTINS_THAT_ASSIGN = ("export", "declare", "typeset", "readonly", "local")
 # What follows one of these runs on another host or in a container, where the devices have other numbers.
-_RUNS_ELSEWHERE = re.compile(
-    r"(?:[^=]*/)?(?:ssh|pdsh|docker|docker-compose|podman|nerdctl|kubectl|srun|sbatch)"
-)
+_RUNS_ELSEWHERE = ("ssh", "pdsh", "docker", "docker-compose", "podman", "nerdctl", "kubectl", "sbatch")
 _SHELL = re.compile(r"(?:a|ba|da|k|z)?sh")
 _COMMAND_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 
@@ -60,9 +58,9 @@ def fixed_devices_in_command(words: Sequence[str], line: str = "") -> str | None
                 f"{word:.80} overrides the lease, so the job could use a device that another job holds; "
                 "remove it, since hwlease sets that variable, and choose devices with -n or --device"
             )
-        if _RUNS_ELSEWHERE.fullmatch(word):
-            return None
         program = os.path.basename(word)
+        if program in _RUNS_ELSEWHERE and "=" not in word:
+            return None
         has_shell |= bool(_SHELL.fullmatch(program))
         # The options of `env` come before its assignments, and some take a value, as in `env -u NAME A=1`.
         is_option = word.startswith("-") or previous in ("-u", "--unset", "-C", "--chdir")

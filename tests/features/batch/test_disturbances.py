@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from acme import card, plug_in
 from support import until
 
 SAVES_ON_USR1 = """
@@ -115,3 +116,20 @@ def test_a_deleted_current_folder_is_named(sweep):
         "batch", "--grid", "a=1", "--", "echo", "{a}", cwd=gone, preexec_fn=gone.rmdir
     )
     assert done.returncode == 2 and "the current folder has been deleted" in done.stderr
+
+
+def test_a_sweep_sits_out_a_drivers_outage_and_says_why_while_its_own_jobs_run(sweep):
+    del sweep.machine.environ["HWLEASE_SIMULATE"]
+    plug_in(sweep.machine, [card(0), card(1)])
+    # The last jobs outlast the ten seconds for which a slow reading may be reused.
+    sweep.write(
+        sweep.wait_for_file("end"), f": > began; {sweep.wait_for_file('go')}", *["[ -e end ] || sleep 1"] * 12
+    )
+    batch = sweep.start("-q")
+    until(lambda: (sweep.folder / "began").exists())
+    plug_in(sweep.machine, "Unknown Error")
+    sweep.touch("go")
+    sweep.read_until(batch, "waiting: the driver has failed (acme: Unknown Error)")
+    plug_in(sweep.machine, [card(0), card(1)])
+    sweep.touch("end")
+    assert (batch.wait(), len(sweep.results())) == (0, 14)

@@ -214,6 +214,6 @@ def test_the_summary_of_many_failures_stays_short():
     progress = Progress(total=150, done_before=0)
     for task in tasks_of([(("false",), None)] * 150):
         progress.add_failure(Failure(task, Report(command=task.command), task.log_name))
-    lines = summary(progress, "results.jsonl")
+    lines = summary(progress, "results.jsonl", [])
     assert sum("log: " in line for line in lines) == 100
     assert "and 50 more" in lines[-2]

@@ -106,9 +106,11 @@ def _finish(
     if results.was_deleted:
         stderr.say(f"{results.path} was deleted while the batch ran, and has been written again")
     failed_before_any_job = scheduler.error and progress.not_run == progress.total
-    all_went_well = progress.finished == progress.total and not (progress.failed or progress.leftovers)
+    faulty_devices = scheduler.steering.summary()
+    has_news = progress.failed or progress.leftovers or faulty_devices
+    all_went_well = progress.finished == progress.total and not has_news
     if not failed_before_any_job and not (quiet and all_went_well):
-        for line in summary(progress, results.path):
+        for line in summary(progress, results.path, faulty_devices):
             stderr.say(line)
     if scheduler.signal:
         stderr.drain(_LAST_WRITE_S)

@@ -67,7 +67,7 @@ def _outcome(report: Report) -> str:
     }.get(report.ended, f"lost a supervisor {after}")
 
 
-def summary(progress: Progress, results_path: str) -> list[str]:
+def summary(progress: Progress, results_path: str, faulty_devices: list[str]) -> list[str]:
     """Return the lines that end a batch: the counts, the failures with their logs, and how to resume."""
     counts = {
         "failed": progress.failed,
@@ -91,6 +91,7 @@ def summary(progress: Progress, results_path: str) -> list[str]:
         lines.append(f"  {_label(task)} left processes behind, which were ended: {named}")
     if unlisted := progress.with_leftovers - len(progress.leftovers):
         lines.append(f"  and so did {unlisted} more, which the results list")
+    lines += faulty_devices
     if progress.failed or progress.interrupted or progress.not_run:
         lines.append("the same command with --resume runs what has not succeeded")
     return lines

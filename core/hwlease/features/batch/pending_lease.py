@@ -7,14 +7,16 @@ from collections.abc import Sequence
 
 from hwlease._base.waits import Sleep, Wait, poll_readable
 from hwlease.engine.pool import Lease
+from hwlease.features.batch.steering import Avoidance
 from hwlease.features.batch.tasks import Attempt
 
 
 class PendingLease:
     """An attempt's wait for its lease, which the scheduler advances without blocking."""
 
-    def __init__(self, attempt: Attempt, wait: Wait[Lease], has_timeout: bool) -> None:
+    def __init__(self, attempt: Attempt, wait: Wait[Lease], avoidance: Avoidance, has_timeout: bool) -> None:
         self.attempt, self.has_timeout, self._wait = attempt, has_timeout, wait
+        self.avoidance, self.since = avoidance, time.monotonic()
         self.fds: Sequence[int] = ()
         self._due: float | None = 0.0
         self._begun = False

@@ -9,12 +9,13 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from hwlease._base.messages import plural, printable
 from hwlease._base.signals import SignalReader
 from hwlease._base.units import format_cpus, format_duration
-from hwlease._base.waits import poll_readable
+from hwlease._base.waits import Wait, poll_readable
 from hwlease.engine.pool import Job, Lease, Report, Request, Service, Stopped, is_success
 from hwlease.errors import CommandError, Error, Shortage, Timeout
 from hwlease.features.batch.display import Display
@@ -23,12 +24,14 @@ from hwlease.features.batch.progress import Failure, Progress, RunningTask
 from hwlease.features.batch.relay import RELAYED_SIGNALS, relay
 from hwlease.features.batch.results import ResultsFolder
 from hwlease.features.batch.shell import Shell
+from hwlease.features.batch.steering import Avoidance, Steering
 from hwlease.features.batch.tasks import Attempt, Identity, Task
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SHORTAGE_PAUSE_S = 1.0
 _SHORTAGE_PAUSE_BESIDE_JOBS_S = 30.0
 """Each try uses processes that the running jobs may need, so it is better to wait for one to end."""
+_EXPLAIN_AVOIDANCE_AFTER_S = 30.0
 
 
 class BatchOptions(NamedTuple):
@@ -73,7 +76,10 @@ class Scheduler:
         self._running: dict[int, _Running] = {}
         """The running jobs, by the descriptor that becomes readable when each one ends."""
         self._shell = Shell()
-        self._may_start_jobs, self._warned = True, False
+        self.steering = Steering(options.request)
+        self._may_start_jobs, self._has_started_a_job = True, False
+        self._explained: set[str] = set()
+        """The reasons for waiting that were shown since the last job started."""
         self._paused_until: float | None = None
         """When to try again after a shortage of processes or descriptors, unless a job ends first."""
         self._short_since: float | None = None
@@ -105,6 +111,7 @@ class Scheduler:
                 if signals.fd in woken:
                     for caught in signals.drain():
                         self._handle_signal(caught.number)
+                self._review_avoidance()
                 self._start_if_granted()
                 self._sync()
         finally:
@@ -130,8 +137,7 @@ class Scheduler:
         # any of them runs, and is restarted with one when the last has ended.
         timeout_s = options.wait_s if idle else None
         if self._pending and timeout_s is not None and not self._pending.has_timeout:
-            self._repeated_attempts.appendleft(self._pending.attempt)
-            self._withdraw()
+            self._restart_wait()
         if not self._pending and self._may_start_jobs and len(self._running) < options.most_running:
             attempt = (
                 self._repeated_attempts.popleft()
@@ -139,13 +145,44 @@ class Scheduler:
                 else next(self._new_attempts, None)
             )
             if attempt:
-                on_wait = self._announce_wait if idle else None
-                wait = self._service.wait_for_lease(options.request, timeout_s, on_wait, attempt.task.command)
-                self._pending = PendingLease(attempt, wait, has_timeout=timeout_s is not None)
+                avoidance, ask = self._avoidance(attempt), partial(self._ask, attempt.task)
+                wait = self.steering.wait_for_lease(ask, avoidance, timeout_s)
+                self._pending = PendingLease(attempt, wait, avoidance, has_timeout=timeout_s is not None)
         return self._pending is not None
 
+    def _ask(self, task: Task, request: Request, timeout_s: float | None) -> Wait[Lease]:
+        return self._service.wait_for_lease(
+            request,
+            timeout_s,
+            on_wait=None if self._running else self._announce_wait,
+            command=task.command,
+            recent=self._has_started_a_job,
+            on_outage=self._announce_wait,
+        )
+
     def _announce_wait(self, reason: str) -> None:
-        self._display.note(f"waiting: {reason}")
+        if reason not in self._explained:
+            self._explained.add(reason)
+            self._display.note(f"waiting: {reason}")
+
+    def _avoidance(self, attempt: Attempt) -> Avoidance:
+        return self.steering.avoidance(attempt, (running.lease for running in self._running.values()))
+
+    def _review_avoidance(self) -> None:
+        """Restart the wait if other devices should be avoided now, and say why a device stays idle."""
+        if not (pending := self._pending):
+            return
+        if pending.avoidance != self._avoidance(pending.attempt):
+            self._restart_wait()
+        elif (keys := pending.avoidance.while_waiting) and (
+            time.monotonic() - pending.since > _EXPLAIN_AVOIDANCE_AFTER_S
+        ):
+            self._announce_wait(f"the next job avoids {self.steering.names(keys)}, where the last job failed")
+
+    def _restart_wait(self) -> None:
+        if self._pending:
+            self._repeated_attempts.appendleft(self._pending.attempt)
+            self._withdraw()
 
     def _start_if_granted(self) -> None:
         if not self._pending:
@@ -200,8 +237,9 @@ class Scheduler:
         except BaseException:
             lease.release()
             raise
-        if not self._warned:  # Every job makes the same request, so its warnings are shown only once.
-            self._warned = True
+        self._explained.clear()
+        if not self._has_started_a_job:  # Every job makes the same request, so its warnings are shown once.
+            self._has_started_a_job = True
             for warning in lease.warnings:
                 self._display.note(warning)
         self._progress.running[task.number] = RunningTask(task, _describe_lease(lease), time.monotonic())
@@ -236,16 +274,16 @@ class Scheduler:
         del self._running[fd], self._progress.running[attempt.task.number]
         lease.release()
         if isinstance(outcome, Shortage):
-            if self._pending:
-                self._repeated_attempts.appendleft(self._pending.attempt)
-                self._withdraw()
+            self._restart_wait()
             self._delay(attempt, outcome)
         else:
             self._paused_until = self._short_since = None
             self._record_outcome(attempt, outcome)
+            if self._pending and self._pending.avoidance.tries_at_once:
+                self._restart_wait()  # The devices that it would rather have may be free now.
 
     def _record_outcome(self, attempt: Attempt, report: Report) -> None:
-        task, number, retries_left = attempt
+        task, number, retries_left, _ = attempt
         self._announced.discard(attempt)
         try:
             self._results.append(task, number, report)
@@ -260,11 +298,13 @@ class Scheduler:
             self._progress.interrupted += 1
         elif retries_left and self._may_start_jobs and report.ended not in ("stopped", "not_started"):
             will_retry = True
-            self._repeated_attempts.append(Attempt(task, number + 1, retries_left - 1))
+            self._repeated_attempts.append(Attempt(task, number + 1, retries_left - 1, is_retry=True))
         else:
             failed = True
             self._progress.add_failure(Failure(task, report, self._results.log_path(task)))
         self._display.ended(task, report, will_retry)
+        for message in self.steering.learn(task, report):
+            self._display.note(message)
         if failed and self._options.fail_fast:
             self._finish_running_only("--fail-fast")
 

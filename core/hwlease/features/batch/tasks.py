@@ -63,6 +63,7 @@ class Attempt(NamedTuple):
     task: Task
     number: int
     retries_left: int
+    is_retry: bool = False
 
 
 def portable(word: str) -> str:
