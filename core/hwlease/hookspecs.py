@@ -35,8 +35,8 @@ def hwlease_traits() -> Traits:
 def hwlease_enumerate(host: Host) -> Iterable[Device]:
     """List every device, including those that an inherited variable hides.
 
-    This runs in a child process under a deadline, so it may load the vendor's library or run its tool.
-    Raise `DriverError` if the driver is broken.
+    This runs in a child process that is killed if it hangs, so it may load the vendor's library or run its
+    tool. Raise `DriverError` if the driver is broken.
     """
 
 

@@ -51,6 +51,7 @@ class Host:
         self._memo: dict[Callable[[Host], Any], Any] = {}
         self._notes: list[str] = []
         self._warnings: list[str] = []
+        self._on_progress: Callable[[], object] | None = None
 
     def path(self, path: str) -> str:
         """Return the real location of a host's path, with `HWLEASE_SYSROOT` in front, to pass to `open`."""
@@ -125,7 +126,7 @@ class Host:
             argv: The tool's name, followed by its arguments.
             folders: Where to look for the tool if it is not on PATH, such as `["/opt/acme/bin"]`.
             env: Variables to set on top of `environ`. A value of None unsets a variable.
-            timeout: The seconds after which the tool is killed. The default is 90% of the probe's deadline.
+            timeout: The seconds after which the tool is killed. The default is 90% of HWLEASE_PROBE_TIMEOUT.
             check: Whether an exit status other than 0 is an error.
 
         Returns:
@@ -150,7 +151,16 @@ class Host:
         except OSError as error:
             fix = f"reinstall {argv[0]}; in a container, check that the runtime mounts the real one"
             raise DriverError(f"{tool} cannot be run: {error.strerror}", fix) from None
+        self.report_progress()
         return checked(output, argv) if check else output
+
+    def report_progress(self) -> None:
+        """Say that the driver has answered, so that the time allowed for its next answer starts anew.
+
+        `run` does this itself. A plugin that makes many calls to a library should do it for each device.
+        """
+        if self._on_progress:
+            self._on_progress()
 
     def once(self, compute: Callable[[Host], T]) -> T:
         """Call `compute(host)` the first time, and return the same result, such as an open library, later.
@@ -185,7 +195,7 @@ def _pci_vendors(host: Host) -> dict[str, str | None]:
 
 
 def probe_timeout(environ: Mapping[str, str]) -> float:
-    """Return the seconds that a probe has to answer. Raise `UsageError` if the setting is malformed."""
+    """Return how long a probe may be silent, in seconds. Raise `UsageError` if the setting is malformed."""
     try:
         seconds = parse_duration(environ.get("HWLEASE_PROBE_TIMEOUT") or 30)
     except UsageError as error:

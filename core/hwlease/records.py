@@ -250,6 +250,8 @@ class Cpus(Record):
     """The numbers of all NUMA nodes, including those without CPUs."""
     quota: float | None = None
     """The cgroup's limit on CPU time, as a number of CPUs, or None if there is no limit."""
+    isolated: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
+    """The CPUs among which Linux balances no load, because of the boot option `isolcpus`."""
 
     @property
     def online(self) -> int:

@@ -32,9 +32,9 @@ class CloseOnForkFd:
         _open.add(self)
 
     @classmethod
-    def open(cls, path: str, flags: int, dir_fd: int | None = None) -> CloseOnForkFd:
+    def open(cls, path: str, flags: int, dir_fd: int | None = None, mode: int = 0o666) -> CloseOnForkFd:
         with fork_lock:
-            return cls(os.open(path, flags, dir_fd=dir_fd))
+            return cls(os.open(path, flags, mode, dir_fd=dir_fd))
 
     @property
     def closed(self) -> bool:
@@ -73,7 +73,7 @@ def explain_exhaustion(error: OSError) -> None:
     if error.errno == errno.EMFILE:
         raise Shortage(
             f"this process is out of file descriptors; raise its limit of {os.sysconf('SC_OPEN_MAX')} with "
-            "`ulimit -n` (a lease takes 3, and a job 1 more)"
+            "`ulimit -n` (a lease takes 3 to 9, and a job 1 more)"
         ) from None
 
 

@@ -6,18 +6,16 @@ sleeps in the event loop.
 
 from __future__ import annotations
 
+import math
 import select
-import threading
 import time
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 _LONGEST_POLL_S = 86400  # poll() takes its timeout in milliseconds, which must fit in 32 bits.
-
-_this_thread = threading.local()
 
 
 class Sleep(NamedTuple):
@@ -56,8 +54,14 @@ def run(wait: Wait[T]) -> T:
         wait.close()
 
 
+def call(function: Callable[[], T]) -> Wait[T]:
+    """Return a wait that calls a blocking function, and never sleeps."""
+    yield from ()
+    return function()
+
+
 def start_now(wait: Wait[T]) -> Wait[T]:
-    """Run a wait up to its first sleep now, and return a wait that does the rest."""
+    """Run a wait up to its first sleep now, and return a wait that does the rest. It must have a sleep."""
 
     def remainder(sleep: Sleep) -> Wait[T]:
         with closing(wait):
@@ -71,17 +75,36 @@ def start_now(wait: Wait[T]) -> Wait[T]:
     return remainder(next(wait))
 
 
-def blocks_its_thread() -> bool:
-    """Return whether the calling wait blocks its thread when it sleeps, which is false under `run_async`."""
-    return not getattr(_this_thread, "is_event_loop", False)
+def together(waits: Sequence[Wait[Any]], enough: int) -> Wait[dict[int, Any]]:
+    """Run waits at the same time until `enough` of them have ended, and close the others.
 
-
-def _step_in_loop(wait: Wait[T], ready_fds: Any) -> Sleep:
-    _this_thread.is_event_loop = True
-    try:
-        return wait.send(ready_fds)
-    finally:
-        _this_thread.is_event_loop = False
+    Returns the result of each wait that ended, by its position in `waits`.
+    """
+    results: dict[int, Any] = {}
+    sleeping: dict[int, tuple[Sequence[int], float]] = {}
+    woken: dict[int, Any] = dict.fromkeys(range(len(waits)))
+    with ExitStack() as stack:
+        for wait in waits:
+            stack.callback(wait.close)
+        while len(results) < enough:
+            for position, its_ready in woken.items():
+                try:
+                    fds, seconds = waits[position].send(its_ready)
+                    sleeping[position] = fds, math.inf if seconds is None else time.monotonic() + seconds
+                except StopIteration as finished:
+                    sleeping.pop(position, None)
+                    results[position] = finished.value
+                    if len(results) == enough:
+                        return results
+            left_s = min(until for _, until in sleeping.values()) - time.monotonic()
+            all_fds = [fd for fds, _ in sleeping.values() for fd in fds]
+            ready = yield Sleep(all_fds, None if left_s == math.inf else left_s)
+            woken = {
+                position: its_ready
+                for position, (fds, until) in sleeping.items()
+                if (its_ready := [fd for fd in ready if fd in fds]) or time.monotonic() >= until
+            }
+    return results
 
 
 async def run_async(wait: Wait[T]) -> T:
@@ -92,7 +115,7 @@ async def run_async(wait: Wait[T]) -> T:
     woken = asyncio.Event()
     with closing(wait):
         try:
-            sleep = _step_in_loop(wait, None)
+            sleep = next(wait)
             while True:
                 woken.clear()
                 timer = None if sleep.seconds is None else loop.call_later(sleep.seconds, woken.set)
@@ -105,7 +128,7 @@ async def run_async(wait: Wait[T]) -> T:
                         loop.remove_reader(fd)
                     if timer:
                         timer.cancel()
-                sleep = _step_in_loop(wait, poll_readable(sleep.fds, 0) if sleep.fds else [])
+                sleep = wait.send(poll_readable(sleep.fds, 0) if sleep.fds else [])
         except StopIteration as finished:
             result: T = finished.value
             return result

@@ -124,6 +124,8 @@ def load_command(name: str) -> Command:
     named = [each for each in _installed() if each.name == name]
     # A third party cannot replace one of hwlease's own commands.
     found = [each for each in named if each.distribution == _OWN_DISTRIBUTION] or named
+    if not found and name.startswith("--local_rank="):
+        raise UsageError(f"DeepSpeed has put {name} before the command; start deepspeed with --no_local_rank")
     if not found:
         raise UsageError(f"there is no command {name!r}; the commands are {', '.join(command_names())}")
     if len(found) > 1:

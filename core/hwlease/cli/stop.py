@@ -9,8 +9,10 @@ from hwlease.engine.pool import (
     SHORTEST_PREFIX,
     Hardware,
     Service,
+    describe_pid,
     find_job,
     how_to_end_batch,
+    local_pid,
     stop_job,
 )
 
@@ -32,10 +34,10 @@ def execute(args: argparse.Namespace) -> int:
     job = find_job(store, args.job)
     label = f"{job.id} ({job.name})" if job.name else job.id
     slow_notice = f"waiting for {label} to end; what ignores SIGTERM is killed when the job's grace is over"
-    in_batch = _is_batch(job.pid)
+    in_batch = (pid := local_pid(job)) is not None and _is_batch(pid)
     match stop_job(store, job, on_slow=lambda: say(slow_notice)):
         case "running", "held":
-            say(f"stopped the job of {label}; the program that started it (pid {job.pid}) keeps the lease")
+            say(f"stopped the job of {label}; its program ({describe_pid(job)}) keeps the lease")
         case "running", _:
             say(f"stopped {label}")
         case "suspended", _:
@@ -50,7 +52,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _is_batch(pid: int) -> bool:
-    """Return whether a pid is `hwlease batch`. This is only a hint: the pid may be another container's."""
+    """Return whether a pid is `hwlease batch`."""
     try:
         with open(f"/proc/{pid}/cmdline", "rb") as file:
             return b"hwlease\0batch\0" in file.read()

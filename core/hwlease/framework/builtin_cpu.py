@@ -17,4 +17,7 @@ def hwlease_detect() -> Detection:
 def hwlease_cpus(host: Host) -> Cpus:
     allowed = host.allowed_cpus()
     online = {*parse_cpu_list(host.read("/sys/devices/system/cpu/online") or ""), *allowed}
-    return Cpus(layout=tuple(Cpu(id=cpu, core=cpu) for cpu in sorted(online)), allowed=allowed)
+    isolated = parse_cpu_list(host.read("/sys/devices/system/cpu/isolated") or "")
+    return Cpus(
+        layout=tuple(Cpu(id=cpu, core=cpu) for cpu in sorted(online)), allowed=allowed, isolated=isolated
+    )

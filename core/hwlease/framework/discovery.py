@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from hwlease._base.log import debug
 from hwlease._base.messages import plural
-from hwlease._base.waits import Sleep, Wait
+from hwlease._base.waits import Sleep, Wait, together
 from hwlease.framework import builtin_cpu
 from hwlease.framework.devices import stable_names
 from hwlease.framework.inventory import Backend, Inventory
@@ -20,7 +20,9 @@ from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host, probe_timeout
 
 EXTRAS_TIMEOUT_S = 5
-"""A backend that has listed its devices gets this long to list its sensors, and as long for its links."""
+"""How long a backend may be silent about sensors or links, besides twice what its devices took."""
+_MOST_TIMEOUTS = 50
+"""A probe that reports progress for ever is given up after this many times the limit on one silence."""
 
 Outcome = BackendReading | PluginFailure
 
@@ -32,7 +34,11 @@ def needs_probe(plugin: Plugin) -> bool:
 
 
 def discover_all(
-    plugins: Plugins, probes: ProbeCache, options: ReadOptions, only: Collection[str] | None = None
+    plugins: Plugins,
+    probes: ProbeCache,
+    options: ReadOptions,
+    only: Collection[str] | None = None,
+    read_driver: Callable[[Plugin], Wait[Outcome]] | None = None,
 ) -> Wait[Inventory]:
     """Read the host as the plugins see it. They know nothing of leases, so no device is `leased` yet.
 
@@ -40,7 +46,8 @@ def discover_all(
         plugins: The plugins to ask.
         probes: Starts a probe for each plugin that calls a driver.
         options: What to read besides the devices.
-        only: The backends to ask for devices, or None for all. A hung backend costs the whole deadline.
+        only: The backends to ask for devices, or None for all. A hung backend costs the whole timeout.
+        read_driver: Reads a plugin that calls a driver, in place of `read_through_probe`.
     """
     # A vendor's plugin whose CPU hook fails loses its devices too. That must not depend on the request.
     vendor_has_cpus = any(plugin.implements("enumerate") for plugin in plugins.implementing("cpus"))
@@ -48,12 +55,15 @@ def discover_all(
     asked = [plugins.loaded[name] for name in plugins.detected]
     asked = [each for each in asked if only is None or each.name in only or not each.implements("enumerate")]
     outcomes = {
-        each.name: _read_here(each, plugins.environ, options) for each in asked if not needs_probe(each)
+        each.name: read_here(each, Host(plugins.environ), options) for each in asked if not needs_probe(each)
     }
     probed = [
         each for each in asked if needs_probe(each) and (options.sensors or each.implements("enumerate"))
     ]
-    outcomes |= yield from _read_in_probes(probed, plugins.environ, probes, options)
+    if probed:
+        read = read_driver or (lambda plugin: read_through_probe(plugin, plugins.environ, probes, options))
+        answers = yield from together([read(each) for each in probed], enough=len(probed))
+        outcomes |= {probed[position].name: outcome for position, outcome in answers.items()}
     readings, backends = _merge(plugins, outcomes)
     return Inventory(
         devices=tuple(device for reading in readings for device in reading.devices),
@@ -64,52 +74,52 @@ def discover_all(
     )
 
 
-def _read_here(plugin: Plugin, environ: Mapping[str, str], options: ReadOptions) -> Outcome:
+def read_here(plugin: Plugin, host: Host, options: ReadOptions) -> Outcome:
+    """Read one backend in this process, with no protection from a driver that hangs or crashes."""
     try:
         with to_stderr():
-            return list(read_backend(plugin, Host(environ), options))[-1]
+            return list(read_backend(plugin, host, options))[-1]
     except PluginFailure as failure:
         return failure
 
 
-def _read_in_probes(
-    plugins: Collection[Plugin], environ: Mapping[str, str], probes: ProbeCache, options: ReadOptions
-) -> Wait[dict[str, Outcome]]:
-    timeout_s = probe_timeout(environ)
-    deadline = time.monotonic() + timeout_s
-    outcomes: dict[str, Outcome] = {}
-    running: dict[int, tuple[str, Probe]] = {}
+def read_through_probe(
+    plugin: Plugin, environ: Mapping[str, str], probes: ProbeCache, options: ReadOptions
+) -> Wait[Outcome]:
+    """Read one backend in a new probe, which is killed if it stays silent for HWLEASE_PROBE_TIMEOUT."""
+    timeout_s = silence_s = probe_timeout(environ)
+    began, so_far = time.monotonic(), None
+    # A probe that was kept is not used here, since its library could give remembered answers.
+    probe: Probe | None = Probe(probes.forker, read_in_probe, plugin.entry_point, environ, options)
     try:
-        for plugin in plugins:
-            # A probe that was kept is not used here, since its library could give remembered answers.
-            probe = Probe(probes.forker, read_in_probe, plugin.entry_point, environ, options)
-            running[probe.channel.fd] = plugin.name, probe
-        while running:
-            left_s = deadline - time.monotonic()
-            have_devices = all(name in outcomes for name, _ in running.values())
-            answered = yield Sleep(list(running), min(left_s, EXTRAS_TIMEOUT_S) if have_devices else left_s)
-            for fd in answered:
-                name, probe = running[fd]
-                outcome = outcomes[name] = _receive(name, probe, outcomes.get(name))
-                if isinstance(outcome, PluginFailure) or outcome.final:
-                    del running[fd]
-                    probes.put(name, probe)
-            if not answered and (have_devices or time.monotonic() >= deadline):
+        assert probe
+        give_up_at = began + silence_s
+        while time.monotonic() < began + _MOST_TIMEOUTS * timeout_s:
+            if not (yield Sleep([probe.channel.fd], give_up_at - time.monotonic())):
+                if time.monotonic() < give_up_at:
+                    continue
                 break
+            outcome = _receive(plugin.name, probe, so_far)
+            if outcome and (isinstance(outcome, PluginFailure) or outcome.final):
+                probes.put(plugin.name, probe)
+                probe = None
+                return outcome
+            if outcome and not so_far:
+                silence_s = min(timeout_s, EXTRAS_TIMEOUT_S + int(2 * (time.monotonic() - began)))
+            so_far, give_up_at = outcome or so_far, time.monotonic() + silence_s
     finally:
-        for _, probe in running.values():
+        if probe:
             probe.close()
-    waited_s = timeout_s if time.monotonic() >= deadline else EXTRAS_TIMEOUT_S
-    for name, _ in running.values():
-        fix = f"check the driver with the vendor's tool, raise HWLEASE_PROBE_TIMEOUT, or {_switch_off(name)}"
-        timeout = PluginFailure(f"no answer in {waited_s:g} s", fix, "timeout")
-        outcomes[name] = _cut_short(outcomes.get(name), timeout)
-    return outcomes
+    fix = (
+        f"check the driver with the vendor's tool, raise HWLEASE_PROBE_TIMEOUT, or {_switch_off(plugin.name)}"
+    )
+    return _cut_short(so_far, PluginFailure(f"no answer in {silence_s:g} s", fix, "timeout"))
 
 
-def _receive(name: str, probe: Probe, so_far: Outcome | None) -> Outcome:
+def _receive(name: str, probe: Probe, so_far: Outcome | None) -> Outcome | None:
+    """Return a probe's next message. None only says that the driver still answers."""
     try:
-        outcome: Outcome = probe.channel.receive()
+        outcome: Outcome | None = probe.channel.receive()
     except EOFError:
         fix = f"run again with HWLEASE_DEBUG=1 to see its output, or {_switch_off(name)}"
         return _cut_short(so_far, PluginFailure("its process crashed or exited before it answered", fix))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -15,8 +16,15 @@ from hwlease.framework import locality, validation
 from hwlease.framework.devices import index_name, key_of, stable_names, why_busy
 from hwlease.framework.plugin import Plugin, PluginFailure
 from hwlease.framework.stdout import stop_diverting
-from hwlease.host import Host
+from hwlease.host import Host, probe_timeout
 from hwlease.records import Device, Link, Sensor, State
+
+Identities = frozenset[tuple[str, int]]
+"""The key and the index of each of a backend's devices. Links and sensors hold while these stay the same."""
+
+
+def identities(devices: Sequence[Device]) -> Identities:
+    return frozenset((device.key, device.index) for device in devices)
 
 
 class ReadOptions(NamedTuple):
@@ -26,6 +34,10 @@ class ReadOptions(NamedTuple):
     links: bool = False
     topology: bool = True
     """If this is false the CPUs are a flat list, which spares reading sysfs for each core."""
+    links_known_for: Identities | None = None
+    """The links are left out if the backend has exactly these devices."""
+    reuse_links: bool = True
+    """Whether links that were read earlier in this boot will do."""
 
 
 class BackendReading(NamedTuple):
@@ -35,7 +47,11 @@ class BackendReading(NamedTuple):
     """The visible devices in the order of the inherited mask, and then the hidden ones."""
     sensors: tuple[Sensor, ...] = ()
     links: tuple[Link, ...] = ()
+    has_plugins_links: bool = False
+    """Whether the plugin was asked for its links and gave some, or has none to give."""
     container_files: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    """The names of the variables that the plugin looked up, if it ran in a probe."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     final: bool = False
@@ -55,8 +71,12 @@ def read_backend(plugin: Plugin, host: Host, options: ReadOptions) -> Iterator[B
     if options.sensors and plugin.implements("energy") and (by_index or not has_devices):
         reading = reading._replace(sensors=_sensors(plugin, host, by_index))
         yield _with_notes(reading, host)
-    if options.links and len(by_index) > 1:
-        reading = reading._replace(links=_links(plugin, host, by_index))
+    if options.links and len(by_index) > 1 and identities(by_index) != options.links_known_for:
+        reported = _reported_links(plugin, host, by_index)
+        reading = reading._replace(
+            links=_all_links(host, by_index, reported),
+            has_plugins_links=bool(reported) or not plugin.implements("links"),
+        )
     yield _with_notes(reading, host)._replace(final=True)
 
 
@@ -65,7 +85,7 @@ def read_in_probe(
 ) -> None:
     """Run `read_backend` as a probe's task, and send each reading, or the failure, to the parent."""
     try:
-        for reading in read_backend(*load_in_probe(entry_point, environ), options):
+        for reading in read_backend(*load_in_probe(entry_point, environ, channel), options):
             channel.send(reading)
     except PluginFailure as failure:
         channel.send(failure)
@@ -74,8 +94,13 @@ def read_in_probe(
 _loaded_in_probe: tuple[Plugin, Host] | None = None
 
 
-def load_in_probe(entry_point: EntryPoint, environ: Mapping[str, str]) -> tuple[Plugin, Host]:
-    """Load a probe's one plugin. Later calls return the same `Host`, which keeps its library open."""
+def load_in_probe(
+    entry_point: EntryPoint, environ: Mapping[str, str], channel: Channel | None = None
+) -> tuple[Plugin, Host]:
+    """Load a probe's one plugin. Later calls return the same `Host`, which keeps its library open.
+
+    When the plugin reports progress, None is sent on `channel`.
+    """
     global _loaded_in_probe
     if _loaded_in_probe is None:
         # Vendors' libraries read the process's real environment, and the fork server's may be out of date.
@@ -87,12 +112,56 @@ def load_in_probe(entry_point: EntryPoint, environ: Mapping[str, str]) -> tuple[
             from hwlease.framework.vendor_libraries import block_vendor_libraries
 
             block_vendor_libraries()
-        _loaded_in_probe = Plugin(entry_point), Host(environ)
+        host = Host(_WatchedEnviron(environ))
+        if channel:
+            host._on_progress = _ProgressSender(channel, probe_timeout(environ) / 100)
+        _loaded_in_probe = Plugin(entry_point), host
     return _loaded_in_probe
 
 
+class _ProgressSender:
+    """Sends None on a channel when it is called, but at most once in `pause_s`."""
+
+    def __init__(self, channel: Channel, pause_s: float) -> None:
+        self._channel, self._pause_s, self._sent_at = channel, pause_s, time.monotonic()
+
+    def __call__(self) -> None:
+        if time.monotonic() > self._sent_at + self._pause_s:
+            self._channel.send(None)
+            self._sent_at = time.monotonic()
+
+
+class _WatchedEnviron(dict[str, str]):
+    """An environment that remembers which variables were looked up, since a reading depends on those."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        super().__init__(environ)
+        self.looked_up: set[Any] = set()
+
+    def __getitem__(self, name: str) -> str:
+        self.looked_up.add(name)
+        return super().__getitem__(name)
+
+    def __contains__(self, name: object) -> bool:
+        self.looked_up.add(name)
+        return super().__contains__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.looked_up.add(name)
+        return super().get(name, default)
+
+
+def variables_looked_up(host: Host) -> tuple[str, ...]:
+    """Return the names of the variables that a probe's plugin has looked up so far."""
+    return tuple(host.environ.looked_up) if isinstance(host.environ, _WatchedEnviron) else ()
+
+
 def _with_notes(reading: BackendReading, host: Host) -> BackendReading:
-    return reading._replace(notes=tuple(map(str, host._notes)), warnings=tuple(map(str, host._warnings)))
+    return reading._replace(
+        notes=tuple(map(str, host._notes)),
+        warnings=tuple(map(str, host._warnings)),
+        variables=variables_looked_up(host),
+    )
 
 
 def _devices(plugin: Plugin, host: Host) -> tuple[Device, ...]:
@@ -183,18 +252,21 @@ def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sen
     return tuple(attrs.evolve(sensor, backend=plugin.name) for sensor in sensors)
 
 
-def _links(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Link, ...]:
+def _reported_links(plugin: Plugin, host: Host, devices: Sequence[Device]) -> list[Link]:
+    if plugin.implements("links"):
+        try:
+            return plugin.call("links", validation.links, host=host, devices=devices)
+        except PluginFailure as failure:
+            host.note(f"links come from the PCI tree alone: {failure}")
+    return []
+
+
+def _all_links(host: Host, devices: Sequence[Device], reported: Sequence[Link]) -> tuple[Link, ...]:
     """Start from the links that the PCI tree implies, and replace those that the plugin knows better."""
     links = {(link.a, link.b): link for link in locality.pci_links(host, devices)}
     indices = {device.index for device in devices}
-    reported: list[Link] = []
-    if plugin.implements("links"):
-        try:
-            reported = plugin.call("links", validation.links, host=host, devices=devices)
-        except PluginFailure as failure:
-            host.note(f"links come from the PCI tree alone: {failure}")
     for link in reported:
         a, b = sorted((link.a, link.b))
         if a != b and indices.issuperset((a, b)):
-            links[a, b] = attrs.evolve(link, backend=plugin.name, a=a, b=b)
+            links[a, b] = attrs.evolve(link, backend=devices[0].backend, a=a, b=b)
     return tuple(links.values())

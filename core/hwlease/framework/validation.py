@@ -138,7 +138,9 @@ def sensors(values: Any) -> list[Sensor]:
 def cpus(value: Any) -> Cpus:
     accepted = record(Cpus, value)
     _require_all(Cpu, accepted.layout, "Cpus.layout")
-    _require_all(int, accepted.allowed + accepted.nodes, "Cpus.allowed or Cpus.nodes")
+    _require_all(
+        int, accepted.allowed + accepted.nodes + accepted.isolated, "Cpus.allowed, nodes or isolated"
+    )
     _require_all(int, (n for cpu in accepted.layout for n in (cpu.id, cpu.core, cpu.kind)), "a Cpu")
     optional_ids = {n for cpu in accepted.layout for n in (cpu.package, cpu.node, cpu.l3)}
     _require_all(int, optional_ids - {None}, "a Cpu")

@@ -107,6 +107,7 @@ def test_the_hardware_is_read_afresh_before_a_grant(machine):
     plug_in(machine, [card(0)])
     holder, waiter = machine.hold(), machine.queue()
     plug_in(machine, [card(0, memory_used_mib=30000)])
+    machine.ls()  # On a slow host a hand-off may use a recent reading, but never an older one than this.
     holder.communicate()
     until(lambda: "busy" in machine.status()["waiting"][0]["reason"])
     plug_in(machine, [card(0)])

@@ -111,7 +111,7 @@ def _plan_sensors(hardware: Hardware, devices: Iterable[Device | str | int] | No
             and backend.name in plugins.detected
             and plugins.loaded[backend.name].implements("enumerate")
         ]
-    exclusive = not os.environ.get("HWLEASE_MEMORY_MIB") and all(d.key in (leased or ()) for d in chosen)
+    exclusive = not os.environ.get("HWLEASE_MEMORY_FRACTION") and all(d.key in (leased or ()) for d in chosen)
     members = LeaseMembers(os.getpid(), os.environ.get("HWLEASE_ID"))
     cpus = leased_cpus(os.environ)
     planned = plan(plugins, inventory, chosen, exclusive, cpus, has_outsider=members.share_with_outsider)

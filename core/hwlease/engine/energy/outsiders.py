@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hwlease._base.procfs import ancestors, sees_host_pids
 from hwlease.framework.devices import working_pids
 from hwlease.framework.plugin import PluginFailure
 from hwlease.records import Device
 
+if TYPE_CHECKING:
+    from hwlease.engine.readings.shared import SharedReading
+
 SHORTEST_PAUSE_S = 2.0
+_OLDEST_S = 10
+"""The greatest age of another process's reading that serves as a look."""
 PAUSE_PER_SECOND_OF_LISTING = 200
 """Listing the devices can take a second with a vendor's tool. This keeps it to 0.5% of a job's time."""
 
@@ -28,10 +32,12 @@ class LeaseMembers(NamedTuple):
 
     def share_with_outsider(self, device: Device) -> bool:
         """Return whether a process that does not belong to the lease is at work on a device."""
-        return any(map(self._is_outsider, working_pids(device)))
+        return any(self._is_outsider(pid, device) for pid in working_pids(device))
 
-    def _is_outsider(self, pid: int) -> bool:
-        if not os.path.exists(f"/proc/{pid}"):
+    def _is_outsider(self, pid: int, device: Device) -> bool:
+        from hwlease._base.container_pids import is_local_process
+
+        if not is_local_process(pid, device.files):
             # On the host, `hidepid` hides only other users' processes. In a container the driver gives the
             # host's pids, so even the lease's own processes cannot be looked up.
             return sees_host_pids()
@@ -53,24 +59,30 @@ class OutsiderWatch:
     """Lists one backend's devices from time to time, to notice outside processes that arrive during a job."""
 
     def __init__(
-        self, members: LeaseMembers, indices: set[int], list_devices: Callable[[], Sequence[Device]]
+        self, members: LeaseMembers, indices: set[int], read: Callable[[float], SharedReading]
     ) -> None:
-        self._members, self._indices, self._list_devices = members, indices, list_devices
-        self._due = time.monotonic() + SHORTEST_PAUSE_S / 2
+        """`read` returns a reading that began at or after a monotonic time. Other jobs may have taken it."""
+        self._members, self._indices, self._read = members, indices, read
+        self._looked_at, self._pause_s = time.monotonic(), SHORTEST_PAUSE_S / 2
 
     def look_if_due(self) -> set[int] | None:
         """Return the indices of the devices that have an outside process, or None if it did not look."""
-        began, found = time.monotonic(), None
-        if began < self._due or not self._indices:
+        if time.monotonic() < self._looked_at + self._pause_s or not self._indices:
             return None
+        found, self._pause_s = None, SHORTEST_PAUSE_S
         with suppress(PluginFailure, OSError):
-            suspected = self._with_outsiders(self._indices)
+            suspected = self._with_outsiders(
+                self._indices, max(self._looked_at, time.monotonic() - _OLDEST_S)
+            )
             # One of the lease's own processes may have ended just after the driver listed it, so look twice.
-            found = suspected and self._with_outsiders(suspected)
-        ended = time.monotonic()
-        self._due = ended + max(SHORTEST_PAUSE_S, PAUSE_PER_SECOND_OF_LISTING * (ended - began))
+            found = suspected and self._with_outsiders(suspected, time.monotonic())
+        self._looked_at = time.monotonic()
         return found
 
-    def _with_outsiders(self, indices: set[int]) -> set[int]:
-        devices = (device for device in self._list_devices() if device.index in indices)
+    def _with_outsiders(self, indices: set[int], since: float) -> set[int]:
+        reading = self._read(since)
+        self._pause_s = max(SHORTEST_PAUSE_S, PAUSE_PER_SECOND_OF_LISTING * (reading.ended - reading.began))
+        if isinstance(reading.outcome, PluginFailure):
+            raise reading.outcome
+        devices = (device for device in reading.outcome.devices if device.index in indices)
         return {device.index for device in devices if self._members.share_with_outsider(device)}

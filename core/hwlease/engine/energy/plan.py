@@ -36,6 +36,8 @@ class SensorPlan(NamedTuple):
     """The process that made the plan. It and its descendants belong to the lease."""
     lease_id: str | None = None
     """For a Meter, the `HWLEASE_ID` of the lease's other processes, such as the other ranks of a job."""
+    costly: Sequence[Sensor] = ()
+    """The host's power sensors that are read seldom, as through a tool. One sample serves all jobs."""
 
     @property
     def readable(self) -> list[Sensor]:
@@ -102,7 +104,12 @@ def plan(
         environ=dict(plugins.environ) if scopes else {},
         cpus=cpus,
         holder_pid=os.getpid(),
+        costly=[sensor for sensor in inventory.sensors if _is_costly(sensor)],
     )
+
+
+def _is_costly(sensor: Sensor) -> bool:
+    return sensor.method == "sampled" and sensor.interval_s >= 1 and not sensor.path and not sensor.fault
 
 
 def _may_have_unseen_siblings(inventory: Inventory, device: Device) -> bool:

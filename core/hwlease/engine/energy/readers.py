@@ -5,13 +5,13 @@ from __future__ import annotations
 import numbers
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.energy.outsiders import LeaseMembers, OutsiderWatch
 from hwlease.errors import Shortage
-from hwlease.framework import validation
 from hwlease.framework.plugin import PluginFailure
 from hwlease.framework.probing import load_in_probe
 from hwlease.host import Host
@@ -19,8 +19,9 @@ from hwlease.host import Host
 if TYPE_CHECKING:
     from hwlease._base.channel import Channel
     from hwlease._base.entry_points import EntryPoint
+    from hwlease.engine.readings.shared import SharedReading
     from hwlease.framework.plugin import Plugin
-    from hwlease.records import Device, Sensor
+    from hwlease.records import Sensor
 
 VALUE_BYTES = 32
 """How much of a sensor's file is read. A 64-bit counter has at most 20 digits."""
@@ -66,38 +67,58 @@ def answer_requests(
     entry_point: EntryPoint,
     environ: Mapping[str, str],
     sensors: Sequence[Sensor],
+    costly: Sequence[Sensor],
     members: LeaseMembers,
     own_devices: set[int],
 ) -> None:
     """Run in a probe, and reply to each request with a list of one answer for each sensor.
 
     After some replies it also sends a set: those of the indices `own_devices` that outside processes use.
+    Sensors that are among `costly` are read once for all of this user's jobs.
     """
     # A scheduler such as Slurm ends a job by signalling all its processes. The probe must survive that to
     # take the last reading.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     files = {sensor.id: SensorFile(Host(environ), sensor.path) for sensor in sensors if sensor.path}
-    without_file = [sensor for sensor in sensors if not sensor.path]
-    watch = OutsiderWatch(members, own_devices, lambda: _list_devices(*load_in_probe(entry_point, environ)))
+    shared = [sensor for sensor in sensors if sensor in costly]
+    unshared = [sensor for sensor in sensors if not sensor.path and sensor not in shared]
+    load = partial(load_in_probe, entry_point, environ, channel)
+    watch = OutsiderWatch(members, own_devices, partial(_list_devices, load))
+    if shared:
+        from hwlease.engine.readings.power import SharedPower
+
+        power = SharedPower(entry_point, environ, costly)
+
+    def read(asked: Sequence[Sensor]) -> dict[str, Answer]:
+        try:
+            return _read_from_plugin(*load(), asked)
+        except (PluginFailure, Shortage) as fault:
+            return {sensor.id: str(fault)[:500] for sensor in asked}
+
     while True:
         try:
             channel.receive()
         except EOFError:
             return
         answers = {sensor_id: file.read() for sensor_id, file in files.items()}
-        if without_file:
+        if unshared:
+            answers |= read(unshared)
+        if shared:
             try:
-                answers |= _read_from_plugin(*load_in_probe(entry_point, environ), without_file)
-            except (PluginFailure, Shortage) as fault:
-                answers |= {sensor.id: str(fault)[:500] for sensor in without_file}
+                answers |= power.sample(load()[1], read)
+            except PluginFailure:  # The plugin cannot be loaded, and `read` says so for each sensor.
+                answers |= read(shared)
         channel.send([answers[sensor.id] for sensor in sensors])
         if (used_from_outside := watch.look_if_due()) is not None:
             channel.send(used_from_outside)
 
 
-def _list_devices(plugin: Plugin, host: Host) -> Sequence[Device]:
-    return plugin.call("enumerate", validation.devices, host=host)
+def _list_devices(load: Callable[[], tuple[Plugin, Host]], since: float) -> SharedReading:
+    from hwlease.engine.readings.shared import SharedBackend
+
+    plugin, host = load()
+    return SharedBackend(plugin.entry_point, dict(host.environ)).reading_in_probe(plugin, host, since)
 
 
 def _read_from_plugin(plugin: Plugin, host: Host, sensors: Sequence[Sensor]) -> dict[str, Answer]:

@@ -104,7 +104,15 @@ class ProbeGroup(SensorGroup):
         self._backend = sensors[0].backend
         members = LeaseMembers(plan.holder_pid, plan.lease_id)
         own_devices = {index for each in sensors if plan.scopes[each] == "lease" for index in each.devices}
-        self._arguments = plan.entry_points[self._backend], plan.environ, sensors, members, own_devices
+        costly = [each for each in plan.costly if each.backend == self._backend]
+        self._arguments = (
+            plan.entry_points[self._backend],
+            plan.environ,
+            sensors,
+            costly,
+            members,
+            own_devices,
+        )
         self._looked_at = -math.inf
         """When the probe last looked for processes outside the lease."""
         self._probes, self._restarts = probes, restarts
@@ -161,7 +169,11 @@ class ProbeGroup(SensorGroup):
         except Shortage as shortage:
             self._give_up(f"no process could be started to read it: {shortage}")
             return
-        if isinstance(message, set):
+        if message is None:
+            # The driver is slow but still answers, so the probe gets its whole time again.
+            if self._asked_at is not None:
+                self.due = totals.now() + self._timeout_s
+        elif isinstance(message, set):
             self._record_outside_use(message)
         else:
             self._record(message)

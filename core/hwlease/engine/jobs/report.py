@@ -38,6 +38,8 @@ class Report(Record):
     """The signal that killed the job's first process."""
     devices: tuple[Device, ...] = ()
     memory_mib: int | None = None
+    memory_fraction: float | None = None
+    """The share as a fraction of each device. It is known even where the size of the memory is not."""
     cpus: tuple[int, ...] = ()
     id: str | None = None
     name: str | None = None

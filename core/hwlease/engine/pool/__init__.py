@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from hwlease.engine.queue.waiting import Stopped
     from hwlease.engine.readings.cpu_model import read_cpu_model
     from hwlease.engine.readings.hardware import Hardware
+    from hwlease.engine.store.container_files import describe_container_files
+    from hwlease.engine.store.owner_pids import describe_pid, local_pid
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -70,6 +72,11 @@ else:
             "hwlease.engine.queue.waiting": ("Stopped",),
             "hwlease.engine.readings.cpu_model": ("read_cpu_model",),
             "hwlease.engine.readings.hardware": ("Hardware",),
+            "hwlease.engine.store.container_files": ("describe_container_files",),
+            "hwlease.engine.store.owner_pids": (
+                "describe_pid",
+                "local_pid",
+            ),
         },
     )
 
@@ -95,6 +102,8 @@ __all__ = [
     "Window",
     "checked_cpus",
     "confine",
+    "describe_container_files",
+    "describe_pid",
     "discover",
     "exec_pinned",
     "find_job",
@@ -103,6 +112,7 @@ __all__ = [
     "holds_other_data",
     "how_to_end_batch",
     "is_success",
+    "local_pid",
     "make_request",
     "near_cpus",
     "partition",

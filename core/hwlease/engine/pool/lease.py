@@ -264,6 +264,7 @@ class Lease:
             command=checked_command(command),
             devices=self.devices,
             memory_mib=self.memory_mib,
+            memory_fraction=self.memory_fraction,
             cpus=self.cpus,
             id=self.id,
             name=self.name,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import time
@@ -41,6 +42,10 @@ class Service:
     def __init__(
         self, hardware: Hardware, *, command: Sequence[str] = (), reuse_launchers: bool = False
     ) -> None:
+        if "HWLEASE_ID" in hardware.environ:
+            from hwlease.engine.affinity.recovery import recover_cpus
+
+            recover_cpus(hardware.environ)
         self.hardware = hardware
         self.store = Store(hardware.environ)
         self._parent_lookup = ParentLookup(self.store, hardware.environ)
@@ -78,6 +83,9 @@ class Service:
         timeout_s: float | None,
         on_wait: Callable[[str], None] | None = None,
         command: Sequence[str] = (),
+        *,
+        recent: bool = False,
+        on_outage: Callable[[str], None] | None = None,
     ) -> Wait[Lease]:
         """Return a wait that ends with a lease, for a caller that runs an event loop of its own.
 
@@ -86,37 +94,45 @@ class Service:
             timeout_s: The longest time to wait, or None to wait for ever.
             on_wait: Is called once, with the reason, if the request has to join the queue.
             command: What `status` shows beside this request, in place of the service's command.
+            recent: Whether the request continues one that was granted, as a batch's next job does. It may
+                then use a recent reading, and it waits if the driver has failed.
+            on_outage: Is called with the reason whenever a fault of the hardware begins to block the request.
+                By default `on_wait` is.
 
         Raises:
             Unsatisfiable: This host can never grant the request.
             Timeout: The request was not granted in time.
             Stopped: `hwlease stop` took the request out of the queue.
         """
-        acquisition = self.acquisition(request, command)
+        acquisition = self.acquisition(request, command, recent=recent)
         try:
-            return (yield from self._wait(acquisition, timeout_s, on_wait))
+            return (yield from self._wait(acquisition, timeout_s, on_wait, on_outage))
         except BaseException as error:
             _abandon(acquisition, error)
             raise
 
     def _wait(
-        self, acquisition: Acquisition, timeout_s: float | None, on_wait: Callable[[str], None] | None
+        self,
+        acquisition: Acquisition,
+        timeout_s: float | None,
+        on_wait: Callable[[str], None] | None,
+        on_outage: Callable[[str], None] | None = None,
     ) -> Wait[Lease]:
         def on_queued(blocked: Blocked) -> None:
             # A probe that keeps the driver open for hours would stop an administrator from resetting a card.
             self.hardware.probes.stop_keeping()
-            if on_wait:
-                on_wait(blocked.explanation)
+            if tell := on_outage if blocked.fault and on_outage else on_wait:
+                tell(blocked.explanation)
 
         began, waited_s = time.monotonic(), 0.0
+        acquisition.deadline = math.inf if timeout_s is None else began + timeout_s
         outcome = yield from acquisition.try_once(
             explain="holders" if on_wait or timeout_s == 0 else "reason"
         )
         if isinstance(outcome, Blocked) and timeout_s != 0:
             from hwlease.engine.queue.waiting import wait
 
-            deadline = None if timeout_s is None else began + timeout_s
-            outcome = yield from wait(acquisition, outcome, deadline, on_queued)
+            outcome = yield from wait(acquisition, outcome, on_queued, on_outage or on_wait)
             waited_s = time.monotonic() - began
         if isinstance(outcome, Granted):
             return Lease(outcome, acquisition.request, waited_s, self.hardware, self._get_launchers)
@@ -139,18 +155,28 @@ class Service:
             raise
 
     def acquisition(
-        self, request: Request, command: Sequence[str] = (), inventory: Inventory | None = None
+        self,
+        request: Request,
+        command: Sequence[str] = (),
+        inventory: Inventory | None = None,
+        recent: bool = False,
     ) -> Acquisition:
         """Return the object that makes a request's attempts at a grant."""
         hardware, request = self.hardware, self._with_backend_name(request)
         if inventory is None:
             readings = hardware.cache_for(request)
         else:
-            readings = InventoryCache.fixed(hardware.plugins, hardware.probes, inventory)
+            readings = InventoryCache.fixed(hardware.reader, inventory)
         shown = abridged(command) if command else self._command
-        return Acquisition(
-            self.store, self._parent_lookup, readings, request, shown, self._candidates, self._last_leased
-        )
+        parts = self.store, self._parent_lookup, readings, request, shown, self._candidates, self._last_leased
+        if not readings.has_real_hardware:
+            return Acquisition(*parts)
+        from hwlease.engine.queue.driver_acquisition import DriverAcquisition
+
+        acquisition = DriverAcquisition(*parts)
+        if recent:
+            acquisition.continue_last_grant()
+        return acquisition
 
     def candidates(self, request: Request) -> Candidates:
         """Return the devices that a request could ever get, with their states. Raises `Unsatisfiable`."""

@@ -19,6 +19,7 @@ from hwlease.engine.store.format1 import read_waiter
 from hwlease.engine.store.held_grant import read_live_leases
 from hwlease.engine.store.model import LeaseRecord, Owner, WaiterRecord
 from hwlease.engine.store.occupancy import lease_has_job, lease_is_held
+from hwlease.engine.store.owner_pids import describe_pid
 from hwlease.errors import Error, UsageError
 
 SHORTEST_PREFIX = 4
@@ -52,7 +53,7 @@ def find_job(store: Store, called: str) -> Owner:
         owners = " and ".join(sorted({user_name(each.uid) for each in matches}))
         raise UsageError(f"{called!r} belongs to {owners}, and a job can be stopped only by its own user")
     if len(own) > 1:
-        is_one_process = len({job.pid for job in own}) == 1
+        is_one_process = len({(job.pid_namespace, job.pid) for job in own}) == 1
         advice = f". If they are a batch's, {how_to_end_batch(own[0])}" if is_one_process else ""
         raise UsageError(
             f"{called!r} fits {len(own)} of your jobs; give one of their ids: {_ids(own)}{advice}"
@@ -62,7 +63,7 @@ def find_job(store: Store, called: str) -> Owner:
 
 def how_to_end_batch(job: Owner) -> str:
     """Return advice on ending the whole batch that a job belongs to."""
-    return f"end the whole batch with Ctrl-C, or with SIGTERM to its process (pid {job.pid})"
+    return f"end the whole batch with Ctrl-C, or with SIGTERM to its process ({describe_pid(job)})"
 
 
 def _leases_and_waiters(store: Store) -> list[LeaseRecord | WaiterRecord]:
@@ -111,7 +112,7 @@ def stop_job(store: Store, job: Owner, on_slow: Callable[[], None]) -> tuple[Sta
         return stopped_at, "gone" if _settled_stage(store, job.id) == "gone" else "held"
     if stage == "held":
         raise UsageError(
-            f"lease {job.id} has no supervised job to stop: a program holds it (pid {job.pid} took it), "
+            f"lease {job.id} has no supervised job to stop: a program ({describe_pid(job)}) holds it, "
             "or both supervisors of its job were killed. End that program or job yourself, and the lease ends"
         )
     return stopped_at, stage

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from hwlease._base.log import debug, is_logged
@@ -23,7 +23,6 @@ from hwlease.engine.store.model import Owner
 from hwlease.engine.store.nesting import ParentLookup
 from hwlease.engine.store.occupancy import try_to_claim
 from hwlease.engine.store.queue_entries import QueueEntry, read_queue
-from hwlease.errors import Unsatisfiable
 
 _LONGEST_PAUSE_S = 0.001
 """Two processes whose claims collide each pause for a random time up to this, so that one wins."""
@@ -31,10 +30,6 @@ _MOST_COLLISIONS = 200
 """After this many collisions in a row, a request counts as blocked."""
 _MOST_DELETIONS = 20
 """How many times a request starts again because its files were deleted, before it reports an error."""
-_REREAD_BUSY_S = 2.0
-"""How often a waiter reads the hardware while a device is busy. No FIFO signals the end of outside use."""
-_REREAD_FREE_S = 30.0
-"""How often a waiter reads the hardware while it keeps free devices, which may fail or become busy."""
 
 Detail = Literal["reason", "holders"] | None
 """How fully to explain why a request is blocked. "holders" is slow, as it reads every lease record."""
@@ -59,10 +54,16 @@ class Blocked(NamedTuple):
     candidates: Candidates
     consulted: Sequence[QueueEntry]
     """The earlier waiters that were taken into account. The request may succeed when one of them leaves."""
-    reread_after_s: float | None
-    """How soon to read the hardware again even if no lease ends, or None if there is no need."""
+    reread_after_s: float
+    """How soon to read the hardware again even if no lease ends."""
     retry_reads_hardware: bool
-    """Whether each retry reads the hardware, which is slow. It does unless leases alone block it."""
+    """Whether a retry may read the hardware, which is slow. It may unless leases alone block it."""
+    depends_on_use: bool
+    """Whether the reading showed use that no lease accounts for."""
+    fault: Literal["driver", "devices"] | None = None
+    """Whether the driver has stopped answering, or too few devices work. The other fields then come from the
+    last reading that could have served the request.
+    """
 
     @property
     def explanation(self) -> str:
@@ -72,8 +73,9 @@ class Blocked(NamedTuple):
 class Acquisition:
     """Makes one request's attempts at a grant.
 
-    All acquisitions of a pool share `candidates` and `last_leased`. The latter maps each device's claim name
-    to the time at which the device was last seen in a lease.
+    This class serves hardware that cannot change, such as the simulator's. `DriverAcquisition` adds what real
+    drivers need. All acquisitions of a pool share `candidates` and `last_leased`. The latter maps each
+    device's claim name to the time at which the device was last seen in a lease.
     """
 
     def __init__(
@@ -89,6 +91,8 @@ class Acquisition:
         self.store, self.request, self.readings, self._parent_lookup = store, request, readings, parent_lookup
         self.owner = Owner(new_id(), request.name, os.getpid(), command, time.time())
         self._candidates, self._last_leased = candidates, last_leased
+        self.deadline = 0.0
+        """The monotonic time until which the request is willing to wait."""
         self._collisions = self._deletions = 0
         self._last_logged: list[str] = []
         self._cleanups: list[Callable[[], None]] = []
@@ -114,43 +118,45 @@ class Acquisition:
     ) -> Wait[Granted | Blocked]:
         """Try for a grant without joining the queue. `earlier` is the queue ahead, by default all of it.
 
-        The hardware is read again before a grant. That slow read is skipped when existing leases already
-        leave too little for the request, unless `reread` is true.
+        `reread` forces a new reading where the hardware can change.
         """
-        reading = self.readings.latest
-        if reading is None or self.readings.has_real_hardware:
-            began = time.monotonic()
-            if reading and not reread and (blocked := self._blocked_by_leases(reading, explain)):
-                return blocked
-            reading = yield from self.readings.reading(began)
+        reading = self.readings.latest or (yield from self.first_reading())
+        return (yield from self._claim_from(reading, earlier, explain))
+
+    def try_with_latest(self, earlier: Sequence[QueueEntry]) -> Wait[Granted | None]:
+        """Try for a grant without asking any driver, while another attempt waits for a reading."""
+        yield from ()
+        return None
+
+    def first_reading(self) -> Wait[Reading]:
+        """Return the reading on which a new request is judged."""
+        return self.readings.reading(since=0)
+
+    def assume_just_leased(self, claim_names: Iterable[str]) -> None:
+        """Take use that these devices show in the next seconds for what a finished job has left behind."""
+        self._last_leased.update(dict.fromkeys(claim_names, time.monotonic()))
+
+    def _claim_from(
+        self, reading: Reading, earlier: Sequence[QueueEntry] | None, explain: Detail
+    ) -> Wait[Granted | Blocked]:
         self._collisions = 0
         while (outcome := self._try_claim(reading, earlier, explain)) is None:
             self._collisions += 1
             yield Sleep((), os.urandom(1)[0] / 255 * _LONGEST_PAUSE_S)
         return outcome
 
-    def _blocked_by_leases(self, old: Reading, explain: Detail) -> Blocked | None:
-        """Return `Blocked` if leases alone leave too little of the devices in an old reading."""
-        # Do not refuse a request because of an old reading, since the hardware may have recovered.
-        with self.store.claims() as claims, suppress(Unsatisfiable):
-            snapshot = self.take_snapshot(claims, old, ())
-            if not snapshot.unleased.suffices(snapshot.demand):
-                self.log_decision(snapshot, old, None)
-                return self._blocked(snapshot, explain)
-        return None
-
     def _try_claim(
         self, reading: Reading, earlier: Sequence[QueueEntry] | None, explain: Detail
     ) -> Granted | Blocked | None:
         """Choose and claim devices. Return None if the claim failed and should be tried again at once."""
-        with self.store.claims(create=True) as claims:
+        with self.store.claims(create=True, inventory=reading.inventory) as claims:
             snapshot = self.take_snapshot(
                 claims, reading, self._clean_and_read_queue(claims) if earlier is None else earlier
             )
             placement = snapshot.placement() if self._collisions < _MOST_COLLISIONS else None
             self.log_decision(snapshot, reading, placement)
             if placement is None:
-                return self._blocked(snapshot, explain)
+                return self._blocked(snapshot, reading, explain)
             held_grant = self._claim(claims, snapshot, placement)
             return Granted(held_grant, placement, reading) if held_grant else None
 
@@ -167,7 +173,7 @@ class Acquisition:
         candidates = self._candidates.get(self.request, reading.inventory, parents, self.readings.plugins)
         snapshot = StoreSnapshot(self.store, claims, candidates, earlier)
         if self.readings.has_real_hardware:
-            snapshot.discount_lingering_use(self._last_leased)
+            snapshot.discount_lingering_use(self._last_leased, reading.began)
         return snapshot
 
     def log_decision(self, snapshot: StoreSnapshot, reading: Reading, placement: Placement | None) -> None:
@@ -212,26 +218,18 @@ class Acquisition:
             return inherited_s if own_s is None else own_s
         return min(own_s, inherited_s)
 
-    def _blocked(self, snapshot: StoreSnapshot, explain: Detail) -> Blocked:
-        from hwlease.engine.policy import fairness
+    def _blocked(self, snapshot: StoreSnapshot, reading: Reading, explain: Detail) -> Blocked:
         from hwlease.engine.queue import reasons
 
-        demand, available = snapshot.demand, snapshot.available
-        reread_after_s = None
-        if self.readings.has_real_hardware and available.outside:
-            reread_after_s = _REREAD_BUSY_S
-        elif self.readings.has_real_hardware and any(
-            available.can_use(demand, option) for option in demand.options
-        ):
-            reread_after_s = _REREAD_FREE_S
         return Blocked(
             wanted=reasons.describe_demand(snapshot) if explain else "",
             reason=reasons.describe_wait(snapshot) if explain else "",
             holders=reasons.describe_holders(snapshot) if explain == "holders" else "",
-            blocked_from_outside=fairness.is_blocked_from_outside(demand, snapshot.persistent_outside_mib),
+            blocked_from_outside=snapshot.is_blocked_from_outside,
             persistent_outside_mib=snapshot.persistent_outside_mib,
             candidates=snapshot.candidates,
             consulted=snapshot.consulted,
-            reread_after_s=reread_after_s,
-            retry_reads_hardware=self.readings.has_real_hardware and snapshot.unleased.suffices(demand),
+            reread_after_s=math.inf,
+            retry_reads_hardware=False,
+            depends_on_use=snapshot.depends_on_use,
         )

@@ -12,21 +12,20 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import TypeVar
 
 from hwlease._base.units import format_duration
-from hwlease._base.waits import Sleep, Wait
+from hwlease._base.waits import Sleep, Wait, together
 from hwlease.engine.queue.acquisition import Acquisition, Blocked, Detail, Granted
+from hwlease.engine.queue.faults import OUTAGE
 from hwlease.engine.queue.predecessor import Predecessor, PredecessorSearch
 from hwlease.engine.queue.reasons import describe_turn
+from hwlease.engine.readings.shared import SLOW_READING_S
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.fifo_watcher import FifoWatcher
-from hwlease.engine.store.format1 import request_fields
+from hwlease.engine.store.format1 import read_waiter, request_fields
 from hwlease.engine.store.held_grant import lease_ids
 from hwlease.engine.store.model import WaiterRecord
-from hwlease.errors import Error, Timeout, Unsatisfiable
-
-T = TypeVar("T")
+from hwlease.errors import Error, Timeout
 
 _FIRST_RETRY_S = 0.001
 """A killed holder's FIFO can close just before its claims end, so a waiter that woke retries soon."""
@@ -37,7 +36,15 @@ _UNWATCHED_RETRY_S = 0.1
 """How often a waiter retries if it could not watch every FIFO."""
 _MOST_LEASES_AT_ARRIVAL = 2048
 """This limit keeps a waiter's record small. It is part of the store's format."""
-_FAILED_READINGS_TOLERATED = 2
+_READS_AHEAD_FROM_S, _READS_AHEAD_UNTIL_S = 1, 60
+"""In this part of its wait, a waiter keeps a recent reading at hand if readings are slow.
+
+After a longer wait, the time of one more reading matters less than the driver calls that it would save.
+"""
+_SHORT_FAULT_S = 5
+"""Devices that are gone for longer than this let later requests pass a waiter that needs them."""
+_OWN_OUTAGE_S = 30
+"""How long a waiter's driver may fail after it has answered a newcomer, before others may pass it."""
 
 
 class Stopped(Error):
@@ -55,27 +62,29 @@ def timed_out(blocked: Blocked, seconds: float) -> Timeout:
 def wait(
     acquisition: Acquisition,
     blocked: Blocked,
-    deadline: float | None,
-    on_queued: Callable[[Blocked], None] | None,
+    on_queued: Callable[[Blocked], None],
+    on_fault: Callable[[str], None] | None,
 ) -> Wait[Granted | Blocked]:
     """Join the queue, and wait for a grant. At the deadline, return the last `Blocked` outcome instead.
 
-    `on_queued` is called once the request is in the queue. Raises `Stopped` and `Unsatisfiable`.
+    `on_queued` is called once the request is in the queue, and `on_fault` with the reason whenever a fault of
+    the hardware begins to block it later. Raises `Stopped` and `Unsatisfiable`.
     """
-    with closing(_Waiter(acquisition, blocked, math.inf if deadline is None else deadline)) as waiter:
+    with closing(_Waiter(acquisition, blocked, on_fault)) as waiter:
         acquisition.on_abandon(waiter.close)
         waiter.join()
-        if on_queued:
-            on_queued(blocked)
+        on_queued(blocked)
         return (yield from waiter.until_granted())
 
 
 class _Waiter:
     """One request while it is in the queue."""
 
-    def __init__(self, acquisition: Acquisition, blocked: Blocked, deadline: float) -> None:
+    def __init__(
+        self, acquisition: Acquisition, blocked: Blocked, on_fault: Callable[[str], None] | None
+    ) -> None:
         self._acquisition, self._store = acquisition, acquisition.store
-        self._blocked, self._deadline = blocked, deadline
+        self._blocked, self._deadline, self._on_fault = blocked, acquisition.deadline, on_fault
         request, demand = acquisition.request, blocked.candidates.demand
         listing = self._store.listing()
         leases_at_arrival = sorted(lease_ids(listing))[:_MOST_LEASES_AT_ARRIVAL]
@@ -86,7 +95,10 @@ class _Waiter:
             request=request_fields(
                 device_count=demand.device_count,
                 device_ids=request.device_ids,
-                backend=request.backend,
+                backend=blocked.candidates.request.backend,
+                model=request.model,
+                min_memory=request.min_memory,
+                exclude=request.exclude,
                 memory=request.memory,
                 cpus=request.cpus,
                 allow=request.allow,
@@ -100,7 +112,10 @@ class _Waiter:
         self._search = PredecessorSearch(self._store)
         self._watcher = FifoWatcher(self._store)
         self._earlier: Sequence[queue_entries.QueueEntry] = ()
-        self._failed_readings = 0
+        self._joined_at = self._fault_since = time.monotonic()
+        self._queued_before_fault: set[str] = set()
+        """The ids of the waiters that were in the queue when the present fault began."""
+        self._answered_newcomer_at = math.inf
 
     def join(self) -> None:
         self._own.publish()
@@ -118,6 +133,8 @@ class _Waiter:
                     yield from self._sleep_behind(predecessor)
                 retry_s = _FIRST_RETRY_S
                 self._list_earlier()
+                # We have not watched the leases, and the one before us may have left because one ended.
+                self._acquisition.assume_just_leased(self._blocked.candidates.devices)
             if granted := (yield from self._try()):
                 return granted
             if time.monotonic() >= self._deadline:
@@ -156,6 +173,7 @@ class _Waiter:
 
     def _pause_s(self, retry_s: float) -> float:
         """Return how long to sleep before trying again, if no FIFO wakes us first."""
+        retry_s = min(retry_s, max(_FIRST_RETRY_S, self._next_reading_at() - time.monotonic()))
         if self._blocked.retry_reads_hardware:
             retry_s = max(retry_s, _FIRST_REREAD_S)
         if self._blocked.consulted:
@@ -163,31 +181,70 @@ class _Waiter:
             retry_s = min(retry_s, queue_entries.TICK_S)
         return retry_s if self._watcher.complete else min(retry_s, _UNWATCHED_RETRY_S)
 
+    def _next_reading_at(self) -> float:
+        """Return the monotonic time at which to read the hardware even if no lease has ended."""
+        latest = self._acquisition.readings.latest
+        assert latest
+        due, took_s = latest.ended + self._blocked.reread_after_s, latest.ended - latest.began
+        if took_s > SLOW_READING_S and time.monotonic() < self._joined_at + _READS_AHEAD_UNTIL_S:
+            in_time = latest.recent_until - took_s - SLOW_READING_S
+            due = min(due, max(in_time, max(latest.ended, self._joined_at) + _READS_AHEAD_FROM_S))
+        return due
+
     def _try(self) -> Wait[Granted | None]:
         """Try for a grant. If the request is still blocked, update its record and return None."""
-        latest, after_s = self._acquisition.readings.latest, self._blocked.reread_after_s
-        reread = latest is not None and after_s is not None and time.monotonic() > latest.ended + after_s
-        detail: Detail = "holders" if time.monotonic() >= self._deadline else "reason"
-        try:
-            outcome = yield from self._tick_during(
-                self._acquisition.try_once(self._earlier, explain=detail, reread=reread)
-            )
-        except Unsatisfiable:
-            # A driver may fail once and then recover, so the request keeps its position for a few more tries.
-            self._failed_readings += 1
-            if (
-                self._failed_readings > _FAILED_READINGS_TOLERATED
-                or not self._acquisition.readings.has_real_hardware
-            ):
-                raise
-            yield from self._sleep((), _SLOWEST_RETRY_S)
-            return None
-        self._failed_readings = 0
+        is_last = time.monotonic() >= self._deadline
+        reread = not is_last and time.monotonic() >= self._next_reading_at()
+        detail: Detail = "holders" if is_last else "reason"
+        attempt = self._acquisition.try_once(self._earlier, explain=detail, reread=reread)
+        [outcome] = (yield from together([attempt, self._meanwhile()], enough=1)).values()
         if isinstance(outcome, Blocked):
-            self._blocked = outcome
-            self._own.update(outcome.candidates.demand, outcome.reason, outcome.blocked_from_outside)
-            return None
-        return outcome
+            self._publish(outcome)
+        return outcome if isinstance(outcome, Granted) else None
+
+    def _meanwhile(self) -> Wait[Granted | None]:
+        """While the hardware is read, keep ticking, and take a freed device if the last reading allows it.
+
+        This returns None at the deadline, so that a hung driver cannot hold the request beyond it.
+        """
+        retry_s = math.inf
+        while time.monotonic() < self._deadline:
+            if ended := (yield from self._sleep(self._watcher.fds, retry_s)):
+                self._watcher.forget(ended)
+            retry_s = _FIRST_RETRY_S if ended else 4 * retry_s
+            if granted := (yield from self._acquisition.try_with_latest(self._earlier)):
+                return granted
+        return None
+
+    def _publish(self, blocked: Blocked) -> None:
+        """Remember why the request is blocked, and write it into the waiter's record."""
+        is_new_fault = blocked.fault and blocked.fault != self._blocked.fault
+        self._blocked, demand = blocked, blocked.candidates.demand
+        if is_new_fault:
+            self._fault_since, self._answered_newcomer_at = time.monotonic(), math.inf
+            self._queued_before_fault = {entry.id for entry in queue_entries.read_queue(self._store)}
+            if self._on_fault:
+                self._on_fault(blocked.reason)
+        may_be_passed = blocked.blocked_from_outside
+        if blocked.fault == "devices":
+            may_be_passed = time.monotonic() > self._fault_since + _SHORT_FAULT_S
+        elif blocked.fault == "driver" and self._is_own_outage():
+            # Those who ask for the same wake only if our demand changes.
+            demand, may_be_passed = demand._replace(device_count=0, groups=()), True
+        self._own.update(demand, blocked.reason, may_be_passed)
+
+    def _is_own_outage(self) -> bool:
+        """Return whether the driver fails only for us, as when a container has lost its devices.
+
+        A request that joined the queue during our outage and does not wait for the driver has been answered.
+        """
+        if self._answered_newcomer_at == math.inf:
+            for entry in queue_entries.read_queue(self._store):
+                if entry.id not in self._queued_before_fault and entry > self._own.entry:
+                    record = read_waiter(self._store, entry.id)
+                    if record and record.demand.device_count and not record.reason.startswith(OUTAGE):
+                        self._answered_newcomer_at = time.monotonic()
+        return time.monotonic() > self._answered_newcomer_at + _OWN_OUTAGE_S
 
     def _sleep(
         self, fds: Sequence[int], seconds: float, predecessor: Predecessor | None = None
@@ -204,23 +261,6 @@ class _Waiter:
                 return ended
             if ended or time.monotonic() >= until or (predecessor and predecessor.may_be_passed()):
                 return ended
-
-    def _tick_during(self, attempt: Wait[T]) -> Wait[T]:
-        """Run an attempt and keep ticking meanwhile, so that a slow probe does not make us look suspended."""
-        with closing(attempt):
-            try:
-                fds, seconds = next(attempt)
-                while True:
-                    until = time.monotonic() + (math.inf if seconds is None else seconds)
-                    while True:
-                        ready = yield Sleep(fds, min(until - time.monotonic(), self._own.next_tick_s))
-                        self._tick()
-                        if ready or time.monotonic() >= until:
-                            break
-                    fds, seconds = attempt.send(ready)
-            except StopIteration as finished:
-                result: T = finished.value
-                return result
 
     def _tick(self) -> bool:
         """If a tick is due, obey `hwlease stop` or touch our FIFO. Return True if our files were restored."""

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import os
-import threading
+import math
 import time
-from typing import NamedTuple
+from collections.abc import Collection
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
-import attrs
-
-from hwlease._base.waits import Sleep, Wait, blocks_its_thread, start_now
-from hwlease.framework.discovery import discover_all, needs_probe
+from hwlease._base.waits import Sleep, Wait, start_now
+from hwlease.framework.discovery import Outcome, discover_all, needs_probe, read_through_probe
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import Plugin
 from hwlease.framework.probe import ProbeCache
-from hwlease.framework.probing import ReadOptions
-from hwlease.host import probe_timeout
+from hwlease.framework.probing import ReadOptions, identities
 
-_SHARED_READING_POLL_S = 0.01
+if TYPE_CHECKING:
+    from hwlease.engine.readings.shared import SharedBackend, SharedReading
 
 
 class Reading(NamedTuple):
@@ -26,73 +26,130 @@ class Reading(NamedTuple):
     inventory: Inventory
     began: float
     ended: float
+    recent_until: float = math.inf
+    """The time until which the reading may serve a hand-off."""
+    running_pids: frozenset[int] = frozenset()
+    """Those of the devices' processes that could be seen running after the reading."""
+
+    @property
+    def is_recent(self) -> bool:
+        return time.monotonic() < self.recent_until
+
+    def without_ended_processes(self) -> Reading:
+        """Return the reading without the processes that have ended since it was taken."""
+        if not self.running_pids:
+            return self
+        from hwlease.engine.readings.ended_processes import ended_among, without_processes
+
+        if not (ended := ended_among(self.running_pids)):
+            return self
+        inventory = without_processes(self.inventory, ended)
+        return self._replace(inventory=inventory, running_pids=self.running_pids - ended)
+
+
+class Reader:
+    """Reads the host through the plugins, and shares what it asks of drivers with other processes."""
+
+    def __init__(self, plugins: Plugins, probes: ProbeCache) -> None:
+        self.plugins, self._probes = plugins, probes
+        self._shared: dict[str, SharedBackend] = {}
+
+    def read(
+        self, options: ReadOptions, only: Collection[str] | None, since: float, recent: bool = False
+    ) -> Wait[Reading]:
+        """Wait for a reading that began at or after `since` or, with `recent`, for any that is recent."""
+        parts: list[SharedReading] = []
+
+        def read_driver(plugin: Plugin) -> Wait[Outcome]:
+            read = partial(read_through_probe, plugin, self.plugins.environ, self._probes)
+            part = yield from self._shared_backend(plugin).reading(options, since, read, recent)
+            parts.append(part)
+            return part.outcome
+
+        inventory = yield from discover_all(self.plugins, self._probes, options, only, read_driver)
+        if not parts:
+            return Reading(inventory, time.monotonic(), time.monotonic())
+        return Reading(
+            inventory,
+            began=min(part.began for part in parts),
+            ended=max(part.ended for part in parts),
+            recent_until=min(part.recent_until for part in parts),
+            running_pids=frozenset().union(*(part.running_pids for part in parts)),
+        )
+
+    def _shared_backend(self, plugin: Plugin) -> SharedBackend:
+        if plugin.name not in self._shared:
+            from hwlease.engine.readings.shared import SharedBackend
+
+            self._shared[plugin.name] = SharedBackend(plugin.entry_point, self.plugins.environ)
+        return self._shared[plugin.name]
 
 
 class InventoryCache:
     """The latest inventory of some backends' devices (None means all), with the host's CPUs and sensors."""
 
-    def __init__(
-        self, plugins: Plugins, probes: ProbeCache, backends: tuple[str, ...] | None, topology: bool = True
-    ) -> None:
-        self.plugins, self._probes, self._backends = plugins, probes, backends
+    def __init__(self, reader: Reader, backends: tuple[str, ...] | None, topology: bool = True) -> None:
+        self.plugins, self._reader, self._backends = reader.plugins, reader, backends
         self._options = ReadOptions(sensors=True, links=True, topology=topology)
         asked = [
-            each for each in plugins.implementing("enumerate") if backends is None or each.name in backends
+            each
+            for each in self.plugins.implementing("enumerate")
+            if backends is None or each.name in backends
         ]
         self.has_real_hardware = any(map(needs_probe, asked))
         """If this is false, as with the simulator, nothing can change and the first reading stays true."""
-        self.latest: Reading | None = None
-        self._started_early: Wait[Inventory] | None = None
-        self._reader: tuple[int, int, float] | None = None
-        """While a reading is under way, this holds the pid and the thread that take it, and its deadline."""
+        self._latest: Reading | None = None
+        self.last_granted: Reading | None = None
+        """The latest reading from which a request was granted. A batch falls back on it in an outage."""
+        self._with_extras: Inventory | None = None
+        """The latest inventory whose sensors and links were read with it."""
+        self._started_early: Wait[Reading] | None = None
 
     @classmethod
-    def fixed(cls, plugins: Plugins, probes: ProbeCache, inventory: Inventory) -> InventoryCache:
+    def fixed(cls, reader: Reader, inventory: Inventory) -> InventoryCache:
         """Return a cache that never reads the hardware, and always gives this inventory."""
-        cache = cls(plugins, probes, backends=())
-        cache.latest = Reading(inventory, began=0, ended=time.monotonic())
+        cache = cls(reader, backends=())
+        cache._latest = Reading(inventory, began=0, ended=time.monotonic())
         return cache
+
+    @property
+    def latest(self) -> Reading | None:
+        """The latest reading however old it is, without the processes that have ended since."""
+        if self._latest and self._latest.running_pids:
+            self._latest = self._latest.without_ended_processes()
+        return self._latest
 
     def start_reading(self) -> None:
         """Start the probes of the first reading now. The caller must ask for that reading straight after."""
+
+        def first_reading() -> Wait[Reading]:
+            reading = yield from self._read(time.monotonic(), recent=False)
+            yield Sleep((), 0)  # `start_now` needs a sleep, and another process's reading may be at hand.
+            return reading
+
         if self.has_real_hardware:
-            self._started_early = start_now(self._read())
+            self._started_early = start_now(first_reading())
 
-    def reading(self, since: float) -> Wait[Reading]:
-        """Wait for a reading that began at or after `since`. Callers that ask at the same time share one."""
-        while self.latest is None or (self.has_real_hardware and self.latest.began < since):
-            if self._can_wait_for_other_reader():
-                yield Sleep((), _SHARED_READING_POLL_S)
-                continue
-            began = time.monotonic()
-            started, self._started_early = self._started_early, None
-            try:
-                self._reader = os.getpid(), threading.get_ident(), began + probe_timeout(self.plugins.environ)
-                inventory = yield from started or self._read()
-                self.latest = Reading(inventory, began, time.monotonic())
-            finally:
-                self._reader = None
-        return self.latest
+    def reading(self, since: float, recent: bool = False) -> Wait[Reading]:
+        """Wait for a reading that began at or after `since` or, with `recent`, for any that is recent."""
+        # Even if ours is recent, another process may have taken a newer one.
+        if (latest := self.latest) and (not self.has_real_hardware or latest.began >= since):
+            return latest
+        started, self._started_early = self._started_early, None
+        reading = self._latest = (yield from started or self._read(since, recent)).without_ended_processes()
+        return reading
 
-    def _can_wait_for_other_reader(self) -> bool:
-        if (reader := self._reader) is None:
-            return False
-        pid, thread, deadline = reader
-        # A blocking `acquire` inside an event loop would stop the very task whose reading it waits for.
-        would_block_reader = thread == threading.get_ident() and blocks_its_thread()
-        return pid == os.getpid() and time.monotonic() < deadline and not would_block_reader
-
-    def _read(self) -> Wait[Inventory]:
-        """Read the devices. The CPUs, sensors and links are read again only if the set of devices changed."""
-        if self.latest:
-            earlier, devices_only = self.latest.inventory, ReadOptions(topology=False)
-            inventory = yield from discover_all(self.plugins, self._probes, devices_only, self._backends)
-            if _identities(inventory) == _identities(earlier):
-                return attrs.evolve(
-                    inventory, cpus=earlier.cpus, sensors=earlier.sensors, links=earlier.links
-                )
-        return (yield from discover_all(self.plugins, self._probes, self._options, self._backends))
-
-
-def _identities(inventory: Inventory) -> list[tuple[str, int]]:
-    return [(device.key, device.index) for device in inventory.devices]
+    def _read(self, since: float, recent: bool) -> Wait[Reading]:
+        """Read the devices. The CPUs, sensors and links are read again only if there are new devices."""
+        if (earlier := self._with_extras) and earlier.devices:
+            reading = yield from self._reader.read(ReadOptions(topology=False), self._backends, since, recent)
+            inventory = reading.inventory
+            # A backend that has failed lists no devices, and its extras will be needed again afterwards.
+            answered = {device.backend for device in inventory.devices}
+            before = [device for device in earlier.devices if device.backend in answered]
+            if identities(inventory.devices) == identities(before):
+                extras = {"cpus": earlier.cpus, "sensors": earlier.sensors, "links": earlier.links}
+                return reading._replace(inventory=inventory.replace(**extras))
+        reading = yield from self._reader.read(self._options, self._backends, since, recent)
+        self._with_extras = reading.inventory
+        return reading

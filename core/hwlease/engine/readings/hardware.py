@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
@@ -9,10 +10,9 @@ from hwlease._base import waits
 from hwlease._base.children import DirectForker, Forker
 from hwlease._base.environ import original_environ
 from hwlease._base.linux import require_linux
-from hwlease.engine.placement.request import Request
-from hwlease.engine.readings.cache import InventoryCache
+from hwlease.engine.placement.request import Request, default_backend
+from hwlease.engine.readings.cache import InventoryCache, Reader
 from hwlease.errors import Unsatisfiable
-from hwlease.framework.discovery import discover_all
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.framework.probe import ProbeCache
@@ -45,9 +45,13 @@ class Hardware:
     def plugins(self) -> Plugins:
         return Plugins(self.environ, self._modules)
 
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.plugins, self.probes)
+
     def read(self, options: ReadOptions, only: Collection[str] | None = None) -> Inventory:
         """Read the hardware now. `only` names the backends to ask for devices, and by default all are."""
-        return waits.run(discover_all(self.plugins, self.probes, options, only))
+        return waits.run(self.reader.read(options, only, since=time.monotonic())).inventory
 
     def backend_called(self, name: str) -> str:
         """Return the backend that a user means by a name or an alias, or raise `Unsatisfiable`."""
@@ -66,12 +70,13 @@ class Hardware:
         backends: tuple[str, ...] | None = None
         if request.backend is not None:
             backends = (self.backend_called(request.backend),)
+        elif (name := default_backend(request, self.environ)) and not self.environ.get("HWLEASE_ID"):
+            # Inside a lease, that lease's backend replaces the default. A misspelt name is refused later.
+            backends = (backend,) if (backend := self.plugins.resolve(name)) else ()
         if not request.wants_devices:
             backends = ()
         if (key := (backends, bool(request.cpus))) not in self._caches:
-            self._caches[key] = InventoryCache(
-                self.plugins, self.probes, backends, topology=bool(request.cpus)
-            )
+            self._caches[key] = InventoryCache(self.reader, backends, topology=bool(request.cpus))
         return self._caches[key]
 
     def close(self) -> None:

@@ -1,0 +1,169 @@
+"""Attempts at a grant on real hardware: which reading each one uses, and what it does if a driver fails."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hwlease._base.waits import Sleep, Wait
+from hwlease.engine.queue.acquisition import Acquisition, Blocked, Detail, Granted
+from hwlease.engine.queue.snapshot import StoreSnapshot
+from hwlease.engine.readings.cache import Reading
+from hwlease.engine.store.held_grant import read_live_leases
+from hwlease.engine.store.queue_entries import QueueEntry
+from hwlease.errors import Unsatisfiable
+from hwlease.framework.inventory import FAULTY
+
+_REREAD_BUSY_S = 2.0
+"""How often a waiter reads the hardware while a device is busy or the driver fails. No FIFO ends those."""
+_REREAD_UNHEALTHY_S = 5.0
+"""How often a waiter reads the hardware while a device is unhealthy."""
+_REREAD_S = 30.0
+"""How often a waiter reads the hardware otherwise, since devices may fail, become busy or come back."""
+_SECOND_TRY_AFTER_S = 1.0
+_QUICK_READING_S = 0.2
+"""Where a reading takes no longer than this, a waiter takes a new one before its grant."""
+
+
+class DriverAcquisition(Acquisition):
+    """Makes one request's attempts at devices whose driver is slow, and fails now and then."""
+
+    _is_continued = False
+    _usable: Reading | None = None
+    """The latest reading whose devices could serve the request. Once there is one, faults only delay it."""
+
+    def continue_last_grant(self) -> None:
+        """Treat the request as one that has already waited, because it is the next job of a batch."""
+        self._is_continued, self._usable = True, self.readings.last_granted
+
+    def try_once(
+        self, earlier: Sequence[QueueEntry] | None = None, *, explain: Detail = None, reread: bool = False
+    ) -> Wait[Granted | Blocked]:
+        """Try for a grant. A new request takes a new reading, and one that has waited may use a recent one.
+
+        Unless `reread` is true, the hardware is not read while leases alone leave too little.
+        """
+        readings, began = self.readings, time.monotonic()
+        if not reread and (latest := readings.latest):
+            if blocked := self._blocked_by_leases(latest, explain):
+                return blocked
+            if self._may_reuse(latest):
+                reading = yield from readings.reading(began, recent=True)
+                outcome = yield from self._claim_or_sit_out(reading, earlier, explain)
+                # An old reading may show a fault that is over, or a job that has finished.
+                is_doubtful = isinstance(outcome, Blocked) and (outcome.fault or outcome.depends_on_use)
+                if reading.began >= began or not is_doubtful:
+                    return outcome
+        reading = yield from (readings.reading(began) if self._usable else self.first_reading())
+        return (yield from self._claim_or_sit_out(reading, earlier, explain))
+
+    def try_with_latest(self, earlier: Sequence[QueueEntry]) -> Wait[Granted | None]:
+        """Try for a grant from the latest reading if that is recent, without asking any driver."""
+        if (latest := self.readings.latest) and latest.is_recent and self._may_reuse(latest):
+            outcome = yield from self._claim_or_sit_out(latest, earlier, None)
+            return outcome if isinstance(outcome, Granted) else None
+        return None
+
+    def _may_reuse(self, latest: Reading) -> bool:
+        """Return whether the request may be granted from a reading that is older than this attempt."""
+        return bool(self._usable) and (self._is_continued or latest.ended - latest.began > _QUICK_READING_S)
+
+    def first_reading(self) -> Wait[Reading]:
+        """Take a new reading, and a second one if a driver that the request may need has failed."""
+        self._note_leased_devices()
+        reading = yield from self.readings.reading(time.monotonic())
+        if not any(backend.status in FAULTY for backend in reading.inventory.backends):
+            return reading
+        from hwlease.engine.queue import faults
+
+        if not (failed := faults.failed_drivers(reading.inventory, self.readings.plugins)):
+            return reading
+        left_s, can_go_on = self.deadline - time.monotonic(), self._could_ever_be_granted(reading)
+        if can_go_on and not faults.outranks_all_devices(failed[0], reading.inventory):
+            return reading
+        if failed[0].status == "timeout" and left_s < reading.ended - reading.began:
+            # Waiting for a hung driver again would take longer than the request is willing to wait.
+            return reading
+        if not can_go_on:
+            yield Sleep((), max(0, min(_SECOND_TRY_AFTER_S, left_s)))
+        return (yield from self.readings.reading(time.monotonic()))
+
+    def _could_ever_be_granted(self, reading: Reading) -> bool:
+        with self.store.claims() as claims, suppress(Unsatisfiable):
+            return bool(self.take_snapshot(claims, reading, ()))
+        return False
+
+    def _note_leased_devices(self) -> None:
+        """Remember what is leased now, because a job that ends during a slow reading still shows in it."""
+        if not self.readings.latest:
+            with self.store.claims() as claims:
+                for lease in read_live_leases(self.store, claims):
+                    if lease.grant.memory_mib is None:
+                        self.assume_just_leased(each.claim_name for each in lease.grant.devices)
+
+    def _claim_or_sit_out(
+        self, reading: Reading, earlier: Sequence[QueueEntry] | None, explain: Detail
+    ) -> Wait[Granted | Blocked]:
+        """Try for a grant. If only an earlier reading could have served the request, it is blocked."""
+        if (usable := self._usable) and _backends(usable) - _backends(reading):
+            from hwlease.engine.queue.faults import describe_outage
+
+            # This comes first, because the request must not move to another vendor's devices.
+            blocked = self._blocked_by_fault(usable)
+            wanted = {device.backend for device in blocked.candidates.devices.values()}
+            if reason := describe_outage(wanted, reading.inventory):
+                return blocked._replace(reason=reason, fault="driver")
+        try:
+            outcome = yield from self._claim_from(reading, earlier, explain)
+        except Unsatisfiable as refusal:
+            if not usable:
+                raise
+            from hwlease.engine.queue.faults import describe_lost_devices
+
+            reason = describe_lost_devices(str(refusal))
+            return self._blocked_by_fault(usable)._replace(reason=reason, fault="devices")
+        self._usable = reading
+        if isinstance(outcome, Granted):
+            self.readings.last_granted = reading
+        return outcome
+
+    def _blocked_by_fault(self, usable: Reading) -> Blocked:
+        """Return a `Blocked` that lacks its reason. Raises `Unsatisfiable` if no fault is to blame."""
+        with self.store.claims() as claims:
+            blocked = self._blocked(self.take_snapshot(claims, usable, ()), usable, "reason")
+        return blocked._replace(
+            blocked_from_outside=False,
+            persistent_outside_mib={},
+            reread_after_s=_REREAD_BUSY_S,
+            retry_reads_hardware=True,
+        )
+
+    def _blocked_by_leases(self, old: Reading, explain: Detail) -> Blocked | None:
+        """Return `Blocked` if leases alone leave too little of the devices in an old reading."""
+        # Do not refuse a request because of an old reading, since the hardware may have recovered.
+        if self._usable and _backends(self._usable) - _backends(old):
+            return None
+        with self.store.claims(inventory=old.inventory) as claims, suppress(Unsatisfiable):
+            snapshot = self.take_snapshot(claims, old, ())
+            if not snapshot.unleased.suffices(snapshot.demand):
+                self.log_decision(snapshot, old, None)
+                self._usable = old
+                return self._blocked(snapshot, old, explain)
+        return None
+
+    def _blocked(self, snapshot: StoreSnapshot, reading: Reading, explain: Detail) -> Blocked:
+        reread_after_s = _REREAD_S
+        if snapshot.depends_on_use:
+            reread_after_s = _REREAD_BUSY_S
+        elif any(device.state == "unhealthy" for device in reading.inventory.devices):
+            reread_after_s = _REREAD_UNHEALTHY_S
+        blocked = super()._blocked(snapshot, reading, explain)
+        return blocked._replace(
+            reread_after_s=reread_after_s, retry_reads_hardware=snapshot.unleased.suffices(snapshot.demand)
+        )
+
+
+def _backends(reading: Reading) -> set[str]:
+    """Return the backends that have listed a device."""
+    return {device.backend for device in reading.inventory.devices}

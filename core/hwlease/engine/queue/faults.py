@@ -1,0 +1,41 @@
+"""Recognising in a reading that a driver has failed, and saying so to a request that waits."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from hwlease._base.messages import printable, shortened
+from hwlease.framework.inventory import FAULTY, Backend, Inventory
+from hwlease.framework.manager import Plugins
+
+OUTAGE = "the driver has failed"
+"""The reason of a request that sits out an outage begins with these words."""
+_LONGEST_DETAIL = 400
+
+
+def failed_drivers(inventory: Inventory, plugins: Plugins) -> list[Backend]:
+    """Return the backends that were asked for their devices and failed, with the highest priority first."""
+    asked = {plugin.name for plugin in plugins.implementing("enumerate")}
+    return [backend for backend in inventory.backends if backend.status in FAULTY and backend.name in asked]
+
+
+def outranks_all_devices(backend: Backend, inventory: Inventory) -> bool:
+    """Return whether a backend comes before every backend that has listed a device."""
+    with_devices = {device.backend for device in inventory.devices}
+    earlier = inventory.backends[: inventory.backends.index(backend)]
+    return not any(each.name in with_devices for each in earlier)
+
+
+def describe_outage(backends: Collection[str], inventory: Inventory) -> str | None:
+    """Say why one of these backends now lists no device at all, or return None if each lists some."""
+    silent = set(backends).difference(device.backend for device in inventory.devices)
+    for backend in inventory.backends:
+        if backend.name in silent:
+            detail = printable(shortened(backend.detail.rstrip("."), _LONGEST_DETAIL))
+            return f"{OUTAGE} ({backend.name}: {detail}); the request keeps its place until it answers again"
+    return None
+
+
+def describe_lost_devices(refusal: str) -> str:
+    """Say that too few devices work now. `refusal` is what a new request would be told."""
+    return f"devices have failed or gone, and may come back: {printable(refusal).rstrip('.')}"

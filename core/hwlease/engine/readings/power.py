@@ -1,0 +1,74 @@
+"""Power samples that all the jobs of one user share, because each costs a call to a vendor's tool."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from hwlease._base import waits
+from hwlease._base.entry_points import EntryPoint
+from hwlease.engine.readings.shared import (
+    Variables,
+    are_same,
+    installation_identity,
+    values_of,
+    view_identity,
+)
+from hwlease.engine.store.directory import Store
+from hwlease.engine.store.private_files import PrivateFile
+from hwlease.framework.probing import variables_looked_up
+from hwlease.host import Host, probe_timeout
+from hwlease.records import Sensor
+
+Answers = dict[str, float | str]
+"""Each sensor's raw value by its id, or a string that says why there is none."""
+
+_FIRST_SAMPLE_AGE_S = 0.25
+"""A job's first sample is at most this old, since an older one shows the job that ran before."""
+
+
+class _Sample(NamedTuple):
+    """One reading of all the sensors, with the monotonic time at which it ended."""
+
+    answers: Answers
+    ended: float
+    variables: Variables
+
+
+class SharedPower:
+    """Reads one backend's power sensors from inside a probe, or takes the values that another has just read.
+
+    Args:
+        entry_point: The backend's plugin.
+        environ: The environment that the plugin sees.
+        sensors: All the backend's sensors whose samples are shared, and not only those of this job.
+    """
+
+    def __init__(
+        self, entry_point: EntryPoint, environ: Mapping[str, str], sensors: Sequence[Sensor]
+    ) -> None:
+        self._environ, self._sensors = environ, sensors
+        ids = sorted((sensor.id, sensor.devices, sensor.scale) for sensor in sensors)
+        identity = f"power {installation_identity(entry_point, environ)} {view_identity()} {ids!a}"
+        self._file = PrivateFile(Store(environ), identity)
+        self._oldest_s = _FIRST_SAMPLE_AGE_S
+
+    def sample(self, host: Host, read: Callable[[Sequence[Sensor]], Answers]) -> Answers:
+        """Return a sample that is at most one interval old. `read` asks the driver, through `host`."""
+        since = time.monotonic() - self._oldest_s
+        self._oldest_s = min(sensor.interval_s for sensor in self._sensors)
+
+        def find() -> Answers | None:
+            saved: _Sample | None = self._file.load()
+            is_usable = saved and saved.ended > since and are_same(saved.variables, self._environ)
+            return saved.answers if saved and is_usable else None
+
+        def take() -> Answers:
+            answers = read(self._sensors)
+            variables = values_of(variables_looked_up(host), self._environ)
+            self._file.save(_Sample(answers, time.monotonic(), variables))
+            return answers
+
+        patience_s = probe_timeout(self._environ)
+        return waits.run(self._file.share(find, lambda: waits.call(take), patience_s, host.report_progress))

@@ -1,0 +1,209 @@
+"""Readings of one backend that the processes of one user share, if they see the same hardware.
+
+A vendor's tool takes seconds, and some serve one caller at a time. So one process reads, and its reading
+serves every process that asked before it began.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from hwlease import records
+from hwlease._base import waits
+from hwlease._base.entry_points import EntryPoint
+from hwlease._base.log import debug
+from hwlease._base.waits import Wait
+from hwlease.engine.store.directory import Store
+from hwlease.engine.store.private_files import PATIENCE_S, PrivateFile
+from hwlease.framework.discovery import Outcome, read_here
+from hwlease.framework.plugin import Plugin
+from hwlease.framework.probing import BackendReading, Identities, ReadOptions, identities
+from hwlease.host import Host, probe_timeout
+from hwlease.records import Device, Link
+
+SLOW_READING_S = 0.5
+RECENT_S, RECENT_IF_SLOW_S = 1.0, 10.0
+"""How long a reading may serve hand-offs, and how long if it took more than `SLOW_READING_S`."""
+_ASK_FOR_LINKS_AGAIN_S = 600
+"""A plugin that has given no links twice in a row is not asked again for this long."""
+_SETTINGS = ("PATH", "PYTHONPATH", "HWLEASE_SYSROOT", "HWLEASE_NO_LIBRARIES", "HWLEASE_PROBE_TIMEOUT")
+_VENDORS_WORDS = ("VISIBLE", "MASK", "GPU", "NVML", "LD_LIBRARY", "LD_PRELOAD")
+"""A vendor's tool or library may read the variables that have one of these in their name."""
+
+Variables = tuple[tuple[str, str | None], ...]
+"""The variables that a plugin looked up, with the values that it found."""
+
+
+class SharedReading(NamedTuple):
+    """A backend's outcome, with the monotonic times at which reading it began and ended."""
+
+    outcome: Outcome
+    began: float
+    ended: float
+    has_sensors: bool
+    variables: Variables
+    running_pids: frozenset[int]
+    """Those of the devices' processes that the reader could see running when it had finished."""
+
+    @property
+    def recent_until(self) -> float:
+        """The time until which the reading may serve a hand-off."""
+        limit_s = RECENT_IF_SLOW_S if self.ended - self.began > SLOW_READING_S else RECENT_S
+        # A reading that takes ten seconds would otherwise be too old before it has served anyone.
+        return max(self.began + limit_s, self.ended + limit_s / 2)
+
+
+class _KnownLinks(NamedTuple):
+    """The links between a set of devices, and the monotonic time until which they may be used."""
+
+    devices: Identities
+    links: tuple[Link, ...]
+    until: float
+    variables: Variables
+
+
+def installation_identity(entry_point: EntryPoint, environ: Mapping[str, str]) -> str:
+    """Return text that is equal for processes that run the same plugin alike, in the same boot."""
+    words = (*_VENDORS_WORDS, f"{entry_point.name.upper()}_")
+    names = [name for name in environ if name in _SETTINGS or any(map(name.__contains__, words))]
+    code = sys.prefix, os.stat(records.__file__).st_mtime_ns, entry_point.name, entry_point.target
+    variables = sorted((name, environ[name]) for name in names)
+    return ascii((code, _read("/proc/sys/kernel/random/boot_id"), variables))
+
+
+def view_identity() -> str:
+    """Return text that is equal for processes to which the kernel shows the same devices, pids and clock."""
+    namespaces = []
+    for kind in ("mnt", "pid", "user", "time"):
+        with suppress(OSError):
+            namespaces.append(os.readlink(f"/proc/self/ns/{kind}"))
+    return ascii((_read("/proc/self/cgroup"), namespaces, os.getegid(), os.getgroups()))
+
+
+def _read(path: str) -> bytes | None:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.readall()
+    return None
+
+
+def values_of(names: Iterable[str], environ: Mapping[str, str]) -> Variables:
+    return tuple((name, environ.get(name)) for name in names)
+
+
+def are_same(variables: Variables, environ: Mapping[str, str]) -> bool:
+    return all(environ.get(name) == value for name, value in variables)
+
+
+def _running_pids(devices: Sequence[Device]) -> frozenset[int]:
+    if not any(device.pids for device in devices):
+        return frozenset()
+    from hwlease._base.container_pids import is_local_process
+
+    return frozenset(pid for device in devices for pid in device.pids if is_local_process(pid, device.files))
+
+
+class SharedBackend:
+    """The shared readings of one backend. Its links are kept apart, since they are asked for once a boot."""
+
+    def __init__(self, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
+        self._name, self._environ = entry_point.name, environ
+        store, installation = Store(environ), installation_identity(entry_point, environ)
+        self._file = PrivateFile(store, f"devices {installation} {view_identity()}")
+        self._links_file = PrivateFile(store, f"links {installation}", lasting=True)
+
+    def reading(
+        self,
+        options: ReadOptions,
+        since: float,
+        read: Callable[[ReadOptions], Wait[Outcome]],
+        recent: bool = False,
+        patience_s: float = PATIENCE_S,
+        on_wait: Callable[[], None] | None = None,
+    ) -> Wait[SharedReading]:
+        """Wait for a reading that began at or after `since`, and take one if no other process does.
+
+        Args:
+            options: What the reading must include.
+            since: A monotonic time.
+            read: Asks the driver.
+            recent: Whether an earlier reading will do too, if it succeeded and is recent.
+            patience_s: The longest that `read` may run without sleeping.
+            on_wait: Is called from time to time while another process reads.
+        """
+        return self._file.share(
+            lambda: self.find(options, since, recent), lambda: self._take(options, read), patience_s, on_wait
+        )
+
+    def find(self, options: ReadOptions, since: float, recent: bool = False) -> SharedReading | None:
+        """Return the saved reading if it will do. The arguments are those of `reading`."""
+        saved: SharedReading | None = self._file.load()
+        if not saved or not are_same(saved.variables, self._environ):
+            return None
+        outcome = saved.outcome
+        if not isinstance(outcome, BackendReading):
+            return saved if saved.began >= since else None
+        if saved.began < since and not (recent and time.monotonic() < saved.recent_until):
+            return None
+        if options.sensors and not saved.has_sensors:
+            return None
+        links: tuple[Link, ...] = ()
+        if options.links and len(outcome.devices) > 1:
+            known = self._known_links(as_of=saved.began)
+            if not (options.reuse_links and known and known.devices == identities(outcome.devices)):
+                return None
+            links = known.links
+        debug(
+            __name__, f"backend {self._name}: using a reading of {time.monotonic() - saved.ended:.1f} s ago"
+        )
+        sensors = outcome.sensors if options.sensors else ()
+        return saved._replace(outcome=outcome._replace(links=links, sensors=sensors))
+
+    def _known_links(self, as_of: float) -> _KnownLinks | None:
+        known: _KnownLinks | None = self._links_file.load()
+        return known if known and as_of < known.until and are_same(known.variables, self._environ) else None
+
+    def _take(
+        self, options: ReadOptions, read: Callable[[ReadOptions], Wait[Outcome]]
+    ) -> Wait[SharedReading]:
+        began = time.monotonic()
+        known = self._known_links(as_of=began) if options.links and options.reuse_links else None
+        outcome = yield from read(options._replace(links_known_for=known.devices if known else None))
+        reading = SharedReading(outcome, began, time.monotonic(), options.sensors, (), frozenset())
+        if isinstance(outcome, BackendReading):
+            reading = reading._replace(
+                outcome=outcome._replace(links=()),
+                variables=values_of(outcome.variables, self._environ),
+                running_pids=_running_pids(outcome.devices),
+            )
+            if known and known.devices == identities(outcome.devices):
+                outcome = outcome._replace(links=known.links)
+            elif options.links and len(outcome.devices) > 1:
+                self._save_links(outcome, reading.variables)
+        self._file.save(reading)
+        return reading._replace(outcome=outcome)
+
+    def _save_links(self, outcome: BackendReading, variables: Variables) -> None:
+        until, devices = math.inf, identities(outcome.devices)
+        if not outcome.has_plugins_links:
+            # The call may have failed only this once, or the tool may have no such call.
+            earlier = self._known_links(as_of=-math.inf)
+            is_second_time = earlier is not None and earlier.devices == devices
+            if earlier and is_second_time and earlier.until == math.inf:
+                return
+            until = time.monotonic() + (_ASK_FOR_LINKS_AGAIN_S if is_second_time else 0)
+        self._links_file.save(_KnownLinks(devices, outcome.links, until, variables))
+
+    def reading_in_probe(self, plugin: Plugin, host: Host, since: float) -> SharedReading:
+        """Return a reading of the devices alone, for a probe, which may ask the driver itself."""
+
+        def read(options: ReadOptions) -> Wait[Outcome]:
+            return waits.call(lambda: read_here(plugin, host, options))
+
+        patience_s = probe_timeout(self._environ)
+        return waits.run(self.reading(ReadOptions(), since, read, False, patience_s, host.report_progress))

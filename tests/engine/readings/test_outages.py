@@ -1,0 +1,133 @@
+"""Requests while a driver fails, or devices fail and come back."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import hwlease
+from acme import card, plug_in
+from hwlease.engine.queue import driver_acquisition, waiting
+from slow_driver import Driver
+from support import until
+
+
+@pytest.fixture
+def driver(machine, monkeypatch):
+    """One card, and waiters in this process that look at the hardware every few milliseconds."""
+    driver = Driver(machine, [card(0)])
+    machine.enter(monkeypatch)
+    monkeypatch.syspath_prepend(machine.folder / "site")
+    for name in ("_REREAD_BUSY_S", "_REREAD_UNHEALTHY_S", "_REREAD_S", "_SECOND_TRY_AFTER_S"):
+        monkeypatch.setattr(driver_acquisition, name, 0.01)
+    monkeypatch.setattr(waiting, "_FIRST_REREAD_S", 0.01)
+    yield driver
+    sys.modules.pop("plug_acme", None)
+
+
+@pytest.fixture
+def queue(driver):
+    """Return a function that makes a request in a thread, and returns its future once it is in the queue."""
+    with ThreadPoolExecutor(4) as threads:
+
+        def queue(name, **request):
+            future = threads.submit(hwlease.Pool().acquire, name=name, timeout=50, **request)
+            until(lambda: name in reasons())
+            return future
+
+        yield queue
+
+
+def reasons():
+    return {waiter.name: waiter.reason for waiter in hwlease.Pool().status().waiting}
+
+
+def test_waiters_sit_out_an_outage_say_why_and_keep_their_order(machine, driver, queue):
+    holder = hwlease.Pool().acquire()
+    first, second = queue("first"), queue("second", memory="10G")
+    plug_in(machine, "Unknown Error")
+    until(lambda: "Unknown Error" in reasons()["first"])
+    holder.release()
+    failures = driver.calls()
+    until(lambda: driver.calls() > failures + 5)
+    plug_in(machine, [card(0)])
+    with first.result():
+        assert list(reasons()) == ["second"]
+    second.result().release()
+
+
+def test_a_job_that_waits_is_told_when_the_driver_fails(machine, driver):
+    holder, waiter = hwlease.Pool().acquire(), machine.queue()
+    plug_in(machine, "Unknown Error")
+    hwlease.discover()
+    holder.release()
+    assert "the driver has failed (acme: Unknown Error)" in waiter.stderr.readline()
+    plug_in(machine, [card(0)])
+    assert waiter.stdout.readline()
+
+
+@pytest.mark.parametrize("at_first", [[card(0), card(1, healthy=False)], [card(0)]])
+def test_a_card_that_recovers_or_comes_back_is_noticed(machine, queue, at_first):
+    plug_in(machine, at_first)
+    with hwlease.Pool().acquire():
+        waiter = queue("waiter")
+        plug_in(machine, [card(0), card(1)])
+        with waiter.result() as lease:
+            assert lease.devices[0].index == 1
+
+
+def test_a_waiter_whose_card_has_failed_waits_for_it_and_lets_others_pass(machine, queue, monkeypatch):
+    monkeypatch.setattr(waiting, "_SHORT_FAULT_S", 0)
+    plug_in(machine, [card(0), card(1)])
+    with hwlease.Pool().acquire():
+        both = queue("both", devices=2)
+        plug_in(machine, [card(0), card(1, healthy=False, fault="overheated")])
+        until(lambda: "overheated" in reasons()["both"])
+    hwlease.Pool().acquire(timeout=50).release()
+    plug_in(machine, [card(0), card(1)])
+    both.result().release()
+
+
+def test_a_waiter_whose_driver_fails_for_it_alone_does_not_block_others(machine, queue, monkeypatch):
+    monkeypatch.setattr(waiting, "_OWN_OUTAGE_S", 0)
+    plug_in(machine, [card(0)], "/dev/container")
+    with hwlease.Pool().acquire():
+        monkeypatch.setenv("ACME_CARDS", "/dev/container")
+        cut_off = queue("cut off")
+        monkeypatch.delenv("ACME_CARDS")
+        plug_in(machine, "Unknown Error", "/dev/container")
+        until(lambda: "Unknown Error" in reasons()["cut off"])
+    hwlease.Pool().acquire(timeout=50).release()
+    plug_in(machine, [card(0)], "/dev/container")
+    cut_off.result().release()
+
+
+def test_a_first_reading_is_tried_twice(machine, driver):
+    machine.add_file("/fail-once", "")
+    hwlease.Pool().acquire().release()
+    plug_in(machine, "Unknown Error")
+    before = driver.calls()
+    with pytest.raises(hwlease.Unsatisfiable, match="Unknown Error"):
+        hwlease.Pool().acquire()
+    assert driver.calls() == before + 2
+
+
+def test_a_hung_driver_does_not_hold_a_waiter_beyond_its_timeout(machine, driver, monkeypatch):
+    monkeypatch.setenv("HWLEASE_PROBE_TIMEOUT", "1h")
+    pool = hwlease.Pool()
+    with pool.acquire():
+        driver.hold_readings()
+        with pytest.raises(hwlease.Timeout):
+            pool.acquire(timeout=0.3)
+
+
+def test_a_freed_card_is_taken_while_the_next_slow_reading_is_under_way(machine, driver):
+    holder = hwlease.Pool().acquire()
+    machine.add_file("/delay", "0.6")
+    with ThreadPoolExecutor(1) as thread:
+        before = driver.calls()
+        waiter = thread.submit(hwlease.Pool().acquire, timeout=50)
+        until(lambda: driver.calls() > before + 1)
+        driver.hold_readings()
+        holder.release()
+        waiter.result().release()
