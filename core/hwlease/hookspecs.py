@@ -57,6 +57,15 @@ def hwlease_mask(host: Host, devices: Sequence[Device]) -> Iterable[Device] | No
 
 
 @hookspec
+def hwlease_groups(host: Host, devices: Sequence[Device], count: int) -> Iterable[Sequence[Device]] | None:
+    """List the sets of `count` devices that the runtime accepts, each in the order that the job must see.
+
+    `devices` holds all of the backend's devices, free or not, and sets may overlap. None accepts any set, and
+    an empty list makes the count impossible. This runs in the caller's process, so it must not ask a driver.
+    """
+
+
+@hookspec
 def hwlease_links(host: Host, devices: Sequence[Device]) -> Iterable[Link]:
     """List the links between devices. For a pair that is left out, the PCI tree and NUMA nodes are used."""
 

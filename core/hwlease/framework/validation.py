@@ -14,6 +14,7 @@ from hwlease.records import Cpu, Cpus, Detection, Device, Link, LinkKind, Sensor
 T = TypeVar("T")
 
 MAX_DEVICES = 4096
+MAX_GROUPS = 20_000
 
 _NONE = type(None)
 _OPTIONAL_STR, _OPTIONAL_INT, _OPTIONAL_NUMBER = (str, _NONE), (int, _NONE), (int, float, _NONE)
@@ -111,6 +112,27 @@ def visible(given: Iterable[Device], value: Any) -> list[Device] | None:
     accepted = None if value is None else records(Device, value)
     if accepted and not {device.key for device in given}.issuperset(device.key for device in accepted):
         raise ValueError("it gave a device that it was not given; return some of `devices`")
+    return accepted
+
+
+def groups(given: Iterable[Device], count: int, value: Any) -> list[tuple[str, ...]] | None:
+    """Validate the answer of `hwlease_groups`, and return the keys of each set's devices."""
+    if value is None:
+        return None
+    if not isinstance(value, Iterable):
+        raise TypeError(f"it gave {value!r:.80}; return None or a list of lists of devices")
+    known, accepted = {device.key for device in given}, []
+    for _, group in zip(range(MAX_GROUPS + 1), value, strict=False):
+        members = tuple(group) if isinstance(group, Iterable) else ()
+        if set(map(type, members)) != {Device}:
+            raise TypeError(f"it gave {group!r:.80} where a list of devices belongs")
+        keys = tuple([device.key for device in members])
+        if len(keys) != count or len(known.intersection(keys)) != count:
+            indices = [device.index for device in members]
+            raise ValueError(f"it gave the set {indices!r:.80}; give {count} different ones of `devices`")
+        accepted.append(keys)
+    if len(accepted) > MAX_GROUPS:
+        raise ValueError(f"it gave more than {MAX_GROUPS} sets; return None if every set is accepted")
     return accepted
 
 
