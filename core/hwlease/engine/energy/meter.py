@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 from hwlease._base.linux import require_linux
-from hwlease.engine.affinity.partition import leased_cpus
-from hwlease.engine.energy.outsiders import LeaseMembers
-from hwlease.engine.energy.plan import SensorPlan, plan
+from hwlease.engine.energy.meter_plan import MeterPlan
 from hwlease.engine.energy.shared_sampler import SharedSampler
 from hwlease.engine.energy.window import Window
 from hwlease.engine.readings.hardware import Hardware
 from hwlease.errors import UsageError
-from hwlease.framework.inventory import FAULTY, Inventory
-from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
 
@@ -41,29 +36,32 @@ class Meter:
         self, *, devices: Iterable[Device | str | int] | None = None, plugins: Sequence[str] = ()
     ) -> None:
         require_linux("Meter")
-        if devices is not None and (isinstance(devices, str) or not isinstance(devices, Iterable)):
-            raise UsageError(f"devices= takes a list of devices, keys or indices, not {devices!r}")
         self._hardware = Hardware(plugins)
         try:
-            sensor_plan = _plan_sensors(self._hardware, devices)
+            self._plan = MeterPlan(self._hardware, devices)
         finally:
             # End the fork server now. It starts again only if a sensor must be read in a probe.
             self._hardware.close()
-        self._shared = SharedSampler(sensor_plan, self._hardware.probes)
+        self._shared = SharedSampler(self._plan.sensors, self._hardware.probes)
         self._shared.start()
 
-    def window(self, name: str | None = None) -> Window:
+    def window(self, name: str | None = None, devices: Iterable[Device | str | int] | None = None) -> Window:
         """Return a new window. Enter it with `with`, or decorate a function with it.
 
         Args:
             name: A label, which appears in the window's `to_dict()` and `repr()`.
+            devices: Measure only these of the meter's devices, given as for `Meter`, and the CPU packages.
 
         Raises:
-            UsageError: The method was used as a decorator without its parentheses.
+            UsageError: The method was used as a decorator without its parentheses, or the meter does not
+                measure one of `devices`.
         """
         if callable(name):
             raise UsageError("write `@meter.window()`, with the parentheses")
-        return Window(self._shared, name)
+        window = Window(self._shared, name)
+        if devices is not None:
+            window._plan = self._plan.sensors_for(devices)
+        return window
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -86,44 +84,3 @@ class Meter:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _plan_sensors(hardware: Hardware, devices: Iterable[Device | str | int] | None) -> SensorPlan:
-    """Choose the sensors to read. A device that should be measured but was not found counts as uncovered."""
-    plugins = hardware.plugins
-    setting = os.environ.get("HWLEASE_DEVICES")
-    leased = None if setting is None else [key for key in setting.split(",") if key]
-    requested = leased if devices is None else list(devices)
-    inventory = hardware.read(ReadOptions(sensors=True), only=() if requested == [] else None)
-    absent: list[tuple[str, str]] = []
-    if devices is not None:
-        chosen = [_find_device(inventory, each) for each in requested or ()]
-    elif leased is not None:
-        chosen = [device for device in inventory.devices if device.key in leased]
-        found = {device.key for device in chosen}
-        absent = [(f"device {key}", "no plugin found it") for key in leased if key not in found]
-    else:
-        chosen = [device for device in inventory.devices if device.state != "hidden"]
-        absent = [
-            (f"{backend.name} devices", backend.detail)
-            for backend in inventory.backends
-            if backend.status in FAULTY
-            and backend.name in plugins.detected
-            and plugins.loaded[backend.name].implements("enumerate")
-        ]
-    exclusive = not os.environ.get("HWLEASE_MEMORY_FRACTION") and all(d.key in (leased or ()) for d in chosen)
-    members = LeaseMembers(os.getpid(), os.environ.get("HWLEASE_ID"))
-    cpus = leased_cpus(os.environ)
-    planned = plan(plugins, inventory, chosen, exclusive, cpus, has_outsider=members.share_with_outsider)
-    return planned._replace(uncovered=(*planned.uncovered, *absent), lease_id=members.lease_id)
-
-
-def _find_device(inventory: Inventory, given: Device | str | int) -> Device:
-    name = given.key if isinstance(given, Device) else given
-    matches = [device for device in inventory.devices if name in (device.key, device.index)]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        keys = ", ".join(device.key for device in matches)
-        raise UsageError(f"several devices have the index {name}; give one of their keys: {keys}")
-    raise UsageError(f"there is no device {name!r:.80} to measure; `hwlease ls` lists the devices")

@@ -11,6 +11,7 @@ from hwlease.engine.energy.result import Energy, SensorEnergy
 from hwlease.errors import UsageError
 
 if TYPE_CHECKING:
+    from hwlease.engine.energy.plan import SensorPlan
     from hwlease.engine.energy.result import Outcome, Outcomes, SensorKey
     from hwlease.engine.energy.sampler import Sampler, Snapshot
     from hwlease.engine.energy.shared_sampler import SharedSampler
@@ -38,6 +39,8 @@ class Window:
     _sampler: Sampler | None = None
     """The sampler that took `_start` and `_end`. It is None once that interval is part of `_earlier`."""
     _used_from_outside: frozenset[SensorKey] = frozenset()
+    _plan: SensorPlan | None = None
+    """The sensors that count, if the window measures only some of the meter's devices."""
     _start: Snapshot
     _end: Snapshot
 
@@ -120,7 +123,7 @@ class Window:
         seconds, outcomes = self._sum_intervals()
         if not seconds and not outcomes:
             return 0.0, Energy.unmeasured("the window has not been entered")
-        return seconds, self._shared.plan.energy(outcomes, self._used_from_outside)
+        return seconds, (self._plan or self._shared.plan).energy(outcomes, self._used_from_outside)
 
     @property
     def seconds(self) -> float:
