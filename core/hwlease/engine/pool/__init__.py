@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     )
     from hwlease.engine.placement.cpu_choice import near_cpus
     from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
+    from hwlease.engine.pool.apply import _runtime_already_started
     from hwlease.engine.pool.foreground import run_in_foreground
     from hwlease.engine.pool.lease import Lease
     from hwlease.engine.pool.pin import exec_pinned, plan_rank
@@ -77,6 +78,7 @@ else:
                 "describe_pid",
                 "local_pid",
             ),
+            "hwlease.engine.pool.apply": ("_runtime_already_started",),
         },
     )
 
@@ -100,6 +102,7 @@ __all__ = [
     "StrayProcess",
     "WaitingRequest",
     "Window",
+    "_runtime_already_started",
     "checked_cpus",
     "confine",
     "describe_container_files",

@@ -1,0 +1,68 @@
+"""The lease of a Dask worker's process. A process has one set of variables, and so at most one such lease."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import NamedTuple
+
+from distributed import Worker
+
+from hwlease._base import waits
+from hwlease.engine.pool import LONGEST_NAME, Hardware, Lease, Request, Service, _runtime_already_started
+from hwlease.errors import Error, UsageError
+from hwlease.framework.manager import Plugins
+
+
+class _Applied(NamedTuple):
+    lease: Lease
+    request: Request
+    plugins: Plugins
+
+
+_worker: Worker | None = None
+"""The worker that has or awaits this process's lease."""
+_applied: _Applied | None = None
+
+
+async def take(worker: Worker, request: Request, on_wait: Callable[[str], None]) -> None:
+    """Put this process under a lease. `on_wait` is called with the reason if the request has to wait."""
+    global _worker, _applied
+    if _worker not in (None, worker):
+        raise UsageError(
+            "workers that are threads of one process cannot each have devices; use processes=True"
+        )
+    _worker = worker
+    if _applied and _applied.request == request:
+        return
+    if not _release_if_unused(worker):
+        raise Error("this worker still uses the devices of its earlier lease; call client.restart()")
+    named = request._replace(name=f"dask:{worker.name}"[:LONGEST_NAME])
+    with closing(Hardware()) as hardware:
+        lease = await waits.run_async(Service(hardware).wait_for_lease(named, None, on_wait))
+    try:
+        lease.apply(strict=True)
+    except BaseException:
+        lease.release()
+        raise
+    _applied = _Applied(lease, request, hardware.plugins)
+
+
+def give_up(worker: Worker) -> None:
+    """End the worker's lease if that is safe. Otherwise it lasts until the process ends."""
+    global _worker
+    if worker is _worker:
+        _worker = None
+        _release_if_unused(worker)
+
+
+def _release_if_unused(worker: Worker) -> bool:
+    """Return whether this process is now without a lease.
+
+    A vendor's runtime keeps the devices that it first saw, and a running task may be about to start one.
+    """
+    global _applied
+    if _applied and not worker.state.all_running_tasks and not _runtime_already_started(_applied.plugins):
+        _applied.lease.release()
+        _applied = None
+    return _applied is None
