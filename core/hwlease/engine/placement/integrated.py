@@ -1,0 +1,27 @@
+"""Keeping the GPU inside a server's CPU out of the requests for another vendor's cards."""
+
+from __future__ import annotations
+
+from hwlease.engine.placement.conditions import of_model
+from hwlease.engine.placement.device_entries import is_index
+from hwlease.engine.placement.request import Request
+from hwlease.framework.inventory import FAULTY, Inventory
+from hwlease.framework.manager import Plugins
+
+
+def without_unwanted_integrated(request: Request, inventory: Inventory, plugins: Plugins) -> Inventory:
+    """Drop the devices of each vendor that has only integrated GPUs here, unless the request asks for them.
+
+    The request then gets the answer that it would get without that vendor's plugin. For example, `--device 0`
+    is not ambiguous, and a mask that hides every card does not send a CUDA program to a Radeon.
+    """
+    if request.backend or not all(map(is_index, request.device_ids)):
+        return inventory
+    with_cards = {device.backend for device in inventory.devices if not device.integrated}
+    # A backend that has failed probably has cards.
+    failed = {backend.name for backend in inventory.backends if backend.status in FAULTY}
+    if not with_cards and not any(plugin.name in failed for plugin in plugins.implementing("enumerate")):
+        return inventory
+    asked_for = of_model(request.model, inventory.devices) if request.model else []
+    kept = with_cards | {device.backend for device in asked_for}
+    return inventory.replace(devices=tuple(device for device in inventory.devices if device.backend in kept))
