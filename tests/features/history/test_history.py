@@ -117,6 +117,11 @@ def test_a_short_write_is_completed(record, listed, monkeypatch):
     assert names(listed()) == ["whole"]
 
 
+def test_a_share_of_a_device_of_unknown_size_counts_as_its_fraction(record, listed):
+    record(memory_fraction=0.25)
+    assert listed()["totals"]["device_hours"] == 0.25
+
+
 def test_totals_count_shares_as_fractions_and_only_a_jobs_own_energy(record, listed, command):
     record(devices=2, lease_j=500)
     record(memory_mib=20_000)

@@ -105,10 +105,12 @@ class RowMaker:
 
     def row(self, offset: int, job: HistoryEntry) -> tuple[Any, ...]:
         share, energy = self._shared.setdefault, job.energy
-        if not (held := self._devices.get(key := (job.host, job.memory_mib, job.devices))):
+        if not (
+            held := self._devices.get(key := (job.host, job.memory_mib, job.memory_fraction, job.devices))
+        ):
             held = self._devices[key] = tuple(f"{job.host} {d.key}" for d in job.devices), job.device_count
         flags = 0 if job.succeeded else FAILED
-        if job.memory_mib:
+        if job.memory_mib or job.memory_fraction:
             flags |= SHARE
         if job.started_ms is None:
             flags |= WHOLE_SECONDS

@@ -107,6 +107,8 @@ class HistoryEntry(Timing, kw_only=True, gc=False):
     signal: Annotated[int, msgspec.Meta(ge=0, lt=256)] | None = None
     devices: tuple[_Device, ...]
     memory_mib: Amount | None = None
+    memory_fraction: Amount | None = None
+    """The size of a share on a device whose memory is unknown, where `memory_mib` is None."""
     energy: _Energy
 
     @property
@@ -117,7 +119,7 @@ class HistoryEntry(Timing, kw_only=True, gc=False):
     def device_count(self) -> float:
         """How many devices the job had. A share of a quarter of a device's memory counts as 0.25."""
         if not (share_mib := self.memory_mib):
-            return len(self.devices)
+            return len(self.devices) * min(1, self.memory_fraction or 1)
         return sum(min(1.0, share_mib / (device.memory_total_mib or share_mib)) for device in self.devices)
 
     @property
