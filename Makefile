@@ -21,7 +21,8 @@ demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
 
 stress: .venv-test/ready
-	.venv-test/bin/python tests/system/stress/run.py --grants $(or $(GRANTS),100000) $(if $(SEED),--seed $(SEED))
+	.venv-test/bin/python tests/system/stress/run.py --grants $(or $(GRANTS),$(if $(TOOL),3000,100000)) \
+		$(if $(SEED),--seed $(SEED)) $(if $(TOOL),--tool $(TOOL))
 
 test-engines: .venv-engines/ready
 	.venv-engines/bin/pytest -q -m engines tests/system/engines

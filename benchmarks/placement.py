@@ -11,7 +11,7 @@ from harness import Row, report, timed
 
 from hwlease import Cpu, Cpus, Device, Link
 from hwlease.engine.placement.cpu_choice import auto_count, choose_cpus
-from hwlease.engine.placement.device_choice import choose_devices, link_scores
+from hwlease.framework.device_choice import choose_devices, link_scores
 
 CORES, NODES, DEVICES, REQUESTED = 256, 8, 64, 8
 TARGET_MS = 5

@@ -14,6 +14,7 @@ from harness import Row
 
 HERE = Path(__file__).resolve().parent
 BENCHMARKS = (
+    "drivers",
     "launch",
     "instructions",
     "leasing",

@@ -2,6 +2,9 @@
 
 The run ends at the first failure, or when it has made the grants and seen every kind of lease and fault. The
 seed fixes each process's choices, but not how the processes interleave.
+
+The devices are the simulator's, which answers at once. With `--tool flaky`, a slow tool lists them, and fails
+at random.
 """
 
 import argparse
@@ -11,16 +14,20 @@ import itertools
 import os
 import pkgutil
 import random
+import shlex
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import psutil
 from chaos import FAULTS, LONG_STOPS, Chaos
+from flaky_tool import TOOL_EVENTS
 from journal import Journal
 from oracle import CPUS, DEVICE_GIB, DEVICES, Oracle
-from worker import LEASES, STUCK_S, Worker, fork
+from worker import LEASES, REFUSALS, STUCK_S, Worker, despite_the_tool, fork
 
 import hwlease
 from hwlease.testing import FakeHost
@@ -43,9 +50,12 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Stress:
     """One stress run. It replaces the workers that die, and injects faults as the grants go by."""
 
-    def __init__(self, folder, grants, seed):
+    def __init__(self, folder, grants, seed, is_flaky):
         self._folder, self._grants, self._seed = folder, grants, seed
-        self.oracle, self.journal = Oracle(folder), Journal(folder, (*LEASES, *FAULTS, LONG_STOPS, "finish"))
+        self.events = (*LEASES, *FAULTS, LONG_STOPS, *((*TOOL_EVENTS, REFUSALS) if is_flaky else ()))
+        self.oracle, self.journal = Oracle(folder), Journal(folder, (*self.events, "finish"))
+        # Reading a tool starts Python too, so every worker then keeps our uid.
+        self.roles = [(None if is_flaky else uid, extra_action) for uid, extra_action in WORKERS]
         self._workers, self._pid = {}, os.getpid()
         self._worker_numbers = itertools.count()
 
@@ -74,7 +84,7 @@ class Stress:
         )
 
     def _start_worker(self, slot):
-        uid, extra_action = WORKERS[slot]
+        uid, extra_action = self.roles[slot]
         worker = Worker(
             self._folder, self.oracle, self.journal, f"{self._seed}/{next(self._worker_numbers)}", uid
         )
@@ -102,7 +112,8 @@ class Stress:
                 left = [process.as_dict(["pid", "cmdline"]) for process in psutil.Process().children(True)]
                 self.journal.fail(f"survivor: {left}")
             time.sleep(0.01)
-        if not self.journal.failures() and not hwlease.Pool().try_acquire(DEVICES, cpus=CPUS):
+        take_all = partial(hwlease.Pool().try_acquire, DEVICES, cpus=CPUS)
+        if not self.journal.failures() and not despite_the_tool(self.journal, take_all):
             self.journal.fail("something is still held or queued, though every process has ended")
 
     def kill_what_is_left(self):
@@ -112,13 +123,29 @@ class Stress:
                     process.kill()
 
 
-def enter_a_simulated_host(folder):
+def install_flaky_tool(host, folder):
+    """Give the host a tool and its plugin, in place of the simulator."""
+    here, tool = Path(__file__).resolve().parent, host.folder / "bin" / "flaky-smi"
+    command = shlex.join([sys.executable, "-S", str(here / "flaky_tool.py"), folder])
+    tool.write_text(f"#!/bin/sh\nexec {command}\n")
+    tool.chmod(0o755)
+    (package := host.folder / "flaky-1.0.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: flaky\nVersion: 1.0\n")
+    (package / "entry_points.txt").write_text("[hwlease]\nflaky = flaky_plugin\n")
+    sys.path.append(str(host.folder))
+    host.environ["PYTHONPATH"] = f"{host.folder}:{here}"
+    del host.environ["HWLEASE_SIMULATE"]
+
+
+def enter_a_simulated_host(folder, is_flaky):
     os.chmod(folder, 0o755)
     os.umask(0o022)
     host = FakeHost(
         f"{folder}/host", {"HWLEASE_SIMULATE": f"{DEVICES}x{DEVICE_GIB}G", "HWLEASE_HISTORY": "off"}
     )
     host.add_file("/sys/devices/system/cpu/online", f"0-{CPUS - 1}")
+    if is_flaky:
+        install_flaky_tool(host, folder)
     host.folder.chmod(0o1777)  # As in /dev/shm, any user can make the store again after it is deleted.
     for name in [name for name in os.environ if name.startswith(("HWLEASE_", "SIM_"))]:
         del os.environ[name]
@@ -140,20 +167,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--grants", type=int, required=True)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--tool", choices=["flaky"])
     args = parser.parse_args()
     # Orphans come to this process, so that none escapes being counted or cleaned up.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_long, (1, 0, 0, 0)))
-    with tempfile.TemporaryDirectory(prefix="stress-", dir="/dev/shm") as folder:
-        enter_a_simulated_host(folder)
-        import_what_workers_need()
-        stress, began = Stress(folder, args.grants, args.seed), time.monotonic()
-        print(f"seed {args.seed}; processes: {len(WORKERS)}; users: {len(dict(WORKERS))}", flush=True)
+    is_flaky = args.tool == "flaky"
+    # /dev/shm may forbid running the tool.
+    with tempfile.TemporaryDirectory(prefix="stress-", dir=None if is_flaky else "/dev/shm") as folder:
+        enter_a_simulated_host(folder, is_flaky)
+        if not is_flaky:
+            import_what_workers_need()
+        stress, began = Stress(folder, args.grants, args.seed, is_flaky), time.monotonic()
+        print(f"seed {args.seed}; processes: {len(WORKERS)}; users: {len(dict(stress.roles))}", flush=True)
         try:
             stress.run()
         finally:
             failures = stress.journal.failures()
             stress.kill_what_is_left()
-        for event in (*LEASES, *FAULTS, LONG_STOPS):
+        for event in stress.events:
             print(f"{stress.journal.total(event):>9,} {event}")
     verdict = (
         f"FAILED\n{failures}" if failures else "no double grant, overfilled card, survivor or stuck waiter"

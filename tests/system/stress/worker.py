@@ -18,6 +18,7 @@ import hwlease
 
 STUCK_S = 45
 LEASES = ("grants", "shares", "with CPUs", "with a time limit", "nested", "jobs by spawn", "jobs by run")
+REFUSALS = "new requests refused because the tool failed"
 
 _JOB = [sys.executable, "-S", str(Path(__file__).with_name("job.py"))]
 _GRACE_S = 0.02
@@ -37,6 +38,21 @@ def fork(journal, work, *arguments):
         journal.fail(traceback.format_exc())
     finally:
         os._exit(0)
+
+
+def despite_the_tool(journal, acquire, *arguments):
+    """Make a request again if the flaky tool failed for its first readings. Any other refusal is raised."""
+    while True:
+        try:
+            return acquire(*arguments)
+        except hwlease.Unsatisfiable as error:
+            if not _blames_the_tool(str(error)):
+                raise
+            journal.count(REFUSALS)
+
+
+def _blames_the_tool(message):
+    return "The flaky backend" in message
 
 
 @contextmanager
@@ -95,6 +111,9 @@ class Worker:
         return request
 
     def _acquire(self, request):
+        return despite_the_tool(self._journal, self._acquire_in_any_way, request)
+
+    def _acquire_in_any_way(self, request):
         choice = self._random.random()
         if choice < 0.2:
             return self._pool.try_acquire(**request) or self._pool.acquire(**request)
@@ -207,7 +226,11 @@ class Worker:
         ]
         # Reading stderr to its end waits for the keeper too, even if the launcher is killed.
         done = subprocess.run(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
-        if done.stderr or done.returncode not in (124, 125, 137, -signal.SIGKILL):
+        # If a fault kills the job's first process, the others are rightly named as leftovers.
+        said = [line for line in done.stderr.splitlines() if "what the job left running" not in line]
+        if done.returncode == 69 and _blames_the_tool(done.stderr):
+            self._journal.count(REFUSALS)
+        elif said or done.returncode not in (124, 125, 137, -signal.SIGKILL):
             raise Violation(f"`hwlease run` exited with {done.returncode}: {done.stderr}")
         if done.returncode == 124:
             self._journal.count("grants")
