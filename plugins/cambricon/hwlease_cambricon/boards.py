@@ -1,0 +1,79 @@
+"""Finds the chips that are on one board, and gives each board one sensor.
+
+An MLU370-X8 has two chips, and each is a device. In recorded output both report the same watts against one
+cap of 250 W, so that figure is taken for the board's and is counted once.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+
+from hwlease import Device, Host, Link, Sensor
+from hwlease_cambricon import chips
+
+Board = Sequence[Device]
+
+
+def has_two_chips(device: Device) -> bool:
+    """Return whether the device is one chip of a model that has two."""
+    return device.name.startswith("MLU370-X8")
+
+
+def group(devices: Sequence[Device], serials: Mapping[int, int]) -> list[Board]:
+    """Return the devices of each board. `serials` has the serial numbers that are known, by index."""
+    paired = [device for device in devices if has_two_chips(device)]
+    counts = Counter(serials[device.index] for device in paired if device.index in serials)
+    # That both chips report their board's serial number is unverified, so it counts only once it is seen.
+    by_serial = counts.total() == len(paired) and max(counts.values(), default=0) == 2
+    boards: dict[Hashable, list[Device]] = {}
+    single_chips_before = 0
+    for device in sorted(devices, key=lambda device: device.index):
+        if has_two_chips(device):
+            key = "pair", serials[device.index] if by_serial else (_place(device) - single_chips_before) // 2
+        else:
+            key = "single", device.index
+            # A chip that cannot even be named may well be half of a board, so it keeps its place in a pair.
+            single_chips_before += device.name != chips.UNKNOWN_MODEL
+        boards.setdefault(key, []).append(device)
+    return list(boards.values())
+
+
+def _place(device: Device) -> int:
+    """Return the device's index on the host, where the chips of a board are neighbours."""
+    number = chips.node_number(device)
+    return device.index if number is None else number
+
+
+def links(boards: Sequence[Board]) -> list[Link]:
+    """Return a link between the chips of each board that has two."""
+    return [Link(a=board[0].index, b=board[1].index, kind="board") for board in boards if len(board) == 2]
+
+
+def sensor_id(device: Device) -> str:
+    """Return the id of the sensor of the board whose first chip is `device`."""
+    return f"cambricon:{device.index}"
+
+
+def power_sensor(host: Host, board: Board, interval_s: float) -> Sensor:
+    """Return a sampled sensor for a board. It has a `fault` if none of the board's chips reports power."""
+    first = board[0]
+    if has_two_chips(first) and len(board) == 1:
+        host.warn(f"the power of device {first.index} is its whole board's, with a chip that is not listed")
+    return Sensor(
+        id=sensor_id(first),
+        name=f"{first.name} board" if has_two_chips(first) else first.name,
+        method="sampled",
+        devices=[device.index for device in board],
+        interval_s=interval_s,
+        fault=None if any(device.power_w for device in board) else "the driver gives no power for it",
+    )
+
+
+def watts_by_sensor(sensors: Sequence[Sensor], watts: Mapping[int, float | None]) -> dict[str, float]:
+    """Return the watts of each sampled sensor by its id, from the first of its chips that is in `watts`."""
+    values = {}
+    for sensor in sensors:
+        if sensor.method == "sampled" and (value := next(filter(None, map(watts.get, sensor.devices)), None)):
+            values[sensor.id] = value
+    return values

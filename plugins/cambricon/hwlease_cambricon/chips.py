@@ -1,0 +1,88 @@
+"""The steps that `library` and `tool` share, so that both give the same device for the same chip."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from hwlease import Device, Host, toolkit
+
+UNKNOWN_MODEL = "Cambricon MLU"
+PROHIBITED = "its compute mode is Prohibited"
+FIX = (
+    "check that the cambricon_drv module is loaded and that cnmon lists the cards; "
+    "a container needs /dev/cambricon_ctl and /dev/cambricon_devN"
+)
+
+_NODE = "/dev/cambricon_dev"
+# A chip has those of these nodes that its driver creates, all with the number of its main node
+# (Cambricon/cambricon-k8s-device-plugin, device-plugin/pkg/mlu/server.go).
+_NODES = (_NODE, "/dev/cambricon_ipcm", "/dev/cambr-msgq:", "/dev/cambr-rpc:", "/dev/cmsg_ctrl", "/dev/commu")
+# An MLU220-M2 uses 967 MiB when idle (Firefly's manual for that card). Later models use none.
+_MLU220_IDLE_MIB = 1792
+
+
+def uuid(text: str | None) -> str | None:
+    """Return a UUID as masks spell it, without `MLU-`. Return None for a placeholder or for part of one."""
+    found = re.fullmatch(r"(?:MLU-)?(\w{8}(?:-\w{4}){3}-\w{12})", text or "")
+    return found[1] if found and found[1].strip("0-") else None
+
+
+def address(numbers: Sequence[int]) -> str | None:
+    """Return the PCI address with this domain, bus, device and function, or None if all four are 0."""
+    return toolkit.pci_address("{:04x}:{:02x}:{:02x}.{:x}".format(*numbers)) if any(numbers) else None
+
+
+def sliced(how: str) -> str:
+    """Return the `busy_reason` of a card that is split, since a slice may have an idle owner."""
+    return f"split into slices ({how})"
+
+
+def node_number(device: Device) -> int | None:
+    """Return the N of a completed device's /dev/cambricon_devN, or None if its node is unknown."""
+    return next((int(path.removeprefix(_NODE)) for path in device.files if path.startswith(_NODE)), None)
+
+
+def complete_devices(host: Host, devices: Sequence[Device], minors: Mapping[int, int]) -> list[Device]:
+    """Return the devices with their nodes, with split cards marked busy and unreadable ones unhealthy.
+
+    `minors` has the minor number of each device whose source gave one, by index.
+    """
+    numbers = _node_numbers(host, devices, minors)
+    uuid_counts = Counter(device.uuid for device in devices)
+    completed = []
+    for device in devices:
+        number = numbers.get(device.index)
+        if uuid_counts[device.uuid] > 1:
+            device = device.replace(uuid=None)
+        if device.name.startswith("MLU220"):
+            device = device.replace(idle_memory_mib=_MLU220_IDLE_MIB)
+        device = device.replace(
+            files=[] if number is None else filter(host.exists, (f"{node}{number}" for node in _NODES)),
+            busy_reason=device.busy_reason or _slices_in_files(host, device.pci, number),
+        )
+        completed.append(toolkit.with_process_fault(host, device, device.pids_fault))
+    return toolkit.mark_unreadable(completed)
+
+
+def _node_numbers(host: Host, devices: Sequence[Device], minors: Mapping[int, int]) -> Mapping[int, int]:
+    """Return the number of each device's node, by index.
+
+    On a host that is the index. A container keeps the host's names for its nodes, but should number its
+    devices from 0, so the nodes are matched in order. That fails if some nodes belong to no listed device, as
+    under a device cgroup.
+    """
+    present = sorted(int(path.removeprefix(_NODE)) for path in host.find("/dev", r"cambricon_dev\d+"))
+    if len(present) != len(devices):
+        return minors
+    return dict(zip(sorted(device.index for device in devices), present, strict=True))
+
+
+def _slices_in_files(host: Host, pci: str | None, number: int | None) -> str | None:
+    """Return a `busy_reason` if /dev or sysfs shows that the card is split. Older sources omit that."""
+    if number is not None and (nodes := host.find("/dev/cambricon-caps", rf"cap_dev{number}_mi\d+")):
+        return sliced(nodes[0])
+    if pci and host.read(f"/sys/bus/pci/devices/{pci}/sriov_numvfs") not in (None, "0"):
+        return sliced("SR-IOV")
+    return None

@@ -1,0 +1,139 @@
+"""Parses the table that `cnmon` prints when it is run without arguments.
+
+It has a banner, a header, as many rows for each chip as the header has, and then a box of processes. The
+columns change between releases, so cells are found by their headings. Release 4.20 has no PCI addresses, and
+none has UUIDs.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from hwlease import Device, DriverError, toolkit
+from hwlease_cambricon import chips
+
+Rows = Sequence[str]
+
+# The first cell of a chip has its index, `/` or the number of a virtual function, its model and its firmware.
+_IDENTITY = re.compile(
+    r"(?P<index>\d+)(?: /| \d+\b| N/A)? ?(?P<name>.*?) ?(?:v(?P<firmware>\d+\.\d\S*)|N/A)?"
+)
+_SIZE = r"\d[\d.]* ?[KMGT]i?B"
+# The cell with the slicing mode also has the compute mode, which is its first word if the other is blank.
+_NOT_SLICED = re.compile(r"(full|n/a|off|disabled?|/|0|default|exclusive|prohibited)?", re.I)
+
+
+def parse_devices(text: str) -> list[Device]:
+    """Return the table's devices with their processes.
+
+    Raises `DriverError` if the table is cut off, lists no device, or has a row that does not fit its header.
+    """
+    closed, rest = toolkit.blocks(text)
+    blocks = list(filter(None, map(_rows, closed)))
+    header_at = next((at for at, rows in enumerate(blocks) if re.match(r"\|\s*Card\b.*Name", rows[0])), None)
+    if header_at is None:
+        raise DriverError("is cut off" if _rows(rest) else "prints no table of devices")
+    header, *body = blocks[header_at:]
+    processes_at = next((at for at, rows in enumerate(body) if re.match(r"\|\s*Processes", rows[0])), None)
+    # Without the whole box of processes, which comes last, the list of chips may be incomplete too.
+    if processes_at is None or _rows(rest) or re.search(r"={3}[|+]\s*\Z", text):
+        raise DriverError("is cut off")
+    # A box with a title of its own, such as one of slices, may come between the chips and the processes.
+    chip_blocks = itertools.takewhile(lambda rows: not _is_title(rows[0]), body[:processes_at])
+    if not (found := _devices(header, [row for rows in chip_blocks for row in rows])):
+        raise DriverError("lists no device")
+
+    processes, unreadable = _processes([row for rows in body[processes_at:] for row in rows])
+    driver = re.search(r"Driver\s+v?(\d\S*)", text)
+    labels = toolkit.labels(driver_version=driver[1] if driver else None)
+    fault = unreadable or toolkit.process_error(text)
+    return [
+        toolkit.with_processes(device, processes[device.index]).replace(
+            labels={**labels, **device.labels}, pids_fault=fault
+        )
+        for device in found
+    ]
+
+
+def _rows(lines: Rows) -> Rows:
+    return [line for line in lines if line.startswith("|")]
+
+
+def _is_title(row: str) -> bool:
+    """Return whether a row has only a few words. An error in place of a chip's rows is no title."""
+    return bool(re.fullmatch(r"\|\s*[A-Za-z][A-Za-z -]{0,30}:?\s*\|", row)) and not toolkit.errors_in(row)
+
+
+def _devices(header: Rows, rows: Rows) -> list[Device]:
+    """Return one device for each index. Further entries with that index are the card's virtual functions.
+
+    Rows are grouped by their position, because an MLU590's second row starts with a bare number too.
+    """
+    found: dict[int, Device] = {}
+    for start in range(0, len(rows), len(header)):
+        device = _device(header, rows[start : start + len(header)])
+        if card := found.get(device.index):
+            device = card.replace(busy_reason=chips.sliced("cnmon lists its virtual functions"))
+        found[device.index] = device
+    return list(found.values())
+
+
+def _device(header: Rows, rows: Rows) -> Device:
+    headings, lines = list(map(toolkit.cells, header)), list(map(toolkit.cells, rows))
+    identity = _IDENTITY.fullmatch(lines[0][0])
+    if not identity or list(map(len, lines)) != list(map(len, headings)):
+        raise DriverError(f"has a row that does not fit its header, {' '.join(rows[0].split())!r}")
+    pairs = zip(itertools.chain(*headings), itertools.chain(*lines), strict=True)
+    # A heading is matched as a whole word. In release 4.20, vMemory-Usage shows 10240 MiB on an idle card.
+    cells = {word: cell for heading, cell in pairs for word in heading.split()}
+
+    def column(heading: str, pattern: str = "(.*)") -> str | None:
+        """Return the first group of `pattern` in the cell under `heading`, or None."""
+        found = re.search(pattern, cells.get(heading, ""))
+        return found[1] if found else None
+
+    is_prohibited = column("Compute-Mode", "(?i)(Prohibit)")
+    slicing = column("Mode", r"(\S+)") or column("SR-IOV", r"(\S+)") or ""
+    is_whole = _NOT_SLICED.fullmatch(slicing) or toolkit.errors_in(slicing)
+    device = Device(
+        index=int(identity["index"]),
+        name=identity["name"] if identity["name"] not in ("", "N/A") else chips.UNKNOWN_MODEL,
+        pci=toolkit.pci_address(column("Bus-Id")),
+        labels=toolkit.labels(
+            driver_version=column("Driver", r"(\d+\.\d\S*)"), firmware_version=identity["firmware"]
+        ),
+        shareable=not column("Compute-Mode", "(?i)(Exclusive)"),
+        memory_total_mib=toolkit.mib(column("Memory-Usage", rf"/ ?({_SIZE})")),
+        memory_used_mib=toolkit.mib(column("Memory-Usage", rf"({_SIZE}) ?/")),
+        utilization=toolkit.integer(column("Util", r"([\d.]+) ?%")),
+        power_w=toolkit.watts(column("Pwr:Usage/Cap", r"(-?[\d.]+) ?W ?/")),
+        temperature_c=toolkit.number(column("Temp", r"(-?[\d.]+) ?C\b")),
+        healthy=False if is_prohibited else None,
+        fault=chips.PROHIBITED if is_prohibited else None,
+        busy_reason=None if is_whole else chips.sliced(f"{slicing} mode" if "Mode" in cells else "SR-IOV"),
+    )
+    return toolkit.with_errors(device, toolkit.errors_in(" ".join(rows)))
+
+
+def _processes(rows: Rows) -> tuple[dict[int, list[toolkit.Process]], str | None]:
+    """Return each chip's processes by index, and why the list is incomplete if a row cannot be read.
+
+    A command line may contain spaces, digits or `|`. So the columns before it are counted from the start of
+    the row, and the memory is matched at its end.
+    """
+    headings = next((words for row in rows if "PID" in (words := row.strip("|").split())), ["Card", "PID"])
+    between = r"\S+\s+" * (headings.index("PID") - 1)
+    pattern = re.compile(rf"\|\s*(\d+)\s+{between}(\d+)(?:\s(.*?))??(?:\s({_SIZE}))?\s*\|")
+    processes: dict[int, list[toolkit.Process]] = defaultdict(list)
+    fault = None
+    for row in rows:
+        if found := pattern.fullmatch(row):
+            processes[int(found[1])].append(toolkit.Process(int(found[2]), toolkit.mib(found[4])))
+        elif re.match(r"\|\s*\d", row):
+            fault = f"cnmon prints a process that cannot be read, {' '.join(row.split())!r}"
+        elif toolkit.errors_in(row):
+            fault = " ".join(row.strip("|").split())
+    return processes, fault

@@ -1,0 +1,78 @@
+"""Reads the chips through cnmon, when the library is missing, too old or broken.
+
+`cnmon info -j` is not used, because it writes its JSON to a file in the current folder.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hwlease import Device, Host, Link, Sensor, toolkit
+from hwlease_cambricon import boards, chips, info, table, visibility
+
+SAMPLE_INTERVAL_S = 3.0
+
+_FOLDER = "/usr/bin"
+
+
+def devices(host: Host) -> list[Device]:
+    """Return a device for each chip. Raises `DriverError` unless cnmon prints a whole table."""
+    cnmon = _cnmon(host)
+    if not (found := cnmon.ask(table.parse_devices)):
+        raise cnmon.failure()
+    cards = cnmon.ask_twice(info.parse_cards, "info") or {}
+    # If a card has come or gone between the two calls, an index may mean another chip in each.
+    if cards.keys() == {device.index for device in found}:
+        found = [info.with_details(device, cards[device.index]) for device in found]
+    else:
+        reason = "`cnmon info` lists other cards than the table" if cards else cnmon.refusals[-1]
+        host.note(f"UUIDs and health are unknown: {reason}")
+    return chips.complete_devices(host, found, minors={})
+
+
+def links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    """Return the links between the chips of each board. The table says nothing of MLU-Link."""
+    return boards.links(boards.group(devices, serials={}))
+
+
+def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
+    """Return a sampled power sensor for each board."""
+    return [
+        boards.power_sensor(host, board, SAMPLE_INTERVAL_S) for board in boards.group(devices, serials={})
+    ]
+
+
+def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
+    """Return the watts in a new table, by sensor id. The library's counters are omitted.
+
+    A card that drops off the bus may shift the later indices. So the first call records the index of each PCI
+    address, and later calls find a sensor's chips by those addresses.
+    """
+    if all(sensor.method == "counter" for sensor in sensors):
+        return {}
+    cnmon = _cnmon(host)
+    if not (found := cnmon.ask(table.parse_devices)):
+        raise cnmon.failure()
+    first_indices = host.once(_first_indices)
+    if not first_indices:
+        first_indices |= {device.pci or device.index: device.index for device in found}
+    current = {device.pci or device.index: device.power_w for device in found}
+    return boards.watts_by_sensor(sensors, {index: current.get(key) for key, index in first_indices.items()})
+
+
+def shared_files(host: Host) -> list[str]:
+    """Return cnmon, which a container has from its host.
+
+    Cambricon's device plugin mounts it (Cambricon/cambricon-k8s-device-plugin,
+    device-plugin/pkg/mlu/server.go), and so do the `docker run` lines in PaddlePaddle's manual.
+    """
+    return toolkit.driver_files(host, "cnmon", [f"{_FOLDER}/cnmon"])
+
+
+def _first_indices(host: Host) -> dict[str | int, int]:
+    """Create the map from PCI address to index that `read_energy` keeps through `host.once`."""
+    return {}
+
+
+def _cnmon(host: Host) -> toolkit.Tool:
+    return toolkit.Tool(host, ["cnmon"], [_FOLDER], env=dict.fromkeys(visibility.MASKS), fix=chips.FIX)
