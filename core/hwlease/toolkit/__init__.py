@@ -1,23 +1,71 @@
 """Helpers that vendor plugins share, for calling a vendor's library or tool and parsing its answers.
 
-Import the toolkit only in the module that reads the hardware. Every launch imports each plugin's top module,
-even on a host without that vendor's devices.
+Import the toolkit only in the hook or module that needs it. Every launch imports each plugin's top module,
+even on a host without that vendor's devices. Each name is imported on first use.
 """
 
-from hwlease._base.pci import pci_address
-from hwlease.toolkit.clibrary import CallError, CLibrary
-from hwlease.toolkit.devices import Process, labels, warn_of_ecc, with_processes
-from hwlease.toolkit.faults import errors_in, mark_unreadable, process_error, with_errors, with_process_fault
-from hwlease.toolkit.files import driver_files, drm_nodes
-from hwlease.toolkit.masks import has_nvidia, pick
-from hwlease.toolkit.matrix import link_matrix
-from hwlease.toolkit.sources import Missing, Sources, first_source
-from hwlease.toolkit.tables import blocks, cells, is_border
-from hwlease.toolkit.tool import Tool
-from hwlease.toolkit.values import integer, mib, number, watts
-from hwlease.toolkit.xmlreport import xml_report
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hwlease._base.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from hwlease._base.pci import pci_address
+    from hwlease.toolkit.clibrary import CallError, CLibrary
+    from hwlease.toolkit.devices import Process, labels, warn_of_ecc, with_processes
+    from hwlease.toolkit.faults import (
+        errors_in,
+        mark_unreadable,
+        process_error,
+        with_errors,
+        with_process_fault,
+    )
+    from hwlease.toolkit.files import driver_files, drm_nodes
+    from hwlease.toolkit.hip_masks import HIP_MASKS, hip_variables, hip_visible
+    from hwlease.toolkit.kfd_cards import hsa_uuid, hwmon_files, power_file, power_w, uncorrected_errors
+    from hwlease.toolkit.masks import has_nvidia, pick
+    from hwlease.toolkit.matrix import link_matrix
+    from hwlease.toolkit.sources import Missing, Sources, first_source
+    from hwlease.toolkit.tables import blocks, cells, is_border
+    from hwlease.toolkit.tool import Tool
+    from hwlease.toolkit.values import integer, mib, number, watts
+    from hwlease.toolkit.xmlreport import xml_report
+else:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "hwlease._base.pci": ("pci_address",),
+            "hwlease.toolkit.clibrary": ("CallError", "CLibrary"),
+            "hwlease.toolkit.devices": ("Process", "labels", "warn_of_ecc", "with_processes"),
+            "hwlease.toolkit.faults": (
+                "errors_in",
+                "mark_unreadable",
+                "process_error",
+                "with_errors",
+                "with_process_fault",
+            ),
+            "hwlease.toolkit.files": ("driver_files", "drm_nodes"),
+            "hwlease.toolkit.hip_masks": ("HIP_MASKS", "hip_variables", "hip_visible"),
+            "hwlease.toolkit.kfd_cards": (
+                "hsa_uuid",
+                "hwmon_files",
+                "power_file",
+                "power_w",
+                "uncorrected_errors",
+            ),
+            "hwlease.toolkit.masks": ("has_nvidia", "pick"),
+            "hwlease.toolkit.matrix": ("link_matrix",),
+            "hwlease.toolkit.sources": ("Missing", "Sources", "first_source"),
+            "hwlease.toolkit.tables": ("blocks", "cells", "is_border"),
+            "hwlease.toolkit.tool": ("Tool",),
+            "hwlease.toolkit.values": ("integer", "mib", "number", "watts"),
+            "hwlease.toolkit.xmlreport": ("xml_report",),
+        },
+    )
 
 __all__ = [
+    "HIP_MASKS",
     "CLibrary",
     "CallError",
     "Missing",
@@ -31,6 +79,10 @@ __all__ = [
     "errors_in",
     "first_source",
     "has_nvidia",
+    "hip_variables",
+    "hip_visible",
+    "hsa_uuid",
+    "hwmon_files",
     "integer",
     "is_border",
     "labels",
@@ -40,7 +92,10 @@ __all__ = [
     "number",
     "pci_address",
     "pick",
+    "power_file",
+    "power_w",
     "process_error",
+    "uncorrected_errors",
     "warn_of_ecc",
     "watts",
     "with_errors",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 
 from hwlease.host import Host
@@ -32,8 +33,16 @@ def pick(
 
 
 def has_nvidia(host: Host) -> bool:
-    """Return whether NVIDIA's driver is here, so that CUDA_VISIBLE_DEVICES also selects its cards."""
-    return host.exists("/dev/nvidiactl") or host.which("nvidia-smi") is not None
+    """Return whether NVIDIA's driver is here, so that CUDA_VISIBLE_DEVICES also selects its cards.
+
+    The driver may be broken, and a container may have been given only its library.
+    """
+    folders = filter(None, host.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    return (
+        any(map(host.exists, ("/dev/nvidiactl", "/dev/nvidia0", "/proc/driver/nvidia/version")))
+        or host.which("nvidia-smi", ("/usr/bin", "/usr/lib/wsl/lib", "/usr/local/nvidia/bin")) is not None
+        or any(os.path.exists(f"{folder}/libnvidia-ml.so.1") for folder in folders if "/stubs" not in folder)
+    )
 
 
 def _is_named(device: Device, entry: str) -> bool:

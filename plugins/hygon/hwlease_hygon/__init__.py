@@ -50,16 +50,16 @@ def hwlease_enumerate(host: Host) -> list[Device]:
 
 @hwlease.hookimpl
 def hwlease_visible_env(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
-    from hwlease_hygon import visibility
+    from hwlease.toolkit import hip_variables
 
-    return visibility.variables(host, devices)
+    return hip_variables(host, devices)
 
 
 @hwlease.hookimpl
 def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device] | None:
-    from hwlease_hygon import visibility
+    from hwlease.toolkit import hip_visible
 
-    return visibility.inherited(host.environ, devices)
+    return hip_visible(host, devices)
 
 
 @hwlease.hookimpl

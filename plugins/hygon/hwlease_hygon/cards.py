@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,7 +40,7 @@ def complete_devices(
     labels = toolkit.labels(driver_version=driver.version(host))
     completed = []
     for device in devices:
-        toolkit.warn_of_ecc(host, device.index, driver.uncorrected_errors(host, device.pci))
+        toolkit.warn_of_ecc(host, device.index, toolkit.uncorrected_errors(host, device.pci))
         partitions = _indices_on_card(device, devices)
         identified = attrs.evolve(
             device,
@@ -67,16 +66,6 @@ def model_name(name: str | None) -> str:
     A card is reported by its device id when the host's pci.ids file does not list its model.
     """
     return f"DCU {name}" if name and name.startswith("0x") else name or "DCU"
-
-
-def runtime_uuid(unique_id: str | None) -> str | None:
-    """Return a unique id in the runtime's form, `GPU-` and 16 hex digits, or None if it is no valid id.
-
-    BW cards report a serial number of 14 characters instead, and so get no UUID
-    (Bccccccs/generic_automation_v27_NS_RL100_PF_RULE_2, tests/test_starccm_gpu_preflight_hygon.py).
-    """
-    digits = re.fullmatch(r"(?:0x)?([0-9a-f]{15,16})", (unique_id or "").lower())
-    return f"GPU-{digits[1]:0>16}" if digits and int(digits[1], 16) else None
 
 
 def card_sensor(device: Device, devices: Sequence[Device], **fields: Any) -> list[Sensor]:

@@ -7,7 +7,6 @@ hygon_health.go.
 from __future__ import annotations
 
 import os
-import re
 
 from hwlease import Host, toolkit
 from hwlease_hygon import DRIVER_FILES
@@ -45,29 +44,4 @@ def can_open_render_node(host: Host, pci: str | None) -> bool | None:
 
 def unique_id(host: Host, pci: str | None) -> str | None:
     """Return the card's unique id from sysfs, or None if it cannot be read."""
-    return host.read(f"{_sysfs_folder(pci)}/unique_id") if pci else None
-
-
-def uncorrected_errors(host: Host, pci: str | None) -> int | None:
-    """Return the memory controller's count of uncorrected ECC errors, or None if it cannot be read."""
-    counts = host.read(f"{_sysfs_folder(pci)}/ras/umc_err_count") if pci else None
-    found = re.search(r"\bue:\s*(\d+)", counts or "")
-    return int(found[1]) if found else None
-
-
-def power_file(host: Host, pci: str | None) -> str | None:
-    """Return the hwmon file that gives the card's power in microwatts, or None if none is above 0."""
-    folders = host.find(f"{_sysfs_folder(pci)}/hwmon", r"hwmon\d+") if pci else []
-    paths = (f"{folder}/power1_{kind}" for folder in folders for kind in ("average", "input"))
-    return next((path for path in paths if re.fullmatch(r"[1-9]\d*", host.read(path) or "")), None)
-
-
-def power_w(host: Host, pci: str | None) -> float | None:
-    """Return the card's power in watts from hwmon, or None if hwmon has no plausible reading."""
-    path = power_file(host, pci)
-    microwatts = toolkit.number(host.read(path)) if path else None
-    return toolkit.watts((microwatts or 0) / 1e6)
-
-
-def _sysfs_folder(pci: str | None) -> str:
-    return f"/sys/bus/pci/devices/{pci}"
+    return host.read(f"/sys/bus/pci/devices/{pci}/unique_id") if pci else None

@@ -137,7 +137,7 @@ def _device(host: Host, rsmi: toolkit.CLibrary, index: int) -> Device:
     device = Device(
         index=index,
         name=_name(rsmi, index),
-        uuid=cards.runtime_uuid(f"{unique_id or 0:016x}"),
+        uuid=toolkit.hsa_uuid(f"{unique_id or 0:016x}"),
         pci=_pci_address(rsmi.read_int(c_uint64, "rsmi_dev_pci_id_get", index)),
         memory_total_mib=toolkit.mib(total.value, "B") or None,
         memory_used_mib=toolkit.mib(

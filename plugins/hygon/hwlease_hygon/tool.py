@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
-from hwlease_hygon import HYHAL_HOMES, cards, driver, output, visibility
+from hwlease_hygon import HYHAL_HOMES, cards, driver, output
 from hwlease_hygon.output import ERROR_FIELD, FieldsByCard
 
 SAMPLE_INTERVAL_S = 5.0
@@ -85,7 +85,7 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
     """Return a power sensor for each card: its hwmon file if it has one, or else the tool's table."""
     found: list[Sensor] = []
     for device in devices:
-        if path := driver.power_file(host, device.pci):
+        if path := toolkit.power_file(host, device.pci):
             found += cards.card_sensor(
                 device, devices, method="sampled", path=path, scale=1e-6, interval_s=0.25
             )
@@ -111,7 +111,7 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
 def _smi(host: Host) -> toolkit.Tool:
     folders = [f"{home}/bin" for home in (*HYHAL_HOMES, *driver.dtk_homes(host))]
     return toolkit.Tool(
-        host, ("hy-smi", "rocm-smi"), folders, env=dict.fromkeys(visibility.MASKS), fix=driver.FIX
+        host, ("hy-smi", "rocm-smi"), folders, env=dict.fromkeys(toolkit.HIP_MASKS), fix=driver.FIX
     )
 
 
@@ -142,14 +142,14 @@ def _device(host: Host, index: int, values: Mapping[str, str], any_has_readings:
     device = Device(
         index=index,
         name=cards.model_name(None if name == "N/A" else name),
-        uuid=cards.runtime_uuid(driver.unique_id(host, pci) or values.get("unique id")),
+        uuid=toolkit.hsa_uuid(driver.unique_id(host, pci) or values.get("unique id")),
         pci=pci,
         memory_total_mib=toolkit.mib(values.get(_TOTAL_FIELD)),
         memory_used_mib=used,
         utilization=toolkit.integer(values.get("dcu%")),
         # Prefer hwmon to the table's AvgPwr column. One unverified report (BW1000, DTK 26.04) has AvgPwr at
         # 79 to 95 W while hwmon gave 564 W.
-        power_w=driver.power_w(host, pci) or _watts(values),
+        power_w=toolkit.power_w(host, pci) or _watts(values),
         temperature_c=toolkit.number(values.get("temp")),
         healthy=False if unreadable else None,
         fault=f"cannot be read: {values.get(ERROR_FIELD, 'every reading is N/A')}" if unreadable else None,

@@ -42,9 +42,10 @@ def test_host_indices_are_never_written_to_both_rocr_and_hip_masks(hygon, machin
     """
     hygon.install_tool("")
     devices = plugin.hwlease_enumerate(machine)
-    both = Host({"ROCR_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "1"})
+    both = Host({"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "1"})
     assert plugin.hwlease_mask(both, devices) == []
-    slurm = Host({"ROCR_VISIBLE_DEVICES": "1"})
+    slurm = Host({"ROCR_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "1"})
+    assert plugin.hwlease_mask(slurm, devices) == devices[1:2]
     assert plugin.hwlease_visible_env(slurm, devices[1:2])["HIP_VISIBLE_DEVICES"] == "0"
 
 

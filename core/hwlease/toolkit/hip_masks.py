@@ -1,4 +1,4 @@
-"""Reads and writes the environment variables (masks) that limit which cards a job sees.
+"""The masks of the HIP runtime, which AMD's and Hygon's cards both use.
 
 The runtime applies two masks in turn. ROCR_VISIBLE_DEVICES filters the host's cards and renumbers them from
 0. HIP_VISIBLE_DEVICES then selects among those, or CUDA_VISIBLE_DEVICES does if the HIP variable is empty or
@@ -10,17 +10,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from hwlease import Device, Host
+from hwlease.host import Host
+from hwlease.records import Device
+from hwlease.toolkit.masks import has_nvidia, pick
 
-MASKS = ROCR, HIP, CUDA = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
+HIP_MASKS = ROCR, HIP, CUDA = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
+_OPENCL = "GPU_DEVICE_ORDINAL"
 
 
-def variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
-    """Return the variables that show a job exactly these devices. A value of None unsets a variable."""
+def hip_variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
+    """Return the variables that show a HIP program exactly these devices, for `hwlease_visible_env`."""
     environ = host.environ
     if not devices:
         # An empty ROCR_VISIBLE_DEVICES hides every card, but an empty HIP_VISIBLE_DEVICES hides none
-        # (ROCm/legacy-rocm-build#1170).
+        # (ROCm/legacy-rocm-build#1170). PyTorch counts the empty list as one device unless HIP's says -1.
         return {ROCR: "", HIP: "-1", **({CUDA: ""} if CUDA in environ else {})}
     job_env: dict[str, str | None] = {HIP: ",".join(device.visible_id for device in devices)}
     if ROCR in environ:
@@ -29,23 +32,21 @@ def variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
         positions = _positions_in_mask(environ[ROCR], devices)
         job_env |= {ROCR: environ[ROCR], HIP: ",".join(positions)} if positions else {ROCR: None}
     if CUDA in environ:
-        from hwlease.toolkit import has_nvidia
-
-        # The runtime now ignores CUDA_VISIBLE_DEVICES, but Hygon's vLLM plugin still reads it
-        # (vllm_hcu/platforms/hcu.py), so it must agree. Beside NVIDIA's cards, indices would show those too.
+        # The runtime now ignores CUDA_VISIBLE_DEVICES, but vLLM and Ray refuse one that differs from HIP's.
+        # Beside NVIDIA's cards, indices would show those too.
         job_env[CUDA] = "" if has_nvidia(host) else job_env[HIP]
+    if _OPENCL in environ:
+        # OpenCL reads this variable in place of HIP's, and Slurm may have set it.
+        job_env[_OPENCL] = job_env[HIP]
     return job_env
 
 
-def inherited(environ: Mapping[str, str], devices: Sequence[Device]) -> list[Device] | None:
-    """Return the devices that the inherited masks allow, in their order, or None if there is no mask."""
-    hip_mask = environ.get(HIP) or environ.get(CUDA)
-    if ROCR not in environ and not hip_mask:
-        return None
-    from hwlease.toolkit import pick
-
+def hip_visible(host: Host, devices: Sequence[Device]) -> list[Device] | None:
+    """Return the devices that the inherited masks allow, or None if there is no mask, for `hwlease_mask`."""
+    environ = host.environ
+    hip_mask = _second_mask(environ)
     if ROCR not in environ:
-        return pick(devices, hip_mask or "")
+        return pick(devices, hip_mask) if hip_mask else None
     rocr_devices = pick(devices, environ[ROCR])
 
     def is_named(device: Device, entry: str) -> bool:
@@ -54,10 +55,17 @@ def inherited(environ: Mapping[str, str], devices: Sequence[Device]) -> list[Dev
     return pick(rocr_devices, hip_mask, is_named) if hip_mask else rocr_devices
 
 
+def _second_mask(environ: Mapping[str, str]) -> str | None:
+    """Return the mask that HIP applies after ROCR_VISIBLE_DEVICES, without the repeats that HIP skips."""
+    mask = environ.get(HIP)
+    # Unless gres.conf names a vendor, Slurm gives every vendor's variable the same list. That is one mask.
+    if not mask and environ.get(CUDA) != environ.get(ROCR):
+        mask = environ.get(CUDA)
+    return mask and ",".join(dict.fromkeys(mask.split(",")))
+
+
 def _positions_in_mask(mask: str, devices: Sequence[Device]) -> list[str] | None:
     """Return each device's position in a mask, or None if the mask lacks one of the devices."""
-    from hwlease.toolkit import pick
-
     entries = list(enumerate(mask.split(",")))
     found = [[str(position) for position, entry in entries if pick([device], entry)] for device in devices]
     return [positions[0] for positions in found] if all(found) else None
