@@ -31,6 +31,7 @@ SHIPPED = {
     "iluvatar": ShippedPlugin("Iluvatar", "ixsmi", r"iluvatar\d+", ("corex", "ix", "tianshu")),
     "hygon": ShippedPlugin("Hygon", "hy-smi", r"mkfd", ("dcu", "hcu", "haiguang")),
     "metax": ShippedPlugin("MetaX", "mx-smi", r"mxcd", ("muxi", "maca", "mars")),
+    "cambricon": ShippedPlugin("Cambricon", "cnmon", r"cambricon_(dev\d+|ctl)", ("mlu", "hanwuji")),
 }
 
 
