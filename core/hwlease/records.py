@@ -5,6 +5,7 @@ Records are immutable, a field's name gives its unit, and an unknown value is No
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -29,19 +30,19 @@ class Record:
 
     def __repr__(self) -> str:
         """Show the fields that do not have their default value."""
-        fields = ((field, getattr(self, field.name)) for field in self.__attrs_attrs__)
+        fields = ((field, getattr(self, field.name)) for field in self.__attrs_attrs__ if field.eq)
         shown = (f"{field.name}={value!r}" for field, value in fields if value not in (field.default, {}))
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        return all(getattr(self, each.name) == getattr(other, each.name) for each in self.__attrs_attrs__)
+        names = (each.name for each in self.__attrs_attrs__ if each.eq)
+        return all(getattr(self, name) == getattr(other, name) for name in names)
 
     def __hash__(self) -> int:
-        return hash(
-            tuple(getattr(self, each.name) for each in self.__attrs_attrs__ if each.hash is not False)
-        )
+        names = (each.name for each in self.__attrs_attrs__ if each.eq and each.hash is not False)
+        return hash(tuple(getattr(self, name) for name in names))
 
 
 def _int_tuple(values: Iterable[int]) -> tuple[int, ...]:
@@ -78,6 +79,8 @@ class Traits(Record):
     """
     by_default: bool = True
     """If false, a request gets the backend's devices only if it asks for them or the host has no others."""
+    allows_shares: bool = True
+    """If false, the backend's devices are leased only whole, and a request with `--memory` is refused."""
     torch_device: str | None = None
     """PyTorch's device type, such as `npu`. Several vendors use `cuda`."""
     torch_module: str | None = None
@@ -152,9 +155,25 @@ class Device(Record):
     any lease, and `hidden` if a variable such as CUDA_VISIBLE_DEVICES leaves it out.
     """
 
+    _ordinal: int | None = attrs.field(default=None, eq=False)
+    """The device's position among those that were visible when it was read."""
+    _read_under: str | None = attrs.field(default=None, eq=False)
+    """The value that `HWLEASE_DEVICES` had then."""
+
+    @property
+    def ordinal(self) -> int | None:
+        """The device's number in this process, as in `cuda:N`, or None if it is hidden from this process."""
+        leased = os.environ.get("HWLEASE_DEVICES")
+        if leased is None or leased == self._read_under:
+            return self._ordinal
+        # A lease has been applied since the reading, or this record was sent to a job.
+        keys = leased.split(",")
+        return keys.index(self.key) if self.key in keys else None
+
     def to_dict(self) -> dict[str, Any]:
         """Return the device as `hwlease ls --json` prints it."""
-        return attrs.asdict(self, recurse=False) | {
+        return attrs.asdict(self, recurse=False, filter=lambda field, _: field.eq is True) | {
+            "ordinal": self.ordinal,
             "near_cpus": list(self.near_cpus),
             "files": list(self.files),
             "labels": dict(self.labels),
@@ -185,6 +204,10 @@ class Link(Record):
     label: str | None = None
     """The vendor's name for the link, such as `NV4`. `hwlease ls --topology` shows it."""
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the link as `hwlease ls --json` prints it."""
+        return attrs.asdict(self, recurse=False)
+
 
 @attrs.frozen(kw_only=True, repr=False, eq=False)
 class Sensor(Record):
@@ -210,6 +233,8 @@ class Sensor(Record):
     """The number of the CPU package (socket) whose energy the sensor measures."""
     in_total: bool = True
     """False if another sensor already counts the same energy, so that totals must leave this one out."""
+    covers_unlisted: bool = False
+    """True if the sensor also measures a chip that is not listed, as in a container with half a board."""
     interval_s: float = 1.0
     """The time between readings while the sensor is being measured."""
     fault: str | None = None

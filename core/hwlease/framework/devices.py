@@ -1,11 +1,16 @@
-"""What a device is called, and whether it is in use."""
+"""What a device is called, whether it is in use, and whether it is one of the host's main devices."""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable, Sequence
+
 from hwlease._base.units import format_mib
-from hwlease.records import Device
+from hwlease.records import Device, Traits
 
 _ROOM_FOR_A_SMALL_JOB_MIB = 768
+_DISPLAY_CARD_RATIO = 4
+"""A card is taken for a display card if the largest card has over this many times its memory."""
 
 
 def stable_names(device: Device) -> tuple[str, ...]:
@@ -66,3 +71,25 @@ def _is_plainly_idle(device: Device) -> bool:
     # A MIG instance never has a utilization, so there the memory alone decides.
     has_no_load = device.utilization == 0 or (device.utilization is None and memory_shows_use(device))
     return has_no_load and not holds_memory
+
+
+def main_devices(devices: Sequence[Device], traits: Callable[[str], Traits]) -> list[Device]:
+    """Return all but integrated GPUs, display cards and the devices of plugins that are not `by_default`."""
+    by_default = {name: traits(name).by_default for name in {device.backend for device in devices}}
+    cards = [device for device in devices if by_default[device.backend] and not device.integrated]
+    largest_mib = _largest_card_mib(cards)
+    return [card for card in cards if not _is_display_card(card, largest_mib)]
+
+
+def _largest_card_mib(devices: Sequence[Device]) -> int:
+    """Return the memory of the largest card. A card that is divided has the memory of all its slices."""
+    sizes: Counter[tuple[str, int]] = Counter()
+    for device in {device.memory_group or device.key: device for device in devices}.values():
+        sizes[device.backend, device.index] += device.memory_total_mib or 0
+    return max(sizes.values(), default=0)
+
+
+def _is_display_card(device: Device, largest_mib: int) -> bool:
+    if device.part is not None or device.memory_total_mib is None:
+        return False
+    return device.memory_total_mib * _DISPLAY_CARD_RATIO < largest_mib

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
+from hwlease._base.environ import original_environ, overlay
 from hwlease._base.log import debug
 from hwlease._base.messages import plural
 from hwlease._base.waits import Sleep, Wait, together
+from hwlease.errors import UsageError
 from hwlease.framework import builtin_cpu
 from hwlease.framework.devices import stable_names
 from hwlease.framework.inventory import Backend, Inventory
@@ -18,13 +22,54 @@ from hwlease.framework.probe import Probe, ProbeCache
 from hwlease.framework.probing import BackendReading, ReadOptions, read_backend, read_in_probe
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host, probe_timeout
+from hwlease.records import Device, Traits
 
 EXTRAS_TIMEOUT_S = 5
 """How long a backend may be silent about sensors or links, besides twice what its devices took."""
 _MOST_TIMEOUTS = 50
 """A probe that reports progress for ever is given up after this many times the limit on one silence."""
 
+_CHOOSE_THE_PLUGINS = ("HWLEASE_PLUGINS", "HWLEASE_SIMULATE", "HWLEASE_SYSROOT")
+
 Outcome = BackendReading | PluginFailure
+
+
+class _Origin:
+    """The plugins behind an inventory.
+
+    A pickle holds only what is needed to load them again. The rest of the environment may hold secrets.
+    """
+
+    def __init__(self, plugins: Plugins, listed: Sequence[Device]) -> None:
+        self._plugins, self.listed = plugins, listed
+        self._modules = plugins.modules
+        self._settings = {name: plugins.environ.get(name) for name in _CHOOSE_THE_PLUGINS}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_plugins"}
+
+    @cached_property
+    def _plugins(self) -> Plugins:
+        return Plugins(overlay(original_environ(), self._settings), self._modules)
+
+    def choose(
+        self, inventory: Inventory, count: int, among: Iterable[Device] | None
+    ) -> tuple[Device, ...] | None:
+        from hwlease.framework import unleased
+
+        return unleased.choose(self._plugins, inventory, count, among)
+
+    def env(self, inventory: Inventory, devices: Iterable[Device]) -> dict[str, str | None]:
+        from hwlease.framework import unleased
+
+        return unleased.variables(self._plugins, inventory, devices)
+
+    def traits(self, backend: str) -> Traits:
+        from hwlease.framework.advice import unknown_backend
+
+        if not (name := self._plugins.resolve(str(backend))):
+            raise UsageError(unknown_backend(self._plugins, str(backend)))
+        return self._plugins.traits(name)
 
 
 def needs_probe(plugin: Plugin) -> bool:
@@ -65,7 +110,9 @@ def discover_all(
         answers = yield from together([read(each) for each in probed], enough=len(probed))
         outcomes |= {probed[position].name: outcome for position, outcome in answers.items()}
     readings, backends = _merge(plugins, outcomes)
+    listed = [d for each in outcomes.values() if isinstance(each, BackendReading) for d in each.devices]
     return Inventory(
+        origin=_Origin(plugins, listed),
         devices=tuple(device for reading in readings for device in reading.devices),
         cpus=cpus,
         sensors=tuple(sensor for reading in readings for sensor in reading.sensors),

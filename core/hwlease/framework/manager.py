@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from hwlease._base.log import debug
@@ -14,6 +14,8 @@ from hwlease.framework.plugin import HookManager, Plugin, PluginFailure
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host
 from hwlease.records import Cpus, Detection, Device, Traits
+
+_MOST_SETS_REMEMBERED = 1024
 
 
 class Plugins:
@@ -29,7 +31,10 @@ class Plugins:
         self.host = Host(environ)
         self.simulated = bool(environ.get("HWLEASE_SIMULATE"))
         self.loaded: dict[str, Plugin] = {}
+        modules = list(modules) if isinstance(modules, Iterator) else modules
         to_import, left_out = choose_plugins(environ, modules)
+        self.modules = tuple(modules)
+        self._can_be_shown: set[tuple[str, ...]] = set()
         self.inactive: dict[str, Backend] = left_out
         """The backends that were left out, failed or found no hardware, each with the reason."""
         detected: dict[str, Detection] = {}
@@ -73,6 +78,10 @@ class Plugins:
             except PluginFailure as failure:
                 debug(__name__, f"the traits of plugin {backend} are passed over: {failure}")
         return Traits()
+
+    def limits_sets(self, backend: str) -> bool:
+        """Return whether a backend's plugin says which sets of devices its runtime accepts."""
+        return backend in self.loaded and self.loaded[backend].implements("groups")
 
     def resolve(self, name: str) -> str | None:
         """Return the backend that a user means by a name or an alias, in any letter case, or None."""
@@ -121,6 +130,14 @@ class Plugins:
                         raise Error(f"{problem}. Fix: {failure.as_backend(plugin.name).fix}") from None
                     debug(__name__, f"plugin {plugin.name} cannot hide its devices: {failure}")
         return variables
+
+    def require_visible_env(self, devices: Sequence[Device]) -> None:
+        """Raise what `visible_env` would raise for these devices. A set that has passed is remembered."""
+        if (keys := tuple([device.key for device in devices])) not in self._can_be_shown:
+            self.visible_env(devices, Host(self.environ))
+            if len(self._can_be_shown) >= _MOST_SETS_REMEMBERED:
+                self._can_be_shown.clear()
+            self._can_be_shown.add(keys)
 
     def inherited_masks(self) -> str:
         """Return the inherited variables that hide devices, such as `CUDA_VISIBLE_DEVICES='0'`, as text."""

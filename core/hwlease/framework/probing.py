@@ -166,7 +166,8 @@ def _with_notes(reading: BackendReading, host: Host) -> BackendReading:
 
 def _devices(plugin: Plugin, host: Host) -> tuple[Device, ...]:
     listed = plugin.call("enumerate", validation.devices, host=host)
-    devices = sorted((_completed(device, plugin.name, host) for device in listed), key=lambda d: d.index)
+    by_index = sorted(listed, key=lambda device: device.index)
+    devices = [_completed(device, plugin.name, host, ordinal) for ordinal, device in enumerate(by_index)]
     names = [name for device in devices for name in stable_names(device) or (index_name(device),)]
     if len(set(names)) != len(names):
         twice = next(name for name in names if names.count(name) > 1)
@@ -178,14 +179,20 @@ def _devices(plugin: Plugin, host: Host) -> tuple[Device, ...]:
             f"warning: device {', '.join(nameless)} has neither UUID nor PCI address and is leased by "
             "index, which containers may number differently"
         )
+    if devices and plugin.implements("groups"):
+        # A hook that is plainly broken must show in `hwlease doctor`, and not only when a job asks.
+        check = partial(validation.groups, devices, 1)
+        plugin.call("groups", check, host=host, devices=list(devices), count=1)
     visible_keys = dict.fromkeys(device.key for device in _visible(plugin, host, devices))
     hidden = {device.key: device for device in devices}
     visible = [hidden.pop(key) for key in visible_keys if key in hidden]
-    states = [(device, _state(device)) for device in visible] + [(d, "hidden") for d in hidden.values()]
-    return tuple(d if d.state == state else attrs.evolve(d, state=state) for d, state in states)
+    return (
+        *(_as_visible(device, ordinal) for ordinal, device in enumerate(visible)),
+        *(attrs.evolve(device, state="hidden", ordinal=None) for device in hidden.values()),
+    )
 
 
-def _completed(device: Device, backend: str, host: Host) -> Device:
+def _completed(device: Device, backend: str, host: Host, ordinal: int) -> Device:
     """Fill in the fields that plugins leave to the core: the backend, the key, and where the device sits."""
     if device.pci is not None:
         from hwlease._base.pci import pci_address
@@ -200,7 +207,13 @@ def _completed(device: Device, backend: str, host: Host) -> Device:
     device = attrs.evolve(
         device, backend=backend, pid_memory_mib=dict(device.pid_memory_mib), labels=dict(device.labels)
     )
-    return attrs.evolve(device, key=key_of(device), memory_total_mib=device.memory_total_mib or None)
+    return attrs.evolve(
+        device,
+        key=key_of(device),
+        memory_total_mib=device.memory_total_mib or None,
+        ordinal=ordinal,
+        read_under=host.environ.get("HWLEASE_DEVICES"),
+    )
 
 
 def _visible(plugin: Plugin, host: Host, devices: Sequence[Device]) -> Sequence[Device]:
@@ -225,10 +238,10 @@ def _visible(plugin: Plugin, host: Host, devices: Sequence[Device]) -> Sequence[
     return devices
 
 
-def _state(device: Device) -> State:
-    if device.healthy is False:
-        return "unhealthy"
-    return "busy" if why_busy(device) else "free"
+def _as_visible(device: Device, ordinal: int) -> Device:
+    state: State = "unhealthy" if device.healthy is False else "busy" if why_busy(device) else "free"
+    is_unchanged = (state, ordinal) == (device.state, device._ordinal)
+    return device if is_unchanged else attrs.evolve(device, state=state, ordinal=ordinal)
 
 
 def _container_files(plugin: Plugin, host: Host) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from engine.placement.layouts import make_devices, nested_links
 from hwlease import Device, Link
-from hwlease.engine.placement.device_choice import choose_devices, link_scores
+from hwlease.framework.device_choice import choose_devices, link_scores
 from hwlease.toolkit import link_matrix
 from support import CAPTURES, needs_captures
 

@@ -26,11 +26,20 @@ class Availability(NamedTuple):
         return option.fits(self.taken(option.claim_names), outside_mib or 0)
 
     def fitting(self, demand: Demand) -> list[list[DeviceOption]]:
-        """Return the usable options of each group that has enough of them for the demand."""
+        """Return the usable options of each group that has enough. This ignores legal sets."""
         groups = ([option for option in group if self.can_use(demand, option)] for group in demand.groups)
         if demand.device_count > 1:
             groups = (self.fitting_together(group) for group in groups)
         return [group for group in groups if len(group) >= demand.device_count]
+
+    def fitting_sets(self, demand: Demand) -> list[int]:
+        """Return those of the demand's legal sets that it could be given now."""
+        unusable = sum(1 << n for n, option in enumerate(demand.options) if not self.can_use(demand, option))
+        masks = [mask for mask in demand.legal_sets if not mask & unusable]
+        if any(option.claim_names.shared_memory for option in demand.options):
+            count = demand.device_count
+            return [mask for mask in masks if len(self.fitting_together(demand.members(mask))) == count]
+        return masks
 
     def fitting_together(self, options: Sequence[DeviceOption]) -> list[DeviceOption]:
         """Leave out the shares that fit by themselves, but not beside the others on the same memory."""
@@ -45,7 +54,9 @@ class Availability(NamedTuple):
         return kept[::-1]
 
     def has_devices(self, demand: Demand) -> bool:
-        return not demand.device_count or bool(self.fitting(demand))
+        if not demand.device_count:
+            return True
+        return bool(self.fitting_sets(demand) if demand.legal_sets else self.fitting(demand))
 
     def has_cpus(self, demand: Demand) -> bool:
         return not demand.cpu_count or len(demand.cpu_pool & self.cpus) >= demand.cpu_count

@@ -9,18 +9,19 @@ import attrs
 
 from hwlease._base.units import Share
 from hwlease.engine.placement.availability import most_at_once
-from hwlease.engine.placement.device_choice import LinkScores, link_scores, load
 from hwlease.engine.placement.request import Request, default_backend
 from hwlease.engine.placement.shares import Candidate, can_be_divided, held_by_parent, make_candidate
 from hwlease.engine.store.model import ClaimNames, Demand, DeviceOption, LeaseRecord, ParentLeases
 from hwlease.engine.store.ranges import Ranges
 from hwlease.errors import Unsatisfiable
+from hwlease.framework.device_choice import LinkScores, link_scores, load
 from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Cpus, Device
 
 if TYPE_CHECKING:
     from hwlease.engine.placement.refusals import Obstacle, Rejection
+    from hwlease.framework.legal_sets import Orders
 
 
 class Candidates(NamedTuple):
@@ -32,7 +33,9 @@ class Candidates(NamedTuple):
     demand: Demand
     parents: ParentLeases
     devices: dict[str, Device]
-    """The devices by their claim names, in the order in which a job gets them."""
+    """The devices by their claim names, in the order in which a job gets them unless `orders` says."""
+    orders: Orders
+    """The order of the devices in each of the demand's legal sets."""
     bounds: dict[str, Ranges]
     """The units of each device that may be claimed. Inside a lease, they are those that it holds."""
     cpu_sharing_devices: Sequence[Device]
@@ -89,9 +92,14 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
 
 
 def _resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugins: Plugins) -> Candidates:
+    if not parents.devices and any(device.integrated for device in inventory.devices):
+        from hwlease.engine.placement.integrated import without_unwanted_integrated
+
+        inventory = without_unwanted_integrated(request, inventory, plugins)
     devices = [d for d in as_seen_from(parents, inventory.devices) if request.backend in (None, d.backend)]
     parent = parents.devices
     count, groups = 0, []
+    orders: Orders = {}
     rejected: Sequence[Rejection] = ()
     notes: Sequence[str] = ()
     if request.wants_devices:
@@ -102,8 +110,14 @@ def _resolve(request: Request, inventory: Inventory, parents: ParentLeases, plug
             devices = find_listed(request.device_ids, devices, inventory, plugins)
         left_out, notes = _select(request, devices, inventory, parent, plugins)
         count = request.devices or sum(left_out.get(device.key) != "excluded" for device in devices) or 1
-        suitable, rejected = _group_by_model(request, devices, left_out, parent)
-        if not (groups := [group for group in suitable if _has_enough(group, count)]):
+        suitable, rejected = _group_by_model(request, devices, left_out, parent, plugins)
+        groups = [group for group in suitable if _has_enough(group, count)]
+        if groups and plugins.limits_sets(backend := groups[0][0].device.backend):
+            from hwlease.engine.placement.legal_choice import keep_legal
+            from hwlease.framework.legal_sets import LegalSets
+
+            groups, orders = keep_legal(LegalSets(plugins, inventory, backend), groups, count)
+        if not groups:
             from hwlease.engine.placement import refusals
 
             raise refusals.too_few_devices(request, count, suitable, rejected, parent, inventory, plugins)
@@ -125,6 +139,7 @@ def _resolve(request: Request, inventory: Inventory, parents: ParentLeases, plug
         cpu_scope=parents.cpu_scopes[-1],
         allow_busy="busy" in request.allow,
         may_backfill=request.may_backfill,
+        legal_sets=tuple(orders),
     )
     return Candidates(
         request=request,
@@ -132,6 +147,7 @@ def _resolve(request: Request, inventory: Inventory, parents: ParentLeases, plug
         demand=demand,
         parents=parents,
         devices=by_claim_name,
+        orders=orders,
         bounds={option.claim_name: ranges for group in groups for _, option, ranges in group},
         cpu_sharing_devices=cpu_sharing_devices,
         cpus=inventory.cpus,
@@ -168,7 +184,11 @@ def _select(
 
 
 def _by_preference(demand: Demand, devices: dict[str, Device]) -> list[DeviceOption] | None:
-    if len(demand.groups) != 1 or any(option.need_mib is not None for option in demand.options):
+    if (
+        demand.legal_sets
+        or len(demand.groups) != 1
+        or any(option.need_mib is not None for option in demand.options)
+    ):
         return None
 
     def merit(option: DeviceOption) -> tuple[int, int]:
@@ -197,15 +217,21 @@ def _require_a_backend(
 
 
 def _group_by_model(
-    request: Request, devices: Sequence[Device], left_out: Mapping[str, Obstacle], parent: LeaseRecord | None
+    request: Request,
+    devices: Sequence[Device],
+    left_out: Mapping[str, Obstacle],
+    parent: LeaseRecord | None,
+    plugins: Plugins,
 ) -> tuple[list[list[Candidate]], list[Rejection]]:
     """Return the suitable devices grouped by model, and the others with what is wrong with each."""
     by_model: dict[object, list[Candidate]] = {}
     rejected = []
     share = Share(request.memory) if request.memory else None
+    backends = {device.backend for device in devices} if share else ()
+    whole_only = {backend for backend in backends if not plugins.traits(backend).allows_shares}
     for device in devices:
         candidate = make_candidate(device, share, parent)
-        obstacle = _find_obstacle(candidate, request)
+        obstacle = _find_obstacle(candidate, request, device.backend in whole_only)
         # A refusal must not advise asking for a device that would be too small anyway.
         if obstacle != "too_small":
             obstacle = left_out.get(device.key, obstacle)
@@ -223,13 +249,15 @@ def _has_enough(group: Sequence[Candidate], count: int) -> bool:
     return count == 1 or most_at_once([each.option for each in group]) >= count
 
 
-def _find_obstacle(candidate: Candidate, request: Request) -> Obstacle | None:
+def _find_obstacle(candidate: Candidate, request: Request, refuses_share: bool) -> Obstacle | None:
     """Return why the request could not have this device even if it were free, or None if it could."""
     device = candidate.device
     if device.state == "hidden":
         return "hidden"
     if device.state == "unhealthy" and "unhealthy" not in request.allow:
         return "unhealthy"
+    if refuses_share:
+        return "whole_only"
     if request.memory and not can_be_divided(device, Share(request.memory)):
         return "unknown_memory"
     if not candidate.option.fits(0):

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from hwlease.engine.placement.availability import Availability
 from hwlease.engine.placement.candidates import Candidates
-from hwlease.engine.placement.device_choice import choose_devices, link_strength, load
 from hwlease.engine.store.model import DeviceOption
+from hwlease.framework.device_choice import choose_devices, link_strength, load
 from hwlease.records import Device
 
 Rank = tuple[bool, bool, int, int]
+RankOf = Callable[[DeviceOption], Rank]
 
 
 class Placement(NamedTuple):
@@ -60,18 +61,34 @@ def place(candidates: Candidates, available: Availability) -> Placement | None:
 
 def _choose_options(candidates: Candidates, available: Availability) -> list[DeviceOption] | None:
     demand = candidates.demand
+    if demand.legal_sets:
+        return _choose_legal_set(candidates, available)
     if candidates.by_preference:
         # Stop at the first devices that are free, because checking each one costs system calls.
         usable = (option for option in candidates.by_preference if available.can_use(demand, option))
         chosen = list(islice(usable, demand.device_count))
     elif groups := available.fitting(demand):
-        chosen = _best_of(candidates, available, groups)
+        options = [option for group in groups for option in group]
+        chosen = _best_of(candidates, available, options, lambda key: _best_by(key, candidates, groups))
     else:
         return None
     if len(chosen) < demand.device_count:
         return None
     # A job gets its devices in the order of the candidates, whatever the order in which they were chosen.
     return chosen if len(chosen) == 1 else [option for option in demand.options if option in chosen]
+
+
+def _choose_legal_set(candidates: Candidates, available: Availability) -> list[DeviceOption] | None:
+    from hwlease.engine.placement.legal_choice import best_legal_set
+
+    demand = candidates.demand
+    if not (fitting := available.fitting_sets(demand)):
+        return None
+
+    def best_by(key: RankOf) -> list[DeviceOption]:
+        return best_legal_set(key, demand, fitting, candidates.orders, candidates.devices, candidates.scores)
+
+    return _best_of(candidates, available, list(demand.options), best_by)
 
 
 def rank(candidates: Candidates, available: Availability, option: DeviceOption) -> Rank:
@@ -92,18 +109,21 @@ def rank(candidates: Candidates, available: Availability, option: DeviceOption) 
 
 
 def _best_of(
-    candidates: Candidates, available: Availability, groups: Sequence[Sequence[DeviceOption]]
+    candidates: Candidates,
+    available: Availability,
+    options: Sequence[DeviceOption],
+    best_by: Callable[[RankOf], list[DeviceOption]],
 ) -> list[DeviceOption]:
-    """Return the best options of one group. Devices with load are avoided if that costs no links.
+    """Return what `best_by` chooses by rank. Devices with load are avoided if that costs no links.
 
     Load on a free device is often left over from a job that has just ended, whereas poor links would slow the
     new job for as long as it runs.
     """
-    ranks = {option.claim_name: rank(candidates, available, option) for group in groups for option in group}
-    least_loaded = _best_by(lambda option: ranks[option.claim_name], candidates, groups)
+    ranks = {option.claim_name: rank(candidates, available, option) for option in options}
+    least_loaded = best_by(lambda option: ranks[option.claim_name])
     if len(least_loaded) < 2 or not any(each[3] for each in ranks.values()):
         return least_loaded
-    best_linked = _best_by(lambda option: (*ranks[option.claim_name][:3], 0), candidates, groups)
+    best_linked = best_by(lambda option: (*ranks[option.claim_name][:3], 0))
 
     def strength(options: Sequence[DeviceOption]) -> int:
         return link_strength([candidates.devices[option.claim_name] for option in options], candidates.scores)
@@ -112,7 +132,7 @@ def _best_of(
 
 
 def _best_by(
-    key: Callable[[DeviceOption], Rank], candidates: Candidates, groups: Sequence[Sequence[DeviceOption]]
+    key: RankOf, candidates: Candidates, groups: Sequence[Sequence[DeviceOption]]
 ) -> list[DeviceOption]:
     """Choose by rank, and among options of equal rank by links."""
     devices, count = candidates.devices, candidates.demand.device_count
@@ -123,7 +143,7 @@ def _best_by(
 
 
 def _best_ranked(
-    key: Callable[[DeviceOption], Rank], count: int, groups: Sequence[Sequence[DeviceOption]]
+    key: RankOf, count: int, groups: Sequence[Sequence[DeviceOption]]
 ) -> tuple[list[DeviceOption], list[list[DeviceOption]]]:
     """Return the options that win by rank alone, and the groups of tied options that supply the rest."""
     ranks_by_group = [sorted(map(key, group))[:count] for group in groups]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from hwlease.engine.placement.cpu_choice import auto_count
 from hwlease.engine.placement.request import Request
-from hwlease.engine.placement.selection import main_devices
 from hwlease.engine.placement.shares import Candidate, held_by_parent
 from hwlease.engine.store.model import DeviceOption, LeaseRecord, ParentLeases
+from hwlease.framework.devices import main_devices
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Cpus, Device
@@ -72,5 +72,5 @@ def _sharing_devices(
     """Return the devices that CPUs are kept for. One that is used only on request counts only if wanted."""
     if parent:
         return [device for device in inventory.devices if held_by_parent(parent, device)]
-    keys = {device.key for device in (*main_devices(inventory.devices, plugins), *wanted)}
+    keys = {device.key for device in (*main_devices(inventory.devices, plugins.traits), *wanted)}
     return [device for device in inventory.devices if device.key in keys]

@@ -8,6 +8,7 @@ from typing import Literal
 
 from hwlease._base.messages import plural
 from hwlease._base.units import format_cpu_list, format_mib
+from hwlease.engine.placement.availability import most_at_once
 from hwlease.engine.placement.request import Request
 from hwlease.engine.placement.shares import Candidate, describe_units, held_by_parent
 from hwlease.engine.store.model import LeaseRecord
@@ -24,6 +25,7 @@ Obstacle = Literal[
     "excluded",
     "hidden",
     "unhealthy",
+    "whole_only",
     "unknown_memory",
     "too_small",
 ]
@@ -51,6 +53,8 @@ def describe_obstacle(obstacle: Obstacle, candidate: Candidate) -> str:
             return "hidden by an inherited mask"
         case "unhealthy":
             return f"unhealthy ({device.fault or 'no reason given'})"
+        case "whole_only":
+            return "leased only whole (leave out --memory)"
         case "unknown_memory":
             return "of unknown memory size, so shared only by percentage (write --memory 25%)"
         case "too_small":
@@ -152,16 +156,24 @@ def too_few_devices(
     inventory: Inventory,
     plugins: Plugins,
 ) -> Unsatisfiable:
-    """Return the error for a request that needs more devices than any group in `suitable` has."""
+    """Return the error for a request that finds too few devices, or no legal set, in `suitable`."""
     offers = [f"{len(group)} {group[0].device.backend} ({group[0].device.name})" for group in suitable]
     where = _source(request, parent is not None)
     parts = [f"asked for {plural(count, 'device')}, but {where} offers {' and '.join(offers) or 'none'}"]
     if len(offers) > 1:
         parts.append("one lease takes one model, unless --device names the devices")
-    if any(len(group) >= count for group in suitable):
+    has_enough = any(most_at_once([each.option for each in group]) >= count for group in suitable)
+    if not has_enough and any(len(group) >= count for group in suitable):
         parts.append("they have their memory in common, and it is too small for that many shares")
     parts += describe_rejected(rejected, parent, plugins)
     less = "Ask for less; " if offers else ""
+    if suitable and plugins.limits_sets(backend := suitable[0][0].device.backend):
+        from hwlease.framework.legal_sets import LegalSets
+
+        legal, less = LegalSets(plugins, inventory, backend), ""
+        if has_enough:
+            parts.append(legal.describe_rule(count))
+        parts.append(legal.describe_counts([[each.device for each in group] for group in suitable]))
     advice = describe_faults(inventory, request.backend) or f"{less}`hwlease ls` shows what is here."
     return Unsatisfiable(f"{'; '.join(parts)}. {advice}")
 

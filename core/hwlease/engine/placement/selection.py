@@ -5,20 +5,17 @@ A plain request on a host whose devices are all alike means all of them, and doe
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from hwlease.engine.placement.request import Request
+from hwlease.framework.devices import main_devices
 from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Device
 
 if TYPE_CHECKING:
     from hwlease.engine.placement.refusals import Obstacle
-
-_DISPLAY_CARD_RATIO = 4
-"""A card is taken for a display card if the largest card has over this many times its memory."""
 
 
 class Selection:
@@ -75,7 +72,7 @@ class Selection:
     def _keep_main_devices(self, inventory: Inventory) -> None:
         """Leave out the devices that are used only on request, unless there are no others."""
         remaining = self._remaining()
-        main = main_devices(remaining, self._plugins)
+        main = main_devices(remaining, self._plugins.traits)
         # A backend that has failed probably has devices, so a host with one does have others.
         is_asked_for = self._request.backend or self._request.model
         if main or (not is_asked_for and _failed_backends(inventory, self._plugins)):
@@ -108,28 +105,6 @@ class Selection:
         self.left_out.update(dict.fromkeys(keys, "excluded"))
         if missing:
             self.notes.append(f"--exclude {','.join(missing):.80} names no device here; see `hwlease ls`")
-
-
-def main_devices(devices: Sequence[Device], plugins: Plugins) -> list[Device]:
-    """Return all but integrated GPUs, display cards and the devices of plugins that are not `by_default`."""
-    by_default = {name: plugins.traits(name).by_default for name in {device.backend for device in devices}}
-    cards = [device for device in devices if by_default[device.backend] and not device.integrated]
-    largest_mib = _largest_card_mib(cards)
-    return [card for card in cards if not _is_display_card(card, largest_mib)]
-
-
-def _largest_card_mib(devices: Sequence[Device]) -> int:
-    """Return the memory of the largest card. A card that is divided has the memory of all its slices."""
-    sizes: Counter[tuple[str, int]] = Counter()
-    for device in {device.memory_group or device.key: device for device in devices}.values():
-        sizes[device.backend, device.index] += device.memory_total_mib or 0
-    return max(sizes.values(), default=0)
-
-
-def _is_display_card(device: Device, largest_mib: int) -> bool:
-    if device.part is not None or device.memory_total_mib is None:
-        return False
-    return device.memory_total_mib * _DISPLAY_CARD_RATIO < largest_mib
 
 
 def _failed_backends(inventory: Inventory, plugins: Plugins) -> list[str]:

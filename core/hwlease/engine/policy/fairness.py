@@ -2,7 +2,8 @@
 
 Devices and CPUs are reserved for each earlier waiter. If enough devices are free for it, only that many are
 reserved. If too few are free, every device that it could use is reserved, so that a stream of small requests
-cannot starve it. The same goes for CPUs.
+cannot starve it. The same goes for CPUs. Where a runtime accepts only certain sets, "enough" means one of
+those sets.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hwlease.engine.placement.availability import Availability
-from hwlease.engine.store.model import HOST, ClaimNames, Demand, Grant, WaiterRecord
+from hwlease.engine.store.model import HOST, ClaimNames, Demand, DeviceOption, Grant, WaiterRecord
 from hwlease.engine.store.ranges import WHOLE_DEVICE
 
 
@@ -145,15 +146,7 @@ def _blocked_by(grants: Sequence[Grant], demand: Demand, outside: Mapping[str, i
 def _reserve(earlier_demand: Demand, own_demand: Demand, available: Availability) -> Availability:
     """Return what is available after reserving devices and CPUs for one earlier waiter."""
     reserved = [(option.claim_names, WHOLE_DEVICE) for option in earlier_demand.options]
-    if earlier_demand.device_count and (groups := available.fitting(earlier_demand)):
-        # The earlier waiter has a choice, so reserve for it the devices that our own request cannot use, as
-        # far as possible.
-        useful = {option.claim_name for option in own_demand.options if available.can_use(own_demand, option)}
-        choices = [
-            sorted(group, key=lambda option: option.claim_name in useful)[: earlier_demand.device_count]
-            for group in groups
-        ]
-        choice = min(choices, key=lambda options: sum(option.claim_name in useful for option in options))
+    if earlier_demand.device_count and (choice := _least_useful(earlier_demand, own_demand, available)):
         reserved = [(option.claim_names, option.units) for option in choice]
     reserved_cpus = sorted(
         earlier_demand.cpu_pool & available.cpus, key=lambda cpu: (cpu in own_demand.cpu_pool, cpu)
@@ -163,6 +156,23 @@ def _reserve(earlier_demand: Demand, own_demand: Demand, available: Availability
         available.cpus - set(reserved_cpus[: earlier_demand.cpu_count]),
         available.outside,
     )
+
+
+def _least_useful(earlier_demand: Demand, own_demand: Demand, available: Availability) -> list[DeviceOption]:
+    """Return free devices that would serve an earlier waiter, with the fewest that our own request can use.
+
+    The list is empty if the waiter is blocked.
+    """
+    useful = {option.claim_name for option in own_demand.options if available.can_use(own_demand, option)}
+    if earlier_demand.legal_sets:
+        bits = sum(1 << n for n, option in enumerate(earlier_demand.options) if option.claim_name in useful)
+        masks = available.fitting_sets(earlier_demand)
+        return earlier_demand.members(min(masks, key=lambda mask: (mask & bits).bit_count(), default=0))
+    choices = [
+        sorted(group, key=lambda option: option.claim_name in useful)[: earlier_demand.device_count]
+        for group in available.fitting(earlier_demand)
+    ]
+    return min(choices, key=lambda options: sum(each.claim_name in useful for each in options), default=[])
 
 
 class _TakenOrReserved:

@@ -78,6 +78,8 @@ def _why_no_candidate(device: Device, inventory: Inventory, plugins: Plugins, sn
     for obstacle, candidate in snapshot.candidates.rejected:
         if candidate.device.key == device.key:
             return describe_obstacle(obstacle, candidate)
+    if plugins.limits_sets(device.backend):
+        return "in no legal set of suitable devices"
     return f"of a model ({device.name}) that has too few suitable devices"
 
 
@@ -104,7 +106,13 @@ def _why_unavailable(device: Device, option: DeviceOption, snapshot: StoreSnapsh
 
 def _why_ranked_lower(option: DeviceOption, snapshot: StoreSnapshot, placement: Placement) -> str:
     """Say why a device that the request could have had was not chosen."""
-    groups = snapshot.unreserved.fitting(snapshot.demand)
+    demand = snapshot.demand
+    if demand.legal_sets:
+        bit = 1 << list(demand.options).index(option)
+        if any(mask & bit for mask in snapshot.unreserved.fitting_sets(demand)):
+            return "free, but its legal sets rank lower"
+        return "free, but none of its legal sets is"
+    groups = snapshot.unreserved.fitting(demand)
     group = next((group for group in groups if option in group), None)
     if group is None:
         return "free, but too few of its model are"

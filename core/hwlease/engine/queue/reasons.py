@@ -94,6 +94,8 @@ def _device_shortage(snapshot: StoreSnapshot) -> str:
         text += _are_free(max(usable_counts))
     else:
         text += describe_room(snapshot)
+    if demand.legal_sets and available.fitting(demand):
+        text += ", but not in a set that the runtime accepts"
     if elsewhere := _in_other_containers(snapshot):
         text += f", {len(elsewhere)} leased in another container"
     return f"{text}, {len(available.outside)} busy outside hwlease" if available.outside else text

@@ -154,7 +154,12 @@ class StoreSnapshot:
         return None if self.behind else place(self.candidates, available)
 
     def grant_for(self, placement: Placement) -> Grant | None:
-        """Return the exact units to claim, or None if another process has just taken a share's memory."""
+        """Return the exact units to claim, or None if another process has just taken a share's memory.
+
+        Raises `Error` if the plugin cannot show a job these devices, since such a lease would be of no use.
+        """
+        if placement.devices:
+            self.candidates.plugins.require_visible_env(placement.devices)
         parents = self.candidates.parents
         scopes = parents.device_scopes
         devices: list[DeviceGrant] = []

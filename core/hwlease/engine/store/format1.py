@@ -30,6 +30,7 @@ from hwlease.engine.store.public_command import public_command
 T = TypeVar("T")
 
 LONGEST_COMMAND = 8192
+_BYTES_FOR_LEGAL_SETS = 256 * 1024
 # This is in the year 6325. A much later time would overflow `datetime` when `status` shows it.
 _LAST_DATE = 2.0**37
 
@@ -119,6 +120,9 @@ def _read_private(store: Store, record: LeaseRecord | WaiterRecord) -> dict[str,
 
 def demand_fields(demand: Demand) -> dict[str, Any]:
     """Return the `want` object of a waiter's record."""
+    groups, legal_sets = (
+        _legal_sets_fields(demand) if demand.legal_sets and demand.groups else (demand.groups, {})
+    )
     # The order of the keys is part of the format, since a digest of this JSON goes into a file name.
     return {
         "device_count": demand.device_count,
@@ -127,7 +131,7 @@ def demand_fields(demand: Demand) -> dict[str, Any]:
                 [_claim_names_fields(option.claim_names), option.capacity_mib, option.need_mib]
                 for option in group
             ]
-            for group in demand.groups
+            for group in groups
         ],
         "device_scope": demand.device_scope,
         "cpu_count": demand.cpu_count,
@@ -135,6 +139,28 @@ def demand_fields(demand: Demand) -> dict[str, Any]:
         "cpu_scope": demand.cpu_scope,
         "allow_busy": demand.allow_busy,
         "may_backfill": demand.may_backfill,
+        **legal_sets,
+    }
+
+
+def _legal_sets_fields(demand: Demand) -> tuple[Sequence[Sequence[DeviceOption]], dict[str, Any]]:
+    """Return the `groups` of a waiter that has legal sets, and the keys that describe those sets.
+
+    Overlapping sets, spelled out, could exceed the size of a record. So `groups` has sets that do not
+    overlap, and then each remaining device alone. A reader that knows only `groups` keeps one of those sets
+    free or else every device, which serves the waiter as well. So some masks can be left out too.
+    """
+    options, covered = list(demand.options), 0
+    bits: list[list[int]] = []
+    for mask in demand.legal_sets:
+        if not mask & covered:
+            bits.append([bit for bit in range(mask.bit_length()) if mask >> bit & 1])
+            covered |= mask
+    bits += [[bit] for bit in range(len(options)) if not covered >> bit & 1]
+    step = 1 + len(demand.legal_sets) * (len(options) // 4 + 5) // _BYTES_FOR_LEGAL_SETS
+    return [[options[bit] for bit in group] for group in bits], {
+        "bits": [bit for group in bits for bit in group],
+        "legal_sets": [f"{mask:x}" for mask in demand.legal_sets[::step]],
     }
 
 
@@ -184,6 +210,7 @@ def waiter_text(waiter: WaiterRecord) -> str:
             "pid": waiter.owner.pid,
             "command": public_command(waiter.owner.command),
             "since": waiter.owner.since,
+            **({"gives_way": True} if waiter.gives_way else {}),
             **_container_fields(),
         }
     )
@@ -257,6 +284,8 @@ def _parse_waiter(record: Any, owner: Owner, uid: int) -> WaiterRecord:
         allow_busy=bool(fields["allow_busy"]),
         may_backfill=bool(fields["may_backfill"]),
     )
+    if "legal_sets" in fields:
+        demand = _with_legal_sets(demand, fields)
     request = expect(dict, record["request"])
     # `status --json` prints this object, so refuse one with NaN in it, which is not valid JSON.
     json.dumps(request, allow_nan=False)
@@ -268,7 +297,17 @@ def _parse_waiter(record: Any, owner: Owner, uid: int) -> WaiterRecord:
         reason=expect(str, record["reason"]),
         blocked_from_outside=bool(record["hopeless"]),
         leases_at_arrival=_texts(record["blockers"]),
+        gives_way=record.get("gives_way") is True,
     )
+
+
+def _with_legal_sets(demand: Demand, fields: Any) -> Demand:
+    by_bit = dict(zip(map(_count, fields["bits"]), demand.options, strict=True))
+    options = tuple(by_bit[bit] for bit in range(len(by_bit)))
+    masks = tuple(int(text, 16) for text in _nonempty_texts(fields["legal_sets"]))
+    if any(mask >> len(options) or mask.bit_count() != demand.device_count for mask in masks):
+        raise ValueError(masks)
+    return demand._replace(groups=(options,), legal_sets=masks)
 
 
 def _device_option(fields: Any) -> DeviceOption:

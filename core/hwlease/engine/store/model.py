@@ -124,10 +124,16 @@ class Demand(NamedTuple):
     allow_busy: bool
     may_backfill: bool
     """Whether the job is short enough to jump the queue."""
+    legal_sets: tuple[int, ...] = ()
+    """If there are any, a lease takes exactly one. Each is a mask in which bit N stands for option N."""
 
     @property
     def options(self) -> Iterator[DeviceOption]:
         return (option for group in self.groups for option in group)
+
+    def members(self, mask: int) -> list[DeviceOption]:
+        """Return the options of one of `legal_sets`."""
+        return [option for position, option in enumerate(self.options) if mask >> position & 1]
 
 
 class DeviceGrant(NamedTuple):
@@ -225,6 +231,8 @@ class WaiterRecord(NamedTuple):
     """Whether processes outside hwlease would block the waiter even after every lease had ended."""
     leases_at_arrival: Sequence[str]
     """The ids of the leases that existed when the waiter joined the queue."""
+    gives_way: bool = False
+    """Whether a later request may be placed ahead of the waiter. An older release never allows that."""
 
 
 class ParentLeases(NamedTuple):

@@ -102,10 +102,7 @@ def _best_in_group(
     devices = sorted(group, key=_index)
     if not scores:
         return _Choice(0, True, tuple(devices[-count:]))
-    links = _matrix(devices, scores)
-    totals = [sum(row) for row in links]
-    if count > 1:
-        _favour_one_node(links, devices)
+    links, totals = pair_scores(devices, scores, count)
 
     def strength(members: Sequence[int]) -> int:
         return sum([links[a][b] for a, b in itertools.combinations(members, 2)])
@@ -123,6 +120,20 @@ def _best_in_group(
     others = set(range(len(devices))).difference(best)
     spares_fabric = all(links[member][other] < _SCORES["fabric"] for member in best for other in others)
     return _Choice(strength(best), spares_fabric, tuple(devices[member] for member in best))
+
+
+def pair_scores(
+    devices: Sequence[Device],
+    scores: Mapping[int, Mapping[int, int]],
+    count: int,
+    free: Sequence[int] | None = None,
+) -> tuple[list[list[int]], list[int]]:
+    """Return `links` and `totals` for a choice of `count`. `free` has the positions that `totals` counts."""
+    links = _matrix(devices, scores)
+    totals = [sum(row if free is None else map(row.__getitem__, free)) for row in links]
+    if count > 1:
+        _favour_one_node(links, devices)
+    return links, totals
 
 
 def _matrix(devices: Sequence[Device], scores: Mapping[int, Mapping[int, int]]) -> list[list[int]]:

@@ -1,0 +1,1 @@
+"""Test plugins for accelerators whose runtimes accept only certain sets. They describe no real machine."""
