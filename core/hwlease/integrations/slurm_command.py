@@ -9,7 +9,7 @@ from hwlease._base.messages import say
 from hwlease.engine.pool import Hardware
 from hwlease.errors import Unsatisfiable
 from hwlease.framework import validation
-from hwlease.framework.advice import no_devices_advice
+from hwlease.framework.advice import advice_for, no_devices_advice
 from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import PluginFailure
@@ -41,20 +41,23 @@ def execute(args: argparse.Namespace) -> int:
     if not vendors:
         problem = f"the {only[0]} backend has no device; `hwlease doctor` says why" if only else None
         raise Unsatisfiable(problem or f"there is no device to describe. {no_devices_advice(plugins)}")
+    for advice in advice_for(plugins, inventory):
+        say(f"warning: {advice}")
     print(gres_conf(inventory, vendors, node_name=os.uname().nodename.partition(".")[0]), end="")
     return 0
 
 
 def _check_backends(inventory: Inventory, plugins: Plugins, only: list[str] | None) -> None:
     """Refuse to print a file that lacks a vendor's devices, and warn if it may lack their links."""
-    vendors = only or [plugin.name for plugin in plugins.implementing("enumerate")]
     for backend in inventory.backends:
-        if backend.name not in vendors:
+        # A plugin that could not be loaded may be a vendor's.
+        plugin = plugins.loaded.get(backend.name)
+        if (only and backend.name not in only) or (plugin and not plugin.implements("enumerate")):
             continue
         if backend.status in FAULTY:
             raise Unsatisfiable(
-                f"the {backend.name} backend failed, so its devices would be missing: {backend.detail}. "
-                "See `hwlease doctor`, or name another with --backend"
+                f"the {backend.name} plugin failed, so devices could be missing: {backend.detail}. "
+                "See `hwlease doctor`, or name a working one with --backend"
             )
         for note in backend.notes:
             if "links" in note:
