@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     service = Service(Hardware(single_threaded=True))
-    inventory = service.inventory(ReadOptions(sensors=True, links=args.topology))
+    inventory = service.inventory(ReadOptions(sensors=True, links=args.topology or args.json))
     is_any_leased = any(device.state in ("leased", "shared") for device in inventory.devices)
     leases = service.status(inventory).leases if is_any_leased and not args.topology else ()
     if args.json:

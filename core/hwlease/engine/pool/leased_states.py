@@ -29,5 +29,11 @@ def mark_leased(inventory: Inventory, store: Store, parent_lookup: ParentLookup)
             if state != "hidden" and (units := taken(claim_names_for(device, is_share=False))):
                 state = "leased" if units == WHOLE_DEVICE else "shared"
             devices.append(device if state == device.state else attrs.evolve(device, state=state))
+    return in_order(attrs.evolve(inventory, devices=tuple(devices)))
+
+
+def in_order(inventory: Inventory) -> Inventory:
+    """Return the inventory with its devices sorted by the backend's priority, and then by index."""
     ranks = {backend.name: rank for rank, backend in enumerate(inventory.backends)}
-    return attrs.evolve(inventory, devices=tuple(sorted(devices, key=lambda d: (ranks[d.backend], d.index))))
+    devices = sorted(inventory.devices, key=lambda device: (ranks[device.backend], device.index))
+    return attrs.evolve(inventory, devices=tuple(devices))

@@ -10,6 +10,7 @@ from hwlease.engine.placement.request import make_request
 from hwlease.engine.pool.lease import Lease
 from hwlease.engine.pool.service import Service
 from hwlease.engine.readings.hardware import Hardware
+from hwlease.errors import Error, Shortage
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
@@ -24,15 +25,27 @@ def discover(*, plugins: Sequence[str] = ()) -> Inventory:
     """Read the host now, and return its devices, CPUs, sensors, links and backends.
 
     A backend that fails does not make this raise. Its entry in `Inventory.backends` says what went wrong.
+    Where the store cannot be used, leases are unknown, so no device is marked `leased` or `shared`.
 
     Args:
         plugins: The names of importable modules to load as plugins, besides the installed ones.
 
     Raises:
         UsageError: An argument or one of hwlease's variables is malformed.
-        Error: The store cannot be read, or this is not Linux.
+        Error: This is not Linux.
     """
-    return Service(Hardware(plugins)).inventory(ReadOptions(sensors=True, links=True))
+    from hwlease.engine.pool.leased_states import in_order
+
+    service = Service(Hardware(plugins))
+    inventory = service.hardware.read(ReadOptions(sensors=True, links=True))
+    try:
+        service.store.claims().close()
+    except Shortage:
+        raise
+    except Error:
+        # A scheduler that keeps its own books has no need of the store.
+        return in_order(inventory)
+    return service.mark_leased(inventory)
 
 
 class Pool:
