@@ -106,3 +106,9 @@ def test_a_leased_device_that_is_not_found_is_missing(package, monkeypatch):
 def test_bad_devices_are_refused(host, devices, words):
     with pytest.raises(hwlease.UsageError, match=words):
         hwlease.Meter(devices=devices)
+
+
+def test_a_sensor_that_also_covers_an_unlisted_chip_is_shared(host, monkeypatch):
+    Acme(host, counter(0, covers_unlisted=True), readings={"acme:0": 0})
+    monkeypatch.setenv("HWLEASE_DEVICES", "acme-0")
+    assert scopes(hwlease.Meter(plugins=ACME)) == {"acme:0": "shared"}

@@ -92,7 +92,8 @@ def plan(
     for sensor in inventory.sensors:
         covered = {(sensor.backend, index) for index in sensor.devices}
         if covered & ours:
-            scopes[sensor] = "lease" if exclusive and covered <= ours - others else "shared"
+            is_ours = exclusive and covered <= ours - others and not sensor.covers_unlisted
+            scopes[sensor] = "lease" if is_ours else "shared"
         elif not covered:
             scopes[sensor] = "lease" if _holds_package(inventory, sensor.package, held) else "shared"
     return SensorPlan(
