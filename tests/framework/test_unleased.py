@@ -72,6 +72,13 @@ def test_devices_in_use_or_for_display_are_chosen_only_if_offered_and_then_last(
     assert indices(host.choose(1, among=host.devices[2:])) == [2]
 
 
+def test_another_vendors_integrated_gpu_is_not_chosen_because_every_card_is_hidden(inventory):
+    built_in = of(inventory, "gaudi", 0)[0].replace(integrated=True)
+    masked = inventory.replace(devices=(built_in, *of(inventory, "neuron", 0, 1)))
+    assert (masked.choose(1), masked.choose(1, among=[built_in])) == (None, (built_in,))
+    assert inventory.replace(devices=(built_in,)).choose(1) == (built_in,)
+
+
 def test_a_plugin_still_sees_a_device_that_was_dropped_from_the_inventory(inventory):
     without_4 = inventory.replace(devices=tuple(of(inventory, "neuron", 2, 3, 5, 6)))
     assert (without_4.choose(3), indices(without_4.choose(2))) == (None, [5, 6])

@@ -22,7 +22,10 @@ def choose(
     if count == 0:
         return ()
     visible = [device for device in inventory.devices if device.state != "hidden"]
-    main = main_devices(visible, plugins.traits) or visible
+    # A mask that hides every card must not send a CUDA program to the GPU inside the CPU.
+    with_cards = {device.backend for device in inventory.devices if not device.integrated}
+    fallback = [device for device in visible if not with_cards or device.backend in with_cards]
+    main = main_devices(visible, plugins.traits) or fallback
     if among is None:
         # As for a lease, the first vendor's devices are meant even if another's are free.
         tiers = [[each for each in main if each.backend == main[0].backend and each.state == "free"]]

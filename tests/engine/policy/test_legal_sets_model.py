@@ -65,15 +65,26 @@ class Model:
 
     async def _acquire(self, count, excluded, sets):
         lease = await self.pool.acquire_async(count, exclude=excluded)
+        self._check_and_hold(lease, sets, is_first=next(iter(self.waiting)) is asyncio.current_task())
+        del self.waiting[asyncio.current_task()]
+
+    def try_small_job(self):
+        """Take one device if the queue allows that now, and return whether it does."""
+        if lease := self.pool.try_acquire(1):
+            self._check_and_hold(lease, LEGAL[self.backend], is_first=not self.waiting)
+        return bool(lease)
+
+    def _check_and_hold(self, lease, sets, is_first):
         indices = tuple(device.index for device in lease.devices)
         assert indices in self.free(sets)
         assert lease.env["HWLEASE_DEVICES"] == ",".join(f"{self.backend}-{index}" for index in indices)
-        first, its_sets = next(iter(self.waiting.items()))
-        could_run = self.free(its_sets)
+        firsts_sets = [] if is_first else next(iter(self.waiting.values()))
+        could_run = self.free(firsts_sets)
         self.held.append(lease)
-        if first is not asyncio.current_task():
-            assert self.free(its_sets) if could_run else all(set(indices).isdisjoint(s) for s in its_sets)
-        del self.waiting[asyncio.current_task()]
+        if could_run:
+            assert self.free(firsts_sets)
+        else:
+            assert all(set(indices).isdisjoint(each) for each in firsts_sets)
 
     async def serve_first_waiters(self):
         """Wait for every grant that the first in the queue is due."""
@@ -104,6 +115,8 @@ def test_only_legal_sets_are_granted_and_nobody_delays_the_first_waiter(backend,
         model.held += [model.pool.acquire(device_ids=index) for index in sorted(scattered)]
         for event in events:
             await (model.release(event) if isinstance(event, int) else model.submit(*event))
+            if model.try_small_job():
+                await model.release(-1)
             await model.serve_first_waiters()
         await model.drain()
 
@@ -122,8 +135,8 @@ def test_an_endless_stream_of_small_jobs_does_not_starve_a_large_one(backend, co
         large = await model.submit(count)
         for _ in range(SIZES[backend]):
             if not large.done():
-                await model.submit(1)
                 await model.release(rng.randrange(12))
+                model.try_small_job()
         assert large.done()
         await model.drain()
 
