@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
-from hwlease import Device, Host, Link, Sensor
+from hwlease import Device, Link, Sensor
 from hwlease_cambricon import chips
 
 Board = Sequence[Device]
@@ -55,16 +55,15 @@ def sensor_id(device: Device) -> str:
     return f"cambricon:{device.index}"
 
 
-def power_sensor(host: Host, board: Board, interval_s: float) -> Sensor:
+def power_sensor(board: Board, interval_s: float) -> Sensor:
     """Return a sampled sensor for a board. It has a `fault` if none of the board's chips reports power."""
     first = board[0]
-    if has_two_chips(first) and len(board) == 1:
-        host.warn(f"the power of device {first.index} is its whole board's, with a chip that is not listed")
     return Sensor(
         id=sensor_id(first),
         name=f"{first.name} board" if has_two_chips(first) else first.name,
         method="sampled",
         devices=[device.index for device in board],
+        covers_unlisted=has_two_chips(first) and len(board) == 1,
         interval_s=interval_s,
         fault=None if any(device.power_w for device in board) else "the driver gives no power for it",
     )

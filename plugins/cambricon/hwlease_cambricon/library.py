@@ -187,7 +187,7 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
                 Sensor(id=name, name=first.name, method="counter", scale=1e-3, devices=[first.index])
             )
         else:
-            found.append(boards.power_sensor(host, board, SAMPLE_INTERVAL_S))
+            found.append(boards.power_sensor(board, SAMPLE_INTERVAL_S))
     return found
 
 

@@ -37,9 +37,7 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
     """Return a sampled power sensor for each board."""
-    return [
-        boards.power_sensor(host, board, SAMPLE_INTERVAL_S) for board in boards.group(devices, serials={})
-    ]
+    return [boards.power_sensor(board, SAMPLE_INTERVAL_S) for board in boards.group(devices, serials={})]
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:

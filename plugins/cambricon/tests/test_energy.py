@@ -29,8 +29,8 @@ def test_in_a_container_neighbours_from_two_boards_are_not_paired(source, machin
     source.set_chips(board(0x10)[1], *board(0x20))
     for number in (1, 2, 3):
         machine.add_file(f"/dev/cambricon_dev{number}")
-    assert [sensor.devices for sensor in sensors_of(machine)] == [(0,), (1, 2)]
-    assert "the power of device 0 is its whole board's, with a chip that is not listed" in machine.remarks
+    sensors = sensors_of(machine)
+    assert [(each.devices, each.covers_unlisted) for each in sensors] == [((0,), True), ((1, 2), False)]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Tests that lease Cambricon's chips through the command line, with real locks."""
 
-from .fakes import chip, table
+import json
+
+from .fakes import board, chip, table
 
 
 def test_an_inherited_cn_variable_cannot_override_a_lease(cndev, machine):
@@ -22,3 +24,10 @@ def test_a_chip_in_exclusive_mode_takes_only_one_share(cndev, machine):
     cndev.set_chips(chip(1, compute_mode=1))
     machine.hold("--memory", "1G")
     assert not machine.granted("--memory", "1G")
+
+
+def test_a_container_with_half_a_board_does_not_claim_the_boards_energy(cndev, machine):
+    cndev.set_chips(board(0x10)[1])
+    machine.hwlease("run", "--report", "report.json", "--", "true")
+    energy = json.loads((machine.folder / "report.json").read_text())["energy"]
+    assert [(sensor["id"], sensor["scope"]) for sensor in energy["sensors"]] == [("cambricon:0", "shared")]
