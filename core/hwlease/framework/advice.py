@@ -31,6 +31,10 @@ SHIPPED = {
     "iluvatar": ShippedPlugin("Iluvatar", "ixsmi", r"iluvatar\d+", ("corex", "ix", "tianshu")),
     "hygon": ShippedPlugin("Hygon", "hy-smi", r"mkfd", ("dcu", "hcu", "haiguang")),
     "metax": ShippedPlugin("MetaX", "mx-smi", r"mxcd", ("muxi", "maca", "mars")),
+    # No device file is a sign of AMD's cards, since any Ryzen with a GPU has /dev/kfd, as do Hygon's hosts.
+    "amd": ShippedPlugin("AMD", "amd-smi", r"", ("rocm",)),
+    # Every maker's GPUs have the same names in /dev/dri, so only the tool is a sign of Intel's.
+    "intel": ShippedPlugin("Intel", "xpu-smi", "", ("xpu",)),
     "cambricon": ShippedPlugin("Cambricon", "cnmon", r"cambricon_(dev\d+|ctl)", ("mlu", "hanwuji")),
 }
 

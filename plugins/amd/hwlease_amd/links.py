@@ -1,0 +1,28 @@
+"""The XGMI (Infinity Fabric) links between GPUs, from the `io_links` of their KFD nodes."""
+
+from __future__ import annotations
+
+from hwlease import Host, Link
+from hwlease_amd import topology
+
+_XGMI = 11
+_LANE_MB_PER_S = 50_000
+"""The `max_bandwidth` of one link of an MI200. Two dies of an MI250 are joined by one, two or four."""
+
+
+def xgmi_links(host: Host) -> list[Link]:
+    """Return the direct links between the GPUs. The core finds the PCIe paths itself."""
+    nodes = topology.gpu_nodes(host)
+    indices = {node.number: index for index, node in enumerate(nodes)}
+    found = {}
+    for index, node in enumerate(nodes):
+        for folder in host.find(f"{node.folder}/io_links", r"\d+"):
+            link = topology.read_properties(host, folder)
+            peer = indices.get(link.get("node_to", -1))
+            if link.get("type") == _XGMI and peer is not None and peer != index:
+                # A card's partitions report their memory's bandwidth, so they rank above any two cards.
+                least_lanes = 2 if nodes[peer].pci == node.pci else 1
+                lanes = max(least_lanes, link.get("max_bandwidth", 0) // _LANE_MB_PER_S)
+                a, b = sorted((index, peer))
+                found[a, b] = Link(a=a, b=b, kind="fabric", lanes=lanes, label="XGMI")
+    return list(found.values())

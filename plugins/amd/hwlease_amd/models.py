@@ -1,0 +1,55 @@
+"""The names of AMD's GPUs, which the driver does not give, and the memory that each kind uses when idle."""
+
+from __future__ import annotations
+
+from hwlease import Host
+from hwlease_amd import card
+from hwlease_amd.topology import Node
+
+IDLE_MIB = 1024
+INSTINCT_IDLE_MIB = 1088
+"""An idle MI300 or MI355 uses about 285 MiB. If its processes are unknown, the core lowers this limit by 768
+MiB, and the card must still pass.
+"""
+MI300A_ID = 0x74A0
+
+_ID_LISTS = ("/opt/amdgpu/share/libdrm/amdgpu.ids", "/usr/share/libdrm/amdgpu.ids")
+# Servers and containers often have no list of ids, or one that is older than their cards.
+_INSTINCTS = {
+    0x738C: "MI100",
+    0x7408: "MI250X",
+    0x740C: "MI250X / MI250",
+    0x740F: "MI210",
+    MI300A_ID: "MI300A",
+    0x74A1: "MI300X",
+    0x74A2: "MI308X",
+    0x74A5: "MI325X",
+    0x74B5: "MI300X VF",
+}
+
+
+def model_name(host: Host, node: Node) -> str:
+    """Return the name of a GPU's card. Unlike cards get unlike names, since a lease takes one name."""
+    device_id = node.properties.get("device_id", 0)
+    if device_id in _INSTINCTS:
+        return f"AMD Instinct {_INSTINCTS[device_id]}"
+    # Several Radeons have one device id, and differ in their revision.
+    revision = (host.read(card.path(node.pci, "revision")) or "").removeprefix("0x").upper()
+    listed = host.once(_listed_names).get((f"{device_id:04X}", revision))
+    if name := listed or host.read(card.path(node.pci, "product_name")):
+        return name
+    family = "Instinct" if node.is_instinct else "Radeon"
+    ids = f"{device_id:#06x}" + (f" rev {revision.lower()}" if revision else "")
+    return f"AMD {family} {ids}" + (f" ({node.architecture})" if node.architecture else "")
+
+
+def partition_name(model: str, mode: str | None) -> str:
+    """Return the name of a card's partitions, which must not be leased together with a whole card."""
+    return f"{model} {mode or 'partition'}"
+
+
+def _listed_names(host: Host) -> dict[tuple[str, str], str]:
+    """Return the names in libdrm's list by device id and revision, both in upper-case hexadecimal."""
+    text = next(filter(None, map(host.read, _ID_LISTS)), "")
+    rows = ([field.strip() for field in line.split(",", 2)] for line in text.splitlines())
+    return {(row[0].upper(), row[1].upper()): row[2] for row in rows if len(row) == 3}
