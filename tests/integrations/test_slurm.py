@@ -124,3 +124,10 @@ def test_a_drivers_text_cannot_add_a_line_or_a_setting():
     text = describe(device(0, name="X1\nCount=9 # 卡", healthy=False, fault="lost\nName=gpu"))
     assert column(text, "Type") == ["x1_count_9"]
     assert "# Device 0 is unhealthy now: lost" in text
+
+
+def test_comments_say_what_keeps_slurms_numbers_right():
+    assert "CUDA_DEVICE_ORDER" not in describe(device(0), device(1))
+    assert "CUDA_DEVICE_ORDER=PCI_BUS_ID" in describe(device(0), device(1, name="X2"))
+    text = describe(device(0, visible_id="1"), device(1, visible_id="0"), variables=["ZE_AFFINITY_MASK"])
+    assert "=COMPOSITE" in text and "ConstrainDevices=yes" in text

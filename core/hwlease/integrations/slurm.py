@@ -93,7 +93,8 @@ def _check_nodes(devices: Sequence[Device]) -> None:
             continue
         raise Unsatisfiable(
             f"cannot describe {device.backend} device {device.index} ({device.name}) to Slurm: {problem}. "
-            "Run this as root on the host itself, with the driver loaded, or write gres.conf by hand"
+            "Run this on the host itself, with the vendor's management library installed, or write "
+            "gres.conf by hand"
         )
 
 
@@ -114,7 +115,18 @@ def _header(resources: Sequence[_Resource], sockets: Sequence[Sequence[int]], no
                 f"{reason}, so only a cgroup keeps a job on its own.",
                 "Set TaskPlugin=task/cgroup in slurm.conf, and ConstrainDevices=yes in cgroup.conf.",
             ]
+        if setting := _setting_for_numbers(resource):
+            lines.append(f"Jobs need {setting}, or Slurm's numbers will select other devices.")
     return lines
+
+
+def _setting_for_numbers(resource: _Resource) -> str | None:
+    """Return the variable that makes a runtime number its cards as the driver does, if it would not."""
+    if resource.flag == "intel_gpu_env":
+        return "ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE"  # Otherwise a number may mean one tile of a card.
+    if resource.flag == "nvidia_gpu_env" and len({device.name for device in resource.devices}) > 1:
+        return "CUDA_DEVICE_ORDER=PCI_BUS_ID"  # Otherwise the fastest model comes first.
+    return None
 
 
 def _why_cgroup_is_needed(resource: _Resource) -> str | None:
@@ -122,8 +134,11 @@ def _why_cgroup_is_needed(resource: _Resource) -> str | None:
     if resource.flag == _NO_FLAG:
         return f"Slurm sets no variable for the {backend} devices"
     # Without a cgroup, Slurm puts the positions of a job's lines into the variable.
-    if any(device.index != position for position, device in enumerate(resource.devices)):
-        return f"Slurm numbers the {backend} devices differently from their driver"
+    numbers = [
+        int(each.visible_id) if each.visible_id.isdecimal() else each.index for each in resource.devices
+    ]
+    if numbers != list(range(len(numbers))):
+        return f"Slurm numbers the {backend} devices differently from their runtime"
     return None
 
 

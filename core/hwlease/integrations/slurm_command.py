@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from contextlib import suppress
 
 from hwlease._base.messages import say
 from hwlease.engine.pool import Hardware
@@ -34,10 +35,7 @@ def execute(args: argparse.Namespace) -> int:
     only = [hardware.backend_called(asked)] if asked else None
     inventory = hardware.read(ReadOptions(links=True, reuse_links=False), only)
     _check_backends(inventory, plugins, only)
-    vendors = [
-        Vendor([device for device in inventory.devices if device.backend == name], _variables(plugins, name))
-        for name in _backends_to_list(inventory, plugins)
-    ]
+    vendors = [_vendor(inventory, plugins, name) for name in _backends_to_list(inventory, plugins)]
     if not vendors:
         problem = f"the {only[0]} backend has no device; `hwlease doctor` says why" if only else None
         raise Unsatisfiable(problem or f"there is no device to describe. {no_devices_advice(plugins)}")
@@ -78,15 +76,15 @@ def _backends_to_list(inventory: Inventory, plugins: Plugins) -> list[str]:
     return listed
 
 
-def _variables(plugins: Plugins, backend: str) -> list[str]:
-    """Return the variables with which a backend hides its devices, where the caller has set none."""
-    plugin = plugins.loaded[backend]
-    if not plugin.implements("visible_env"):
-        return []
+def _vendor(inventory: Inventory, plugins: Plugins, backend: str) -> Vendor:
+    """Return a backend's devices, with the variables that it would set for a caller who has set none."""
+    devices = [device for device in inventory.devices if device.backend == backend]
     host = Host({name: value for name, value in plugins.environ.items() if name.startswith("HWLEASE_")})
-    try:
-        with to_stderr():
-            variables = plugin.call("visible_env", validation.variables, host=host, devices=[])
-    except PluginFailure as failure:
-        raise Unsatisfiable(f"the {backend} plugin cannot name its variables: {failure}") from None
-    return [name for name, value in variables.items() if value is not None]
+    variables: dict[str, str | None] = {}
+    # A plugin may name no variable to hide its devices, or may refuse a set of one, so ask for both.
+    for shown in ([], devices[:1]):
+        with suppress(PluginFailure), to_stderr():
+            variables |= plugins.loaded[backend].call(
+                "visible_env", validation.variables, host=host, devices=shown
+            )
+    return Vendor(devices, [name for name, value in variables.items() if value is not None])

@@ -34,7 +34,8 @@ class LeasePlugin(WorkerPlugin):  # type: ignore[misc]
 
     Args:
         devices: How many devices each worker leases.
-        cpus: How many CPUs it leases. The default is its devices' equal part of them, and None leases none.
+        cpus: How many CPUs it leases. None leases none. The default is its devices' equal part of them, or
+            none on a host with too few CPUs for all its devices' workers.
         device_ids, backend, model, min_memory, exclude, memory, allow: As for `Pool.acquire`.
 
     Raises:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from hwlease._base import waits
 from hwlease.engine.pool import LONGEST_NAME, Hardware, Lease, Request, Service, _runtime_already_started
 from hwlease.errors import Error, UsageError
 from hwlease.framework.manager import Plugins
+from hwlease.framework.probing import ReadOptions
 
 
 class _Applied(NamedTuple):
@@ -39,13 +41,23 @@ async def take(worker: Worker, request: Request, on_wait: Callable[[str], None])
         raise Error("this worker still uses the devices of its earlier lease; call client.restart()")
     named = request._replace(name=f"dask:{worker.name}"[:LONGEST_NAME])
     with closing(Hardware()) as hardware:
-        lease = await waits.run_async(Service(hardware).wait_for_lease(named, None, on_wait))
+        service = Service(hardware)
+        if request.cpus == "auto" and await asyncio.to_thread(_has_too_few_cpus, service, request):
+            named = named._replace(cpus=0)
+        lease = await waits.run_async(service.wait_for_lease(named, None, on_wait))
     try:
         lease.apply(strict=True)
     except BaseException:
         lease.release()
         raise
     _applied = _Applied(lease, request, hardware.plugins)
+
+
+def _has_too_few_cpus(service: Service, request: Request) -> bool:
+    """Return whether devices would stay idle if each worker had to have a CPU of its own."""
+    inventory = service.inventory(ReadOptions(topology=False))
+    visible = sum(device.state != "hidden" for device in inventory.devices)
+    return len(inventory.cpus.allowed) < visible // (request.devices or 1)
 
 
 def give_up(worker: Worker) -> None:
