@@ -7,6 +7,7 @@ from unittest import SkipTest
 import pytest
 
 from hwlease.testing import Conformance
+from support import REPOSITORY
 
 CORRECT_PLUGIN = """
 import ctypes, os, re, time
@@ -66,6 +67,11 @@ def on_failure(answer):
     return hook("enumerate", body)
 
 
+def through_library(answer):
+    body = "try: ctypes.CDLL('libx.so')\nexcept OSError: return [card(i) for i in indices(host)]\n"
+    return hook("enumerate", f"{body}return {answer}")
+
+
 COSTLY_DETECTION = """
 print("hello")
 import psutil
@@ -84,6 +90,8 @@ COSTS = (
     "loads a library",
 )
 SPACED = "return {'X': ' '.join(device.visible_id for device in devices)}"
+REVERSED = "return {'X': ','.join(device.visible_id for device in devices[::-1])}"
+NO_PAIRS = "return {'X': ['', '0'][len(devices)]}"
 MASKED = "return [card(i) for i in indices(host) if str(i) in host.environ.get('X', str(i))]"
 
 # Each row has part of a check's name, code that breaks the plugin, and text that the failure must contain.
@@ -110,6 +118,13 @@ WRONG = [
     ("read_back", hook("enumerate", MASKED), "have hwlease_enumerate list all"),
     ("read_back", hook("visible_env", SPACED, "devices"), "with commas"),
     ("read_back", hook("mask", "return devices[:1]", "devices"), "should show ['x-1']"),
+    ("read_back", hook("visible_env", REVERSED, "devices"), "keep the order of `devices`"),
+    ("legal_count", hook("visible_env", NO_PAIRS, "devices"), ("['x-0', 'x-1']", "in hwlease_groups")),
+    ("legal_count", hook("groups", "return [devices[:1]]", "devices"), "give 2 different ones"),
+    ("legal_count", hook("groups", "return [devices[:1]] * (2 - count)", "devices, count"), "get ['x-1']"),
+    ("devices_are_valid", through_library("[card(0), card(1, power_w=0)]"), "through its library: device 1"),
+    ("agree", through_library("[card(0), card(1, uuid='y')]"), "could lease one card"),
+    ("agree", through_library("[card(i) for i in range(3)]"), "2 devices and the library 3"),
     ("hiding", hook("visible_env", "return {'X': '0' if devices else None}", "devices"), "should hide all"),
     ("hiding", hook("mask", "return [] if host.environ.get('X') else None"), "should hide all"),
     ("links", hook("links", "return [Link(a=0, b=9, kind='fabric')]"), "two different indices of [0, 1]"),
@@ -131,8 +146,8 @@ WRONG = [
 
 
 @pytest.fixture
-def suite(tmp_path, monkeypatch):
-    def make(extra_source):
+def suite(tmp_path, monkeypatch, compile_library):
+    def make(extra_source, count=2):
         (tmp_path / "hwlease_x.py").write_text(CORRECT_PLUGIN + extra_source)
         monkeypatch.syspath_prepend(tmp_path)
 
@@ -141,22 +156,60 @@ def suite(tmp_path, monkeypatch):
 
             def populate(self, host):
                 host.add_file("/dev/x")
-                host.add_tool("x-smi", "card 0\ncard 1\n")
+                host.add_tool("x-smi", "".join(f"card {index}\n" for index in range(count)))
 
-        return Suite()
+        class WithLibrary(Suite):
+            def populate_library(self, host):
+                host.add_file("/dev/x")
+                host.add_library(
+                    "libx.so", compile_library(REPOSITORY / "tests/toolkit/acme.c", "libacme.so")
+                )
+
+        return WithLibrary() if "libx.so" in extra_source else Suite()
 
     yield make
     sys.modules.pop("hwlease_x", None)
 
 
-def test_the_correct_plugin_passes_every_check_that_applies(suite, tmp_path):
-    correct, skipped = suite(""), []
+def skipped_checks(suite, folder):
+    """Run every check, and return the names of those that do not apply."""
+    skipped = []
     for check in CHECKS:
         try:
-            getattr(correct, check)(tmp_path / check)
+            getattr(suite, check)(folder / check)
         except SkipTest:
             skipped.append(check)
-    assert skipped == ["test_cpu_hooks_are_valid"]
+    return skipped
+
+
+def test_the_correct_plugin_passes_every_check_that_applies(suite, tmp_path):
+    correct = suite(through_library("[card(0), card(1)]"))
+    assert skipped_checks(correct, tmp_path) == ["test_cpu_hooks_are_valid"]
+
+
+@pytest.mark.parametrize("variables", ["del hwlease_visible_env", hook("visible_env", "return {}")])
+def test_a_lone_device_needs_no_variable_and_no_uuid(suite, tmp_path, variables):
+    lone = suite(f"del hwlease_links\n{cards('uuid=None')}\n{variables}", count=1)
+    assert "test_devices_are_valid" not in skipped_checks(lone, tmp_path)
+
+
+@pytest.mark.parametrize("backend", ["tpu", "neuron", "gaudi"])
+def test_a_runtime_with_legal_sets_passes(tmp_path, backend):
+    class Suite(Conformance):
+        plugin = f"runtimes.{backend}"
+
+        def populate(self, host):
+            host.add_file(f"/dev/{backend}", "8")
+
+    assert "test_every_legal_count_can_be_leased" not in skipped_checks(Suite(), tmp_path)
+
+
+def test_a_range_that_takes_in_other_devices_is_found(suite, tmp_path):
+    ends = (
+        "return {'X': ','.join(map(str, range(devices[0].index, devices[-1].index + 1))) if devices else ''}"
+    )
+    with pytest.raises(AssertionError, match=r"should show \['x-0', 'x-2'\].*hwlease_groups"):
+        suite(hook("visible_env", ends, "devices"), count=3).test_every_legal_count_can_be_leased(tmp_path)
 
 
 @pytest.mark.parametrize(("word", "source", "advice"), WRONG, ids=[word for word, *_ in WRONG])

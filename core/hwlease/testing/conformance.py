@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
@@ -22,14 +22,18 @@ __tracebackhide__ = True
 
 # A broken tool prints this, so that a check can see whether the plugin passes the tool's message on.
 _TOOL_ERROR = "driver error 7431"
+_LIST_THE_SETS = "if the runtime accepts only certain sets, list them in hwlease_groups"
+# Reading variables back runs the plugin's tools, so it is done for fewer sets of each size.
+_MOST_SETS_TRIED, _MOST_SETS_READ_BACK = 64, 16
 
 _Check = Callable[[Any, PluginHarness], Iterator[str]]
 
 
-def _check(*hooks: str) -> Callable[[_Check], Callable[[Any, Path], None]]:
+def _check(*hooks: str, each_source: bool = True) -> Callable[[_Check], Callable[[Any, Path], None]]:
     """Return a decorator that turns a generator of problems into a pytest test, which fails if there is any.
 
-    If `hooks` are given, the test is skipped for a plugin that implements none of them.
+    If `hooks` are given, the test is skipped for a plugin that implements none of them. With `each_source`,
+    the check runs again on the host that has the vendor's library, if the suite describes one.
     """
 
     def as_test(check: _Check) -> Callable[[Any, Path], None]:
@@ -40,23 +44,40 @@ def _check(*hooks: str) -> Callable[[_Check], Callable[[Any, Path], None]]:
                     'name the plugin\'s module in the class, as in `plugin = "hwlease_acme"`'
                 )
             self.populate(host := FakeHost(tmp_path / "populated"))
-            try:
-                harness = PluginHarness(self.plugin, host)
-                if hooks and not any(map(harness.plugin.implements, hooks)):
-                    raise SkipTest(f"{self.plugin} has no hwlease_{hooks[0]}")
-                problems = list(dict.fromkeys(check(self, harness)))
-            except PluginFailure as failure:
-                # A fix may end by telling users how to switch the plugin off, which is no use to its author.
-                advice = f"\n{failure.fix.partition('; HWLEASE_PLUGINS')[0]}" if failure.fix else ""
-                raise AssertionError(f"{self.plugin}: {failure}{advice}") from failure.__cause__
-            if problems:
-                raise AssertionError("\n".join(f"{self.plugin}: {each}" for each in problems))
+            _run(check, self, host, hooks, label=self.plugin)
+            if each_source and _has_library(self):
+                label = f"{self.plugin}, through its library"
+                _run(check, self, _library_host(self, tmp_path), hooks, label)
 
         # pytest would otherwise read the generator's signature, and look for a fixture named `harness`.
         del test.__wrapped__
         return test
 
     return as_test
+
+
+def _run(check: _Check, suite: Conformance, host: FakeHost, hooks: Sequence[str], label: str) -> None:
+    """Raise `AssertionError` with every problem that a check finds on one host."""
+    try:
+        harness = PluginHarness(suite.plugin, host)
+        if hooks and not any(map(harness.plugin.implements, hooks)):
+            raise SkipTest(f"{suite.plugin} has no hwlease_{hooks[0]}")
+        problems = list(dict.fromkeys(check(suite, harness)))
+    except PluginFailure as failure:
+        # A fix may end by telling users how to switch the plugin off, which is no use to its author.
+        advice = f"\n{failure.fix.partition('; HWLEASE_PLUGINS')[0]}" if failure.fix else ""
+        raise AssertionError(f"{label}: {failure}{advice}") from failure.__cause__
+    if problems:
+        raise AssertionError("\n".join(f"{label}: {each}" for each in problems))
+
+
+def _has_library(suite: Conformance) -> bool:
+    return type(suite).populate_library is not Conformance.populate_library
+
+
+def _library_host(suite: Conformance, folder: Path) -> FakeHost:
+    suite.populate_library(host := FakeHost(folder / "library"))
+    return host
 
 
 class Conformance:
@@ -71,20 +92,32 @@ class Conformance:
     """The name of the plugin's module, such as `"hwlease_acme"`."""
 
     def populate(self, host: FakeHost) -> None:
-        """Give an empty host the files and tools of a healthy machine with at least two devices."""
+        """Give an empty host the files and tools of a healthy machine with at least two devices.
 
-    @_check()
+        One device is enough for a plugin that sets no variable, since its machines have only that one.
+        """
+
+    def populate_library(self, host: FakeHost) -> None:
+        """Give an empty host the same machine as `populate`, with a stand-in library in place of the tools.
+
+        Override this if the plugin can read the vendor's library. The checks then run on both hosts.
+        """
+
+    @_check(each_source=False)
     def test_hooks_are_marked_and_well_formed(self, harness: PluginHarness) -> Iterator[str]:
         """Check that every hook has `@hookimpl` and a valid signature, and that devices can be hidden."""
         for name, value in vars(import_module(self.plugin.partition(":")[0])).items():
             if name.startswith("hwlease_") and callable(value) and not hasattr(value, "hwlease_impl"):
                 yield f"{name} is never called; put @hwlease.hookimpl above it"
-        if harness.plugin.implements("enumerate") and not harness.plugin.implements("visible_env"):
+        lacks_variables = harness.plugin.implements("enumerate") and not harness.plugin.implements(
+            "visible_env"
+        )
+        if lacks_variables and len(harness.devices()) != 1:
             yield "every job would see every device; add hwlease_visible_env"
         if harness.plugin.implements("traits"):
             harness.call("traits", validation.traits)
 
-    @_check()
+    @_check(each_source=False)
     def test_detection_is_cheap_and_quiet(self, harness: PluginHarness) -> Iterator[str]:
         """Check that importing the plugin and detecting its hardware do nothing slow and print nothing."""
         for cost in harness.detection_costs(_empty_host(harness)):
@@ -93,7 +126,7 @@ class Conformance:
                 "host.exists or host.which, and leave the rest to the hook that needs it"
             )
 
-    @_check("enumerate", "energy")
+    @_check("enumerate", "energy", each_source=False)
     def test_an_empty_host_is_not_detected(self, harness: PluginHarness) -> Iterator[str]:
         """Check that `hwlease_detect` returns None on an empty host, with no note or warning."""
         if found := harness.call("detect", validation.detection, empty := _empty_host(harness)):
@@ -113,15 +146,15 @@ class Conformance:
     @_check("enumerate")
     def test_devices_are_valid(self, harness: PluginHarness) -> Iterator[str]:
         """Check that the devices' fields have the right types and plausible values."""
-        _two_or_more(harness)
+        _devices(harness)
         for device in harness.call("enumerate", validation.devices):
             yield from (f"device {device.index}: {problem}" for problem in _implausible(device))
 
     @_check("enumerate")
     def test_keys_are_stable_and_distinct(self, harness: PluginHarness) -> Iterator[str]:
         """Check that each device has its own UUID or PCI address, and the same key at every call."""
-        devices = _two_or_more(harness)
-        if not all(map(stable_names, devices)):
+        devices = _devices(harness)
+        if len(devices) > 1 and not all(map(stable_names, devices)):
             yield "a device has neither uuid nor pci, so containers may disagree on which it is; give either"
         if len({device.visible_id for device in devices}) < len(devices):
             yield "two devices have one visible_id, so their jobs would share one; give each its own"
@@ -131,21 +164,35 @@ class Conformance:
     @_check("visible_env")
     def test_variables_read_back_as_the_same_devices(self, harness: PluginHarness) -> Iterator[str]:
         """Check that hwlease, run with the variables of a lease, sees exactly that lease's devices."""
-        devices = _two_or_more(harness)
-        for chosen in (*([device] for device in devices), devices[:2], devices):
-            variables = harness.variables_for(chosen)
-            if _keys(harness.devices(variables)) != _keys(devices):
-                yield "the devices change under a mask; have hwlease_enumerate list all, under any mask"
-            elif _keys(seen := harness.visible_devices(variables)) != _keys(chosen):
-                yield (
-                    f"{variables} should show {_keys(chosen)}, but reads back as {_keys(seen)}; "
-                    "unless hwlease_visible_env joins visible_ids with commas, a hwlease_mask must read it"
-                )
+        devices = _maskable_devices(harness)
+        for count in sorted({1, 2, len(devices)}):
+            for chosen in _sample(harness.legal_sets(devices, count), _MOST_SETS_READ_BACK):
+                yield from _read_back(harness, chosen, devices)
+
+    @_check("visible_env", "groups")
+    def test_every_legal_count_can_be_leased(self, harness: PluginHarness) -> Iterator[str]:
+        """Check that the plugin has right variables for each number of devices that it does not refuse."""
+        devices, leased = _maskable_devices(harness), set()
+        for count in range(1, len(devices) + 1):
+            sets = harness.legal_sets(devices, count)
+            for chosen in _sample(sets, _MOST_SETS_TRIED):
+                try:
+                    harness.variables_for(chosen)
+                except PluginFailure as failure:
+                    yield f"a job could get {_in_order(chosen)}, but {failure}; {_LIST_THE_SETS}"
+                    return
+            for chosen in sets[-1:]:
+                yield from _read_back(harness, chosen, devices)
+            leased |= {device.key for chosen in sets for device in chosen}
+        if unused := sorted(set(_keys(devices)) - leased):
+            yield f"no job can ever get {unused}; have hwlease_groups put each device in a set"
 
     @_check("visible_env")
     def test_hiding_hides(self, harness: PluginHarness) -> Iterator[str]:
         """Check that the variables for no devices hide every device, even under an inherited mask."""
-        for inherited in ({}, harness.variables_for(_two_or_more(harness)[:1])):
+        devices = _maskable_devices(harness)
+        sets = (chosen for count in range(len(devices)) for chosen in harness.legal_sets(devices, count + 1))
+        for inherited in ({}, harness.variables_for(next(sets, []))):
             if seen := harness.visible_devices(variables := harness.variables_for([], inherited)):
                 yield (
                     f"{variables} should hide all, but leaves {_keys(seen)}; for no devices have "
@@ -155,7 +202,7 @@ class Conformance:
     @_check("links")
     def test_links_join_its_devices(self, harness: PluginHarness) -> Iterator[str]:
         """Check that each link joins two different devices of the plugin."""
-        devices = _two_or_more(harness)
+        devices = _devices(harness)
         indices = {device.index for device in devices}
         for link in harness.call("links", validation.links, devices=devices):
             if link.a == link.b or not indices.issuperset((link.a, link.b)):
@@ -164,7 +211,7 @@ class Conformance:
     @_check("energy")
     def test_sensors_can_be_read(self, harness: PluginHarness) -> Iterator[str]:
         """Check that a sensor works, and that each working one gives a number and covers known devices."""
-        devices = _two_or_more(harness) if harness.plugin.implements("enumerate") else []
+        devices = _devices(harness) if harness.plugin.implements("enumerate") else []
         sensors = harness.call("energy", validation.sensors, devices=devices)
         if not (working := [sensor for sensor in sensors if sensor.fault is None]):
             yield "hwlease_energy gives no working sensor; have populate() add what it reads"
@@ -182,10 +229,29 @@ class Conformance:
             if not sensor.path and not (isinstance(values, Mapping) and _is_number(values.get(sensor.id))):
                 yield f"sensor {sensor.id} has no path, so hwlease_read_energy must give its id a number"
 
-    @_check("enumerate")
+    @_check("enumerate", each_source=False)
+    def test_the_library_and_the_tool_agree(self, harness: PluginHarness) -> Iterator[str]:
+        """Check that each device is the same one whether the plugin reads the library or the tool."""
+        if not _has_library(self):
+            raise SkipTest(f"the suite of {self.plugin} has no populate_library")
+        by_tool = _devices(harness)
+        host = _library_host(self, harness.host.folder.parent)
+        by_library = _devices(PluginHarness(self.plugin, host))
+        if host.calls:
+            yield f"it runs `{host.calls[0]}` beside its library; leave the tools out of populate_library()"
+        if len(by_tool) != len(by_library):
+            yield f"the tool shows {len(by_tool)} devices and the library {len(by_library)}; make them agree"
+        for one, other in zip(by_tool, by_library, strict=False):
+            if one.index != other.index or set(stable_names(one)).isdisjoint(stable_names(other)):
+                yield (
+                    f"device {one.index} is {one.key} to the tool, but device {other.index} is {other.key} "
+                    "to the library; two jobs could lease one card, so give the same uuid or pci and part"
+                )
+
+    @_check("enumerate", each_source=False)
     def test_broken_tools_fail_clearly(self, harness: PluginHarness) -> Iterator[str]:
         """Check that a failing or cut-off tool leads to a `DriverError` or to real devices."""
-        names = {name for device in _two_or_more(harness) for name in (device.key, *stable_names(device))}
+        names = {name for device in _devices(harness) for name in (device.key, *stable_names(device))}
         if not harness.host.calls:
             raise SkipTest(f"{self.plugin} runs no tool")
         for fails, change in _TOOL_FAILURES.items():
@@ -203,7 +269,7 @@ class Conformance:
                 elif not found:
                     yield f"when its tool {fails} it lists no devices; raise hwlease.DriverError to say why"
 
-    @_check("cpus", "thread_env", "limit_threads")
+    @_check("cpus", "thread_env", "limit_threads", each_source=False)
     def test_cpu_hooks_are_valid(self, harness: PluginHarness) -> Iterator[str]:
         """Check the results of `hwlease_cpus`, `hwlease_thread_env` and `hwlease_limit_threads`."""
         if harness.plugin.implements("cpus"):
@@ -230,17 +296,53 @@ def _empty_host(harness: PluginHarness) -> FakeHost:
     return FakeHost(harness.host.folder.with_name("empty"))
 
 
-def _two_or_more(harness: PluginHarness) -> list[Device]:
-    """Return the plugin's devices, or fail the check if there are fewer than two."""
+def _devices(harness: PluginHarness) -> list[Device]:
+    """Return the plugin's devices. The check fails if there are too few to tell right from wrong."""
     devices = list(harness.devices())
-    if len(devices) < 2:
+    if len(devices) < 2 and not _is_lone_device(harness, devices):
         raise PluginFailure(
             f"it finds {len(devices)} of the 2 devices that the checks need", "add more in populate()"
         )
     return devices
 
 
-def _keys(devices: list[Device] | tuple[Device, ...]) -> list[str]:
+def _is_lone_device(harness: PluginHarness, devices: Sequence[Device]) -> bool:
+    """Return whether the host has one device, which no variable selects."""
+    has_hook = harness.plugin.implements("visible_env")
+    return len(devices) == 1 and not (has_hook and harness.variables_for(devices))
+
+
+def _maskable_devices(harness: PluginHarness) -> list[Device]:
+    if _is_lone_device(harness, devices := _devices(harness)):
+        raise SkipTest("no variable selects the plugin's only device")
+    return devices
+
+
+def _sample(sets: list[list[Device]], most: int) -> list[list[Device]]:
+    return sets[:: 1 + (len(sets) - 1) // most] if sets else []
+
+
+def _read_back(harness: PluginHarness, chosen: Sequence[Device], devices: Sequence[Device]) -> Iterator[str]:
+    """Yield a problem unless the variables for the chosen devices show exactly those, in that order."""
+    listed = harness.devices(variables := harness.variables_for(chosen))
+    seen = [device for device in listed if device.state != "hidden"]
+    problem = f"{variables} should show {_in_order(chosen)}, but reads back as {_in_order(seen)}"
+    if _keys(listed) != _keys(devices):
+        yield "the devices change under a mask; have hwlease_enumerate list all, under any mask"
+    elif _keys(seen) != _keys(chosen):
+        yield (
+            f"{problem}; unless hwlease_visible_env joins visible_ids with commas, a hwlease_mask must read "
+            f"it; {_LIST_THE_SETS}"
+        )
+    elif _in_order(seen) != _in_order(chosen):
+        yield f"{problem}; keep the order of `devices`, or give the runtime's order in hwlease_groups"
+
+
+def _in_order(devices: Sequence[Device]) -> list[str]:
+    return [device.key for device in devices]
+
+
+def _keys(devices: Sequence[Device]) -> list[str]:
     return sorted(device.key for device in devices)
 
 

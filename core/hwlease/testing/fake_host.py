@@ -114,6 +114,20 @@ class FakeHost(Host):
         self._write_tool(tool, answers)
         self._memo.clear()
 
+    def add_library(self, name: str, file: str | os.PathLike[str]) -> None:
+        """Install a copy of a shared library that stands in for the vendor's.
+
+        Args:
+            name: What the plugin loads: a bare name such as `libacme.so.1`, or a path on the host.
+            file: The compiled stand-in.
+        """
+        target = Path(self.path(name)) if "/" in name else self.folder / "lib" / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, target)
+        if "/" not in name:
+            self.environ["LD_LIBRARY_PATH"] = str(target.parent)
+        self._memo.clear()
+
     def _answer(self, stdout: str, stderr: str, status: int, delay_s: float = 0) -> _Answer:
         # The script needs full paths, because the host's PATH holds only its fake tools.
         cat, sleep = (shutil.which(name, path=os.defpath) or shutil.which(name) for name in ("cat", "sleep"))

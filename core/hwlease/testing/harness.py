@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
+from unittest import mock
 
 from hwlease._base.entry_points import EntryPoint
 from hwlease._base.environ import overlay
@@ -39,13 +42,27 @@ class PluginHarness:
 
     def call(self, hook: str, check: Callable[[Any], T], host: Host | None = None, **arguments: Any) -> T:
         """Call a hook, on the fake host unless `host` is given, and return its result after `check`."""
-        with self._without_real_libraries():
-            return self.plugin.call(hook, check, host=host or self.host_with(), **arguments)
+        with self._as_in_a_probe(host := host or self.host_with()):
+            return self.plugin.call(hook, check, host=host, **arguments)
 
     def devices(self, variables: Variables | None = None) -> tuple[Device, ...]:
         """Return the plugin's devices under these variables, with their keys and states filled in."""
-        with self._without_real_libraries():
-            return next(read_backend(self.plugin, self.host_with(variables), ReadOptions())).devices
+        with self._as_in_a_probe(host := self.host_with(variables)):
+            return next(read_backend(self.plugin, host, ReadOptions())).devices
+
+    def legal_sets(self, devices: Sequence[Device], count: int) -> list[list[Device]]:
+        """Return sets that a request for `count` devices could be given, each in the job's order.
+
+        If any set is legal, these are the first devices, the last ones, and a set with a gap in it.
+        """
+        listed = list(devices)
+        if self.plugin.implements("groups"):
+            check, by_key = partial(validation.groups, listed, count), {each.key: each for each in listed}
+            if (sets := self.call("groups", check, devices=list(listed), count=count)) is not None:
+                return [[by_key[key] for key in keys] for keys in sets]
+        if count in (1, len(listed)):
+            return [listed[first : first + count] for first in range(0, len(listed), count)]
+        return [listed[:count], listed[-count:], [*listed[: count - 1], listed[-1]]]
 
     def variables_for(self, devices: Sequence[Device], inherited: Variables | None = None) -> Variables:
         """Return the variables that a job on these devices would get, on top of the `inherited` ones."""
@@ -57,9 +74,20 @@ class PluginHarness:
         return [device for device in self.devices(variables) if device.state != "hidden"]
 
     @contextmanager
-    def _without_real_libraries(self) -> Iterator[None]:
-        """Keep the plugin from loading the real vendor libraries of the machine that runs the tests."""
-        with vendor_libraries.blocked(unless_under=str(self.host.folder)):
+    def _as_in_a_probe(self, host: Host) -> Iterator[None]:
+        """Let ctypes load the fake host's libraries and no others, and give them the host's variables."""
+        load, folder = ctypes.CDLL.__init__, self.host.folder / "lib"
+
+        # The dynamic linker has read LD_LIBRARY_PATH when this process started, so it needs the full path.
+        def load_stand_in(library: ctypes.CDLL, name: Any, *arguments: Any, **options: Any) -> None:
+            is_installed = name and (folder / os.fsdecode(name)).is_file()
+            load(library, str(folder / os.fsdecode(name)) if is_installed else name, *arguments, **options)
+
+        with (
+            vendor_libraries.blocked(unless_under=str(self.host.folder)),
+            mock.patch.object(ctypes.CDLL, "__init__", load_stand_in),
+            mock.patch.dict(os.environ, host.environ),
+        ):
             yield
 
     def detection_costs(self, empty: FakeHost) -> list[str]:
