@@ -162,7 +162,10 @@ class Device(Record):
 
     @property
     def ordinal(self) -> int | None:
-        """The device's number in this process, as in `cuda:N`, or None if it is hidden from this process."""
+        """The device's number in this process, as in `cuda:N`, or None if it is hidden from this process.
+
+        Outside a lease, CUDA numbers cards of mixed models like this only with CUDA_DEVICE_ORDER=PCI_BUS_ID.
+        """
         leased = os.environ.get("HWLEASE_DEVICES")
         if leased is None or leased == self._read_under:
             return self._ordinal

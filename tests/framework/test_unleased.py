@@ -98,7 +98,12 @@ def test_bad_arguments_are_explained(inventory):
     first, second = of(inventory, "gaudi", 0, 1)
     for error, words, call in [
         (hwlease.Unsatisfiable, "0,1 are not a legal set", lambda: inventory.env([first, second])),
-        (hwlease.Unsatisfiable, "different vendors", lambda: inventory.env([first, inventory.devices[-1]])),
+        (hwlease.Unsatisfiable, "different vendors", lambda: inventory.env([first, inventory.devices[8]])),
+        (
+            hwlease.Unsatisfiable,
+            "hidden .* by NEURON.*2-6",
+            lambda: inventory.env(of(inventory, "neuron", 0)),
+        ),
         (hwlease.UsageError, "twice", lambda: inventory.env([first, first])),
         (hwlease.UsageError, "give a list", lambda: inventory.env(None)),
         (hwlease.UsageError, "give a list", lambda: inventory.env(first)),

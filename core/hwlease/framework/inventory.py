@@ -90,7 +90,8 @@ class Inventory(Record):
         The job numbers the devices in the order given, unless their plugin prescribes another.
 
         Raises:
-            Unsatisfiable: The vendor's runtime does not accept this set, or it mixes vendors.
+            Unsatisfiable: The vendor's runtime does not accept this set, it mixes vendors, or a device is
+                hidden.
             UsageError: A device is given twice, or is not one of this inventory's.
             Error: The devices' plugin fails.
         """

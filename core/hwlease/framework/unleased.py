@@ -70,6 +70,11 @@ def variables(plugins: Plugins, inventory: Inventory, given: Iterable[Device]) -
         raise UsageError(f"the device list {indices} names a device twice")
     if any(device.backend != backend for device in devices):
         raise Unsatisfiable(f"devices {indices} are of different vendors, and a job sees only one's")
+    if hidden := [str(device.index) for device in devices if device.state == "hidden"]:
+        cause = plugins.inherited_masks() or "the enclosing lease"
+        raise Unsatisfiable(
+            f"device {hidden[0]} is hidden from this process by {cause}; choose a visible one"
+        )
     _require_detected(plugins, backend)
     legal = LegalSets(plugins, inventory, backend)
     if (orders := legal.among([devices], len(devices))) is not None:
