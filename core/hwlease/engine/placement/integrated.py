@@ -5,11 +5,14 @@ from __future__ import annotations
 from hwlease.engine.placement.conditions import of_model
 from hwlease.engine.placement.device_entries import is_index
 from hwlease.engine.placement.request import Request
+from hwlease.engine.store.model import LeaseRecord
 from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
 
 
-def without_unwanted_integrated(request: Request, inventory: Inventory, plugins: Plugins) -> Inventory:
+def without_unwanted_integrated(
+    request: Request, inventory: Inventory, plugins: Plugins, parent: LeaseRecord | None = None
+) -> Inventory:
     """Drop the devices of each vendor that has only integrated GPUs here, unless the request asks for them.
 
     The request then gets the answer that it would get without that vendor's plugin. For example, `--device 0`
@@ -24,4 +27,7 @@ def without_unwanted_integrated(request: Request, inventory: Inventory, plugins:
         return inventory
     asked_for = of_model(request.model, inventory.devices) if request.model else []
     kept = with_cards | {device.backend for device in asked_for}
+    if parent and parent.grant.backend:
+        # Inside a lease on an integrated GPU, an index means that GPU and not a card.
+        kept = kept if parent.grant.backend in with_cards else {parent.grant.backend}
     return inventory.replace(devices=tuple(device for device in inventory.devices if device.backend in kept))
