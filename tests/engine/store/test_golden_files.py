@@ -33,6 +33,8 @@ def comparable(text):
     # A record has these additional keys if the tests run in a container.
     record.pop("pid_namespace", None)
     record.pop("start_ticks", None)
+    # The first release ignores this key, and a waiter without it is never passed.
+    record.pop("gives_way", None)
     if "until" in record:
         record["until"] = round(record["until"] - record["since"])
     return record | {key: type(record[key]) for key in ("pid", "since")}

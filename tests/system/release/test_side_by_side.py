@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from support import HWLEASE, REPOSITORY, until
+from users import ADA, BOB, as_user, needs_users
 
 pytestmark = pytest.mark.release
 
@@ -15,9 +16,10 @@ PROGRAMS = {"old": RELEASE / "bin/hwlease", "new": HWLEASE}
 both_ways = pytest.mark.parametrize(("first", "second"), [("old", "new"), ("new", "old")])
 
 
-def start(sim, version, *request):
+def start(sim, version, *request, user=None):
     """Start a job that prints its lease's id and ends with its stdin. Return once it runs or waits."""
-    process = sim.start([PROGRAMS[version], "run", *request, "--", "sh", "-c", "echo $HWLEASE_ID; cat"])
+    program = [*(as_user(sim, user) if user else ()), PROGRAMS[version]]
+    process = sim.start([*program, "run", *request, "--", "sh", "-c", "echo $HWLEASE_ID; cat"])
     process.waits = "waiting" in process.stderr.readline()
     return process
 
@@ -65,6 +67,21 @@ def test_a_small_request_does_not_pass_the_other_releases_large_one(sim, first, 
     start(sim, second, "-n", "1")
     assert start(sim, first, "-n", "4").waits
     assert "came first" in run(sim, second, "run", "--wait", "0", "--", "true").stderr
+
+
+@needs_users
+def test_a_user_passes_only_the_waiters_behind_the_releases_last_and_both_agree_on_the_order(sim):
+    requests = [("new", ADA), ("new", ADA), ("old", ADA), ("new", ADA), ("new", BOB), ("old", BOB)]
+    jobs = [
+        start(sim, version, "-n", "4", "--name", str(number), user=user)
+        for number, (version, user) in enumerate(requests)
+    ]
+    order = [0, 1, 2, 4, 3, 5]
+    for version in PROGRAMS:
+        assert [int(each["name"]) for each in status(sim, version)["waiting"]] == order[1:]
+    for number in order:
+        assert jobs[number].stdout.readline()
+        jobs[number].stdin.close()
 
 
 def test_a_waiter_does_not_repeat_the_arguments_that_the_release_publishes(sim):

@@ -128,6 +128,10 @@ class Acquisition:
         yield from ()
         return None
 
+    def may_reuse(self, latest: Reading) -> bool:
+        """Return whether a recent reading of the drivers would spare the request a new one at its grant."""
+        return False
+
     def first_reading(self) -> Wait[Reading]:
         """Return the reading on which a new request is judged."""
         return self.readings.reading(since=0)

@@ -48,7 +48,7 @@ class DriverAcquisition(Acquisition):
         if not reread and (latest := readings.latest):
             if blocked := self._blocked_by_leases(latest, explain):
                 return blocked
-            if self._may_reuse(latest):
+            if self.may_reuse(latest):
                 reading = yield from readings.reading(began, recent=True)
                 outcome = yield from self._claim_or_sit_out(reading, earlier, explain)
                 # An old reading may show a fault that is over, or a job that has finished.
@@ -60,13 +60,12 @@ class DriverAcquisition(Acquisition):
 
     def try_with_latest(self, earlier: Sequence[QueueEntry]) -> Wait[Granted | None]:
         """Try for a grant from the latest reading if that is recent, without asking any driver."""
-        if (latest := self.readings.latest) and latest.is_recent and self._may_reuse(latest):
+        if (latest := self.readings.latest) and latest.is_recent and self.may_reuse(latest):
             outcome = yield from self._claim_or_sit_out(latest, earlier, None)
             return outcome if isinstance(outcome, Granted) else None
         return None
 
-    def _may_reuse(self, latest: Reading) -> bool:
-        """Return whether the request may be granted from a reading that is older than this attempt."""
+    def may_reuse(self, latest: Reading) -> bool:
         return bool(self._usable) and (self._is_continued or latest.ended - latest.began > _QUICK_READING_S)
 
     def first_reading(self) -> Wait[Reading]:

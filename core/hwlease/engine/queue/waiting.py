@@ -17,9 +17,9 @@ from hwlease._base.units import format_duration
 from hwlease._base.waits import Sleep, Wait, together
 from hwlease.engine.queue.acquisition import Acquisition, Blocked, Detail, Granted
 from hwlease.engine.queue.faults import OUTAGE
+from hwlease.engine.queue.places import PassCounter, place_for
 from hwlease.engine.queue.predecessor import Predecessor, PredecessorSearch
 from hwlease.engine.queue.reasons import describe_turn
-from hwlease.engine.readings.shared import SLOW_READING_S
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.fifo_watcher import FifoWatcher
 from hwlease.engine.store.format1 import read_waiter, request_fields
@@ -36,8 +36,8 @@ _UNWATCHED_RETRY_S = 0.1
 """How often a waiter retries if it could not watch every FIFO."""
 _MOST_LEASES_AT_ARRIVAL = 2048
 """This limit keeps a waiter's record small. It is part of the store's format."""
-_READS_AHEAD_FROM_S, _READS_AHEAD_UNTIL_S = 1, 60
-"""In this part of its wait, a waiter keeps a recent reading at hand if readings are slow.
+_READ_AHEAD_FOR_READINGS, _LONGEST_READ_AHEAD_S = 30, 60
+"""A waiter keeps a recent reading at hand for as long as this many readings take, up to this limit.
 
 After a longer wait, the time of one more reading matters less than the driver calls that it would save.
 """
@@ -107,8 +107,11 @@ class _Waiter:
             reason=blocked.reason,
             blocked_from_outside=blocked.blocked_from_outside,
             leases_at_arrival=leases_at_arrival,
+            gives_way=True,
         )
-        self._own = queue_entries.OwnQueueEntry(self._store, waiter, listing)
+        place = place_for(self._store, demand, listing)
+        self._own = queue_entries.OwnQueueEntry(self._store, waiter, listing, place)
+        self._passes = PassCounter(self._store)
         self._search = PredecessorSearch(self._store)
         self._watcher = FifoWatcher(self._store)
         self._earlier: Sequence[queue_entries.QueueEntry] = ()
@@ -143,19 +146,17 @@ class _Waiter:
                 self._list_earlier(), self._blocked.candidates.demand, self._blocked.consulted
             )
             ended = yield from self._sleep(self._watcher.fds, self._pause_s(retry_s))
-            if self._watcher.forget(ended):
-                # A waiter's FIFO has closed. That waiter may still be queued, under a new FIFO name.
-                self._list_earlier()
+            self._watcher.forget(ended)
+            self._list_earlier()
             retry_s = _FIRST_RETRY_S if ended else min(4 * retry_s, _SLOWEST_RETRY_S)
 
     def _list_earlier(self) -> list[str]:
-        """Remember the waiters ahead of this one, and return the store's listing.
-
-        New waiters join at the back, so the list can only shrink while we sleep. We therefore need not list
-        the store again when a device is freed.
-        """
+        """Remember the waiters ahead of this one, which may include new ones, and return the listing."""
         listing = self._store.listing()
         self._earlier = queue_entries.read_queue(self._store, ahead_of=self._own.entry, listing=listing)
+        self._passes.count(self._earlier)
+        if self._passes.is_used_up:
+            self._own.stop_giving_way()
         return listing
 
     def _find_predecessor(self) -> Predecessor | None:
@@ -186,9 +187,12 @@ class _Waiter:
         latest = self._acquisition.readings.latest
         assert latest
         due, took_s = latest.ended + self._blocked.reread_after_s, latest.ended - latest.began
-        if took_s > SLOW_READING_S and time.monotonic() < self._joined_at + _READS_AHEAD_UNTIL_S:
-            in_time = latest.recent_until - took_s - SLOW_READING_S
-            due = min(due, max(in_time, max(latest.ended, self._joined_at) + _READS_AHEAD_FROM_S))
+        read_ahead_s = min(_READ_AHEAD_FOR_READINGS * took_s, _LONGEST_READ_AHEAD_S)
+        if self._acquisition.may_reuse(latest) and time.monotonic() < self._joined_at + read_ahead_s:
+            # The pause spares the driver when several devices are freed one just after another.
+            margin_s = pause_s = min(max(took_s, 0.1), 1)
+            in_time = latest.recent_until - took_s - margin_s
+            due = min(due, max(in_time, max(latest.ended, self._joined_at) + pause_s))
         return due
 
     def _try(self) -> Wait[Granted | None]:
@@ -211,6 +215,7 @@ class _Waiter:
         while time.monotonic() < self._deadline:
             if ended := (yield from self._sleep(self._watcher.fds, retry_s)):
                 self._watcher.forget(ended)
+                self._list_earlier()
             retry_s = _FIRST_RETRY_S if ended else 4 * retry_s
             if granted := (yield from self._acquisition.try_with_latest(self._earlier)):
                 return granted

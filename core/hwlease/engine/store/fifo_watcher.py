@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 
 from hwlease._base.descriptors import CloseOnForkFd
-from hwlease.engine.store.directory import WAITER, Store
+from hwlease.engine.store.directory import Store
 from hwlease.engine.store.held_grant import holder_fifos
 from hwlease.engine.store.model import Demand
 from hwlease.engine.store.queue_entries import QueueEntry
@@ -45,11 +45,9 @@ class FifoWatcher:
             if not self.complete:
                 return
 
-    def forget(self, fds: Container[int]) -> bool:
-        """Stop watching these descriptors, and return whether any of them was a waiter's FIFO."""
-        ended = [name for name, fifo in self._fifos.items() if fifo.fd in fds]
-        self._drop(ended)
-        return any(name.startswith(WAITER) for name in ended)
+    def forget(self, fds: Container[int]) -> None:
+        """Stop watching these descriptors."""
+        self._drop([name for name, fifo in self._fifos.items() if fifo.fd in fds])
 
     def close(self) -> None:
         self._drop(list(self._fifos))

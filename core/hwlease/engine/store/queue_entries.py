@@ -1,4 +1,4 @@
-"""The queue, which is one FIFO for each waiter, named by its arrival time and a digest of its demand.
+"""The queue, which is one FIFO for each waiter, named by its place and a digest of its demand.
 
 The queue decides who goes first and wakes waiters. Damage to it can change the order of grants, but cannot
 give a device to two jobs.
@@ -25,15 +25,23 @@ TICK_S = 1.0
 """How often a waiter touches its FIFO to show that it is not suspended."""
 STALE_S = 3.0
 """A waiter that has not touched its FIFO for this long counts as suspended."""
+_ROOM_NS = 1_000_000
+"""The room that is left for other places after a waiter whose arrival seems to lie in the future."""
 
 
 class QueueEntry(NamedTuple):
     """A waiter's position in the queue, as the name of its FIFO gives it."""
 
     arrival: str
+    """Twenty digits that fix the waiter's place. They are its arrival time, unless it has passed others."""
     demand_digest: str
     """This is equal for waiters that ask for exactly the same."""
     id: str
+
+    @property
+    def place(self) -> int | None:
+        """The number by which the queue is sorted, or None if no waiter could have made this name."""
+        return int(self.arrival) if re.fullmatch("[0-8][0-9]{19}", self.arrival) else None
 
     @property
     def fifo_name(self) -> str:
@@ -63,7 +71,19 @@ def read_queue(
             _, arrival, digest, waiter_id = parts
             if not ahead_of or (arrival, waiter_id) < (ahead_of.arrival, ahead_of.id):
                 entries.append(QueueEntry(arrival=arrival, demand_digest=digest, id=waiter_id))
-    return sorted(entries, key=lambda entry: (entry.arrival, entry.demand_digest, entry.id))
+    return sorted(entries, key=lambda entry: (entry.arrival, entry.id))
+
+
+def last_entry(store: Store, listing: Iterable[str]) -> QueueEntry | None:
+    """Return the entry at the back of the queue. This is quicker than `read_queue`."""
+    last = max((name for name in listing if name.startswith(WAITER)), default="")
+    return next(iter(read_queue(store, listing=[last])), None)
+
+
+def owner_of(store: Store, entry: QueueEntry) -> int | None:
+    """Return the uid of a waiter's user, or None if it has left the queue."""
+    status = store.stat(entry.fifo_name)
+    return status.st_uid if status else None
 
 
 def watch(store: Store, entry: QueueEntry) -> CloseOnForkFd | None:
@@ -96,9 +116,9 @@ def _next_arrival(store: Store, listing: Iterable[str]) -> str:
     arrival = f"{time.time_ns():020}"
     later_names = [name for name in listing if name >= WAITER + arrival]
     for entry in reversed(read_queue(store, listing=later_names)):
-        if re.fullmatch("[0-8][0-9]{19}", entry.arrival) and (fifo := watch(store, entry)):
+        if entry.place is not None and (fifo := watch(store, entry)):
             fifo.close()
-            return f"{int(entry.arrival) + 1:020}"
+            return f"{entry.place + _ROOM_NS:020}"
     return arrival
 
 
@@ -136,9 +156,13 @@ def runs_of_waiters(
 class OwnQueueEntry:
     """A request's own entry in the queue. `publish` joins the queue, and `close` leaves it at any point."""
 
-    def __init__(self, store: Store, waiter: WaiterRecord, listing: Iterable[str]) -> None:
+    def __init__(
+        self, store: Store, waiter: WaiterRecord, listing: Iterable[str], place: int | None = None
+    ) -> None:
+        """Without a `place`, the waiter goes to the back of the queue."""
         self._store, self._waiter, self._pid = store, waiter, os.getpid()
-        self.entry = QueueEntry(_next_arrival(store, listing), _digest_of(waiter.demand), waiter.owner.id)
+        arrival = _next_arrival(store, listing) if place is None else f"{place:020}"
+        self.entry = QueueEntry(arrival, _digest_of(waiter.demand), waiter.owner.id)
         self._record_name = REQUEST + waiter.owner.id
         self._fifo: CloseOnForkFd | None = None
         self._fifo_names: set[str] = set()
@@ -184,6 +208,13 @@ class OwnQueueEntry:
             self.entry = self.entry._replace(demand_digest=_digest_of(demand))
             self.publish()
         elif self._waiter != before:
+            with suppress(OSError):
+                self._store.replace(self._record_name, waiter_text(self._waiter))
+
+    def stop_giving_way(self) -> None:
+        """Let no further request be placed ahead of this waiter."""
+        if self._waiter.gives_way:
+            self._waiter = self._waiter._replace(gives_way=False)
             with suppress(OSError):
                 self._store.replace(self._record_name, waiter_text(self._waiter))
 

@@ -1,0 +1,86 @@
+"""Reading from the store what the rule in `policy/turns.py` needs, and choosing a new waiter's place."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from hwlease.engine.policy.turns import MOST_PASSES, Turn, places_ahead
+from hwlease.engine.store import queue_entries
+from hwlease.engine.store.directory import Store
+from hwlease.engine.store.format1 import read_waiter
+from hwlease.engine.store.held_grant import read_live_leases
+from hwlease.engine.store.model import HOST, Demand, Grant
+from hwlease.engine.store.queue_entries import QueueEntry
+
+
+def place_for(store: Store, demand: Demand, listing: Sequence[str]) -> int | None:
+    """Return a place ahead of other users' surplus requests, or None for the back of the queue."""
+    user, last = os.geteuid(), queue_entries.last_entry(store, listing)
+    # A user who floods the queue would otherwise read all of it for each request.
+    if last is None or queue_entries.owner_of(store, last) == user:
+        return None
+    sizes = {option.claim_name: option.capacity_mib for option in demand.options}
+    queue = list(_turns(store, queue_entries.read_queue(store, listing=listing), sizes))
+    held: dict[int, float] = defaultdict(float)
+    with store.claims() as claims:
+        for lease in read_live_leases(store, claims):
+            held[lease.uid] += _devices_held(lease.grant, sizes)
+    if not (places := places_ahead(user, _devices_wanted(demand), queue, held)):
+        return None
+    # The middle leaves room on both sides, and chance keeps apart two requests that arrive together.
+    third = len(places) // 3
+    return places[third + int.from_bytes(os.urandom(8), "big") % (third + 1)]
+
+
+def _turns(store: Store, entries: Sequence[QueueEntry], sizes: dict[str, int]) -> Iterator[Turn]:
+    """Yield the waiters that are alive, and add the sizes of the devices that they know to `sizes`."""
+    for entry in entries:
+        if entry.place is not None and (fifo := queue_entries.watch(store, entry)):
+            fifo.close()
+            if waiter := read_waiter(store, entry.id):
+                sizes.update((option.claim_name, option.capacity_mib) for option in waiter.demand.options)
+                yield Turn(entry.place, waiter.uid, _devices_wanted(waiter.demand), waiter.gives_way)
+            else:
+                yield Turn(entry.place, user=-1, devices=0, gives_way=False)
+
+
+def _devices_wanted(demand: Demand) -> float:
+    """Return what a demand adds to its user's load. Without devices, all the host's CPUs count as one."""
+    if option := next(demand.options, None) if demand.device_count else None:
+        fraction = min(1.0, option.units / max(1, option.capacity_mib))
+        return demand.device_count * fraction if demand.device_scope == HOST else 0
+    return demand.cpu_count / (os.cpu_count() or 1) if demand.cpu_scope == HOST else 0
+
+
+def _devices_held(grant: Grant, sizes: Mapping[str, int]) -> float:
+    if not grant.devices:
+        return len(grant.cpus) / (os.cpu_count() or 1) if grant.cpu_scopes[-1] == HOST else 0
+    fractions = (min(1.0, each.units / max(1, sizes.get(each.claim_name, 1))) for each in grant.devices)
+    return sum(fractions) if grant.device_scopes[-1] == HOST else 0
+
+
+class PassCounter:
+    """Counts the requests that go ahead of a waiter while it is the first of its user's."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: set[str] | None = None
+        self._passes = 0
+
+    @property
+    def is_used_up(self) -> bool:
+        return self._passes >= MOST_PASSES
+
+    def count(self, earlier: Sequence[QueueEntry]) -> None:
+        """Take note of the waiters that are ahead now."""
+        # A later request of a user who has many must go on giving way, or it would shield all before it.
+        user = os.geteuid()
+        if any(queue_entries.owner_of(self._store, entry) == user for entry in reversed(earlier)):
+            self._known = None
+            return
+        ids = {entry.id for entry in earlier}
+        if self._known is not None:
+            self._passes += len(ids - self._known)
+        self._known = ids
