@@ -15,6 +15,7 @@ from hwlease._base.environ import original_environ
 from hwlease._base.units import parse_duration
 from hwlease.engine.pool import LONGEST_NAME, Lease, Pool, discover, make_request
 from hwlease.errors import Error, UsageError
+from hwlease.framework.devices import main_devices
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 
@@ -32,14 +33,17 @@ _lease: Lease | None = None
 def node_resources(inventory: Inventory | None = None) -> dict[str, int]:
     """Count this node's healthy, visible devices, including those in use, as Ray resources.
 
+    A device that is used only on request, such as an integrated GPU, counts only if there is no other.
+
     Args:
         inventory: The inventory to count. The default is a new result of `hwlease.discover()`.
 
     Returns:
         The value for `ray.init(resources=...)`, such as `{"hwlease": 8, "hwlease_cuda": 8}`.
     """
-    devices = (inventory or discover()).devices
-    usable = [device for device in devices if device.state != "hidden" and device.healthy is not False]
+    visible = [device for device in (inventory or discover()).devices if device.state != "hidden"]
+    devices = main_devices(visible, Plugins(original_environ()).traits) or visible
+    usable = [device for device in devices if device.healthy is not False]
     return dict(Counter(name for device in usable for name in _resource_names(device.backend)))
 
 

@@ -10,8 +10,16 @@ from typing import NamedTuple
 from distributed import Worker
 
 from hwlease._base import waits
-from hwlease.engine.pool import LONGEST_NAME, Hardware, Lease, Request, Service, _runtime_already_started
+from hwlease.engine.pool import (
+    LONGEST_NAME,
+    Hardware,
+    Lease,
+    Request,
+    Service,
+    _runtime_already_started,
+)
 from hwlease.errors import Error, UsageError
+from hwlease.framework.devices import main_devices
 from hwlease.framework.manager import Plugins
 from hwlease.framework.probing import ReadOptions
 
@@ -56,8 +64,10 @@ async def take(worker: Worker, request: Request, on_wait: Callable[[str], None])
 def _has_too_few_cpus(service: Service, request: Request) -> bool:
     """Return whether devices would stay idle if each worker had to have a CPU of its own."""
     inventory = service.inventory(ReadOptions(topology=False))
-    visible = sum(device.state != "hidden" for device in inventory.devices)
-    return len(inventory.cpus.allowed) < visible // (request.devices or 1)
+    visible = [device for device in inventory.devices if device.state != "hidden"]
+    return len(inventory.cpus.allowed) < len(main_devices(visible, inventory.traits)) // (
+        request.devices or 1
+    )
 
 
 def give_up(worker: Worker) -> None:
