@@ -1,0 +1,103 @@
+"""The hwlease plugin for Intel's GPUs, whose runtime is Level Zero and which PyTorch calls `xpu`.
+
+This module is imported on every launch, so each hook imports the modules that it needs when it is called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import hwlease
+from hwlease import Detection, Device, Host, Link, Sensor, Traits
+
+PRIORITY = 30
+TOOL = "xpu-smi"
+DRIVERS = ("/sys/bus/pci/drivers/i915", "/sys/bus/pci/drivers/xe")
+INTEGRATED_SLOT = "0000:00:02."
+MASK, SELECTOR = "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"
+NO_DEVICE = "9999"
+"""An empty mask shows every device, so a mask that hides all must name one that does not exist."""
+
+
+@hwlease.hookimpl
+def hwlease_detect(host: Host) -> Detection | None:
+    if folders := card_folders(host):
+        return Detection(priority=PRIORITY, evidence=folders[0])
+    # Where sysfs shows NVIDIA's driver and no GPU of Intel's, the tool has merely come with an image.
+    if (tool := host.which(TOOL)) and not host.exists("/sys/module/nvidia"):
+        return Detection(priority=PRIORITY, evidence=tool)
+    return None
+
+
+@hwlease.hookimpl
+def hwlease_traits() -> Traits:
+    # A render node is not among the `runtime_files`, because every program that draws has one open.
+    return Traits(aliases=("xpu",), torch_device="xpu", distributed_backend="xccl")
+
+
+@hwlease.hookimpl
+def hwlease_enumerate(host: Host) -> list[Device]:
+    from hwlease_intel import devices
+
+    return devices.read(host)
+
+
+@hwlease.hookimpl
+def hwlease_visible_env(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
+    if devices:
+        from hwlease_intel import visibility
+
+        return visibility.variables(host, devices)
+    if _is_display_beside_nvidia(host):
+        return {}
+    # The selector may choose a CPU or another vendor's card, so it keeps its value. It is named here so that
+    # a refusal can show it among the variables that hide devices.
+    return {MASK: NO_DEVICE, SELECTOR: host.environ.get(SELECTOR)}
+
+
+@hwlease.hookimpl
+def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device] | None:
+    from hwlease_intel import masks
+
+    return masks.visible(host, devices)
+
+
+@hwlease.hookimpl
+def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    if sum(not device.integrated for device in devices) < 2 or not host.which(TOOL):
+        return []
+    from hwlease_intel import tool
+
+    return tool.links(host, devices)
+
+
+@hwlease.hookimpl
+def hwlease_energy(host: Host, devices: Sequence[Device]) -> list[Sensor]:
+    from hwlease_intel import energy
+
+    return [sensor for device in devices for sensor in energy.sensors(host, device)]
+
+
+@hwlease.hookimpl
+def hwlease_read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
+    from hwlease_intel import energy
+
+    return energy.read_power(host, sensors)
+
+
+def card_folders(host: Host) -> list[str]:
+    """Return the sysfs folder of each GPU that one of Intel's two kernel drivers has taken."""
+    return [f"{driver}/{name}" for driver in DRIVERS for name in host.listdir(driver) if ":" in name]
+
+
+def _is_display_beside_nvidia(host: Host) -> bool:
+    """Return whether Intel's only GPU is the CPU's, on a host whose jobs run on NVIDIA's cards.
+
+    Such jobs may decode video or draw on the integrated GPU, which is therefore not hidden from them.
+    """
+    folders = card_folders(host)
+    if not folders or not all(INTEGRATED_SLOT in folder for folder in folders):
+        return False
+    from hwlease.toolkit import has_nvidia
+
+    return has_nvidia(host)

@@ -1,0 +1,87 @@
+"""Joins what sysfs, xpu-smi and /proc say into one device for each card."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hwlease import Device, Host, toolkit
+from hwlease_intel import card_folders, sysfs, visibility
+from hwlease_intel.cards import Card
+
+VIRTUALISED = "split into virtual functions"
+UNLISTED = "xpu-smi lists other cards but not this one, so Level Zero cannot start it"
+
+
+def read(host: Host) -> list[Device]:
+    """Return the devices. sysfs says which cards there are, and the tool does only where sysfs shows none."""
+    cards = sysfs.cards(host)
+    if card_folders(host) and all(card.is_integrated for card in cards):
+        # Most laptops and many servers have only this GPU, and their launches must not wait for a tool or a
+        # search of /proc. Neither would say much, since its memory is the host's and a desktop keeps it open.
+        devices = [_device(index, card) for index, card in enumerate(cards)]
+    else:
+        devices = _with_use(host, cards)
+    return visibility.with_visible_ids(host, devices)
+
+
+def _with_use(host: Host, in_sysfs: Sequence[Card]) -> list[Device]:
+    """Return the devices with all that the tool adds, and with the processes on them."""
+    from hwlease_intel import clients, processes, tool
+
+    answer = tool.read(host, in_sysfs)
+    cards = _merged(in_sysfs, answer.cards) if in_sysfs else answer.cards
+    own = clients.by_address(host) if in_sysfs else {}
+    devices = []
+    for position, card in enumerate(cards):
+        device = _device(position if in_sysfs or card.number is None else card.number, card)
+        # A process that both sources list is counted once, with the tool's figure.
+        device = processes.with_processes(
+            device, [*own.get(card.pci, ()), *answer.processes.get(card.pci, ())]
+        )
+        devices.append(toolkit.with_process_fault(host, device, answer.faults.get(card.pci)))
+    return devices
+
+
+def _merged(in_sysfs: Sequence[Card], in_tool: Sequence[Card]) -> list[Card]:
+    """Complete each card with the tool's entry at its address, since the two may number cards differently."""
+    by_address = {card.pci: card for card in in_tool}
+    lists_discrete_cards = any(card.pci in by_address for card in in_sysfs if not card.is_integrated)
+    merged = []
+    for card in in_sysfs:
+        if entry := by_address.get(card.pci):
+            # The tool has shown sound cards as being in survivability mode (intel/xpumanager#151).
+            card = card.completed_by(entry._replace(fault=None))
+        elif lists_discrete_cards and not card.is_integrated:
+            card = card._replace(fault=card.fault or UNLISTED)
+        merged.append(card)
+    return merged
+
+
+def _device(index: int, card: Card) -> Device:
+    total, used = card.memory_total_mib, card.memory_used_mib
+    # The UUID is only a label. Some are made from the bus number without the PCI domain, so two cards can
+    # have the same, and a device's key must not change with whether the tool answers.
+    device = Device(
+        index=index,
+        name=f"{card.model} VF" if card.is_virtual else card.model,
+        pci=card.pci,
+        files=card.files or (),
+        labels=toolkit.labels(
+            driver=card.driver,
+            driver_version=card.driver_version,
+            pci_device_id=f"{card.device_id:#06x}" if card.device_id else None,
+            tiles=str(card.tile_count or ""),
+            uuid=card.uuid,
+        ),
+        integrated=card.is_integrated,
+        memory_total_mib=total,
+        # An integrated GPU can show more memory in use than it has, since both figures are the host's.
+        memory_used_mib=min(used, total) if used and total else used,
+        utilization=card.utilization,
+        power_w=card.power_w,
+        temperature_c=card.temperature_c,
+        healthy=False if card.fault else None,
+        fault=card.fault,
+        busy_reason=VIRTUALISED if card.has_virtual_functions and not card.is_integrated else None,
+    )
+    return device.replace(idle_memory_mib=total) if card.is_integrated and total else device

@@ -1,0 +1,53 @@
+"""Tells the jobs on a card from monitors and from the programs of a desktop.
+
+The types in xpu-smi's table cannot do that, because it gives gnome-shell and firefox the type of a job.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from hwlease import Device, toolkit
+from hwlease_intel import TOOL
+
+OPEN_ONLY_MIB = 16
+"""A process with less memory than this has only opened the card.
+
+Level Zero's management interface opens every card under any mask, and PyTorch counts cards through it.
+"""
+SMALL_MIB = 512
+"""On a card that shows a desktop, an unknown program with less memory than this may be a window."""
+DESKTOP_MIB = 2048
+"""If such programs hold more than this together, they are taken for a job's workers."""
+
+_MONITOR = re.compile(r"xpumd|xpumcli|intel_gpu_top|nvtop")
+_BROWSER = re.compile(r"firefox.*|chrom(e|ium).*|msedge|brave|electron|code")
+
+
+def with_processes(device: Device, processes: Iterable[toolkit.Process]) -> Device:
+    """Return a copy of a device that records its processes, and which of them are passive."""
+    # The tool lists itself, with up to 206 MiB, but it has ended by now.
+    users = [each for each in processes if _program(each) != TOOL and not _is_below(each, OPEN_ONLY_MIB)]
+    display_servers = toolkit.with_processes(device, users).passive_pids
+    known = {
+        each.pid for each in users if _MONITOR.fullmatch(_program(each)) or _BROWSER.fullmatch(_program(each))
+    }
+    known.update(display_servers)
+    small = {
+        each.pid: each.memory_mib or 0
+        for each in users
+        if each.pid not in known and _is_below(each, SMALL_MIB)
+    }
+    windows = small if display_servers and sum(small.values()) <= DESKTOP_MIB else {}
+    return toolkit.with_processes(
+        device, (each._replace(passive=each.pid in known or each.pid in windows) for each in users)
+    )
+
+
+def _program(process: toolkit.Process) -> str:
+    return process.name.partition(" ")[0].rpartition("/")[2]
+
+
+def _is_below(process: toolkit.Process, mib: int) -> bool:
+    return process.memory_mib is not None and process.memory_mib < mib

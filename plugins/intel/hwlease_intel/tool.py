@@ -1,0 +1,131 @@
+"""Asks xpu-smi for what sysfs lacks: names, memory, load, processes and Xe Links."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from hwlease import Device, DriverError, Host, Link, toolkit
+from hwlease_intel import MASK, SELECTOR, TOOL, card_folders, output
+from hwlease_intel.cards import Card
+from hwlease_intel.masks import HIERARCHY
+
+T = TypeVar("T")
+
+FIX = (
+    "check that `xpu-smi discovery` lists the cards; it needs the i915 or xe driver, Intel's Level Zero "
+    "runtime, and access to /dev/dri"
+)
+TOPOLOGY_TIMEOUT_S = 12.0
+
+
+class Answer(NamedTuple):
+    """All that the tool says about the cards. The mappings are by PCI address."""
+
+    cards: list[Card]
+    processes: Mapping[str, Sequence[toolkit.Process]]
+    faults: Mapping[str, str]
+    """Why it is unknown whether a card is in use, for each card whose queries failed."""
+
+
+class _Smi(toolkit.Tool):
+    """The tool, run so that it sees every card whole, whatever masks hwlease has inherited."""
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host, [TOOL], env={MASK: None, SELECTOR: None, HIERARCHY: "COMPOSITE"}, fix=FIX)
+
+    def first_answer(self, parse: Callable[[str], T], *calls: str) -> tuple[T | None, str | None]:
+        """Make the calls in turn until one answers. If none does, return the first fault among them too."""
+        fault = None
+        for call in calls:
+            if answer := self.ask(parse, *call.split()):
+                return answer, None
+            fault = fault or self.fault
+        return None, fault
+
+    def listing(self) -> tuple[list[Card] | None, str | None]:
+        # JSON comes first, because a table that is cut off between two cards looks whole.
+        return self.first_answer(output.parse_discovery, "discovery -j", "discovery")
+
+
+def read(host: Host, in_sysfs: Sequence[Card]) -> Answer:
+    """Return what the tool says, which is nothing if it is not installed or is another vendor's.
+
+    Raises `DriverError` if it hangs, or if it lists no card and sysfs shows none either.
+    """
+    if in_sysfs and not host.which(TOOL):
+        host.note(f"without {TOOL}, memory sizes and other users' processes are unknown")
+        return Answer([], {}, {})
+    smi = _Smi(host)
+    listed, listing_fault = smi.listing()
+    table, table_fault = smi.first_answer(output.parse_table, "")
+    if table:
+        by_address = {card.pci: card for card in table.cards}
+        cards = [card.completed_by(by_address.get(card.pci, card)) for card in listed or table.cards]
+        absent = {card.pci: "xpu-smi's table lacks the card" for card in cards if card.pci not in by_address}
+        return Answer(cards, _by_address(table.cards, table.processes), absent)
+    if listed:
+        return _with_details(smi, listed, table_fault)
+    if "XPU-SMI" in smi.said and "Intel" not in smi.said:
+        # Kunlunxin's tool is reported to have the same name.
+        host.note(f"this {TOOL} is not Intel's")
+        return Answer([], {}, {})
+    fault = listing_fault or table_fault
+    if not in_sysfs:
+        raise DriverError(fault, FIX) if fault else smi.failure()
+    host.note(f"{fault or smi.refusals[0]}; {FIX}")
+    return Answer([], {}, {card.pci: fault for card in in_sysfs if fault})
+
+
+def table_cards(host: Host) -> list[Card]:
+    """Return the cards of release 2's table. Raises `DriverError` if there is none."""
+    smi = _Smi(host)
+    if not (table := smi.ask(output.parse_table)):
+        raise smi.failure()
+    return table.cards
+
+
+def links(host: Host, devices: Sequence[Device]) -> list[Link]:
+    """Return the links in `xpu-smi topology -m`, or none if this release lacks that call."""
+    smi = _Smi(host)
+    found = smi.require(output.parse_links, "topology", "-m", timeout=TOPOLOGY_TIMEOUT_S) or []
+    if not card_folders(host):
+        return found
+    # The PCI tree in sysfs says more about PCIe than release 1 does, which knows only NODE and SYS.
+    if not (fabric := [link for link in found if link.kind == "fabric"]):
+        return []
+    listed, fault = smi.listing()
+    if fault:
+        raise DriverError(fault, FIX)
+    indices = {
+        card.number: device.index for card in listed or () for device in devices if device.pci == card.pci
+    }
+    return [
+        link.replace(a=indices[link.a], b=indices[link.b])
+        for link in fabric
+        if link.a in indices and link.b in indices
+    ]
+
+
+def _with_details(smi: _Smi, listed: Sequence[Card], table_fault: str | None) -> Answer:
+    """Ask for the memory of each card and for the processes, as release 1 has no one call for both."""
+    cards, faults = [], {}
+    for card in listed:
+        call = f"discovery -d {card.number}"
+        details, fault = smi.first_answer(output.parse_details, f"{call} -j", call)
+        # The ids shift if a card drops off the bus between two calls.
+        if details and details.pci not in ("", card.pci):
+            details, fault = None, f"`{TOOL} {call}` describes another card than the list does"
+        cards.append(card.completed_by(details) if details else card)
+        if fault:
+            faults[card.pci] = fault
+    running, fault = smi.first_answer(output.parse_processes, "ps")
+    if not running and (fault := fault or table_fault):
+        faults = {card.pci: fault for card in cards}
+    return Answer(cards, _by_address(cards, running.processes if running else {}), faults)
+
+
+def _by_address(
+    cards: Sequence[Card], processes: output.ProcessesByNumber
+) -> dict[str, list[toolkit.Process]]:
+    return {card.pci: processes.get(card.number, []) for card in cards if card.number is not None}
