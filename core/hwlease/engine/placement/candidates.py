@@ -92,10 +92,10 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
 
 
 def _resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugins: Plugins) -> Candidates:
-    if not parents.devices and any(device.integrated for device in inventory.devices):
+    if any(device.integrated for device in inventory.devices):
         from hwlease.engine.placement.integrated import without_unwanted_integrated
 
-        inventory = without_unwanted_integrated(request, inventory, plugins)
+        inventory = without_unwanted_integrated(request, inventory, plugins, parents.devices)
     devices = [d for d in as_seen_from(parents, inventory.devices) if request.backend in (None, d.backend)]
     parent = parents.devices
     count, groups = 0, []

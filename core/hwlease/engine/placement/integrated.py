@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from hwlease.engine.placement.conditions import of_model
 from hwlease.engine.placement.device_entries import is_index
+from hwlease.engine.placement.device_list import find_excluded
 from hwlease.engine.placement.request import Request
 from hwlease.engine.store.model import LeaseRecord
 from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
+from hwlease.records import Device
 
 
 def without_unwanted_integrated(
-    request: Request, inventory: Inventory, plugins: Plugins, parent: LeaseRecord | None = None
+    request: Request, inventory: Inventory, plugins: Plugins, parent: LeaseRecord | None
 ) -> Inventory:
     """Drop the devices of each vendor that has only integrated GPUs here, unless the request asks for them.
 
     The request then gets the answer that it would get without that vendor's plugin. For example, `--device 0`
     is not ambiguous, and a mask that hides every card does not send a CUDA program to a Radeon.
     """
-    if request.backend or not all(map(is_index, request.device_ids)):
+    if request.backend:
         return inventory
     with_cards = {device.backend for device in inventory.devices if not device.integrated}
     # A backend that has failed probably has cards.
     failed = {backend.name for backend in inventory.backends if backend.status in FAULTY}
     if not with_cards and not any(plugin.name in failed for plugin in plugins.implementing("enumerate")):
         return inventory
-    asked_for = of_model(request.model, inventory.devices) if request.model else []
-    kept = with_cards | {device.backend for device in asked_for}
+    kept = with_cards | _backends_asked_for(request, inventory.devices, plugins)
     if parent and parent.grant.backend:
         # Inside a lease on an integrated GPU, an index means that GPU and not a card.
         kept = kept if parent.grant.backend in with_cards else {parent.grant.backend}
     return inventory.replace(devices=tuple(device for device in inventory.devices if device.backend in kept))
+
+
+def _backends_asked_for(request: Request, devices: Sequence[Device], plugins: Plugins) -> set[str]:
+    """Return the backends of the devices that a request names by their model, address or UUID."""
+    names = [entry for entry in request.device_ids if not is_index(entry)]
+    keys, _ = find_excluded(names, devices, plugins)
+    by_model = of_model(request.model, devices) if request.model else []
+    return {device.backend for device in devices if device.key in keys or device in by_model}
