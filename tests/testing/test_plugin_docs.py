@@ -39,6 +39,16 @@ def test_a_job_gets_the_examples_free_card_and_its_energy(machine):
     assert sensor["joules"] >= 5
 
 
+def test_the_tutorials_legal_sets_hold(machine):
+    [addition] = re.findall(r"an addition to hwlease_acme.py -->\n```python\n(.*?)```", TUTORIAL, re.S)
+    install_plugin(machine, "acme", (EXAMPLE / "hwlease_acme.py").read_text() + addition)
+    cards = (f"{n}, Acme X1, acme-{n}, 0000:0{n}:00.0, 12 MiB, 16384 MiB, []\n" for n in range(5))
+    machine.add_tool("acme-smi --list", "".join(cards))
+    assert machine.dry_run("-n", "2")["env"]["ACME_VISIBLE_DEVICES"] == "2,3"
+    done = machine.hwlease("run", "-n", "3", "--", "true")
+    assert (done.returncode, "would work are 1, 2, 4" in done.stderr) == (69, True)
+
+
 def test_the_tutorials_command_runs(sim):
     [source] = re.findall(r"part of hwlease_free.py -->\n```python\n(.*?)```", TUTORIAL, re.S)
     install_plugin(sim, "free", source, distribution="hwlease_free")
@@ -59,7 +69,7 @@ def public(thing):
 
 RECORDS = (hwlease.Detection, hwlease.Traits, hwlease.Device, hwlease.Link, hwlease.Sensor, hwlease.Cpus)
 NAMES = {
-    **{record.__name__: [field.name for field in attrs.fields(record)] for record in RECORDS},
+    **{record.__name__: [f.name for f in attrs.fields(record) if f.name[0] != "_"] for record in RECORDS},
     "Cpu": hwlease.Cpu._fields,
     "Host": [*public(hwlease.Host), *public(hwlease.Host({})), *public(hwlease.ToolOutput)],
     "Toolkit": [name for name in toolkit.__all__ if name not in ("Tool", "CLibrary", "CallError")]
@@ -67,7 +77,7 @@ NAMES = {
     "Tool": ["Tool", *public(toolkit.Tool)],
     "CLibrary": ["CLibrary", "CallError", *public(toolkit.CLibrary)],
     "FakeHost": public(testing.FakeHost),
-    "Conformance": public(testing.Conformance),
+    "Conformance": [name for name in public(testing.Conformance) if not name.startswith("test_")],
 }
 
 
