@@ -14,6 +14,7 @@ _JOULES_PER_COUNT = 15.3e-6
 _COUNTER_OFFSETS = {(1, 3): 24, (1, 4): 24, (1, 5): 88, (1, 6): 16, (1, 7): 24, (1, 8): 24}
 """Where each version of `gpu_metrics` has the counter (ROCm/amdsmi, rocm_smi_gpu_metrics.h)."""
 _UNSUPPORTED_COUNT = 2**64 - 1
+_PARTITION_COUNTS = {"DPX": 2, "TPX": 3, "QPX": 4}
 _CPU_COUNTER = "/sys/class/powercap/intel-rapl:0/energy_uj"
 
 
@@ -25,13 +26,15 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
         if is_covered or not device.pci or not (source := _source(host, device.pci, device)):
             continue
         addresses = device.pci, _second_die(host, device, devices)
+        covered = [other for other in devices if other.pci in addresses]
         # An APU's power includes its CPU cores, which the counter of the CPU package measures too.
         is_counted_twice = device.integrated and host.read(_CPU_COUNTER) is not None
         found.append(
             Sensor(
                 id=f"amd:{device.pci}",
                 name=device.name,
-                devices=[other.index for other in devices if other.pci in addresses],
+                devices=[other.index for other in covered],
+                covers_unlisted=_may_lack_parts(host, covered),
                 in_total=not is_counted_twice,
                 **source,
             )
@@ -58,12 +61,12 @@ def _source(host: Host, pci: str, device: Device) -> dict[str, Any] | None:
     """Return the fields of a `Sensor` that say how a card is read, or None if it cannot be."""
     if not host.listdir(NODES):
         return {"method": "sampled", "interval_s": TOOL_INTERVAL_S} if device.power_w else None
-    # On Radeons the counter stays at 0, or grows far too slowly.
-    if topology.is_instinct(device.labels.get("architecture")) and _counter(host, pci):
-        return {"method": "counter", "scale": _JOULES_PER_COUNT}
     if card.is_asleep(host, pci):
         # The job will wake the card, and its power can be read from then on.
         file = next(iter(toolkit.hwmon_files(host, pci, "power1_(average|input)")), None)
+    elif topology.is_instinct(device.labels.get("architecture")) and _counter(host, pci):
+        # On Radeons the counter stays at 0, or grows far too slowly.
+        return {"method": "counter", "scale": _JOULES_PER_COUNT}
     else:
         file = toolkit.power_file(host, pci)
     return (
@@ -78,6 +81,17 @@ def _counter(host: Host, pci: str) -> int | None:
     field = metrics.content[offset : offset + 8]
     count = int.from_bytes(field, "little")
     return count if len(field) == 8 and count != _UNSUPPORTED_COUNT else None
+
+
+def _may_lack_parts(host: Host, listed: Sequence[Device]) -> bool:
+    """Return whether a card may have a die or partitions that this container was not given."""
+    first = listed[0]
+    if first.part is None:
+        return "MI250" in first.name and len(listed) < 2
+    if count := _PARTITION_COUNTS.get(first.labels.get("compute_partition", "")):
+        return len(listed) < count
+    # In CPX mode the number depends on the model, so any GPU that is hidden here may be a partition.
+    return topology.hides_gpus(host)
 
 
 def _second_die(host: Host, device: Device, devices: Sequence[Device]) -> str | None:

@@ -39,8 +39,8 @@ def model_name(host: Host, node: Node) -> str:
     if name := listed or host.read(card.path(node.pci, "product_name")):
         return name
     family = "Instinct" if node.is_instinct else "Radeon"
-    ids = f"{device_id:#06x}" + (f" rev {revision.lower()}" if revision else "")
-    return f"AMD {family} {ids}" + (f" ({node.architecture})" if node.architecture else "")
+    ids = f"{device_id:04x}-{revision.lower()}".rstrip("-")
+    return " ".join(filter(None, ("AMD", family, node.architecture, ids)))
 
 
 def partition_name(model: str, mode: str | None) -> str:

@@ -76,6 +76,12 @@ def gpu_nodes(host: Host) -> list[Node]:
     return sorted(located, key=lambda node: (node.pci, node.partition or 0))
 
 
+def hides_gpus(host: Host) -> bool:
+    """Return whether a cgroup or a container keeps any of the host's GPUs from this process."""
+    nodes = (read_properties(host, folder) for folder in host.find(NODES, r"\d+"))
+    return any(not each or (each.get("simd_count") and not host.exists(_render_node(each))) for each in nodes)
+
+
 def read_properties(host: Host, folder: str) -> dict[str, int]:
     """Return the numbers in a folder's `properties` file by their keys, or nothing if it cannot be read."""
     lines = map(str.split, (host.read(f"{folder}/properties") or "").splitlines())

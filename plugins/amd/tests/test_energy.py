@@ -56,7 +56,15 @@ def test_dies_of_different_modules_are_not_paired_in_a_container(machine):
     Kfd(machine, mi250(0xC1, 90), mi250(0xCE, 0))
     for bus in ("c1", "c6", "c9", "ce"):
         machine.add_file(f"/sys/bus/pci/drivers/amdgpu/0000:{bus}:00.0")
-    assert [sensor.devices for sensor in sensors(machine)] == [(0,)]
+    assert [(sensor.devices, sensor.covers_unlisted) for sensor in sensors(machine)] == [((0,), True)]
+
+
+@pytest.mark.parametrize("mode", ["QPX", "CPX"])
+def test_a_container_with_some_partitions_does_not_have_the_sensor_to_itself(machine, mode):
+    Kfd(machine, *partitions(0x25, 4, mode))
+    assert not sensors(machine)[0].covers_unlisted
+    os.remove(machine.path("/dev/dri/renderD128"))
+    assert sensors(machine)[0].covers_unlisted
 
 
 def test_an_apus_power_is_left_out_of_the_total_where_the_cpus_counter_has_it_too(machine):

@@ -10,6 +10,7 @@ from .hosts import Kfd, apu, radeon
 
 WITHOUT_AMD = {"HWLEASE_PLUGINS": "-amd"}
 SHOW = ("--", "sh", "-c", "env | while read -r line; do case $line in *VISIBLE*) echo $line;; esac; done")
+VARYING = re.compile(r"lease [0-9a-f]+|[\d.]+ ?(s|ms|[KMG]iB)\b|, peak memory [^,]*")
 NVIDIA_GPU = """<gpu id="00000000:01:00.0"><product_name>NVIDIA L4</product_name><uuid>GPU-5a5a5a5a-01</uuid>
 <fb_memory_usage><total>23034 MiB</total><used>1 MiB</used></fb_memory_usage><processes/></gpu>"""
 
@@ -23,7 +24,7 @@ def add_hygon(machine):
     machine.add_file("/sys/module/hycu/version", "6.3.0")
     fields = ("PCI Bus: 0000:01:00.0", "vram Total Memory (MiB): 65520", "vram Total Used Memory (MiB): 2")
     inventory = "".join(f"DCU[0] : {field}\n" for field in fields)
-    machine.add_tool("hy-smi --showproductname --showbus --showmeminfo vram", inventory)
+    machine.add_tool("hy-smi --showproductname --showbus --showmeminfo vram", f"{inventory}{'=' * 70}\n")
 
 
 @pytest.fixture
@@ -37,13 +38,8 @@ def server(machine):
 
 def status_as_without_amd(machine, *request, **env):
     """Run a job with and without the plugin, check that all it prints is the same, and return its status."""
-    started = [
-        machine.start(["hwlease", "run", *request, *SHOW], env=env | each) for each in ({}, WITHOUT_AMD)
-    ]
-    ours, theirs = (
-        [*(re.sub(r"[\d.]+ ?(s|ms|[KMG]iB)\b", "", text) for text in each.communicate()), each.returncode]
-        for each in started
-    )
+    runs = (machine.hwlease("run", *request, *SHOW, env=env | each) for each in ({}, WITHOUT_AMD))
+    ours, theirs = ((done.stdout, VARYING.sub("", done.stderr), done.returncode) for done in runs)
     assert ours == theirs
     return ours[-1]
 
@@ -51,7 +47,7 @@ def status_as_without_amd(machine, *request, **env):
 @pytest.mark.parametrize("add_cards", [add_nvidia, add_hygon])
 def test_an_integrated_radeon_changes_no_grant_variable_or_refusal(server, add_cards):
     add_cards(server)
-    assert status_as_without_amd(server, "--device", "0", "-q") == 0
+    assert status_as_without_amd(server, "--device", "0") == 0
     assert status_as_without_amd(server, "-n", "2") == 69
     server.hold()
     assert status_as_without_amd(server, "--wait", "0") == 75
@@ -62,9 +58,16 @@ def test_an_integrated_radeon_does_not_stand_in_for_hidden_cards_or_a_failed_dri
     assert status_as_without_amd(server, CUDA_VISIBLE_DEVICES="") == 69
     server.add_tool("nvidia-smi -q -x", "Failed to initialize NVML", status=255)
     assert status_as_without_amd(server, "--wait", "0") == 69
+    assert status_as_without_amd(server, "--wait", "0", "--device", "GPU-5a5a5a5a") == 69
 
 
-@pytest.mark.parametrize("request_", [("--backend", "amd"), ("--model", "radeon")])
+def test_an_index_means_the_card_inside_a_lease_too_and_ray_counts_only_cards(server):
+    add_nvidia(server)
+    done = server.hwlease("run", "--", "hwlease", "run", "--device", "0", "--", "hwlease", "ray-resources")
+    assert done.stdout == '{"hwlease": 1, "hwlease_cuda": 1}\n', done.stderr
+
+
+@pytest.mark.parametrize("request_", [("--backend", "amd"), ("--model", "radeon"), ("--device", "7a:00.0")])
 def test_an_integrated_radeon_can_be_asked_for(server, request_):
     add_nvidia(server)
     variables = server.dry_run(*request_)["env"]

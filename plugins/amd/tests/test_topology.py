@@ -133,7 +133,7 @@ def test_a_unique_id_that_two_cards_have_is_no_uuid(machine, read):
 def test_names_come_from_libdrms_list_and_unlike_cards_differ_without_it(machine, read):
     Kfd(machine, radeon(3), radeon(5, files={"revision": "0xcc", "product_name": ""}), radeon(7, device_id=1))
     assert len({each.name for each in read()}) == 3
-    assert read()[0].name == "AMD Radeon 0x744c rev c8 (gfx1100)"
+    assert read()[0].name == "AMD Radeon gfx1100 744c-c8"
     machine.add_file("/usr/share/libdrm/amdgpu.ids", "# id, revision, name\n1.0.0\n744C,\tCC,\tRadeon, Two\n")
     assert read()[1].name == "Radeon, Two"
 
