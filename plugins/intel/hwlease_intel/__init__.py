@@ -56,7 +56,7 @@ def hwlease_visible_env(host: Host, devices: Sequence[Device]) -> dict[str, str 
 
 
 @hwlease.hookimpl
-def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device] | None:
+def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device]:
     from hwlease_intel import masks
 
     return masks.visible(host, devices)

@@ -22,10 +22,11 @@ Unit = list[Tile]
 """The tiles of what the runtime shows as one device."""
 
 
-def visible(host: Host, devices: Sequence[Device]) -> list[Device] | None:
-    """Return the devices of which the masks leave a tile, in the runtime's order, or None for all."""
+def visible(host: Host, devices: Sequence[Device]) -> list[Device]:
+    """Return the devices of which the masks leave a tile, in the runtime's order."""
     if (allowed := allowed_tiles(host, devices)) is None:
-        return None
+        broken = [device for device in devices if device.healthy is False]
+        return _in_inherited_order(host, devices) + broken
     by_index = {device.index: device for device in devices}
     return [by_index[index] for index in dict.fromkeys(index for index, _ in allowed)]
 
@@ -36,8 +37,7 @@ def allowed_tiles(host: Host, devices: Sequence[Device]) -> list[Tile] | None:
     has_mask, (accepted, discarded) = mask not in ("", "default"), _selector_entries(selector)
     if not has_mask and not accepted and not discarded:
         return None
-    by_address_alone = re.match(r"\s*0*[1-9]", host.environ.get(PCI_ORDER, "")) is not None
-    cards = in_runtime_order(devices, by_address_alone)
+    cards = _in_inherited_order(host, devices)
     units = [tiles_of(card) for card in cards]
     is_composite = hierarchy(host, cards) == COMPOSITE
     if not is_composite:
@@ -84,6 +84,11 @@ def are_tiles_known(cards: Sequence[Device]) -> bool:
 def tiles_of(card: Device) -> Unit:
     """Return a card's tiles, or all that it could have if their number is unknown."""
     return [(card.index, tile) for tile in range(int(card.labels.get("tiles", MOST_TILES)))]
+
+
+def _in_inherited_order(host: Host, devices: Sequence[Device]) -> list[Device]:
+    by_address_alone = re.match(r"\s*0*[1-9]", host.environ.get(PCI_ORDER, "")) is not None
+    return in_runtime_order(devices, by_address_alone)
 
 
 def _mask_entries(host: Host, mask: str) -> list[str]:

@@ -32,8 +32,9 @@ class Table(NamedTuple):
 
 
 def parse_discovery(text: str) -> list[Card]:
-    """Return the cards in `xpu-smi discovery`, with or without `-j`."""
-    cards = [_card(fields) for fields in _discovery_fields(text) if "Intel" in str(fields)]
+    """Return the cards in `xpu-smi discovery`, with or without `-j`, or none if no card is Intel's."""
+    listed = _discovery_fields(text)
+    cards = [_card(fields) for fields in listed] if "Intel" in str(listed) else []
     if not all(card.pci and card.number is not None for card in cards):
         raise DriverError("lists a card without its id or PCI address")
     return cards

@@ -60,10 +60,7 @@ def read(host: Host, in_sysfs: Sequence[Card]) -> Answer:
     listed, listing_fault = smi.listing()
     table, table_fault = smi.first_answer(output.parse_table, "")
     if table:
-        by_address = {card.pci: card for card in table.cards}
-        cards = [card.completed_by(by_address.get(card.pci, card)) for card in listed or table.cards]
-        absent = {card.pci: "xpu-smi's table lacks the card" for card in cards if card.pci not in by_address}
-        return Answer(cards, _by_address(table.cards, table.processes), absent)
+        return _with_table(listed or [], table)
     if listed:
         return _with_details(smi, listed, table_fault)
     if "XPU-SMI" in smi.said and "Intel" not in smi.said:
@@ -105,6 +102,14 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
         for link in fabric
         if link.a in indices and link.b in indices
     ]
+
+
+def _with_table(listed: Sequence[Card], table: output.Table) -> Answer:
+    """Join the list with release 2's table. Either may lack a card, if it was cut off between two."""
+    in_table = {card.pci: card for card in table.cards}
+    cards = in_table | {card.pci: card.completed_by(in_table.get(card.pci, card)) for card in listed}
+    faults = {pci: f"the table of {TOOL} lacks the card" for pci in cards if pci not in in_table}
+    return Answer(list(cards.values()), _by_address(table.cards, table.processes), faults)
 
 
 def _with_details(smi: _Smi, listed: Sequence[Card], table_fault: str | None) -> Answer:

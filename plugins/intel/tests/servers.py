@@ -158,9 +158,8 @@ def read(host, **variables):
 
 def visible(host, **variables):
     """Return the indices of the devices that these inherited variables leave visible."""
-    devices = read(host, **variables)
-    shown = plugin.hwlease_mask(Host(host.environ | variables), devices)
-    return [device.index for device in (devices if shown is None else shown)]
+    shown = plugin.hwlease_mask(Host(host.environ | variables), read(host, **variables))
+    return [device.index for device in shown]
 
 
 def job_variables(host, *indices, **variables):

@@ -25,9 +25,9 @@ def laptop(machine):
 
 
 def outcome(machine, *request, **env):
-    """Return the status and all the output of a job, without the times and sizes that vary."""
+    """Return the status and all the output of a job, without the ids, times and sizes that vary."""
     done = machine.hwlease("run", *request, *JOB, env=env)
-    return done.returncode, re.sub(r"[\d.]+ ?(m?s|[KMG]iB)\b", "", done.stdout + done.stderr)
+    return done.returncode, re.sub(r"lease \w{12}|[\d.]+ ?(m?s|[KMG]iB)\b", "", done.stdout + done.stderr)
 
 
 def assert_unchanged(machine, status, *request, **env):

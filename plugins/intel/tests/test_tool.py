@@ -167,3 +167,11 @@ def test_the_xe_links_of_tiles_are_added_up_for_their_cards(machine, separator):
     machine.add_tool("xpu-smi topology -m", "".join(separator.join(row) + "\n" for row in rows))
     (link,) = plugin.hwlease_links(machine, read(machine))
     assert (link.a, link.b, link.kind, link.lanes) == (1, 2, "fabric", 16)
+
+
+def test_a_card_that_one_of_two_answers_lacks_is_kept_and_is_free_only_if_its_use_is_known(machine):
+    machine.add_tool("xpu-smi discovery", discovery(arcs(1)))
+    machine.add_tool("xpu-smi", table(arcs(2)))
+    assert [bool(why_busy(device)) for device in read(machine)] == [False, False]
+    machine.add_tool("xpu-smi discovery", discovery(arcs(3)))
+    assert [bool(why_busy(device)) for device in read(machine)] == [False, False, True]

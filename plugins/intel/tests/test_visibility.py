@@ -42,6 +42,7 @@ def test_an_integrated_gpu_comes_last_in_a_mask_unless_pci_order_is_inherited(ma
         (False, "0"),
         (False, "1"),
     ]
+    assert [visible(machine, **{ORDER: order}) for order in "01"] == [[1, 2, 0], [0, 1, 2]]
     assert [visible(machine, **{MASK: "1", ORDER: order}) for order in "01"] == [[2], [1]]
     assert job_variables(machine, 1, **{MASK: "1", ORDER: "1"}) == {MASK: "0", HIERARCHY: "COMPOSITE"}
 
