@@ -19,6 +19,7 @@ class Record:
     """The base class of records, which are compared by their fields.
 
     attrs could generate the special methods for each class, but compiling them would slow every launch.
+    So would slots, for which attrs creates each class twice.
     """
 
     __slots__ = ()
@@ -53,7 +54,7 @@ def _str_tuple(values: Iterable[str]) -> tuple[str, ...]:
     return (values,) if isinstance(values, str) else tuple(values)
 
 
-@attrs.frozen(kw_only=True, repr=False, eq=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False, slots=False)
 class Detection(Record):
     """A plugin's report that its hardware seems to be on this host."""
 
@@ -66,7 +67,7 @@ class Detection(Record):
     """What the plugin found, such as `/dev/acme0`. `hwlease doctor` shows it."""
 
 
-@attrs.frozen(kw_only=True, repr=False, eq=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False, slots=False)
 class Traits(Record):
     """The facts about a backend that are the same on every host."""
 
@@ -89,7 +90,7 @@ class Traits(Record):
     """The backend to pass to `torch.distributed.init_process_group`, such as `hccl`."""
 
 
-@attrs.frozen(kw_only=True, repr=False, eq=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False, slots=False)
 class Device(Record):
     """One thing that can be leased: a card, a chip or a slice."""
 
@@ -189,7 +190,7 @@ class Device(Record):
 LinkKind = Literal["system", "node", "bridge", "switches", "switch", "board", "fabric"]
 
 
-@attrs.frozen(kw_only=True, repr=False, eq=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False, slots=False)
 class Link(Record):
     """The best connection between two devices of one backend. `a` and `b` are their indices."""
 
@@ -212,7 +213,7 @@ class Link(Record):
         return attrs.asdict(self, recurse=False)
 
 
-@attrs.frozen(kw_only=True, repr=False, eq=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False, slots=False)
 class Sensor(Record):
     """An energy counter or a power reading."""
 
@@ -266,7 +267,7 @@ class Cpu(NamedTuple):
     """0 for the host's fastest kind of core, 1 for the next fastest, and so on."""
 
 
-@attrs.frozen(kw_only=True, repr=False, eq=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False, slots=False)
 class Cpus(Record):
     """The host's online CPUs, and which of them this process may use."""
 

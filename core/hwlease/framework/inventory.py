@@ -30,7 +30,7 @@ BackendStatus = Literal["ok", "absent", "failed", "timeout"]
 FAULTY: tuple[BackendStatus, ...] = ("failed", "timeout")
 
 
-@attrs.frozen(kw_only=True, repr=False, eq=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False, slots=False)
 class Backend(Record):
     """One plugin as seen on this host."""
 
@@ -56,7 +56,7 @@ class Backend(Record):
         }
 
 
-@attrs.frozen(kw_only=True, repr=False, eq=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False, slots=False)
 class Inventory(Record):
     """All backends' devices, CPUs, sensors and links at one moment."""
 
