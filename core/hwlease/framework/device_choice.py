@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import add, attrgetter
 from typing import NamedTuple
@@ -49,14 +50,16 @@ class _Choice(NamedTuple):
 
 def link_scores(links: Iterable[Link]) -> LinkScores:
     """Turn an inventory's links into scores. A fabric link counts once for each lane."""
-    scores: dict[str, dict[int, dict[int, int]]] = {}
+    scores: defaultdict[str, defaultdict[int, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
     for link in links:
         score = _SCORES[link.kind] * (max(1, link.lanes) if link.kind == "fabric" else 1)
-        cards = scores.setdefault(link.backend, {})
-        for near, far in ((link.a, link.b), (link.b, link.a)):
-            # Slices of one card share an index, so a card's link to itself scores as being on one board.
-            cards.setdefault(near, {near: _SCORES["board"]})[far] = score
-    return scores
+        cards = scores[link.backend]
+        cards[link.a][link.b] = cards[link.b][link.a] = score
+    # Slices of one card share an index, so a card's link to itself scores as being on one board.
+    return {
+        backend: {index: {index: _SCORES["board"]} | row for index, row in cards.items()}
+        for backend, cards in scores.items()
+    }
 
 
 def load(device: Device) -> int:
