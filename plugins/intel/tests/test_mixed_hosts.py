@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import hwlease
 from hwlease_intel import clients
 
 from .servers import INTEGRATED, install_sysfs, install_tool, read
@@ -55,3 +56,10 @@ def test_the_integrated_gpu_is_granted_on_request(laptop):
 def test_proc_is_not_searched(laptop, monkeypatch):
     monkeypatch.setattr(clients, "by_address", pytest.fail)
     assert [device.name for device in read(laptop)] == ["Intel integrated GPU [0xa780]"]
+
+
+def test_an_index_given_to_a_meter_means_the_card(laptop, monkeypatch):
+    laptop.enter(monkeypatch)
+    with hwlease.Meter(devices=[0]) as meter, meter.window("step") as window:
+        pass
+    assert window.reason == "this GPU reports neither energy nor power"
