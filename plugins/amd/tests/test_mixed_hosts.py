@@ -67,6 +67,18 @@ def test_an_index_means_the_card_inside_a_lease_too_and_ray_counts_only_cards(se
     assert done.stdout == '{"hwlease": 1, "hwlease_cuda": 1}\n', done.stderr
 
 
+def test_a_meter_measures_the_cards_alone(server):
+    add_nvidia(server)
+    program = """
+import hwlease
+for devices in (None, [0]):
+    with hwlease.Meter(devices=devices) as meter, meter.window() as window:
+        pass
+    print(window.sensors, "cuda device 0" in str(window.missing))
+"""
+    assert server.python(program).splitlines() == ["() True"] * 2
+
+
 @pytest.mark.parametrize("request_", [("--backend", "amd"), ("--model", "radeon"), ("--device", "7a:00.0")])
 def test_an_integrated_radeon_can_be_asked_for(server, request_):
     add_nvidia(server)

@@ -38,6 +38,9 @@ class MeterPlan:
             absent = [(f"device {key}", "no plugin found it") for key in leased if key not in found]
         else:
             chosen = [device for device in inventory.devices if device.state != "hidden"]
+            if not all(device.integrated for device in inventory.devices):
+                # Beside cards, an integrated GPU is measured only on request, as it is leased.
+                chosen = [device for device in chosen if not device.integrated]
             absent = [
                 (f"{backend.name} devices", backend.detail)
                 for backend in inventory.backends
@@ -81,7 +84,9 @@ def _as_list(devices: DeviceNames) -> list[Device | str | int]:
 
 def _matches(devices: Sequence[Device], given: Device | str | int) -> list[Device]:
     name = given.key if isinstance(given, Device) else given
-    return [device for device in devices if name in (device.key, device.index)]
+    found = [device for device in devices if name in (device.key, device.index)]
+    # An index means a card, although another vendor's integrated GPU may have it too.
+    return [device for device in found if not device.integrated] or found
 
 
 def _find_device(devices: Sequence[Device], given: Device | str | int) -> Device:
