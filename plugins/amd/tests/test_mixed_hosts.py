@@ -74,9 +74,9 @@ import hwlease
 for devices in (None, [0]):
     with hwlease.Meter(devices=devices) as meter, meter.window() as window:
         pass
-    print(window.sensors, "cuda device 0" in str(window.missing))
+    print(*(sensor.id for sensor in window.sensors))
 """
-    assert server.python(program).splitlines() == ["() True"] * 2
+    assert server.python(program).splitlines() == ["cuda:0"] * 2
 
 
 @pytest.mark.parametrize("request_", [("--backend", "amd"), ("--model", "radeon"), ("--device", "7a:00.0")])
