@@ -23,6 +23,8 @@ class Chip(NamedTuple):
     """An identifier that both chips of a board share. It is None if no second chip is known."""
     board_w: float | None = None
     """The power of the whole board, in watts."""
+    has_unlisted_twin: bool = False
+    """Whether the device's power is that of its whole board, whose other chip is not listed."""
 
 
 def make_device(
@@ -91,6 +93,7 @@ def board_sensors(chips: Iterable[Chip], interval_s: float) -> list[Sensor]:
             name=board[0].device.name + (" board" if len(board) > 1 else ""),
             method="sampled",
             devices=[chip.device.index for chip in board],
+            covers_unlisted=board[0].has_unlisted_twin,
             interval_s=interval_s,
             fault=None
             if _board_watts(board)

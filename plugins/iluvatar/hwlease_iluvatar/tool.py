@@ -77,12 +77,10 @@ def _from_table(host: Host) -> list[Chip]:
     if not (found := _pair_by_board(smi.ask(table.parse_devices) or [])):
         raise smi.failure()
     corex.report_version_mismatch(host, *table.parse_versions(smi.said))
-    for device in (chip.device for chip in found if not chip.board):
-        if device.power_w and _TWO_CHIP_MODELS.search(device.name):
-            host.warn(
-                f"the power of device {device.index} is its whole board's, with a chip that is not listed"
-            )
-    return found
+    return [
+        chip._replace(has_unlisted_twin=not chip.board and bool(_TWO_CHIP_MODELS.search(chip.device.name)))
+        for chip in found
+    ]
 
 
 def _pair_by_board(devices: Sequence[Device]) -> list[Chip]:

@@ -97,8 +97,9 @@ def test_a_container_with_one_chip_of_a_board_gets_no_power_or_the_whole_boards(
     assert (device.power_w, device.fault) == (None, None)
     assert tool.sensors(machine, [device])[0].fault
     machine.add_tool("ixsmi", table(second))
-    assert tool.devices(machine)[0].power_w == 53
-    assert "whole board's" in machine.remarks[-1]
+    [device] = tool.devices(machine)
+    assert device.power_w == 53
+    assert tool.sensors(machine, [device])[0].covers_unlisted
 
 
 def test_the_matrix_adds_links_between_boards(machine):
