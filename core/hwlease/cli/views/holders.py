@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hwlease._base.units import format_share
-from hwlease.cli.views.job_label import job_label
 from hwlease.records import Device
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ def holders_of(device: Device, leases: Sequence[HeldLease]) -> list[HeldLease]:
     return [lease for lease in leases if device.key in lease.devices]
 
 
-def describe_holder(lease: HeldLease) -> str:
+def describe_holder(lease: HeldLease, label: str) -> str:
     """Return text such as "ada's 'train' (lease 5f3a9c01d2e4, 20 GiB)"."""
     if lease.id is None:
         return f"a lease {lease.name or '(its record was deleted)'}"
@@ -29,4 +28,4 @@ def describe_holder(lease: HeldLease) -> str:
         details.append(share)
     if lease.parent:
         details.append(f"inside {lease.parent}")
-    return f"{lease.user}'s '{job_label(lease.name, lease.command)}' ({', '.join(details)})"
+    return f"{lease.user}'s '{label}' ({', '.join(details)})"

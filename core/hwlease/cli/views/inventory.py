@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from rich.cells import cell_len
 from rich.console import Console
 
 from hwlease._base.messages import plural
 from hwlease._base.units import format_cpu_list
 from hwlease.cli.views.holders import describe_holder, holders_of
+from hwlease.cli.views.job_column import JobColumn
 from hwlease.cli.views.tables import add_row, plain, state, table
 from hwlease.engine.pool import read_cpu_model
 from hwlease.framework.advice import advice_for
@@ -20,6 +22,8 @@ from hwlease.records import Cpus, Device
 
 if TYPE_CHECKING:
     from hwlease.engine.pool import HeldLease
+
+_NARROWEST_HOLDER = 24
 
 
 def draw(console: Console, inventory: Inventory, leases: Sequence[HeldLease], plugins: Plugins) -> None:
@@ -40,9 +44,10 @@ def draw(console: Console, inventory: Inventory, leases: Sequence[HeldLease], pl
                 device.numa_node,
             )
         console.print(devices)
+        jobs = JobColumn(leases)
         for device in inventory.devices:
             for lease in holders_of(device, leases):
-                console.print(plain(f"{label(device)} is held by {describe_holder(lease)}"), soft_wrap=True)
+                console.print(plain(_held_by(console, device, lease, jobs)), soft_wrap=True)
             why = why_busy(device) if device.state == "busy" else device.fault
             if why and device.state in ("busy", "unhealthy"):
                 console.print(plain(f"{label(device)} is {device.state}: {why}"))
@@ -60,6 +65,12 @@ def draw(console: Console, inventory: Inventory, leases: Sequence[HeldLease], pl
             console.print(
                 plain(f"{backend.name} {backend.status}: {backend.detail} (see `hwlease doctor`)", "red")
             )
+
+
+def _held_by(console: Console, device: Device, lease: HeldLease, jobs: JobColumn) -> str:
+    start = f"{label(device)} is held by "
+    room = max(console.width - cell_len(start + describe_holder(lease, "")), _NARROWEST_HOLDER)
+    return start + describe_holder(lease, jobs.shortened(jobs.label(lease), room, console.options.ascii_only))
 
 
 def label(device: Device) -> str:

@@ -1,20 +1,13 @@
-"""What tables call a job."""
+"""A job's command, as tables show it."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
 
-from hwlease._base.messages import shortened
 
-
-def job_label(name: str | None, command: Sequence[str]) -> str:
-    """Return a short label for a job: its name if it has one, and otherwise its command."""
-    return shortened(name or _as_written(command), 40)
-
-
-def _as_written(command: Sequence[str]) -> str:
-    """Leave out the shell that runs a line of a batch file, since it is the same for every line."""
+def as_written(command: Sequence[str]) -> str:
+    """Return a command as its user wrote it. For a line of a batch file, that leaves out the shell."""
     match command:
         case [_, "--norc", "-c", line] | ["/bin/sh", "-c", line]:
             return line

@@ -17,7 +17,7 @@ from hwlease._base.messages import plural, shortened
 from hwlease._base.signals import exit_by_signal
 from hwlease.cli.views import status as status_view
 from hwlease.cli.views.inventory import label, memory
-from hwlease.cli.views.job_label import job_label
+from hwlease.cli.views.job_column import Cell, JobColumn
 from hwlease.cli.views.tables import add_row, plain, state, table
 from hwlease.engine.pool import HeldLease, Service, Status
 from hwlease.framework.inventory import FAULTY, Inventory
@@ -129,7 +129,7 @@ def _device_table(console: Console, status: Status, devices: Sequence[Device]) -
     headings = ["device", "name", "state", "memory", "GiB>", "use", "power>", "held by*"]
     if not wide:
         headings = [heading for heading in headings if heading not in ("name", "power>")]
-    drawn = table(*headings)
+    drawn, jobs = table(*headings), JobColumn(status.leases)
     for device in devices:
         holders = [lease for lease in status.leases if device.key in lease.devices]
         total, use = device.memory_total_mib, device.utilization
@@ -142,7 +142,7 @@ def _device_table(console: Console, status: Status, devices: Sequence[Device]) -
             "GiB>": memory(device),
             "use": None if use is None else _bar(glyphs, use / 100) + f"{use:4}%",
             "power>": None if device.power_w is None else f"{device.power_w:.0f} W",
-            "held by*": _holder_names(holders),
+            "held by*": _holder_names(holders, jobs),
         }
         add_row(drawn, *(cells[heading] for heading in headings))
     legend = Text.assemble(
@@ -161,10 +161,9 @@ def _leased_fraction(holders: Sequence[HeldLease]) -> float:
     return sum(lease.memory_fraction or 1 for lease in _outermost(holders))
 
 
-def _holder_names(holders: Sequence[HeldLease]) -> str:
-    names = [job_label(lease.name, lease.command) or "unknown" for lease in _outermost(holders)]
-    shown = ", ".join(shortened(name, 20) for name in names[:2])
-    return f"{shown} +{len(names) - 2}" if len(names) > 2 else shown
+def _holder_names(holders: Sequence[HeldLease], jobs: JobColumn) -> Cell | str:
+    labels = [jobs.label(lease) for lease in _outermost(holders)]
+    return jobs.cell(*labels[:2], note=f" +{len(labels) - 2}" if len(labels) > 2 else "") if labels else ""
 
 
 def _cell_count(fraction: float) -> int:

@@ -8,7 +8,8 @@ from rich.console import Group, RenderableType
 
 from hwlease._base.units import format_cpu_list, format_duration, format_mib, format_share
 from hwlease.cli.views.inventory import label
-from hwlease.cli.views.job_label import job_label
+from hwlease.cli.views.job_column import JobColumn, TextColumn
+from hwlease.cli.views.job_label import as_written
 from hwlease.cli.views.tables import add_row, plain, table
 from hwlease.engine.pool import HeldLease, Status, StrayProcess
 from hwlease.framework.devices import why_busy, working_pids
@@ -19,7 +20,10 @@ from hwlease.records import Device
 def render(status: Status, inventory: Inventory) -> RenderableType:
     """Return the tables of leases, of waiters, and of processes that use a device outside any lease."""
     devices = {device.key: device for device in inventory.devices}
-    parts: list[RenderableType] = [_lease_table(status, devices) if status.leases else plain("No leases.")]
+    jobs = JobColumn([*status.leases, *status.waiting])
+    parts: list[RenderableType] = [
+        _lease_table(status, devices, jobs) if status.leases else plain("No leases.")
+    ]
     if status.waiting:
         waiting = table("#>", "id", "user*", "job*", "for>", "reason*", title="Waiting")
         for each in status.waiting:
@@ -28,16 +32,17 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
                 each.place,
                 each.id,
                 each.user,
-                job_label(each.name, each.command),
+                jobs.cell(jobs.label(each)),
                 _age(each.since),
                 each.reason,
             )
         parts += ["", waiting]
     if status.outside:
         outside = table("device", "pid>", "user*", "command*", "memory>", "note*", title="Outside any lease")
+        commands = TextColumn(as_written(stray.command) for stray in status.outside)
         for stray in status.outside:
             memory = None if stray.memory_mib is None else format_mib(stray.memory_mib)
-            command = job_label(None, stray.command) or None
+            command = commands.cell(as_written(stray.command)) if stray.command else None
             add_row(
                 outside, label(devices[stray.device]), stray.pid, stray.user, command, memory, _note(stray)
             )
@@ -49,10 +54,10 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
     return Group(*parts)
 
 
-def _lease_table(status: Status, devices: dict[str, Device]) -> RenderableType:
+def _lease_table(status: Status, devices: dict[str, Device], jobs: JobColumn) -> RenderableType:
     leases = table("id", "user*", "job*", "holds*", "for>", "left>", title="Leases")
     for lease in status.leases:
-        what = job_label(lease.name, lease.command) if lease.id else lease.name or "(its record was deleted)"
+        what = jobs.cell(jobs.label(lease)) if lease.id else lease.name or "(its record was deleted)"
         left = None if lease.until is None else _time_between(datetime.now(timezone.utc), lease.until)
         add_row(
             leases, lease.id, lease.user, what, _describe_resources(lease, devices), _age(lease.since), left

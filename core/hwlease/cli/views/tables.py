@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
 from rich import box
@@ -10,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hwlease._base.messages import printable
+from hwlease.cli.views.job_column import Cell
 
 STATE_STYLES = {
     "free": "green",
@@ -23,10 +26,13 @@ STATE_STYLES = {
     "hidden": "dim",
     "absent": "dim",
 }
+_PIPE_WIDTH = 1000
 
 
 def console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False)
+    """Return a console on stdout. A pipe gets each row on one line, for `grep`, unless COLUMNS is set."""
+    has_width = sys.stdout.isatty() or os.environ.get("COLUMNS", "").isdecimal()
+    return Console(markup=False, highlight=False, emoji=False, width=None if has_width else _PIPE_WIDTH)
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -52,5 +58,5 @@ def table(*headings: str, title: str | None = None) -> Table:
 
 
 def add_row(to: Table, *cells: object) -> None:
-    """Add a row to a table, passing each cell through `plain`."""
-    to.add_row(*map(plain, cells))
+    """Add a row to a table, passing each cell that is only a value through `plain`."""
+    to.add_row(*(cell if isinstance(cell, Cell | Text) else plain(cell) for cell in cells))

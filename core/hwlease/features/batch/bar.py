@@ -13,6 +13,7 @@ from rich.text import Text
 
 from hwlease._base.messages import printable
 from hwlease._base.units import format_duration
+from hwlease.cli.views.job_column import TextColumn
 from hwlease.features.batch.display import Display
 from hwlease.features.batch.progress import Progress
 from hwlease.features.batch.stderr import Stderr
@@ -67,9 +68,11 @@ class Bar(Display):
         shown = max(1, min(_MOST_ROWS, self._console.height - 4))
         narrow_columns = (Column(style="dim", no_wrap=True) for _ in range(3))
         rows = Table.grid(*narrow_columns, Column(no_wrap=True, ratio=1), padding=(0, 2), expand=True)
-        for task, devices, since in islice(running.values(), shown):
-            cells = (f"job {task.number}", devices, format_duration(now - since), task.text)
-            rows.add_row(*(Text(printable(cell)) for cell in cells))
+        jobs = list(islice(running.values(), shown))
+        commands = TextColumn(job.task.text for job in jobs)
+        for task, devices, since in jobs:
+            cells = (f"job {task.number}", devices, format_duration(now - since))
+            rows.add_row(*(Text(printable(cell)) for cell in cells), commands.cell(task.text))
         if len(running) > shown:
             rows.add_row("", "", "", f"and {len(running) - shown} more")
         return rows

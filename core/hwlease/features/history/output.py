@@ -71,7 +71,7 @@ def _csv_safe(cell: object) -> object:
 
 def print_table(blocks: Iterable[Block], most_rows: int | None) -> None:
     from hwlease.cli.views import tables
-    from hwlease.cli.views.job_label import job_label
+    from hwlease.cli.views.job_column import JobColumn
 
     jobs, shown = Columns.of(), deque[bytes](maxlen=most_rows)
     for block in blocks:
@@ -82,12 +82,14 @@ def print_table(blocks: Iterable[Block], most_rows: int | None) -> None:
         console.print("No finished jobs.")
         return
     table = tables.table("id", "started", "job*", "devices>", "time>", "energy>", "exit*")
-    for job in map(read_entry, shown):
+    entries = list(map(read_entry, shown))
+    column = JobColumn(entries)
+    for job in entries:
         tables.add_row(
             table,
             job.id,
             f"{datetime.fromtimestamp(job.start_time()):%Y-%m-%d %H:%M}",
-            job_label(job.name, job.command) + (" (nested)" if job.parent else ""),
+            column.cell(column.label(job), note=" (nested)" if job.parent else ""),
             f"{round(job.device_count, 2):g}",
             format_duration(job.wall_s),
             _energy(job),

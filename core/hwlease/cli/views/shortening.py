@@ -1,0 +1,107 @@
+"""Shortening the commands in a table, so that each fits its column and they can still be told apart."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable
+from itertools import groupby
+from os.path import commonprefix
+
+from rich.cells import cell_len
+
+_LEADING_WORDS = 2
+"""These are usually the program and its script."""
+_FLAG = re.compile(r"--?[^\W\d][^=]*")
+
+
+def cut_middle(text: str, width: int, mark: str = "…") -> str:
+    """Cut a text to `width` terminal cells. More of the end is kept, since a sweep's jobs differ there."""
+    if cell_len(text) <= width:
+        return text
+    room = max(0, width - len(mark))
+    head = text[: _fitting(lambda count: text[:count], room // 3)]
+    tail = text[len(text) - _fitting(lambda count: text[len(text) - count :], room - cell_len(head)) :]
+    # An accent must not be left without its letter.
+    while tail and not cell_len(tail[0]):
+        tail = tail[1:]
+    return f"{head}{mark[:width]}{tail}"
+
+
+def _fitting(part: Callable[[int], str], width: int) -> int:
+    """Return how many characters of a text fit in `width` cells. A Chinese character takes two cells."""
+    count = width
+    while (excess := cell_len(part(count)) - width) > 0:
+        count -= (excess + 1) // 2
+    return count
+
+
+def shorten_all(texts: Collection[str], width: int, mark: str = "…") -> dict[str, str]:
+    """Return the short form of each of some different texts.
+
+    A text loses its middle. If some would then look the same, they lose what they have in common instead.
+    """
+    short = {text: cut_middle(text, width, mark) for text in texts}
+    for family in _grouped(texts, _shape):
+        if _has_repeats(short[text] for text in family):
+            short |= _by_differing_words(family, width, mark)
+    for same in _grouped(texts, short.__getitem__):
+        short |= _by_differing_characters(same, width, mark)
+    return short
+
+
+def _shape(text: str) -> Hashable:
+    """Return a key that the commands of one sweep have in common."""
+    return text.count(" "), *text.split(" ", _LEADING_WORDS)[:_LEADING_WORDS]
+
+
+def _grouped(texts: Iterable[str], key: Callable[[str], Hashable]) -> list[list[str]]:
+    """Return the groups of two or more texts that have the same key."""
+    groups = defaultdict(list)
+    for text in texts:
+        groups[key(text)].append(text)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _has_repeats(texts: Iterable[str]) -> bool:
+    return max(Counter(texts).values()) > 1
+
+
+def _by_differing_words(family: list[str], width: int, mark: str) -> dict[str, str]:
+    """Keep the words that differ. If there is room, add their flags, and then words from the start."""
+    rows = [text.split(" ") for text in family]
+    columns = list(zip(*rows, strict=True))
+    kept = {index for index, column in enumerate(columns) if len(set(column)) > 1}
+    flags = {index - 1 for index in kept if index and _FLAG.fullmatch(rows[0][index - 1])}
+    widest = [max(set(column), key=cell_len) for column in columns]
+    for more in flags, *({index} for index in range(min(len(columns), width))):
+        if cell_len(_only(widest, kept | more, mark)) > width:
+            break
+        kept |= more
+    return {
+        text: cut_middle(_only(words, kept, mark), width, mark)
+        for text, words in zip(family, rows, strict=True)
+    }
+
+
+def _only(words: list[str], kept: set[int], mark: str) -> str:
+    runs = groupby(range(len(words)), kept.__contains__)
+    return "".join(" ".join(words[index] for index in run) if is_kept else mark for is_kept, run in runs)
+
+
+def _by_differing_characters(texts: list[str], width: int, mark: str) -> dict[str, str]:
+    """Keep the stretch in which the texts differ, such as one folder of a long path."""
+    start = _common_length(texts)
+    from_end = _common_length([text[start:][::-1] for text in texts])
+    differing = max(map(len, texts)) - start - from_end
+    context = max(0, (width - differing) // 2 - len(mark))
+    start, from_end = max(0, start - context), max(0, from_end - context)
+    before, after = mark if start else "", mark if from_end else ""
+    room = max(1, width - len(before + after))
+    return {
+        text: f"{before}{cut_middle(text[start : len(text) - from_end], room, mark)}{after}" for text in texts
+    }
+
+
+def _common_length(texts: list[str]) -> int:
+    return len(commonprefix(texts))  # noqa: RUF071 (These are texts, and not paths.)
