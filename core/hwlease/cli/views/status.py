@@ -59,6 +59,8 @@ def _lease_table(status: Status, devices: dict[str, Device], jobs: JobColumn) ->
     for lease in status.leases:
         what = jobs.cell(jobs.label(lease)) if lease.id else lease.name or "(its record was deleted)"
         left = None if lease.until is None else _time_between(datetime.now(timezone.utc), lease.until)
+        if lease.overdue:
+            left = "overdue"
         add_row(
             leases, lease.id, lease.user, what, _describe_resources(lease, devices), _age(lease.since), left
         )

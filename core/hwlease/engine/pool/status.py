@@ -17,7 +17,7 @@ from hwlease.engine.queue.unleased_use import leases_of
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store, user_name
-from hwlease.engine.store.format1 import read_command, read_waiter
+from hwlease.engine.store.format1 import read_command, read_deadline, read_waiter
 from hwlease.engine.store.held_grant import read_live_leases
 from hwlease.engine.store.model import HOST, ClaimNames, DeviceGrant, LeaseRecord
 from hwlease.engine.store.occupancy import Occupancy, free_cpus
@@ -56,6 +56,8 @@ class HeldLease:
     since: datetime | None = None
     until: datetime | None = None
     """When the lease's time limit ends, if it has one."""
+    overdue: bool = False
+    """Whether the time limit has passed. That ends a lease's jobs, but a program may still hold the lease."""
     parent: str | None = None
     """The id of the parent lease, if this one is nested."""
 
@@ -167,8 +169,17 @@ def _held_lease(store: Store, record: LeaseRecord, devices: Sequence[Device]) ->
         cpus=grant.cpus,
         since=_date(owner.since),
         until=None if record.until is None else _date(record.until),
+        overdue=_is_overdue(store, record),
         parent=grant.parent,
     )
+
+
+def _is_overdue(store: Store, record: LeaseRecord) -> bool:
+    if record.until is None:
+        return False
+    # Only its own user can read a lease's monotonic deadline, which stays right when the clock is set.
+    deadline = read_deadline(store, record)
+    return time.time() > record.until if deadline is None else time.monotonic() > deadline
 
 
 def _device_of(held: DeviceGrant, by_name: Mapping[str, Device]) -> Device | None:
