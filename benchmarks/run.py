@@ -22,6 +22,7 @@ BENCHMARKS = (
     "placement",
     "energy",
     "batch",
+    "executor",
     "history",
     "clocks",
     "affinity",

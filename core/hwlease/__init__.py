@@ -37,10 +37,13 @@ if TYPE_CHECKING:
     )
     from hwlease.errors import CommandError, DriverError, Error, Timeout, Unsatisfiable, UsageError
     from hwlease.features.clocks import GlobalClock, LocalClock
+    from hwlease.features.executor.executor import Executor
     from hwlease.framework.inventory import Backend, Inventory
     from hwlease.hookspecs import hookimpl
     from hwlease.host import Host, ToolOutput
     from hwlease.records import Cpu, Cpus, Detection, Device, Link, Sensor, Traits
+    from hwlease.site_records import LeaseInfo, Request
+    from hwlease.watching import DeviceUse, JobReading, Watcher
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -74,10 +77,13 @@ else:
                 "UsageError",
             ),
             "hwlease.features.clocks": ("GlobalClock", "LocalClock"),
+            "hwlease.features.executor.executor": ("Executor",),
             "hwlease.framework.inventory": ("Backend", "Inventory"),
             "hwlease.hookspecs": ("hookimpl",),
             "hwlease.host": ("Host", "ToolOutput"),
             "hwlease.records": ("Cpu", "Cpus", "Detection", "Device", "Link", "Sensor", "Traits"),
+            "hwlease.site_records": ("LeaseInfo", "Request"),
+            "hwlease.watching": ("DeviceUse", "JobReading", "Watcher"),
         },
         submodules=("compat", "integrations", "testing", "toolkit"),
     )
@@ -90,21 +96,26 @@ __all__ = [
     "Cpus",
     "Detection",
     "Device",
+    "DeviceUse",
     "DriverError",
     "Energy",
     "Error",
+    "Executor",
     "ForkHooks",
     "GlobalClock",
     "HeldLease",
     "Host",
     "Inventory",
     "Job",
+    "JobReading",
     "Lease",
+    "LeaseInfo",
     "Link",
     "LocalClock",
     "Meter",
     "Pool",
     "Report",
+    "Request",
     "Sensor",
     "SensorEnergy",
     "Status",
@@ -115,6 +126,7 @@ __all__ = [
     "Unsatisfiable",
     "UsageError",
     "WaitingRequest",
+    "Watcher",
     "Window",
     "confine",
     "die_with_parent",

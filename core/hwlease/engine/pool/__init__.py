@@ -27,18 +27,21 @@ if TYPE_CHECKING:
     )
     from hwlease.engine.placement.cpu_choice import near_cpus
     from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
+    from hwlease.engine.placement.site_request import accept_request
     from hwlease.engine.pool.apply import _runtime_already_started
     from hwlease.engine.pool.foreground import run_in_foreground
     from hwlease.engine.pool.lease import Lease
     from hwlease.engine.pool.pin import exec_pinned, plan_rank
     from hwlease.engine.pool.pool import Pool, discover
     from hwlease.engine.pool.preview import preview_request
+    from hwlease.engine.pool.rivals import rivals_of
     from hwlease.engine.pool.service import Service
     from hwlease.engine.pool.status import HeldLease, Status, StrayProcess, WaitingRequest
     from hwlease.engine.pool.stopping import SHORTEST_PREFIX, find_job, how_to_end_batch, stop_job
     from hwlease.engine.queue.waiting import Stopped
     from hwlease.engine.readings.cpu_model import read_cpu_model
     from hwlease.engine.readings.hardware import Hardware
+    from hwlease.engine.readings.site_devices import accept_devices
     from hwlease.engine.store.container_files import describe_container_files
     from hwlease.engine.store.owner_pids import describe_pid, local_pid
 else:
@@ -61,7 +64,7 @@ else:
                 "write_report",
             ),
             "hwlease.engine.placement.cpu_choice": ("near_cpus",),
-            "hwlease.engine.placement.request": ("LONGEST_NAME", "Request", "make_request"),
+            "hwlease.engine.placement.request": ("LONGEST_NAME", "LONGEST_NAME", "Request", "make_request"),
             "hwlease.engine.pool.foreground": ("run_in_foreground",),
             "hwlease.engine.pool.lease": ("Lease",),
             "hwlease.engine.pool.pin": ("exec_pinned", "plan_rank"),
@@ -79,6 +82,9 @@ else:
                 "local_pid",
             ),
             "hwlease.engine.pool.apply": ("_runtime_already_started",),
+            "hwlease.engine.pool.rivals": ("rivals_of",),
+            "hwlease.engine.placement.site_request": ("accept_request",),
+            "hwlease.engine.readings.site_devices": ("accept_devices",),
         },
     )
 
@@ -103,6 +109,8 @@ __all__ = [
     "WaitingRequest",
     "Window",
     "_runtime_already_started",
+    "accept_devices",
+    "accept_request",
     "checked_cpus",
     "confine",
     "describe_container_files",
@@ -124,6 +132,7 @@ __all__ = [
     "read_cpu_model",
     "read_report",
     "replace_earlier_report",
+    "rivals_of",
     "run_in_foreground",
     "size_pools",
     "stop_job",

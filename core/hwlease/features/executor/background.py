@@ -1,0 +1,148 @@
+"""The thread in which an executor's scheduler runs, and what other threads may ask of it."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import threading
+from contextlib import ExitStack, closing
+from typing import Any
+
+from hwlease._base.children import raising_shortage
+from hwlease.engine.pool import Request, Service
+from hwlease.errors import Error
+from hwlease.features.executor.backlog import Backlog
+from hwlease.features.executor.delivery import Delivery
+from hwlease.features.executor.next_lease import NextLease
+from hwlease.features.executor.outcomes import Outcome
+from hwlease.features.executor.scheduler import Scheduler
+from hwlease.features.executor.tasks import TaskFuture
+from hwlease.features.executor.worker import WorkerOptions
+
+
+class ShutDown(Error, RuntimeError):
+    """The executor takes no more tasks. The standard library's executors raise `RuntimeError` for that."""
+
+
+class Background:
+    """Runs a scheduler in a thread that exists only while there is work.
+
+    The thread is no daemon, so Python finishes the tasks before it exits. And an executor that is dropped
+    without `shutdown` finishes them too, and then leaves nothing behind.
+    """
+
+    def __init__(
+        self,
+        service: Service,
+        request: Request,
+        *,
+        timeout_s: float | None,
+        most_workers: float,
+        most_tasks: float,
+        task_limit_s: float,
+    ) -> None:
+        self._service, self.backlog = service, Backlog()
+        self._most_workers, self._most_tasks, self._task_limit_s = most_workers, most_tasks, task_limit_s
+        self._next_lease = NextLease(service, request, timeout_s)
+        self._delivery: Delivery | None = None
+        self._is_shut_down = False
+        self._interrupts = 0
+        self._thread: threading.Thread | None = None
+        self._changed = threading.Condition(self.backlog.lock)
+
+    def require_open(self) -> None:
+        if self.backlog.is_inherited:
+            raise ShutDown(
+                "this executor belongs to the process that this one was forked from; make a new one"
+            )
+        if self._is_shut_down:
+            raise ShutDown("cannot submit a task after shutdown; make a new executor")
+
+    def add(self, task: TaskFuture[Any]) -> None:
+        """Put a task into the backlog, and start the thread if it is not running."""
+        with self.backlog.lock:
+            self.require_open()
+            if self._thread is None:
+                thread = threading.Thread(target=self._run, name="hwlease-executor", daemon=False)
+                thread.start()
+                self._thread = thread
+            self.backlog.add(task)
+
+    def shut_down(self) -> None:
+        """Take no more tasks."""
+        with self.backlog.lock:
+            self._is_shut_down = True
+            self.backlog.wake()
+            if self._thread is None:
+                self._service.hardware.close()
+
+    def interrupt(self) -> None:
+        """Cancel the waiting tasks, and stop the running ones. A second call kills them."""
+        self.shut_down()
+        self.backlog.cancel_all()
+        self._interrupts += 1
+        self.backlog.wake()
+
+    def wait(self) -> None:
+        """Wait until every future is done and every lease is released. In a callback, return at once."""
+        thread, delivery = self._thread, self._delivery
+        if thread is None or threading.current_thread() in (thread, delivery and delivery.thread):
+            return
+        # In Python before 3.13, a Ctrl-C during a long `join` would mark the thread as ended.
+        with self._changed:
+            self._changed.wait_for(lambda: self._thread is None)
+        thread.join()
+
+    def _run(self) -> None:
+        # A write to a worker that has died must fail, even in a program that lets SIGPIPE kill it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        while self._has_work():
+            try:
+                with raising_shortage():
+                    self._work()
+            except Exception as error:  # There is no thread or descriptor left.
+                for task in self.backlog.take_all():
+                    task._finish(Outcome.not_started(error))
+
+    def _has_work(self) -> bool:
+        """Return whether this thread must go on. If not, the next task starts another."""
+        with self._changed:
+            if self._thread is not threading.current_thread():
+                return False  # A Ctrl-C has cut `add` short.
+            if self.backlog.first():
+                return True
+            if self._is_shut_down:
+                self._service.hardware.close()
+            self._thread = None
+            self._changed.notify_all()
+            return False
+
+    def _work(self) -> None:
+        """Run the scheduler until it has no task and no worker, and every future is done."""
+        with ExitStack() as cleanup:
+            wakeup_fd = self.backlog.open_wakeup()
+            cleanup.callback(self.backlog.close_wakeup)
+            self._delivery = cleanup.enter_context(closing(Delivery()))
+            options = WorkerOptions(
+                most_tasks=self._most_tasks,
+                task_limit_s=self._task_limit_s,
+                is_asked_to_stop=self._service.store.is_asked_to_stop,
+                on_outcome=self._delivery.post,
+                on_unread=self.backlog.put_back,
+            )
+            scheduler, obeyed = Scheduler(self.backlog, self._next_lease, self._most_workers, options), 0
+            try:
+                while scheduler.step(wakeup_fd, expects_tasks=not self._is_shut_down):
+                    if not self._interrupts and _program_was_interrupted():
+                        self.interrupt()
+                    if obeyed < self._interrupts:
+                        obeyed = self._interrupts
+                        scheduler.stop_all(kill=obeyed > 1)
+            except Exception as error:
+                scheduler.give_up(error)
+
+
+def _program_was_interrupted() -> bool:
+    """Return whether a Ctrl-C has ended the main thread, and Python only waits for this one to exit."""
+    is_interrupt = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    return is_interrupt and not threading.main_thread().is_alive()

@@ -1,0 +1,86 @@
+"""The tasks that wait for a worker. Any thread may add or cancel one, and the scheduler takes them."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from hwlease._base.descriptors import CloseOnForkFd, fork_lock
+from hwlease.features.executor.tasks import TaskFuture
+
+
+class Backlog:
+    """The waiting tasks in the order of their submission, and a descriptor that wakes the scheduler."""
+
+    def __init__(self) -> None:
+        # The garbage collector may close the iterator of a `map`, which cancels tasks, while this is held.
+        self.lock = threading.RLock()
+        self._tasks: deque[TaskFuture[Any]] = deque()
+        self._wakeup: CloseOnForkFd | None = None
+        self._pid = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a forked child of the one that made the backlog."""
+        return self._pid != os.getpid()
+
+    def add(self, task: TaskFuture[Any]) -> None:
+        with self.lock:
+            self._tasks.append(task)
+            if len(self._tasks) == 1:
+                self.wake()
+
+    def cancel_all(self) -> None:
+        for task in self._tasks.copy():
+            task.cancel()
+
+    def first(self) -> TaskFuture[Any] | None:
+        """Return the next task that has not been cancelled."""
+        while self._tasks:
+            if not (task := self._tasks[0]).cancelled():
+                return task
+            self._tasks.popleft()
+        return None
+
+    def take_first(self) -> TaskFuture[Any] | None:
+        """Remove the task that `first` has returned. Return it as running, or None if it is cancelled now."""
+        task = self._tasks.popleft()
+        return task if task._begin() else None
+
+    def take_all(self, submitted_by: float = math.inf) -> list[TaskFuture[Any]]:
+        """Remove the tasks that were submitted by a monotonic time, and return them as running."""
+        taken = []
+        while (task := self.first()) and task._submitted <= submitted_by:
+            if self.take_first():
+                taken.append(task)
+        return taken
+
+    def put_back(self, task: TaskFuture[Any]) -> None:
+        self._tasks.appendleft(task)
+
+    def open_wakeup(self) -> int:
+        """Return a descriptor that `wake` makes readable until `forget_wakeups`."""
+        with self.lock, fork_lock:
+            self._wakeup = CloseOnForkFd(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
+            return self._wakeup.fd
+
+    def wake(self) -> None:
+        if not self.is_inherited:
+            with self.lock:
+                if self._wakeup:
+                    os.eventfd_write(self._wakeup.fd, 1)
+
+    def forget_wakeups(self) -> None:
+        assert self._wakeup
+        with suppress(BlockingIOError):
+            os.eventfd_read(self._wakeup.fd)
+
+    def close_wakeup(self) -> None:
+        with self.lock:
+            if self._wakeup:
+                self._wakeup.close()
+                self._wakeup = None

@@ -1,0 +1,72 @@
+"""How a task has ended, and what its future is told."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+import signal
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from hwlease._base.signals import signal_name
+from hwlease._base.units import format_duration
+from hwlease.engine.pool import Report
+from hwlease.errors import Error
+from hwlease.features.executor.connection import Kind, Message
+from hwlease.features.executor.failures import describe
+
+
+class Outcome(NamedTuple):
+    """A task's report, and the worker's answer or the error that takes its place."""
+
+    report: Report | Callable[[], Report]
+    answer: Message | BaseException
+
+    @classmethod
+    def not_started(cls, error: BaseException) -> Outcome:
+        """Return the outcome of a task that no worker has received."""
+        exit_code = error.exit_code if isinstance(error, Error) else Error.exit_code
+        # Many tasks may fail for one reason, and each `raise` adds to an exception's traceback.
+        own_error = copy.copy(error) if isinstance(error, Error) else error
+        own_error.__cause__ = error.__cause__
+        return cls(partial(Report, command=(), exit_code=exit_code), own_error)
+
+    @classmethod
+    def cut_short(cls, name: str, report: Report) -> Outcome:
+        """Return the outcome of a task whose worker has ended without an answer that counts."""
+        error = Error(f"task {name} {_how_it_ended(report)}")
+        error.exit_code = report.exit_code or 1
+        return cls(report, error)
+
+    def unpack(self, name: str) -> tuple[Any, BaseException | None]:
+        """Return the task's result and its exception, of which one is None."""
+        if isinstance(self.answer, BaseException):
+            return None, self.answer
+        try:
+            value = pickle.loads(self.answer.body)
+            return (value, None) if self.answer.kind is Kind.RETURNED else (None, value.exception(name))
+        except BaseException as problem:
+            error = Error(
+                f"task {name} returned a result that cannot be unpickled here ({describe(problem)})"
+            )
+            error.__cause__ = problem
+            return None, error
+        finally:
+            self.answer.body.clear()
+
+
+def _how_it_ended(report: Report) -> str:
+    after = f"after {format_duration(report.wall_s)}"
+    if report.ended == "time_limit":
+        return "reached its time limit; give the executor a longer time_limit="
+    if report.ended == "stopped":
+        return f"was stopped {after}"
+    if report.ended not in ("exit", "abandoned"):
+        return f"was stopped {after}, as one of its supervisors was killed"
+    if report.signal is None:
+        return f"ended {after} without a result, as its process exited with {report.exit_code}"
+    cause = (
+        "; the host or the container may have run out of memory" if report.signal == signal.SIGKILL else ""
+    )
+    return f"was killed by {signal_name(report.signal)} {after}{cause}"

@@ -1,0 +1,234 @@
+"""A worker as the program sees it: a lease, the supervised process on it, and the task that it runs."""
+
+from __future__ import annotations
+
+import math
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Container
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import attrs
+
+from hwlease._base.channel import Channel
+from hwlease._base.messages import say
+from hwlease._base.units import utc_timestamp
+from hwlease.engine.pool import Energy, Lease, Report
+from hwlease.errors import Error
+from hwlease.features.executor.connection import Connection, Kind, Message
+from hwlease.features.executor.context import Context
+from hwlease.features.executor.outcomes import Outcome
+from hwlease.features.executor.tasks import TaskFuture
+
+_SLOW_EXIT_S = 15.0
+_SHARED_PROCESS = Energy.unmeasured("the task's process is reused, and `hwlease history` has its total")
+
+
+class WorkerOptions(NamedTuple):
+    """What all the workers of an executor have in common."""
+
+    most_tasks: float
+    task_limit_s: float
+    """The time limit of each task in a reused worker. Any other worker's lease has the limit instead."""
+    is_asked_to_stop: Callable[[str], bool]
+    """Says whether `hwlease stop` has been run for a lease."""
+    on_outcome: Callable[[TaskFuture[Any], Outcome], None]
+    on_unread: Callable[[TaskFuture[Any]], None]
+    """Takes back a task that a reused worker has not read, because it had died after the task before."""
+
+
+def worker_command(task_name: str) -> tuple[str, ...]:
+    """Return a worker's command. Like multiprocessing, it passes on this Python's flags, such as `-O`."""
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return (sys.executable, *flags, "-m", __package__, task_name)
+
+
+class Worker:
+    """Starts a worker on a lease, and releases the lease when the worker has ended. No method blocks.
+
+    Raises:
+        Error: The process cannot be started. The caller must then release the lease.
+    """
+
+    def __init__(self, lease: Lease, name: str, context: Context, options: WorkerOptions) -> None:
+        self.lease, self.context, self._options = lease, context, options
+        self._command, self._is_reused = worker_command(name), options.most_tasks > 1
+        self._socket, theirs = Channel.pair()
+        try:
+            with closing(theirs):
+                environ = context.start_environ()
+                self._job = lease.spawn(self._command, env=environ, cwd=context.folder, stdin=theirs.fd)
+        except BaseException:
+            self._socket.close()
+            raise
+        os.set_blocking(self._socket.fd, False)
+        self._connection = Connection(self._socket.fd)
+        self._connection.queue(Kind.CONTEXT, [pickle.dumps((context, self._is_reused))])
+        self._job_fd, self._task_count = self._job.fileno(), 0
+        now, until = time.monotonic(), lease.until
+        left_s = until.timestamp() - time.time() if until else math.inf
+        self._lease_deadline = now + left_s
+        # A site or a parent lease may limit the lease. A task should not start when little of that is left.
+        self._last_start = now + left_s / 2
+        self._task: TaskFuture[Any] | None = None
+        self._answer: Message | None = None
+        """The task's answer, while it is kept until the worker has ended."""
+        self._task_began = self.idle_since = now
+        self._deadline = self._slow_exit_at = math.inf
+        self._was_cut_short = self._is_stopping = self._is_over_limit = self._task_is_unread = False
+        self.has_ended = False
+
+    @property
+    def is_idle(self) -> bool:
+        return self._task is None and not self._socket.closed
+
+    @property
+    def has_task(self) -> bool:
+        return self._task is not None
+
+    @property
+    def readable_fds(self) -> list[int]:
+        return [self._job_fd] if self._socket.closed else [self._job_fd, self._socket.fd]
+
+    @property
+    def writable_fds(self) -> list[int]:
+        return [self._socket.fd] if self._connection.has_unsent and not self._socket.closed else []
+
+    @property
+    def due(self) -> float:
+        """The monotonic time at which to call `advance` even if no descriptor is ready."""
+        return min(self._deadline, self._slow_exit_at)
+
+    def run(self, task: TaskFuture[Any]) -> None:
+        """Give a new or idle worker a task."""
+        assert task._call
+        self._task, self._task_began, self._task_count = task, time.monotonic(), self._task_count + 1
+        self._deadline = self._task_began + self._options.task_limit_s
+        self._connection.queue(Kind.TASK, task._call.pieces)
+        self._transfer(receive=False)
+
+    def retire(self) -> None:
+        """Close the connection, which tells the worker to exit."""
+        if not self._socket.closed:
+            self._socket.close()
+            self._slow_exit_at = time.monotonic() + _SLOW_EXIT_S
+            if not self._is_stopping:
+                # A thread that a task has left behind could otherwise keep a reused worker for ever.
+                self._deadline = min(self._deadline, self._slow_exit_at + self._options.task_limit_s)
+
+    def stop(self, grace_s: float | None = None) -> None:
+        """End the worker as `hwlease stop` does."""
+        self._is_stopping, self._deadline = True, math.inf
+        with suppress(Error):  # `_collect` meets the same error, and reports it.
+            self._job.stop(grace_s, wait=False)
+        self._collect()
+
+    def advance(self, ready: Container[int]) -> None:
+        """Act on the descriptors that are ready, and on the time."""
+        if self._socket.fd in ready:
+            self._transfer()
+        if self._job_fd in ready:
+            self._collect()
+        elif (now := time.monotonic()) >= self._deadline:
+            self._is_over_limit = True
+            self.stop()
+        elif now >= self._slow_exit_at:
+            self._slow_exit_at = math.inf
+            if not self._is_being_stopped():
+                say(
+                    f"task {self._command[-1]} is over, but its process still waits for a thread or a child; "
+                    f"`hwlease stop {self.lease.id}` ends it, and keeps the result"
+                )
+
+    def _transfer(self, receive: bool = True) -> None:
+        try:
+            self._connection.flush()
+            if receive:
+                self._take_answer(self._connection.receive())
+        except BlockingIOError:
+            pass
+        except (EOFError, ConnectionError) as error:
+            self._task_is_unread = isinstance(error, ConnectionError)
+            self.retire()
+        except MemoryError:
+            error_text = "returned a result that is too large for this process's memory"
+            self._finish(lambda name: Outcome(self._task_report(1), Error(f"task {name} {error_text}")))
+            self._deadline = math.inf
+            self.retire()
+
+    def _is_being_stopped(self) -> bool:
+        is_late = time.monotonic() >= self._lease_deadline
+        return self._is_stopping or is_late or self._options.is_asked_to_stop(self.lease.id)
+
+    def _take_answer(self, answer: Message) -> None:
+        # A task that handles SIGTERM may return early. The worker's report will say whether it was stopped.
+        self._was_cut_short, self._deadline = self._is_being_stopped(), math.inf
+        if self._was_cut_short or answer.kind is Kind.EXITING or not self._is_reused:
+            self._answer = answer
+            self.retire()
+            return
+        self._finish(lambda _: Outcome(self._task_report(int(answer.kind is Kind.RAISED)), answer))
+        self.idle_since = time.monotonic()
+        if self._task_count >= self._options.most_tasks or self.idle_since > self._last_start:
+            self.retire()
+
+    def _finish(self, outcome: Callable[[str], Outcome]) -> None:
+        if task := self._task:
+            self._task = None
+            self._options.on_outcome(task, outcome(task._name))
+
+    def _task_report(self, exit_code: int) -> Callable[[], Report]:
+        """Return a function that makes the report of a task whose worker lives on."""
+        wall_s, lease = time.monotonic() - self._task_began, self.lease
+        began = time.time() - wall_s
+        return partial(
+            Report,
+            command=self._command,
+            exit_code=exit_code,
+            ended="exit",
+            devices=lease.devices,
+            memory_mib=lease.memory_mib,
+            memory_fraction=lease.memory_fraction,
+            cpus=lease.cpus,
+            id=lease.id,
+            name=lease.name,
+            started=utc_timestamp(began),
+            started_ms=int(began % 1 * 1000),
+            wall_s=round(wall_s, 3),
+            energy=_SHARED_PROCESS,
+        )
+
+    def _collect(self) -> None:
+        """If the worker has ended, release its lease and then finish its task."""
+        try:
+            if (report := self._job.poll()) is None:
+                return
+        except Error:
+            report = Report(
+                command=self._command, ended="keeper_died", id=self.lease.id, name=self.lease.name
+            )
+        if not self._socket.closed:
+            self._transfer()
+        self.close()
+        if self._is_over_limit and report.ended == "stopped":
+            report = attrs.evolve(report, ended="time_limit", exit_code=124)
+        answer = self._answer
+        if answer and (not self._was_cut_short or report.ended in ("exit", "abandoned")):
+            self._finish(lambda _: Outcome(report, answer))
+        elif self._task and self._task_is_unread and self._task_count > 1 and not self._is_stopping:
+            self._options.on_unread(self._task)
+        else:
+            self._finish(partial(Outcome.cut_short, report=report))
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Release the lease, which first ends the worker if it still runs. `error` then fails its task."""
+        self.has_ended = True
+        self._socket.close()
+        if error:
+            self._finish(lambda _: Outcome(self._task_report(Error.exit_code), error))
+        self.lease.release()
