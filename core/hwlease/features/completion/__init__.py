@@ -1,0 +1,1 @@
+"""`hwlease completion`, which prints a shell's completion script."""
