@@ -1,18 +1,28 @@
-"""The hooks that a plugin may implement. Only `hwlease_detect` is required.
+"""The hooks that a plugin may implement. A backend must have `hwlease_detect`, and all else is optional.
 
 A hook may leave out any argument that it does not use. `host` is how a plugin reads the machine. A hook
 that raises, or that returns something else than is described here, fails its own backend and no other.
+
+The site hooks, from `hwlease_adjust_devices` on, change policy. They are called in order of priority, but
+honour `tryfirst` and `trylast`. One that fails, or takes over 5 s, costs a warning and never the job.
 """
 
 # mypy: disable-error-code="empty-body"
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 from hwlease.host import Host
 from hwlease.records import Cpus, Detection, Device, Link, Sensor, Traits
+
+if TYPE_CHECKING:
+    from argparse import ArgumentParser, Namespace
+
+    from hwlease.site_records import LeaseInfo, Request
+    from hwlease.watching import Watcher
 
 hookspec = pluggy.HookspecMarker("hwlease")
 hookimpl = pluggy.HookimplMarker("hwlease")
@@ -23,6 +33,7 @@ def hwlease_detect(host: Host) -> Detection | None:
     """Return a `Detection` if the plugin's hardware seems to be here, and otherwise None.
 
     This runs at every launch on every host, so it must start no process and import no vendor's library.
+    A plugin that has only site hooks may leave it out, or use it to switch all of them off.
     """
 
 
@@ -118,3 +129,45 @@ def hwlease_fixed_thread_vars(host: Host) -> Iterable[str]:
     Without this hook, a plugin that has `hwlease_limit_threads` has a variable such as ACME_THREADS left
     alone once the module that it is named after, `acme`, has been imported.
     """
+
+
+@hookspec
+def hwlease_adjust_devices(host: Host, devices: Sequence[Device]) -> Iterable[Device] | None:
+    """Return the devices as this site sees them: dropped, renamed, or marked busy or unhealthy.
+
+    Change one with `device.replace`. It keeps its identity, and stays hidden if it was. None changes nothing.
+    This runs at every attempt of a waiting request, and `devices` may hold only some backends' devices.
+    """
+
+
+@hookspec
+def hwlease_adjust_request(host: Host, request: Request) -> Request | None:
+    """Return the request with this site's defaults, or None. Raise `Unsatisfiable` to refuse it."""
+
+
+@hookspec
+def hwlease_job_env(lease: LeaseInfo) -> Mapping[str, str | None] | None:
+    """Return more variables for the lease's jobs. A value of None unsets a variable.
+
+    This is called once for each lease. It cannot change the variables that choose or describe its devices.
+    """
+
+
+@hookspec
+def hwlease_add_options(parser: ArgumentParser) -> None:
+    """Add optional flags to `run` and `batch`. Their values are the `options` of `hwlease_watch_job`."""
+
+
+@hookspec
+def hwlease_watch_job(lease: LeaseInfo, options: Namespace) -> Watcher | None:
+    """Return a `Watcher` for a job that is starting, or None. This runs in the watcher's own process."""
+
+
+@hookspec
+def hwlease_job_ended(report: Any) -> None:
+    """Take note of a finished job's `Report`. The supervisor that has published the report calls this."""
+
+
+@hookspec
+def hwlease_lease_ended(lease: LeaseInfo, held_s: float) -> None:
+    """Take note of a lease that has ended. This is called once, even if the lease's holder was killed."""

@@ -3,6 +3,7 @@
 A command is a module with a docstring, `configure(parser)` and `execute(args) -> int`. It may also have
 `EXAMPLE`, which its help shows, and `TAKES_COMMAND = True`, which puts the words after `--` in
 `args.command`. If it has `on_bad_flags(flags, command)`, that is called when its flags cannot be parsed.
+`TAKES_PLUGIN_FLAGS = True` adds the flags of `hwlease_add_options`, whose values go into `args.flag_values`.
 
 The engine's own commands are listed here. All others are entry points in the group `hwlease.commands`.
 """
@@ -13,7 +14,7 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from hwlease._base.entry_points import EntryPoint, installed
@@ -50,6 +51,9 @@ class Command:
                 allow_abbrev=False,
             )
             module.configure(self.parser)
+            self.parser.lacks_plugin_flags = bool(getattr(module, "TAKES_PLUGIN_FLAGS", False))
+            if self.parser.lacks_plugin_flags:
+                self.parser.set_defaults(flag_values=b"")
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Parse the words that follow the command's name, or raise `UsageError`."""
@@ -59,6 +63,11 @@ class Command:
             flags, job_command = flags[:split], flags[split + 1 :]
         try:
             args, unknown = self.parser.parse_known_args(flags)
+            if unknown and (names := self.parser.add_plugin_flags()):
+                from hwlease.framework.plugin_flags import pack_values
+
+                args, unknown = self.parser.parse_known_args(flags)
+                args.flag_values = pack_values(args, names)
             if unknown:
                 from hwlease.cli.near_misses import explain_unknown
 
@@ -148,6 +157,26 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 class _Parser(argparse.ArgumentParser):
     """A parser that raises `UsageError`, so that a mistake gets one line like every other error."""
+
+    lacks_plugin_flags = False
+    """Plugins are asked for their flags only for the help or an unknown flag, so most launches skip that."""
+
+    def add_plugin_flags(self) -> list[str]:
+        """Add the plugins' flags if they are still missing, and return the names of those that were added."""
+        if not self.lacks_plugin_flags:
+            return []
+        from hwlease.framework.manager import Plugins
+        from hwlease.framework.plugin import in_call_order
+        from hwlease.framework.plugin_flags import add_flags
+
+        self.lacks_plugin_flags, plugins = False, Plugins(dict(os.environ))
+        having = in_call_order(plugins.implementing("add_options"), "add_options")
+        return add_flags(self, having, plugins.environ)
+
+    def format_help(self) -> str:
+        with suppress(UsageError):  # A mistake in one of hwlease's variables is no reason to withhold help.
+            self.add_plugin_flags()
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")

@@ -31,7 +31,7 @@ def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> in
 
     # A misspelled command should fail now, and not after hours in the queue.
     find_program(args.command, hardware.environ)
-    lease = Service(hardware, command=args.command).acquire(
+    lease = Service(hardware, command=args.command, flag_values=args.flag_values).acquire(
         request, args.wait, None if args.quiet else on_wait
     )
     report = run_in_foreground(

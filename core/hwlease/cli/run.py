@@ -14,6 +14,7 @@ EXAMPLE = """\
 hwlease run -n 2 --cpus auto -- python train.py
 hwlease run --memory 20G --time-limit 30m --report out.json -- python eval.py"""
 TAKES_COMMAND = True
+TAKES_PLUGIN_FLAGS = True
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

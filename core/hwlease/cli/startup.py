@@ -38,7 +38,7 @@ def start_reading_devices(request: Request) -> Hardware:
     from hwlease.engine.pool import Hardware
 
     hardware = Hardware(single_threaded=True, keep_probes=True)
-    hardware.cache_for(request).start_reading()
+    hardware.start_reading(request)
     return hardware
 
 

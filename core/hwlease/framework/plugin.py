@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, TypeVar
@@ -19,9 +19,14 @@ from hwlease.errors import DriverError, Error, Shortage
 from hwlease.framework.inventory import Backend, BackendStatus
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import ToolTimeout
+from hwlease.records import Detection
 
 T = TypeVar("T")
 
+SITE_HOOKS = frozenset(
+    ("adjust_devices", "adjust_request", "job_env", "add_options", "watch_job", "job_ended", "lease_ended")
+)
+_SITE_PRIORITY = 100
 _LONGEST_MESSAGE = 2000
 _UPGRADE = f"if it was written for a newer hwlease than {VERSION}, upgrade hwlease"
 _SIGNS_OF_A_NEWER_CORE = r"'hwlease['.]|'(Host|Device|Sensor)' object has no attribute|unexpected keyword"
@@ -68,12 +73,15 @@ class Plugin:
     def __init__(self, entry_point: EntryPoint, manager: HookManager | None = None) -> None:
         self.entry_point, self.name = entry_point, entry_point.name
         module = entry_point.target.partition(":")[0]
-        with self._guard(f"importing {module}"):
+        with self.guard(f"importing {module}"):
             self._loaded = entry_point.load()
             # pluggy puts plugins in sets, so an unhashable one would break the calls of all the others.
             self._manager = manager if manager and isinstance(self._loaded, Hashable) else HookManager()
             self._hooks = self._register()
-        if not self.implements("detect"):
+        self.has_site_hooks = not SITE_HOOKS.isdisjoint(self._hooks)
+        if self.has_site_hooks:
+            _site_plugins[entry_point] = self
+        if not self.implements("detect") and not (self.has_site_hooks and SITE_HOOKS.issuperset(self._hooks)):
             raise PluginFailure(
                 f"{module} has no hwlease_detect", self._fix("mark one with @hwlease.hookimpl")
             )
@@ -84,10 +92,16 @@ class Plugin:
 
     def call(self, hook: str, validate: Callable[[Any], T], **arguments: Any) -> T:
         """Call one of the plugin's hooks, and return what `validate` makes of its answer."""
-        with self._guard(f"hwlease_{hook}"):
+        if hook == "detect" and not self.implements(hook):
+            return validate(Detection(priority=_SITE_PRIORITY, evidence="it has only site hooks"))
+        with self.guard(f"hwlease_{hook}"):
             # pluggy returns a list of answers, and leaves out an answer that is None.
             answers = self._caller(f"hwlease_{hook}")(**arguments)
             return validate(answers[0] if answers else None)
+
+    def turn(self, hook: str) -> int:
+        """Return -1 if the plugin has marked a hook `tryfirst`, 1 if `trylast`, and otherwise 0."""
+        return self._hooks[hook]
 
     def _caller(self, name: str) -> pluggy.HookCaller:
         """Return a hook caller that calls this plugin and no other."""
@@ -95,14 +109,14 @@ class Plugin:
         others = [each.plugin for each in caller.get_hookimpls() if each.plugin is not self._loaded]
         return self._manager.subset_hook_caller(name, others) if others else caller
 
-    def _register(self) -> set[str]:
-        """Register the plugin with pluggy, and return the names of the hooks that it implements."""
+    def _register(self) -> dict[str, int]:
+        """Register the plugin with pluggy, and return the hooks that it implements, each with its turn."""
         try:
             self._manager.register(self._loaded, self.name)
         except pluggy.PluginValidationError as error:
             problem = " ".join(str(error).split())
             raise PluginFailure(f"a hook has the wrong signature: {problem}", self._fix(_UPGRADE)) from None
-        hooks = set()
+        hooks = {}
         for caller in self._manager.get_hookcallers(self._loaded) or ():
             implementation, *others = [each for each in caller.get_hookimpls() if each.plugin is self._loaded]
             if others:
@@ -114,11 +128,11 @@ class Plugin:
             if implementation.wrapper or implementation.hookwrapper:
                 problem = f"{caller.name} is a wrapper, but each plugin is called alone, so it wraps nothing"
                 raise PluginFailure(problem, self._fix("make it a plain @hwlease.hookimpl"))
-            hooks.add(caller.name.removeprefix("hwlease_"))
+            hooks[caller.name.removeprefix("hwlease_")] = implementation.trylast - implementation.tryfirst
         return hooks
 
     @contextmanager
-    def _guard(self, action: str) -> Iterator[None]:
+    def guard(self, action: str) -> Iterator[None]:
         """Keep the plugin's output off stdout, and turn whatever it raises into a `PluginFailure`."""
         try:
             with to_stderr():
@@ -137,6 +151,19 @@ class Plugin:
 
     def _fix(self, first_choice: str) -> str:
         return f"{first_choice}; HWLEASE_PLUGINS=-{self.name} switches this plugin off"
+
+
+_site_plugins: dict[EntryPoint, Plugin] = {}
+
+
+def load_once(entry_point: EntryPoint) -> Plugin:
+    """Return a plugin that has site hooks. It is loaded only if neither this process nor its parent has."""
+    return _site_plugins.get(entry_point) or Plugin(entry_point)
+
+
+def in_call_order(plugins: Iterable[Plugin], hook: str) -> list[Plugin]:
+    """Sort the plugins that have a site hook by `tryfirst` and `trylast`, and otherwise keep the order."""
+    return sorted(plugins, key=lambda plugin: plugin.turn(hook))
 
 
 def _message(error: object) -> str:

@@ -7,21 +7,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from hwlease.records import Cpu, Cpus, Detection, Device, Link, LinkKind, Sensor, Traits
+
+if TYPE_CHECKING:
+    from hwlease.watching import Watcher
 
 T = TypeVar("T")
 
 MAX_DEVICES = 4096
 MAX_GROUPS = 20_000
+MAX_SUMMARY_BYTES = 16_384
+SHORTEST_INTERVAL_S = 0.1
 
 _NONE = type(None)
 _OPTIONAL_STR, _OPTIONAL_INT, _OPTIONAL_NUMBER = (str, _NONE), (int, _NONE), (int, float, _NONE)
 _FIELD_TYPES: dict[type, dict[str, tuple[type, ...]]] = {
     Detection: {"priority": (int,), "evidence": (str,)},
     Traits: {
-        "by_default": (bool,),
+        **dict.fromkeys(("by_default", "allows_shares"), (bool,)),
         **dict.fromkeys(("torch_device", "torch_module", "distributed_backend"), _OPTIONAL_STR),
     },
     Device: {
@@ -47,7 +52,7 @@ _FIELD_TYPES: dict[type, dict[str, tuple[type, ...]]] = {
         "interval_s": (int, float),
         "range": _OPTIONAL_INT,
         "package": _OPTIONAL_INT,
-        "in_total": (bool,),
+        **dict.fromkeys(("in_total", "covers_unlisted"), (bool,)),
         **dict.fromkeys(("path", "fault", "fix"), _OPTIONAL_STR),
     },
 }
@@ -179,6 +184,37 @@ def variables(value: Any) -> dict[str, str | None]:
         if not is_valid_name or not isinstance(text, _OPTIONAL_STR) or b"\0" in os.fsencode(f"{name}{text}"):
             raise TypeError(f"{name!r:.80}: {text!r:.80} is not a variable; give strings, or None to unset")
     return dict(value)
+
+
+def job_env(value: Any) -> dict[str, str | None]:
+    return {} if value is None else variables(value)
+
+
+def watcher(value: Any) -> Watcher | None:
+    from hwlease.watching import Watcher
+
+    if value is not None and not isinstance(value, Watcher):
+        raise TypeError(
+            f"it gave {value!r:.80}; return None, or an instance of a subclass of hwlease.Watcher"
+        )
+    if value is not None and not (
+        isinstance(value.interval_s, int | float) and value.interval_s >= SHORTEST_INTERVAL_S
+    ):
+        raise ValueError(f"interval_s is {value.interval_s!r:.80}; make it {SHORTEST_INTERVAL_S} or more")
+    return value
+
+
+def summary(value: Any) -> dict[str, Any] | None:
+    """Validate what a watcher's `finish` returns, and return it as it will be read back from a report."""
+    import json
+
+    if value is None:
+        return None
+    if not isinstance(value, Mapping):
+        raise TypeError(f"it gave {value!r:.80}; return None or a dict")
+    if len(text := json.dumps(dict(value), allow_nan=False)) > MAX_SUMMARY_BYTES:
+        raise ValueError(f"it gave more than {MAX_SUMMARY_BYTES} bytes of JSON; write a file of your own")
+    return dict(json.loads(text))
 
 
 def names(value: Any) -> list[str]:

@@ -40,13 +40,16 @@ class JobFds:
         self._stdin.close()
         self._stdout.close()
 
+    def close_stderr(self) -> None:
+        self._stderr.close()
+
     def close_lease(self) -> None:
         for each in self._lease:
             each.close()
 
     def close(self) -> None:
         self.close_stdin_and_stdout()
-        self._stderr.close()
+        self.close_stderr()
         self.close_lease()
         if self.owner:
             self.owner.close()

@@ -27,7 +27,7 @@ from hwlease.engine.jobs.descendants import KEEPER_NAME, Descendants, is_in_grou
 from hwlease.engine.jobs.first_process import exec_job
 from hwlease.engine.jobs.job_fds import JobFds, detach_stdin_and_stdout, join_fds, receive_job
 from hwlease.engine.jobs.protocol import Ended, Failed, Published, Relay, Started, Stop, Stopping, Upward
-from hwlease.engine.jobs.publish import publish, say_unless_stalled
+from hwlease.engine.jobs.publish import call_ending_hooks, publish, say_unless_stalled
 from hwlease.engine.jobs.report import Ending, Report, with_outcome
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.store.held_grant import announce_job, withdraw_through
@@ -85,6 +85,8 @@ def _publish_instead(spec: JobSpec, report: Report, fds: JobFds) -> None:
     fds.close_lease()
     if fds.owner:
         fds.owner.send(Ended.of(report, history_problem))
+    fds.close_stderr()
+    call_ending_hooks(spec, report)
 
 
 class _KeptJob:
@@ -94,6 +96,7 @@ class _KeptJob:
         self._launcher, self._signals, self._spec = launcher, signals, spec
         self._processes = Descendants(self._pause)
         self._ended: Ending | None = None
+        self._stop_reason: str | None = None
         self._grace_s = spec.grace_s
         self._next_store_check = time.monotonic() + _STORE_CHECK_S
 
@@ -126,6 +129,7 @@ class _KeptJob:
             cpu_s=round(processes.cpu_s, 3),
             peak_rss_mib=round(processes.peak_rss_kib / 1024) if is_jobs_peak else None,
             leftovers=left_running,
+            stop_reason=self._stop_reason if ended == "stopped" else None,
         )
 
     def _start(self, fds: JobFds, blocked_signals: Iterable[int], in_launchers_group: bool) -> None:
@@ -194,7 +198,9 @@ class _KeptJob:
             self._stop("launcher_died")
             return
         match command:
-            case Stop(grace_s, reached_group):
+            case Stop(grace_s, reached_group, reason):
+                if self._ended is None:
+                    self._stop_reason = reason
                 if reached_group is not None:
                     self._processes.signalled_group = reached_group
                 self._stop("stopped", grace_s)

@@ -9,6 +9,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -33,12 +34,15 @@ from hwlease.engine.jobs.protocol import (
     Stopping,
     Upward,
 )
-from hwlease.engine.jobs.publish import publish
+from hwlease.engine.jobs.publish import publish, say_unless_stalled
 from hwlease.engine.jobs.report import Report, as_stopped, with_outcome
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.jobs.witness import Witness
 from hwlease.errors import CommandError, Shortage
 from hwlease.framework.probe import ProbeCache
+
+if TYPE_CHECKING:
+    from hwlease.engine.jobs.watchers import Watchers
 
 
 class Launcher:
@@ -55,7 +59,7 @@ class Launcher:
     def __init__(self, probes: ProbeCache, *, shares_group: bool) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         become_subreaper()
-        self._probes = probes
+        self._probes, self._watcher_probes = probes, ProbeCache(probes.forker, keep=not shares_group)
         self._keeper_pid, channel = fork(run_keeper, (shares_group,), ())
         self._keeper = Downward(channel)
         # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
@@ -95,7 +99,7 @@ class Launcher:
         self._is_stopping, self._job_pid, self._unrelayed = False, None, []
         meter = JobMeter(spec.energy, self._probes)
         self._probes.stop_keeping()
-        ended = None
+        ended, watchers = None, self._start_watchers(spec, fds)
         try:
             meter.start()
             began, now = time.monotonic(), time.time()
@@ -104,12 +108,18 @@ class Launcher:
             )
             send_job(self._keeper, spec, fds.streams, fds.lease, fds.owner.fd if fds.owner else None)
             fds.close_stdin_and_stdout()
-            ended = self._wait_for_end(fds.owner)
+            ended = self._wait_for_end(fds, watchers)
         except (CommandError, Shortage):
             release()
             raise
         finally:
+            if watchers:
+                watchers.ask_to_finish()
             energy = meter.finish(ended.short_report.cpu_s if ended else None)
+            if watchers and not ended:
+                # Their processes must be gone before this process's children are taken for the job's.
+                watchers.collect()
+                self._watcher_probes.stop_keeping()
         if ended:
             report = ended.report(spec.report.command)
             if self._group_was_stopped:
@@ -122,9 +132,18 @@ class Launcher:
             )
         release()
         fds.close_lease()
-        report = attrs.evolve(report, energy=energy)
-        self.history_problem = publish(spec, report)
+        if watchers:
+            watchers.collect()
+        report = attrs.evolve(report, energy=energy, plugins=watchers.summaries if watchers else {})
+        self.history_problem = publish(spec, report, watchers.closing_words if watchers else ())
         return report
+
+    def _start_watchers(self, spec: JobSpec, fds: JobFds) -> Watchers | None:
+        if not spec.watch_hooks:
+            return None
+        from hwlease.engine.jobs.watchers import Watchers
+
+        return Watchers(spec, self._keeper_pid, self._watcher_probes, fds.stderr)
 
     def confirm_report(self) -> None:
         """Tell the keeper that the report is out. If the launcher dies first, the keeper publishes it."""
@@ -143,12 +162,18 @@ class Launcher:
             self._witness.close()
             self._witness = None
 
-    def _wait_for_end(self, owner: Upward | None) -> Ended | None:
+    def _wait_for_end(self, job_fds: JobFds, watchers: Watchers | None) -> Ended | None:
         """Pass signals and commands to the keeper until it reports. Return None if it dies instead."""
+        owner = job_fds.owner
         fds = [self._signals.fd, self._keeper.fd] + ([owner.fd] if owner else [])
         while True:
-            readable = poll_readable(fds, None)
+            watched = watchers.fds if watchers else []
+            readable = poll_readable(fds + watched, None)
             self._relay_signals()
+            for fd in watched:
+                if watchers and fd in readable and (reason := watchers.receive(fd)) and not self._is_stopping:
+                    self._keeper.send(Stop(reason=reason))
+                    say_unless_stalled(f"stopping the job: {reason}", job_fds.stderr)
             if owner and owner.fd in readable:
                 try:
                     self._keeper.send(owner.receive())

@@ -12,6 +12,7 @@ from hwlease._base.waits import poll_readable
 from hwlease.engine.jobs.job_fds import receive_job, send_job
 from hwlease.engine.jobs.launcher import Launcher
 from hwlease.engine.jobs.protocol import NEVER_STARTED, Downward, Ended, Event, Failed, Idle, Upward
+from hwlease.engine.jobs.publish import call_ending_hooks
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import CommandError, Error, Shortage
 from hwlease.framework.probe import ProbeCache
@@ -78,6 +79,7 @@ def _run_launcher(channel: Channel, _: Sequence[int]) -> None:
     with closing(launcher), suppress(EOFError):
         while launcher.wait_for_next_job(program.fd):
             spec, fds = receive_job(program)
+            report = None
             with closing(fds):
                 assert fds.owner
                 try:
@@ -91,7 +93,12 @@ def _run_launcher(channel: Channel, _: Sequence[int]) -> None:
                 except CommandError as error:
                     outcome = Failed(error)
                 # This is sent first, so that the program finds the launcher idle when it sees the job end.
-                if launcher.has_keeper:
+                if launcher.has_keeper and not spec.job_ended_hooks:
                     program.send(Idle())
+                fds.close_stderr()
                 fds.owner.send(outcome)
-            launcher.confirm_report()
+                launcher.confirm_report()
+                if report:
+                    call_ending_hooks(spec, report)
+            if launcher.has_keeper and spec.job_ended_hooks:
+                program.send(Idle())

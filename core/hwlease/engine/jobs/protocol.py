@@ -33,6 +33,7 @@ class Stop(NamedTuple):
     grace_s: float | None = None
     reached_group: int | None = None
     """A process group whose members have all had SIGTERM already."""
+    reason: str | None = None
 
 
 class Relay(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import select
+from collections.abc import Sequence
 from contextlib import suppress
 
 from hwlease._base.messages import printable
@@ -15,8 +16,10 @@ from hwlease.engine.jobs.spec import JobSpec
 _STALLED_AFTER_MS = 1000
 
 
-def publish(spec: JobSpec, report: Report) -> str | None:
+def publish(spec: JobSpec, report: Report, closing_words: Sequence[str] = ()) -> str | None:
     """Publish a report. A file that cannot be written costs a message, and does not fail the job.
+
+    `closing_words` are what the job's watchers add to the closing line.
 
     Returns:
         The message about a history that could not be written, which is not printed if `spec` is quiet.
@@ -35,10 +38,18 @@ def publish(spec: JobSpec, report: Report) -> str | None:
             advice = "HWLEASE_HISTORY names another file, or is `off`"
             history_problem = f"cannot add to the history {spec.history_file}: {error.strerror}; {advice}"
     if not spec.quiet and report.ended != "not_started":
-        lines += filter(None, [history_problem, closing_line(report)])
+        lines += filter(None, [history_problem, closing_line(report, closing_words)])
     for line in lines:
         say_unless_stalled(line)
     return history_problem
+
+
+def call_ending_hooks(spec: JobSpec, report: Report) -> None:
+    """Call `hwlease_job_ended` for a report that this process has published, if a plugin has that hook."""
+    if spec.job_ended_hooks:
+        from hwlease.engine.jobs.job_ended import notify_job_ended
+
+        notify_job_ended(spec, report)
 
 
 def say_unless_stalled(text: str, fd: int = 2) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal as signals
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -58,6 +59,10 @@ class Report(Record):
     energy: Energy = _NOT_STARTED
     started_ms: int | None = None
     """The milliseconds, 0 to 999, that `started` leaves out."""
+    stop_reason: str | None = None
+    """Why the job was stopped, if whoever stopped it gave a reason."""
+    plugins: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict, hash=False)
+    """The summaries of the job's watchers, by the name of their plugin."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report as `hwlease run --report` writes it."""
@@ -68,6 +73,7 @@ class Report(Record):
             "devices": [device.to_dict() for device in self.devices],
             "cpus": format_cpu_list(self.cpus) or None,
             "leftovers": list(self.leftovers),
+            "plugins": {name: dict(summary) for name, summary in self.plugins.items()},
             "energy": self.energy.to_dict(),
         }
 
@@ -97,14 +103,14 @@ def is_success(ended: str, exit_code: int) -> bool:
     return ended == "exit" and exit_code == 0
 
 
-def closing_line(report: Report) -> str:
+def closing_line(report: Report, watchers_words: Sequence[str] = ()) -> str:
     """Return the line that `hwlease run` prints when the job has ended."""
     parts = [f"job {_how_it_ended(report)} after {format_duration(report.wall_s)}"]
     if report.cpu_s is not None:
         parts.append(f"CPU time {format_duration(report.cpu_s)}")
     if report.peak_rss_mib is not None:
         parts.append(f"peak memory {format_mib(report.peak_rss_mib)} in its largest process")
-    return ", ".join([*parts, report.energy.summary()])
+    return ", ".join([*parts, *watchers_words, report.energy.summary()])
 
 
 def _how_it_ended(report: Report) -> str:
@@ -112,10 +118,11 @@ def _how_it_ended(report: Report) -> str:
     killed = f"was killed by {signal_name(report.signal)}" if report.signal else None
     if report.ended == "exit":
         return f"{killed} {status}" if killed else f"exited with {report.exit_code}"
+    reason = f"{report.stop_reason}; " if report.stop_reason else ""
     how = {
         "abandoned": f"abandoned its background work {status}",
         "time_limit": "reached its time limit",
         "launcher_died": "was stopped, as its launcher died",
         "keeper_died": "was stopped, as its keeper died",
-    }.get(report.ended, f"was stopped {status}")
+    }.get(report.ended, f"was stopped ({reason}exit {report.exit_code})")
     return f"{how}, and {killed}" if killed else how

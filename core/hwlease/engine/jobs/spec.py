@@ -6,10 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from hwlease._base.entry_points import EntryPoint
 from hwlease.engine.energy.plan import SensorPlan
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.store.directory import RecordTexts, Store
 from hwlease.errors import UsageError
+from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import in_call_order
 
 DEFAULT_GRACE_S = 60.0
 """The time from SIGTERM to SIGKILL. It must be well above the 30 s that torchrun takes to stop its ranks."""
@@ -36,6 +39,35 @@ class JobSpec(NamedTuple):
     """Where this or `cwd` is None, the job inherits the launcher's."""
     report_file: str | None = None
     quiet: bool = True
+    ends_lease: bool = False
+    """Whether the job's owner releases the lease as soon as the job has ended, as a batch does."""
+    hook_environ: Mapping[str, str] = {}
+    """The environment in which the plugins that the following fields name are called."""
+    job_ended_hooks: Sequence[EntryPoint] = ()
+    watch_hooks: Sequence[EntryPoint] = ()
+    watched_backends: Sequence[EntryPoint] = ()
+    flag_hooks: Sequence[EntryPoint] = ()
+    flag_values: bytes = b""
+    """What the user gave for the plugins' flags, as `plugin_flags.pack_values` returns it."""
+
+
+def with_site_hooks(spec: JobSpec, plugins: Plugins, flag_values: bytes) -> JobSpec:
+    """Add what the supervisors need to call `hwlease_watch_job` and `hwlease_job_ended`."""
+
+    def having(hook: str) -> list[EntryPoint]:
+        return [plugin.entry_point for plugin in in_call_order(plugins.implementing(hook), hook)]
+
+    if not plugins.implementing("watch_job") and not plugins.implementing("job_ended"):
+        return spec
+    leased = {device.backend for device in spec.report.devices}
+    return spec._replace(
+        hook_environ=plugins.environ,
+        job_ended_hooks=having("job_ended"),
+        watch_hooks=having("watch_job"),
+        watched_backends=[each for each in having("enumerate") if not leased or each.name in leased],
+        flag_hooks=having("add_options"),
+        flag_values=flag_values,
+    )
 
 
 def checked_command(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:

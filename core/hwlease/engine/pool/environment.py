@@ -31,6 +31,7 @@ def job_environment(
     lease_id: str | None,
     store_path: str,
     has_parent_cpus: bool,
+    site_variables: Mapping[str, str | None] | None = None,
 ) -> JobEnvironment:
     """Work out the environment of a job on a placement.
 
@@ -42,6 +43,7 @@ def job_environment(
         lease_id: The lease's id, or None for a dry run.
         store_path: The absolute path of the store.
         has_parent_cpus: Whether a parent lease holds CPUs, in which case its `HWLEASE_CPUS` still applies.
+        site_variables: What the site's plugins add.
     """
     # The job must not inherit these from an earlier lease, so they are unset unless they are set below.
     changes: dict[str, str | None] = dict.fromkeys(("HWLEASE_MEMORY_MIB", "HWLEASE_MEMORY_FRACTION"))
@@ -69,6 +71,7 @@ def job_environment(
         sizes, thread_warnings = thread_env(plugins, len(placement.cpus), overlay(base, binding))
         changes |= {"HWLEASE_CPUS": format_cpu_list(placement.cpus), **sizes, **binding}
         warnings += [*filter(None, [placement.warning]), *binding_warnings, *thread_warnings]
+    changes |= site_variables or {}
     needed = {name: value for name, value in changes.items() if value is not None or name in base}
     return JobEnvironment(needed, warnings)
 

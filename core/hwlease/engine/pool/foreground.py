@@ -12,7 +12,7 @@ from hwlease._base.children import raising_shortage
 from hwlease._base.linux import set_command_line
 from hwlease.engine.jobs.job_fds import JobFds, detach_stdin_and_stdout
 from hwlease.engine.jobs.launcher import Launcher
-from hwlease.engine.jobs.publish import takes_output
+from hwlease.engine.jobs.publish import call_ending_hooks, takes_output
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.pool.lease import Lease
 
@@ -60,7 +60,12 @@ def run_in_foreground(
         lease.release()
         raise
     # From here on the lease is not released on an error: only the supervisors know when the job is gone.
-    with closing(launcher):
-        report = launcher.supervise(spec._replace(report_file=report_file, quiet=quiet), fds, lease.release)
-        launcher.confirm_report()
+    try:
+        with closing(launcher):
+            spec = spec._replace(report_file=report_file, quiet=quiet)
+            report = launcher.supervise(spec, fds, lease._release_without_hooks)
+            launcher.confirm_report()
+        call_ending_hooks(spec, report)
+    finally:
+        lease._call_ending_hooks()
     return report

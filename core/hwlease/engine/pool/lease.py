@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -27,8 +28,10 @@ if TYPE_CHECKING:
     from hwlease.engine.jobs.job import Job, Stream
     from hwlease.engine.jobs.job_set import JobSet
     from hwlease.engine.jobs.launchers import Launchers
+    from hwlease.engine.jobs.notifier import Notifier
     from hwlease.engine.jobs.spec import JobSpec
     from hwlease.engine.pool.apply import AppliedLease
+    from hwlease.site_records import LeaseInfo
 
 _held: dict[str, Lease] = {}
 """This process's leases by id. A forked child holds none of them."""
@@ -60,10 +63,15 @@ class Lease:
         waited_s: float,
         hardware: Hardware,
         get_launchers: Callable[[], Launchers],
+        notifier: Notifier | None,
+        flag_values: bytes,
     ) -> None:
         self._held_grant, self._placement = granted.held_grant, granted.placement
         self._inventory, self._waited_s = granted.reading.inventory, waited_s
         self._hardware, self._get_launchers = hardware, get_launchers
+        self._notifier, self._released_at = notifier, 0.0
+        self._site_variables: Mapping[str, str | None] | None = None
+        self._flag_values = flag_values
         self._jobs: JobSet | None = None
         self._may_have_unknown_job = False
         """Whether `spawn` was interrupted, perhaps after it had started a job that is not in `_jobs`."""
@@ -119,6 +127,14 @@ class Lease:
         """The warnings that `hwlease run` would print for this lease."""
         return self._environment(original_environ()).warnings
 
+    def environ(self) -> dict[str, str]:
+        """Return a whole environment for a child: this process's, with the lease's changes and removals.
+
+        A child that is started with it sees only the lease's devices, but is neither pinned nor supervised.
+        """
+        base = original_environ()
+        return overlay(base, self._environment(base).changes)
+
     def spawn(
         self,
         command: Sequence[str | os.PathLike[str]],
@@ -167,9 +183,14 @@ class Lease:
             try:
                 jobs.forget_ended()
                 # The job would otherwise get the folder and the umask that the fork server started with.
-                spec = spec._replace(cwd=absolute(cwd or os.curdir), umask=umask())
-                job = Job(self._get_launchers(), spec, self._held_grant.fds, (stdin, stdout, stderr))
+                launchers = self._get_launchers()
+                spec = spec._replace(
+                    cwd=absolute(cwd or os.curdir), umask=umask(), ends_lease=launchers.reuse
+                )
+                job = Job(launchers, spec, self._held_grant.fds, (stdin, stdout, stderr))
                 jobs.add(job)
+                if self._notifier and spec.job_ended_hooks:
+                    self._notifier.add_job(self.id, job._launcher.fd)
             except Error:
                 raise
             except BaseException as error:
@@ -204,12 +225,20 @@ class Lease:
         If this is interrupted, as by Ctrl-C, the lease ends when its last job does. A second call only waits
         for such jobs, and a call in a forked child does nothing.
         """
+        self._release_without_hooks()
+        self._call_ending_hooks()
+
+    def _release_without_hooks(self) -> None:
         try:
             self._end(wait=True)
         except BaseException:
             # The program may have no reference left with which to try again, as after a `with` block.
             self._end(wait=False)
             raise
+
+    def _call_ending_hooks(self) -> None:
+        if self._notifier and self._released_at and not self._held_grant.is_inherited:
+            self._notifier.notify(self.id, self._released_at)
 
     def _end(self, wait: bool) -> None:
         if self._held_grant.is_inherited:
@@ -226,12 +255,27 @@ class Lease:
             finally:
                 if all_ended and not self._may_have_unknown_job:
                     self._held_grant.release()
+                    self._released_at = self._released_at or time.monotonic()
                 else:
                     # A job may still be running. It has the lease's descriptors, so the lease ends with it.
                     self._held_grant.close_without_release()
                 forget_lease(self.id)
+                if self._notifier and not (wait and self._released_at):
+                    self._notifier.hand_over(self.id)
+
+    def _info(self) -> LeaseInfo:
+        from hwlease.site_records import LeaseInfo
+
+        parent = self._held_grant.grant.parent
+        return LeaseInfo(
+            self.id, self.name, parent, self.devices, self.memory_mib, self.memory_fraction, self.cpus
+        )
 
     def _environment(self, base: Mapping[str, str]) -> JobEnvironment:
+        if self._site_variables is None and self._hardware.plugins.implementing("job_env"):
+            from hwlease.engine.pool.site_variables import site_variables
+
+            self._site_variables = site_variables(self._hardware.plugins, self._info())
         return job_environment(
             self._hardware.plugins,
             self._placement,
@@ -240,6 +284,7 @@ class Lease:
             lease_id=self.id,
             store_path=self._held_grant.store.path,
             has_parent_cpus=len(self._held_grant.grant.cpu_scopes) > 1,
+            site_variables=self._site_variables,
         )
 
     def _describe_job(
@@ -253,7 +298,13 @@ class Lease:
         from hwlease.engine.energy.plan import plan
         from hwlease.engine.jobs.history import history_path
         from hwlease.engine.jobs.report import Report
-        from hwlease.engine.jobs.spec import DEFAULT_GRACE_S, JobSpec, checked_command, checked_environment
+        from hwlease.engine.jobs.spec import (
+            DEFAULT_GRACE_S,
+            JobSpec,
+            checked_command,
+            checked_environment,
+            with_site_hooks,
+        )
 
         self._require_held()
         held_grant, plugins, base = self._held_grant, self._hardware.plugins, checked_environment(base)
@@ -284,7 +335,7 @@ class Lease:
             energy=plan(plugins, self._inventory, self.devices, not held_grant.grant.is_share, self.cpus),
             history_file=history_path(plugins.environ),
         )
-        return spec, warnings
+        return with_site_hooks(spec, plugins, self._flag_values), warnings
 
     def _require_held(self) -> None:
         if not self._held_grant.held:

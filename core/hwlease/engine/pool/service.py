@@ -27,6 +27,7 @@ from hwlease.framework.probing import ReadOptions
 
 if TYPE_CHECKING:
     from hwlease.engine.jobs.launchers import Launchers
+    from hwlease.engine.jobs.notifier import Notifier
     from hwlease.engine.pool.status import Status
 
 
@@ -36,11 +37,18 @@ class Service:
     Args:
         hardware: Where the devices and CPUs are read from.
         command: What `status` shows beside this service's leases. By default it is this program's command.
-        reuse_launchers: Whether a job's supervisors stay for the next job. See `Launchers`.
+        reuse_launchers: Whether a job's supervisors stay for the next job. See `Launchers`. A release
+            then does not wait for the site's hooks either, so call `wait_for_site_hooks` at the end.
+        flag_values: The values of the flags that plugins have added to the command line, for jobs' watchers.
     """
 
     def __init__(
-        self, hardware: Hardware, *, command: Sequence[str] = (), reuse_launchers: bool = False
+        self,
+        hardware: Hardware,
+        *,
+        command: Sequence[str] = (),
+        reuse_launchers: bool = False,
+        flag_values: bytes = b"",
     ) -> None:
         if "HWLEASE_ID" in hardware.environ:
             from hwlease.engine.affinity.recovery import recover_cpus
@@ -52,8 +60,9 @@ class Service:
         self._command = abridged(command or [os.path.basename(sys.executable), *sys.orig_argv[1:]])
         self._candidates = CandidateCache()
         self._last_leased: dict[str, float] = {}
-        self._reuse_launchers = reuse_launchers
+        self._reuse_launchers, self._flag_values = reuse_launchers, flag_values
         self._launchers: Launchers | None = None
+        self._notifier: Notifier | None = None
 
     def acquire(
         self, request: Request, timeout_s: float | None, on_wait: Callable[[str], None] | None = None
@@ -135,7 +144,7 @@ class Service:
             outcome = yield from wait(acquisition, outcome, on_queued, on_outage or on_wait)
             waited_s = time.monotonic() - began
         if isinstance(outcome, Granted):
-            return Lease(outcome, acquisition.request, waited_s, self.hardware, self._get_launchers)
+            return self._lease(acquisition, outcome, waited_s)
         from hwlease.engine.queue.waiting import timed_out
 
         raise timed_out(outcome, timeout_s or 0)
@@ -149,7 +158,7 @@ class Service:
         try:
             if not isinstance(outcome := waits.run(acquisition.try_once()), Granted):
                 return None
-            return Lease(outcome, request, 0.0, self.hardware, self._get_launchers)
+            return self._lease(acquisition, outcome, 0.0)
         except BaseException as error:
             _abandon(acquisition, error)
             raise
@@ -162,7 +171,7 @@ class Service:
         recent: bool = False,
     ) -> Acquisition:
         """Return the object that makes a request's attempts at a grant."""
-        hardware, request = self.hardware, self._with_backend_name(request)
+        hardware, request = self.hardware, self._with_backend_name(self.hardware.adjusted(request))
         if inventory is None:
             readings = hardware.cache_for(request)
         else:
@@ -200,6 +209,32 @@ class Service:
 
         restore_lease_records()
         return read_status(self.store, inventory or self.hardware.read(ReadOptions()))
+
+    def wait_for_site_hooks(self) -> None:
+        """Wait for the hooks that other processes are calling for ended jobs. No lease may still be held."""
+        if self._notifier:
+            self._notifier.finish()
+
+    def _lease(self, acquisition: Acquisition, granted: Granted, waited_s: float) -> Lease:
+        plugins, notifier = self.hardware.plugins, self._notifier
+        if not notifier and (plugins.implementing("lease_ended") or plugins.implementing("job_ended")):
+            from hwlease.engine.jobs.notifier import Notifier
+
+            notifier = Notifier(plugins, self.hardware.forker, self.store, self._reuse_launchers)
+            self._notifier = notifier
+        lease = Lease(
+            granted,
+            acquisition.request,
+            waited_s,
+            self.hardware,
+            self._get_launchers,
+            notifier,
+            self._flag_values,
+        )
+        if notifier:
+            acquisition.on_abandon(lambda: notifier.hand_over(lease.id))
+            notifier.add_lease(lease._info())
+        return lease
 
     def _with_backend_name(self, request: Request) -> Request:
         """Replace an alias such as `nvidia` with the backend's own name."""

@@ -26,11 +26,7 @@ def share_variables(placement: Placement, base: Mapping[str, str]) -> dict[str, 
     changes: dict[str, str | None] = dict.fromkeys((*ours, _MARKER))
     if (fraction := placement_fraction(placement)) is None:
         return changes
-    sizes = [
-        device.memory_total_mib and option.need_mib
-        for option, device in zip(placement.options, placement.devices, strict=True)
-    ]
-    mib = min(filter(None, sizes)) if all(sizes) else None
+    mib = placement_mib(placement)
     changes |= {"HWLEASE_MEMORY_MIB": str(mib) if mib else None, "HWLEASE_MEMORY_FRACTION": f"{fraction:g}"}
 
     users = {name for name, value in base.items() if value and name not in ours}
@@ -39,6 +35,15 @@ def share_variables(placement: Placement, base: Mapping[str, str]) -> dict[str, 
         users.add("XLA_PYTHON_CLIENT_MEM_FRACTION")
     limits = {name: value for name, value in _framework_limits(fraction, mib).items() if name not in users}
     return {**changes, **limits, _MARKER: ",".join(map("=".join, limits.items())) or None}
+
+
+def placement_mib(placement: Placement) -> int | None:
+    """Return a placement's share of each device, or None if it is exclusive or a size is unknown."""
+    sizes = [
+        device.memory_total_mib and option.need_mib
+        for option, device in zip(placement.options, placement.devices, strict=True)
+    ]
+    return min(filter(None, sizes), default=None) if all(sizes) else None
 
 
 def placement_fraction(placement: Placement) -> float | None:

@@ -96,9 +96,16 @@ class InventoryCache:
             for each in self.plugins.implementing("enumerate")
             if backends is None or each.name in backends
         ]
-        self.has_real_hardware = any(map(needs_probe, asked))
-        """If this is false, as with the simulator, nothing can change and the first reading stays true."""
+        self._is_adjusted = bool(asked and self.plugins.implementing("adjust_devices"))
+        self.has_real_hardware = self._is_adjusted or any(map(needs_probe, asked))
+        """If this is false, as with the simulator, nothing can change and the first reading stays true.
+
+        Devices that a site adjusts count as real, since it can take them out of use and bring them back.
+        """
         self._latest: Reading | None = None
+        """The latest reading as the drivers gave it."""
+        self._last_adjusted: tuple[Inventory, Inventory] | None = None
+        """The inventory that the site's hooks were given last, and what they made of it."""
         self.last_granted: Reading | None = None
         """The latest reading from which a request was granted. A batch falls back on it in an outage."""
         self._with_extras: Inventory | None = None
@@ -114,10 +121,21 @@ class InventoryCache:
 
     @property
     def latest(self) -> Reading | None:
-        """The latest reading however old it is, without the processes that have ended since."""
+        """The latest reading however old it is, without ended processes, and as the site wants it now."""
         if self._latest and self._latest.running_pids:
             self._latest = self._latest.without_ended_processes()
-        return self._latest
+        return self._adjusted(self._latest) if self._latest and self._is_adjusted else self._latest
+
+    def _adjusted(self, reading: Reading) -> Reading:
+        from hwlease.engine.readings.site_devices import adjust_devices
+
+        given, last = reading.inventory, self._last_adjusted
+        inventory = adjust_devices(self.plugins, given)
+        # A request's candidates are worked out again whenever the inventory is a different object.
+        if last and last[0] is given and last[1].devices == inventory.devices:
+            inventory = last[1]
+        self._last_adjusted = given, inventory
+        return reading._replace(inventory=inventory)
 
     def start_reading(self) -> None:
         """Start the probes of the first reading now. The caller must ask for that reading straight after."""
@@ -133,11 +151,12 @@ class InventoryCache:
     def reading(self, since: float, recent: bool = False) -> Wait[Reading]:
         """Wait for a reading that began at or after `since` or, with `recent`, for any that is recent."""
         # Even if ours is recent, another process may have taken a newer one.
-        if (latest := self.latest) and (not self.has_real_hardware or latest.began >= since):
+        will_do = self._latest and (not self.has_real_hardware or self._latest.began >= since)
+        if will_do and (latest := self.latest):
             return latest
         started, self._started_early = self._started_early, None
         reading = self._latest = (yield from started or self._read(since, recent)).without_ended_processes()
-        return reading
+        return self._adjusted(reading) if self._is_adjusted else reading
 
     def _read(self, since: float, recent: bool) -> Wait[Reading]:
         """Read the devices. The CPUs, sensors and links are read again only if there are new devices."""

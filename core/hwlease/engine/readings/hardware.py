@@ -15,6 +15,7 @@ from hwlease.engine.readings.cache import InventoryCache, Reader
 from hwlease.errors import Unsatisfiable
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import PluginFailure
 from hwlease.framework.probe import ProbeCache
 from hwlease.framework.probing import ReadOptions
 from hwlease.host import probe_timeout
@@ -40,10 +41,17 @@ class Hardware:
         self.probes = ProbeCache(self.forker, keep_probes)
         self._modules = modules
         self._caches: dict[tuple[tuple[str, ...] | None, bool], InventoryCache] = {}
+        self._adjusted_early: tuple[Request, Request] | None = None
 
     @cached_property
     def plugins(self) -> Plugins:
-        return Plugins(self.environ, self._modules)
+        plugins = Plugins(self.environ, self._modules)
+        for name, backend in plugins.inactive.items():
+            if backend.status == "failed" and name in plugins.loaded and plugins.loaded[name].has_site_hooks:
+                from hwlease.framework import site_hooks
+
+                site_hooks.warn(site_hooks.describe_failure(name, PluginFailure(backend.detail, backend.fix)))
+        return plugins
 
     @cached_property
     def reader(self) -> Reader:
@@ -51,7 +59,28 @@ class Hardware:
 
     def read(self, options: ReadOptions, only: Collection[str] | None = None) -> Inventory:
         """Read the hardware now. `only` names the backends to ask for devices, and by default all are."""
-        return waits.run(self.reader.read(options, only, since=time.monotonic())).inventory
+        inventory = waits.run(self.reader.read(options, only, since=time.monotonic())).inventory
+        if not self.plugins.implementing("adjust_devices"):
+            return inventory
+        from hwlease.engine.readings.site_devices import adjust_devices
+
+        return adjust_devices(self.plugins, inventory)
+
+    def start_reading(self, request: Request) -> None:
+        """Start the probes that a request needs. The caller must make that request straight after."""
+        self._adjusted_early = request, self.adjusted(request)
+        self.cache_for(self._adjusted_early[1]).start_reading()
+
+    def adjusted(self, request: Request) -> Request:
+        """Return a request as the site's plugins want it. Raises `Unsatisfiable` if one refuses it."""
+        if not self.plugins.implementing("adjust_request"):
+            return request
+        early, self._adjusted_early = self._adjusted_early, None
+        if early and early[0] is request:
+            return early[1]
+        from hwlease.engine.placement.site_request import adjust_request
+
+        return adjust_request(self.plugins, request)
 
     def backend_called(self, name: str) -> str:
         """Return the backend that a user means by a name or an alias, or raise `Unsatisfiable`."""

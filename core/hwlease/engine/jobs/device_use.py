@@ -1,0 +1,53 @@
+"""Dividing the processes that a driver lists on a device into one job's and all others."""
+
+from __future__ import annotations
+
+import os
+
+from hwlease._base.container_pids import is_local_process
+from hwlease._base.procfs import ancestors, sees_host_pids
+from hwlease.framework.devices import memory_shows_use, working_pids
+from hwlease.records import Device
+from hwlease.watching import DeviceUse
+
+
+class JobProcesses:
+    """Recognises a job's processes. All of them descend from its keeper, which adopts the job's orphans."""
+
+    def __init__(self, keeper_pid: int) -> None:
+        self._keeper_pid = keeper_pid
+        self._seen_on: dict[str, tuple[int, ...]] = {}
+        """The job's processes at the last reading, by the key of their device."""
+
+    def use_of(self, device: Device) -> DeviceUse:
+        own = tuple(pid for pid in device.pids if self._is_own(pid, device))
+        others = tuple(pid for pid in working_pids(device) if pid not in own)
+        self._seen_on[device.key] = own
+        if device.pids_fault or not (own or _shows_that_job_is_absent(device, others)):
+            return DeviceUse(device)
+        sizes = [device.pid_memory_mib.get(pid) for pid in own]
+        return DeviceUse(device, own, others, None if None in sizes else sum(filter(None, sizes)))
+
+    def _is_own(self, pid: int, device: Device) -> bool:
+        if not os.path.exists(f"/proc/{pid}"):
+            # A shared reading may be a few seconds old, and still list a process that has ended.
+            return pid in self._seen_on.get(device.key, ())
+        if self._keeper_pid not in ancestors(pid):
+            return False
+        # In a container the pid may be the host's. An open device node tells, if the device has one here.
+        return not any(map(os.path.exists, device.files)) or is_local_process(pid, device.files)
+
+
+def _shows_that_job_is_absent(device: Device, others: tuple[int, ...]) -> bool:
+    """Return whether a device that lists no process of the job really has none."""
+    if others:
+        # In a container, a pid that names no process there may be the host's pid of one of the job's.
+        return sees_host_pids() or all(is_local_process(pid, device.files) for pid in others)
+    # Some drivers list no processes at all.
+    return memory_shows_use(device) and (device.memory_used_mib or 0) <= device.idle_memory_mib
+
+
+def unread(device: Device) -> DeviceUse:
+    """Return the entry for a leased device that a reading lacks. Nothing that was measured earlier stays."""
+    measured = dict.fromkeys(("memory_used_mib", "utilization", "power_w", "temperature_c"))
+    return DeviceUse(device.replace(**measured, pids=(), passive_pids=(), pid_memory_mib={}))

@@ -1,0 +1,167 @@
+"""Taking the readings that a job's watcher is given.
+
+Drivers are asked in probes, so a watcher can finish even if one hangs. The devices come from the shared
+readings, so the watchers of all of a user's jobs cost a driver no more calls than one.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from typing import Any
+
+from hwlease._base.channel import Channel
+from hwlease._base.children import DirectForker
+from hwlease._base.entry_points import EntryPoint
+from hwlease._base.waits import Sleep, Wait, together
+from hwlease.engine.energy.plan import SensorPlan
+from hwlease.engine.jobs.device_use import JobProcesses, unread
+from hwlease.engine.jobs.spec import JobSpec
+from hwlease.engine.readings.shared import SharedBackend, SharedReading
+from hwlease.errors import Shortage
+from hwlease.framework.plugin import PluginFailure
+from hwlease.framework.probe import Probe, ProbeCache
+from hwlease.framework.probing import load_in_probe
+from hwlease.host import probe_timeout
+from hwlease.records import Device, Sensor
+from hwlease.watching import JobReading
+
+_PAUSE_PER_SECOND_OF_READING = 5
+"""Some vendors' tools serve one caller at a time, and watchers must leave them free for requests."""
+_POWER_TIMEOUT_S = 1.0
+
+
+class JobReader:
+    """Reads one job's devices, and with `power` its sensors. `began` is the monotonic time of its start."""
+
+    def __init__(self, spec: JobSpec, keeper_pid: int, began: float, power: bool) -> None:
+        self._leased, self._began, environ = spec.report.devices, began, spec.hook_environ
+        self._processes, self._forker = JobProcesses(keeper_pid), DirectForker()
+        timeout_s = probe_timeout(environ)
+        self._backends = {
+            each.name: _Source(self._forker, timeout_s, _answer_with_devices, each, environ)
+            for each in spec.watched_backends
+        }
+        self._last_began = dict.fromkeys(self._backends, began)
+        self._reading_took_s = 0.0
+        self._sensors = list(spec.energy.scopes) if power else []
+        self._power = None
+        if power and spec.energy.readable:
+            self._power = _Source(self._forker, timeout_s, _answer_with_power, spec.energy)
+            with suppress(Shortage):  # The first reading needs the counters' values at the job's start.
+                self._power.start()
+
+    def pause_s(self, interval_s: float) -> float:
+        """Return the time from one reading to the next, for a watcher that would like `interval_s`."""
+        return max(interval_s, _PAUSE_PER_SECOND_OF_READING * self._reading_took_s)
+
+    def read(self, interval_s: float) -> Wait[JobReading]:
+        """Wait for a reading that is newer than the last one. Another job's watcher may have taken it."""
+        oldest = time.monotonic() - self.pause_s(interval_s)
+        questions = [
+            source.ask(max(oldest, math.nextafter(self._last_began[name], math.inf)))
+            for name, source in self._backends.items()
+        ]
+        if self._power:
+            questions.append(self._power.ask("power"))
+        answers = yield from together(questions, enough=len(questions))
+        listed, faults = self._merge({name: answers[at] for at, name in enumerate(self._backends)})
+        watts = answers.get(len(self._backends))
+        leased = [listed.pop(device.key, None) for device in self._leased]
+        others = map(self._processes.use_of, listed.values())
+        return JobReading(
+            time_s=round(time.monotonic() - self._began, 3),
+            devices=tuple(
+                self._processes.use_of(now) if now else unread(at_grant)
+                for now, at_grant in zip(leased, self._leased, strict=True)
+            ),
+            outside=tuple(use for use in others if use.job_pids),
+            power_w={each: watts.get(each) if isinstance(watts, dict) else None for each in self._sensors},
+            fault="; ".join(faults) or None,
+        )
+
+    def _merge(self, answers: Mapping[str, SharedReading | Exception]) -> tuple[dict[str, Device], list[str]]:
+        """Return the devices of the backends that have answered, by their keys, and the others' faults."""
+        listed: dict[str, Device] = {}
+        faults, self._reading_took_s = [], 0.0
+        for name, answer in answers.items():
+            if isinstance(answer, SharedReading):
+                self._last_began[name] = answer.began
+                self._reading_took_s = max(self._reading_took_s, answer.ended - answer.began)
+            outcome = answer.outcome if isinstance(answer, SharedReading) else answer
+            if isinstance(outcome, Exception):
+                faults.append(f"{name}: {outcome}")
+            else:
+                listed |= {device.key: device for device in outcome.devices}
+        return listed, faults
+
+    def close(self) -> None:
+        for source in filter(None, (*self._backends.values(), self._power)):
+            source.close()
+
+
+class _Source:
+    """A probe that answers questions. It is started on first use, and again after it has crashed or hung."""
+
+    def __init__(
+        self, forker: DirectForker, timeout_s: float, task: Callable[..., None], *arguments: Any
+    ) -> None:
+        self._forker, self._timeout_s, self._task, self._arguments = forker, timeout_s, task, arguments
+        self._probe: Probe | None = None
+
+    def start(self) -> Channel:
+        self._probe = self._probe or Probe(self._forker, self._task, *self._arguments)
+        return self._probe.channel
+
+    def ask(self, question: object) -> Wait[Any]:
+        """Wait for the answer, or else for an exception that says why there is none."""
+        try:
+            channel = self.start()
+            channel.send(question)
+            while (yield Sleep([channel.fd], self._timeout_s)):
+                # None only says that the driver still answers.
+                if (answer := channel.receive()) is not None:
+                    return answer
+            fault = f"no answer in {self._timeout_s:g} s"
+        except (EOFError, Shortage) as error:
+            fault = str(error) or "its process crashed or exited before it answered"
+        self.close()
+        return PluginFailure(fault)
+
+    def close(self) -> None:
+        if self._probe:
+            self._probe.close()
+            self._probe = None
+
+
+def _answer_with_devices(channel: Channel, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
+    """Reply to each monotonic time with a reading that began at or after it."""
+    backend = SharedBackend(entry_point, environ)
+    while True:
+        since = channel.receive()
+        try:
+            channel.send(backend.reading_in_probe(*load_in_probe(entry_point, environ, channel), since))
+        except PluginFailure as failure:
+            channel.send(failure)
+
+
+def _answer_with_power(channel: Channel, plan: SensorPlan) -> None:
+    """Reply to each message with every sensor's mean watts since the last one."""
+    from hwlease.engine.energy.sampler import Sampler
+
+    with closing(Sampler(plan, ProbeCache(DirectForker()))) as sampler:
+        sampler.start()
+        earlier = sampler.snapshot(_POWER_TIMEOUT_S, await_power=False)
+        while True:
+            channel.receive()
+            later = sampler.snapshot(_POWER_TIMEOUT_S)
+            outcomes, seconds = sampler.between(earlier, later), later[0] - earlier[0]
+            watts: dict[Sensor, float] = {}
+            for sensor in plan.readable:
+                joules, fault = outcomes[sensor.backend, sensor.id]
+                if joules is not None and not fault:
+                    watts[sensor] = round(joules / seconds, 3)
+            channel.send(watts)
+            earlier = later

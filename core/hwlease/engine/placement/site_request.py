@@ -1,0 +1,40 @@
+"""A request as the site's `hwlease_adjust_request` hooks want it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hwlease import site_records
+from hwlease.engine.placement.request import Request, make_request
+from hwlease.framework import site_hooks, validation
+from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import in_call_order
+
+
+def adjust_request(plugins: Plugins, request: Request) -> Request:
+    """Pass a request through each hook in turn. Raises `Unsatisfiable` if one refuses it."""
+    for plugin in in_call_order(plugins.implementing("adjust_request"), "adjust_request"):
+        shown = site_records.Request(*(getattr(request, name) for name in site_records.Request._fields))
+        answer = site_hooks.ask(plugin, "adjust_request", accept_request, plugins.environ, request=shown)
+        request = answer or request
+    return request
+
+
+def accept_request(answer: Any) -> Request | None:
+    """Check a hook's answer as the arguments of `Pool.acquire` are checked. None means no change."""
+    if answer is None:
+        return None
+    asked = validation.record(site_records.Request, answer)
+    return make_request(
+        asked.devices,
+        asked.device_ids or None,
+        asked.backend,
+        asked.memory,
+        asked.cpus or None,
+        asked.allow,
+        asked.name,
+        asked.time_limit_s,
+        model=asked.model,
+        min_memory=asked.min_memory,
+        exclude=asked.exclude or None,
+    )

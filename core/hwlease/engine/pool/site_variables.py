@@ -1,0 +1,45 @@
+"""The variables that the site's `hwlease_job_env` hooks add to a job's environment."""
+
+from __future__ import annotations
+
+from hwlease.engine.placement.choice import Placement
+from hwlease.engine.pool.share_variables import placement_fraction, placement_mib
+from hwlease.engine.store.model import ParentLeases
+from hwlease.framework import site_hooks, validation
+from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import in_call_order
+from hwlease.site_records import LeaseInfo
+
+_DESCRIBE_THE_LEASE = (
+    "HWLEASE_ID",
+    "HWLEASE_DEVICES",
+    "HWLEASE_CPUS",
+    "HWLEASE_MEMORY_MIB",
+    "HWLEASE_MEMORY_FRACTION",
+    "HWLEASE_DIR",
+)
+
+
+def dry_run_variables(
+    plugins: Plugins, placement: Placement, name: str | None, parents: ParentLeases
+) -> dict[str, str | None]:
+    """Return the variables for a lease that a dry run has only placed."""
+    parent = max(parents.device_scopes, parents.cpu_scopes, key=len)[-1] or None
+    fraction, mib = placement_fraction(placement), placement_mib(placement)
+    return site_variables(
+        plugins, LeaseInfo(None, name, parent, placement.devices, mib, fraction, placement.cpus)
+    )
+
+
+def site_variables(plugins: Plugins, lease: LeaseInfo) -> dict[str, str | None]:
+    """Merge the hooks' answers, of which a later one wins. None can change which devices the job sees."""
+    reserved = {*_DESCRIBE_THE_LEASE, *plugins.visible_env(lease.devices)}
+    variables: dict[str, str | None] = {}
+    for plugin in in_call_order(plugins.implementing("job_env"), "job_env"):
+        answer = site_hooks.ask(plugin, "job_env", validation.job_env, plugins.environ, lease=lease)
+        for name, value in (answer or {}).items():
+            if name in reserved:
+                site_hooks.warn(f"ignoring the {plugin.name} plugin's {name}, as the lease decides that one")
+            else:
+                variables[name] = value
+    return variables

@@ -1,0 +1,87 @@
+"""The flags that plugins add to `run` and `batch` through `hwlease_add_options`."""
+
+from __future__ import annotations
+
+import _pickle as pickle
+import argparse
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
+
+from hwlease._base.entry_points import EntryPoint
+from hwlease.errors import UsageError
+from hwlease.framework import site_hooks
+from hwlease.framework.plugin import Plugin, PluginFailure, load_once
+
+
+class _PluginParser(argparse.ArgumentParser):
+    """Collects one plugin's flags, so that a hook that fails halfway leaves none in the command's parser."""
+
+    def __init__(self, prog: str) -> None:
+        # With a width given, argparse need not import shutil to ask for the terminal's.
+        super().__init__(prog, add_help=False, formatter_class=partial(argparse.HelpFormatter, width=79))
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def add_flags(
+    parser: argparse.ArgumentParser, plugins: Iterable[Plugin], environ: Mapping[str, str]
+) -> list[str]:
+    """Add the plugins' flags to a command's parser, and return the names under which it stores them."""
+    names = []
+    for plugin in plugins:
+        own = _PluginParser(parser.prog)
+        check = partial(_checked_flags, own, parser)
+        if site_hooks.ask(plugin, "add_options", check, environ, parser=own):
+            # This is what `parents=` does, which argparse offers only when a parser is created.
+            parser._add_container_actions(own)
+            parser.set_defaults(**own._defaults)
+            names += [*(action.dest for action in own._actions), *own._defaults]
+    return names
+
+
+def _checked_flags(own: _PluginParser, parser: argparse.ArgumentParser, _: object) -> bool:
+    taken = {
+        "command",
+        *(word for action in parser._actions for word in (action.dest, *action.option_strings)),
+    }
+    for action in own._actions:
+        if not action.option_strings or action.required:
+            raise ValueError(f"{action.dest} is required, but a job that a program spawns has no flags")
+    for word in (
+        *(word for each in own._actions for word in (*each.option_strings, each.dest)),
+        *own._defaults,
+    ):
+        if word in taken:
+            raise ValueError(f"`{parser.prog}` has {word} already; choose another name")
+    own.format_help()  # A stray % in a flag's help would otherwise break the command's whole help.
+    return True
+
+
+def pack_values(args: argparse.Namespace, names: Iterable[str]) -> bytes:
+    """Return the values of the plugins' flags in a form that supervisors can pass on without the plugins."""
+    values = {name: getattr(args, name) for name in names if hasattr(args, name)}
+    try:
+        return pickle.dumps(values)
+    except Exception as error:
+        raise UsageError(
+            f"a plugin's flag has a value that cannot be sent to its watcher ({error}); "
+            "its `type=` must return plain data"
+        ) from None
+
+
+def values_for_watchers(entry_points: Iterable[EntryPoint], packed: bytes) -> argparse.Namespace:
+    """Return the `options` of `hwlease_watch_job`: what the user gave, and the other flags' defaults."""
+    values: dict[str, Any] = {}
+    for entry_point in entry_points:
+        # A plugin whose flags cannot be added must not cost the other plugins their watchers.
+        with suppress(PluginFailure):
+            parser, plugin = _PluginParser("hwlease"), load_once(entry_point)
+            values |= plugin.call("add_options", partial(_defaults, parser), parser=parser)
+    return argparse.Namespace(**values | (pickle.loads(packed) if packed else {}))
+
+
+def _defaults(parser: _PluginParser, _: object) -> dict[str, Any]:
+    return vars(parser.parse_args([]))
