@@ -21,6 +21,7 @@ from hwlease.engine.queue.places import PassCounter, place_for
 from hwlease.engine.queue.predecessor import Predecessor, PredecessorSearch
 from hwlease.engine.queue.reasons import describe_turn
 from hwlease.engine.store import queue_entries
+from hwlease.engine.store.directory import Store
 from hwlease.engine.store.fifo_watcher import FifoWatcher
 from hwlease.engine.store.format1 import read_waiter, request_fields
 from hwlease.engine.store.held_grant import lease_ids
@@ -52,6 +53,21 @@ class Stopped(Error):
 
     exit_code = 143
 
+    def __init__(self, message: str, stopped_by: str | None = None, reason: str | None = None) -> None:
+        super().__init__(message)
+        self.stopped_by, self.reason = stopped_by, reason
+
+
+def raise_if_stopped(store: Store, request_id: str) -> None:
+    """If a request that waits has been asked to stop, remove the stop request and raise `Stopped`."""
+    if not store.is_asked_to_stop(request_id):
+        return
+    from hwlease.engine.store.stop_requests import read_stop_request
+
+    if request := read_stop_request(store, request_id):
+        store.forget_stop(request_id)
+        raise Stopped(f"taken out of the queue with `hwlease stop` {request.describe()}", *request)
+
 
 def timed_out(blocked: Blocked, seconds: float) -> Timeout:
     """Return the error for a request that was still blocked after this many seconds."""
@@ -74,7 +90,10 @@ def wait(
         acquisition.on_abandon(waiter.close)
         waiter.join()
         on_queued(blocked)
-        return (yield from waiter.until_granted())
+        outcome = yield from waiter.until_granted()
+        # The devices may be free only because the same `hwlease stop` has ended the jobs that held them.
+        raise_if_stopped(acquisition.store, acquisition.owner.id)
+        return outcome
 
 
 class _Waiter:
@@ -257,21 +276,14 @@ class _Waiter:
         """Sleep until a descriptor is ready or the time is up, and return the ready descriptors.
 
         The sleep also ends if `predecessor` may be passed, or if this waiter's files had to be restored.
+        Raises `Stopped`.
         """
         until = min(time.monotonic() + seconds, self._deadline)
         while True:
             ended = yield Sleep(fds, min(until - time.monotonic(), self._own.next_tick_s))
-            if self._tick():
+            raise_if_stopped(self._store, self._acquisition.owner.id)
+            if self._own.next_tick_s <= 0 and self._own.tick():
                 self._list_earlier()
                 return ended
             if ended or time.monotonic() >= until or (predecessor and predecessor.may_be_passed()):
                 return ended
-
-    def _tick(self) -> bool:
-        """If a tick is due, obey `hwlease stop` or touch our FIFO. Return True if our files were restored."""
-        if self._own.next_tick_s > 0:
-            return False
-        if self._store.is_asked_to_stop(self._acquisition.owner.id):
-            self._store.forget_stop(self._acquisition.owner.id)
-            raise Stopped("taken out of the queue by `hwlease stop`")
-        return self._own.tick()

@@ -347,7 +347,7 @@ class Store:
         return None
 
     def ask_to_stop(self, lease_id: str) -> None:
-        """Ask the job or waiter with this id to stop. Raises `OSError`.
+        """Ask this user's job or waiter to stop. `stop_requests` also says who asked. Raises `OSError`.
 
         The stop request is a directory, whose owner proves who asked. A file would not, because another user
         could make a hard link to any file of ours.
@@ -356,20 +356,13 @@ class Store:
             os.mkdir(f"{self.path}/{STOP}{lease_id}")
 
     def is_asked_to_stop(self, lease_id: str) -> bool:
-        """Return whether this same user has asked the job or waiter to stop."""
+        """Return whether this same user, or root in this user's name, has asked the job or waiter to stop."""
         found = self.stat(STOP + lease_id)
-        return found is not None and _is_own_directory(found)
+        return found is not None and stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
 
     def stop_obstacle(self, lease_id: str) -> str | None:
-        """Return the path of anything that has the stop request's name, but would not be obeyed."""
-        found = self.stat(STOP + lease_id)
-        return f"{self.path}/{STOP}{lease_id}" if found and not _is_own_directory(found) else None
+        return None
 
     def forget_stop(self, lease_id: str) -> None:
         """Remove the stop request, if there is one."""
-        with suppress(OSError):
-            os.rmdir(f"{self.path}/{STOP}{lease_id}")
-
-
-def _is_own_directory(status: os.stat_result) -> bool:
-    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+        self.remove(STOP + lease_id)
