@@ -64,6 +64,7 @@ def lease_text(owner: Owner, since: float, until: float | None, grant: Grant) ->
             "cpus": format_cpu_list(grant.cpus),
             "cpu_scopes": grant.cpu_scopes,
             **({"unsized": unsized} if unsized else {}),
+            **({"batch": owner.batch} if owner.batch else {}),
             **_container_fields(),
         }
     )
@@ -211,6 +212,7 @@ def waiter_text(waiter: WaiterRecord) -> str:
             "command": public_command(waiter.owner.command),
             "since": waiter.owner.since,
             **({"gives_way": True} if waiter.gives_way else {}),
+            **({"batch": waiter.owner.batch} if waiter.owner.batch else {}),
             **_container_fields(),
         }
     )
@@ -245,6 +247,7 @@ def _read(store: Store, prefix: str, record_id: str, parse: Callable[[Any, Owner
             since=_date(record["since"]),
             pid_namespace=expect_or_none(str, record.get("pid_namespace")),
             start_ticks=expect_or_none(int, record.get("start_ticks")),
+            batch=expect_or_none(str, record.get("batch")),
         )
         return parse(record, owner, uid)
     except (KeyError, IndexError, TypeError, ValueError):

@@ -206,6 +206,8 @@ class Owner(NamedTuple):
     pid_namespace: str | None = None
     """This and `start_ticks` are known only in a record that was written in a container."""
     start_ticks: int | None = None
+    batch: str | None = None
+    """The id of the batch that the lease or the waiter belongs to."""
 
 
 class LeaseRecord(NamedTuple):
