@@ -47,6 +47,26 @@ def hwlease_read_energy():
     return {"x": 5}
 """
 
+SITE_PLUGIN = """
+from hwlease import Unsatisfiable, hookimpl
+
+ended = []
+
+@hookimpl
+def hwlease_adjust_devices(devices):
+    return [device.replace(name="Small") for device in devices[1:]]
+
+@hookimpl
+def hwlease_adjust_request(request):
+    if request.memory:
+        raise Unsatisfiable("no shares here")
+    return request.replace(cpus=request.cpus or 4)
+
+@hookimpl
+def hwlease_lease_ended(held_s):
+    ended.append(held_s)
+"""
+
 CHECKS = [name for name in vars(Conformance) if name.startswith("test_")]
 
 
@@ -92,6 +112,12 @@ COSTS = (
 SPACED = "return {'X': ' '.join(device.visible_id for device in devices)}"
 REVERSED = "return {'X': ','.join(device.visible_id for device in devices[::-1])}"
 NO_PAIRS = "return {'X': ['', '0'][len(devices)]}"
+WATCHER = """
+from hwlease.watching import Watcher
+class Mean(Watcher):
+    def observe(self, reading):
+        self.total = sum(use.job_memory_mib for use in reading.devices)
+return Mean()"""
 MASKED = "return [card(i) for i in indices(host) if str(i) in host.environ.get('X', str(i))]"
 
 # Each row has part of a check's name, code that breaks the plugin, and text that the failure must contain.
@@ -142,6 +168,15 @@ WRONG = [
     ("cpu_hooks", hook("cpus", "return [0, 1]"), "hwlease.Cpus belongs"),
     ("cpu_hooks", hook("thread_env", "return {'THREADS': 2}"), "give strings"),
     ("cpu_hooks", hook("limit_threads", "pass"), "return a function"),
+    ("site", hook("adjust_devices", "return [devices[0].replace(index=5)]", "devices"), "which must stay"),
+    ("site", hook("adjust_request", "assert request.devices < 9", "request"), ("devices=None", "TypeError")),
+    ("site", hook("adjust_request", "return request.replace(cpus=-1)", "request"), "whole number"),
+    ("site", hook("job_env", "return {'CARD': lease.devices[0].name}", "lease"), "IndexError"),
+    ("site", hook("job_env", "return {'CUDA_VISIBLE_DEVICES': '0'}", ""), "which the lease decides"),
+    ("site", hook("add_options", "parser.add_argument('project')", "parser"), "only optional flags"),
+    ("site", hook("watch_job", WATCHER, ""), "NoneType"),
+    ("site", hook("job_ended", "report.cpu_s / 60", "report"), "hwlease_job_ended: TypeError"),
+    ("site", hook("lease_ended", "lease.name.lower()", "lease"), "hwlease_lease_ended: AttributeError"),
 ]  # fmt: skip
 
 
@@ -184,7 +219,18 @@ def skipped_checks(suite, folder):
 
 def test_the_correct_plugin_passes_every_check_that_applies(suite, tmp_path):
     correct = suite(through_library("[card(0), card(1)]"))
-    assert skipped_checks(correct, tmp_path) == ["test_cpu_hooks_are_valid"]
+    assert skipped_checks(correct, tmp_path) == ["test_cpu_hooks_are_valid", "test_site_hooks_are_valid"]
+
+
+def test_a_plugin_with_only_site_hooks_passes(tmp_path, monkeypatch):
+    (tmp_path / "hwlease_site.py").write_text(SITE_PLUGIN)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    class Suite(Conformance):
+        plugin = "hwlease_site"
+
+    assert "test_site_hooks_are_valid" not in skipped_checks(Suite(), tmp_path)
+    assert len(sys.modules.pop("hwlease_site").ended) == 3
 
 
 @pytest.mark.parametrize("variables", ["del hwlease_visible_env", hook("visible_env", "return {}")])

@@ -49,6 +49,15 @@ def test_the_tutorials_legal_sets_hold(machine):
     assert (done.returncode, "would work are 1, 2, 4" in done.stderr) == (69, True)
 
 
+def test_the_tutorials_site_plugin_works(sim):
+    [source] = re.findall(r"part of hwlease_limits.py -->\n```python\n(.*?)```", TUTORIAL, re.S)
+    install_plugin(sim, "limits", source)
+    done = sim.hwlease("run", "-n", "3", "--", "true")
+    assert (done.returncode, "ask for 2 devices at most" in done.stderr) == (69, True)
+    sim.hold("-n", "2")
+    assert sim.status()["leases"][0]["until"]
+
+
 def test_the_tutorials_command_runs(sim):
     [source] = re.findall(r"part of hwlease_free.py -->\n```python\n(.*?)```", TUTORIAL, re.S)
     install_plugin(sim, "free", source, distribution="hwlease_free")
@@ -76,6 +85,7 @@ NAMES = {
     + public(toolkit.Sources),
     "Tool": ["Tool", *public(toolkit.Tool)],
     "CLibrary": ["CLibrary", "CallError", *public(toolkit.CLibrary)],
+    "Watchers": [*public(hwlease.Watcher), *hwlease.JobReading._fields, *hwlease.DeviceUse._fields],
     "FakeHost": public(testing.FakeHost),
     "Conformance": [name for name in public(testing.Conformance) if not name.startswith("test_")],
 }
@@ -83,11 +93,11 @@ NAMES = {
 
 @pytest.mark.parametrize("heading", NAMES)
 def test_the_reference_has_every_name(heading):
-    assert [name for name in NAMES[heading] if not re.search(f"`{name}[`(]", section(heading))] == []
+    assert [name for name in NAMES[heading] if not re.search(f"[`.]{name}[`(]", section(heading))] == []
 
 
 def test_the_reference_has_every_hook_with_its_arguments_and_the_whole_kit():
     hooks = [function for name, function in vars(hookspecs).items() if name.startswith("hwlease_")]
     calls = {f"{hook.__name__}({', '.join(inspect.signature(hook).parameters)})" for hook in hooks}
-    assert set(re.findall(r"^\| `(hwlease_.*?)`", section("Hooks"), re.M)) == calls
+    assert set(re.findall(r"^\| `(hwlease_.*?)`", section("Hooks") + section("Site hooks"), re.M)) == calls
     assert [name for name in testing.__all__ if f"`hwlease.testing.{name}" not in REFERENCE] == []

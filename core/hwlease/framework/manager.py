@@ -60,6 +60,8 @@ class Plugins:
             reason = "replaced by the simulator, as HWLEASE_SIMULATE is set"
         elif detection := plugin.call("detect", validation.detection, host=self.host):
             return detection
+        elif plugin.has_site_hooks and not plugin.implements("enumerate"):
+            reason = "its hwlease_detect has switched it off here"
         else:
             reason = "no sign of its hardware or its tools"
         self.inactive[plugin.name] = Backend(name=plugin.name, status="absent", detail=reason)

@@ -13,10 +13,11 @@ from unittest import SkipTest
 from hwlease.errors import DriverError
 from hwlease.framework import validation
 from hwlease.framework.devices import stable_names
-from hwlease.framework.plugin import PluginFailure
+from hwlease.framework.plugin import SITE_HOOKS, PluginFailure
 from hwlease.records import Device
 from hwlease.testing.fake_host import FakeHost
 from hwlease.testing.harness import PluginHarness
+from hwlease.testing.site_checks import problems_with_site_hooks
 
 __tracebackhide__ = True
 
@@ -281,6 +282,12 @@ class Conformance:
                 undo()
             else:
                 yield f"hwlease_limit_threads gives {undo!r:.80}; return a function that undoes the limit"
+
+    @_check(*sorted(SITE_HOOKS), each_source=False)
+    def test_site_hooks_are_valid(self, harness: PluginHarness) -> Iterator[str]:
+        """Check the site hooks on made-up requests, leases and reports. Their side effects do take place."""
+        devices = harness.devices() if harness.plugin.implements("enumerate") else ()
+        yield from problems_with_site_hooks(harness, devices)
 
 
 # The ways in which a tool can fail. Each function takes the tool's usual stdout, and returns the stdout,

@@ -22,12 +22,18 @@ def preview_request(service: Service, request: Request) -> tuple[Placement, JobE
         acquisition.log_decision(snapshot, reading, placement)
         if placement is None:
             raise Timeout(f"the job would have to wait: {reasons.describe_fully(snapshot)}")
+    plugins, added = service.hardware.plugins, None
+    if plugins.implementing("job_env"):
+        from hwlease.engine.pool.site_variables import dry_run_variables
+
+        added = dry_run_variables(plugins, placement, acquisition.request.name, snapshot.candidates.parents)
     return placement, job_environment(
-        service.hardware.plugins,
+        plugins,
         placement,
         reading.inventory,
         service.hardware.environ,
         lease_id=None,
         store_path=service.store.path,
         has_parent_cpus=snapshot.candidates.parents.cpus is not None,
+        site_variables=added,
     )
