@@ -57,7 +57,7 @@ def run_keeper(channel: Channel, _: Sequence[int], in_launchers_group: bool) -> 
             spec, fds = receive_job(launcher)
             with closing(fds):
                 try:
-                    report = _KeptJob(launcher, signals, spec).run(fds, inherited_mask, in_launchers_group)
+                    report = _KeptJob(launcher, signals, spec, fds).run(inherited_mask, in_launchers_group)
                 except (CommandError, Shortage) as error:
                     launcher.send(Failed(error))
                     _wait_until_published(launcher, fds)
@@ -92,17 +92,18 @@ def _publish_instead(spec: JobSpec, report: Report, fds: JobFds) -> None:
 class _KeptJob:
     """One job in the keeper's care, from its start until its last process is gone."""
 
-    def __init__(self, launcher: Upward, signals: SignalReader, spec: JobSpec) -> None:
-        self._launcher, self._signals, self._spec = launcher, signals, spec
+    def __init__(self, launcher: Upward, signals: SignalReader, spec: JobSpec, fds: JobFds) -> None:
+        self._launcher, self._signals, self._spec, self._fds = launcher, signals, spec, fds
         self._processes = Descendants(self._pause)
         self._ended: Ending | None = None
+        self._stopped_by: str | None = None
         self._stop_reason: str | None = None
         self._grace_s = spec.grace_s
         self._next_store_check = time.monotonic() + _STORE_CHECK_S
 
-    def run(self, fds: JobFds, blocked_signals: Iterable[int], in_launchers_group: bool) -> Report:
+    def run(self, blocked_signals: Iterable[int], in_launchers_group: bool) -> Report:
         """Start the job and wait for its end. Raises `CommandError` or `Shortage` if it cannot be started."""
-        spec, processes = self._spec, self._processes
+        spec, fds, processes = self._spec, self._fds, self._processes
         with announce_job(spec.store, spec.lease_id):
             began = time.monotonic()
             self._start(fds, blocked_signals, in_launchers_group)
@@ -129,6 +130,7 @@ class _KeptJob:
             cpu_s=round(processes.cpu_s, 3),
             peak_rss_mib=round(processes.peak_rss_kib / 1024) if is_jobs_peak else None,
             leftovers=left_running,
+            stopped_by=self._stopped_by if ended == "stopped" else None,
             stop_reason=self._stop_reason if ended == "stopped" else None,
         )
 
@@ -187,8 +189,18 @@ class _KeptJob:
         if time.monotonic() >= self._next_store_check:
             self._next_store_check = time.monotonic() + _STORE_CHECK_S
             self._spec.store.restore_lease_record(self._spec.lease_id, self._spec.lease_record)
-            if self._spec.store.is_asked_to_stop(self._spec.lease_id):
-                self._stop("stopped")
+            if self._ended is None and self._spec.store.is_asked_to_stop(self._spec.lease_id):
+                self._obey_stop_request()
+
+    def _obey_stop_request(self) -> None:
+        from hwlease.engine.store.stop_requests import read_stop_request
+
+        if request := read_stop_request(self._spec.store, self._spec.lease_id):
+            self._stopped_by, self._stop_reason = request
+            self._stop("stopped")
+            if request.is_from_another_user:
+                # A quiet job, or one that a program has spawned, has no closing line to say so.
+                say_unless_stalled(f"the job is being stopped {request.describe()}", self._fds.stderr)
 
     def _handle_command(self) -> None:
         try:

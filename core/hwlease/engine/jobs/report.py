@@ -59,6 +59,8 @@ class Report(Record):
     energy: Energy = _NOT_STARTED
     started_ms: int | None = None
     """The milliseconds, 0 to 999, that `started` leaves out."""
+    stopped_by: str | None = None
+    """The name of the user who stopped the job with `hwlease stop`."""
     stop_reason: str | None = None
     """Why the job was stopped, if whoever stopped it gave a reason."""
     plugins: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict, hash=False)
@@ -118,11 +120,12 @@ def _how_it_ended(report: Report) -> str:
     killed = f"was killed by {signal_name(report.signal)}" if report.signal else None
     if report.ended == "exit":
         return f"{killed} {status}" if killed else f"exited with {report.exit_code}"
+    by = f" by {report.stopped_by}" if report.stopped_by else ""
     reason = f"{report.stop_reason}; " if report.stop_reason else ""
     how = {
         "abandoned": f"abandoned its background work {status}",
         "time_limit": "reached its time limit",
         "launcher_died": "was stopped, as its launcher died",
         "keeper_died": "was stopped, as its keeper died",
-    }.get(report.ended, f"was stopped ({reason}exit {report.exit_code})")
+    }.get(report.ended, f"was stopped{by} ({reason}exit {report.exit_code})")
     return f"{how}, and {killed}" if killed else how
