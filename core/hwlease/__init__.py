@@ -26,14 +26,17 @@ if TYPE_CHECKING:
         Meter,
         Pool,
         Report,
+        RunningBatch,
         SensorEnergy,
         Status,
         StrayProcess,
         WaitingRequest,
         Window,
         confine,
+        current_lease,
         discover,
         partition,
+        use,
     )
     from hwlease.errors import CommandError, DriverError, Error, Timeout, Unsatisfiable, UsageError
     from hwlease.features.clocks import GlobalClock, LocalClock
@@ -62,11 +65,14 @@ else:
                 "SensorEnergy",
                 "Status",
                 "StrayProcess",
+                "RunningBatch",
                 "WaitingRequest",
                 "Window",
                 "confine",
+                "current_lease",
                 "discover",
                 "partition",
+                "use",
             ),
             "hwlease.errors": (
                 "CommandError",
@@ -116,6 +122,7 @@ __all__ = [
     "Pool",
     "Report",
     "Request",
+    "RunningBatch",
     "Sensor",
     "SensorEnergy",
     "Status",
@@ -129,11 +136,13 @@ __all__ = [
     "Watcher",
     "Window",
     "confine",
+    "current_lease",
     "die_with_parent",
     "discover",
     "hookimpl",
     "partition",
     "register_fork_hooks",
+    "use",
 ]
 
 __version__ = VERSION

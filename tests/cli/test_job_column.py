@@ -71,4 +71,4 @@ def test_a_table_fills_the_terminal(command, sweep, monkeypatch, name, width):
 def test_a_pipe_gets_whole_commands(command, sweep, monkeypatch):
     monkeypatch.delenv("COLUMNS")
     assert not sys.stdout.isatty()
-    assert "/データ/imagenet" * 8 + "' --seed 2" in command("status").out
+    assert "/データ/imagenet" * 8 + " --seed 2" in command("status").out

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Sequence
+
+_PLAIN = re.compile(r"(?:[\w@%+=:,./-]|\{\w+(?:[.-]\w+)*\})+")
 
 
 def as_written(command: Sequence[str]) -> str:
@@ -14,4 +17,5 @@ def as_written(command: Sequence[str]) -> str:
         # A line that has a pipeline is the last argument of a script that checks its stages.
         case [shell, *_, "-c", script, name, line] if name == shell and "HWLEASE_SCRIPT" in script:
             return line
-    return shlex.join(command)
+    # `shlex.join` would also quote a placeholder such as `{lr}`, and letters outside ASCII.
+    return " ".join(word if _PLAIN.fullmatch(word) else shlex.quote(word) for word in command)

@@ -18,7 +18,7 @@ from hwlease.records import Device
 
 
 def render(status: Status, inventory: Inventory) -> RenderableType:
-    """Return the tables of leases, of waiters, and of processes that use a device outside any lease."""
+    """Return the tables of leases, waiters, batches, and processes that use a device outside any lease."""
     devices = {device.key: device for device in inventory.devices}
     jobs = JobColumn([*status.leases, *status.waiting])
     parts: list[RenderableType] = [
@@ -37,6 +37,8 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
                 each.reason,
             )
         parts += ["", waiting]
+    if status.batches:
+        parts += ["", _batch_table(status)]
     if status.outside:
         outside = table("device", "pid>", "user*", "command*", "memory>", "note*", title="Outside any lease")
         commands = TextColumn(as_written(stray.command) for stray in status.outside)
@@ -65,6 +67,17 @@ def _lease_table(status: Status, devices: dict[str, Device], jobs: JobColumn) ->
             leases, lease.id, lease.user, what, _describe_resources(lease, devices), _age(lease.since), left
         )
     return leases
+
+
+def _batch_table(status: Status) -> RenderableType:
+    batches = table(
+        "id", "user*", "batch*", "done>", "failed>", "running>", "to run>", "for>", title="Batches"
+    )
+    column = JobColumn(status.batches)
+    for each in status.batches:
+        counts = each.succeeded, each.failed, each.running, each.to_run
+        add_row(batches, each.id, each.user, column.cell(column.label(each)), *counts, _age(each.since))
+    return batches
 
 
 def _describe_resources(lease: HeldLease, devices: dict[str, Device]) -> str:

@@ -28,20 +28,23 @@ if TYPE_CHECKING:
     from hwlease.engine.placement.cpu_choice import near_cpus
     from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
     from hwlease.engine.placement.site_request import accept_request
-    from hwlease.engine.pool.apply import _runtime_already_started
     from hwlease.engine.pool.foreground import run_in_foreground
     from hwlease.engine.pool.lease import Lease
+    from hwlease.engine.pool.loop_service import LoopService
     from hwlease.engine.pool.pin import exec_pinned, plan_rank
     from hwlease.engine.pool.pool import Pool, discover
     from hwlease.engine.pool.preview import preview_request
+    from hwlease.engine.pool.process_lease import current_lease, use
     from hwlease.engine.pool.rivals import rivals_of
+    from hwlease.engine.pool.runtimes import runtime_already_started
     from hwlease.engine.pool.service import Service
-    from hwlease.engine.pool.status import HeldLease, Status, StrayProcess, WaitingRequest
+    from hwlease.engine.pool.status import HeldLease, RunningBatch, Status, StrayProcess, WaitingRequest
     from hwlease.engine.pool.stopping import SHORTEST_PREFIX, find_job, how_to_end_batch, stop_job
     from hwlease.engine.queue.waiting import Stopped
     from hwlease.engine.readings.cpu_model import read_cpu_model
     from hwlease.engine.readings.hardware import Hardware
     from hwlease.engine.readings.site_devices import accept_devices
+    from hwlease.engine.store.batches import BatchCounts, OwnBatch
     from hwlease.engine.store.container_files import describe_container_files
     from hwlease.engine.store.owner_pids import describe_pid, local_pid
 else:
@@ -71,7 +74,13 @@ else:
             "hwlease.engine.pool.pool": ("Pool", "discover"),
             "hwlease.engine.pool.preview": ("preview_request",),
             "hwlease.engine.pool.service": ("Service",),
-            "hwlease.engine.pool.status": ("HeldLease", "Status", "StrayProcess", "WaitingRequest"),
+            "hwlease.engine.pool.status": (
+                "RunningBatch",
+                "HeldLease",
+                "Status",
+                "StrayProcess",
+                "WaitingRequest",
+            ),
             "hwlease.engine.pool.stopping": ("SHORTEST_PREFIX", "find_job", "how_to_end_batch", "stop_job"),
             "hwlease.engine.queue.waiting": ("Stopped",),
             "hwlease.engine.readings.cpu_model": ("read_cpu_model",),
@@ -81,26 +90,39 @@ else:
                 "describe_pid",
                 "local_pid",
             ),
-            "hwlease.engine.pool.apply": ("_runtime_already_started",),
+            "hwlease.engine.pool.runtimes": ("runtime_already_started",),
             "hwlease.engine.pool.rivals": ("rivals_of",),
             "hwlease.engine.placement.site_request": ("accept_request",),
             "hwlease.engine.readings.site_devices": ("accept_devices",),
+            "hwlease.engine.pool.loop_service": ("LoopService",),
+            "hwlease.engine.store.batches": (
+                "OwnBatch",
+                "BatchCounts",
+            ),
+            "hwlease.engine.pool.process_lease": (
+                "current_lease",
+                "use",
+            ),
         },
     )
 
 __all__ = [
     "LONGEST_NAME",
     "SHORTEST_PREFIX",
+    "BatchCounts",
     "Confinement",
     "Energy",
     "Hardware",
     "HeldLease",
     "Job",
     "Lease",
+    "LoopService",
     "Meter",
+    "OwnBatch",
     "Pool",
     "Report",
     "Request",
+    "RunningBatch",
     "SensorEnergy",
     "Service",
     "Status",
@@ -108,11 +130,11 @@ __all__ = [
     "StrayProcess",
     "WaitingRequest",
     "Window",
-    "_runtime_already_started",
     "accept_devices",
     "accept_request",
     "checked_cpus",
     "confine",
+    "current_lease",
     "describe_container_files",
     "describe_pid",
     "discover",
@@ -134,7 +156,9 @@ __all__ = [
     "replace_earlier_report",
     "rivals_of",
     "run_in_foreground",
+    "runtime_already_started",
     "size_pools",
     "stop_job",
+    "use",
     "write_report",
 ]

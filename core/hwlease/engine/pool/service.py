@@ -95,6 +95,7 @@ class Service:
         *,
         recent: bool = False,
         on_outage: Callable[[str], None] | None = None,
+        batch: str | None = None,
     ) -> Wait[Lease]:
         """Return a wait that ends with a lease, for a caller that runs an event loop of its own.
 
@@ -107,6 +108,7 @@ class Service:
                 then use a recent reading, and it waits if the driver has failed.
             on_outage: Is called with the reason whenever a fault of the hardware begins to block the request.
                 By default `on_wait` is.
+            batch: The id of the batch that the request belongs to.
 
         Raises:
             Unsatisfiable: This host can never grant the request.
@@ -114,6 +116,7 @@ class Service:
             Stopped: `hwlease stop` took the request out of the queue.
         """
         acquisition = self.acquisition(request, command, recent=recent)
+        acquisition.owner = acquisition.owner._replace(batch=batch)
         try:
             return (yield from self._wait(acquisition, timeout_s, on_wait, on_outage))
         except BaseException as error:

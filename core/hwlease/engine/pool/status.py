@@ -15,6 +15,7 @@ from hwlease._base.units import format_cpu_list
 from hwlease.engine.placement.shares import fraction_of
 from hwlease.engine.queue.unleased_use import leases_of
 from hwlease.engine.store import queue_entries
+from hwlease.engine.store.batches import BatchRecord, read_batch_command, read_batches
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store, user_name
 from hwlease.engine.store.format1 import read_command, read_deadline, read_waiter
@@ -60,6 +61,8 @@ class HeldLease:
     """Whether the time limit has passed. That ends a lease's jobs, but a program may still hold the lease."""
     parent: str | None = None
     """The id of the parent lease, if this one is nested."""
+    batch: str | None = None
+    """The id of the batch that the lease belongs to, if any."""
 
 
 @attrs.frozen(kw_only=True)
@@ -79,6 +82,27 @@ class WaitingRequest:
     since: datetime
     reason: str
     """Why the request has not been granted yet."""
+    batch: str | None = None
+    """The id of the batch that the request belongs to, if any."""
+
+
+@attrs.frozen(kw_only=True)
+class RunningBatch:
+    """An `hwlease batch`, as `Pool.status` lists it."""
+
+    id: str
+    name: str | None
+    user: str
+    pid: int | None
+    command: tuple[str, ...]
+    """The command with its placeholders, or the name of the file. Other users see no arguments."""
+    since: datetime
+    total: int
+    succeeded: int
+    failed: int
+    running: int
+    to_run: int
+    """The jobs that have yet to start, including the one in the queue."""
 
 
 @attrs.frozen(kw_only=True)
@@ -99,11 +123,12 @@ class StrayProcess:
 
 @attrs.frozen(kw_only=True)
 class Status:
-    """The leases, the queue and the stray processes of a host at one moment."""
+    """The leases, the queue, the batches and the stray processes of a host at one moment."""
 
     leases: tuple[HeldLease, ...]
     waiting: tuple[WaitingRequest, ...]
     outside: tuple[StrayProcess, ...]
+    batches: tuple[RunningBatch, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the status as `hwlease status --json` prints it."""
@@ -138,7 +163,12 @@ def read_status(store: Store, inventory: Inventory) -> Status:
     skipped = {key for lease in nameless for key in lease.devices}
     devices = (device for device in inventory.devices if device.key not in skipped)
     strays = [stray for device in devices for stray in _stray_processes(device, records)]
-    return Status(leases=tuple(leases), waiting=tuple(_waiting_requests(store)), outside=tuple(strays))
+    return Status(
+        leases=tuple(leases),
+        waiting=tuple(_waiting_requests(store)),
+        outside=tuple(strays),
+        batches=tuple(_running_batch(store, record) for record in read_batches(store)),
+    )
 
 
 def _date(seconds: float) -> datetime:
@@ -171,6 +201,7 @@ def _held_lease(store: Store, record: LeaseRecord, devices: Sequence[Device]) ->
         until=None if record.until is None else _date(record.until),
         overdue=_is_overdue(store, record),
         parent=grant.parent,
+        batch=owner.batch,
     )
 
 
@@ -253,11 +284,24 @@ def _waiting_requests(store: Store) -> list[WaitingRequest]:
                 request=waiter.request,
                 since=_date(owner.since),
                 reason="stopped; others pass it until it is continued" if suspended else reason,
+                batch=owner.batch,
             )
         )
         if not suspended:
             first_by_demand.setdefault(entry.demand_digest, listed[-1])
     return listed
+
+
+def _running_batch(store: Store, record: BatchRecord) -> RunningBatch:
+    return RunningBatch(
+        id=record.owner.id,
+        name=record.owner.name,
+        user=user_name(record.uid),
+        pid=local_pid(record.owner),
+        command=read_batch_command(store, record),
+        since=_date(record.owner.since),
+        **record.counts._asdict(),
+    )
 
 
 def _stray_processes(device: Device, records: Sequence[LeaseRecord]) -> list[StrayProcess]:

@@ -98,25 +98,30 @@ def _monotonic_clock_id() -> str:
 
 def read_command(store: Store, record: LeaseRecord | WaiterRecord) -> tuple[str, ...]:
     """Return the whole command if this user may read it, and otherwise the record's part of it."""
+    name = (LEASE if isinstance(record, LeaseRecord) else REQUEST) + record.owner.id
+    return read_private_command(store, name, record.uid) or record.owner.command
+
+
+def read_private_command(store: Store, name: str, uid: int) -> tuple[str, ...]:
+    """Return the command in a record's private file, or nothing if this user cannot read it."""
     try:
-        return _texts(_read_private(store, record)["command"])
+        return _texts(_read_private(store, name, uid)["command"])
     except (KeyError, TypeError, ValueError):
-        return record.owner.command
+        return ()
 
 
 def read_deadline(store: Store, record: LeaseRecord) -> float | None:
     """Return the monotonic time at which a lease's time limit ends, if this process can know it."""
-    private = _read_private(store, record)
+    private = _read_private(store, LEASE + record.owner.id, record.uid)
     try:
         return _date(private["deadline"]) if private["clock"] == _monotonic_clock_id() else None
     except (KeyError, TypeError, ValueError):
         return None
 
 
-def _read_private(store: Store, record: LeaseRecord | WaiterRecord) -> dict[str, Any]:
-    prefix = LEASE if isinstance(record, LeaseRecord) else REQUEST
-    fields, uid = store.read(PRIVATE + prefix + record.owner.id) or ({}, None)
-    return fields if uid == record.uid else {}
+def _read_private(store: Store, name: str, owner_uid: int) -> dict[str, Any]:
+    fields, uid = store.read(PRIVATE + name) or ({}, None)
+    return fields if uid == owner_uid else {}
 
 
 def demand_fields(demand: Demand) -> dict[str, Any]:
@@ -206,26 +211,33 @@ def waiter_text(waiter: WaiterRecord) -> str:
             "reason": waiter.reason,
             "hopeless": waiter.blocked_from_outside,
             "blockers": waiter.leases_at_arrival,
-            "id": waiter.owner.id,
-            "name": waiter.owner.name,
-            "pid": waiter.owner.pid,
-            "command": public_command(waiter.owner.command),
-            "since": waiter.owner.since,
+            **owner_fields(waiter.owner),
             **({"gives_way": True} if waiter.gives_way else {}),
-            **({"batch": waiter.owner.batch} if waiter.owner.batch else {}),
-            **_container_fields(),
         }
     )
 
 
+def owner_fields(owner: Owner) -> dict[str, Any]:
+    """Return the keys that say whose a waiter's or a batch's record is."""
+    return {
+        "id": owner.id,
+        "name": owner.name,
+        "pid": owner.pid,
+        "command": public_command(owner.command),
+        "since": owner.since,
+        **({"batch": owner.batch} if owner.batch else {}),
+        **_container_fields(),
+    }
+
+
 def read_lease(store: Store, lease_id: str) -> LeaseRecord | None:
     """Return a lease's record, or None if it is missing or damaged."""
-    return _read(store, LEASE, lease_id, _parse_lease)
+    return read_record(store, LEASE, lease_id, _parse_lease)
 
 
 def read_waiter(store: Store, request_id: str) -> WaiterRecord | None:
     """Return a waiter's record, or None if it is missing or damaged."""
-    return _read(store, REQUEST, request_id, _parse_waiter)
+    return read_record(store, REQUEST, request_id, _parse_waiter)
 
 
 def waiter_version(store: Store, request_id: str) -> object:
@@ -234,7 +246,8 @@ def waiter_version(store: Store, request_id: str) -> object:
     return (status.st_ino, status.st_mtime_ns) if status else ()
 
 
-def _read(store: Store, prefix: str, record_id: str, parse: Callable[[Any, Owner, int], T]) -> T | None:
+def read_record(store: Store, prefix: str, record_id: str, parse: Callable[[Any, Owner, int], T]) -> T | None:
+    """Return what `parse` makes of a record's JSON, owner and uid, or None if it is missing or damaged."""
     if not (found := store.read(prefix + record_id)):
         return None
     record, uid = found

@@ -13,11 +13,12 @@ from hwlease._base.environ import original_cpus
 from hwlease._base.messages import plural, printable
 from hwlease._base.signals import exit_by_signal
 from hwlease.cli.request_flags import add_request_flags, count, request_from
-from hwlease.engine.pool import Hardware, Service, find_program
+from hwlease.engine.pool import Hardware, OwnBatch, Service, find_program
 from hwlease.errors import UsageError
 from hwlease.features.batch.display import Display, summary
 from hwlease.features.batch.file import BatchFile
 from hwlease.features.batch.grid import Grid
+from hwlease.features.batch.plan import Plan
 from hwlease.features.batch.progress import Progress
 from hwlease.features.batch.results import EarlierResults, ResultsFolder
 from hwlease.features.batch.scheduler import ENDING_SIGNALS, BatchOptions, Scheduler
@@ -27,8 +28,10 @@ from hwlease.features.batch.tasks import Task, TaskSource
 
 EXAMPLE = """\
 hwlease batch jobs.txt --memory 20G --retries 1 --resume
-hwlease batch --grid lr=0.1,0.3 --grid seed=1,2 -- python train.py {lr} {seed}"""
+hwlease batch --grid lr=0.1,0.3 --grid seed=1..5 -- python train.py {lr} {seed}
+hwlease batch --repeat 8 --name 'try-{job}' -- python train.py --out runs/{job}"""
 TAKES_COMMAND = True
+TAKES_PLUGIN_FLAGS = True
 
 _FDS_PER_JOB = 5
 _RESERVED_FDS = 192
@@ -41,11 +44,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `hwlease batch`."""
     parser.usage = (
         "hwlease batch FILE [request] [options]\n"
-        "       hwlease batch --grid NAME=A,B ... [request] [options] -- COMMAND ..."
+        "       hwlease batch --grid NAME=A,B ... [request] [options] -- COMMAND ...\n"
+        "       hwlease batch --repeat N [request] [options] -- COMMAND ..."
     )
     add = parser.add_argument
     add("file", nargs="?", metavar="FILE", help="one shell command a line; - is stdin")
-    add("--grid", action="append", metavar="NAME=A,B", help="values for {NAME}; every combination is a job")
+    add(
+        "--grid",
+        action="append",
+        metavar="NAME=A,B",
+        help="values for {NAME}, or a range such as 1..5; every combination is a job",
+    )
+    add("--repeat", type=count, metavar="N", help="run it all N times; {job} is each job's number")
     add("-j", dest="jobs", type=count, metavar="N", help="at most N at once (default: as many as fit)")
     add("--logs", metavar="DIR", help="for logs and results.jsonl (default: jobs.logs for jobs.txt)")
     add("--resume", action="store_true", help="run only what has not succeeded in that folder")
@@ -58,39 +68,49 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     """Run the batch, and return 1 if a job failed and 0 otherwise."""
-    options, commands, folder = _options(args), _commands(args), _log_folder(args)
+    options, folder = _options(args), _log_folder(args)
+    plan = Plan(_commands(args), 1 if args.repeat is None else args.repeat, args.name)
     sweep = Sweep(args.file, folder)
     if args.dry_run:
         earlier = EarlierResults.read(folder) if args.resume else EarlierResults()
         if earlier.succeeded or earlier.attempts:
-            sweep.require_same(earlier.done(commands))
-        _list_commands(earlier.remaining(commands))
+            sweep.require_same(earlier.done(plan))
+        _list_commands(earlier.remaining(plan))
         return 0
     # Jobs are forked from the fork server, so starting one costs the same however large the batch file is.
-    service = Service(Hardware(), reuse_launchers=True)
-    if args.grid and "{" not in args.command[0]:
+    service = Service(Hardware(), reuse_launchers=True, flag_values=args.flag_values)
+    if args.command and "{" not in args.command[0]:
         find_program(args.command, service.hardware.environ)
-    with closing(ResultsFolder(folder)) as results:
+    batch = OwnBatch(service.store, args.name, args.command or [_file_name(args.file)])
+    with closing(ResultsFolder(folder)) as results, closing(batch):
         earlier = EarlierResults.read(folder)
         if not results.is_empty:
-            sweep.require_same(earlier.done(commands))
+            sweep.require_same(earlier.done(plan))
             if not args.resume:
                 raise UsageError(
                     f"{folder} has the results of an earlier batch; add --resume to run only what has not "
                     "succeeded, or give another folder with --logs"
                 )
-        results.write_sweep(sweep.to_json(commands.texts()))
+        if not args.resume:
+            earlier = EarlierResults()
+        results.write_sweep(sweep.to_json(plan.texts()))
         stderr = Stderr()
-        progress = Progress(len(commands), earlier.count_done(commands))
+        progress = Progress(len(plan), earlier.count_done(plan))
+        batch.update(progress.counts())
         if not args.quiet:
             _announce_start(progress, earlier, results, stderr)
         results.wait_for_earlier_jobs(
             lambda log: stderr.say(f"waiting for the end of an earlier batch's job: {log}")
         )
         with closing(_display(progress, stderr, args.quiet)) as display:
-            scheduler = Scheduler(service, options, results, progress, display)
-            scheduler.run(earlier.remaining(commands), earlier.attempts)
+            scheduler = Scheduler(service, batch, options, results, progress, display)
+            scheduler.run(earlier.remaining(plan), earlier.attempts)
+    service.wait_for_site_hooks()
     return _finish(scheduler, progress, results, stderr, args.quiet)
+
+
+def _file_name(path: str) -> str:
+    return "stdin" if path == "-" else os.path.basename(path)
 
 
 def _list_commands(tasks: Iterable[Task]) -> None:
@@ -146,12 +166,16 @@ def _commands(args: argparse.Namespace) -> TaskSource:
         raise UsageError(f"give either a file ({args.file!r}), or --grid and a command after `--`; not both")
     if args.file is not None:
         return BatchFile(args.file)
-    if args.grid and args.command:
-        return Grid(args.grid, args.command)
+    if args.command and (args.grid or args.repeat is not None):
+        return Grid(args.grid or (), args.command)
     if args.command:
-        raise UsageError("a command needs --grid NAME=A,B to make a batch; for one job, use `hwlease run`")
+        raise UsageError(
+            "a command needs --grid NAME=A,B or --repeat N to make a batch; for one job, use `hwlease run`"
+        )
     if args.grid:
         raise UsageError("--grid needs a command after `--`, as in `-- python train.py --lr {lr}`")
+    if args.repeat is not None:
+        raise UsageError("--repeat needs a file, or a command after `--`, as in `-- python train.py {job}`")
     raise UsageError("nothing to run; give a file of commands, - for stdin, or --grid (see --help)")
 
 

@@ -11,6 +11,7 @@ from hwlease.cli.shell_syntax import Quoting
 from hwlease.errors import UsageError
 from hwlease.features.batch.lines import read_lines
 from hwlease.features.batch.lint.rules import find_problem, is_plain
+from hwlease.features.batch.placeholders import number_line
 from hwlease.features.batch.shell import LONGEST_COMMAND_BYTES, Shell
 from hwlease.features.batch.tasks import MOST_JOBS, Command
 
@@ -49,8 +50,21 @@ class BatchFile:
 
     def __iter__(self) -> Iterator[tuple[Command, int]]:
         for text, line in zip(self._commands, self._line_numbers, strict=True):
-            # The shell gets the command as UTF-8, whatever this process's locale is.
-            yield self._shell.command(os.fsdecode(text.encode())), line
+            yield self._command(text), line
+
+    def numbered(self, index: int, number: int) -> Command | None:
+        text = self._commands[index]
+        return self._command(number_line(text, number)) if "{job}" in text else None
+
+    def values(self, index: int) -> dict[str, str]:
+        return {}
+
+    def longest_values(self) -> dict[str, str]:
+        return {}
+
+    def _command(self, text: str) -> Command:
+        # The shell gets the command as UTF-8, whatever this process's locale is.
+        return self._shell.command(os.fsdecode(text.encode()))
 
     def _add_lines(self, lines: Iterator[tuple[int, str]]) -> None:
         for number, line in lines:

@@ -11,11 +11,10 @@ from collections.abc import Iterator, Sequence
 
 from hwlease.cli.fixed_devices import fixed_devices_in_command, mentions_device_variable
 from hwlease.errors import UsageError
+from hwlease.features.batch.placeholders import BRACES, JOB, NAME, fill_in
+from hwlease.features.batch.ranges import Range, parse_value
 from hwlease.features.batch.tasks import MOST_JOBS, Command
 
-_NAME = r"[^\W\d]\w*(?:[.-]\w+)*"
-# `{name}` is filled in. `${name}` is left for a shell, and `{{name}}` becomes the text `{name}`.
-_BRACES = re.compile(rf"\{{(?P<literal>\{{{_NAME}\}})\}}|(?<!\$)\{{(?P<name>{_NAME})\}}")
 _EMPTY_VALUE = "''"
 """An empty value must be written like this, so that the stray comma in `lr=1,` can be refused."""
 # These are the full-width, ideographic, small and Arabic commas.
@@ -29,23 +28,29 @@ _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,9})\b")
 class Grid:
     """The commands of a grid, each made only when it is needed.
 
-    An axis is one `--grid NAME=A,B`. The last axis changes fastest.
+    An axis is one `--grid NAME=A,B`. The last axis changes fastest. A grid with no axes has one command.
     """
 
     def __init__(self, axes: Sequence[str], template: Sequence[str]) -> None:
         self._template = template
-        self._axes: dict[str, list[str]] = {}
+        self._typed: dict[str, list[Range | str]] = {}
         for name, values in map(_parse_axis, axes):
-            if name in self._axes:
+            if name in self._typed:
                 raise UsageError(f"--grid names {name!r} twice; give all its values at once: {name}=1,2")
-            self._axes[name] = values
-        self._check_names()
-        self._size = math.prod(map(len, self._axes.values()))
+            self._typed[name] = values
+        used = [found["name"] for word in template for found in BRACES.finditer(word) if found["name"]]
+        self._check_names(used)
+        self._uses_number = JOB in used and JOB not in self._typed
+        sizes = [
+            sum(1 if isinstance(each, str) else each.size for each in axis) for axis in self._typed.values()
+        ]
+        self._size = math.prod(sizes)
         if self._size > MOST_JOBS:
-            shape = " x ".join(str(len(values)) for values in self._axes.values())
+            shape = " x ".join(f"{size:,}" for size in sizes)
             raise UsageError(
                 f"a grid of {shape} is more than the {MOST_JOBS:,} jobs that a batch can have; split it"
             )
+        self._axes = {name: list(_expand(axis)) for name, axis in self._typed.items()}
         self._check_words(self.texts())
 
     def _check_words(self, words: Sequence[str]) -> None:
@@ -63,19 +68,19 @@ class Grid:
                 if problem := fixed_devices_in_command(command):
                     raise UsageError(problem)
 
-    def _check_names(self) -> None:
-        used = [found["name"] for word in self._template for found in _BRACES.finditer(word) if found["name"]]
+    def _check_names(self, used: Sequence[str]) -> None:
         for name in used:
-            if name not in self._axes and (name.isidentifier() or self._resembles_an_axis(name)):
+            if name not in (JOB, *self._typed) and (name.isidentifier() or self._resembles_an_axis(name)):
+                known = f"the grid has only {', '.join(self._typed)}" if self._typed else "there is no grid"
                 raise UsageError(
-                    f"the command has {{{name}}}, but the grid has only {', '.join(self._axes)}; "
-                    f"add --grid {name}=..., or write {{{{{name}}}}} if the job should get the braces"
+                    f"the command has {{{name}}}, but {known}; add --grid {name}=..., write {{job}} for the "
+                    f"job's number, or write {{{{{name}}}}} if the job should get the braces"
                 )
-        for name in self._axes:
+        for name in self._typed:
             if name not in used:
                 raise UsageError(
                     f"--grid {name} is not used, so jobs would only repeat; put {{{name}}} in the command, "
-                    "with no $ before it"
+                    "with no $ before it, or use --repeat N"
                 )
 
     def _resembles_an_axis(self, name: str) -> bool:
@@ -83,29 +88,45 @@ class Grid:
 
         Other such names, as in `{args.lr}` or `{a-z}`, are probably text that the job should get.
         """
-        stems = {re.split("[.-]", axis)[0] for axis in self._axes}
+        stems = {re.split("[.-]", axis)[0] for axis in self._typed}
         if re.split("[.-]", name)[0] in stems:
             return True
-        return bool(difflib.get_close_matches(name, self._axes, n=1, cutoff=0.75))
+        return bool(difflib.get_close_matches(name, self._typed, n=1, cutoff=0.75))
 
     def __len__(self) -> int:
         return self._size
 
     def texts(self) -> list[str]:
-        return [*self._template, *itertools.chain(*self._axes.values())]
+        values = itertools.chain(*self._typed.values())
+        return [*self._template, *(value for value in values if isinstance(value, str))]
 
     def __iter__(self) -> Iterator[tuple[Command, None]]:
         for values in itertools.product(*self._axes.values()):
             yield self._fill_in(dict(zip(self._axes, values, strict=True))), None
 
-    def _fill_in(self, values: dict[str, str]) -> Command:
-        def replacement(found: re.Match[str]) -> str:
-            return found["literal"] or values.get(found["name"], found[0])
+    def numbered(self, index: int, number: int) -> Command | None:
+        return self._fill_in({JOB: str(number), **self.values(index)}) if self._uses_number else None
 
-        words = (_BRACES.sub(replacement, word) if "{" in word else word for word in self._template)
+    def values(self, index: int) -> dict[str, str]:
+        chosen = {}
+        for name, axis in reversed(self._axes.items()):
+            index, position = divmod(index, len(axis))
+            chosen[name] = axis[position]
+        return chosen
+
+    def longest_values(self) -> dict[str, str]:
+        return {name: max(axis, key=len) for name, axis in self._axes.items()}
+
+    def _fill_in(self, values: dict[str, str]) -> Command:
+        words = (fill_in(word, values) for word in self._template)
         # An argument that an empty value leaves empty is dropped, as a shell drops an empty $flag.
         kept = [word for word, original in zip(words, self._template, strict=True) if word or not original]
         return tuple(kept) if kept else ("",)
+
+
+def _expand(axis: Sequence[Range | str]) -> Iterator[str]:
+    for each in axis:
+        yield from [each] if isinstance(each, str) else each.values()
 
 
 def _is_inherited(fd: int) -> bool:
@@ -116,8 +137,8 @@ def _is_inherited(fd: int) -> bool:
         return False
 
 
-def _parse_axis(text: str) -> tuple[str, list[str]]:
-    if not (found := re.fullmatch(rf"\s*({_NAME})\s*[=\uff1d](.*)", text, re.DOTALL)):
+def _parse_axis(text: str) -> tuple[str, list[Range | str]]:
+    if not (found := re.fullmatch(rf"\s*({NAME})\s*[=\uff1d](.*)", text, re.DOTALL)):
         raise UsageError(f"--grid {text!r:.80} is not a name and its values; write one such as lr=1e-3,1e-4")
     name, typed = found[1], [part for each in re.split(r"(?<!\\),", found[2]) for part in _split_words(each)]
     values = [_strip(value).replace("\\,", ",") for value in typed]
@@ -131,7 +152,9 @@ def _parse_axis(text: str) -> tuple[str, list[str]]:
         raise UsageError(
             f"--grid {text!r:.80} has a space after a comma; remove it, or write \\, for a comma in a value"
         )
-    if len(values) == 1 and (_OTHER_COMMA.search(values[0]) or _NUMBERS_WITHOUT_COMMAS.fullmatch(values[0])):
+    parsed = ["" if value == _EMPTY_VALUE else parse_value(name, value) for value in values]
+    is_one_text = len(values) == 1 and isinstance(parsed[0], str)
+    if is_one_text and (_OTHER_COMMA.search(values[0]) or _NUMBERS_WITHOUT_COMMAS.fullmatch(values[0])):
         raise UsageError(
             f"--grid {text!r:.80} looks like a list, but has only one value; put a plain comma (,) between "
             f"the values, or if it is one value, write it in the command in place of {{{name}}}"
@@ -141,7 +164,7 @@ def _parse_axis(text: str) -> tuple[str, list[str]]:
             f"--grid {text!r:.80} has a comma inside brackets, which would split the value; "
             "write \\, for each such comma, inside quotes: 'sizes=[1\\,2],[3\\,4]'"
         )
-    return name, ["" if value == _EMPTY_VALUE else value for value in values]
+    return name, parsed
 
 
 def _split_words(value: str) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
-from hwlease.engine.pool import Report
+from hwlease.engine.pool import BatchCounts, Report
 from hwlease.features.batch.tasks import Task
 
 MOST_FAILURES_KEPT = 100
@@ -51,6 +51,11 @@ class Progress:
     @property
     def not_run(self) -> int:
         return self.total - self.finished - self.interrupted - len(self.running)
+
+    def counts(self, may_start_jobs: bool = True) -> BatchCounts:
+        """Return the counts that `hwlease status` shows."""
+        succeeded, to_run = self.done_before + self.succeeded, self.not_run if may_start_jobs else 0
+        return BatchCounts(self.total, succeeded, self.failed, len(self.running), to_run)
 
     def add_success(self, report: Report) -> None:
         self.succeeded += 1

@@ -10,6 +10,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,11 +21,15 @@ from hwlease._base.files import append_json_line
 from hwlease._base.units import utc_timestamp
 from hwlease.engine.pool import Report, is_success
 from hwlease.errors import Error, UsageError
+from hwlease.features.batch.numbering import Numbering
+from hwlease.features.batch.plan import Plan
 from hwlease.features.batch.sweep import SWEEP_FILE
-from hwlease.features.batch.tasks import Identity, Task, TaskSource, digest_of, portable, tasks_of
+from hwlease.features.batch.tasks import Identity, Task, digest_of, portable
 
 RESULTS_FILE = "results.jsonl"
 SCHEMA = 1
+
+_LOG_NAME = re.compile(r"([0-9]{4,9})-([0-9a-f]{8})\.log")
 
 
 class EarlierResults:
@@ -35,6 +40,9 @@ class EarlierResults:
         self.attempts: dict[Identity, int] = {}
         """The number of the last attempt of each task that has not succeeded."""
         self.damaged_lines = 0
+        self._succeeded_numbers: set[int] = set()
+        self._started: dict[int, str] = {}
+        """The short digest of the job that last had each of the other numbers."""
 
     @classmethod
     def read(cls, folder: str) -> EarlierResults:
@@ -43,6 +51,7 @@ class EarlierResults:
         try:
             with suppress(FileNotFoundError), open(path, "rb") as file:
                 earlier._add_lines(file, path)
+                earlier._add_logs(folder)
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
         return earlier
@@ -64,24 +73,41 @@ class EarlierResults:
             raise Error(
                 f"{path} has format {result['schema']}; this release reads up to {SCHEMA}: upgrade hwlease"
             )
-        identity = Identity(digest_of(result["command"], result["line"]), result["repeat"])
+        command, number = result.get("template") or result["command"], int(result["job"])
+        identity = Identity(digest_of(command, result["line"]), result["repeat"])
         if is_success(result["ended"], result["exit_code"]):
             self.succeeded.add(identity)
             self.attempts.pop(identity, None)
+            self._succeeded_numbers.add(number)
         else:
             self.attempts[identity] = int(result["attempt"])
+            self._started[number] = identity.short_digest
 
-    def remaining(self, commands: TaskSource) -> Iterator[Task]:
-        """Yield the tasks that have not succeeded yet."""
-        return (task for task in tasks_of(commands) if task.identity not in self.succeeded)
+    def _add_logs(self, folder: str) -> None:
+        """Learn the numbers of unfinished jobs from their logs, since one that was killed has no result."""
+        with os.scandir(folder) as entries:
+            logs = [
+                (entry.stat(follow_symlinks=False).st_mtime_ns, int(found[1]), found[2])
+                for entry in entries
+                if (found := _LOG_NAME.fullmatch(entry.name)) and int(found[1]) not in self._succeeded_numbers
+            ]
+        self._started |= {number: digest for _, number, digest in sorted(logs)}
 
-    def done(self, commands: TaskSource) -> Iterator[Task]:
+    def remaining(self, plan: Plan) -> Iterator[Task]:
+        """Yield the tasks that have not succeeded yet, ready to run."""
+        numbering = Numbering(self._succeeded_numbers, self._started, self._not_done(plan))
+        return (plan.numbered(task, numbering.number_for(task)) for task in self._not_done(plan))
+
+    def _not_done(self, plan: Plan) -> Iterator[Task]:
+        return (task for task in plan.tasks() if task.identity not in self.succeeded)
+
+    def done(self, plan: Plan) -> Iterator[Task]:
         """Yield the tasks that have succeeded before."""
-        return (task for task in tasks_of(commands) if task.identity in self.succeeded)
+        return (task for task in plan.tasks() if task.identity in self.succeeded)
 
-    def count_done(self, commands: TaskSource) -> int:
+    def count_done(self, plan: Plan) -> int:
         """Count the tasks that have succeeded before. Without earlier results, this hashes no command."""
-        done, tasks = 0, tasks_of(commands)
+        done, tasks = 0, plan.tasks()
         while done < len(self.succeeded) and (task := next(tasks, None)):
             done += task.identity in self.succeeded
         return done
@@ -202,6 +228,8 @@ class ResultsFolder:
             "attempt": attempt,
             "log": task.log_name,
         }
+        if task.template:
+            result["template"] = [portable(word) for word in task.template]
         with _explain_errors(f"write {self.path}"):
             self._unsynced = True
             self._restore_if_deleted()

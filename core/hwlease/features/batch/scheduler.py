@@ -16,7 +16,7 @@ from hwlease._base.messages import plural, printable
 from hwlease._base.signals import SignalReader
 from hwlease._base.units import format_cpus, format_duration
 from hwlease._base.waits import Wait, poll_readable
-from hwlease.engine.pool import Job, Lease, Report, Request, Service, Stopped, is_success
+from hwlease.engine.pool import Job, Lease, OwnBatch, Report, Request, Service, Stopped, is_success
 from hwlease.errors import CommandError, Error, Shortage, Timeout
 from hwlease.features.batch.display import Display
 from hwlease.features.batch.pending_lease import PendingLease
@@ -62,13 +62,14 @@ class Scheduler:
     def __init__(
         self,
         service: Service,
+        batch: OwnBatch,
         options: BatchOptions,
         results: ResultsFolder,
         progress: Progress,
         display: Display,
     ) -> None:
         self._service, self._options, self._results = service, options, results
-        self._progress, self._display = progress, display
+        self._batch, self._progress, self._display = batch, progress, display
         self._new_attempts: Iterator[Attempt] = iter(())
         self._repeated_attempts: deque[Attempt] = deque()
         """Retries, and an attempt whose wait is being restarted. They go before any new task."""
@@ -120,6 +121,7 @@ class Scheduler:
 
     def _sleep(self, signals_fd: int) -> list[int]:
         self._display.refresh()
+        self._batch.update(self._progress.counts(self._may_start_jobs))
         fds, limits = [signals_fd, *self._running], [self._display.refresh_s]
         if self._pending:
             fds += self._pending.fds
@@ -152,12 +154,13 @@ class Scheduler:
 
     def _ask(self, task: Task, request: Request, timeout_s: float | None) -> Wait[Lease]:
         return self._service.wait_for_lease(
-            request,
+            request._replace(name=task.name),
             timeout_s,
             on_wait=None if self._running else self._announce_wait,
             command=task.command,
             recent=self._has_started_a_job,
             on_outage=self._announce_wait,
+            batch=self._batch.id,
         )
 
     def _announce_wait(self, reason: str) -> None:
@@ -219,7 +222,8 @@ class Scheduler:
     def _start(self, attempt: Attempt, lease: Lease) -> None:
         task = attempt.task
         try:
-            command, environ = task.command, self._service.hardware.environ
+            command = task.command
+            environ = self._service.hardware.environ | {"HWLEASE_JOB": str(task.number)}
             if task.line is not None:
                 command, variables = self._shell.checking_stages(
                     command[-1], self._results.failure_file(task)
@@ -252,8 +256,7 @@ class Scheduler:
         """Write to the log why a job did not start, and return a report for it."""
         with suppress(OSError, Error), self._results.log(attempt.task, attempt.number) as log:
             log.write(f"hwlease: {printable(str(error))}\n".encode())
-        name = self._options.request.name
-        return Report(command=attempt.task.command, exit_code=error.exit_code, name=name)
+        return Report(command=attempt.task.command, exit_code=error.exit_code, name=attempt.task.name)
 
     def _collect(self, fd: int) -> None:
         """If the job has ended, release its lease and record its result."""

@@ -17,7 +17,7 @@ Command = tuple[str, ...]
 class TaskSource(Protocol):
     """A batch file or a grid, which can be iterated more than once.
 
-    It yields each command with its line number. A grid's commands have None for that.
+    It yields each command, with `{job}` still in it, and its line number, which is None in a grid.
     """
 
     def __len__(self) -> int: ...
@@ -27,6 +27,15 @@ class TaskSource(Protocol):
 
     def __iter__(self) -> Iterator[tuple[Command, int | None]]: ...
 
+    def numbered(self, index: int, number: int) -> Command | None:
+        """Return the command at this index with `{job}` filled in, or None if it has none."""
+
+    def values(self, index: int) -> dict[str, str]:
+        """Return the value of each axis for the command at this index. A file has no axes."""
+
+    def longest_values(self) -> dict[str, str]:
+        """Return the longest value of each axis."""
+
 
 class Identity(NamedTuple):
     """What `--resume` knows a task by. It depends on the command, so moving a line does not change it."""
@@ -35,16 +44,24 @@ class Identity(NamedTuple):
     repeat: int
     """1 for the first job with this command, 2 for the second, and so on."""
 
+    @property
+    def short_digest(self) -> str:
+        """The part of the digest that a log's name has."""
+        return self.digest[:4].hex()
+
 
 class Task(NamedTuple):
     """One command of a batch. Each attempt to run it is a job with its own lease."""
 
     number: int
-    """Its position in the batch, counted from 1."""
+    """Its position in the batch, counted from 1, unless the batch was edited before it was resumed."""
     line: int | None
     """Its line number in the batch file, or None in a grid."""
     command: Command
     identity: Identity
+    name: str | None = None
+    template: Command | None = None
+    """The command before `{job}` was filled in, if that changed it. The identity comes from this."""
 
     @property
     def text(self) -> str:
@@ -54,7 +71,7 @@ class Task(NamedTuple):
     @property
     def log_name(self) -> str:
         # After the file is edited, another command may have this number. The digest keeps their logs apart.
-        return f"{self.number:04}-{self.identity.digest[:4].hex()}.log"
+        return f"{self.number:04}-{self.identity.short_digest}.log"
 
 
 class Attempt(NamedTuple):
