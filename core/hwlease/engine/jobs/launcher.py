@@ -104,7 +104,12 @@ class Launcher:
             meter.start()
             began, now = time.monotonic(), time.time()
             spec = spec._replace(
-                report=attrs.evolve(spec.report, started=utc_timestamp(now), started_ms=int(now % 1 * 1000))
+                report=attrs.evolve(
+                    spec.report,
+                    started=utc_timestamp(now),
+                    started_ms=int(now % 1 * 1000),
+                    cwd=spec.cwd or spec.report.cwd,
+                )
             )
             send_job(self._keeper, spec, fds.streams, fds.lease, fds.owner.fd if fds.owner else None)
             fds.close_stdin_and_stdout()

@@ -13,14 +13,33 @@ from hwlease._base.signals import signal_name
 from hwlease._base.units import format_cpu_list, format_duration, format_mib, utc_timestamp
 from hwlease._base.version import VERSION
 from hwlease.engine.energy.result import Energy
+from hwlease.engine.store.directory import user_name
 from hwlease.records import Device, Record
 
-Ending = Literal["exit", "abandoned", "time_limit", "stopped", "launcher_died", "keeper_died", "not_started"]
+Ending = Literal[
+    "exit",
+    "abandoned",
+    "time_limit",
+    "stopped",
+    "launcher_died",
+    "keeper_died",
+    "not_started",
+    "cancelled",
+    "dependency",
+    "lost",
+]
 
 _OWN_FAILURE_EXIT = 125
 _FIXED_EXITS = {"abandoned": 1, "time_limit": 124, "keeper_died": _OWN_FAILURE_EXIT}
 _STOPPED_EXIT = 128 + signals.SIGTERM
 _NOT_STARTED = Energy.unmeasured("the job did not start")
+
+
+def _working_folder() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:
+        return None
 
 
 @attrs.frozen(kw_only=True, repr=False, eq=False)
@@ -59,6 +78,11 @@ class Report(Record):
     energy: Energy = _NOT_STARTED
     started_ms: int | None = None
     """The milliseconds, 0 to 999, that `started` leaves out."""
+    user: str = attrs.Factory(lambda: user_name(os.geteuid()))
+    cwd: str | None = attrs.Factory(_working_folder)
+    """The folder in which the job started, or None if that had been deleted."""
+    log: str | None = None
+    """The file that has a detached job's output."""
     stopped_by: str | None = None
     """The name of the user who stopped the job with `hwlease stop`."""
     stop_reason: str | None = None

@@ -20,10 +20,11 @@ from hwlease.engine.queue.faults import OUTAGE
 from hwlease.engine.queue.places import PassCounter, place_for
 from hwlease.engine.queue.predecessor import Predecessor, PredecessorSearch
 from hwlease.engine.queue.reasons import describe_turn
+from hwlease.engine.queue.shown_request import shown_request
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.fifo_watcher import FifoWatcher
-from hwlease.engine.store.format1 import read_waiter, request_fields
+from hwlease.engine.store.format1 import read_waiter
 from hwlease.engine.store.held_grant import lease_ids
 from hwlease.engine.store.model import WaiterRecord
 from hwlease.errors import Error, Timeout
@@ -104,25 +105,14 @@ class _Waiter:
     ) -> None:
         self._acquisition, self._store = acquisition, acquisition.store
         self._blocked, self._deadline, self._on_fault = blocked, acquisition.deadline, on_fault
-        request, demand = acquisition.request, blocked.candidates.demand
+        demand = blocked.candidates.demand
         listing = self._store.listing()
         leases_at_arrival = sorted(lease_ids(listing))[:_MOST_LEASES_AT_ARRIVAL]
         waiter = WaiterRecord(
             owner=acquisition.owner,
             uid=os.geteuid(),
             demand=demand,
-            request=request_fields(
-                device_count=demand.device_count,
-                device_ids=request.device_ids,
-                backend=blocked.candidates.request.backend,
-                model=request.model,
-                min_memory=request.min_memory,
-                exclude=request.exclude,
-                memory=request.memory,
-                cpus=request.cpus,
-                allow=request.allow,
-                time_limit_s=request.time_limit_s,
-            ),
+            request=shown_request(acquisition.request, blocked.candidates),
             reason=blocked.reason,
             blocked_from_outside=blocked.blocked_from_outside,
             leases_at_arrival=leases_at_arrival,
