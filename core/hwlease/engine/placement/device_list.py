@@ -60,9 +60,9 @@ def find_excluded(
     missing = []
     for entry in ids:
         if (name := backend_in(entry)) is None:
-            found = [device for device in devices if _matches(device, entry)]
+            found = [device for device in devices if is_named_by(device, entry)]
         elif backend := plugins.resolve(name):
-            found = [d for d in devices if d.backend == backend and _matches(d, entry.partition(":")[2])]
+            found = [d for d in devices if d.backend == backend and is_named_by(d, entry.partition(":")[2])]
         else:
             raise UsageError(f"cannot exclude {entry!r:.80}: {unknown_backend(plugins, name)}")
         # With one backend chosen, the others' devices have not been read.
@@ -74,16 +74,17 @@ def find_excluded(
 
 def _named_by(entry: str, devices: Sequence[Device], plugins: Plugins) -> list[Device]:
     if (name := backend_in(entry)) is None:
-        return [device for device in devices if _matches(device, entry)]
+        return [device for device in devices if is_named_by(device, entry)]
     backend = plugins.resolve(name)
     if not (own := [device for device in devices if device.backend == backend]):
         raise Unsatisfiable(
             f"{entry} is not of the {devices[0].backend} backend; a lease holds devices of one vendor only"
         )
-    return [device for device in own if _matches(device, entry.partition(":")[2])]
+    return [device for device in own if is_named_by(device, entry.partition(":")[2])]
 
 
-def _matches(device: Device, entry: str) -> bool:
+def is_named_by(device: Device, entry: str) -> bool:
+    """Return whether an index, key, PCI address or start of a UUID names the device."""
     if is_index(entry):
         return int(entry) == device.index
     if "/" not in entry and (address := pci_address(entry)) and address == device.pci:
