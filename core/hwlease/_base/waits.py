@@ -109,25 +109,13 @@ def together(waits: Sequence[Wait[Any]], enough: int) -> Wait[dict[int, Any]]:
 
 async def run_async(wait: Wait[T]) -> T:
     """Run a wait to its end in the running event loop, and return its result."""
-    import asyncio
+    from hwlease._base.async_sleep import sleep_in_loop
 
-    loop = asyncio.get_running_loop()
-    woken = asyncio.Event()
     with closing(wait):
         try:
             sleep = next(wait)
             while True:
-                woken.clear()
-                timer = None if sleep.seconds is None else loop.call_later(sleep.seconds, woken.set)
-                try:
-                    for fd in sleep.fds:
-                        loop.add_reader(fd, woken.set)
-                    await woken.wait()
-                finally:
-                    for fd in sleep.fds:
-                        loop.remove_reader(fd)
-                    if timer:
-                        timer.cancel()
+                await sleep_in_loop(*sleep)
                 sleep = wait.send(poll_readable(sleep.fds, 0) if sleep.fds else [])
         except StopIteration as finished:
             result: T = finished.value

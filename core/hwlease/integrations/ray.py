@@ -155,7 +155,7 @@ def _lease_for_worker(**request: Any) -> None:
         return
     lease = Pool().acquire(**request)
     try:
-        lease.apply(strict=True)
+        lease.apply()
     except BaseException:
         lease.release()
         raise

@@ -20,6 +20,7 @@ LEASE_CODE = (
     "_base/waits",
 )
 JOB_CODE = ("engine/pool/lease.py", "engine/jobs/job_set.py", "engine/jobs/launchers.py")
+USE_CODE = tuple(f"engine/pool/{name}.py" for name in ("process_lease", "replacement", "apply", "runtimes"))
 PATIENCE_S = 30
 pool = hwlease.Pool()
 
@@ -98,6 +99,16 @@ def release(call):
         lease.release()
 
 
+def use(call):
+    before = dict(os.environ)
+    hwlease.use(4)
+    call(lambda: hwlease.use(4, name="replacement"))
+    # The old lease or the new one may be left, but only where `current_lease()` finds it.
+    if lease := hwlease.current_lease():
+        lease.release()
+    assert os.environ == before
+
+
 def spawn(call):
     with pool.acquire(4) as lease:
         call(lambda: lease.spawn(["sleep", "90"]))
@@ -113,7 +124,7 @@ if __name__ == "__main__":
     scenario, untouched = globals()[sys.argv[1]], []
     has_jobs = scenario in (spawn, release_with_a_job)
     # Every line costs one run of the scenario. Code that only computes, as placement does, is left out.
-    interrupter = Interrupter(JOB_CODE if has_jobs else LEASE_CODE)
+    interrupter = Interrupter(JOB_CODE if has_jobs else USE_CODE if scenario is use else LEASE_CODE)
     if lease := scenario(lambda operation: operation()):  # This does the imports.
         lease.release()
     while interrupter.has_fired:

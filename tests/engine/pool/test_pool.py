@@ -207,7 +207,7 @@ def test_a_long_lived_pool_sees_the_hardware_change(machine, monkeypatch):
 
 
 APPLY = """
-import gc, os, sys, warnings, hwlease
+import gc, os, hwlease
 before = dict(os.environ), os.sched_getaffinity(0)
 lease = hwlease.Pool().acquire(cpus=1, devices=1)
 lease.apply()
@@ -222,17 +222,19 @@ with hwlease.Pool().acquire(timeout=0) as other:
 lease.release()
 assert (dict(os.environ), os.sched_getaffinity(0)) == before
 runtime = open(os.environ["HWLEASE_SYSROOT"] + "/dev/acme")
-with hwlease.Pool().acquire() as late, warnings.catch_warnings(record=True) as caught:
-    late.apply()
-    print(caught[0].message)
+with hwlease.Pool().acquire() as late:
+    try:
+        late.apply()
+    except hwlease.Error as error:
+        print(error)
 """
 
 
 def test_one_lease_can_be_applied_at_a_time_and_release_undoes_it(machine):
     plug_in(machine, [card(0), card(1)])
-    refusal, warning = machine.python(APPLY).splitlines()
+    refusal, too_late = machine.python(APPLY).splitlines()
     assert "already applied" in refusal
-    assert "acme runtime has already started" in warning
+    assert "acme runtime has already started" in too_late
 
 
 def test_the_example_scheduler(sim):

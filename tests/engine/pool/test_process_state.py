@@ -17,6 +17,7 @@ import hwlease
         "acquire_until_timeout",
         "acquire_async",
         "release",
+        "use",
         "spawn",
         "release_with_a_job",
     ],

@@ -182,10 +182,19 @@ class Job:
         deadline = math.inf if seconds is None else time.monotonic() + seconds
         while (report := self.poll()) is None:
             if (left_s := deadline - time.monotonic()) <= 0:
-                raise Timeout(f"the job (pid {self.pid}) is still running; wait again, or stop() it")
+                raise self._timed_out()
             if (fd := self._launcher.fd) >= 0:
                 poll_readable([fd], min(left_s, _RECHECK_S) if threading.active_count() > 1 else left_s)
         return report
+
+    async def wait_async(self, timeout: float | str | None = None) -> Report:
+        """Do what `wait` does, as a coroutine. Many tasks may wait, and cancelling one stops no job."""
+        from hwlease.engine.jobs.async_job import wait_for_job
+
+        return await wait_for_job(self, parse_timeout(timeout))
+
+    def _timed_out(self) -> Timeout:
+        return Timeout(f"the job (pid {self.pid}) is still running; wait again, or stop() it")
 
     def send_signal(self, signal: int) -> None:
         """Send a signal to the job's first process, if that still runs. Use `stop()` to end the whole job.
@@ -219,6 +228,11 @@ class Job:
             with self._lock:
                 self._launcher.send(Stop(grace_s))
         return self.wait() if wait else self.poll()
+
+    async def stop_async(self, grace: float | str | None = None) -> Report:
+        """Do what `stop` does, as a coroutine. If it is cancelled, the job is still stopped."""
+        self.stop(grace, wait=False)
+        return await self.wait_async()
 
 
 def _copy_of(stream: int | IO[Any], name: str) -> int:

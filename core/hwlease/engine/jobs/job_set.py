@@ -28,6 +28,10 @@ class JobSet:
             if job._launcher.fd not in readable or not job._collect() or job._lost_supervisors
         ]
 
+    def running(self) -> list[Job]:
+        """Return the jobs whose supervisors have neither reported their end nor been killed."""
+        return [job for job in self._jobs if not job._collect()]
+
     def stop_all(self) -> bool:
         """Stop the jobs and wait for them. Return False if one lost both supervisors and may still run."""
         for job in self._jobs:

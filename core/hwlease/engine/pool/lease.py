@@ -38,9 +38,14 @@ _held: dict[str, Lease] = {}
 register_own_fork_hooks(child=_held.clear)
 
 
+def held_leases() -> list[Lease]:
+    """Return the leases that this process holds."""
+    return list(_held.values())
+
+
 def restore_lease_records() -> None:
     """Write the records of this process's leases again, if somebody has deleted them from the store."""
-    for lease in list(_held.values()):
+    for lease in held_leases():
         lease._held_grant.republish()
 
 
@@ -76,7 +81,9 @@ class Lease:
         self._may_have_unknown_job = False
         """Whether `spawn` was interrupted, perhaps after it had started a job that is not in `_jobs`."""
         self._applied: AppliedLease | None = None
-        self._lock = threading.RLock()
+        self._lock, self._request = threading.RLock(), request
+        self._open_blocks: list[None] = []
+        """One item for each open `with` block. `use()` gives nested callers and other threads this lease."""
         self.id: str = self._held_grant.id
         """The lease's id, as `hwlease status` shows it."""
         self.name: str | None = request.name
@@ -87,13 +94,29 @@ class Lease:
         _held[self.id] = self
 
     def __repr__(self) -> str:
-        return f"<Lease {self.id}: devices {[device.key for device in self.devices]}, CPUs {list(self.cpus)}>"
+        from hwlease.engine.pool.lease_line import describe_devices, lease_line
+
+        state = "applied" if self._applied else None
+        if not self._held_grant.held:
+            state = "held by the parent process" if self._held_grant.is_inherited else "released"
+        return lease_line(self, describe_devices(self.devices), state)
 
     def __enter__(self) -> Lease:
+        self._open_blocks.append(None)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release()
+        del self._open_blocks[-1:]
+        if not self._open_blocks:
+            self.release()
+
+    async def __aenter__(self) -> Lease:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        del self._open_blocks[-1:]
+        if not self._open_blocks:
+            await self.release_async()
 
     @property
     def memory_mib(self) -> int | None:
@@ -200,24 +223,23 @@ class Lease:
                 raise
         return job
 
-    def apply(self, *, strict: bool = False) -> None:
+    def apply(self, *, strict: bool = True) -> None:
         """Put this process under the lease until it is released: set its variables and pin to its CPUs.
 
         Call it before the first use of a device, since a vendor's runtime reads the variables only once.
 
         Args:
-            strict: Whether to raise an error, and not only warn, if the runtime has already started.
+            strict: If false, only warn when the runtime seems to have started on other devices. That is for
+                a program in which something else, such as a monitoring library, has the device's file open.
 
         Raises:
-            Error: The lease has been released, another lease is applied, or `strict` applies.
+            Error: The lease has been released, another lease is applied, or the vendor's runtime has already
+                started on other devices. Nothing has been changed, and the lease is not released.
         """
-        from hwlease.engine.pool.apply import AppliedLease
+        from hwlease.engine.pool.apply import apply_lease
 
         self._require_held()
-        with self._lock:
-            if self._applied is None:
-                changes = self._environment(original_environ()).changes
-                self._applied = AppliedLease(self.id, self._hardware.plugins, changes, self.cpus, strict)
+        apply_lease(self, strict)
 
     def release(self) -> None:
         """Stop the lease's jobs, wait for them, and end the lease.
@@ -225,8 +247,18 @@ class Lease:
         If this is interrupted, as by Ctrl-C, the lease ends when its last job does. A second call only waits
         for such jobs, and a call in a forked child does nothing.
         """
-        self._release_without_hooks()
-        self._call_ending_hooks()
+        try:
+            self._release_without_hooks()
+            self._call_ending_hooks()
+        except BaseException:
+            self._end(wait=False)  # The interrupt may have come before either call had begun.
+            raise
+
+    async def release_async(self) -> None:
+        """Do what `release` does, as a coroutine. If it is cancelled, the lease ends with its last job."""
+        from hwlease.engine.pool.async_release import release
+
+        await release(self)
 
     def _release_without_hooks(self) -> None:
         try:

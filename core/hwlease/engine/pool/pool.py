@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from hwlease._base.units import parse_timeout
 from hwlease.engine.placement.request import make_request
+from hwlease.engine.pool.closable_service import ClosableService
 from hwlease.engine.pool.lease import Lease
+from hwlease.engine.pool.notices import announce_wait, is_at_prompt
 from hwlease.engine.pool.service import Service
 from hwlease.engine.readings.hardware import Hardware
 from hwlease.errors import Error, Shortage
@@ -59,7 +61,20 @@ class Pool:
     """
 
     def __init__(self, *, plugins: Sequence[str] = ()) -> None:
-        self._service = Service(Hardware(plugins))
+        self._service = ClosableService(Hardware(plugins))
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Have the pool's waiting requests, and all later ones, raise `Error`. Its leases are not released.
+
+        Any thread or task may call this, and may call it again.
+        """
+        self._service.close()
 
     def acquire(
         self,
@@ -78,6 +93,8 @@ class Pool:
         timeout: float | str | None = None,
     ) -> Lease:
         """Wait in the host's queue until a lease is granted, and return it.
+
+        At a prompt or in a notebook, it says on stderr why it has to wait.
 
         Args:
             devices: How many devices to lease. The default is 1, or all of `device_ids`, or 0 if only
@@ -100,7 +117,7 @@ class Pool:
             Unsatisfiable: This host can never grant the request, so waiting would not help.
             Timeout: The request was not granted within `timeout`.
             UsageError: An argument is malformed.
-            Error: The store cannot be used, or `hwlease stop` took the request out of the queue.
+            Error: The pool is closed, the store cannot be used, or `hwlease stop` ended the wait.
         """
         request = make_request(
             devices,
@@ -115,7 +132,9 @@ class Pool:
             min_memory=min_memory,
             exclude=exclude,
         )
-        return self._service.acquire(request, parse_timeout(timeout))
+        return self._service.acquire(
+            request, parse_timeout(timeout), announce_wait if is_at_prompt() else None
+        )
 
     def try_acquire(
         self,
@@ -149,6 +168,7 @@ class Pool:
             min_memory=min_memory,
             exclude=exclude,
         )
+        self._service.require_open()
         return self._service.try_acquire(request)
 
     async def acquire_async(

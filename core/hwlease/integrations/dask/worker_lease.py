@@ -16,7 +16,7 @@ from hwlease.engine.pool import (
     Lease,
     Request,
     Service,
-    _runtime_already_started,
+    runtime_already_started,
 )
 from hwlease.errors import Error, UsageError
 from hwlease.framework.devices import main_devices
@@ -54,7 +54,7 @@ async def take(worker: Worker, request: Request, on_wait: Callable[[str], None])
             named = named._replace(cpus=0)
         lease = await waits.run_async(service.wait_for_lease(named, None, on_wait))
     try:
-        lease.apply(strict=True)
+        lease.apply()
     except BaseException:
         lease.release()
         raise
@@ -84,7 +84,7 @@ def _release_if_unused(worker: Worker) -> bool:
     A vendor's runtime keeps the devices that it first saw, and a running task may be about to start one.
     """
     global _applied
-    if _applied and not worker.state.all_running_tasks and not _runtime_already_started(_applied.plugins):
+    if _applied and not worker.state.all_running_tasks and not runtime_already_started(_applied.plugins):
         _applied.lease.release()
         _applied = None
     return _applied is None

@@ -1,0 +1,95 @@
+"""Finding out whether a vendor's runtime has started in this process, and on which devices.
+
+A runtime reads its visibility variables once. Its devices are therefore those of the lease that was applied
+when it started, or else those that the process was started with.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from hwlease._base.environ import original_environ
+from hwlease.engine.pool.lease_line import describe_devices
+from hwlease.framework.manager import Plugins
+from hwlease.records import Device
+
+_started_under_lease: tuple[str, ...] | None = None
+"""The keys of the devices of a lease that is no longer applied, if a runtime started under it."""
+_forked_with: Mapping[str, str] | None = None
+"""The environment at the fork, if this process was forked from one that had a lease applied."""
+
+
+class Runtime(NamedTuple):
+    """A vendor's runtime that has started in this process."""
+
+    backend: str
+    path: str
+    """The open device file that shows it."""
+
+    def devices(self, plugins: Plugins, listed: Sequence[Device]) -> tuple[str, ...] | None:
+        """Return the keys of the devices that it has started on, or None if they cannot be known.
+
+        This leaves out the lease that is applied now. `listed` is a reading of the host's devices.
+        """
+        if _started_under_lease is not None:
+            return _started_under_lease
+        now, at_start = original_environ(), _forked_with or _environ_at_exec()
+        if any(now.get(name) != at_start.get(name) for name in plugins.visible_env(())):
+            # The program has changed a mask, and the runtime may have read either value.
+            return None
+        by_key = {device.key: device for device in listed}
+        inherited = tuple(filter(None, now.get("HWLEASE_DEVICES", "").split(",")))
+        if "HWLEASE_DEVICES" in now and by_key.keys() >= set(inherited):
+            variables = plugins.visible_env([by_key[key] for key in inherited])
+            if all(now.get(name) == value for name, value in variables.items()):
+                return inherited
+        visible = [device for device in listed if device.backend == self.backend and device.state != "hidden"]
+        return tuple(device.key for device in visible) or None
+
+    def describe(self, keys: Sequence[str] | None, listed: Sequence[Device]) -> str:
+        """Return the opening of a message about a lease that the runtime would ignore."""
+        devices = [device for device in listed if device.key in (keys or ())]
+        where = f" on {describe_devices(devices)}" if devices else ""
+        return (
+            f"the {self.backend} runtime has already started{where}, "
+            f"since this process has {self.path} open, and it cannot change devices"
+        )
+
+
+def runtime_already_started(plugins: Plugins) -> Runtime | None:
+    """Return the runtime of a vendor whose device file this process has open, if there is one."""
+    patterns = [
+        (name, pattern) for name in plugins.detected for pattern in plugins.traits(name).runtime_files
+    ]
+    for fd in os.listdir("/proc/self/fd") if patterns else ():
+        with suppress(OSError):
+            path = os.readlink(f"/proc/self/fd/{fd}")
+            for backend, pattern in patterns:
+                if fnmatchcase(path, pattern) or fnmatchcase(path, plugins.host.path(pattern)):
+                    return Runtime(backend, path)
+    return None
+
+
+def remember_devices(keys: tuple[str, ...] | None) -> None:
+    """Record the devices of the lease under which a runtime has started, or None if none has."""
+    global _started_under_lease
+    _started_under_lease = keys
+
+
+def remember_environ_at_fork() -> None:
+    """Take this environment for the one that the process was started with. A forked child calls this."""
+    global _forked_with
+    _forked_with = dict(os.environ)
+
+
+def _environ_at_exec() -> dict[str, str]:
+    # A process that has changed its user may not read its own file.
+    with suppress(OSError):
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        return dict(entry.split("=", 1) for entry in entries if "=" in entry)
+    return {}
