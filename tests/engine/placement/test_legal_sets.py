@@ -41,7 +41,9 @@ def pool_on(machine, monkeypatch):
         monkeypatch.delitem(sys.modules, f"plug_{backend}", raising=False)
         return hwlease.Pool()
 
-    return make
+    yield make
+    # Other tests import a plugin of this name, without the added hooks.
+    sys.modules.pop("plug_acme", None)
 
 
 def groups_hook(body):
