@@ -129,5 +129,7 @@ def _batch_text(owner: Owner, counts: BatchCounts) -> str:
 
 
 def _parse_batch(record: Any, owner: Owner, uid: int) -> BatchRecord:
-    counts = (expect(int, record[key]) for key in ("total", "succeeded", "failed", "running", "to_run"))
+    counts = [expect(int, record[key]) for key in ("total", "succeeded", "failed", "running", "to_run")]
+    if not all(0 <= count < 2**32 for count in counts):
+        raise ValueError(counts)
     return BatchRecord(owner, uid, BatchCounts(*counts))

@@ -11,9 +11,9 @@ from hwlease.errors import UsageError
 _WHOLE = r"([+-]?\d{1,30})"
 _RANGE = re.compile(rf"{_WHOLE} *\.\. *{_WHOLE}(?: *\.\. *{_WHOLE})?")
 _NUMBER = r"[+-]?(?:\d[\d_]*(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
-# This also fits `0.1..0.5`, `1...5` and `1..`, but not `../data` or `main..topic`. Word processors make
-# an ellipsis of dots.
-_MEANT_AS_RANGE = re.compile(rf"{_NUMBER}(?: *(?:\.\.\.?|\u2026)[=<]? *(?:{_NUMBER})?){{1,2}}")
+# This also fits `0.1..0.5`, `1...5`, `1..` and a quoted `{1..5}`, but not `../data` or `main..topic`. Word
+# processors make an ellipsis of dots.
+_MEANT_AS_RANGE = re.compile(rf"[{{[]?{_NUMBER}(?: *(?:\.\.\.?|\u2026)[=<]? *(?:{_NUMBER})?){{1,2}}[]}}]?")
 
 
 class Range(NamedTuple):
@@ -42,7 +42,7 @@ def parse_value(name: str, value: str) -> Range | str:
     if _MEANT_AS_RANGE.fullmatch(value):
         escaped = re.sub(r"(?=\.\.|\u2026)", r"\\", value, count=1)
         raise UsageError(
-            f"--grid {name}={value:.80} is not a range of whole numbers, such as 1..5 or 0..100..10; "
+            f"--grid {name}={value:.80} is not a range of whole numbers, written as 1..5 or 0..100..10; "
             f"list the values with commas, or write '{name}={escaped:.80}' if the job should get this text"
         )
     unescaped = re.sub(r"\\(?=\.\.|\u2026)", "", value)
