@@ -38,7 +38,7 @@ def pool_on(machine, monkeypatch):
         machine.environ.update(environ, HWLEASE_PLUGINS=backend)
         machine.enter(monkeypatch)
         monkeypatch.syspath_prepend(machine.folder / "site")
-        monkeypatch.delitem(sys.modules, f"plug_{backend}", raising=False)
+        sys.modules.pop(f"plug_{backend}", None)
         return hwlease.Pool()
 
     yield make
