@@ -67,7 +67,7 @@ def test_a_script_without_a_guard_or_a_shutdown_inside_a_lease(sim):
     (sim.folder / "code/sibling.py").write_text("POWER = 2")
     (sim.folder / "code/sweep.py").write_text(UNGUARDED)
     command = [HWLEASE, "run", "-q", "--", sys.executable, "code/sweep.py", "--fast"]
-    done = sim.execute(command, env={"PYTHONPATH": "/kept"})
+    done = sim.execute(command, env={"PYTHONPATH": "/kept", "PYTHONWARNINGS": "ignore:This process"})
     assert done.stdout.splitlines() == ["started", "in elsewhere set /kept ['--fast']", "True True"], (
         done.stderr
     )

@@ -112,6 +112,14 @@ def test_a_task_that_ends_its_process_fails_alone(pool):
     assert fine.result() == fine.report.devices[0].key and fine.report.exit_code == 0
 
 
+def test_a_worker_that_cannot_start_fails_its_task(pool, monkeypatch):
+    with hwlease.Executor() as executor:
+        executor.submit(abs, 1).result()
+        monkeypatch.setattr(sys, "executable", "/no/python")
+        future = executor.submit(abs, 1)
+    assert isinstance(future.exception(), hwlease.CommandError) and future.report.ended == "not_started"
+
+
 def test_bad_arguments_are_refused(pool):
     with pytest.raises(hwlease.Unsatisfiable):
         hwlease.Executor(devices=3)

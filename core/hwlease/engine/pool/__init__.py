@@ -15,9 +15,12 @@ if TYPE_CHECKING:
     from hwlease.engine.energy.meter import Meter
     from hwlease.engine.energy.result import Energy, SensorEnergy
     from hwlease.engine.energy.window import Window
+    from hwlease.engine.jobs.descendants import KEEPER_NAME
     from hwlease.engine.jobs.exec import find_program
-    from hwlease.engine.jobs.history import history_path
+    from hwlease.engine.jobs.history import NEVER_STARTED, history_path
     from hwlease.engine.jobs.job import Job
+    from hwlease.engine.jobs.job_records import JobRecords
+    from hwlease.engine.jobs.own_record import OwnRecord
     from hwlease.engine.jobs.report import Report, is_success
     from hwlease.engine.jobs.report_file import (
         holds_other_data,
@@ -26,27 +29,39 @@ if TYPE_CHECKING:
         write_report,
     )
     from hwlease.engine.placement.cpu_choice import near_cpus
+    from hwlease.engine.placement.device_entries import backend_in, is_index, parse_device_list
+    from hwlease.engine.placement.device_list import is_named_by
+    from hwlease.engine.placement.refusals import describe_faults
     from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
     from hwlease.engine.placement.site_request import accept_request
+    from hwlease.engine.pool.dependencies import DependencyFailed, acquire_after
+    from hwlease.engine.pool.following import describe_outcome, wait_for_report
     from hwlease.engine.pool.foreground import run_in_foreground
+    from hwlease.engine.pool.job_details import job_details
     from hwlease.engine.pool.lease import Lease
+    from hwlease.engine.pool.live_jobs import SHORTEST_PREFIX, LiveRecord
+    from hwlease.engine.pool.lookup import JobFinder, KnownJob, add_lost_jobs_to_history
     from hwlease.engine.pool.loop_service import LoopService
     from hwlease.engine.pool.pin import exec_pinned, plan_rank
     from hwlease.engine.pool.pool import Pool, discover
     from hwlease.engine.pool.preview import preview_request
     from hwlease.engine.pool.process_lease import current_lease, use
+    from hwlease.engine.pool.reservation import enter_lease, hold_reservation
     from hwlease.engine.pool.rivals import rivals_of
     from hwlease.engine.pool.runtimes import runtime_already_started
     from hwlease.engine.pool.service import Service
     from hwlease.engine.pool.status import HeldLease, RunningBatch, Status, StrayProcess, WaitingRequest
-    from hwlease.engine.pool.stopping import SHORTEST_PREFIX, find_job, how_to_end_batch, stop_job
+    from hwlease.engine.pool.stop_targets import describe_unsupervised, jobs_to_stop, label_of
+    from hwlease.engine.pool.stopping import Outcome, stop_jobs
     from hwlease.engine.queue.waiting import Stopped
     from hwlease.engine.readings.cpu_model import read_cpu_model
     from hwlease.engine.readings.hardware import Hardware
     from hwlease.engine.readings.site_devices import accept_devices
-    from hwlease.engine.store.batches import BatchCounts, OwnBatch
+    from hwlease.engine.store.batches import BatchCounts, BatchRecord, OwnBatch
     from hwlease.engine.store.container_files import describe_container_files
+    from hwlease.engine.store.directory import Store, new_id, user_name
     from hwlease.engine.store.owner_pids import describe_pid, local_pid
+    from hwlease.engine.store.stop_requests import LONGEST_REASON, StopRequest, read_stop_request
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -57,7 +72,10 @@ else:
             "hwlease.engine.energy.result": ("Energy", "SensorEnergy"),
             "hwlease.engine.energy.window": ("Window",),
             "hwlease.engine.jobs.exec": ("find_program",),
-            "hwlease.engine.jobs.history": ("history_path",),
+            "hwlease.engine.jobs.history": (
+                "NEVER_STARTED",
+                "history_path",
+            ),
             "hwlease.engine.jobs.job": ("Job",),
             "hwlease.engine.jobs.report": ("Report", "is_success"),
             "hwlease.engine.jobs.report_file": (
@@ -81,7 +99,6 @@ else:
                 "StrayProcess",
                 "WaitingRequest",
             ),
-            "hwlease.engine.pool.stopping": ("SHORTEST_PREFIX", "find_job", "how_to_end_batch", "stop_job"),
             "hwlease.engine.queue.waiting": ("Stopped",),
             "hwlease.engine.readings.cpu_model": ("read_cpu_model",),
             "hwlease.engine.readings.hardware": ("Hardware",),
@@ -96,6 +113,7 @@ else:
             "hwlease.engine.readings.site_devices": ("accept_devices",),
             "hwlease.engine.pool.loop_service": ("LoopService",),
             "hwlease.engine.store.batches": (
+                "BatchRecord",
                 "OwnBatch",
                 "BatchCounts",
             ),
@@ -103,22 +121,84 @@ else:
                 "current_lease",
                 "use",
             ),
+            "hwlease.engine.placement.device_entries": (
+                "backend_in",
+                "is_index",
+                "parse_device_list",
+            ),
+            "hwlease.engine.placement.device_list": ("is_named_by",),
+            "hwlease.engine.placement.refusals": ("describe_faults",),
+            "hwlease.engine.store.directory": (
+                "new_id",
+                "Store",
+                "user_name",
+            ),
+            "hwlease.engine.pool.stopping": (
+                "Outcome",
+                "stop_jobs",
+            ),
+            "hwlease.engine.pool.stop_targets": (
+                "describe_unsupervised",
+                "jobs_to_stop",
+                "label_of",
+            ),
+            "hwlease.engine.store.stop_requests": (
+                "LONGEST_REASON",
+                "StopRequest",
+                "read_stop_request",
+            ),
+            "hwlease.engine.pool.live_jobs": (
+                "LiveRecord",
+                "SHORTEST_PREFIX",
+            ),
+            "hwlease.engine.jobs.job_records": ("JobRecords",),
+            "hwlease.engine.jobs.own_record": ("OwnRecord",),
+            "hwlease.engine.jobs.descendants": ("KEEPER_NAME",),
+            "hwlease.engine.pool.dependencies": (
+                "DependencyFailed",
+                "acquire_after",
+            ),
+            "hwlease.engine.pool.following": (
+                "describe_outcome",
+                "wait_for_report",
+            ),
+            "hwlease.engine.pool.job_details": ("job_details",),
+            "hwlease.engine.pool.lookup": (
+                "JobFinder",
+                "KnownJob",
+                "add_lost_jobs_to_history",
+            ),
+            "hwlease.engine.pool.reservation": (
+                "enter_lease",
+                "hold_reservation",
+            ),
         },
     )
 
 __all__ = [
+    "KEEPER_NAME",
     "LONGEST_NAME",
+    "LONGEST_REASON",
+    "NEVER_STARTED",
     "SHORTEST_PREFIX",
     "BatchCounts",
+    "BatchRecord",
     "Confinement",
+    "DependencyFailed",
     "Energy",
     "Hardware",
     "HeldLease",
     "Job",
+    "JobFinder",
+    "JobRecords",
+    "KnownJob",
     "Lease",
+    "LiveRecord",
     "LoopService",
     "Meter",
+    "Outcome",
     "OwnBatch",
+    "OwnRecord",
     "Pool",
     "Report",
     "Request",
@@ -126,39 +206,57 @@ __all__ = [
     "SensorEnergy",
     "Service",
     "Status",
+    "StopRequest",
     "Stopped",
+    "Store",
     "StrayProcess",
     "WaitingRequest",
     "Window",
     "accept_devices",
     "accept_request",
+    "acquire_after",
+    "add_lost_jobs_to_history",
+    "backend_in",
     "checked_cpus",
     "confine",
     "current_lease",
     "describe_container_files",
+    "describe_faults",
+    "describe_outcome",
     "describe_pid",
+    "describe_unsupervised",
     "discover",
+    "enter_lease",
     "exec_pinned",
-    "find_job",
     "find_program",
     "history_path",
+    "hold_reservation",
     "holds_other_data",
-    "how_to_end_batch",
+    "is_index",
+    "is_named_by",
     "is_success",
+    "job_details",
+    "jobs_to_stop",
+    "label_of",
     "local_pid",
     "make_request",
     "near_cpus",
+    "new_id",
+    "parse_device_list",
     "partition",
     "plan_rank",
     "preview_request",
     "read_cpu_model",
     "read_report",
+    "read_stop_request",
     "replace_earlier_report",
     "rivals_of",
     "run_in_foreground",
     "runtime_already_started",
     "size_pools",
-    "stop_job",
+    "stop_jobs",
     "use",
+    "user_name",
+    "wait_for_report",
     "write_report",
 ]

@@ -5,16 +5,15 @@ from __future__ import annotations
 import signal
 import sys
 import threading
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import Any
 
 from hwlease._base.children import raising_shortage
-from hwlease.engine.pool import Request, Service
+from hwlease.engine.pool import LoopService, Request
 from hwlease.errors import Error
 from hwlease.features.executor.backlog import Backlog
 from hwlease.features.executor.delivery import Delivery
 from hwlease.features.executor.next_lease import NextLease
-from hwlease.features.executor.outcomes import Outcome
 from hwlease.features.executor.scheduler import Scheduler
 from hwlease.features.executor.tasks import TaskFuture
 from hwlease.features.executor.worker import WorkerOptions
@@ -33,7 +32,7 @@ class Background:
 
     def __init__(
         self,
-        service: Service,
+        service: LoopService,
         request: Request,
         *,
         timeout_s: float | None,
@@ -63,7 +62,11 @@ class Background:
         with self.backlog.lock:
             self.require_open()
             if self._thread is None:
-                thread = threading.Thread(target=self._run, name="hwlease-executor", daemon=False)
+                # Both threads start here, since Python 3.12.1 starts none after the main thread has ended.
+                self._delivery = delivery = Delivery()
+                thread = threading.Thread(
+                    target=self._run, args=[delivery], name="hwlease-executor", daemon=False
+                )
                 thread.start()
                 self._thread = thread
             self.backlog.add(task)
@@ -86,23 +89,35 @@ class Background:
     def wait(self) -> None:
         """Wait until every future is done and every lease is released. In a callback, return at once."""
         thread, delivery = self._thread, self._delivery
-        if thread is None or threading.current_thread() in (thread, delivery and delivery.thread):
+        if threading.current_thread() in (thread, delivery and delivery.thread):
             return
         # In Python before 3.13, a Ctrl-C during a long `join` would mark the thread as ended.
         with self._changed:
             self._changed.wait_for(lambda: self._thread is None)
-        thread.join()
+        if thread:
+            thread.join()
+        self._service.wait_for_site_hooks()
 
-    def _run(self) -> None:
+    def _run(self, delivery: Delivery) -> None:
         # A write to a worker that has died must fail, even in a program that lets SIGPIPE kill it.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-        while self._has_work():
-            try:
-                with raising_shortage():
-                    self._work()
-            except Exception as error:  # There is no thread or descriptor left.
-                for task in self.backlog.take_all():
-                    task._finish(Outcome.not_started(error))
+        options = WorkerOptions(
+            most_tasks=self._most_tasks,
+            task_limit_s=self._task_limit_s,
+            is_asked_to_stop=self._service.store.is_asked_to_stop,
+            on_outcome=delivery.post,
+        )
+        with closing(delivery):
+            while self._has_work():
+                scheduler = Scheduler(self.backlog, self._next_lease, self._most_workers, options)
+                try:
+                    with raising_shortage():
+                        self._schedule(scheduler)
+                except Exception as error:
+                    scheduler.give_up(error)
+                self.backlog.close_wakeup()
+                self._service.end_idle_supervisors()
+                delivery.drain()  # A callback may submit more.
 
     def _has_work(self) -> bool:
         """Return whether this thread must go on. If not, the next task starts another."""
@@ -117,29 +132,15 @@ class Background:
             self._changed.notify_all()
             return False
 
-    def _work(self) -> None:
-        """Run the scheduler until it has no task and no worker, and every future is done."""
-        with ExitStack() as cleanup:
-            wakeup_fd = self.backlog.open_wakeup()
-            cleanup.callback(self.backlog.close_wakeup)
-            self._delivery = cleanup.enter_context(closing(Delivery()))
-            options = WorkerOptions(
-                most_tasks=self._most_tasks,
-                task_limit_s=self._task_limit_s,
-                is_asked_to_stop=self._service.store.is_asked_to_stop,
-                on_outcome=self._delivery.post,
-                on_unread=self.backlog.put_back,
-            )
-            scheduler, obeyed = Scheduler(self.backlog, self._next_lease, self._most_workers, options), 0
-            try:
-                while scheduler.step(wakeup_fd, expects_tasks=not self._is_shut_down):
-                    if not self._interrupts and _program_was_interrupted():
-                        self.interrupt()
-                    if obeyed < self._interrupts:
-                        obeyed = self._interrupts
-                        scheduler.stop_all(kill=obeyed > 1)
-            except Exception as error:
-                scheduler.give_up(error)
+    def _schedule(self, scheduler: Scheduler) -> None:
+        """Run the scheduler until it has no task and no worker."""
+        wakeup_fd, obeyed = self.backlog.open_wakeup(), 0
+        while scheduler.step(wakeup_fd, expects_tasks=not self._is_shut_down):
+            if not self._interrupts and _program_was_interrupted():
+                self.interrupt()
+            if obeyed < self._interrupts:
+                obeyed = self._interrupts
+                scheduler.stop_all(kill=obeyed > 1)
 
 
 def _program_was_interrupted() -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -15,23 +17,29 @@ class Delivery:
     """Unpickles each outcome and runs its future's callbacks, in the order in which the tasks ended."""
 
     def __init__(self) -> None:
-        self._queue: SimpleQueue[tuple[TaskFuture[Any], Outcome] | None] = SimpleQueue()
-        self.thread = threading.Thread(target=self._run, name="hwlease-executor-results", daemon=False)
+        self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        # The scheduler's thread waits for this one, and so keeps Python from exiting while it has work.
+        self.thread = threading.Thread(target=self._run, name="hwlease-executor-results", daemon=True)
         self.thread.start()
 
     def post(self, task: TaskFuture[Any], outcome: Outcome) -> None:
-        self._queue.put((task, outcome))
+        self._queue.put(partial(task._finish, outcome))
+
+    def drain(self) -> None:
+        """Wait until all that was posted has been delivered."""
+        drained = threading.Event()
+        self._queue.put(drained.set)
+        drained.wait()
 
     def close(self) -> None:
-        """Wait until all that was posted has been delivered, and end the thread."""
         self._queue.put(None)
         self.thread.join()
 
     def _run(self) -> None:
-        while posted := self._queue.get():
+        while deliver := self._queue.get():
             try:
-                posted[0]._finish(posted[1])
+                deliver()
             except BaseException:
                 # A callback has called `sys.exit`, for example. The other futures must still be finished.
                 sys.excepthook(*sys.exc_info())
-            del posted
+            del deliver  # It refers to the result, which may be large.

@@ -12,7 +12,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from hwlease._base.environ import original_cpus
 from hwlease._base.units import parse_timeout
-from hwlease.engine.pool import Hardware, Service, make_request, preview_request
+from hwlease.engine.pool import Hardware, LoopService, make_request, preview_request
 from hwlease.errors import Timeout, UsageError
 from hwlease.features.executor.background import Background
 from hwlease.features.executor.calls import ForEach, name_of
@@ -75,7 +75,7 @@ class Executor(concurrent.futures.Executor):
         if most_tasks > 1 and request.time_limit_s is not None:
             # Each task has the whole limit, and so a lease that serves many cannot have it.
             task_limit_s, request = request.time_limit_s, request._replace(time_limit_s=None)
-        service = Service(Hardware(plugins))
+        service = LoopService(Hardware(plugins))
         try:
             with suppress(Timeout):
                 preview_request(service, request)

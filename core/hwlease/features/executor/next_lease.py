@@ -12,6 +12,8 @@ from hwlease.engine.pool import Lease, Request, Service
 from hwlease.features.executor.tasks import TaskFuture
 from hwlease.features.executor.worker import worker_command
 
+_EXPLAIN_AFTER_S = 5.0
+
 
 class NextLease:
     """Asks for the lease of the next task. Only that task is in the queue, so other users get their turn.
@@ -71,6 +73,9 @@ class NextLease:
             for warning in () if self._was_granted else lease.warnings:
                 say(warning)
             self._was_granted, self._last_said = True, ""
+        elif alone_since and self.is_queued and time.monotonic() > alone_since + _EXPLAIN_AFTER_S:
+            # The request joined the queue behind the executor's own tasks, and now others are ahead of it.
+            self._say(self._last_said or "`hwlease status` says why")
         return lease
 
     def withdraw(self) -> None:

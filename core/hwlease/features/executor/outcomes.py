@@ -61,7 +61,7 @@ def _how_it_ended(report: Report) -> str:
     if report.ended == "time_limit":
         return "reached its time limit; give the executor a longer time_limit="
     if report.ended == "stopped":
-        return f"was stopped {after}"
+        return f"was stopped {after}" + (f": {report.stop_reason}" if report.stop_reason else "")
     if report.ended not in ("exit", "abandoned"):
         return f"was stopped {after}, as one of its supervisors was killed"
     if report.signal is None:

@@ -75,7 +75,11 @@ class Scheduler:
             action(worker)
             if worker.has_ended:
                 del self._workers[worker]
-                self._alone_since, self._is_short_of_resources = time.monotonic(), False
+                self._alone_since = time.monotonic()
+                if not worker.start_error:
+                    self._is_short_of_resources = False
+                if worker.unstarted:
+                    self._take_back(worker.unstarted, worker.start_error)
 
     def _use_idle(self, worker: Worker, expects_tasks: bool) -> None:
         """Give an idle worker the next task, or retire it."""
@@ -119,8 +123,10 @@ class Scheduler:
 
     def _refuse(self, error: Exception) -> None:
         """Fail the tasks that an error of the request applies to."""
-        if isinstance(error, Shortage) and self._workers:
-            self._is_short_of_resources = True
+        if isinstance(error, Shortage):
+            self._is_short_of_resources = bool(self._workers)
+            if not self._workers:
+                self._fail(self._backlog.take_all(), error)
         elif isinstance(error, Stopped):
             self._fail(filter(None, [self._backlog.take_first()]), error)
         elif isinstance(error, Timeout) and (timeout_s := self._next_lease.timeout_s):
@@ -140,16 +146,21 @@ class Scheduler:
         try:
             with raising_shortage():
                 worker = Worker(lease, task._name, task._call.context, self._options)
-        except Shortage as shortage:
-            lease.release()
-            self._backlog.put_back(task)
-            self._refuse(shortage)
         except Exception as error:
             lease.release()
-            self._fail([task], error)
+            self._take_back(task, error)
         else:
             self._workers[worker] = 0.0
             worker.run(task)
+
+    def _take_back(self, task: TaskFuture[Any], error: Exception | None) -> None:
+        """Deal with a task that no worker has read. It gets another if the error, if any, may pass."""
+        if error and not isinstance(error, Shortage):
+            self._fail([task], error)
+            return
+        self._backlog.put_back(task)
+        if error:
+            self._refuse(error)
 
     def _fail(self, tasks: Iterable[TaskFuture[Any]], error: BaseException) -> None:
         for task in tasks:

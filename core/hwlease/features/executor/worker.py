@@ -19,7 +19,7 @@ from hwlease._base.channel import Channel
 from hwlease._base.messages import say
 from hwlease._base.units import utc_timestamp
 from hwlease.engine.pool import Energy, Lease, Report
-from hwlease.errors import Error
+from hwlease.errors import CommandError, Error, Shortage
 from hwlease.features.executor.connection import Connection, Kind, Message
 from hwlease.features.executor.context import Context
 from hwlease.features.executor.outcomes import Outcome
@@ -38,8 +38,6 @@ class WorkerOptions(NamedTuple):
     is_asked_to_stop: Callable[[str], bool]
     """Says whether `hwlease stop` has been run for a lease."""
     on_outcome: Callable[[TaskFuture[Any], Outcome], None]
-    on_unread: Callable[[TaskFuture[Any]], None]
-    """Takes back a task that a reused worker has not read, because it had died after the task before."""
 
 
 def worker_command(task_name: str) -> tuple[str, ...]:
@@ -80,8 +78,14 @@ class Worker:
         """The task's answer, while it is kept until the worker has ended."""
         self._task_began = self.idle_since = now
         self._deadline = self._slow_exit_at = math.inf
-        self._was_cut_short = self._is_stopping = self._is_over_limit = self._task_is_unread = False
+        self._is_stopping = self._is_over_limit = self._is_slow_to_exit = self._task_is_unread = False
+        self._was_cut_short = False
+        """Whether the worker was being stopped when its answer came."""
         self.has_ended = False
+        self.unstarted: TaskFuture[Any] | None = None
+        """The task that the worker has ended without reading, if another worker may run it instead."""
+        self.start_error: Error | None = None
+        """Why the process could not be started, if it could not."""
 
     @property
     def is_idle(self) -> bool:
@@ -124,7 +128,7 @@ class Worker:
     def stop(self, grace_s: float | None = None) -> None:
         """End the worker as `hwlease stop` does."""
         self._is_stopping, self._deadline = True, math.inf
-        with suppress(Error):  # `_collect` meets the same error, and reports it.
+        with suppress(Error):  # `_collect` meets the same error, and deals with it.
             self._job.stop(grace_s, wait=False)
         self._collect()
 
@@ -138,7 +142,7 @@ class Worker:
             self._is_over_limit = True
             self.stop()
         elif now >= self._slow_exit_at:
-            self._slow_exit_at = math.inf
+            self._slow_exit_at, self._is_slow_to_exit = math.inf, True
             if not self._is_being_stopped():
                 say(
                     f"task {self._command[-1]} is over, but its process still waits for a thread or a child; "
@@ -208,6 +212,10 @@ class Worker:
         try:
             if (report := self._job.poll()) is None:
                 return
+        except (CommandError, Shortage) as error:
+            self.close(error if self._is_stopping else None)
+            self.unstarted, self.start_error = self._task, error
+            return
         except Error:
             report = Report(
                 command=self._command, ended="keeper_died", id=self.lease.id, name=self.lease.name
@@ -218,12 +226,20 @@ class Worker:
         if self._is_over_limit and report.ended == "stopped":
             report = attrs.evolve(report, ended="time_limit", exit_code=124)
         answer = self._answer
-        if answer and (not self._was_cut_short or report.ended in ("exit", "abandoned")):
+        if answer and self._answer_counts(report):
             self._finish(lambda _: Outcome(report, answer))
-        elif self._task and self._task_is_unread and self._task_count > 1 and not self._is_stopping:
-            self._options.on_unread(self._task)
+        elif self._task_is_unread and self._task_count > 1 and not self._is_stopping:
+            self.unstarted = self._task  # The process had died after the task before.
         else:
             self._finish(partial(Outcome.cut_short, report=report))
+
+    def _answer_counts(self, report: Report) -> bool:
+        """Return whether the task ran to its end. It has if only the exit of its process was cut short."""
+        if report.ended in ("exit", "abandoned"):
+            return True
+        # A stop that comes from elsewhere, as from a plugin's watcher, may have come before the answer.
+        came_later = report.ended == "time_limit" or self._is_stopping or self._is_slow_to_exit
+        return came_later and not self._was_cut_short
 
     def close(self, error: BaseException | None = None) -> None:
         """Release the lease, which first ends the worker if it still runs. `error` then fails its task."""
