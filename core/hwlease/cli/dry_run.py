@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 
 from hwlease._base.messages import say
@@ -9,10 +10,14 @@ from hwlease._base.units import format_cpu_list
 from hwlease.engine.pool import Hardware, Request, Service, preview_request
 
 
-def dry_run(hardware: Hardware, request: Request, quiet: bool) -> int:
+def dry_run(hardware: Hardware, request: Request, args: argparse.Namespace) -> int:
     """Print as JSON the devices, CPUs and variables that the request would get, and return 0."""
+    if args.after:
+        from hwlease.cli.job_arguments import find_dependencies
+
+        find_dependencies(args.after)  # A job that is misspelt is refused, as it is in a real run.
     placement, (changes, warnings) = preview_request(Service(hardware), request)
-    if not quiet:
+    if not args.quiet:
         for warning in warnings:
             say(warning)
     shown = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import signal
+from typing import TYPE_CHECKING
 
 from hwlease._base.messages import say
 from hwlease._base.signals import exit_by_signal
@@ -17,6 +18,9 @@ from hwlease.engine.pool import (
     run_in_foreground,
 )
 
+if TYPE_CHECKING:
+    from hwlease.engine.pool import OwnRecord
+
 
 def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> int:
     """Wait for a lease, run the job on it, and return the job's exit status."""
@@ -24,16 +28,25 @@ def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> in
     def on_wait(reason: str) -> None:
         say(f"waiting: {reason}")
 
-    def on_start(warnings: list[str]) -> None:
-        if not args.quiet:
-            for line in (_describe_grant(lease), *warnings):
-                say(line)
-
     # A misspelled command should fail now, and not after hours in the queue.
     find_program(args.command, hardware.environ)
-    lease = Service(hardware, command=args.command, flag_values=args.flag_values).acquire(
-        request, args.wait, None if args.quiet else on_wait
-    )
+    lease = service_for(hardware, args).acquire(request, args.wait, None if args.quiet else on_wait)
+    return run_job(lease, args)
+
+
+def service_for(hardware: Hardware, args: argparse.Namespace) -> Service:
+    needs_parent = args.inside is not None
+    return Service(hardware, command=args.command, flag_values=args.flag_values, needs_parent=needs_parent)
+
+
+def run_job(lease: Lease, args: argparse.Namespace, record: OwnRecord | None = None) -> int:
+    """Run the job on its lease, and return its exit status. A detached job has a `record`."""
+
+    def on_start(warnings: list[str]) -> None:
+        if not args.quiet:
+            for line in (f"lease {lease.id}: {describe_grant(lease)}", *warnings):
+                say(line)
+
     report = run_in_foreground(
         lease,
         args.command,
@@ -41,6 +54,7 @@ def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> in
         report_file=args.report,
         quiet=args.quiet,
         on_start=on_start,
+        prepare=record.hand_to_supervisors if record else None,
     )
     # A shell breaks out of a loop on Ctrl-C only if its child died of SIGINT, so die as the job did.
     if report.signal == signal.SIGINT and report.ended == "exit":
@@ -48,7 +62,8 @@ def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> in
     return report.exit_code
 
 
-def _describe_grant(lease: Lease) -> str:
+def describe_grant(lease: Lease) -> str:
+    """Return words such as `cuda device 0 (A100), CPUs 0-7`."""
     parts = []
     if devices := lease.devices:
         indices = ",".join(
@@ -61,4 +76,4 @@ def _describe_grant(lease: Lease) -> str:
         parts.append(f"a share of {share} (not enforced: the job must keep to it)")
     if lease.cpus:
         parts.append(format_cpus(lease.cpus))
-    return f"lease {lease.id}: {', '.join(parts) or 'no devices'}"
+    return ", ".join(parts) or "no devices"

@@ -8,6 +8,8 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+import attrs
+
 from hwlease.engine.pool import Report, holds_other_data, read_report, replace_earlier_report, write_report
 from hwlease.errors import CommandError, Error, Shortage, UsageError
 
@@ -38,9 +40,14 @@ def guard_report(args: argparse.Namespace) -> Iterator[None]:
             write_report(args.report, unstarted(error.exit_code))
         raise
     except (Error, KeyboardInterrupt) as error:
+        from hwlease.engine.pool import Stopped
+
         if (read_report(args.report) or {}).get("ended") == _UNFINISHED:
             exit_code = error.exit_code if isinstance(error, Error) else 128 + signal.SIGINT
-            replace_earlier_report(args.report, unstarted(exit_code))
+            report = unstarted(exit_code)
+            if isinstance(error, Stopped):
+                report = attrs.evolve(report, stopped_by=error.stopped_by, stop_reason=error.reason)
+            replace_earlier_report(args.report, report)
         raise
 
 

@@ -1,4 +1,4 @@
-"""The flags that describe a request, shared by `run` and `batch`."""
+"""The flags that describe a request, shared by `run`, `batch` and `reserve`."""
 
 from __future__ import annotations
 
@@ -46,7 +46,18 @@ def _cpus(text: str) -> int | str:
 
 
 def add_request_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("request").add_argument
+    """Add the flags that say what to lease, and how to run a job on it."""
+    add = add_resource_flags(parser).add_argument
+    add("--in", dest="inside", metavar="JOB", help="draw from this reservation or lease of yours")
+    add("--time-limit", type=duration, metavar="T", help="stop a job after T: 90s, 15m, 1h30m, 01:30:00")
+    add("--grace", type=duration, metavar="T", help="from SIGTERM to SIGKILL (default 60s)")
+    add("--name", metavar="S", help="a name for `status`, `stop` and `history`")
+
+
+def add_resource_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add only the flags that say what to lease, and return their group."""
+    group = parser.add_argument_group("request")
+    add = group.add_argument
     add("-n", dest="devices", type=_device_count, metavar="N", help="devices (default 1; 0 with only --cpus)")
     add("--backend", metavar="NAME", help="take them from this vendor (default: $HWLEASE_BACKEND)")
     add("--model", metavar="TEXT", help="only devices whose name holds this, such as a100")
@@ -62,9 +73,7 @@ def add_request_flags(parser: argparse.ArgumentParser) -> None:
     add("--cpus", type=_cpus, metavar="N|auto", help="lease and pin CPUs near the devices")
     add("--wait", type=duration, metavar="T", help="give up after T (default: never; 0: at once)")
     add("--allow", action="append", metavar="busy|unhealthy", help="accept such devices too")
-    add("--time-limit", type=duration, metavar="T", help="stop a job after T: 90s, 15m, 1h30m, 01:30:00")
-    add("--grace", type=duration, metavar="T", help="from SIGTERM to SIGKILL (default 60s)")
-    add("--name", metavar="S", help="a name for `status`, `stop` and `history`")
+    return group
 
 
 def request_from(args: argparse.Namespace) -> Request:

@@ -12,7 +12,8 @@ from hwlease.errors import UsageError
 
 EXAMPLE = """\
 hwlease run -n 2 --cpus auto -- python train.py
-hwlease run --memory 20G --time-limit 30m --report out.json -- python eval.py"""
+hwlease run --memory 20G --time-limit 30m --report out.json -- python eval.py
+hwlease run --detach --name train --after prepare -- python train.py"""
 TAKES_COMMAND = True
 TAKES_PLUGIN_FLAGS = True
 
@@ -20,6 +21,13 @@ TAKES_PLUGIN_FLAGS = True
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "hwlease run [request] [options] -- COMMAND [ARGUMENT ...]"
     add_request_flags(parser)
+    parser.add_argument(
+        "-d", "--detach", action="store_true", help="print the job's id and return; it survives logging out"
+    )
+    parser.add_argument("--log", metavar="FILE", help="append a detached job's output there")
+    parser.add_argument(
+        "--after", action="append", metavar="JOB[,JOB]", help="join the queue when these have succeeded"
+    )
     parser.add_argument("--report", metavar="FILE", help="write a JSON report there, however the job ends")
     parser.add_argument("--dry-run", action="store_true", help="print what would be given, and start nothing")
     parser.add_argument("-q", "--quiet", action="store_true", help="print errors only")
@@ -46,12 +54,24 @@ def _run(args: argparse.Namespace) -> int:
         raise UsageError("no command to run; put it after `--`, as in `hwlease run -n 1 -- python train.py`")
     if "=" in "".join(args.command):
         _refuse_fixed_devices(args.command)
+    if args.log is not None and not args.detach:
+        raise UsageError(
+            "--log is for a job with --detach; otherwise redirect the output, as in `> FILE 2>&1`"
+        )
+    if args.inside is not None:
+        from hwlease.cli.job_arguments import run_inside
+
+        run_inside(args.inside)
+    if (args.detach or args.after) and not args.dry_run:
+        from hwlease.cli.later_run import run_later
+
+        return run_later(request, args)
     hardware = startup.start_reading_devices(request)
     # The rest of hwlease is imported only now, while the drivers answer.
     if args.dry_run:
         from hwlease.cli.dry_run import dry_run
 
-        return dry_run(hardware, request, args.quiet)
+        return dry_run(hardware, request, args)
     from hwlease.cli.launch import launch
 
     return launch(hardware, request, args)

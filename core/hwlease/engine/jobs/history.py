@@ -9,6 +9,9 @@ from contextlib import suppress
 from hwlease._base.files import absolute, append_json_line, make_folders, other_owner, user_folder
 from hwlease.engine.jobs.report import Report
 
+NEVER_STARTED = ("not_started", "cancelled", "dependency")
+"""The values of `ended` in the history for detached jobs that never ran."""
+
 
 def history_path(environ: Mapping[str, str]) -> str | None:
     """Return the path of the history file, or None if it is switched off or the user has no home folder."""
@@ -21,14 +24,25 @@ def history_path(environ: Mapping[str, str]) -> str | None:
 
 
 def append(path: str, report: Report) -> None:
-    """Append a report, and create the file for this user alone if it is missing. Raises OSError."""
+    """Append a report. Raises OSError."""
+    append_fields(path, report.to_dict())
+
+
+def append_fields(path: str, report: Mapping[str, object]) -> None:
+    """Append a report's keys, and create the file for this user alone if it is missing. Raises OSError."""
     if not os.path.exists(path):
         _create(path)
     fd = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
     try:
-        append_json_line(fd, report.to_dict())
+        append_json_line(fd, report)
     finally:
         os.close(fd)
+
+
+def describe_problem(path: str, error: OSError) -> str:
+    return (
+        f"cannot add to the history {path}: {error.strerror}; HWLEASE_HISTORY names another file, or is `off`"
+    )
 
 
 def _create(path: str) -> None:

@@ -35,12 +35,16 @@ def publish(spec: JobSpec, report: Report, closing_words: Sequence[str] = ()) ->
         try:
             history.append(spec.history_file, report)
         except OSError as error:
-            advice = "HWLEASE_HISTORY names another file, or is `off`"
-            history_problem = f"cannot add to the history {spec.history_file}: {error.strerror}; {advice}"
+            history_problem = history.describe_problem(spec.history_file, error)
     if not spec.quiet and report.ended != "not_started":
         lines += filter(None, [history_problem, closing_line(report, closing_words)])
     for line in lines:
         say_unless_stalled(line)
+    if spec.record_file:
+        from hwlease.engine.jobs import job_records
+
+        # This comes last, because `hwlease wait` and `logs -f` return as soon as it is done.
+        job_records.finish(spec.record_file, report.to_dict())
     return history_problem
 
 

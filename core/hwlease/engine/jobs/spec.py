@@ -38,6 +38,8 @@ class JobSpec(NamedTuple):
     umask: int | None = None
     """Where this or `cwd` is None, the job inherits the launcher's."""
     report_file: str | None = None
+    record_file: str | None = None
+    """The record of a detached job, which gets its report too."""
     quiet: bool = True
     ends_lease: bool = False
     """Whether the job's owner releases the lease as soon as the job has ended, as a batch does."""
@@ -49,9 +51,13 @@ class JobSpec(NamedTuple):
     flag_hooks: Sequence[EntryPoint] = ()
     flag_values: bytes = b""
     """What the user gave for the plugins' flags, as `plugin_flags.pack_values` returns it."""
+    device_parent: str | None = None
+    """The one field of a `LeaseInfo` that the report lacks."""
 
 
-def with_site_hooks(spec: JobSpec, plugins: Plugins, flag_values: bytes) -> JobSpec:
+def with_site_hooks(
+    spec: JobSpec, plugins: Plugins, flag_values: bytes, device_parent: str | None
+) -> JobSpec:
     """Add what the supervisors need to call `hwlease_watch_job` and `hwlease_job_ended`."""
 
     def having(hook: str) -> list[EntryPoint]:
@@ -67,6 +73,7 @@ def with_site_hooks(spec: JobSpec, plugins: Plugins, flag_values: bytes) -> JobS
         watched_backends=[each for each in having("enumerate") if not leased or each.name in leased],
         flag_hooks=having("add_options"),
         flag_values=flag_values,
+        device_parent=device_parent,
     )
 
 

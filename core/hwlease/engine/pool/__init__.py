@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from hwlease.engine.pool.dependencies import DependencyFailed, acquire_after
     from hwlease.engine.pool.following import describe_outcome, wait_for_report
     from hwlease.engine.pool.foreground import run_in_foreground
-    from hwlease.engine.pool.job_details import job_details
+    from hwlease.engine.pool.job_details import describe_job
     from hwlease.engine.pool.lease import Lease
     from hwlease.engine.pool.live_jobs import SHORTEST_PREFIX, LiveRecord
     from hwlease.engine.pool.lookup import JobFinder, KnownJob, add_lost_jobs_to_history
@@ -162,7 +162,7 @@ else:
                 "describe_outcome",
                 "wait_for_report",
             ),
-            "hwlease.engine.pool.job_details": ("job_details",),
+            "hwlease.engine.pool.job_details": ("describe_job",),
             "hwlease.engine.pool.lookup": (
                 "JobFinder",
                 "KnownJob",
@@ -222,6 +222,7 @@ __all__ = [
     "current_lease",
     "describe_container_files",
     "describe_faults",
+    "describe_job",
     "describe_outcome",
     "describe_pid",
     "describe_unsupervised",
@@ -235,7 +236,6 @@ __all__ = [
     "is_index",
     "is_named_by",
     "is_success",
-    "job_details",
     "jobs_to_stop",
     "label_of",
     "local_pid",

@@ -40,6 +40,8 @@ class Service:
         reuse_launchers: Whether a job's supervisors stay for the next job. See `Launchers`. A release
             then does not wait for the site's hooks either, so call `wait_for_site_hooks` at the end.
         flag_values: The values of the flags that plugins have added to the command line, for jobs' watchers.
+        needs_parent: Whether requests are refused once the lease that `HWLEASE_ID` names is over. Otherwise
+            they then draw from the host.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Service:
         command: Sequence[str] = (),
         reuse_launchers: bool = False,
         flag_values: bytes = b"",
+        needs_parent: bool = False,
     ) -> None:
         if "HWLEASE_ID" in hardware.environ:
             from hwlease.engine.affinity.recovery import recover_cpus
@@ -56,13 +59,15 @@ class Service:
             recover_cpus(hardware.environ)
         self.hardware = hardware
         self.store = Store(hardware.environ)
-        self._parent_lookup = ParentLookup(self.store, hardware.environ)
+        self._parent_lookup = ParentLookup(self.store, hardware.environ, needs_parent)
         self._command = abridged(command or [os.path.basename(sys.executable), *sys.orig_argv[1:]])
         self._candidates = CandidateCache()
         self._last_leased: dict[str, float] = {}
         self._reuse_launchers, self._flag_values = reuse_launchers, flag_values
         self._launchers: Launchers | None = None
         self._notifier: Notifier | None = None
+        self.on_place: Callable[[str | None], None] | None = None
+        """Is called with the reason when a request has joined the queue, and with None at a grant."""
 
     def acquire(
         self, request: Request, timeout_s: float | None, on_wait: Callable[[str], None] | None = None
@@ -117,6 +122,16 @@ class Service:
         """
         acquisition = self.acquisition(request, command, recent=recent)
         acquisition.owner = acquisition.owner._replace(batch=batch)
+        return (yield from self.wait_with(acquisition, timeout_s, on_wait, on_outage))
+
+    def wait_with(
+        self,
+        acquisition: Acquisition,
+        timeout_s: float | None,
+        on_wait: Callable[[str], None] | None,
+        on_outage: Callable[[str], None] | None = None,
+    ) -> Wait[Lease]:
+        """Do what `wait_for_lease` does, for a caller that has made the request's `acquisition` itself."""
         try:
             return (yield from self._wait(acquisition, timeout_s, on_wait, on_outage))
         except BaseException as error:
@@ -135,6 +150,8 @@ class Service:
             self.hardware.probes.stop_keeping()
             if tell := on_outage if blocked.fault and on_outage else on_wait:
                 tell(blocked.explanation)
+            if self.on_place:
+                self.on_place(blocked.explanation)
 
         began, waited_s = time.monotonic(), 0.0
         acquisition.deadline = math.inf if timeout_s is None else began + timeout_s
@@ -147,6 +164,8 @@ class Service:
             outcome = yield from wait(acquisition, outcome, on_queued, on_outage or on_wait)
             waited_s = time.monotonic() - began
         if isinstance(outcome, Granted):
+            if self.on_place:
+                self.on_place(None)
             return self._lease(acquisition, outcome, waited_s)
         from hwlease.engine.queue.waiting import timed_out
 

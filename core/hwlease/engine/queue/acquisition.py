@@ -123,6 +123,12 @@ class Acquisition:
         reading = self.readings.latest or (yield from self.first_reading())
         return (yield from self._claim_from(reading, earlier, explain))
 
+    def check(self) -> Wait[Candidates]:
+        """Return the request's candidates without trying for a grant. Raises `Unsatisfiable`."""
+        reading = yield from self.first_reading()
+        with self.store.claims() as claims:
+            return self.take_snapshot(claims, reading, ()).candidates
+
     def try_with_latest(self, earlier: Sequence[QueueEntry]) -> Wait[Granted | None]:
         """Try for a grant without asking any driver, while another attempt waits for a reading."""
         yield from ()

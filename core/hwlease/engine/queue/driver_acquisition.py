@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from hwlease._base.waits import Sleep, Wait
+from hwlease.engine.placement.candidates import Candidates
 from hwlease.engine.queue.acquisition import Acquisition, Blocked, Detail, Granted
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.readings.cache import Reading
@@ -57,6 +58,11 @@ class DriverAcquisition(Acquisition):
                     return outcome
         reading = yield from (readings.reading(began) if self._usable else self.first_reading())
         return (yield from self._claim_or_sit_out(reading, earlier, explain))
+
+    def check(self) -> Wait[Candidates]:
+        candidates = yield from super().check()
+        self._usable = self.readings.latest
+        return candidates
 
     def try_with_latest(self, earlier: Sequence[QueueEntry]) -> Wait[Granted | None]:
         """Try for a grant from the latest reading if that is recent, without asking any driver."""

@@ -10,7 +10,7 @@ from hwlease.engine.store.directory import Store, is_id
 from hwlease.engine.store.format1 import read_deadline, read_lease
 from hwlease.engine.store.model import NO_PARENT, LeaseRecord, ParentLeases
 from hwlease.engine.store.occupancy import lease_has_job, lease_is_held
-from hwlease.errors import Error
+from hwlease.errors import Error, Unsatisfiable
 
 _RECORD_TIMEOUT_S = 3
 """How long to wait for a job's keeper to restore a parent lease's record that was deleted."""
@@ -20,16 +20,19 @@ class ParentLookup:
     """Finds the lease that `HWLEASE_ID` names.
 
     The variable is ignored once that lease has ended, because `sbatch` and `docker -e` copy it into jobs that
-    run later or elsewhere.
+    run later or elsewhere. With `is_required`, as under `--in`, requests are refused instead.
     """
 
-    def __init__(self, store: Store, environ: Mapping[str, str]) -> None:
+    def __init__(self, store: Store, environ: Mapping[str, str], is_required: bool = False) -> None:
+        self._is_required = is_required
         self._store, self._parent_id = store, environ.get("HWLEASE_ID", "")
         self._records: dict[str, LeaseRecord] = {}
 
     def find(self, claims: Claims) -> ParentLeases:
         """Return the leases that this process draws from. Raises `Error` if one's record stays missing."""
         parent = self._live_lease(claims, self._parent_id) if self._parent_id else None
+        if self._is_required and (parent is None or self._is_ending(parent)):
+            raise Unsatisfiable(f"lease {self._parent_id}, which the job was to run inside, has ended")
         if parent is None:
             return NO_PARENT
         # A kind of resource that the parent did not lease comes from wherever the parent would have got it.
@@ -38,6 +41,11 @@ class ParentLookup:
             devices=parent if grant.devices else self._live_lease(claims, grant.device_scopes[-1]),
             cpus=parent if grant.cpus else self._live_lease(claims, grant.cpu_scopes[-1]),
         )
+
+    def _is_ending(self, record: LeaseRecord) -> bool:
+        deadline = read_deadline(self._store, record)
+        is_overdue = deadline is not None and time.monotonic() >= deadline
+        return is_overdue or self._store.is_asked_to_stop(record.owner.id)
 
     def seconds_left(self, claims: Claims) -> float | None:
         """Return the time until the first deadline of the leases that `find` has found, if they have any."""

@@ -102,7 +102,7 @@ def is_suspended(fifo: CloseOnForkFd) -> bool:
     return status.st_nlink == 0 or age_s > STALE_S
 
 
-def _touch(fifo: CloseOnForkFd) -> None:
+def touch(fifo: CloseOnForkFd) -> None:
     """Put the time of both clocks on a waiter's FIFO. It is enough that one of them looks recent.
 
     The monotonic clock, in the access time, is right when the wall clock has just been set. The wall clock
@@ -193,7 +193,7 @@ class OwnQueueEntry:
         draft = DRAFT + new_id()
         self._fifo_names |= {draft, self.entry.fifo_name}
         self._fifo = self._store.make_fifo(draft)
-        _touch(self._fifo)
+        touch(self._fifo)
         self._store.replace(self._record_name, waiter_text(self._waiter))
         self._store.add_private(self._record_name, private_text(self._waiter.owner))
         self._store.rename(draft, self.entry.fifo_name)
@@ -229,7 +229,7 @@ class OwnQueueEntry:
         If someone has deleted the waiter's files, create them again at the same position and return True.
         """
         if self._fifo and os.fstat(self._fifo.fd).st_nlink and self._store.stat(self._record_name):
-            _touch(self._fifo)
+            touch(self._fifo)
             self._touched = time.monotonic()
             return False
         self._store.claims(create=True).close()

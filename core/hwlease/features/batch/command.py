@@ -6,8 +6,9 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from hwlease._base.environ import original_cpus
 from hwlease._base.messages import plural, printable
@@ -25,6 +26,9 @@ from hwlease.features.batch.scheduler import ENDING_SIGNALS, BatchOptions, Sched
 from hwlease.features.batch.stderr import Stderr
 from hwlease.features.batch.sweep import Sweep
 from hwlease.features.batch.tasks import Task, TaskSource
+
+if TYPE_CHECKING:
+    from hwlease.cli.detaching.detached_job import DetachedJob
 
 EXAMPLE = """\
 hwlease batch jobs.txt --memory 20G --retries 1 --resume
@@ -61,9 +65,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", help="run only what has not succeeded in that folder")
     add("--retries", type=count, default=0, metavar="N", help="try a failed job up to N more times")
     add("--fail-fast", action="store_true", help="start no more jobs once one has failed")
+    add(
+        "-d", "--detach", action="store_true", help="print the batch's id and return; it survives logging out"
+    )
     add("--dry-run", action="store_true", help="list the commands, and start nothing")
     add("-q", "--quiet", action="store_true", help="print only failures, warnings and waits")
     add_request_flags(parser)
+
+
+def on_bad_flags(flags: Sequence[str], command: Sequence[str]) -> None:
+    """Explain `--grid seed={1..5}`, which the shell has expanded to one word for each value."""
+    for flag, first, second in zip(flags, flags[1:], flags[2:], strict=False):
+        name = first.partition("=")[0]
+        if flag == "--grid" and second.startswith(f"{name}="):
+            raise UsageError(
+                f"the shell has expanded the braces in --grid {name}; write {name}=1..5 or {name}=a,b"
+            )
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -71,17 +88,42 @@ def execute(args: argparse.Namespace) -> int:
     options, folder = _options(args), _log_folder(args)
     plan = Plan(_commands(args), 1 if args.repeat is None else args.repeat, args.name)
     sweep = Sweep(args.file, folder)
+    if args.inside is not None:
+        from hwlease.cli.job_arguments import run_inside
+
+        run_inside(args.inside)
     if args.dry_run:
         earlier = EarlierResults.read(folder) if args.resume else EarlierResults()
         if earlier.succeeded or earlier.attempts:
             sweep.require_same(earlier.done(plan))
         _list_commands(earlier.remaining(plan))
         return 0
+    if not args.detach:
+        return _run(args, options, plan, sweep, None)
+    from hwlease.cli.detaching.detached_job import Submission
+    from hwlease.cli.detaching.submitter import submit
+
+    submission = Submission("batch", ["hwlease", *sys.argv[1:]], args.name, args.quiet)
+    return submit(submission, lambda job: _run(args, options, plan, sweep, job))
+
+
+def _run(
+    args: argparse.Namespace, options: BatchOptions, plan: Plan, sweep: Sweep, detached: DetachedJob | None
+) -> int:
+    folder = _log_folder(args)
     # Jobs are forked from the fork server, so starting one costs the same however large the batch file is.
-    service = Service(Hardware(), reuse_launchers=True, flag_values=args.flag_values)
+    service = Service(
+        Hardware(), reuse_launchers=True, flag_values=args.flag_values, needs_parent=args.inside is not None
+    )
+    service.on_place = detached.take_place if detached else None
     if args.command and "{" not in args.command[0]:
         find_program(args.command, service.hardware.environ)
-    batch = OwnBatch(service.store, args.name, args.command or [_file_name(args.file)])
+    batch = OwnBatch(
+        service.store,
+        args.name,
+        args.command or [_file_name(args.file)],
+        *([detached.id] if detached else []),
+    )
     with closing(ResultsFolder(folder)) as results, closing(batch):
         earlier = EarlierResults.read(folder)
         if not results.is_empty:
@@ -99,14 +141,23 @@ def execute(args: argparse.Namespace) -> int:
         batch.update(progress.counts())
         if not args.quiet:
             _announce_start(progress, earlier, results, stderr)
-        results.wait_for_earlier_jobs(
-            lambda log: stderr.say(f"waiting for the end of an earlier batch's job: {log}")
-        )
+        results.wait_for_earlier_jobs(lambda log: _announce_earlier_job(log, stderr, detached))
         with closing(_display(progress, stderr, args.quiet)) as display:
             scheduler = Scheduler(service, batch, options, results, progress, display)
             scheduler.run(earlier.remaining(plan), earlier.attempts)
     service.wait_for_site_hooks()
-    return _finish(scheduler, progress, results, stderr, args.quiet)
+    status = _finish(scheduler, progress, results, stderr, args.quiet)
+    if detached:
+        detached.end_batch(status)
+    elif scheduler.signal:
+        exit_by_signal(scheduler.signal)
+    return status
+
+
+def _announce_earlier_job(log: str, stderr: Stderr, detached: DetachedJob | None) -> None:
+    stderr.say(f"waiting for the end of an earlier batch's job: {log}")
+    if detached:
+        detached.take_place("an earlier batch's job has not ended")
 
 
 def _file_name(path: str) -> str:
@@ -122,7 +173,7 @@ def _list_commands(tasks: Iterable[Task]) -> None:
 def _finish(
     scheduler: Scheduler, progress: Progress, results: ResultsFolder, stderr: Stderr, quiet: bool
 ) -> int:
-    """Print the summary, and return the exit status or end as the signal or the error demands."""
+    """Print the summary, and return the exit status or raise the error that ended the batch."""
     if results.was_deleted:
         stderr.say(f"{results.path} was deleted while the batch ran, and has been written again")
     failed_before_any_job = scheduler.error and progress.not_run == progress.total
@@ -134,7 +185,7 @@ def _finish(
             stderr.say(line)
     if scheduler.signal:
         stderr.drain(_LAST_WRITE_S)
-        exit_by_signal(scheduler.signal)
+        return 128 + scheduler.signal
     if stderr.is_behind or scheduler.error:
         # Nothing is leased any more, so the batch may block on stderr, provided that a signal can end it.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)

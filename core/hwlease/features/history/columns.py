@@ -13,6 +13,7 @@ from itertools import compress, zip_longest
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from hwlease.engine.pool import NEVER_STARTED
 from hwlease.features.history.entry import HistoryEntry
 
 # These are the bits of `Columns.flags`.
@@ -117,7 +118,7 @@ class RowMaker:
         cpu_sensors: Parts = ()
         device_j = cpu_j = 0.0
         if energy.lease_j is None:
-            flags |= UNMEASURED
+            flags |= 0 if job.ended in NEVER_STARTED else UNMEASURED
         else:
             flags |= MEASURED
             own = energy.own_sensors()

@@ -9,7 +9,7 @@ import sys
 from datetime import datetime
 
 from hwlease._base.messages import plural, say
-from hwlease.engine.pool import history_path
+from hwlease.engine.pool import add_lost_jobs_to_history, history_path
 from hwlease.errors import UsageError
 from hwlease.features.history import output
 from hwlease.features.history.columns import Filters
@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _parse_since(text: str) -> float:
-    from hwlease.features.history.since import parse_since
+    from hwlease._base.typed_times import parse_since
 
     try:
         return parse_since(text, datetime.now())
@@ -51,6 +51,7 @@ def _parse_since(text: str) -> float:
 
 def execute(args: argparse.Namespace) -> int:
     """Print the jobs that match the filters, as a table, JSON or CSV."""
+    add_lost_jobs_to_history(os.environ)
     path = history_path(os.environ)
     history = History(path, os.environ) if path else None
     blocks = history.find(Filters(args.since, args.name, args.failed)) if history else ()

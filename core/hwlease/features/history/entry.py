@@ -110,6 +110,8 @@ class HistoryEntry(Timing, kw_only=True, gc=False):
     memory_fraction: Amount | None = None
     """The size of a share on a device whose memory is unknown, where `memory_mib` is None."""
     energy: _Energy
+    stopped_by: str | None = None
+    stop_reason: str | None = None
 
     @property
     def succeeded(self) -> bool:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import csv
 import json
+import os
 import shlex
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
 
-from hwlease._base.messages import plural, printable
+from hwlease._base.csv_cells import csv_safe
+from hwlease._base.messages import plural, shortened
 from hwlease._base.signals import signal_name
 from hwlease._base.units import format_duration, format_joules
+from hwlease.engine.pool import NEVER_STARTED, user_name
 from hwlease.features.history.columns import Columns
 from hwlease.features.history.entry import HistoryEntry, read_entry, report_json
 from hwlease.features.history.store import Block
@@ -34,10 +37,15 @@ _CSV_COLUMNS: dict[str, Callable[[HistoryEntry], object]] = {
     "lease_j_complete": lambda job: _about_energy(job, not job.energy.is_lower_bound()),
     "lease_j_estimated": lambda job: _about_energy(job, job.energy.is_estimate()),
     "signal": lambda job: signal_name(job.signal) if job.signal else None,
+    "stopped_by": lambda job: job.stopped_by,
+    "stop_reason": lambda job: job.stop_reason,
 }
-# A spreadsheet runs a cell that begins with = + - or @ as a formula. Some do so for the full-width forms too.
-_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-_ENDINGS = {"exit": None, "time_limit": "limit", "abandoned": "abandoned"}
+_ENDINGS = {
+    "exit": None,
+    "time_limit": "limit",
+    "not_started": "not started",
+    **{each: each for each in ("abandoned", "cancelled", "dependency", "lost")},
+}
 
 
 def print_json(blocks: Iterable[Block]) -> None:
@@ -54,19 +62,11 @@ def print_csv(blocks: Iterable[Block]) -> None:
     writer.writerow(_CSV_COLUMNS)
     for block in blocks:
         for job in map(read_entry, block.lines()):
-            writer.writerow([_csv_safe(cell_of(job)) for cell_of in _CSV_COLUMNS.values()])
+            writer.writerow([csv_safe(cell_of(job)) for cell_of in _CSV_COLUMNS.values()])
 
 
 def _about_energy(job: HistoryEntry, fact: bool) -> str | None:
     return None if job.energy.lease_j is None else str(fact).lower()
-
-
-def _csv_safe(cell: object) -> object:
-    """Escape control characters, and put an apostrophe before text that a spreadsheet would run."""
-    if not isinstance(cell, str):
-        return cell
-    text = printable(cell)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
 
 
 def print_table(blocks: Iterable[Block], most_rows: int | None) -> None:
@@ -91,7 +91,7 @@ def print_table(blocks: Iterable[Block], most_rows: int | None) -> None:
             f"{datetime.fromtimestamp(job.start_time()):%Y-%m-%d %H:%M}",
             column.cell(column.label(job), note=" (nested)" if job.parent else ""),
             f"{round(job.device_count, 2):g}",
-            format_duration(job.wall_s),
+            None if job.ended in (*NEVER_STARTED, "lost") else format_duration(job.wall_s),
             _energy(job),
             tables.plain(_outcome(job), "" if job.succeeded else "red"),
         )
@@ -111,7 +111,10 @@ def _energy(job: HistoryEntry) -> str | None:
 
 def _outcome(job: HistoryEntry) -> str:
     words = str(job.exit_code), _ENDINGS.get(job.ended, "stopped"), job.signal and signal_name(job.signal)
-    return " ".join(word for word in words if word)
+    # Whoever reads a history knows which jobs they have stopped themselves, unless they gave a reason.
+    is_news = job.stopped_by and (job.stop_reason or job.stopped_by != user_name(os.geteuid()))
+    outcome = " ".join(word for word in (*words, is_news and f"by {job.stopped_by}") if word)
+    return f"{outcome}: {shortened(job.stop_reason, 60)}" if job.stop_reason else outcome
 
 
 def _summary(totals: Totals) -> str:

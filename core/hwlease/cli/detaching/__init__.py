@@ -1,0 +1,4 @@
+"""Detaching a launcher from its terminal, which `run`, `batch` and `reserve` share.
+
+The command that the user typed is the *submitter*. It forks the launcher, and exits once that has its place.
+"""

@@ -1,0 +1,200 @@
+"""A detached job in its launcher, which leaves the terminal, answers the submitter and records failures."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from hwlease._base.channel import Channel
+from hwlease._base.descriptors import CloseOnForkFd
+from hwlease._base.linux import signal_on_hangup
+from hwlease._base.log import is_debugging
+from hwlease._base.messages import say
+from hwlease._base.signals import exit_by_signal, signal_name
+from hwlease.cli.detaching.log_file import LogFile
+from hwlease.engine.pool import DependencyFailed, Lease, OwnRecord, Report, Stopped, write_report
+from hwlease.errors import CommandError, Error, Shortage
+
+_KILLED_BY_SIGNAL = 128
+_STARTED = "has started"
+
+
+class Submission(NamedTuple):
+    """What the user has asked to detach."""
+
+    kind: Literal["job", "batch", "reservation"]
+    command: Sequence[str]
+    name: str | None
+    quiet: bool
+    log: str | None = None
+    report_file: str | None = None
+    after: Sequence[str] = ()
+
+
+class Waiting(NamedTuple):
+    """Tells the submitter of a reservation that it has to wait for the grant."""
+
+    reason: str
+
+
+class Accepted(NamedTuple):
+    """Tells the submitter to print the id and exit. `state` follows the id in a message."""
+
+    state: str
+
+
+class Refused(NamedTuple):
+    """Tells the submitter to fail. `earlier_output` is what would have gone to its stderr before."""
+
+    message: str
+    exit_code: int
+    earlier_output: str = ""
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM came before the job had started. The engine undoes a request on this as it does on Ctrl-C."""
+
+
+class DetachedJob:
+    """Lives in the launcher. Until `take_place`, a failure is only the submitter's, and leaves no trace.
+
+    Args:
+        job_id: The id that the job's request and lease must have.
+        submission: What was submitted.
+        record: The job's record.
+        log: The job's log.
+        submitter: The channel to the submitter.
+    """
+
+    def __init__(
+        self, job_id: str, submission: Submission, record: OwnRecord, log: LogFile, submitter: Channel
+    ) -> None:
+        self.id, self.record = job_id, record
+        self._submission, self._log, self._submitter = submission, log, submitter
+        self._submitter_pipe: CloseOnForkFd | None = None
+        self._has_place = False
+
+    def leave_terminal(self, submitter_pipe: int) -> None:
+        """Give up everything of the submitter's that a logout would close, or that its caller waits on."""
+        launcher_pid = os.getpid()
+
+        def on_sigterm(number: int, _: object) -> None:
+            if os.getpid() != launcher_pid:  # Probes and watchers inherit this handler.
+                exit_by_signal(number)
+            signal.signal(number, lambda *_: None)
+            raise _Terminated
+
+        signal.signal(signal.SIGTERM, on_sigterm)
+        # Nobody would know the id of a job whose submitter was killed before it had printed that.
+        self._submitter_pipe = CloseOnForkFd(submitter_pipe)
+        signal_on_hangup(self._submitter_pipe.fd, signal.SIGTERM, launcher_pid)
+        os.setsid()
+        with open(os.devnull) as null:
+            os.dup2(null.fileno(), 0)
+        os.dup2(self._log.fd, 1)
+        os.dup2(self._log.fd, 2)
+        _close_inherited_fds(self._submission.command)
+
+    def take_place(self, reason: str | None) -> None:
+        """Note that a request of the job waits for a reason, or with None, that one has been granted."""
+        if reason is None and self._submission.kind == "batch" and not self.record.has_started:
+            self.record.note_start()
+        if reason is not None and self._submission.kind == "reservation":
+            self._has_place = True
+            self._submitter.send(Waiting(reason))
+        else:
+            self._accept(_STARTED if reason is None else f"is waiting: {reason}")
+
+    def take_lease(self, lease: Lease, state: str = _STARTED) -> None:
+        """Note the grant of the job's lease. It is released if the submitter has given up meanwhile."""
+        try:
+            self._accept(state)
+        except BaseException:
+            lease.release()
+            raise
+
+    def _accept(self, state: str) -> None:
+        if self._submitter.closed:
+            return
+        if self._submitter_pipe:
+            self._submitter_pipe.close()
+        if not self._submitter.send(Accepted(state)):
+            raise _Terminated
+        self._has_place = True
+        self._submitter.close()
+
+    def end_batch(self, status: int) -> None:
+        """Record the end of a batch that has returned an exit status."""
+        if status < _KILLED_BY_SIGNAL:
+            self.record.finish(self.record.batch_report(ended="exit", exit_code=status))
+            self._accept("has nothing left to run")
+        else:
+            self.fail(_stopped_by_signal(status - _KILLED_BY_SIGNAL))
+
+    def fail(self, cause: BaseException) -> None:
+        """Tell the submitter, if it is still there, and the record, why the launcher gives up."""
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        error = _as_error(cause)
+        # A script must get an id whether the job before this one fails just before or just after submission.
+        if not self._has_place and not isinstance(error, DependencyFailed):
+            self.record.discard()
+            self._submitter.send(Refused(str(error), error.exit_code, self._log.discard()))
+            return
+        say(*str(error).split("\n"))
+        if report := self._report_of(error):
+            self._write_report(report)
+            self.record.finish(report)
+        is_submitted = isinstance(error, DependencyFailed)
+        self._submitter.send(
+            Accepted(f"has failed: {error}") if is_submitted else Refused(str(error), error.exit_code)
+        )
+
+    def _report_of(self, error: Error) -> Report | None:
+        outcome: dict[str, Any] = {"exit_code": error.exit_code}
+        if isinstance(error, Stopped):
+            outcome |= {"stopped_by": error.stopped_by, "stop_reason": error.reason}
+        if self.record.has_started and self._submission.kind == "batch":
+            return self.record.batch_report(
+                ended="stopped" if isinstance(error, Stopped) else "exit", **outcome
+            )
+        if self.record.has_started and not isinstance(error, CommandError | Shortage | Stopped):
+            return None  # The job may be running. Its keeper stops it and records that.
+        ending = {Stopped: "cancelled", DependencyFailed: "dependency"}.get(type(error), "not_started")
+        return self.record.end_unstarted(ended=ending, **outcome)
+
+    def _write_report(self, report: Report) -> None:
+        if path := self._submission.report_file:
+            try:
+                write_report(path, report)
+            except OSError as error:
+                say(f"cannot write the report to {path}: {error.strerror}")
+
+
+def _as_error(cause: BaseException) -> Error:
+    if isinstance(cause, Error):
+        return cause
+    if isinstance(cause, KeyboardInterrupt):
+        return _stopped_by_signal(signal.SIGTERM if isinstance(cause, _Terminated) else signal.SIGINT)
+    if is_debugging():
+        sys.excepthook(type(cause), cause, cause.__traceback__)
+    return Error(f"{type(cause).__name__}: {cause}")
+
+
+def _stopped_by_signal(number: int) -> Stopped:
+    error = Stopped(f"stopped by {signal_name(number)}", reason=signal_name(number))
+    error.exit_code = _KILLED_BY_SIGNAL + number
+    return error
+
+
+def _close_inherited_fds(command: Sequence[str]) -> None:
+    """Close the shell's other descriptors, except those that the command names, as after `<(ls)`."""
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        is_named = any(word.endswith((f"/dev/fd/{fd}", f"/proc/self/fd/{fd}")) for word in command)
+        with suppress(OSError):
+            # Python opens all of its own as not inheritable.
+            if fd > 2 and os.get_inheritable(fd) and not is_named:
+                os.close(fd)

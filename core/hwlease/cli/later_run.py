@@ -1,0 +1,47 @@
+"""`hwlease run` with `--detach` or `--after`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hwlease._base.messages import say
+from hwlease.cli import startup
+from hwlease.cli.job_arguments import find_dependencies
+from hwlease.cli.launch import run_job, service_for
+from hwlease.engine.pool import KnownJob, Request, acquire_after, find_program
+
+if TYPE_CHECKING:
+    from hwlease.cli.detaching.detached_job import DetachedJob
+
+
+def run_later(request: Request, args: argparse.Namespace) -> int:
+    """Check the command and the jobs that it waits for, and then run it here or submit it."""
+    find_program(args.command, os.environ)
+    after = find_dependencies(args.after or ())
+    if not args.detach:
+        return _run(request, args, after, None)
+    from hwlease.cli.detaching.detached_job import Submission
+    from hwlease.cli.detaching.submitter import submit
+
+    after_ids = [job.id for job in after]
+    submission = Submission("job", args.command, args.name, args.quiet, args.log, args.report, after_ids)
+    return submit(submission, lambda job: _run(request, args, after, job))
+
+
+def _run(
+    request: Request, args: argparse.Namespace, after: Sequence[KnownJob], job: DetachedJob | None
+) -> int:
+    def on_wait(reason: str) -> None:
+        if not args.quiet:
+            say(f"waiting: {reason}")
+        if job:
+            job.take_place(reason)
+
+    service = service_for(startup.start_reading_devices(request), args)
+    lease = acquire_after(service, request, after, args.wait, on_wait, job.id if job else None)
+    if job:
+        job.take_lease(lease)
+    return run_job(lease, args, job.record if job else None)

@@ -1,0 +1,179 @@
+"""The records of detached jobs, which outlast the lease store and a reboot (docs/reference/formats.md).
+
+A record begins as the report of a job that was lost, and each later line replaces some of its keys. The job's
+supervisors keep it locked, and move it out of the folder `unfinished` once they have added the true outcome.
+So a record that is still there, and that nobody locks, is that of a lost job.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+from hwlease._base.files import append_json_line, make_folders, user_folder
+from hwlease.engine.jobs import history
+from hwlease.engine.jobs.history_search import is_report
+from hwlease.engine.store.directory import is_id
+
+_UNFINISHED, _SUFFIX = "unfinished", ".jsonl"
+_OWN_KEY = "detached"
+"""The key of what a record has beyond a report."""
+_RESERVED_BYTES = 128
+"""The length of a record's first line. That is blank, unless the disk was too full to append the outcome."""
+
+
+class JobRecord(NamedTuple):
+    """A detached job, as its record describes it."""
+
+    path: str
+    report: dict[str, Any]
+    details: dict[str, Any]
+    """What is no part of a report, such as the job's `kind`, and whether it `has_started`."""
+
+    @property
+    def id(self) -> str:
+        return os.path.basename(self.path).removesuffix(_SUFFIX)
+
+    @property
+    def has_ended(self) -> bool:
+        return os.path.basename(os.path.dirname(self.path)) != _UNFINISHED
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the job was submitted on this host. Several hosts may share one home folder."""
+        return bool(self.details.get("boot_id") == boot_id() or self.report["host"] == os.uname().nodename)
+
+    def is_unsupervised(self) -> bool:
+        """Return whether the supervisors are known to be gone. Another host's locks may not show here."""
+        if self.is_local:
+            with suppress(OSError), open(self.path, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return True
+        return False
+
+
+@cache
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+class JobRecords:
+    """One user's records. `state_folder` is None, and there are none, if the user has no home folder."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.state_folder = user_folder(environ, "XDG_STATE_HOME", ".local/state")
+        self._ended = f"{self.state_folder or os.devnull}/jobs"
+        self._unfinished = f"{self._ended}/{_UNFINISHED}"
+
+    def unfinished_ids(self) -> list[str]:
+        return _ids_in(self._unfinished)
+
+    def ended_ids(self) -> list[str]:
+        return _ids_in(self._ended)
+
+    def unfinished(self) -> list[JobRecord]:
+        found = (_read(f"{self._unfinished}/{each}{_SUFFIX}") for each in self.unfinished_ids())
+        return list(filter(None, found))
+
+    def ended_since(self, unix_time: float) -> Iterator[JobRecord]:
+        """Yield the records of the jobs that ended at or after a time, from the latest to the earliest."""
+        dated = []
+        for path in (f"{self._ended}/{each}{_SUFFIX}" for each in self.ended_ids()):
+            with suppress(OSError):
+                dated.append((os.stat(path).st_mtime, path))
+        recent = (path for ended_at, path in sorted(dated, reverse=True) if ended_at >= unix_time)
+        return filter(None, map(_read, recent))
+
+    def read(self, job_id: str) -> JobRecord | None:
+        """Return a job's record, or None if it is missing or damaged."""
+        # In this order, a record that is moved meanwhile is not missed.
+        return _read(f"{self._unfinished}/{job_id}{_SUFFIX}") or _read(f"{self._ended}/{job_id}{_SUFFIX}")
+
+    def create(self, report: Mapping[str, Any], details: Mapping[str, Any]) -> str:
+        """Write a record to the disk and return its path. It stays locked, also in forks. Raises OSError."""
+        make_folders(self._unfinished, 0o700)
+        path = f"{self._unfinished}/{report['id']}{_SUFFIX}"
+        # Under its real name, the record would count as lost until it is locked.
+        fd = os.open(draft := f"{path}.draft", os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            os.fchmod(fd, 0o600)
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            os.write(fd, b" " * _RESERVED_BYTES + b"\n")
+            append_json_line(fd, {**report, _OWN_KEY: {**details, "boot_id": boot_id()}})
+            os.rename(draft, path)
+            os.fsync(fd)
+        except BaseException:
+            os.close(fd)
+            for each in (draft, path):
+                with suppress(OSError):
+                    os.unlink(each)
+            raise
+        return path
+
+
+def update(path: str, report: Mapping[str, Any], **details: Any) -> None:
+    """Replace keys of an unfinished record. Raises OSError."""
+    fd = os.open(path, os.O_RDWR | os.O_APPEND)
+    try:
+        append_json_line(fd, {**report, _OWN_KEY: details})
+    finally:
+        os.close(fd)
+
+
+def finish(path: str, report: Mapping[str, Any]) -> None:
+    """Give a record its job's outcome, even on a full disk. Do nothing if the record is gone."""
+    details = {}
+    with suppress(OSError):
+        details["log_end"] = os.path.getsize(report["log"])
+    with suppress(OSError):
+        try:
+            update(path, report, **details)
+        except OSError:
+            outcome = {key: report[key] for key in ("ended", "exit_code", "signal", "wall_s")}
+            with open(path, "r+b", buffering=0) as file:
+                file.write(json.dumps(outcome).encode().ljust(_RESERVED_BYTES))
+        os.rename(path, _ended_path(path))
+
+
+def finish_as_lost(record: JobRecord) -> None:
+    """Add an unsupervised job to its history. Of several processes that notice it, only one does."""
+    with suppress(OSError):
+        os.rename(record.path, ended_path := _ended_path(record.path))
+        try:
+            # The supervisors may have written more between the reading of the record and their death.
+            if (latest := _read(ended_path)) and (history_file := latest.details.get("history_file")):
+                history.append_fields(history_file, latest.report)
+        except OSError:
+            os.rename(ended_path, record.path)  # A later command tries again.
+
+
+def _ended_path(path: str) -> str:
+    unfinished, name = os.path.split(path)
+    return os.path.join(os.path.dirname(unfinished), name)
+
+
+def _ids_in(folder: str) -> list[str]:
+    try:
+        return list(filter(is_id, (name.removesuffix(_SUFFIX) for name in os.listdir(folder))))
+    except OSError:
+        return []
+
+
+def _read(path: str) -> JobRecord | None:
+    report: dict[str, Any] = {}
+    details: dict[str, Any] = {}
+    with suppress(OSError), open(path, "rb") as file:
+        reserved = file.readline()
+        for line in (*file, reserved):
+            # A full disk or a power cut can leave half a line.
+            with suppress(ValueError, TypeError, AttributeError):
+                fields = json.loads(line)
+                details |= fields.pop(_OWN_KEY, {})
+                report |= fields
+    return JobRecord(path, report, details) if is_report(report) else None

@@ -1,0 +1,122 @@
+"""Reservations, which are jobs that sleep, and drawing from one's own lease from outside its job."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from contextlib import suppress
+
+from hwlease._base.environ import original_cpus, update_environ
+from hwlease._base.units import format_cpu_list
+from hwlease.engine.jobs.own_record import OwnRecord
+from hwlease.engine.jobs.spec import JobSpec
+from hwlease.engine.pool.foreground import run_in_foreground
+from hwlease.engine.pool.lease import Lease
+from hwlease.engine.pool.lookup import KnownJob
+from hwlease.engine.store.claims import Claims
+from hwlease.engine.store.directory import Store
+from hwlease.engine.store.held_grant import announce_job, read_live_leases
+from hwlease.engine.store.model import Grant, LeaseRecord, WaiterRecord, scoped
+from hwlease.engine.store.occupancy import lease_has_job
+from hwlease.engine.store.stop_requests import StopRequest, place_stop_request
+from hwlease.errors import Error, UsageError
+
+_OVERTIME_S = 5.0
+"""A reservation succeeds by sleeping until its deadline. Its keeper steps in only this much later."""
+_JOB_START_S = 5.0
+"""How long a lease inside may take to start its job."""
+_RECHECK_S = 0.1
+
+
+def hold_reservation(lease: Lease, seconds: float, record: OwnRecord, quiet: bool) -> None:
+    """Hold a lease for some seconds, until its own deadline, or until the reservation is stopped.
+
+    The jobs inside have inherited the deadline. If the reservation ends earlier, they are asked to stop. Each
+    keeps its own devices during its grace.
+    """
+    held_grant = lease._held_grant
+    left_s = seconds if (limit_s := held_grant.seconds_left()) is None else min(seconds, limit_s)
+    command = [shutil.which("sleep", path=os.defpath) or "sleep", f"{left_s:.3f}"]
+
+    def prepare(spec: JobSpec) -> JobSpec:
+        return record.hand_to_supervisors(spec._replace(time_limit_s=left_s + _OVERTIME_S))
+
+    # With this, `hwlease stop` takes the reservation for running until the jobs inside are gone too.
+    with announce_job(held_grant.store, lease.id):
+        report = run_in_foreground(
+            lease,
+            command,
+            grace_s=None,
+            report_file=None,
+            quiet=quiet,
+            on_start=lambda _: None,
+            prepare=prepare,
+        )
+        if held_grant.seconds_left() != 0:
+            reason = report.stop_reason or (None if report.stopped_by else "its reservation has ended")
+            request = StopRequest(report.stopped_by or report.user, reason)
+            _stop_leases_inside(held_grant.store, lease.id, held_grant.grant, request)
+
+
+def _stop_leases_inside(store: Store, lease_id: str, grant: Grant, request: StopRequest) -> None:
+    asked: set[str] = set()
+    give_up_at = time.monotonic() + _JOB_START_S
+    while True:
+        with store.claims() as claims:
+            # A lease that was granted a moment ago has its claims, but no record yet.
+            is_in_use = _has_claims_inside(claims, lease_id, grant)
+            inside = [each for each in read_live_leases(store, claims) if each.grant.parent == lease_id]
+            # A program that holds a lease itself, and runs no job on it, cannot be stopped.
+            has_jobs = any(
+                lease_has_job(claims, each.owner.id) for each in inside if each.uid == os.geteuid()
+            )
+        if has_jobs:
+            give_up_at = time.monotonic() + _JOB_START_S
+        if not is_in_use or time.monotonic() > give_up_at:
+            break
+        for each in inside:
+            with suppress(Error):
+                if each.uid == os.geteuid():
+                    place_stop_request(store, each.owner.id, each.uid, request)
+                    asked.add(each.owner.id)
+        time.sleep(_RECHECK_S)
+    for each_id in asked:
+        store.forget_stop(each_id)
+
+
+def _has_claims_inside(claims: Claims, lease_id: str, grant: Grant) -> bool:
+    return any(
+        claims.unclaimed(scoped(lease_id, claim_names.locked), units) is not units
+        for _, claim_names, units in grant.claims()
+    )
+
+
+def enter_lease(job: KnownJob) -> None:
+    """Make this process's requests and CPUs those of a process that runs inside one of the user's leases.
+
+    Raises:
+        UsageError: The job holds no lease on this host now.
+    """
+    if not isinstance(lease := job.live, LeaseRecord):
+        raise UsageError(f"cannot run inside {job.label}: {_why_no_lease(job)}")
+    changes: dict[str, str | None] = {"HWLEASE_ID": job.id, "HWLEASE_CPUS": None}
+    # A job never gets a CPU outside the mask that hwlease was started under.
+    if cpus := set(lease.grant.cpus).intersection(original_cpus()):
+        from hwlease.engine.affinity.threads import thread_env
+        from hwlease.framework.manager import Plugins
+
+        os.sched_setaffinity(0, cpus)
+        sizes, _ = thread_env(Plugins(dict(os.environ)), len(cpus), os.environ)
+        changes |= {"HWLEASE_CPUS": format_cpu_list(cpus), **sizes}
+    update_environ(changes)
+
+
+def _why_no_lease(job: KnownJob) -> str:
+    if job.report:
+        return "it has ended; `hwlease reserve` makes a new reservation"
+    if isinstance(job.live, WaiterRecord):
+        return "it is still waiting for its lease; `hwlease reserve` returns once that is granted"
+    if job.live:
+        return "it is a batch, which has no lease of its own; name one of its jobs by id"
+    return f"it holds no lease here; it was submitted on {job.record and job.record.report['host']}"
