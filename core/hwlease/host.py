@@ -166,11 +166,17 @@ class Host:
         """Call `compute(host)` the first time, and return the same result, such as an open library, later.
 
         Results are kept by function, so do not pass a new lambda each time. An exception is not kept.
+        A result that is text or a list, tuple, set or dict is kept only until the devices are read again.
         """
         if compute not in self._memo:
             self._memo[compute] = compute(self)
         result: T = self._memo[compute]
         return result
+
+    def _forget_readings(self) -> None:
+        """Drop the results of `once` that may be a driver's answers, and keep objects such as libraries."""
+        plain = (str, bytes, list, tuple, set, dict)
+        self._memo = {compute: kept for compute, kept in self._memo.items() if not isinstance(kept, plain)}
 
     def note(self, text: str) -> None:
         """Add a line of text to what `hwlease doctor` shows for this backend. Repeats are dropped."""

@@ -50,6 +50,8 @@ class LeaseInfo(NamedTuple):
     memory_fraction: float | None = None
     """The share as a fraction of each device, or None if they are held whole."""
     cpus: tuple[int, ...] = ()
+    device_parent: str | None = None
+    """The id of the lease from which the devices are drawn. It is None inside a lease that has only CPUs."""
 
     def replace(self, **changes: Any) -> LeaseInfo:
         """Return a copy in which the named fields have new values. An unknown name raises `TypeError`."""

@@ -132,14 +132,18 @@ def test_job_env_adds_and_removes_but_cannot_show_other_devices(site, capfd, mon
 
 
 def test_detect_switches_a_site_plugin_off(site, capfd):
-    assert len(states([site("off", detect=lambda: None, adjust_devices=list)])) == 4
+    assert len(states([site("off", detect=lambda: None, adjust_devices=lambda devices: devices[:1])])) == 4
     assert not capfd.readouterr().err
-    assert len(states([site("broken", detect=lambda: 1 / 0, adjust_devices=list)])) == 4
+    assert (
+        len(states([site("broken", detect=lambda: 1 / 0, adjust_devices=lambda devices: devices[:1])])) == 4
+    )
     assert "the broken plugin" in capfd.readouterr().err
 
 
 def test_a_backend_still_needs_detect(site):
-    backends = hwlease.discover(plugins=[site("half", enumerate=list, job_env=dict)]).backends
+    backends = hwlease.discover(
+        plugins=[site("half", enumerate=lambda host: [], job_env=lambda lease: {})]
+    ).backends
     assert "has no hwlease_detect" in next(each.detail for each in backends if each.name == "half")
 
 

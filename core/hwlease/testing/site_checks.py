@@ -74,7 +74,8 @@ def _problems_with_lease(
     if plugin.implements("watch_job"):
         harness.call("watch_job", partial(_try_watcher, lease), lease=lease, options=options)
     if plugin.implements("job_ended"):
-        unstarted = Report(command=("train",), **lease._asdict())
+        fields = {name: value for name, value in lease._asdict().items() if name != "device_parent"}
+        unstarted = Report(command=("train",), **fields)
         for report in (unstarted, unstarted.replace(ended="exit", exit_code=0, wall_s=2.0, cpu_s=1.0)):
             harness.call("job_ended", lambda _: None, report=report)
     if plugin.implements("lease_ended"):

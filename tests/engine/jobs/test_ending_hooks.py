@@ -29,7 +29,7 @@ def calls(machine):
 
 @pytest.mark.parametrize("victim", ["nobody", "launcher", "keeper"])
 def test_run_calls_each_hook_once_after_the_release(sim, victim):
-    install_site(sim, ENDINGS)
+    install_site(sim, ENDINGS + "@hookimpl\ndef hwlease_watch_job(): return hwlease.Watcher()")
     job = sim.hold()
     children = psutil.Process(job.pid).children()
     if victim != "nobody":

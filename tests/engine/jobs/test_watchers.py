@@ -122,10 +122,13 @@ COUNTING = """
 def hwlease_detect():
     return hwlease.Detection(priority=60, evidence="a test")
 
-@hookimpl
-def hwlease_enumerate():
+def read(host):
     log()
     return [hwlease.Device(index=0, name="X", uuid="x-0")]
+
+@hookimpl
+def hwlease_enumerate(host):
+    return host.once(read)
 
 @hookimpl
 def hwlease_energy():
@@ -137,7 +140,7 @@ def hwlease_read_energy():
 """
 
 
-def test_jobs_share_readings_and_get_each_only_once(machine):
+def test_ten_jobs_cost_one_new_reading_in_each_round(machine):
     install_site(machine, COUNTING + "\n@hookimpl\ndef hwlease_watch_job(): ...", "counting")
     program = """
 import os, time

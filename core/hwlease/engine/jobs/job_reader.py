@@ -32,16 +32,19 @@ _PAUSE_PER_SECOND_OF_READING = 5
 """Some vendors' tools serve one caller at a time, and watchers must leave them free for requests."""
 _POWER_TIMEOUT_S = 1.0
 
+_forker = DirectForker()
+"""This outlasts a job, so that the probes of one job of a batch are reaped when the next starts its own."""
+
 
 class JobReader:
     """Reads one job's devices, and with `power` its sensors. `began` is the monotonic time of its start."""
 
     def __init__(self, spec: JobSpec, keeper_pid: int, began: float, power: bool) -> None:
         self._leased, self._began, environ = spec.report.devices, began, spec.hook_environ
-        self._processes, self._forker = JobProcesses(keeper_pid), DirectForker()
+        self._processes = JobProcesses(keeper_pid)
         timeout_s = probe_timeout(environ)
         self._backends = {
-            each.name: _Source(self._forker, timeout_s, _answer_with_devices, each, environ)
+            each.name: _Source(timeout_s, _answer_with_devices, each, environ)
             for each in spec.watched_backends
         }
         self._last_began = dict.fromkeys(self._backends, began)
@@ -49,7 +52,7 @@ class JobReader:
         self._sensors = list(spec.energy.scopes) if power else []
         self._power = None
         if power and spec.energy.readable:
-            self._power = _Source(self._forker, timeout_s, _answer_with_power, spec.energy)
+            self._power = _Source(timeout_s, _answer_with_power, spec.energy)
             with suppress(Shortage):  # The first reading needs the counters' values at the job's start.
                 self._power.start()
 
@@ -105,14 +108,12 @@ class JobReader:
 class _Source:
     """A probe that answers questions. It is started on first use, and again after it has crashed or hung."""
 
-    def __init__(
-        self, forker: DirectForker, timeout_s: float, task: Callable[..., None], *arguments: Any
-    ) -> None:
-        self._forker, self._timeout_s, self._task, self._arguments = forker, timeout_s, task, arguments
+    def __init__(self, timeout_s: float, task: Callable[..., None], *arguments: Any) -> None:
+        self._timeout_s, self._task, self._arguments = timeout_s, task, arguments
         self._probe: Probe | None = None
 
     def start(self) -> Channel:
-        self._probe = self._probe or Probe(self._forker, self._task, *self._arguments)
+        self._probe = self._probe or Probe(_forker, self._task, *self._arguments)
         return self._probe.channel
 
     def ask(self, question: object) -> Wait[Any]:

@@ -122,14 +122,14 @@ class Launcher:
                 watchers.ask_to_finish()
             energy = meter.finish(ended.short_report.cpu_s if ended else None)
             if watchers and not ended:
-                # Their processes must be gone before this process's children are taken for the job's.
                 watchers.collect()
-                self._watcher_probes.stop_keeping()
         if ended:
             report = ended.report(spec.report.command)
             if self._group_was_stopped:
                 report = as_stopped(report)
         else:
+            # From here on, every child of this process is taken for one of the job's.
+            self._watcher_probes.stop_keeping()
             self._close_witness()
             status = self._end_orphans(spec.grace_s, fds.owner)
             report = with_outcome(

@@ -29,7 +29,10 @@ def watch(launcher: Channel, entry_point: EntryPoint, spec: JobSpec, keeper_pid:
     """Run as a probe's task, until the launcher says that the job has ended."""
     began, report = time.monotonic(), spec.report
     site_hooks.adopt_environ(spec.hook_environ)
-    lease = LeaseInfo(*(getattr(report, name) for name in LeaseInfo._fields))
+    share = report.memory_mib, report.memory_fraction
+    lease = LeaseInfo(
+        report.id, report.name, report.parent, report.devices, *share, report.cpus, spec.device_parent
+    )
     try:
         plugin, options = load_once(entry_point), values_for_watchers(spec.flag_hooks, spec.flag_values)
         watcher = plugin.call("watch_job", validation.watcher, lease=lease, options=options)

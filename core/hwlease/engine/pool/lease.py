@@ -298,9 +298,9 @@ class Lease:
     def _info(self) -> LeaseInfo:
         from hwlease.site_records import LeaseInfo
 
-        parent = self._held_grant.grant.parent
+        grant, share = self._held_grant.grant, (self.memory_mib, self.memory_fraction)
         return LeaseInfo(
-            self.id, self.name, parent, self.devices, self.memory_mib, self.memory_fraction, self.cpus
+            self.id, self.name, grant.parent, self.devices, *share, self.cpus, grant.device_parent
         )
 
     def _environment(self, base: Mapping[str, str]) -> JobEnvironment:
@@ -367,7 +367,7 @@ class Lease:
             energy=plan(plugins, self._inventory, self.devices, not held_grant.grant.is_share, self.cpus),
             history_file=history_path(plugins.environ),
         )
-        return with_site_hooks(spec, plugins, self._flag_values), warnings
+        return with_site_hooks(spec, plugins, self._flag_values, held_grant.grant.device_parent), warnings
 
     def _require_held(self) -> None:
         if not self._held_grant.held:

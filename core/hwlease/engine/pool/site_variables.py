@@ -25,10 +25,9 @@ def dry_run_variables(
 ) -> dict[str, str | None]:
     """Return the variables for a lease that a dry run has only placed."""
     parent = max(parents.device_scopes, parents.cpu_scopes, key=len)[-1] or None
-    fraction, mib = placement_fraction(placement), placement_mib(placement)
-    return site_variables(
-        plugins, LeaseInfo(None, name, parent, placement.devices, mib, fraction, placement.cpus)
-    )
+    share = placement_mib(placement), placement_fraction(placement)
+    lease = LeaseInfo(None, name, parent, placement.devices, *share, placement.cpus, parents.ids[0])
+    return site_variables(plugins, lease)
 
 
 def site_variables(plugins: Plugins, lease: LeaseInfo) -> dict[str, str | None]:

@@ -203,6 +203,7 @@ class SharedBackend:
         """Return a reading of the devices alone, for a probe, which may ask the driver itself."""
 
         def read(options: ReadOptions) -> Wait[Outcome]:
+            host._forget_readings()
             return waits.call(lambda: read_here(plugin, host, options))
 
         patience_s = probe_timeout(self._environ)

@@ -184,6 +184,11 @@ class Grant(NamedTuple):
         """The id of the innermost lease that this grant draws from, if there is one."""
         return max(self.device_scopes, self.cpu_scopes, key=len)[-1] or None
 
+    @property
+    def device_parent(self) -> str | None:
+        """The id of the lease that this grant's devices are drawn from, if there is one."""
+        return self.device_scopes[-1] or None
+
     def claims(self) -> list[tuple[Scopes, ClaimNames, Ranges]]:
         """Return the scopes, names and units of every claim that this grant needs."""
         listed = [
