@@ -167,3 +167,8 @@ def test_a_repeated_file_is_resumed_with_more_repeats(sweep):
 
 def test_a_command_needs_no_grid_to_be_repeated(command):
     assert command("batch", "--repeat", "2", "--dry-run", "--", "echo", "{job}").out == "echo 1\necho 2\n"
+
+
+def test_braces_that_the_shell_has_expanded_are_explained(command):
+    with pytest.raises(UsageError, match=r"write seed=1\.\.5"):
+        command("batch", "--grid", "seed=1", "seed=2", "seed=3", "--", "echo", "{seed}")

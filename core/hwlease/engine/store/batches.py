@@ -55,8 +55,10 @@ class OwnBatch:
     No method raises, since a batch must not fail for want of its record.
     """
 
-    def __init__(self, store: Store, name: str | None, command: Sequence[str]) -> None:
-        self._store, self.id = store, new_id()
+    def __init__(
+        self, store: Store, name: str | None, command: Sequence[str], batch_id: str | None = None
+    ) -> None:
+        self._store, self.id = store, batch_id or new_id()
         self._owner = Owner(self.id, name, os.getpid(), abridged(command), time.time())
         self._claims: Claims | None = None
         self._written: BatchCounts | None = None

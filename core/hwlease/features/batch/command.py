@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 
 EXAMPLE = """\
 hwlease batch jobs.txt --memory 20G --retries 1 --resume
-hwlease batch --grid lr=0.1,0.3 --grid seed=1..5 -- python train.py {lr} {seed}
-hwlease batch --repeat 8 --name 'try-{job}' -- python train.py --out runs/{job}"""
+hwlease batch --grid lr=0.1,1 --grid seed=1..5 -- python train.py {lr} {seed}
+hwlease batch --repeat 8 --name 'try-{job}' -- python train.py --out out/{job}"""
 TAKES_COMMAND = True
 TAKES_PLUGIN_FLAGS = True
 

@@ -58,11 +58,13 @@ def _outcome(report: Report) -> str:
         return f"succeeded {after}"
     if report.ended == "exit" and report.signal:
         return f"was killed by {signal_name(report.signal)} {after}"
+    by = f" by {report.stopped_by}" if report.stopped_by else ""
+    why = f" ({report.stop_reason})" if report.stop_reason else ""
     return {
         "exit": f"failed with exit {report.exit_code} {after}",
         "abandoned": f"returned {after} without a `wait` for the work that it had started",
         "time_limit": f"reached its time limit {after}",
-        "stopped": f"was stopped {after}",
+        "stopped": f"was stopped{by}{why} {after}",
         "not_started": f"did not start (exit {report.exit_code})",
     }.get(report.ended, f"lost a supervisor {after}")
 
