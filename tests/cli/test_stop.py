@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import hwlease
-from hwlease.engine.pool import stopping
+from hwlease.cli.commands import load_command
+from hwlease.engine.pool import stages, stopping
 from hwlease.engine.store import queue_entries
 from support import HWLEASE, until
 
@@ -22,7 +23,7 @@ def pool(command):
 
 @pytest.fixture
 def short_settling(monkeypatch):
-    monkeypatch.setattr(stopping, "SETTLING_S", 0.1)
+    monkeypatch.setattr(stages, "SETTLING_S", 0.1)
 
 
 def start_waiter(sim, pool, *request):
@@ -45,7 +46,8 @@ def test_stops_a_job_by_name_and_returns_once_its_lease_is_gone(sim, pool):
     )
     assert [lease.id for lease in pool.status().leases] == [bystander.lease_id]
     assert job.wait() == 128 + signal.SIGTERM
-    assert json.loads((sim.folder / "report.json").read_text())["ended"] == "stopped"
+    report = json.loads((sim.folder / "report.json").read_text())
+    assert (report["ended"], report["stopped_by"], report["stop_reason"]) == ("stopped", report["user"], None)
     assert not stop_requests(sim)
 
 
@@ -95,17 +97,18 @@ def test_a_program_keeps_its_lease_when_its_job_is_stopped(sim, command, pool, s
 
 
 def test_a_job_that_starts_just_after_its_grant_is_stopped(command, pool, monkeypatch):
-    jobs, stage = [], stopping._stage
+    jobs, read_stages = [], stages.read_stages
 
-    def spawn_once_seen_without_a_job(store, job_id):
-        found = stage(store, job_id)
-        if jobs and found == "held":
+    def spawn_once_seen_without_a_job(store, ids):
+        found = read_stages(store, ids)
+        if jobs and found == {lease.id: "held"}:
             lease.release()
-        elif found == "held":
+        elif found == {lease.id: "held"}:
             jobs.append(lease.spawn(["sleep", "60"]))
         return found
 
-    monkeypatch.setattr(stopping, "_stage", spawn_once_seen_without_a_job)
+    for module in (stages, stopping):
+        monkeypatch.setattr(module, "read_stages", spawn_once_seen_without_a_job)
     with pool.acquire() as lease:
         command("stop", lease.id)
     assert jobs[0].wait().ended == "stopped"
@@ -125,9 +128,16 @@ def test_refuses_a_job_whose_supervisors_were_both_killed(sim, command, pool, sh
         for pid in supervisors:
             os.kill(pid, number)
     [lease] = pool.status().leases
-    until(lambda: stopping._stage(pool._service.store, lease.id) == "held")
+    until(lambda: stages.read_stages(pool._service.store, [lease.id]) == {lease.id: "held"})
     with pytest.raises(hwlease.UsageError, match="both supervisors"):
         command("stop", "orphan")
+
+
+def test_all_names_a_lease_without_a_job_and_exits_with_1(command, pool, short_settling, capfd):
+    stop = load_command("stop")
+    with pool.acquire() as lease:
+        assert stop.execute(stop.parse(["--all"])) == 1
+    assert f"{lease.id} has no supervised job" in capfd.readouterr().err
 
 
 def test_refuses_an_ambiguous_name_and_lists_the_ids(command, pool):
@@ -144,12 +154,26 @@ def test_refuses_what_matches_nothing(command, pool):
                 command("stop", called)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a record to another user")
-def test_even_root_cannot_stop_another_users_job_but_finds_its_own_of_that_name(sim, command, pool):
-    with pool.acquire(name="train") as theirs:
-        os.chown(Path(sim.environ["HWLEASE_DIR"], f"lease1.{theirs.id}"), 54321, -1)
-        for called in ("train", theirs.id):
-            with pytest.raises(hwlease.UsageError, match="belongs to 54321"):
-                command("stop", called)
-        with pool.acquire(name="train") as mine:
-            assert stopping.find_job(pool._service.store, "train").id == mine.id
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "give a JOB"),
+        (["--all", "train"], "leave out either"),
+        (["--all", "--reason", "x" * 501], "501 characters; shorten it to 500"),
+        (["try-*"], "no name of a job that runs or waits fits"),
+        (["train.py"], "put a pattern in quotes"),
+    ],
+)
+def test_refuses_unusable_arguments(command, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").touch()
+    with pytest.raises(hwlease.UsageError, match=message):
+        command("stop", *arguments)
+
+
+def test_says_that_a_job_has_already_ended(command, pool):
+    with pool.acquire(name="done") as lease:
+        lease.spawn(["true"]).wait()
+    with pytest.raises(hwlease.UsageError, match=rf"{lease.id} \(done\) has already ended"):
+        command("stop", "done")
+    assert "nothing was stopped" in command("stop", "--all").err

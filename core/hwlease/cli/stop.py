@@ -1,54 +1,129 @@
-"""End one of your jobs, or take it out of the queue, and wait until it is gone."""
+"""End jobs, or take them out of the queue, and wait until they are gone."""
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
-from hwlease._base.messages import say
+from hwlease._base.messages import plural, say
 from hwlease.engine.pool import (
+    LONGEST_REASON,
     SHORTEST_PREFIX,
+    BatchRecord,
     Hardware,
+    LiveRecord,
+    Outcome,
     Service,
+    StopRequest,
     describe_pid,
-    find_job,
-    how_to_end_batch,
+    describe_unsupervised,
+    jobs_to_stop,
+    label_of,
     local_pid,
-    stop_job,
+    stop_jobs,
 )
+from hwlease.errors import UsageError
 
 EXAMPLE = """\
-hwlease stop train
-hwlease stop 3f9a"""
+hwlease stop train 3f9a
+hwlease stop 'sweep-*' --reason 'wrong data'
+hwlease stop --waiting"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "job",
-        metavar="ID|NAME",
-        help=f"as in `hwlease status`; {SHORTEST_PREFIX} characters of an id will do",
+    add = parser.add_argument
+    add(
+        "jobs",
+        nargs="*",
+        metavar="JOB",
+        help=f"a job's or a batch's name, a pattern such as 'try-*', or {SHORTEST_PREFIX} or more characters "
+        "of an id; root may give the id of anyone's job",
     )
+    add("--all", action="store_true", help="stop all of your own jobs and batches")
+    add("--waiting", action="store_true", help="stop only what has yet to start: all of yours, or of JOB")
+    add("--reason", default="", metavar="S", help=f"why, for the reports; up to {LONGEST_REASON} characters")
 
 
 def execute(args: argparse.Namespace) -> int:
-    store = Service(Hardware(single_threaded=True)).store
-    job = find_job(store, args.job)
-    label = f"{job.id} ({job.name})" if job.name else job.id
-    slow_notice = f"waiting for {label} to end; what ignores SIGTERM is killed when the job's grace is over"
-    in_batch = (pid := local_pid(job)) is not None and _is_batch(pid)
-    match stop_job(store, job, on_slow=lambda: say(slow_notice)):
+    """Stop the jobs. Return 1 if a pattern or `--all` has met a lease that cannot be stopped."""
+    if args.all and args.jobs:
+        raise UsageError(f"--all stops every job of yours; leave out either --all or {args.jobs[0]!r}")
+    if not (args.jobs or args.all or args.waiting):
+        raise UsageError("nothing to stop; give a JOB from `hwlease status`, or --all, or --waiting")
+    request = StopRequest.of_this_user(args.reason)
+    service = Service(Hardware(single_threaded=True))
+    jobs = jobs_to_stop(service.store, service.hardware.environ, args.jobs, args.waiting)
+    if not jobs:
+        say("nothing was stopped, since " + _why_nothing(args))
+        return 0
+    # An old batch's process may be gone afterwards, so it is recognized first.
+    notices = dict.fromkeys(filter(None, map(_batch_notice, jobs)))
+    outcomes = stop_jobs(service.store, jobs, request, only_waiting=args.waiting, on_slow=_say_slow)
+    for line in (*map(_describe, outcomes), *notices):
+        say(line)
+    return int(any(map(_is_unsupervised, outcomes)))
+
+
+def _why_nothing(args: argparse.Namespace) -> str:
+    if args.jobs:
+        return "none of those jobs is waiting"
+    return "no job of yours is waiting" if args.waiting else "no job of yours runs or waits"
+
+
+def _say_slow(jobs: Sequence[LiveRecord]) -> None:
+    what = label_of(jobs[0]) if len(jobs) == 1 else plural(len(jobs), "job")
+    say(f"waiting for {what} to end; what ignores SIGTERM is killed when the job's grace is over")
+
+
+def _is_unsupervised(outcome: Outcome) -> bool:
+    return (
+        outcome.stage == "held"
+        and outcome.stopped_at != "running"
+        and not isinstance(outcome.job, BatchRecord)
+    )
+
+
+def _describe(outcome: Outcome) -> str:
+    job, label = outcome.job, label_of(outcome.job)
+    if isinstance(job, BatchRecord):
+        return _describe_batch(outcome)
+    match outcome.stopped_at, outcome.stage:
         case "running", "held":
-            say(f"stopped the job of {label}; its program ({describe_pid(job)}) keeps the lease")
+            return f"stopped the job of {label}; its program ({describe_pid(job.owner)}) keeps the lease"
         case "running", _:
-            say(f"stopped {label}")
+            return f"stopped {label}"
+        case _, "held":
+            return describe_unsupervised(job)
         case "suspended", _:
-            say(f"{label} is suspended and holds up nobody; it will leave the queue when it is continued")
+            return f"{label} is suspended and holds up nobody; it will leave the queue when it is continued"
         case "waiting", _:
-            say(f"took {label} out of the queue")
+            return f"took {label} out of the queue"
         case _:
-            say(f"{label} has just ended by itself")
-    if in_batch:
-        say(f"that was one job of a batch, which goes on with any others; {how_to_end_batch(job)}")
-    return 0
+            return f"{label} has just ended by itself"
+
+
+def _describe_batch(outcome: Outcome) -> str:
+    label = label_of(outcome.job)
+    if outcome.stopped_at == "waiting":
+        return f"batch {label} starts no more jobs; those that it has started go on"
+    if outcome.stage == "held":
+        process = describe_pid(outcome.job.owner)
+        return f"stopped batch {label}; it starts no more jobs, but its process ({process}) has yet to exit"
+    return f"stopped batch {label}"
+
+
+def _batch_notice(job: LiveRecord) -> str | None:
+    """Return how to stop the whole batch, if this is one job of a batch."""
+    if job.owner.batch:
+        return (
+            f"batch {job.owner.batch} goes on with any other jobs; `hwlease stop {job.owner.batch}` ends it"
+        )
+    if not isinstance(job, BatchRecord) and (pid := local_pid(job.owner)) is not None and _is_batch(pid):
+        return (
+            "a batch of an earlier release goes on with any other jobs; "
+            f"end it with Ctrl-C, or with SIGTERM to its process ({describe_pid(job.owner)})"
+        )
+    return None
 
 
 def _is_batch(pid: int) -> bool:

@@ -1,150 +1,218 @@
-"""Stopping one's own job, or taking it out of the queue, from another process.
+"""Stopping jobs, waiters and batches from another process.
 
-This puts a stop request in the store, and the job's keeper or the waiter finds it and obeys. No signal is
-sent, so a reused pid cannot be hit, and stopping works across containers.
+This puts a stop request for each of them in the store, and the job's keeper, the waiter or the batch finds it
+and obeys. No signal is sent, so a reused pid cannot be hit, and stopping works across containers.
+
+A job that ends, or a waiter that leaves, makes room for the waiters behind it. So the requests are placed
+from the back of the queue to the front, and those for running jobs last. A waiter looks for its request once
+more when it is granted, so none starts on the devices that the same stop has freed.
 """
 
 from __future__ import annotations
 
 import math
-import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from hwlease.engine.store import queue_entries
-from hwlease.engine.store.directory import Store, user_name
-from hwlease.engine.store.format1 import read_waiter
-from hwlease.engine.store.held_grant import read_live_leases
-from hwlease.engine.store.model import LeaseRecord, Owner, WaiterRecord
-from hwlease.engine.store.occupancy import lease_has_job, lease_is_held
-from hwlease.engine.store.owner_pids import describe_pid
-from hwlease.errors import Error, UsageError
+from hwlease.engine.pool import stages
+from hwlease.engine.pool.live_jobs import LiveRecord, live_records
+from hwlease.engine.pool.stages import Stage, read_stages
+from hwlease.engine.pool.stop_targets import batch_members
+from hwlease.engine.store.batches import BatchRecord, read_batches
+from hwlease.engine.store.directory import Store
+from hwlease.engine.store.model import Demand, WaiterRecord
+from hwlease.engine.store.queue_entries import read_queue
+from hwlease.engine.store.stop_requests import StopRequest, is_placed, place_stop_request
 
-SHORTEST_PREFIX = 4
-"""The fewest characters of an id that identify a job."""
-SETTLING_S = 2.0
-"""How long a lease may be without a keeper just after its grant, or just before its end."""
 _SLOW_S = 3.0
-_POLL_S = 0.02
-_MOST_NAMED = 8
-
-Stage = Literal["waiting", "suspended", "running", "held", "gone"]
-"""The state of a request. `running` is a lease with a supervised job, and `held` is one without."""
+_SLOW_POLL_S = 0.1
 
 
-def find_job(store: Store, called: str) -> Owner:
-    """Return this user's one lease or waiter with that id, name or id prefix. Raises `UsageError`."""
-    records = _leases_and_waiters(store)
-    as_id = called.lower()
-    matches = (
-        [each for each in records if each.owner.id == as_id]
-        or [each for each in records if each.owner.name == called]
-        or [each for each in records if len(called) >= SHORTEST_PREFIX and each.owner.id.startswith(as_id)]
-    )
-    if not matches:
-        raise UsageError(
-            f"nothing called {called!r} runs or waits; give a name from `hwlease status`, "
-            f"or an id or its first {SHORTEST_PREFIX} characters"
-        )
-    own = [each.owner for each in matches if each.uid == os.geteuid()]
-    if not own:
-        owners = " and ".join(sorted({user_name(each.uid) for each in matches}))
-        raise UsageError(f"{called!r} belongs to {owners}, and a job can be stopped only by its own user")
-    if len(own) > 1:
-        is_one_process = len({(job.pid_namespace, job.pid) for job in own}) == 1
-        advice = f". If they are a batch's, {how_to_end_batch(own[0])}" if is_one_process else ""
-        raise UsageError(
-            f"{called!r} fits {len(own)} of your jobs; give one of their ids: {_ids(own)}{advice}"
-        )
-    return own[0]
+class Outcome(NamedTuple):
+    """A job's stage when it was stopped, and afterwards. A batch whose process is still there is `held`."""
+
+    job: LiveRecord
+    stopped_at: Stage
+    stage: Stage
 
 
-def how_to_end_batch(job: Owner) -> str:
-    """Return advice on ending the whole batch that a job belongs to."""
-    return f"end the whole batch with Ctrl-C, or with SIGTERM to its process ({describe_pid(job)})"
+def stop_jobs(
+    store: Store,
+    jobs: Sequence[LiveRecord],
+    request: StopRequest,
+    *,
+    only_waiting: bool,
+    on_slow: Callable[[list[LiveRecord]], None],
+) -> list[Outcome]:
+    """Stop all the jobs at once, wait for them to end, and return what became of each.
 
-
-def _leases_and_waiters(store: Store) -> list[LeaseRecord | WaiterRecord]:
-    """Return every record. Waiters are read first, so that one that is granted meanwhile is not missed."""
-    found: dict[str, LeaseRecord | WaiterRecord] = {}
-    for entry in queue_entries.read_queue(store):
-        if fifo := queue_entries.watch(store, entry):
-            fifo.close()
-            if waiter := read_waiter(store, entry.id):
-                found[entry.id] = waiter
-    with store.claims() as claims:
-        found |= {each.owner.id: each for each in read_live_leases(store, claims)}
-    return list(found.values())
-
-
-def _ids(jobs: Sequence[Owner]) -> str:
-    return ", ".join(job.id for job in jobs[:_MOST_NAMED]) + (", …" if len(jobs) > _MOST_NAMED else "")
-
-
-def stop_job(store: Store, job: Owner, on_slow: Callable[[], None]) -> tuple[Stage, Stage]:
-    """Stop a job or a waiter and wait for it to end. Return its stage when it was stopped, and afterwards.
-
-    `on_slow` is called once if that takes over 3 s. Raises `UsageError` for a lease without a supervised job.
+    Args:
+        store: The store that the jobs' records came from.
+        jobs: Waiters, leases and batches, each once. A batch stands for its own waiter and leases.
+        request: Who asks, and why.
+        only_waiting: Whether a batch's running jobs are left to finish.
+        on_slow: Is called once, with the jobs that are still there, if this takes over 3 s.
     """
-    stopped_at: Stage = "gone"
-    stage, slow_at = _settled_stage(store, job.id), time.monotonic() + _SLOW_S
-    with ExitStack() as cleanup:
-        # A stop request that was left behind would also end the next job started on the same lease.
-        cleanup.callback(store.forget_stop, job.id)
-        while stage in ("waiting", "suspended", "running"):
-            stopped_at = stage
-            # Ask each time, because another `hwlease stop` that was interrupted may have removed the request.
-            _ask_to_stop(store, job.id)
-            if stage == "suspended":
-                # Do not wait for a suspended waiter. Leave the request for it to find when it is continued.
-                cleanup.pop_all()
-                break
-            if time.monotonic() > slow_at:
-                slow_at = math.inf
-                on_slow()
-            time.sleep(_POLL_S)
-            stage = _stage(store, job.id)
-            if stopped_at == "waiting" and stage in ("held", "gone"):
-                stage = _settled_stage(store, job.id)
-    if stopped_at == "running":
-        return stopped_at, "gone" if _settled_stage(store, job.id) == "gone" else "held"
-    if stage == "held":
-        raise UsageError(
-            f"lease {job.id} has no supervised job to stop: a program ({describe_pid(job)}) holds it, "
-            "or both supervisors of its job were killed. End that program or job yourself, and the lease ends"
-        )
-    return stopped_at, stage
-
-
-def _ask_to_stop(store: Store, job_id: str) -> None:
+    for job in jobs:
+        # If something is in the way of one request, this raises before any job has been stopped.
+        is_placed(store, job.owner.id, job.uid)
+    batches = [job for job in jobs if isinstance(job, BatchRecord)]
+    asked = [*jobs, *(job for job in _members(store, batches) if isinstance(job, WaiterRecord))]
+    present = read_stages(store, {job.owner.id for job in asked})
+    stopping = _Stopping(store, request, on_slow)
     try:
-        store.ask_to_stop(job_id)
-    except FileNotFoundError:
-        # The store was deleted. The keeper or the waiter will create it again, and then we ask again.
-        return
-    except OSError as error:
-        store.fail(error)
-    if path := store.stop_obstacle(job_id):
-        raise Error(f"cannot ask {job_id} to stop: remove {path}, which is in the way")
+        for job in _back_to_front(store, asked, present):
+            stopping.ask(job, present[job.owner.id])
+        # The batches start nothing more, so this listing has all of their jobs.
+        for job in _members(store, batches):
+            if isinstance(job, WaiterRecord) or not only_waiting:
+                stopping.ask(job, "waiting" if isinstance(job, WaiterRecord) else "held")
+        stopping.wait()
+    finally:
+        stopping.withdraw_from_leases()
+    lingering = _wait_for_batches(store, batches, only_waiting)
+    batch_stage: Stage = "waiting" if only_waiting else "running"
+    return [
+        Outcome(job, batch_stage, "held" if job.owner.id in lingering else "gone")
+        if isinstance(job, BatchRecord)
+        else stopping.outcome(job)
+        for job in jobs
+    ]
 
 
-def _settled_stage(store: Store, job_id: str) -> Stage:
-    """Return the stage, after giving a lease without a job `SETTLING_S` seconds to start one or to end."""
-    deadline = time.monotonic() + SETTLING_S
-    if _stage(store, job_id) == "gone":
-        # A waiter whose demand changes gets a new FIFO, so one listing of the store can miss it.
-        time.sleep(_POLL_S)
-    while (stage := _stage(store, job_id)) == "held" and time.monotonic() < deadline:
-        time.sleep(_POLL_S)
-    return stage
+def _members(store: Store, batches: Sequence[BatchRecord]) -> list[LiveRecord]:
+    return batch_members(live_records(store), batches) if batches else []
 
 
-def _stage(store: Store, job_id: str) -> Stage:
-    if state := queue_entries.waiter_state(store, job_id):
-        return state
-    with store.claims() as claims:
-        if lease_has_job(claims, job_id):
-            return "running"
-        return "held" if lease_is_held(claims, job_id) else "gone"
+def _back_to_front(
+    store: Store, jobs: Sequence[LiveRecord], present: Mapping[str, Stage]
+) -> list[LiveRecord]:
+    """Sort jobs so that none can be held up by an earlier one in the list."""
+    places = {entry.id: place for place, entry in enumerate(read_queue(store))}
+    # A batch takes its waiter out of the queue. It comes just before that waiter, which it would replace.
+    places_of_batches = {job.owner.batch: places[job.owner.id] for job in jobs if job.owner.id in places}
+
+    def rank(job: LiveRecord) -> tuple[float, bool, float]:
+        if isinstance(job, BatchRecord):
+            return places_of_batches.get(job.owner.id, math.inf), True, job.owner.since
+        has_lease = present[job.owner.id] in ("running", "held")
+        # A request that waits for other jobs to succeed has no place yet, and will get one at the back.
+        return -1 if has_lease else places.get(job.owner.id, math.inf), False, job.owner.since
+
+    return sorted(jobs, key=rank, reverse=True)
+
+
+def _wait_for_batches(store: Store, batches: Sequence[BatchRecord], only_waiting: bool) -> set[str]:
+    """Give batches a moment to exit, or with `only_waiting` to obey. Return the ids of those that have not.
+
+    A batch may be suspended, so this does not wait for ever. It leaves the request for such a batch to find.
+    """
+    deadline, ids = time.monotonic() + stages.SETTLING_S, {batch.owner.id for batch in batches}
+    while ids:
+        alive = {each.owner.id for each in read_batches(store) if each.counts.to_run or not only_waiting}
+        for batch_id in ids - alive:
+            store.forget_stop(batch_id)
+        if not (ids := ids & alive) or time.monotonic() > deadline:
+            break
+        time.sleep(stages.POLL_S)
+    return ids
+
+
+class _Stopping:
+    """The stops that one command has under way."""
+
+    def __init__(
+        self, store: Store, request: StopRequest, on_slow: Callable[[list[LiveRecord]], None]
+    ) -> None:
+        self._store, self._request, self._on_slow = store, request, on_slow
+        self._slow_at = time.monotonic() + _SLOW_S
+        self._stops: dict[str, _Stop] = {}
+        self._old_waiters: list[_Stop] = []
+        """The latest waiters to be asked, if an earlier release runs them. They all ask for `_old_demand`."""
+        self._old_demand: Demand | None = None
+
+    def ask(self, job: LiveRecord, stage: Stage) -> None:
+        """Place a job's request. Call this for the jobs in the order of `_back_to_front`."""
+        if job.owner.id in self._stops:
+            return
+        # An earlier release's waiter looks for a request only once a second, and would use any room that it
+        # got meanwhile. So it must be gone first. But a waiter that asks for the same leaves it no room.
+        if self._old_waiters and not (isinstance(job, WaiterRecord) and job.demand == self._old_demand):
+            self._wait_for(self._old_waiters)
+            self._old_waiters = []
+        if isinstance(job, BatchRecord):
+            place_stop_request(self._store, job.owner.id, job.uid, self._request)
+            return
+        stop = self._stops[job.owner.id] = _Stop(self._store, job, stage, self._request)
+        stop.ask()
+        if isinstance(job, WaiterRecord) and _may_be_of_earlier_release(job):
+            self._old_waiters.append(stop)
+            self._old_demand = job.demand
+
+    def wait(self) -> None:
+        self._wait_for(list(self._stops.values()))
+
+    def outcome(self, job: LiveRecord) -> Outcome:
+        stop = self._stops[job.owner.id]
+        return Outcome(job, stop.stopped_at, stop.stage)
+
+    def withdraw_from_leases(self) -> None:
+        """Remove the requests for leases, since one would also end the next job that its program starts."""
+        for job_id, stop in self._stops.items():
+            if stop.stage in ("running", "held"):
+                self._store.forget_stop(job_id)
+
+    def _wait_for(self, stops: Sequence[_Stop]) -> None:
+        while True:
+            present = read_stages(self._store, {stop.job.owner.id for stop in stops})
+            for stop in stops:
+                if not stop.is_over:
+                    stop.advance(present[stop.job.owner.id])
+            if not (stops := [stop for stop in stops if not stop.is_over]):
+                return
+            if time.monotonic() > self._slow_at:
+                self._slow_at = math.inf
+                self._on_slow([stop.job for stop in stops])
+            time.sleep(_SLOW_POLL_S if self._slow_at == math.inf else stages.POLL_S)
+
+
+def _may_be_of_earlier_release(waiter: WaiterRecord) -> bool:
+    """A record names no release, but an earlier one never gives way, and has no requests without a demand."""
+    return not waiter.gives_way and bool(waiter.demand.device_count or waiter.demand.cpu_count)
+
+
+class _Stop:
+    """The stop of one waiter or lease, from its request until there is nothing more to wait for."""
+
+    def __init__(self, store: Store, job: LiveRecord, stage: Stage, request: StopRequest) -> None:
+        self._store, self.job, self._request = store, job, request
+        self.stage = stage
+        self.stopped_at: Stage = "gone" if stage == "held" else stage
+        self._in_stage_since = time.monotonic()
+        self._job_has_ended = self.is_over = False
+
+    def ask(self) -> None:
+        place_stop_request(self._store, self.job.owner.id, self.job.uid, self._request)
+
+    def advance(self, stage: Stage) -> None:
+        """Act on the job's present stage."""
+        was_gone = self.stage == "gone"
+        if stage != self.stage:
+            self._job_has_ended |= self.stage == "running"
+            self.stage, self._in_stage_since = stage, time.monotonic()
+        if stage == "gone":
+            self.is_over = was_gone
+        elif stage == "held":
+            self.is_over = time.monotonic() > self._in_stage_since + stages.SETTLING_S
+        elif self._job_has_ended:
+            # The lease's program has started another job.
+            self.stage, self.is_over = "held", True
+        else:
+            # A suspended waiter is not waited for. It finds the request when it is continued.
+            self.stopped_at, self.is_over = stage, stage == "suspended"
+        if self._job_has_ended or (self.is_over and stage != "suspended"):
+            self._store.forget_stop(self.job.owner.id)
+        elif stage != "gone":
+            # Ask each time, because the store may have been deleted, or another `stop` interrupted.
+            self.ask()

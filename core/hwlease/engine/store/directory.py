@@ -360,9 +360,6 @@ class Store:
         found = self.stat(STOP + lease_id)
         return found is not None and stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
 
-    def stop_obstacle(self, lease_id: str) -> str | None:
-        return None
-
     def forget_stop(self, lease_id: str) -> None:
         """Remove the stop request, if there is one."""
         self.remove(STOP + lease_id)

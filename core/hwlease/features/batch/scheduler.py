@@ -12,11 +12,24 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+import attrs
+
 from hwlease._base.messages import plural, printable
 from hwlease._base.signals import SignalReader
 from hwlease._base.units import format_cpus, format_duration
 from hwlease._base.waits import Wait, poll_readable
-from hwlease.engine.pool import Job, Lease, OwnBatch, Report, Request, Service, Stopped, is_success
+from hwlease.engine.pool import (
+    Job,
+    Lease,
+    OwnBatch,
+    Report,
+    Request,
+    Service,
+    Stopped,
+    StopRequest,
+    is_success,
+    read_stop_request,
+)
 from hwlease.errors import CommandError, Error, Shortage, Timeout
 from hwlease.features.batch.display import Display
 from hwlease.features.batch.pending_lease import PendingLease
@@ -32,6 +45,7 @@ _SHORTAGE_PAUSE_S = 1.0
 _SHORTAGE_PAUSE_BESIDE_JOBS_S = 30.0
 """Each try uses processes that the running jobs may need, so it is better to wait for one to end."""
 _EXPLAIN_AVOIDANCE_AFTER_S = 30.0
+_STOP_CHECK_S = 1.0
 
 
 class BatchOptions(NamedTuple):
@@ -88,6 +102,8 @@ class Scheduler:
         self._warned_of_shortage = False
         self._announced: set[Attempt] = set()
         """The unfinished attempts that were shown as started. A shortage can make one start many times."""
+        self.stop_request: StopRequest | None = None
+        """The request of `hwlease stop` for the whole batch, once there is one."""
         self.signal: int | None = None
         """The signal that interrupted the batch, if one did."""
         self.error: Error | None = None
@@ -107,6 +123,7 @@ class Scheduler:
         try:
             while self._request_next_lease() or self._running:
                 woken = self._sleep(signals.fd)
+                self._obey_stop_request()
                 for fd in self._running.keys() & woken:
                     self._collect(fd)
                 if signals.fd in woken:
@@ -117,18 +134,33 @@ class Scheduler:
                 self._sync()
         finally:
             self._stop_starting_jobs()
+            self._service.store.forget_stop(self._batch.id)
             os.close(signals.fd)
+        if (request := self.stop_request) and (self._progress.not_run or self._progress.interrupted):
+            self.error = self.error or Stopped(f"the batch was stopped {request.describe()}", *request)
 
     def _sleep(self, signals_fd: int) -> list[int]:
         self._display.refresh()
         self._batch.update(self._progress.counts(self._may_start_jobs))
-        fds, limits = [signals_fd, *self._running], [self._display.refresh_s]
+        fds, limits = [signals_fd, *self._running], [_STOP_CHECK_S, self._display.refresh_s]
         if self._pending:
             fds += self._pending.fds
             limits.append(self._pending.timeout_s)
         if self._paused_until is not None:
             limits.append(self._paused_until - time.monotonic())
-        return poll_readable(fds, min((seconds for seconds in limits if seconds is not None), default=None))
+        return poll_readable(fds, min(seconds for seconds in limits if seconds is not None))
+
+    def _obey_stop_request(self) -> bool:
+        """Start no more jobs if `hwlease stop` has asked the batch to stop, and return whether it has.
+
+        The running jobs get requests of their own, unless the user has given `--waiting`.
+        """
+        if not self.stop_request and (request := read_stop_request(self._service.store, self._batch.id)):
+            self.stop_request = request
+            if self._running:
+                self._display.note(f"starting no more jobs: `hwlease stop` was run {request.describe()}")
+            self._stop_starting_jobs()
+        return self.stop_request is not None
 
     def _request_next_lease(self) -> bool:
         """Ask for the next attempt's lease if another job may start. Return True if an attempt is waiting."""
@@ -195,10 +227,16 @@ class Scheduler:
             try:
                 if lease := self._pending.advance():
                     self._withdraw()
-                    self._start(attempt, lease)
+                    if self._obey_stop_request():
+                        lease.release()
+                    else:
+                        self._start(attempt, lease)
             except Stopped as error:
                 self._withdraw()
-                self._record_outcome(attempt, self._report_not_started(attempt, error))
+                if not self._obey_stop_request():
+                    report = self._report_not_started(attempt, error)
+                    report = attrs.evolve(report, stopped_by=error.stopped_by, stop_reason=error.reason)
+                    self._record_outcome(attempt, report)
         except Shortage as error:
             self._withdraw()
             self._delay(attempt, error)
@@ -297,7 +335,7 @@ class Scheduler:
         will_retry = failed = False
         if is_success(report.ended, report.exit_code):
             self._progress.add_success(report)
-        elif self.signal and report.ended == "stopped":
+        elif (self.signal or self.stop_request) and report.ended == "stopped":
             self._progress.interrupted += 1
         elif retries_left and self._may_start_jobs and report.ended not in ("stopped", "not_started"):
             will_retry = True
