@@ -1,4 +1,7 @@
-"""Helpers that vendor plugins share, for calling a vendor's library or tool and parsing its answers.
+"""Helpers that plugins share.
+
+A vendor's plugin calls its library or tool with them, and parses the answers. A site's plugin reads typed
+values and prints its output with them, as hwlease's own commands do.
 
 Import the toolkit only in the hook or module that needs it. Every launch imports each plugin's top module,
 even on a host without that vendor's devices. Each name is imported on first use.
@@ -11,8 +14,15 @@ from typing import TYPE_CHECKING
 from hwlease._base.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from hwlease._base.csv_cells import csv_safe
+    from hwlease._base.files import append_json_line, write_atomically
+    from hwlease._base.messages import plural, say
     from hwlease._base.pci import pci_address
+    from hwlease._base.typed_times import parse_since
+    from hwlease._base.units import parse_duration
+    from hwlease.engine.pool import user_name
     from hwlease.toolkit.clibrary import CallError, CLibrary
+    from hwlease.toolkit.device_lists import device_entries, find_devices
     from hwlease.toolkit.devices import Process, labels, warn_of_ecc, with_processes
     from hwlease.toolkit.faults import (
         errors_in,
@@ -26,6 +36,7 @@ if TYPE_CHECKING:
     from hwlease.toolkit.kfd_cards import hsa_uuid, hwmon_files, power_file, power_w, uncorrected_errors
     from hwlease.toolkit.masks import has_nvidia, pick
     from hwlease.toolkit.matrix import link_matrix
+    from hwlease.toolkit.output import bar, print_table
     from hwlease.toolkit.sources import Missing, Sources, first_source
     from hwlease.toolkit.tables import blocks, cells, is_border
     from hwlease.toolkit.tool import Tool
@@ -35,8 +46,15 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
+            "hwlease._base.csv_cells": ("csv_safe",),
+            "hwlease._base.files": ("append_json_line", "write_atomically"),
+            "hwlease._base.messages": ("plural", "say"),
             "hwlease._base.pci": ("pci_address",),
+            "hwlease._base.typed_times": ("parse_since",),
+            "hwlease._base.units": ("parse_duration",),
+            "hwlease.engine.pool": ("user_name",),
             "hwlease.toolkit.clibrary": ("CallError", "CLibrary"),
+            "hwlease.toolkit.device_lists": ("device_entries", "find_devices"),
             "hwlease.toolkit.devices": ("Process", "labels", "warn_of_ecc", "with_processes"),
             "hwlease.toolkit.faults": (
                 "errors_in",
@@ -56,6 +74,7 @@ else:
             ),
             "hwlease.toolkit.masks": ("has_nvidia", "pick"),
             "hwlease.toolkit.matrix": ("link_matrix",),
+            "hwlease.toolkit.output": ("bar", "print_table"),
             "hwlease.toolkit.sources": ("Missing", "Sources", "first_source"),
             "hwlease.toolkit.tables": ("blocks", "cells", "is_border"),
             "hwlease.toolkit.tool": ("Tool",),
@@ -72,11 +91,16 @@ __all__ = [
     "Process",
     "Sources",
     "Tool",
+    "append_json_line",
+    "bar",
     "blocks",
     "cells",
+    "csv_safe",
+    "device_entries",
     "driver_files",
     "drm_nodes",
     "errors_in",
+    "find_devices",
     "first_source",
     "has_nvidia",
     "hip_variables",
@@ -90,16 +114,23 @@ __all__ = [
     "mark_unreadable",
     "mib",
     "number",
+    "parse_duration",
+    "parse_since",
     "pci_address",
     "pick",
+    "plural",
     "power_file",
     "power_w",
+    "print_table",
     "process_error",
+    "say",
     "uncorrected_errors",
+    "user_name",
     "warn_of_ecc",
     "watts",
     "with_errors",
     "with_process_fault",
     "with_processes",
+    "write_atomically",
     "xml_report",
 ]
