@@ -7,6 +7,7 @@ import inspect
 import linecache
 import os
 import pickle
+import queue
 import signal
 import sys
 import threading
@@ -118,6 +119,22 @@ def test_a_worker_that_cannot_start_fails_its_task(pool, monkeypatch):
         monkeypatch.setattr(sys, "executable", "/no/python")
         future = executor.submit(abs, 1)
     assert isinstance(future.exception(), hwlease.CommandError) and future.report.ended == "not_started"
+
+
+def test_what_a_task_leaves_running_is_ended_and_its_result_is_kept(pool, monkeypatch):
+    said = queue.SimpleQueue()
+    monkeypatch.setattr("hwlease.features.executor.worker._SLOW_EXIT_S", 0)
+    monkeypatch.setattr("hwlease.features.executor.worker.say", said.put)
+
+    def task():
+        threading.Thread(target=signal.pause).start()
+        return os.spawnlp(os.P_NOWAIT, "sleep", "sleep", "600")
+
+    with pytest.raises(KeyboardInterrupt), hwlease.Executor() as executor:
+        future = executor.submit(task)
+        assert "task task is over, but its process still waits" in said.get()
+        raise KeyboardInterrupt
+    assert not os.path.exists(f"/proc/{future.result()}")
 
 
 def test_bad_arguments_are_refused(pool):

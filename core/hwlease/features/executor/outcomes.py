@@ -5,16 +5,19 @@ from __future__ import annotations
 import copy
 import pickle
 import signal
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from hwlease._base.signals import signal_name
-from hwlease._base.units import format_duration
-from hwlease.engine.pool import Report
+from hwlease._base.units import format_duration, utc_timestamp
+from hwlease.engine.pool import Energy, Lease, Report
 from hwlease.errors import Error
 from hwlease.features.executor.connection import Kind, Message
 from hwlease.features.executor.failures import describe
+
+_SHARED_PROCESS = Energy.unmeasured("the task's process is reused, and `hwlease history` has its total")
 
 
 class Outcome(NamedTuple):
@@ -31,6 +34,31 @@ class Outcome(NamedTuple):
         own_error = copy.copy(error) if isinstance(error, Error) else error
         own_error.__cause__ = error.__cause__
         return cls(partial(Report, command=(), exit_code=exit_code), own_error)
+
+    @classmethod
+    def of_live_worker(
+        cls, answer: Message | BaseException, lease: Lease, command: tuple[str, ...], cwd: str, wall_s: float
+    ) -> Outcome:
+        """Return the outcome of a task that has just ended in a worker that lives on."""
+        began = time.time() - wall_s
+        report = partial(
+            Report,
+            command=command,
+            exit_code=0 if isinstance(answer, Message) and answer.kind is Kind.RETURNED else 1,
+            ended="exit",
+            devices=lease.devices,
+            memory_mib=lease.memory_mib,
+            memory_fraction=lease.memory_fraction,
+            cpus=lease.cpus,
+            id=lease.id,
+            name=lease.name,
+            cwd=cwd,
+            started=utc_timestamp(began),
+            started_ms=int(began % 1 * 1000),
+            wall_s=round(wall_s, 3),
+            energy=_SHARED_PROCESS,
+        )
+        return cls(report, answer)
 
     @classmethod
     def cut_short(cls, name: str, report: Report) -> Outcome:
@@ -61,7 +89,8 @@ def _how_it_ended(report: Report) -> str:
     if report.ended == "time_limit":
         return "reached its time limit; give the executor a longer time_limit="
     if report.ended == "stopped":
-        return f"was stopped {after}" + (f": {report.stop_reason}" if report.stop_reason else "")
+        by = f" by {report.stopped_by}" if report.stopped_by else ""
+        return f"was stopped{by} {after}" + (f": {report.stop_reason}" if report.stop_reason else "")
     if report.ended not in ("exit", "abandoned"):
         return f"was stopped {after}, as one of its supervisors was killed"
     if report.signal is None:

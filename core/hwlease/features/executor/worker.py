@@ -10,15 +10,13 @@ import sys
 import time
 from collections.abc import Callable, Container
 from contextlib import closing, suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
 
 from hwlease._base.channel import Channel
 from hwlease._base.messages import say
-from hwlease._base.units import utc_timestamp
-from hwlease.engine.pool import Energy, Lease, Report
+from hwlease.engine.pool import Lease, Report
 from hwlease.errors import CommandError, Error, Shortage
 from hwlease.features.executor.connection import Connection, Kind, Message
 from hwlease.features.executor.context import Context
@@ -26,7 +24,7 @@ from hwlease.features.executor.outcomes import Outcome
 from hwlease.features.executor.tasks import TaskFuture
 
 _SLOW_EXIT_S = 15.0
-_SHARED_PROCESS = Energy.unmeasured("the task's process is reused, and `hwlease history` has its total")
+"""After this long, the user is told that a worker which was told to exit has not."""
 
 
 class WorkerOptions(NamedTuple):
@@ -47,7 +45,7 @@ def worker_command(task_name: str) -> tuple[str, ...]:
 
 
 class Worker:
-    """Starts a worker on a lease, and releases the lease when the worker has ended. No method blocks.
+    """Starts a worker on a lease, and releases the lease when the worker has ended.
 
     Raises:
         Error: The process cannot be started. The caller must then release the lease.
@@ -78,7 +76,7 @@ class Worker:
         """The task's answer, while it is kept until the worker has ended."""
         self._task_began = self.idle_since = now
         self._deadline = self._slow_exit_at = math.inf
-        self._is_stopping = self._is_over_limit = self._is_slow_to_exit = self._task_is_unread = False
+        self._is_stopping = self._is_over_limit = self._task_is_unread = False
         self._was_cut_short = False
         """Whether the worker was being stopped when its answer came."""
         self.has_ended = False
@@ -142,7 +140,7 @@ class Worker:
             self._is_over_limit = True
             self.stop()
         elif now >= self._slow_exit_at:
-            self._slow_exit_at, self._is_slow_to_exit = math.inf, True
+            self._slow_exit_at = math.inf
             if not self._is_being_stopped():
                 say(
                     f"task {self._command[-1]} is over, but its process still waits for a thread or a child; "
@@ -160,8 +158,7 @@ class Worker:
             self._task_is_unread = isinstance(error, ConnectionError)
             self.retire()
         except MemoryError:
-            error_text = "returned a result that is too large for this process's memory"
-            self._finish(lambda name: Outcome(self._task_report(1), Error(f"task {name} {error_text}")))
+            self._finish_early(Error("the task's result is too large for this process's memory"))
             self._deadline = math.inf
             self.retire()
 
@@ -176,36 +173,20 @@ class Worker:
             self._answer = answer
             self.retire()
             return
-        self._finish(lambda _: Outcome(self._task_report(int(answer.kind is Kind.RAISED)), answer))
+        self._finish_early(answer)
         self.idle_since = time.monotonic()
         if self._task_count >= self._options.most_tasks or self.idle_since > self._last_start:
             self.retire()
 
-    def _finish(self, outcome: Callable[[str], Outcome]) -> None:
+    def _finish(self, outcome: Outcome) -> None:
         if task := self._task:
             self._task = None
-            self._options.on_outcome(task, outcome(task._name))
+            self._options.on_outcome(task, outcome)
 
-    def _task_report(self, exit_code: int) -> Callable[[], Report]:
-        """Return a function that makes the report of a task whose worker lives on."""
-        wall_s, lease = time.monotonic() - self._task_began, self.lease
-        began = time.time() - wall_s
-        return partial(
-            Report,
-            command=self._command,
-            exit_code=exit_code,
-            ended="exit",
-            devices=lease.devices,
-            memory_mib=lease.memory_mib,
-            memory_fraction=lease.memory_fraction,
-            cpus=lease.cpus,
-            id=lease.id,
-            name=lease.name,
-            started=utc_timestamp(began),
-            started_ms=int(began % 1 * 1000),
-            wall_s=round(wall_s, 3),
-            energy=_SHARED_PROCESS,
-        )
+    def _finish_early(self, answer: Message | BaseException) -> None:
+        """Finish the task while the worker lives on, and so has no report yet."""
+        wall_s = time.monotonic() - self._task_began
+        self._finish(Outcome.of_live_worker(answer, self.lease, self._command, self.context.folder, wall_s))
 
     def _collect(self) -> None:
         """If the worker has ended, release its lease and then finish its task."""
@@ -227,18 +208,18 @@ class Worker:
             report = attrs.evolve(report, ended="time_limit", exit_code=124)
         answer = self._answer
         if answer and self._answer_counts(report):
-            self._finish(lambda _: Outcome(report, answer))
+            self._finish(Outcome(report, answer))
         elif self._task_is_unread and self._task_count > 1 and not self._is_stopping:
             self.unstarted = self._task  # The process had died after the task before.
-        else:
-            self._finish(partial(Outcome.cut_short, report=report))
+        elif self._task:
+            self._finish(Outcome.cut_short(self._task._name, report))
 
     def _answer_counts(self, report: Report) -> bool:
         """Return whether the task ran to its end. It has if only the exit of its process was cut short."""
         if report.ended in ("exit", "abandoned"):
             return True
         # A stop that comes from elsewhere, as from a plugin's watcher, may have come before the answer.
-        came_later = report.ended == "time_limit" or self._is_stopping or self._is_slow_to_exit
+        came_later = report.ended == "time_limit" or self._is_stopping or bool(report.stopped_by)
         return came_later and not self._was_cut_short
 
     def close(self, error: BaseException | None = None) -> None:
@@ -246,5 +227,5 @@ class Worker:
         self.has_ended = True
         self._socket.close()
         if error:
-            self._finish(lambda _: Outcome(self._task_report(Error.exit_code), error))
+            self._finish_early(error)
         self.lease.release()
