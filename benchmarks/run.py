@@ -24,6 +24,7 @@ BENCHMARKS = (
     "batch",
     "executor",
     "history",
+    "lab",
     "clocks",
     "affinity",
 )

@@ -1,0 +1,92 @@
+"""Appending ended leases to the files in `usage/`, which hold a line of JSON for each.
+
+Anyone can create a file there under any name, so a file's owner alone says whose use it records.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from contextlib import suppress
+
+import hwlease
+from hwlease import toolkit
+
+SCHEMA = 1
+LARGEST_FILE_BYTES = 1 << 30
+"""A larger file is not read. A user's next file is started at half of this, about five million leases."""
+
+_MODE = 0o644
+_TO_APPEND = os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+def record_lease(folder: str, lease: hwlease.LeaseInfo, held_s: float, *, simulated: bool) -> None:
+    """Append a lease to this user's file. Everyone can read that, so it gets no name and no command."""
+    line: dict[str, object] = {
+        "schema": SCHEMA,
+        "id": lease.id,
+        "ended": round(time.time(), 3),
+        "held_s": held_s,
+        "devices": round(_device_count(lease), 4),
+    }
+    # Devices that are leased inside a lease of CPUs alone have not been counted yet.
+    if parent := lease.device_parent if lease.devices else lease.parent:
+        line["parent"] = parent
+    if simulated or any(device.backend == "sim" for device in lease.devices):
+        line["simulated"] = True
+    try:
+        fd = _open_own_file(f"{folder}/usage")
+        try:
+            toolkit.append_json_line(fd, line)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        fix = "check that its disk has room, or have root run `hwlease lab init` again"
+        raise hwlease.DriverError(
+            f"cannot record the lease in {folder}/usage: {error.strerror}", fix
+        ) from None
+
+
+def _device_count(lease: hwlease.LeaseInfo) -> float:
+    """Return how many devices a lease holds. A share of a quarter of a device counts as 0.25."""
+    if share_mib := lease.memory_mib:
+        return sum(min(1.0, share_mib / (device.memory_total_mib or share_mib)) for device in lease.devices)
+    return len(lease.devices) * (lease.memory_fraction or 1)
+
+
+def _open_own_file(folder: str) -> int:
+    """Open the file `UID.jsonl` or, if someone else has taken that name, one such as `UID-3f9a1c2e.jsonl`."""
+    uid = os.geteuid()
+    usual = f"{folder}/{uid}.jsonl"
+    if (fd := _open_if_own(usual)) is not None or (fd := _create(usual)) is not None:
+        return fd
+    # The usual name is tried again, because another job of this user may just have created it.
+    for name in sorted(os.listdir(folder)):
+        is_candidate = name.startswith((f"{uid}.", f"{uid}-")) and name.endswith(".jsonl")
+        if is_candidate and (fd := _open_if_own(f"{folder}/{name}")) is not None:
+            return fd
+    while (fd := _create(f"{folder}/{uid}-{os.urandom(4).hex()}.jsonl")) is None:
+        continue
+    return fd
+
+
+def _create(path: str) -> int | None:
+    try:
+        fd = os.open(path, _TO_APPEND | os.O_CREAT | os.O_EXCL, _MODE)
+    except FileExistsError:
+        return None
+    with suppress(OSError):
+        os.fchmod(fd, _MODE)  # The user's umask may have kept the file from the others' reports.
+    return fd
+
+
+def _open_if_own(path: str) -> int | None:
+    """Open a file that `_create` has made for this user. The sticky folder lets nobody swap it meanwhile."""
+    with suppress(FileNotFoundError):
+        status = os.lstat(path)
+        is_own = status.st_uid == os.geteuid() and status.st_mode == stat.S_IFREG | _MODE
+        # A second link could be another user's way to make us write into one of our other files.
+        if is_own and status.st_nlink == 1 and status.st_size < LARGEST_FILE_BYTES // 2:
+            return os.open(path, _TO_APPEND)
+    return None
