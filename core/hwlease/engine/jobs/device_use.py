@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Set
+from contextlib import suppress
 
 from hwlease._base.container_pids import is_local_process
 from hwlease._base.procfs import ancestors, sees_host_pids
+from hwlease.engine.store.directory import Store
+from hwlease.engine.store.held_grant import read_live_leases
+from hwlease.engine.store.owner_pids import local_pid
+from hwlease.errors import Error
 from hwlease.framework.devices import memory_shows_use, working_pids
 from hwlease.records import Device
 from hwlease.watching import DeviceUse
 
 
 class JobProcesses:
-    """Recognises a job's processes. All of them descend from its keeper, which adopts the job's orphans."""
+    """Recognises a job's processes.
 
-    def __init__(self, keeper_pid: int) -> None:
-        self._keeper_pid = keeper_pid
+    They descend from its keeper, which adopts the job's orphans. Those of the jobs that `--in` has put inside
+    its lease count too, or a reservation would always look idle. `holders_inside` returns their launchers.
+    """
+
+    def __init__(self, keeper_pid: int, holders_inside: Callable[[], Set[int]] = frozenset) -> None:
+        self._keeper_pid, self._holders_inside = keeper_pid, holders_inside
         self._seen_on: dict[str, tuple[int, ...]] = {}
         """The job's processes at the last reading, by the key of their device."""
 
@@ -32,10 +42,19 @@ class JobProcesses:
         if not os.path.exists(f"/proc/{pid}"):
             # A shared reading may be a few seconds old, and still list a process that has ended.
             return pid in self._seen_on.get(device.key, ())
-        if self._keeper_pid not in ancestors(pid):
+        lineage = [pid, *ancestors(pid)]
+        if self._keeper_pid not in lineage[1:] and self._holders_inside().isdisjoint(lineage):
             return False
         # In a container the pid may be the host's. An open device node tells, if the device has one here.
         return not any(map(os.path.exists, device.files)) or is_local_process(pid, device.files)
+
+
+def holders_inside(store: Store, lease_id: str) -> set[int]:
+    """Return the pids of the processes that hold leases on a lease's devices."""
+    with suppress(Error), store.claims() as claims:
+        inside = (each for each in read_live_leases(store, claims) if lease_id in each.grant.device_scopes)
+        return {pid for each in inside if each.uid == os.geteuid() and (pid := local_pid(each.owner))}
+    return set()
 
 
 def _shows_that_job_is_absent(device: Device, others: tuple[int, ...]) -> bool:

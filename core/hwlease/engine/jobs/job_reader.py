@@ -17,7 +17,7 @@ from hwlease._base.children import DirectForker
 from hwlease._base.entry_points import EntryPoint
 from hwlease._base.waits import Sleep, Wait, together
 from hwlease.engine.energy.plan import SensorPlan
-from hwlease.engine.jobs.device_use import JobProcesses, unread
+from hwlease.engine.jobs.device_use import JobProcesses, holders_inside, unread
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.readings.shared import SharedBackend, SharedReading
 from hwlease.errors import Shortage
@@ -41,7 +41,7 @@ class JobReader:
 
     def __init__(self, spec: JobSpec, keeper_pid: int, began: float, power: bool) -> None:
         self._leased, self._began, environ = spec.report.devices, began, spec.hook_environ
-        self._processes = JobProcesses(keeper_pid)
+        self._processes = JobProcesses(keeper_pid, lambda: holders_inside(spec.store, spec.lease_id))
         timeout_s = probe_timeout(environ)
         self._backends = {
             each.name: _Source(timeout_s, _answer_with_devices, each, environ)

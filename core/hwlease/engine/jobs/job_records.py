@@ -130,7 +130,7 @@ def finish(path: str, report: Mapping[str, Any]) -> None:
     """Give a record its job's outcome, even on a full disk. Do nothing if the record is gone."""
     details = {}
     with suppress(OSError):
-        details["log_end"] = os.path.getsize(report["log"])
+        details["log_end"] = os.path.getsize(report["log"] or "")
     with suppress(OSError):
         try:
             update(path, report, **details)

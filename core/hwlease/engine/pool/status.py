@@ -17,10 +17,11 @@ from hwlease.engine.queue.unleased_use import leases_of
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.batches import BatchRecord, read_batch_command, read_batches
 from hwlease.engine.store.claims import Claims
+from hwlease.engine.store.deferred import read_deferred
 from hwlease.engine.store.directory import Store, user_name
 from hwlease.engine.store.format1 import read_command, read_deadline, read_waiter
 from hwlease.engine.store.held_grant import read_live_leases
-from hwlease.engine.store.model import HOST, ClaimNames, DeviceGrant, LeaseRecord
+from hwlease.engine.store.model import HOST, ClaimNames, DeviceGrant, LeaseRecord, WaiterRecord
 from hwlease.engine.store.occupancy import Occupancy, free_cpus
 from hwlease.engine.store.owner_pids import local_pid
 from hwlease.engine.store.ranges import WHOLE_DEVICE
@@ -261,6 +262,8 @@ def _in_other_containers(claims: Claims, inventory: Inventory) -> Iterator[HeldL
 
 
 def _waiting_requests(store: Store) -> list[WaitingRequest]:
+    """Return the queue, and after it the requests that will join it once other jobs have succeeded."""
+    deferred = read_deferred(store)
     listed: list[WaitingRequest] = []
     first_by_demand: dict[str, WaitingRequest] = {}
     for entry in queue_entries.read_queue(store):
@@ -271,25 +274,33 @@ def _waiting_requests(store: Store) -> list[WaitingRequest]:
         if not (waiter := read_waiter(store, entry.id)):
             continue
         # Of the waiters that ask for the same, only the first retries, so only its reason is up to date.
-        first, owner = first_by_demand.get(entry.demand_digest), waiter.owner
+        first = first_by_demand.get(entry.demand_digest)
         reason = f"{first.reason}; {first.id} asked the same first" if first else waiter.reason
-        listed.append(
-            WaitingRequest(
-                id=owner.id,
-                place=len(listed) + 1,
-                name=owner.name,
-                user=user_name(waiter.uid),
-                pid=local_pid(owner),
-                command=read_command(store, waiter),
-                request=waiter.request,
-                since=_date(owner.since),
-                reason="stopped; others pass it until it is continued" if suspended else reason,
-                batch=owner.batch,
-            )
-        )
+        reason = "stopped; others pass it until it is continued" if suspended else reason
+        listed.append(_waiting_request(store, waiter, len(listed) + 1, reason))
         if not suspended:
             first_by_demand.setdefault(entry.demand_digest, listed[-1])
+    queued = {each.id for each in listed}
+    for waiter in deferred:
+        if waiter.owner.id not in queued:
+            listed.append(_waiting_request(store, waiter, len(listed) + 1, waiter.reason))
     return listed
+
+
+def _waiting_request(store: Store, waiter: WaiterRecord, place: int, reason: str) -> WaitingRequest:
+    owner = waiter.owner
+    return WaitingRequest(
+        id=owner.id,
+        place=place,
+        name=owner.name,
+        user=user_name(waiter.uid),
+        pid=local_pid(owner),
+        command=read_command(store, waiter),
+        request=waiter.request,
+        since=_date(owner.since),
+        reason=reason,
+        batch=owner.batch,
+    )
 
 
 def _running_batch(store: Store, record: BatchRecord) -> RunningBatch:

@@ -122,7 +122,7 @@ def _run(
         service.store,
         args.name,
         args.command or [_file_name(args.file)],
-        *([detached.id] if detached else []),
+        detached.id if detached else None,
     )
     with closing(ResultsFolder(folder)) as results, closing(batch):
         earlier = EarlierResults.read(folder)
