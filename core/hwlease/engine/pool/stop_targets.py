@@ -28,10 +28,11 @@ def jobs_to_stop(
     A batch stands for its jobs, which are left out. Raises `UsageError` if any word is unusable.
     """
     records = live_records(store)
+    words = _split_lists(records, words)
     named: list[LiveRecord] = []
     matched = [] if words else _own(records)
     try:
-        for word in _split_lists(records, words):
+        for word in words:
             if job := _job_called(records, word):
                 named.append(job)
             elif matches := _jobs_matching(records, word):
