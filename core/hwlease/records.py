@@ -76,7 +76,7 @@ class Traits(Record):
     runtime_files: tuple[str, ...] = attrs.field(default=(), converter=_str_tuple)
     """Glob patterns of the files that a process holds open once the vendor's runtime has started.
 
-    `Lease.apply()` warns if one is open, because the runtime has then already chosen its devices.
+    If one is open, the runtime has already chosen its devices, and `Lease.apply()` refuses any others.
     """
     by_default: bool = True
     """If false, a request gets the backend's devices only if it asks for them or the host has no others."""

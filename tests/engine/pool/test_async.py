@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,8 @@ import pytest
 
 import hwlease
 from support import until
+
+ECHOES_SIGTERM = "import signal, sys; signal.signal(15, lambda *_: print()); print(); sys.stdin.read()"
 
 
 @pytest.fixture
@@ -114,9 +117,14 @@ def test_cancelling_a_task_stops_the_job_of_its_block(pool):
 
 def test_a_release_does_not_block_the_loop_behind_another_threads(pool):
     async def main():
-        job = stubborn_job(lease := await pool.acquire_async())
-        (thread := threading.Thread(target=lease.release)).start()
-        until(lambda: "owner=0" not in repr(lease._lock))
+        lease = await pool.acquire_async()
+        job = lease.spawn(
+            [sys.executable, "-Suc", ECHOES_SIGTERM], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        with job.stdout:
+            job.stdout.readline()
+            (thread := threading.Thread(target=lease.release)).start()
+            job.stdout.readline()
         cancelled, release = await started(lease.release_async(), lease.release_async())
         cancelled.cancel()
         await asyncio.wait([cancelled])
@@ -169,3 +177,29 @@ def test_a_closed_pool_leaves_no_process(pool):
         lease.spawn(["true"]).wait()
         assert set(psutil.Process().children()) - before
     assert not set(psutil.Process().children()) - before
+
+
+SLOW_HOOK = """
+import hwlease, threading
+may_return, returned = threading.Event(), []
+
+@hwlease.hookimpl
+def hwlease_lease_ended(lease):
+    returned.append(may_return.wait(20))
+"""
+
+
+def test_the_loop_runs_while_a_release_waits_for_the_sites_hook(sim, monkeypatch):
+    (sim.folder / "slow_hook.py").write_text(SLOW_HOOK)
+    sim.enter(monkeypatch)
+    monkeypatch.syspath_prepend(sim.folder)
+
+    async def main():
+        [release] = await started((await pool.acquire_async()).release_async())
+        assert not pool.status().leases
+        sys.modules["slow_hook"].may_return.set()
+        await release
+
+    with hwlease.Pool(plugins=["slow_hook"]) as pool:
+        asyncio.run(main())
+    assert sys.modules.pop("slow_hook").returned == [True]

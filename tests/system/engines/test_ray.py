@@ -238,18 +238,27 @@ def test_an_actor_holds_its_lease_from_init_until_it_exits(cluster):
         driver.resume()
 
 
-def test_a_task_is_refused_once_the_vendors_runtime_has_started(cluster, tmp_path):
+@pytest.mark.parametrize(
+    ("variables", "outcome"),
+    [({"CUDA_VISIBLE_DEVICES": "1"}, "runtime has already started"), ({}, "the body ran")],
+    ids=["another card", "the node's only card"],
+)
+def test_a_task_is_refused_once_the_runtime_has_started_on_other_cards(cluster, tmp_path, variables, outcome):
     with cluster.start_driver(f"""
+        def start_runtime():
+            os.environ.update({variables})
+            return open("{tmp_path}/acme-runtime", "w")
+
         class Tensor:
             def __reduce__(self):  # Unpickling it starts the runtime, as a device tensor would.
-                return open, ("{tmp_path}/acme-runtime", "w")
+                return start_runtime, ()
 
         try:
             send(ray.get(remote(backend="acme")(lambda tensor: "the body ran").remote(Tensor())))
         except hwlease.Error as error:
             send(str(error.cause))
     """) as driver:
-        assert "runtime" in driver.receive()
+        assert outcome in driver.receive()
 
 
 def test_the_sweep_example_gathers_a_report_for_each_trial(cluster, tmp_path):

@@ -5,35 +5,40 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from threading import RLock
 
 from hwlease._base.children import raising_shortage
 from hwlease._base.shared_fds import shared_fd
-from hwlease._base.waits import Sleep, Wait, run_async
-from hwlease.engine.jobs.job import Job
+from hwlease._base.waits import Sleep, Wait
 from hwlease.engine.jobs.report import Report
 
 _RECHECK_S = 1.0
 """How often a waiter polls the job anyway, in case another thread has received the report."""
 
 
-async def wait_for_job(job: Job, timeout_s: float | None) -> Report:
-    """Do what `Job.wait` does, in the running event loop."""
-    return await run_async(_until_ended(job, math.inf if timeout_s is None else time.monotonic() + timeout_s))
+def until_ended(
+    poll: Callable[[], Report | None], lock: RLock, get_fd: Callable[[], int], timeout_s: float | None
+) -> Wait[Report | None]:
+    """Wait for a job's report, or return None after `timeout_s`.
 
-
-def _until_ended(job: Job, deadline: float) -> Wait[Report]:
+    Args:
+        poll: The job's `poll` method.
+        lock: The job's lock, under which its connection is closed.
+        get_fd: Returns the descriptor of that connection.
+        timeout_s: The longest time to wait, or None to wait for ever.
+    """
+    deadline = math.inf if timeout_s is None else time.monotonic() + timeout_s
     # This comes first, because in a forked child the lock may be held by a thread that no longer exists.
-    if report := job.poll():
+    if report := poll():
         return report
     with ExitStack() as stack:
-        with job._lock, raising_shortage():
-            if report := job.poll():
+        with lock, raising_shortage():
+            if report := poll():
                 return report
             # Whoever sees the job's end closes its descriptor, which must not happen while a loop watches it.
-            fd = stack.enter_context(shared_fd(job, lambda: os.dup(job._launcher.fd)))
-        while (report := job.poll()) is None:
-            if (left_s := deadline - time.monotonic()) <= 0:
-                raise job._timed_out()
+            fd = stack.enter_context(shared_fd(lock, lambda: os.dup(get_fd())))
+        while (report := poll()) is None and (left_s := deadline - time.monotonic()) > 0:
             yield Sleep([fd], min(left_s, _RECHECK_S))
     return report

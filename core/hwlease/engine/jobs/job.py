@@ -16,7 +16,7 @@ from hwlease._base.channel import Channel
 from hwlease._base.children import is_open, raising_shortage
 from hwlease._base.descriptors import above_streams, explain_exhaustion
 from hwlease._base.units import parse_duration, parse_timeout
-from hwlease._base.waits import poll_readable
+from hwlease._base.waits import poll_readable, run_async
 from hwlease.engine.jobs.protocol import NEVER_STARTED, Downward, Ended, Failed, Relay, Started, Stop
 from hwlease.engine.jobs.publish import say_unless_stalled
 from hwlease.engine.jobs.report import Report
@@ -189,9 +189,12 @@ class Job:
 
     async def wait_async(self, timeout: float | str | None = None) -> Report:
         """Do what `wait` does, as a coroutine. Many tasks may wait, and cancelling one stops no job."""
-        from hwlease.engine.jobs.async_job import wait_for_job
+        from hwlease.engine.jobs.async_job import until_ended
 
-        return await wait_for_job(self, parse_timeout(timeout))
+        wait = until_ended(self.poll, self._lock, lambda: self._launcher.fd, parse_timeout(timeout))
+        if (report := await run_async(wait)) is None:
+            raise self._timed_out()
+        return report
 
     def _timed_out(self) -> Timeout:
         return Timeout(f"the job (pid {self.pid}) is still running; wait again, or stop() it")

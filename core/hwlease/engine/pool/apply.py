@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from hwlease._base.environ import original_environ, overlay, replaced_variables, update_environ
+from hwlease._base.environ import overlay, replaced_variables, update_environ
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease.engine.affinity import threads
 from hwlease.engine.affinity.confinement import Confinement
@@ -18,9 +17,6 @@ from hwlease.engine.pool.environment import existing_cpus
 from hwlease.errors import Error
 from hwlease.framework.manager import Plugins
 from hwlease.records import Device
-
-if TYPE_CHECKING:
-    from hwlease.engine.pool.lease import Lease
 
 RESTART = (
     "Restart the process (in a notebook, the kernel), and take the lease before the first use of a device"
@@ -43,24 +39,9 @@ def _reset_after_fork() -> None:
 register_own_fork_hooks(child=_reset_after_fork)
 
 
-def applied_lease() -> Lease | None:
-    """Return the lease that is applied to this process. There is never more than one."""
-    return current.lease if (current := _current) else None
-
-
-def apply_lease(lease: Lease, strict: bool) -> None:
-    """Apply a lease unless it is applied already. If this raises, nothing has been changed."""
-    with lease._lock:
-        lease._require_held()
-        if lease._applied is None:
-            changes = AppliedLease(lease)
-            try:
-                lease._applied = changes
-                changes.apply(strict)
-            except BaseException:
-                changes.undo()
-                lease._applied = None
-                raise
+def applied_id() -> str | None:
+    """Return the id of the lease that is applied to this process. There is never more than one."""
+    return current.lease_id if (current := _current) else None
 
 
 def runtime_devices(
@@ -78,18 +59,20 @@ class AppliedLease:
     `apply()` makes them, and `undo()` reverts as many as were made, wherever an exception interrupted that.
     """
 
-    def __init__(self, lease: Lease) -> None:
-        self.lease, self._plugins = lease, lease._hardware.plugins
-        self.keys = tuple(device.key for device in lease.devices)
+    def __init__(
+        self, lease_id: str, devices: Sequence[Device], cpus: Sequence[int], plugins: Plugins
+    ) -> None:
+        self.lease_id, self._cpus, self._plugins = lease_id, cpus, plugins
+        self.keys = tuple(device.key for device in devices)
         self.is_ignored = False
         """Whether a runtime had already started on other devices."""
         self._before: dict[str, str | None] = {}
         self._confinement: Confinement | None = None
 
-    def apply(self, strict: bool) -> None:
+    def apply(self, changes: Mapping[str, str | None], listed: Sequence[Device], strict: bool) -> None:
+        """Set the variables and pin the process. `listed` is the reading from which the lease was granted."""
         global _current
-        changes = self.lease._environment(original_environ()).changes
-        if self.lease.cpus:
+        if self._cpus:
             # Leave the thread-pool variables to the Confinement, which knows that some of them must not
             # change once their library is loaded.
             sizes = {*threads.set_by_hwlease(overlay({}, changes)), threads.NAMES, threads.VALUES}
@@ -97,29 +80,28 @@ class AppliedLease:
         with _lock:
             if _current:
                 raise Error(
-                    f"lease {_current.lease.id} is already applied to this process; end it with "
+                    f"lease {_current.lease_id} is already applied to this process; end it with "
                     "hwlease.current_lease().release(), or call hwlease.use(), which replaces it. "
                     "Threads that need different devices can run their work in a hwlease.Executor"
                 )
-            self._check_runtime(strict)
+            self._check_runtime(listed, strict)
             self._before = {name: os.environ.get(name) for name in changes}
             _current = self
-            if existing := existing_cpus(self.lease.cpus):
+            if existing := existing_cpus(self._cpus):
                 self._confinement = Confinement(existing, self._plugins)
             replaced_variables.update(self._before)
             update_environ(changes)
 
-    def _check_runtime(self, strict: bool) -> None:
+    def _check_runtime(self, listed: Sequence[Device], strict: bool) -> None:
         if not (runtime := runtimes.runtime_already_started(self._plugins)):
             return
-        listed = self.lease._inventory.devices
         keys = runtime.devices(self._plugins, listed)
         if keys is None or set(keys) != set(self.keys):
-            message = f"{runtime.describe(keys, listed)}. It would ignore lease {self.lease.id}. {RESTART}"
+            message = f"{runtime.describe(keys, listed)}. It would ignore lease {self.lease_id}. {RESTART}"
             if strict:
                 raise Error(message)
             self.is_ignored = True
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def undo(self) -> None:
         global _current

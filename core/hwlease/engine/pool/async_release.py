@@ -1,50 +1,50 @@
-"""Releasing a lease under asyncio."""
+"""Ending a lease under asyncio."""
 
 from __future__ import annotations
 
 import asyncio
-import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from threading import RLock, Thread
 
 from hwlease.engine.jobs.job import Job
-from hwlease.engine.pool.lease import Lease
 from hwlease.errors import Error, Shortage
 
 _RETRY_S = 0.01
 
 
-async def release(lease: Lease) -> None:
-    """Do what `Lease.release` does, but wait for the jobs and for the site's hooks in the event loop."""
-    if lease._held_grant.is_inherited:
-        return
+async def end_after_jobs(
+    lock: RLock, running_jobs: Callable[[], list[Job]], end: Callable[[bool], None]
+) -> None:
+    """Stop a lease's jobs, wait for them in the event loop, and then end the lease.
+
+    Args:
+        lock: The lease's lock. Another thread that is releasing the lease holds it for a whole grace period.
+        running_jobs: Returns the jobs that still run. Another task may start one at any `await`.
+        end: Ends the lease. Its argument says whether to wait for the jobs, or to leave the lease to them.
+    """
     try:
-        while not _release_if_idle(lease):
-            await _stop_jobs(lease)
+        while True:
+            if lock.acquire(blocking=False):
+                try:
+                    if not running_jobs():
+                        return end(True)
+                finally:
+                    lock.release()
+            await _stop(running_jobs())
     except BaseException:
-        _let_end_with_its_jobs(lease)
+        if lock.acquire(blocking=False):
+            try:
+                end(False)
+            finally:
+                lock.release()
+        else:
+            Thread(target=end, args=(False,)).start()
         raise
-    if lease._notifier:
-        await asyncio.to_thread(lease._call_ending_hooks)
 
 
-def _running_jobs(lease: Lease) -> list[Job]:
-    return lease._jobs.running() if lease._jobs else []
-
-
-def _release_if_idle(lease: Lease) -> bool:
-    """Release the lease unless a job runs, or another thread is starting or stopping one."""
-    if not lease._lock.acquire(blocking=False):
-        return False
-    try:
-        if is_idle := not _running_jobs(lease):
-            lease._release_without_hooks()
-    finally:
-        lease._lock.release()
-    return is_idle
-
-
-async def _stop_jobs(lease: Lease) -> None:
-    if not (jobs := _running_jobs(lease)):
+async def _stop(jobs: Sequence[Job]) -> None:
+    if not jobs:
         await asyncio.sleep(_RETRY_S)  # Another thread has the lease's lock.
     for job in jobs:
         with suppress(Error):
@@ -55,15 +55,4 @@ async def _stop_jobs(lease: Lease) -> None:
         except Shortage:
             await asyncio.sleep(_RETRY_S)  # There is no descriptor to sleep on, so the caller polls.
         except Error:
-            pass  # The job has lost its supervisors, and `Lease` knows what to do about that.
-
-
-def _let_end_with_its_jobs(lease: Lease) -> None:
-    """End the lease as an interrupted `Lease.release` does."""
-    if not lease._lock.acquire(blocking=False):
-        threading.Thread(target=lease._end, args=(False,)).start()
-        return
-    try:
-        lease._end(wait=False)
-    finally:
-        lease._lock.release()
+            pass  # The job has lost its supervisors, and the lease is then left to its processes.

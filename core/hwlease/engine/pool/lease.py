@@ -236,10 +236,21 @@ class Lease:
             Error: The lease has been released, another lease is applied, or the vendor's runtime has already
                 started on other devices. Nothing has been changed, and the lease is not released.
         """
-        from hwlease.engine.pool.apply import apply_lease
+        from hwlease.engine.pool.apply import AppliedLease
 
         self._require_held()
-        apply_lease(self, strict)
+        with self._lock:
+            self._require_held()  # Another thread may have released it meanwhile.
+            if self._applied is None:
+                changes = self._environment(original_environ()).changes
+                applied = AppliedLease(self.id, self.devices, self.cpus, self._hardware.plugins)
+                try:
+                    self._applied = applied
+                    applied.apply(changes, self._inventory.devices, strict)
+                except BaseException:
+                    applied.undo()
+                    self._applied = None
+                    raise
 
     def release(self) -> None:
         """Stop the lease's jobs, wait for them, and end the lease.
@@ -256,9 +267,14 @@ class Lease:
 
     async def release_async(self) -> None:
         """Do what `release` does, as a coroutine. If it is cancelled, the lease ends with its last job."""
-        from hwlease.engine.pool.async_release import release
+        import asyncio
 
-        await release(self)
+        from hwlease.engine.pool.async_release import end_after_jobs
+
+        if not self._held_grant.is_inherited:
+            await end_after_jobs(self._lock, lambda: self._jobs.running() if self._jobs else [], self._end)
+            if self._notifier:
+                await asyncio.to_thread(self._call_ending_hooks)
 
     def _release_without_hooks(self) -> None:
         try:

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from hwlease._base.messages import printable, shortened
 from hwlease._base.units import format_cpu_list, format_cpus, format_duration, format_share
 from hwlease.records import Device
 
-if TYPE_CHECKING:
-    from hwlease.engine.pool.lease import Lease
-
 _LONGEST_PART = 60
 
 
-def lease_line(lease: Lease, devices: str, state: str | None) -> str:
+class ShownLease(Protocol):
+    """What the line shows of a lease, besides its devices."""
+
+    id: str
+    name: str | None
+    cpus: tuple[int, ...]
+
+    @property
+    def memory_mib(self) -> int | None: ...
+    @property
+    def memory_fraction(self) -> float | None: ...
+    @property
+    def until(self) -> datetime | None: ...
+
+
+def lease_line(lease: ShownLease, devices: str, state: str | None) -> str:
     """Return text such as `<Lease 3f9a01c2 'train': cuda 0-1 (NVIDIA H100), CPUs 0-7, 25m left, applied>`."""
     name = "" if lease.name is None else f" {shortened(lease.name, _LONGEST_PART)!r}"
     share = format_share(lease.memory_mib, lease.memory_fraction)

@@ -12,7 +12,7 @@ from hwlease._base.environ import original_environ
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.units import parse_timeout
 from hwlease.engine.placement.request import Request, make_request
-from hwlease.engine.pool.apply import applied_lease
+from hwlease.engine.pool.apply import applied_id
 from hwlease.engine.pool.lease import Lease, held_leases
 from hwlease.engine.pool.notices import announce_wait, notify
 from hwlease.engine.pool.pool import DeviceIds
@@ -46,7 +46,7 @@ def current_lease() -> Lease | None:
     """
     from hwlease.engine.pool.inherited_lease import inherited_lease
 
-    return applied_lease() or inherited_lease(original_environ())
+    return _applied_lease() or inherited_lease(original_environ())
 
 
 def use(
@@ -105,11 +105,15 @@ def use(
         lock.release()
 
 
+def _applied_lease() -> Lease | None:
+    return next((lease for lease in held_leases() if lease.id == applied_id()), None)
+
+
 def _settled_lease() -> Lease | None:
     """Return the applied lease, after waiting for another thread that may be releasing it."""
-    if lease := applied_lease():
+    if lease := _applied_lease():
         with lease._lock:
-            return applied_lease()
+            return _applied_lease()
     return None
 
 
