@@ -147,10 +147,13 @@ def test_a_backend_still_needs_detect(site):
     assert "has no hwlease_detect" in next(each.detail for each in backends if each.name == "half")
 
 
-def test_a_drain_holds_back_a_waiter_and_an_undrain_wakes_it(site):
+@pytest.mark.parametrize(("drops", "reason"), [(False, "may come back"), (True, "out of use")])
+def test_a_drain_holds_back_a_waiter_and_an_undrain_wakes_it(site, drops, reason):
     drained, reasons = set(), []
 
     def adjust(devices):
+        if drops and drained:
+            return []
         return [device.replace(healthy=device.index not in drained) for device in devices]
 
     pool = hwlease.Pool(plugins=[site("lab", adjust_devices=adjust)])
@@ -161,7 +164,7 @@ def test_a_drain_holds_back_a_waiter_and_an_undrain_wakes_it(site):
     held.release()
     while len(reasons) < 2:
         wait.send([])
-    assert "may come back" in reasons[1]
+    assert reason in reasons[1]
     drained.clear()
     with pytest.raises(StopIteration) as stop:
         while True:

@@ -30,6 +30,8 @@ def describe_outage(backends: Collection[str], inventory: Inventory) -> str | No
     """Say why one of these backends now lists no device at all, or return None if each lists some."""
     silent = set(backends).difference(device.backend for device in inventory.devices)
     for backend in inventory.backends:
+        if backend.name in silent and backend.status == "ok":
+            return f"a plugin has taken all {backend.name} devices out of use; the request keeps its place"
         if backend.name in silent:
             detail = printable(shortened(backend.detail.rstrip("."), _LONGEST_DETAIL))
             return f"{OUTAGE} ({backend.name}: {detail}); the request keeps its place until it answers again"
