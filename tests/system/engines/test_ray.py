@@ -240,8 +240,8 @@ def test_an_actor_holds_its_lease_from_init_until_it_exits(cluster):
 
 @pytest.mark.parametrize(
     ("variables", "outcome"),
-    [({"CUDA_VISIBLE_DEVICES": "1"}, "runtime has already started"), ({}, "the body ran")],
-    ids=["another card", "the node's only card"],
+    [({"CUDA_VISIBLE_DEVICES": "0,1"}, "runtime has already started"), ({}, "the body ran")],
+    ids=["another card too", "the node's only card"],
 )
 def test_a_task_is_refused_once_the_runtime_has_started_on_other_cards(cluster, tmp_path, variables, outcome):
     with cluster.start_driver(f"""
