@@ -44,7 +44,7 @@ def test_devices_are_dropped_renamed_and_marked(site):
             first.replace(name="Ours"),
         ]
 
-    plugins = [site("lab", adjust_devices=adjust)]
+    plugins = [site("rules", adjust_devices=adjust)]
     assert states(plugins) == {0: "free", 1: "busy", 2: "unhealthy"}
     with (pool := hwlease.Pool(plugins=plugins)).acquire() as lease:
         assert [(device.index, device.name) for device in lease.devices] == [(0, "Ours")]
@@ -53,7 +53,7 @@ def test_devices_are_dropped_renamed_and_marked(site):
 
 def test_a_hidden_device_stays_hidden(site, monkeypatch):
     monkeypatch.setenv("SIM_VISIBLE_DEVICES", "2,1")
-    plugins = [site("lab", adjust_devices=lambda devices: [d.replace(state="free") for d in devices][::-1])]
+    plugins = [site("rules", adjust_devices=lambda devices: [d.replace(state="free") for d in devices][::-1])]
     assert states(plugins) == {0: "hidden", 1: "free", 2: "free", 3: "hidden"}
     with hwlease.Pool(plugins=plugins).acquire(2) as lease:
         assert lease.env["SIM_VISIBLE_DEVICES"] == "2,1"
@@ -71,22 +71,22 @@ def test_a_hidden_device_stays_hidden(site, monkeypatch):
     ],
 )
 def test_a_bad_answer_costs_one_warning(site, capfd, adjust, problem):
-    plugins = [site("lab", adjust_devices=adjust)]
+    plugins = [site("rules", adjust_devices=adjust)]
     assert states(plugins) == states(plugins) == dict.fromkeys(range(4), "free")
     [warning] = capfd.readouterr().err.splitlines()
-    assert "the lab plugin" in warning and problem in warning
+    assert "the rules plugin" in warning and problem in warning
 
 
 def test_a_hook_that_hangs_is_passed_over_until_it_returns(site, capfd, monkeypatch):
     monkeypatch.setenv("HWLEASE_PROBE_TIMEOUT", "0.05")
     may_return, calls = threading.Event(), []
-    pool = hwlease.Pool(plugins=[site("lab", adjust_request=lambda: calls.append(1) or may_return.wait())])
+    pool = hwlease.Pool(plugins=[site("rules", adjust_request=lambda: calls.append(1) or may_return.wait())])
     try:
         pool.acquire().release()
         pool.acquire().release()
     finally:
         may_return.set()
-        site_hooks._hung["lab", "adjust_request"].join()
+        site_hooks._hung["rules", "adjust_request"].join()
     assert calls == [1]
     assert "hwlease_adjust_request did not return in 0.05 s" in capfd.readouterr().err
 
@@ -108,7 +108,9 @@ def test_each_hook_gets_the_answer_of_the_one_before(site):
 
 def test_a_request_that_is_returned_as_it_came_means_the_same(site):
     seen = []
-    pool = hwlease.Pool(plugins=[site("lab", adjust_request=lambda request: seen.append(request) or request)])
+    pool = hwlease.Pool(
+        plugins=[site("rules", adjust_request=lambda request: seen.append(request) or request)]
+    )
     with pool.acquire(device_ids="1-2", memory="25%", allow="busy") as share, pool.acquire(cpus=1) as cpus:
         assert ([device.index for device in share.devices], share.memory_mib) == ([1, 2], 20480)
         assert (cpus.devices, len(cpus.cpus)) == ((), 1)
@@ -123,12 +125,12 @@ def test_job_env_adds_and_removes_but_cannot_show_other_devices(site, capfd, mon
         seen.append(lease)
         return {"SCRATCH": f"/scratch/{lease.id}", "SECRET": None, "SIM_VISIBLE_DEVICES": "0,1,2,3"}
 
-    with hwlease.Pool(plugins=[site("lab", job_env=job_env)]).acquire(name="n", memory="1G") as lease:
+    with hwlease.Pool(plugins=[site("rules", job_env=job_env)]).acquire(name="n", memory="1G") as lease:
         environ = lease.environ()
         assert environ["SCRATCH"] == lease.env["SCRATCH"] == f"/scratch/{lease.id}"
     assert environ["SIM_VISIBLE_DEVICES"] == "3" and "PATH" in environ and "SECRET" not in environ
     assert seen == [hwlease.LeaseInfo(lease.id, "n", None, lease.devices, 1024, lease.memory_fraction, ())]
-    assert "ignoring the lab plugin's SIM_VISIBLE_DEVICES" in capfd.readouterr().err
+    assert "ignoring the rules plugin's SIM_VISIBLE_DEVICES" in capfd.readouterr().err
 
 
 def test_detect_switches_a_site_plugin_off(site, capfd):
@@ -156,7 +158,7 @@ def test_a_drain_holds_back_a_waiter_and_an_undrain_wakes_it(site, drops, reason
             return []
         return [device.replace(healthy=device.index not in drained) for device in devices]
 
-    pool = hwlease.Pool(plugins=[site("lab", adjust_devices=adjust)])
+    pool = hwlease.Pool(plugins=[site("rules", adjust_devices=adjust)])
     held = pool.acquire(device_ids=0)
     wait = pool._service.wait_for_lease(make_request(device_ids=0), None, reasons.append)
     next(wait)
@@ -216,12 +218,12 @@ def test_a_running_batch_leaves_a_drained_device(sim):
         (lambda parser: parser.add_argument("--report"), "has --report already"),
         (lambda parser: parser.add_argument("--label", dest="name"), "has name already"),
         (lambda parser: parser.add_argument("--label", required=True), "is required"),
-        (lambda parser: parser.add_argument("--label", help="50% less"), "the lab plugin"),
+        (lambda parser: parser.add_argument("--label", help="50% less"), "the rules plugin"),
     ],
 )
 def test_flags_that_do_not_fit_are_left_out(site, capfd, monkeypatch, add, problem):
     modules = [
-        site("lab", add_options=lambda parser: (parser.add_argument("--half"), add(parser))),
+        site("rules", add_options=lambda parser: (parser.add_argument("--half"), add(parser))),
         site("other", add_options=lambda parser: parser.add_argument("--idle", help="the other's flag")),
     ]
     plugins = manager.Plugins
