@@ -51,6 +51,8 @@ def draw(console: Console, inventory: Inventory, leases: Sequence[HeldLease], pl
             why = why_busy(device) if device.state == "busy" else device.fault
             if why and device.state in ("busy", "unhealthy"):
                 console.print(plain(f"{label(device)} is {device.state}: {why}"))
+            elif why and device.state in ("leased", "shared"):
+                console.print(plain(f"{label(device)} is also unhealthy: {why}"))
         console.print()
     else:
         console.print(plain(" ".join(["No devices.", *advice_for(plugins, inventory)])), end="\n\n")
