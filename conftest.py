@@ -34,6 +34,7 @@ def own_state(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     state = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("HWLEASE_DIR", str(state / "store"))
+    monkeypatch.setenv("HWLEASE_LAB_DIR", str(state / "lab"))
     monkeypatch.setenv("XDG_STATE_HOME", str(state / "state"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(state / "cache"))
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from hwlease.cli.views import tables
+
+_LONGEST_BAR = 30
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -15,6 +18,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     tables.console().print(table)
 
 
-def bar(columns: int) -> str:
-    """Return a bar of this length, in characters that stdout can show."""
-    return ("#" if tables.console().options.ascii_only else "■") * columns
+def bar(fraction: float) -> str:
+    """Return a bar for a table's cell. At a fraction of 1, it takes up to a quarter of the terminal."""
+    console = tables.console()
+    columns = math.ceil(fraction * min(_LONGEST_BAR, console.width // 4))
+    return ("#" if console.options.ascii_only else "■") * columns

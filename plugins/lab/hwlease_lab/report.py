@@ -15,7 +15,6 @@ from hwlease import toolkit
 from hwlease_lab.totals import Period, Total, add_up
 
 _KEYS = ("user", "leases", "device_hours")
-_BAR_COLUMNS = 30
 
 
 def print_usage(folder: str, period: Period, form: str) -> None:
@@ -46,16 +45,12 @@ def _print_table(totals: Sequence[Total], period: Period, noun: str) -> None:
     most, hours = totals[0].device_hours, sum(each.device_hours for each in totals)
     digits = 2 if most >= 0.1 else 4
     rows = [
-        (each.user, each.leases, f"{each.device_hours:.{digits}f}", _bar(each.device_hours, most))
-        for each in totals
+        (user, leases, f"{own_hours:.{digits}f}", toolkit.bar(own_hours / (most or 1)))
+        for user, leases, own_hours in totals
     ]
     toolkit.print_table(("user", "leases>", "device-hours>", ""), rows)
     leases = toolkit.plural(sum(each.leases for each in totals), noun)
     print(f"\n{leases}, {hours:.{digits}f} device-hours{when}")
-
-
-def _bar(hours: float, most: float) -> str:
-    return toolkit.bar(math.ceil(hours / most * _BAR_COLUMNS)) if most else ""
 
 
 def _describe(period: Period) -> str:

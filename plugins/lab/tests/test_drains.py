@@ -36,10 +36,11 @@ def plug_in(lab, monkeypatch):
     return plug
 
 
-def test_a_drain_says_who_and_why_outlasts_a_reboot_and_lets_the_lease_finish(lab, monkeypatch):
+def test_a_drain_says_who_and_why_outlasts_a_reboot_and_lets_the_lease_finish(lab, command, monkeypatch):
     monkeypatch.setenv("SUDO_USER", "ada")
     with hwlease.Pool().acquire(device_ids=[1]) as lease:
         assert "jobs that run on it will finish" in lab("drain", "1-2", "--reason", "fan\nfailed").err
+        assert "sim 1 is also unhealthy: drained by " in command("ls").out
         assert lease.spawn(["true"]).wait().exit_code == 0
     shutil.rmtree(os.environ["HWLEASE_DIR"])
     faults = lab.faults()

@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 import hwlease
+import hwlease_lab
 from hwlease import toolkit
 from support import until
 from users import ADA, BOB, EVE, as_user, needs_users
@@ -40,8 +41,9 @@ def recorded(lab):
 
 
 def test_a_lease_is_recorded_with_its_share_and_without_its_name(lab):
+    pool = hwlease.Pool()
     for request in ({"devices": 2, "name": "secret"}, {"memory": "20G"}, {"cpus": 1}):
-        hwlease.Pool().acquire(**request).release()
+        pool.acquire(**request).release()
     lines = recorded(lab)
     assert [each["devices"] for each in lines] == [2, 0.25, 0]
     assert list(lines[0]) == ["schema", "id", "ended", "held_s", "devices", "simulated"]
@@ -95,7 +97,7 @@ def test_a_damaged_line_costs_only_itself(lab):
     damage = ["[]\n", line(1, -1), line(1, 1, 1e300), "\0" * 10_000 + "\n", line(1, 1, schema=2)]
     path = save(lab, line(1, 1), *damage, "\n", line(1, 1), line(1, 1)[:30], name=f"{os.geteuid()}.jsonl")
     path.chmod(0o644)
-    hwlease.Pool().acquire().release()
+    hwlease_lab.hwlease_lease_ended(hwlease.LeaseInfo("a"), 1.0)
     assert own_usage(lab)[0] == 3
     said = lab("usage").err
     assert f"skipped 5 damaged lines of {path}" in said and "skipped 1 lease in a newer format" in said
@@ -112,7 +114,7 @@ def test_only_a_plain_file_of_its_own_is_appended_to(lab, take):
     other.chmod(0o644)
     take(other, lab.folder / f"usage/{os.geteuid()}.jsonl")
     for _ in range(2):
-        hwlease.Pool().acquire().release()
+        hwlease_lab.hwlease_lease_ended(hwlease.LeaseInfo("a"), 1.0)
     assert (other.read_text(), own_usage(lab)[0], len(os.listdir(lab.folder / "usage"))) == ("", 2, 2)
 
 
@@ -129,6 +131,7 @@ def test_the_lease_of_a_killed_launcher_is_recorded(lab):
 
 @needs_users
 def test_the_table_and_the_csv(lab, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setattr(toolkit, "user_name", {ADA: "ada", BOB: "=bob\x1b"}.get)
     for uid, hours in ((BOB, 10), (ADA, 30)):
         os.chown(path := save(lab, line(1, hours), name=f"{uid}.jsonl"), uid, uid)
