@@ -19,6 +19,7 @@ BENCHMARKS = (
     "instructions",
     "leasing",
     "resting",
+    "detached",
     "placement",
     "energy",
     "batch",
