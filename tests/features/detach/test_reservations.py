@@ -43,12 +43,14 @@ def test_when_the_time_is_up_the_jobs_inside_get_their_grace_and_no_more_start(j
 def test_stopping_a_reservation_stops_the_jobs_inside_and_waits_for_them(jobs, sim):
     held = jobs.submit("reserve", "-n", "4", "--for", "1h")
     inside = jobs.run("--in", held, "--", "sh", "-c", SAVES)
+    behind = jobs.run("--in", held, "-n", "4", "--", "true")
     jobs.until_logged(inside, "running")
     stop = sim.start([HWLEASE, "stop", held, "--reason", "going home"])
     jobs.until_logged(inside, "saving")
     assert stop.poll() is None
     jobs.open_gate()
     assert (stop.wait(), jobs.wait(inside), jobs.show(inside)["stop_reason"]) == (0, 143, "going home")
+    assert (jobs.wait(behind), jobs.show(behind)["ended"]) == (69, "cancelled")
 
 
 def test_a_reservation_that_waits_cannot_be_entered_and_ctrl_c_cancels_it(jobs, sim):

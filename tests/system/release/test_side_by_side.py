@@ -144,3 +144,30 @@ def test_numba_still_compiles_after_confine_with_the_releases_cpu_plugin(old_plu
         print(numba.njit(lambda: 1)(), numba.get_num_threads())
     """
     assert old_plugins.python(program) == "1 1\n"
+
+
+def test_the_release_shares_the_queue_with_detached_jobs_and_reads_all_their_endings(sim):
+    def submit(*arguments):
+        return run(sim, "new", "run", "-d", *arguments, "--", "true").stdout.strip()
+
+    assert run(sim, "old", "run", "--", "true").returncode == 0
+    holder = start(sim, "old", "-n", "4")
+    cancelled, lost, granted, gave_up = submit(), submit(), submit(), submit("--wait", "0.01")
+    dependent = submit("--after", cancelled)
+    waiting = status(sim, "old")["waiting"]
+    assert [each["id"] for each in waiting] == [cancelled, lost, granted]
+    os.kill(waiting[1]["pid"], signal.SIGKILL)
+    assert run(sim, "old", "stop", cancelled).returncode == 0
+    holder.communicate()
+    assert run(sim, "new", "wait", granted, cancelled, lost, gave_up, dependent).returncode == 143
+    endings = ["cancelled", "dependency", "exit", "exit", "exit", "lost", "not_started"]
+    for version in PROGRAMS:
+        done = run(sim, version, "history", "--json")
+        assert (sorted(job["ended"] for job in json.loads(done.stdout)["jobs"]), done.stderr) == (endings, "")
+        assert "7 jobs (4 failed)" in run(sim, version, "history").stdout
+
+
+def test_show_and_wait_find_a_job_that_the_release_has_run(sim):
+    assert run(sim, "old", "run", "--name", "earlier", "--", "sh", "-c", "exit 3").returncode == 3
+    assert "exited with 3" in run(sim, "new", "show", "earlier").stdout
+    assert run(sim, "new", "wait", "earlier").returncode == 3

@@ -116,4 +116,9 @@ def _fork_servers_and_launchers(workers):
                 launchers += children.get(child.pid, ())
             elif child.cmdline()[1:2] == ["-m"] and child.pid in children:
                 launchers.append(child)
+    # A detached job's launcher is an orphan, which this process has adopted.
+    for child in children.get(os.getpid(), ()):
+        with suppress(psutil.NoSuchProcess):
+            if "-dq" in child.cmdline() and child.pid == os.getsid(child.pid):
+                launchers.append(child)
     return fork_servers, launchers

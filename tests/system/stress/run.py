@@ -1,4 +1,4 @@
-"""Make grants from 16 processes under kill -9, SIGSTOP and deletion of the store, and check every grant.
+"""Make grants from 18 processes under kill -9, SIGSTOP and deletion of the store, and check every grant.
 
 The run ends at the first failure, or when it has made the grants and seen every kind of lease and fault. The
 seed fixes each process's choices, but not how the processes interleave.
@@ -27,16 +27,17 @@ from chaos import FAULTS, LONG_STOPS, Chaos
 from flaky_tool import TOOL_EVENTS
 from journal import Journal
 from oracle import CPUS, DEVICE_GIB, DEVICES, Oracle
-from worker import LEASES, REFUSALS, STUCK_S, Worker, despite_the_tool, fork
+from worker import LEASES, OTHER_UIDS, REFUSALS, STUCK_S, Worker, despite_the_tool, fork
 
 import hwlease
 from hwlease.testing import FakeHost
 
-OTHER_UIDS = (60001, 60002, 60003) if os.geteuid() == 0 else (None,) * 3
 WORKERS = [
     # The workers that start jobs keep our uid, since Python may be in root's home, where no other user can
     # run it.
     *[(None, extra_action) for extra_action in ("spawn", "spawn", "run", "nest")],
+    # These submit each job as one of the other users, through a program that lets that user run Python.
+    *[(None, "detach")] * 2,
     *[(uid, extra_action) for uid in OTHER_UIDS for extra_action in (None, None, None, "nest")],
 ]
 """Each worker's uid, and what it does besides holding leases."""

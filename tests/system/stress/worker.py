@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,10 +18,22 @@ from oracle import CPUS, DEVICE_GIB, DEVICES, Violation
 import hwlease
 
 STUCK_S = 45
-LEASES = ("grants", "shares", "with CPUs", "with a time limit", "nested", "jobs by spawn", "jobs by run")
+LEASES = (
+    "grants",
+    "shares",
+    "with CPUs",
+    "with a time limit",
+    "nested",
+    "jobs by spawn",
+    "jobs by run",
+    "detached jobs",
+)
+OTHER_UIDS = (60001, 60002, 60003) if os.geteuid() == 0 else (None,) * 3
 REFUSALS = "new requests refused because the tool failed"
 
 _JOB = [sys.executable, "-S", str(Path(__file__).with_name("job.py"))]
+_HWLEASE = [sys.executable, "-m", "hwlease"]
+_SETPRIV = shutil.which("setpriv")
 _GRACE_S = 0.02
 _PEAK_S, _PEAK_EVERY_S = 1, 4
 """During a peak, requests are large and must queue. Otherwise they are small and race for free devices."""
@@ -88,6 +101,7 @@ class Worker:
             "nest": (self._nest, 0.03),
             "spawn": (self._spawn, 0.3),
             "run": (self._run_command, 0.01),
+            "detach": (self._detach, 0.01),
         }[extra_action]
         action = extra
         while not finished():
@@ -208,22 +222,16 @@ class Worker:
         if survivors := self._oracle.users(group):
             raise Violation(f"survivor: pids {survivors} outlived {lease}")
 
-    def _run_command(self):
-        request, group = self._request(max_devices=2, max_cpus=3), self._new_group()
+    def _run_arguments(self, group):
+        """Return the words after `hwlease run` for a job that reaches its time limit."""
+        request = self._request(max_devices=2, max_cpus=3)
         flags = [f"--{key}={request[key]}" for key in ("memory", "cpus") if key in request]
         flags += ["-q", f"-n{request['devices']}", "--time-limit=0.15", f"--grace={_GRACE_S}"]
-        command = [
-            sys.executable,
-            "-m",
-            "hwlease",
-            "run",
-            *flags,
-            "--",
-            *_JOB,
-            self._folder,
-            str(group),
-            "60",
-        ]
+        # `env` is there for the other users, who may run this Python although its folder's mode forbids it.
+        return [*flags, "--", "/usr/bin/env", *_JOB, self._folder, str(group), "60"]
+
+    def _run_command(self):
+        command = [*_HWLEASE, "run", *self._run_arguments(self._new_group())]
         # Reading stderr to its end waits for the keeper too, even if the launcher is killed.
         done = subprocess.run(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
         # If a fault kills the job's first process, the others are rightly named as leftovers.
@@ -235,3 +243,46 @@ class Worker:
         if done.returncode == 124:
             self._journal.count("grants")
             self._journal.count("jobs by run")
+
+    def _detach(self):
+        """Submit a job as any user, sometimes after another, and check what its record says in the end."""
+        uid, group = self._random.choice(OTHER_UIDS), self._new_group()
+        if not _SETPRIV or "HWLEASE_SIMULATE" not in os.environ:
+            uid = None  # The flaky tool keeps files that only our user can write.
+        after = []
+        if self._random.random() < 0.3 and (
+            first := self._hwlease_as(uid, "run", "-dq", "-n0", "--", "/bin/true")
+        ):
+            after = ["--after", first.stdout.strip()]
+        if not (submitted := self._hwlease_as(uid, "run", "-dq", *after, *self._run_arguments(group))):
+            return
+        job_id = submitted.stdout.strip()
+        # A fault may have killed the job, a supervisor or both jobs' launchers.
+        if not (waited := self._hwlease_as(uid, "wait", job_id, statuses=(1, 124, 125, 137, 143))):
+            return
+        if survivors := self._oracle.users(group):
+            raise Violation(f"survivor: pids {survivors} outlived the detached job {job_id}")
+        log = Path(self._state_folder(uid), "hwlease", "logs", f"{job_id}.log").read_text()
+        if [line for line in log.splitlines() if "left running" not in line and "will not start" not in line]:
+            raise Violation(f"the detached job {job_id} printed: {log}")
+        if waited.returncode == 124:
+            self._journal.count("grants")
+            self._journal.count("detached jobs")
+
+    def _state_folder(self, uid):
+        return os.path.join(os.path.dirname(os.environ["HWLEASE_DIR"]), f"state-{uid}")
+
+    def _hwlease_as(self, uid, *arguments, statuses=(0,)):
+        """Run a command as a user. Return None if a fault has killed it, or the tool has failed."""
+        may_read = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+        prefix = [_SETPRIV, f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *may_read] if uid else []
+        environ = os.environ | dict.fromkeys(("XDG_STATE_HOME", "XDG_CACHE_HOME"), self._state_folder(uid))
+        options = {"env": environ, "capture_output": True, "text": True, "start_new_session": True}
+        done = subprocess.run([*prefix, *_HWLEASE, *arguments], **options)
+        if done.returncode in statuses:
+            return done
+        if done.returncode == 69 and _blames_the_tool(done.stderr):
+            self._journal.count(REFUSALS)
+        elif done.returncode != -signal.SIGKILL and "launcher was killed" not in done.stderr:
+            raise Violation(f"`hwlease {arguments[0]}` exited with {done.returncode}: {done.stderr}")
+        return None

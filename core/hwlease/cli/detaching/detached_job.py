@@ -16,7 +16,7 @@ from hwlease._base.log import is_debugging
 from hwlease._base.messages import say
 from hwlease._base.signals import exit_by_signal, signal_name
 from hwlease.cli.detaching.log_file import LogFile
-from hwlease.engine.pool import DependencyFailed, Lease, OwnRecord, Report, Stopped, write_report
+from hwlease.engine.pool import DependencyFailed, Lease, OwnRecord, ParentEnded, Report, Stopped, write_report
 from hwlease.errors import CommandError, Error, Shortage
 
 _KILLED_BY_SIGNAL = 128
@@ -155,7 +155,7 @@ class DetachedJob:
 
     def _report_of(self, error: Error) -> Report | None:
         outcome: dict[str, Any] = {"exit_code": error.exit_code}
-        if isinstance(error, Stopped):
+        if isinstance(error, Stopped | ParentEnded):
             outcome |= {"stopped_by": error.stopped_by, "stop_reason": error.reason}
         if self.record.has_started and self._submission.kind == "batch":
             return self.record.batch_report(
@@ -163,7 +163,9 @@ class DetachedJob:
             )
         if self.record.has_started and not isinstance(error, CommandError | Shortage | Stopped):
             return None  # The job may be running. Its keeper stops it and records that.
-        ending = {Stopped: "cancelled", DependencyFailed: "dependency"}.get(type(error), "not_started")
+        ending = {Stopped: "cancelled", ParentEnded: "cancelled", DependencyFailed: "dependency"}.get(
+            type(error), "not_started"
+        )
         return self.record.end_unstarted(ended=ending, **outcome)
 
     def _write_report(self, report: Report) -> None:

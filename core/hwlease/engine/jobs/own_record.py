@@ -17,7 +17,7 @@ from hwlease.engine.jobs import history, job_records
 from hwlease.engine.jobs.job_records import JobRecords
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
-from hwlease.errors import Error
+from hwlease.errors import Error, UsageError
 
 MOST_DETACHED_JOBS = 500
 """Each is a process of about 10 MiB while it waits, so this keeps one user's to about 5 GiB."""
@@ -52,7 +52,7 @@ class OwnRecord:
         # Counting after the record exists keeps simultaneous submissions from all taking the last place.
         if _has_too_many(records):
             self.discard()
-            raise Error(
+            raise UsageError(
                 f"you have {MOST_DETACHED_JOBS} detached jobs on this host, which is the limit; wait for "
                 "some to end, or submit many commands as one with `hwlease batch --detach`"
             )

@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from hwlease.engine.store.batches import BatchCounts, BatchRecord, OwnBatch
     from hwlease.engine.store.container_files import describe_container_files
     from hwlease.engine.store.directory import Store, new_id, user_name
+    from hwlease.engine.store.nesting import ParentEnded
     from hwlease.engine.store.owner_pids import describe_pid, local_pid
     from hwlease.engine.store.stop_requests import LONGEST_REASON, StopRequest, read_stop_request
 else:
@@ -172,6 +173,7 @@ else:
                 "enter_lease",
                 "hold_reservation",
             ),
+            "hwlease.engine.store.nesting": ("ParentEnded",),
         },
     )
 
@@ -199,6 +201,7 @@ __all__ = [
     "Outcome",
     "OwnBatch",
     "OwnRecord",
+    "ParentEnded",
     "Pool",
     "Report",
     "Request",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from hwlease.engine.jobs.job_records import JobRecord, JobRecords
 from hwlease.engine.pool.live_jobs import SHORTEST_PREFIX, LiveRecord, live_records
 from hwlease.engine.store.directory import Store, is_id, user_name
 from hwlease.engine.store.occupancy import lease_is_held
-from hwlease.errors import UsageError
+from hwlease.errors import Error, UsageError
 
 _MOST_NAMED = 8
 _MOST_REPORTS_FOR_PREFIX = 100
@@ -48,8 +49,9 @@ def is_lost(store: Store, record: JobRecord) -> bool:
     """Return whether an unfinished job is gone. One that outlives its supervisors still holds its lease."""
     if not record.is_unsupervised():
         return False
-    with store.claims() as claims:
+    with suppress(Error), store.claims() as claims:
         return not lease_is_held(claims, record.id)
+    return True
 
 
 def add_lost_jobs_to_history(environ: Mapping[str, str]) -> None:

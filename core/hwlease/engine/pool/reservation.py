@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import time
 from contextlib import suppress
 
@@ -37,7 +36,7 @@ def hold_reservation(lease: Lease, seconds: float, record: OwnRecord, quiet: boo
     """
     held_grant = lease._held_grant
     left_s = seconds if (limit_s := held_grant.seconds_left()) is None else min(seconds, limit_s)
-    command = [shutil.which("sleep", path=os.defpath) or "sleep", f"{left_s:.3f}"]
+    command = [_sleep_program(), f"{left_s:.3f}"]
 
     def prepare(spec: JobSpec) -> JobSpec:
         return record.hand_to_supervisors(spec._replace(time_limit_s=left_s + _OVERTIME_S))
@@ -57,6 +56,11 @@ def hold_reservation(lease: Lease, seconds: float, record: OwnRecord, quiet: boo
             reason = report.stop_reason or (None if report.stopped_by else "its reservation has ended")
             request = StopRequest(report.stopped_by or report.user, reason)
             _stop_leases_inside(held_grant.store, lease.id, held_grant.grant, request)
+
+
+def _sleep_program() -> str:
+    """Return the system's `sleep`, so that a reservation does not depend on its user's PATH."""
+    return "/bin/sleep" if os.path.exists("/bin/sleep") else "sleep"
 
 
 def _stop_leases_inside(store: Store, lease_id: str, grant: Grant, request: StopRequest) -> None:

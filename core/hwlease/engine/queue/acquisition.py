@@ -30,6 +30,8 @@ _MOST_COLLISIONS = 200
 """After this many collisions in a row, a request counts as blocked."""
 _MOST_DELETIONS = 20
 """How many times a request starts again because its files were deleted, before it reports an error."""
+NO_ANSWER = "the driver has not answered in time"
+"""The reason of a request whose time ran out during a reading."""
 
 Detail = Literal["reason", "holders"] | None
 """How fully to explain why a request is blocked. "holders" is slow, as it reads every lease record."""
@@ -64,6 +66,8 @@ class Blocked(NamedTuple):
     """Whether the driver has stopped answering, or too few devices work. The other fields then come from the
     last reading that could have served the request.
     """
+    may_pass_soon: bool = False
+    """Whether an earlier waiter may lose its turn in a few seconds, which no FIFO would signal."""
 
     @property
     def explanation(self) -> str:

@@ -5,16 +5,21 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from hwlease._base.waits import Sleep, Wait
+from hwlease._base.waits import Sleep, Wait, together
 from hwlease.engine.placement.candidates import Candidates
-from hwlease.engine.queue.acquisition import Acquisition, Blocked, Detail, Granted
+from hwlease.engine.queue.acquisition import NO_ANSWER, Acquisition, Blocked, Detail, Granted
 from hwlease.engine.queue.snapshot import StoreSnapshot
 from hwlease.engine.readings.cache import Reading
+from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.held_grant import read_live_leases
 from hwlease.engine.store.queue_entries import QueueEntry
 from hwlease.errors import Unsatisfiable
 from hwlease.framework.inventory import FAULTY
+
+if TYPE_CHECKING:
+    from hwlease.engine.queue.passing import WaiterReview
 
 _REREAD_BUSY_S = 2.0
 """How often a waiter reads the hardware while a device is busy or the driver fails. No FIFO ends those."""
@@ -25,6 +30,8 @@ _REREAD_S = 30.0
 _SECOND_TRY_AFTER_S = 1.0
 _QUICK_READING_S = 0.2
 """Where a reading takes no longer than this, a waiter takes a new one before its grant."""
+_LATE_READING_S = 3.0
+"""A reading is late once it has taken this long, besides three times what the last one took."""
 
 
 class DriverAcquisition(Acquisition):
@@ -33,6 +40,7 @@ class DriverAcquisition(Acquisition):
     _is_continued = False
     _usable: Reading | None = None
     """The latest reading whose devices could serve the request. Once there is one, faults only delay it."""
+    _review: WaiterReview | None = None
 
     def continue_last_grant(self) -> None:
         """Treat the request as one that has already waited, because it is the next job of a batch."""
@@ -45,6 +53,17 @@ class DriverAcquisition(Acquisition):
 
         Unless `reread` is true, the hardware is not read while leases alone leave too little.
         """
+        attempt = self._attempt(earlier, explain, reread)
+        if not (usable := self._usable):
+            return (yield from attempt)
+        # Even a request that may not wait at all needs the time that the driver usually takes.
+        limit_s = max(self.deadline - time.monotonic(), _LATE_READING_S + 3 * usable.took_s)
+        [outcome] = (yield from together([attempt, _sleep(limit_s)], enough=1)).values()
+        return outcome or self._blocked_by_fault(usable)._replace(reason=NO_ANSWER, fault="driver")
+
+    def _attempt(
+        self, earlier: Sequence[QueueEntry] | None, explain: Detail, reread: bool
+    ) -> Wait[Granted | Blocked]:
         readings, began = self.readings, time.monotonic()
         if not reread and (latest := readings.latest):
             if blocked := self._blocked_by_leases(latest, explain):
@@ -72,7 +91,7 @@ class DriverAcquisition(Acquisition):
         return None
 
     def may_reuse(self, latest: Reading) -> bool:
-        return bool(self._usable) and (self._is_continued or latest.ended - latest.began > _QUICK_READING_S)
+        return bool(self._usable) and (self._is_continued or latest.took_s > _QUICK_READING_S)
 
     def first_reading(self) -> Wait[Reading]:
         """Take a new reading, and a second one if a driver that the request may need has failed."""
@@ -87,12 +106,25 @@ class DriverAcquisition(Acquisition):
         left_s, can_go_on = self.deadline - time.monotonic(), self._could_ever_be_granted(reading)
         if can_go_on and not faults.outranks_all_devices(failed[0], reading.inventory):
             return reading
-        if failed[0].status == "timeout" and left_s < reading.ended - reading.began:
+        if failed[0].status == "timeout" and left_s < reading.took_s:
             # Waiting for a hung driver again would take longer than the request is willing to wait.
             return reading
         if not can_go_on:
             yield Sleep((), max(0, min(_SECOND_TRY_AFTER_S, left_s)))
         return (yield from self.readings.reading(time.monotonic()))
+
+    def take_snapshot(self, claims: Claims, reading: Reading, earlier: Sequence[QueueEntry]) -> StoreSnapshot:
+        if not earlier and not self._is_continued:
+            return super().take_snapshot(claims, reading, earlier)
+        from hwlease.engine.queue.passing import WaiterReview, possibly_lingering
+
+        if not self._review:
+            self._review = WaiterReview()
+            # A lease may have ended just before this request was made, which it cannot have seen.
+            self.assume_just_leased(possibly_lingering(reading))
+        review, snapshot = self._review, super().take_snapshot(claims, reading, earlier)
+        snapshot.correct_waiter = lambda snapshot, waiter: review.corrected(snapshot, reading, waiter)
+        return snapshot
 
     def _could_ever_be_granted(self, reading: Reading) -> bool:
         with self.store.claims() as claims, suppress(Unsatisfiable):
@@ -165,8 +197,14 @@ class DriverAcquisition(Acquisition):
             reread_after_s = _REREAD_UNHEALTHY_S
         blocked = super()._blocked(snapshot, reading, explain)
         return blocked._replace(
-            reread_after_s=reread_after_s, retry_reads_hardware=snapshot.unleased.suffices(snapshot.demand)
+            reread_after_s=reread_after_s,
+            retry_reads_hardware=snapshot.unleased.suffices(snapshot.demand),
+            may_pass_soon=snapshot.may_pass_soon,
         )
+
+
+def _sleep(seconds: float) -> Wait[None]:
+    yield Sleep((), seconds)
 
 
 def _backends(reading: Reading) -> set[str]:

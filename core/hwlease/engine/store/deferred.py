@@ -72,7 +72,7 @@ class OwnDeferredEntry:
                 self._store.add_private(self._record_name, private_text(waiter.owner))
                 self._published = waiter
             if self._fifo and os.fstat(self._fifo.fd).st_nlink:
-                queue_entries.touch(self._fifo)
+                queue_entries.touch(self._fifo, queue_entries.SLOW_TICK_S)
             else:
                 self._create_fifo()
 
@@ -82,7 +82,7 @@ class OwnDeferredEntry:
             self._fifo = None
         # Other processes delete a FIFO that nobody has open, so it gets its real name last.
         self._fifo = self._store.make_fifo(draft := DRAFT + new_id())
-        queue_entries.touch(self._fifo)
+        queue_entries.touch(self._fifo, queue_entries.SLOW_TICK_S)
         self._store.rename(draft, self._fifo_name)
 
     def close(self, keep_record: bool = False) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store, is_id
@@ -12,8 +13,20 @@ from hwlease.engine.store.model import NO_PARENT, LeaseRecord, ParentLeases
 from hwlease.engine.store.occupancy import lease_has_job, lease_is_held
 from hwlease.errors import Error, Unsatisfiable
 
+if TYPE_CHECKING:
+    from hwlease.engine.store.stop_requests import StopRequest
+
 _RECORD_TIMEOUT_S = 3
 """How long to wait for a job's keeper to restore a parent lease's record that was deleted."""
+
+
+class ParentEnded(Unsatisfiable):
+    """The lease that `--in` named is over. If it was stopped, `stopped_by` and `reason` say more."""
+
+    def __init__(self, lease_id: str, request: StopRequest | None) -> None:
+        how = f"was stopped {request.describe()}" if request else "has ended"
+        super().__init__(f"lease {lease_id}, which the job was to run inside, {how}")
+        self.stopped_by, self.reason = request or (None, f"lease {lease_id} has ended")
 
 
 class ParentLookup:
@@ -32,7 +45,9 @@ class ParentLookup:
         """Return the leases that this process draws from. Raises `Error` if one's record stays missing."""
         parent = self._live_lease(claims, self._parent_id) if self._parent_id else None
         if self._is_required and (parent is None or self._is_ending(parent)):
-            raise Unsatisfiable(f"lease {self._parent_id}, which the job was to run inside, has ended")
+            from hwlease.engine.store.stop_requests import read_stop_request
+
+            raise ParentEnded(self._parent_id, read_stop_request(self._store, self._parent_id))
         if parent is None:
             return NO_PARENT
         # A kind of resource that the parent did not lease comes from wherever the parent would have got it.

@@ -23,6 +23,9 @@ from hwlease.engine.store.model import Demand, WaiterRecord
 
 TICK_S = 1.0
 """How often a waiter touches its FIFO to show that it is not suspended."""
+SLOW_TICK_S = 2.0
+"""How often it does that far back in a long queue, where the ticks of hundreds of waiters add up."""
+_FAR_BACK = 16
 STALE_S = 3.0
 """A waiter that has not touched its FIFO for this long counts as suspended."""
 _ROOM_NS = 1_000_000
@@ -102,13 +105,15 @@ def is_suspended(fifo: CloseOnForkFd) -> bool:
     return status.st_nlink == 0 or age_s > STALE_S
 
 
-def touch(fifo: CloseOnForkFd) -> None:
+def touch(fifo: CloseOnForkFd, tick_s: float = TICK_S) -> None:
     """Put the time of both clocks on a waiter's FIFO. It is enough that one of them looks recent.
 
     The monotonic clock, in the access time, is right when the wall clock has just been set. The wall clock
     serves earlier releases, and containers that have a monotonic clock of their own.
+    A waiter that ticks slowly writes times that lie ahead, so that it may be as late as any other.
     """
-    os.utime(fifo.fd, ns=(time.monotonic_ns(), time.time_ns()))
+    lead_ns = int((tick_s - TICK_S) * 1e9)
+    os.utime(fifo.fd, ns=(time.monotonic_ns() + lead_ns, time.time_ns() + lead_ns))
 
 
 def _next_arrival(store: Store, listing: Iterable[str]) -> str:
@@ -167,14 +172,15 @@ class OwnQueueEntry:
         self._fifo: CloseOnForkFd | None = None
         self._fifo_names: set[str] = set()
         """Every name under which a FIFO of this waiter may exist."""
-        self._touched = 0.0
+        self._touched, self._tick_s = 0.0, TICK_S
+        self._is_far_back = False
 
     def publish(self) -> None:
         """Create the waiter's FIFO and record. If the store is deleted or full, the next tick tries again.
 
         An old FIFO is closed last, so the waiter is never missing from the queue. That wakes its watchers.
         """
-        self._touched, old_fifo = time.monotonic(), self._fifo
+        self._touched, self._tick_s, old_fifo = time.monotonic(), TICK_S, self._fifo
         try:
             self._create_files()
         except OSError as error:
@@ -218,10 +224,13 @@ class OwnQueueEntry:
             with suppress(OSError):
                 self._store.replace(self._record_name, waiter_text(self._waiter))
 
+    def note_waiters_ahead(self, count: int) -> None:
+        self._is_far_back = count >= _FAR_BACK
+
     @property
     def next_tick_s(self) -> float:
         """The seconds until `tick` is due."""
-        return self._touched + TICK_S - time.monotonic()
+        return self._touched + self._tick_s - time.monotonic()
 
     def tick(self) -> bool:
         """Touch the FIFO to show that this waiter is not suspended.
@@ -229,7 +238,8 @@ class OwnQueueEntry:
         If someone has deleted the waiter's files, create them again at the same position and return True.
         """
         if self._fifo and os.fstat(self._fifo.fd).st_nlink and self._store.stat(self._record_name):
-            touch(self._fifo)
+            self._tick_s = SLOW_TICK_S if self._is_far_back else TICK_S
+            touch(self._fifo, self._tick_s)
             self._touched = time.monotonic()
             return False
         self._store.claims(create=True).close()

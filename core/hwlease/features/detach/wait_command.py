@@ -8,7 +8,7 @@ import os
 from hwlease._base import waits
 from hwlease._base.messages import say
 from hwlease.cli.job_arguments import JOB_HELP, find_dependencies
-from hwlease.engine.pool import Store, describe_outcome, wait_for_report
+from hwlease.engine.pool import Store, describe_outcome, is_success, wait_for_report
 from hwlease.errors import Error
 
 EXAMPLE = """\
@@ -24,7 +24,7 @@ def execute(args: argparse.Namespace) -> int:
     store, first_failure = Store(os.environ), 0
     for job in find_dependencies(args.jobs):
         report = waits.run(wait_for_report(store, os.environ, job))
-        if status := Error.exit_code if report is None else report["exit_code"]:
+        if report is None or not is_success(report["ended"], report["exit_code"]):
             say(f"{job.label} {describe_outcome(report)}")
-            first_failure = first_failure or status
+            first_failure = first_failure or (report and report["exit_code"]) or Error.exit_code
     return first_failure
