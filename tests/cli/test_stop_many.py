@@ -100,9 +100,13 @@ def test_none_starts_even_if_each_obeys_before_the_next_is_asked(sim, command, p
     futures = [enqueue("large", 4), enqueue("small", 1)]
     place = stopping.place_stop_request
 
+    def has_obeyed(store, job_id):
+        is_gone = stages.read_stages(store, [job_id]) == {job_id: "gone"}
+        return is_gone and job_id not in [each.batch for each in pool.status().waiting]
+
     def place_slowly(store, job_id, *arguments):
         place(store, job_id, *arguments)
-        until(lambda: stages.read_stages(store, [job_id]) == {job_id: "gone"}, "the job to obey")
+        until(lambda: has_obeyed(store, job_id), "the job to obey")
 
     monkeypatch.setattr(stopping, "place_stop_request", place_slowly)
     assert "stopped batch" in command("stop", "--all", "--reason", "wrong data").err

@@ -72,5 +72,6 @@ def test_root_means_only_its_own_jobs_by_a_name_a_pattern_or_all(sim, command):
         for word, lease in (("train", theirs), ("tr*", theirs), (theirs.id[:4], named_like_an_id)):
             with pytest.raises(hwlease.UsageError, match=f"belongs to {ADA}.*only by its id: {lease.id}"):
                 meant(word)
-        with pool.acquire(name="train") as mine:
+        with pool.acquire(name="train") as mine, pool.acquire(name="*") as named_like_a_pattern:
+            os.chown(Path(sim.environ["HWLEASE_DIR"], f"lease1.{named_like_a_pattern.id}"), ADA, -1)
             assert meant() == meant("*") == [mine.id]

@@ -48,10 +48,11 @@ def test_stop_says_how_a_whole_batch_is_ended(sweep):
     sweep.write(sweep.wait_for_file("go"), sweep.wait_for_file("go"))
     batch = sweep.start("--name", "sweep")
     leases = until(lambda: len(now := sweep.machine.status()["leases"]) == 2 and now)
-    advice = f"Ctrl-C, or with SIGTERM to its process (pid {batch.pid})"
-    for name_or_id, status in ("sweep", 2), (leases[0]["id"], 0):
-        done = sweep.machine.hwlease("stop", name_or_id)
-        assert done.returncode == status and advice in done.stderr
+    assert (
+        f"`hwlease stop {leases[0]['batch']}` ends it"
+        in sweep.machine.hwlease("stop", leases[0]["id"]).stderr
+    )
+    assert batch.poll() is None
 
 
 def test_text_reaches_the_job_and_resumes_whatever_the_locale(sweep):

@@ -111,7 +111,7 @@ def _job_called(records: Sequence[LiveRecord], called: str) -> LiveRecord | None
         raise UsageError(
             f"{called!r} fits {len(matches)} {whose}; give one or more of their ids: {_ids(matches)}"
         )
-    if not matches and (theirs := by_id or by_name or by_prefix):
+    if not matches and not _is_pattern(called) and (theirs := by_id or by_name or by_prefix):
         raise _not_yours(called, theirs)
     return matches[0] if matches else None
 
