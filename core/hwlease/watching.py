@@ -31,6 +31,7 @@ class JobReading(NamedTuple):
     outside: tuple[DeviceUse, ...] = ()
     """The devices outside the lease that have a process of the job on them.
 
+    A device on which the job has taken a further lease is left out.
     Only the lease's own backend is read, or every backend if the lease has no device.
     """
     power_w: Mapping[Sensor, float | None] = {}
@@ -49,6 +50,7 @@ class Watcher:
     """The time between readings, at least 0.1. It is longer where one reading takes over a fifth of it.
 
     The first reading comes after this time or one second, whichever is less, so a short job has none.
+    A watcher that starts with `math.inf` gets no reading at all.
     """
     wants_power: bool = False
     """Whether readings have `power_w`. Unlike the devices, energy counters are read anew for each watcher."""

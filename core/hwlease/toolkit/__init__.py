@@ -16,10 +16,10 @@ from hwlease._base.lazy import lazy_exports
 if TYPE_CHECKING:
     from hwlease._base.csv_cells import csv_safe
     from hwlease._base.files import append_json_line, write_atomically
-    from hwlease._base.messages import plural, say
+    from hwlease._base.messages import plural, printable, say
     from hwlease._base.pci import pci_address
     from hwlease._base.typed_times import parse_since
-    from hwlease._base.units import parse_duration
+    from hwlease._base.units import format_duration, format_joules, format_mib, parse_duration
     from hwlease.engine.pool import user_name
     from hwlease.toolkit.clibrary import CallError, CLibrary
     from hwlease.toolkit.device_lists import device_entries, find_devices
@@ -48,10 +48,10 @@ else:
         {
             "hwlease._base.csv_cells": ("csv_safe",),
             "hwlease._base.files": ("append_json_line", "write_atomically"),
-            "hwlease._base.messages": ("plural", "say"),
+            "hwlease._base.messages": ("plural", "printable", "say"),
             "hwlease._base.pci": ("pci_address",),
             "hwlease._base.typed_times": ("parse_since",),
-            "hwlease._base.units": ("parse_duration",),
+            "hwlease._base.units": ("format_duration", "format_joules", "format_mib", "parse_duration"),
             "hwlease.engine.pool": ("user_name",),
             "hwlease.toolkit.clibrary": ("CallError", "CLibrary"),
             "hwlease.toolkit.device_lists": ("device_entries", "find_devices"),
@@ -102,6 +102,9 @@ __all__ = [
     "errors_in",
     "find_devices",
     "first_source",
+    "format_duration",
+    "format_joules",
+    "format_mib",
     "has_nvidia",
     "hip_variables",
     "hip_visible",
@@ -122,6 +125,7 @@ __all__ = [
     "power_file",
     "power_w",
     "print_table",
+    "printable",
     "process_error",
     "say",
     "uncorrected_errors",

@@ -1,12 +1,14 @@
 import json
 import os
 
+import psutil
 import pytest
 
 import hwlease
 from acme import card, plug_in
 from host_pids import needs_host_pids
 from hwlease.engine.jobs.device_use import JobProcesses
+from hwlease.engine.store.directory import Store
 from site_plugins import install_site, logged
 from support import HWLEASE, until
 
@@ -178,3 +180,18 @@ def test_in_a_container_a_strange_pid_may_be_the_jobs(monkeypatch):
     monkeypatch.setattr("hwlease._base.procfs.pid_namespace", lambda: "pid:[1]")
     device = hwlease.Device(index=0, name="X", pids=[2**22 + 1], pid_memory_mib={2**22 + 1: 500})
     assert JobProcesses(os.getppid()).use_of(device)[1:] == (None, None, None)
+
+
+def test_a_device_that_a_job_has_leased_itself_is_not_outside(sim):
+    launcher = psutil.Process(sim.hold("--device", "0").pid)
+    job = next(each for each in launcher.children(recursive=True) if each.name() in ("sh", "cat"))
+
+    def has_own_lease(keeper_pid, index):
+        device = hwlease.Device(backend="sim", index=index, name="X", uuid=f"sim-{index}")
+        return JobProcesses(keeper_pid).has_own_lease(
+            hwlease.DeviceUse(device, (job.pid,)), Store(sim.environ)
+        )
+
+    assert has_own_lease(os.getpid(), 0) and not has_own_lease(os.getpid(), 1)
+    # A lease that was taken above a job's keeper is not one that the job took.
+    assert not has_own_lease(job.ppid(), 0)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Set
 from contextlib import suppress
+from itertools import takewhile
 
 from hwlease._base.container_pids import is_local_process
 from hwlease._base.procfs import ancestors, sees_host_pids
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.held_grant import read_live_leases
+from hwlease.engine.store.model import ClaimNames, Grant
 from hwlease.engine.store.owner_pids import local_pid
 from hwlease.errors import Error
 from hwlease.framework.devices import memory_shows_use, working_pids
@@ -48,12 +50,33 @@ class JobProcesses:
         # In a container the pid may be the host's. An open device node tells, if the device has one here.
         return not any(map(os.path.exists, device.files)) or is_local_process(pid, device.files)
 
+    def has_own_lease(self, use: DeviceUse, store: Store) -> bool:
+        """Return whether all of the job's processes on a device run under leases that the job took on it."""
+        holders, keeper_pid = _holders_of(store, use.device), self._keeper_pid
+
+        def is_under_lease(pid: int) -> bool:
+            # A lease around this job may hold the device too, but that does not give it to this job.
+            lineage = takewhile(lambda each: each != keeper_pid, [pid, *ancestors(pid)])
+            return not holders.isdisjoint(lineage) or not os.path.exists(f"/proc/{pid}")
+
+        return all(map(is_under_lease, use.job_pids or ()))
+
+
+def _holders_of(store: Store, device: Device) -> set[int]:
+    """Return the pids of the processes that hold a lease on a device."""
+    names = ClaimNames.of(device)
+    return _holders(store, lambda grant: any(held.claim_names.overlaps(names) for held in grant.devices))
+
 
 def holders_inside(store: Store, lease_id: str) -> set[int]:
     """Return the pids of the processes that hold leases on a lease's devices."""
+    return _holders(store, lambda grant: lease_id in grant.device_scopes)
+
+
+def _holders(store: Store, is_wanted: Callable[[Grant], bool]) -> set[int]:
     with suppress(Error), store.claims() as claims:
-        inside = (each for each in read_live_leases(store, claims) if lease_id in each.grant.device_scopes)
-        return {pid for each in inside if each.uid == os.geteuid() and (pid := local_pid(each.owner))}
+        leases = (each for each in read_live_leases(store, claims) if is_wanted(each.grant))
+        return {pid for each in leases if each.uid == os.geteuid() and (pid := local_pid(each.owner))}
     return set()
 
 

@@ -41,6 +41,7 @@ class JobReader:
 
     def __init__(self, spec: JobSpec, keeper_pid: int, began: float, power: bool) -> None:
         self._leased, self._began, environ = spec.report.devices, began, spec.hook_environ
+        self._store = spec.store
         self._processes = JobProcesses(keeper_pid, lambda: holders_inside(spec.store, spec.lease_id))
         timeout_s = probe_timeout(environ)
         self._backends = {
@@ -73,14 +74,14 @@ class JobReader:
         listed, faults = self._merge({name: answers[at] for at, name in enumerate(self._backends)})
         watts = answers.get(len(self._backends))
         leased = [listed.pop(device.key, None) for device in self._leased]
-        others = map(self._processes.use_of, listed.values())
+        others = (use for use in map(self._processes.use_of, listed.values()) if use.job_pids)
         return JobReading(
             time_s=round(time.monotonic() - self._began, 3),
             devices=tuple(
                 self._processes.use_of(now) if now else unread(at_grant)
                 for now, at_grant in zip(leased, self._leased, strict=True)
             ),
-            outside=tuple(use for use in others if use.job_pids),
+            outside=tuple(use for use in others if not self._processes.has_own_lease(use, self._store)),
             power_w={each: watts.get(each) if isinstance(watts, dict) else None for each in self._sensors},
             fault="; ".join(faults) or None,
         )

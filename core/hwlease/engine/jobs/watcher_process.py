@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from contextlib import closing
 from typing import TYPE_CHECKING
@@ -58,7 +59,8 @@ class _Session:
         self._pass_on_messages()
         # A job that ends before this costs no reading, and not even the imports for one.
         first_at = began + min(self._watcher.interval_s, _FIRST_READING_AFTER_S)
-        if self._watcher.wants_power or not self._job_ends_before(first_at):
+        wants_readings = self._watcher.interval_s != math.inf
+        if wants_readings and (self._watcher.wants_power or not self._job_ends_before(first_at)):
             self._observe_until_end(spec, keeper_pid, began, first_at)
         self._launcher.receive()
         self._finish()
