@@ -1,0 +1,38 @@
+"""Deciding how much of what a device shows is the job's."""
+
+from __future__ import annotations
+
+from hwlease import Device, DeviceUse, LeaseInfo
+
+
+def label(device: Device) -> str:
+    """Return a name such as `cuda:0`, or `cuda:0/3.0` for a part of a card."""
+    return f"{device.backend}:{device.index}" + ("" if device.part is None else f"/{device.part}")
+
+
+class Attribution:
+    """Knows which devices of a lease are shared, and so may show the load and memory of other jobs.
+
+    On any other device everything counts as the job's. The job may have asked a daemon to do its work, as
+    with `docker run` or NVIDIA's MPS, so a process that does not descend from it may still be its own.
+    """
+
+    def __init__(self, lease: LeaseInfo) -> None:
+        self._is_share = lease.memory_fraction is not None
+        self._pids_at_grant = {each.key: set(each.pids) - set(each.passive_pids) for each in lease.devices}
+
+    def is_shared(self, device: Device) -> bool:
+        # A whole device is shared too while it has a process from before the grant, as under `--allow busy`.
+        return self._is_share or not self._pids_at_grant[device.key].isdisjoint(device.pids)
+
+    def may_show_others_load(self, use: DeviceUse) -> bool:
+        """Return whether the utilization may be another job's. Drivers give one figure for a whole device."""
+        return self.is_shared(use.device) and use.other_pids != ()
+
+    def memory_mib(self, use: DeviceUse) -> int | None:
+        """Return the job's memory on a device, or None if that is unknown."""
+        device = use.device
+        if self.is_shared(device) or (use.job_pids and use.job_memory_mib is not None):
+            return use.job_memory_mib
+        is_hosts_ram = device.memory_total_mib and device.idle_memory_mib >= device.memory_total_mib
+        return None if is_hosts_ram else device.memory_used_mib

@@ -1,0 +1,37 @@
+"""The energy that a trace shows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from hwlease import toolkit
+from hwlease_watch.trace_reader import Part
+
+
+def describe_energy(parts: Sequence[Part]) -> str:
+    """Return words such as `12.30 kJ in 2m05s`."""
+    measured = [part for part in parts if part.in_total and not all(map(math.isnan, part.power_w))]
+    seconds = max(part.time_s[-1] for part in parts) - min(map(_start_s, parts))
+    duration = toolkit.format_duration(seconds)
+    if not measured:
+        return f"{duration}, energy unknown"
+    has_gaps = any(any(map(math.isnan, part.power_w)) for part in measured)
+    return f"{'at least ' * has_gaps}{toolkit.format_joules(sum(map(_joules, measured)))} in {duration}"
+
+
+def _joules(part: Part) -> float:
+    """Add up the rows, each of which has the mean power since the one before."""
+    joules, earlier_s = 0.0, _start_s(part)
+    for time_s, watts in zip(part.time_s, part.power_w, strict=True):
+        if not math.isnan(watts):
+            joules += watts * (time_s - earlier_s)
+        earlier_s = time_s
+    return joules
+
+
+def _start_s(part: Part) -> float:
+    """Return where the first row's period begins: at the job's start, unless earlier rows were removed."""
+    first_s, *second = part.time_s[:2]
+    step_s = second[0] - first_s if second else first_s
+    return 0.0 if first_s <= 1 + 3 * step_s else first_s - step_s

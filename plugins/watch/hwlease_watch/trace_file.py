@@ -1,0 +1,87 @@
+"""Where a trace is written. It replaces only an empty file, or an earlier trace that is finished."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import tempfile
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple
+
+COLUMNS = ("time_s", "part", "power_w", "utilization", "memory_mib")
+HEADER = ",".join(COLUMNS).encode() + b"\n"
+NOT_IN_TOTAL = " (not in total)"
+"""This follows the name of a part whose energy another part includes, as a CPU package does its cores'."""
+
+_ROOM_FOR_ID = 16
+
+
+class TraceTarget(NamedTuple):
+    """The value of `--trace`."""
+
+    path: str
+    for_each_job: bool = False
+    """Whether several jobs get this value, as in a batch."""
+
+    def own_path(self, lease_id: str) -> str:
+        """Return a path that no other job has: `t.csv` gives `t.ID.csv`."""
+        stem, suffix = os.path.splitext(self.path)
+        return f"{stem}.{lease_id}{suffix}"
+
+
+def checked_target(path: str, for_each_job: bool) -> TraceTarget:
+    """Check a path before the job queues, and change nothing. Raises `OSError` with a problem and a fix."""
+    real = os.path.realpath(path)
+    folder, name = os.path.split(real)
+    if os.path.isdir(real) or path.endswith("/"):
+        raise OSError(errno.EISDIR, "it is a directory; name a file")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(errno.EINVAL, "it is a device or a pipe; name a file, which `tail -f` can follow")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise OSError(
+            error.errno, f"{folder}: {error.strerror}; choose a folder that you can write to"
+        ) from None
+    if len(os.fsencode(name)) + _ROOM_FOR_ID > os.pathconf(folder, "PC_NAME_MAX"):
+        raise OSError(errno.ENAMETOOLONG, "its name is too long")
+    if os.path.exists(real) and not for_each_job:
+        if any(os.path.samestat(os.stat(real), os.fstat(fd)) for fd in (1, 2)):
+            raise OSError(errno.EBUSY, "it is where the job's own output goes; name another file")
+        _open_if_replaceable(real).close()
+    return TraceTarget(real, for_each_job)
+
+
+def start_trace(path: str) -> BinaryIO:
+    """Return a file that has only the header, and is locked until it is closed. Raises `OSError`."""
+    file = _open_if_replaceable(path)
+    try:
+        file.truncate(0)
+        file.write(HEADER)
+    except OSError:
+        file.close()
+        raise
+    return file
+
+
+def _open_if_replaceable(path: str) -> BinaryIO:
+    file = open(path, "a+b", buffering=0)  # noqa: SIM115
+    if not _lock(file):
+        problem = "a running job is writing its trace there; name another file"
+    elif os.pread(file.fileno(), len(HEADER), 0) not in (b"", HEADER):
+        problem = "the file there is not a trace as hwlease wrote it; name another file, or remove that one"
+    else:
+        return file
+    file.close()
+    raise OSError(errno.EEXIST, problem)
+
+
+def _lock(file: BinaryIO) -> bool:
+    """Return False if another process has the lock. Unlike flock's, this one does not pass to a child."""
+    with suppress(OSError):  # Some network file systems have no locks.
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+    return True

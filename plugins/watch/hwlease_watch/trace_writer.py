@@ -1,0 +1,84 @@
+"""Writing readings as the rows of a trace."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+from hwlease import Device, JobReading, LeaseInfo, Sensor, toolkit
+from hwlease_watch.attribution import Attribution, label
+from hwlease_watch.trace_file import NOT_IN_TOTAL, TraceTarget, start_trace
+
+Row = tuple[str, float | None, int | None, int | None]
+
+
+class TraceWriter:
+    """Writes each reading at once, so that a crash loses none. A file that fails costs only a warning."""
+
+    def __init__(
+        self, target: TraceTarget, lease: LeaseInfo, attribution: Attribution, warn: Callable[[str], None]
+    ) -> None:
+        self._attribution, self._warn = attribution, warn
+        self._file: BinaryIO | None = None
+        self._path = target.path
+        if not target.for_each_job:
+            # While this job waited, another may have taken the path.
+            with suppress(OSError):
+                self._file = start_trace(self._path)
+                return
+        self._path = target.own_path(str(lease.id))
+        try:
+            self._file = start_trace(self._path)
+        except OSError as error:
+            warn(f"cannot write the trace to {self._path}: {error.strerror}")
+        else:
+            if not target.for_each_job:
+                warn(f"{target.path} can no longer be used, so the trace is in {self._path}")
+
+    def write(self, reading: JobReading) -> None:
+        if not self._file:
+            return
+        text = io.StringIO()
+        rows = ((reading.time_s, toolkit.csv_safe(part), *values) for part, *values in self._rows(reading))
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        data = text.getvalue().encode()
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self._warn(f"the trace ends here, as {self._path} cannot be written: {error.strerror}")
+            self.close()
+
+    def _rows(self, reading: JobReading) -> Iterator[Row]:
+        """Yield rows in which all power appears once, so that adding them up gives the job's energy."""
+        other_sensors = dict(reading.power_w)
+        for use in reading.devices:
+            device, watts = use.device, use.device.power_w
+            if covering := [each for each in reading.power_w if _covers(each, device)]:
+                own = next((each for each in covering if _is_own_sensor(each, device)), None)
+                # A sensor gives the mean since the last reading, and the device only this moment's power.
+                watts = (other_sensors.pop(own) or watts) if own else None
+            is_shared = self._attribution.is_shared(device)
+            memory_mib = use.job_memory_mib if is_shared else device.memory_used_mib
+            yield label(device), watts, device.utilization, memory_mib
+        for sensor, watts in other_sensors.items():
+            name = sensor.id + (" board" if sensor.devices else f" {sensor.name}")
+            yield name + ("" if sensor.in_total else NOT_IN_TOTAL), watts, None, None
+
+    def close(self) -> None:
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
+            self._file = None
+
+
+def _covers(sensor: Sensor, device: Device) -> bool:
+    return sensor.backend == device.backend and device.index in sensor.devices
+
+
+def _is_own_sensor(sensor: Sensor, device: Device) -> bool:
+    """Return whether a sensor that covers a device measures nothing else, such as the rest of its card."""
+    return len(sensor.devices) == 1 and device.part is None and sensor.in_total and not sensor.covers_unlisted
