@@ -74,7 +74,8 @@ def answer_requests(
     """Run in a probe, and reply to each request with a list of one answer for each sensor.
 
     After some replies it also sends a set: those of the indices `own_devices` that outside processes use.
-    Sensors that are among `costly` are read once for all of this user's jobs.
+    Sensors that are among `costly` are read once for all of this user's jobs. Before a reply that has such
+    values, it sends a float: the seconds that the driver took to give them.
     """
     # A scheduler such as Slurm ends a job by signalling all its processes. The probe must survive that to
     # take the last reading.
@@ -107,6 +108,7 @@ def answer_requests(
         if shared:
             try:
                 answers |= power.sample(load()[1], read)
+                channel.send(power.took_s)
             except PluginFailure:  # The plugin cannot be loaded, and `read` says so for each sensor.
                 answers |= read(shared)
         channel.send([answers[sensor.id] for sensor in sensors])

@@ -173,6 +173,10 @@ class ProbeGroup(SensorGroup):
             # The driver is slow but still answers, so the probe gets its whole time again.
             if self._asked_at is not None:
                 self.due = totals.now() + self._timeout_s
+        elif isinstance(message, float):
+            for energy_total in self.totals:
+                if isinstance(energy_total, totals.SampledTotal):
+                    energy_total.allow_for_slow_driver(message)
         elif isinstance(message, set):
             self._record_outside_use(message)
         else:

@@ -27,6 +27,8 @@ LATE_START_SHARE = 0.01
 
 Some delay is normal, because a vendor's library takes time to load.
 """
+SLOWEST_SAMPLE_S = 10
+"""The longest that a working tool takes to give a power sample."""
 NO_ANSWER = "the sensor did not answer in time"
 
 now = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
@@ -224,10 +226,17 @@ class SampledTotal(EnergyTotal):
     def __init__(self, sensor: Sensor) -> None:
         super().__init__(sensor)
         self.highest = min(self.highest, self._impossible_w / sensor.scale)
-        self._hold_s = 3 * sensor.interval_s + 3
+        self._hold_s = 0.0
         """The longest that one reading is assumed to hold. Any time beyond that is reported as unmeasured."""
         self._first: tuple[float, float] | None = None
         """The value and the time of the first reading."""
+        self.allow_for_slow_driver(0)
+
+    def allow_for_slow_driver(self, took_s: float) -> None:
+        """Count the time that a reading took as part of the interval between readings."""
+        interval_s = self.sensor.interval_s + min(took_s, SLOWEST_SAMPLE_S)
+        # It never shrinks, since that would take back energy that a window has already reported.
+        self._hold_s = max(self._hold_s, 3 * interval_s + 3)
 
     def _advance(self, raw: float, at: float) -> None:
         self._first = self._first or (raw, at)

@@ -29,9 +29,10 @@ _FIRST_SAMPLE_AGE_S = 0.25
 
 
 class _Sample(NamedTuple):
-    """One reading of all the sensors, with the monotonic time at which it ended."""
+    """One reading of all the sensors, with the monotonic times at which it began and ended."""
 
     answers: Answers
+    began: float
     ended: float
     variables: Variables
 
@@ -53,22 +54,28 @@ class SharedPower:
         identity = f"power {installation_identity(entry_point, environ)} {view_identity()} {ids!a}"
         self._file = PrivateFile(Store(environ), identity)
         self._oldest_s = _FIRST_SAMPLE_AGE_S
+        self.took_s = 0.0
+        """How long the driver took to give the latest sample that had any value."""
 
     def sample(self, host: Host, read: Callable[[Sequence[Sensor]], Answers]) -> Answers:
         """Return a sample that is at most one interval old. `read` asks the driver, through `host`."""
         since = time.monotonic() - self._oldest_s
         self._oldest_s = min(sensor.interval_s for sensor in self._sensors)
 
-        def find() -> Answers | None:
+        def find() -> _Sample | None:
             saved: _Sample | None = self._file.load()
             is_usable = saved and saved.ended > since and are_same(saved.variables, self._environ)
-            return saved.answers if saved and is_usable else None
+            return saved if is_usable else None
 
-        def take() -> Answers:
-            answers = read(self._sensors)
+        def take() -> _Sample:
+            began, answers = time.monotonic(), read(self._sensors)
             variables = values_of(variables_looked_up(host), self._environ)
-            self._file.save(_Sample(answers, time.monotonic(), variables))
-            return answers
+            taken = _Sample(answers, began, time.monotonic(), variables)
+            self._file.save(taken)
+            return taken
 
         patience_s = probe_timeout(self._environ)
-        return waits.run(self._file.share(find, lambda: waits.call(take), patience_s, host.report_progress))
+        sample = waits.run(self._file.share(find, lambda: waits.call(take), patience_s, host.report_progress))
+        if not all(isinstance(answer, str) for answer in sample.answers.values()):
+            self.took_s = sample.ended - sample.began
+        return sample.answers
