@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from hwlease._base.messages import say
 from hwlease.cli import startup
 from hwlease.cli.job_arguments import find_dependencies
-from hwlease.cli.launch import run_job, service_for
-from hwlease.engine.pool import KnownJob, Request, acquire_after, find_program
+from hwlease.engine.pool import KnownJob, Request, Service, acquire_after, find_program
 
 if TYPE_CHECKING:
     from hwlease.cli.detaching.detached_job import DetachedJob
@@ -40,8 +39,12 @@ def _run(
         if job:
             job.take_place(reason)
 
-    service = service_for(startup.start_reading_devices(request), args)
+    hardware, needs_parent = startup.start_reading_devices(request), args.inside is not None
+    service = Service(hardware, command=args.command, flag_values=args.flag_values, needs_parent=needs_parent)
     lease = acquire_after(service, request, after, args.wait, on_wait, job.id if job else None)
     if job:
         job.take_lease(lease)
+    # Hundreds of jobs may wait at once, and each is smaller without the supervisors' code.
+    from hwlease.cli.launch import run_job
+
     return run_job(lease, args, job.record if job else None)

@@ -30,13 +30,10 @@ def launch(hardware: Hardware, request: Request, args: argparse.Namespace) -> in
 
     # A misspelled command should fail now, and not after hours in the queue.
     find_program(args.command, hardware.environ)
-    lease = service_for(hardware, args).acquire(request, args.wait, None if args.quiet else on_wait)
-    return run_job(lease, args)
-
-
-def service_for(hardware: Hardware, args: argparse.Namespace) -> Service:
     needs_parent = args.inside is not None
-    return Service(hardware, command=args.command, flag_values=args.flag_values, needs_parent=needs_parent)
+    service = Service(hardware, command=args.command, flag_values=args.flag_values, needs_parent=needs_parent)
+    lease = service.acquire(request, args.wait, None if args.quiet else on_wait)
+    return run_job(lease, args)
 
 
 def run_job(lease: Lease, args: argparse.Namespace, record: OwnRecord | None = None) -> int:

@@ -14,7 +14,6 @@ from hwlease._base.descriptors import CloseOnForkFd
 from hwlease._base.messages import say
 from hwlease.cli.detaching.detached_job import Accepted, DetachedJob, Refused, Submission, Waiting
 from hwlease.cli.detaching.log_file import LogFile, open_log
-from hwlease.cli.detaching.survival import survival_warnings
 from hwlease.engine.pool import OwnRecord, Report, new_id
 from hwlease.errors import Error, UsageError
 from hwlease.host import Host
@@ -61,6 +60,9 @@ def submit(submission: Submission, work: Work) -> int:
         say(
             f"use it with `hwlease run --in {job_id}`" if is_reservation else f"its output goes to {log.path}"
         )
+    # This is imported only after the fork, to keep each waiting launcher small.
+    from hwlease.cli.detaching.survival import survival_warnings
+
     for warning in survival_warnings(Host()):
         say(warning)
     return 0

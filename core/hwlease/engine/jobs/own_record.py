@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -16,11 +16,13 @@ from hwlease.engine.energy.result import Energy
 from hwlease.engine.jobs import history, job_records
 from hwlease.engine.jobs.job_records import JobRecords
 from hwlease.engine.jobs.report import Report
-from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import Error, UsageError
 
+if TYPE_CHECKING:
+    from hwlease.engine.jobs.spec import JobSpec
+
 MOST_DETACHED_JOBS = 500
-"""Each is a process of about 10 MiB while it waits, so this keeps one user's to about 5 GiB."""
+"""Each is a process of about 12 MiB while it waits, so this keeps one user's to about 6 GiB."""
 
 
 class OwnRecord:

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
     from hwlease.engine.placement.site_request import accept_request
     from hwlease.engine.pool.dependencies import DependencyFailed, acquire_after
+    from hwlease.engine.pool.entering import enter_lease
     from hwlease.engine.pool.following import describe_outcome, wait_for_report
     from hwlease.engine.pool.foreground import run_in_foreground
     from hwlease.engine.pool.job_details import describe_job
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
     from hwlease.engine.pool.pool import Pool, discover
     from hwlease.engine.pool.preview import preview_request
     from hwlease.engine.pool.process_lease import current_lease, use
-    from hwlease.engine.pool.reservation import enter_lease, hold_reservation
+    from hwlease.engine.pool.reservation import hold_reservation
     from hwlease.engine.pool.rivals import rivals_of
     from hwlease.engine.pool.runtimes import runtime_already_started
     from hwlease.engine.pool.service import Service
@@ -169,10 +170,8 @@ else:
                 "KnownJob",
                 "add_lost_jobs_to_history",
             ),
-            "hwlease.engine.pool.reservation": (
-                "enter_lease",
-                "hold_reservation",
-            ),
+            "hwlease.engine.pool.entering": ("enter_lease",),
+            "hwlease.engine.pool.reservation": ("hold_reservation",),
             "hwlease.engine.store.nesting": ("ParentEnded",),
         },
     )

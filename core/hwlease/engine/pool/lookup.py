@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -154,6 +153,8 @@ def _distinct(*groups: Iterable[str]) -> list[str]:
 
 
 def _end_time(report: Mapping[str, Any]) -> float:
+    from datetime import datetime
+
     try:
         started = datetime.fromisoformat(report["started"]).timestamp()
         return float(started + (report.get("started_ms") or 0) / 1000 + report["wall_s"])

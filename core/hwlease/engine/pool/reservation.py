@@ -1,4 +1,4 @@
-"""Reservations, which are jobs that sleep, and drawing from one's own lease from outside its job."""
+"""Reservations, which are detached jobs that sleep while other jobs draw from their leases."""
 
 from __future__ import annotations
 
@@ -6,20 +6,17 @@ import os
 import time
 from contextlib import suppress
 
-from hwlease._base.environ import original_cpus, update_environ
-from hwlease._base.units import format_cpu_list
 from hwlease.engine.jobs.own_record import OwnRecord
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.pool.foreground import run_in_foreground
 from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.lookup import KnownJob
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.held_grant import announce_job, read_live_leases
-from hwlease.engine.store.model import Grant, LeaseRecord, WaiterRecord, scoped
+from hwlease.engine.store.model import Grant, scoped
 from hwlease.engine.store.occupancy import lease_has_job
 from hwlease.engine.store.stop_requests import StopRequest, place_stop_request
-from hwlease.errors import Error, UsageError
+from hwlease.errors import Error
 
 _OVERTIME_S = 5.0
 """A reservation succeeds by sleeping until its deadline. Its keeper steps in only this much later."""
@@ -94,33 +91,3 @@ def _has_claims_inside(claims: Claims, lease_id: str, grant: Grant) -> bool:
         claims.unclaimed(scoped(lease_id, claim_names.locked), units) is not units
         for _, claim_names, units in grant.claims()
     )
-
-
-def enter_lease(job: KnownJob) -> None:
-    """Make this process's requests and CPUs those of a process that runs inside one of the user's leases.
-
-    Raises:
-        UsageError: The job holds no lease on this host now.
-    """
-    if not isinstance(lease := job.live, LeaseRecord):
-        raise UsageError(f"cannot run inside {job.label}: {_why_no_lease(job)}")
-    changes: dict[str, str | None] = {"HWLEASE_ID": job.id, "HWLEASE_CPUS": None}
-    # A job never gets a CPU outside the mask that hwlease was started under.
-    if cpus := set(lease.grant.cpus).intersection(original_cpus()):
-        from hwlease.engine.affinity.threads import thread_env
-        from hwlease.framework.manager import Plugins
-
-        os.sched_setaffinity(0, cpus)
-        sizes, _ = thread_env(Plugins(dict(os.environ)), len(cpus), os.environ)
-        changes |= {"HWLEASE_CPUS": format_cpu_list(cpus), **sizes}
-    update_environ(changes)
-
-
-def _why_no_lease(job: KnownJob) -> str:
-    if job.report:
-        return "it has ended; `hwlease reserve` makes a new reservation"
-    if isinstance(job.live, WaiterRecord):
-        return "it is still waiting for its lease; `hwlease reserve` returns once that is granted"
-    if job.live:
-        return "it is a batch, which has no lease of its own; name one of its jobs by id"
-    return f"it holds no lease here; it was submitted on {job.record and job.record.report['host']}"

@@ -11,7 +11,7 @@ from hwlease.engine.queue.acquisition import Acquisition
 from hwlease.engine.queue.waiting import raise_if_stopped
 from hwlease.engine.store.deferred import OwnDeferredEntry, read_deferred, watch_deferred
 from hwlease.engine.store.model import HOST, Demand, WaiterRecord
-from hwlease.engine.store.queue_entries import SLOW_TICK_S, TICK_S, is_suspended
+from hwlease.engine.store.queue_entries import TICK_S, is_suspended
 
 _NO_DEMAND = Demand(0, (), HOST, 0, frozenset(), HOST, allow_busy=False, may_backfill=False)
 
@@ -39,7 +39,7 @@ class Deferral:
     def keep_up(self) -> Wait[None]:
         """Keep the request's files up to date until `end`. This never returns, but raises `Stopped`."""
         while True:
-            yield Sleep((), None if self._has_ended else SLOW_TICK_S)
+            yield Sleep((), None if self._has_ended else self._entry.tick_s)
             if not self._has_ended:
                 self.raise_if_stopped()
                 self._entry.publish(self._record)

@@ -59,6 +59,8 @@ class OwnDeferredEntry:
         self._fifo_name, self._record_name = DEFERRED + request_id, REQUEST + request_id
         self._fifo: CloseOnForkFd | None = None
         self._published: WaiterRecord | None = None
+        self.tick_s = queue_entries.tick_s_behind(sum(name.startswith(DEFERRED) for name in store.listing()))
+        """How often `publish` must be called."""
 
     def publish(self, waiter: WaiterRecord) -> None:
         """Show that the process is not suspended, and write the files if they are missing or out of date.
@@ -72,7 +74,7 @@ class OwnDeferredEntry:
                 self._store.add_private(self._record_name, private_text(waiter.owner))
                 self._published = waiter
             if self._fifo and os.fstat(self._fifo.fd).st_nlink:
-                queue_entries.touch(self._fifo, queue_entries.SLOW_TICK_S)
+                queue_entries.touch(self._fifo, self.tick_s)
             else:
                 self._create_fifo()
 
@@ -82,7 +84,7 @@ class OwnDeferredEntry:
             self._fifo = None
         # Other processes delete a FIFO that nobody has open, so it gets its real name last.
         self._fifo = self._store.make_fifo(draft := DRAFT + new_id())
-        queue_entries.touch(self._fifo, queue_entries.SLOW_TICK_S)
+        queue_entries.touch(self._fifo, self.tick_s)
         self._store.rename(draft, self._fifo_name)
 
     def close(self, keep_record: bool = False) -> None:

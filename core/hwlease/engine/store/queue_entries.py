@@ -23,7 +23,7 @@ from hwlease.engine.store.model import Demand, WaiterRecord
 
 TICK_S = 1.0
 """How often a waiter touches its FIFO to show that it is not suspended."""
-SLOW_TICK_S = 2.0
+_SLOW_TICK_S = 2.0
 """How often it does that far back in a long queue, where the ticks of hundreds of waiters add up."""
 _FAR_BACK = 16
 STALE_S = 3.0
@@ -105,6 +105,11 @@ def is_suspended(fifo: CloseOnForkFd) -> bool:
     return status.st_nlink == 0 or age_s > STALE_S
 
 
+def tick_s_behind(waiters_ahead: int) -> float:
+    """Return how often a waiter ticks that has this many others ahead of it."""
+    return _SLOW_TICK_S if waiters_ahead >= _FAR_BACK else TICK_S
+
+
 def touch(fifo: CloseOnForkFd, tick_s: float = TICK_S) -> None:
     """Put the time of both clocks on a waiter's FIFO. It is enough that one of them looks recent.
 
@@ -173,7 +178,7 @@ class OwnQueueEntry:
         self._fifo_names: set[str] = set()
         """Every name under which a FIFO of this waiter may exist."""
         self._touched, self._tick_s = 0.0, TICK_S
-        self._is_far_back = False
+        self._waiters_ahead = 0
 
     def publish(self) -> None:
         """Create the waiter's FIFO and record. If the store is deleted or full, the next tick tries again.
@@ -225,7 +230,7 @@ class OwnQueueEntry:
                 self._store.replace(self._record_name, waiter_text(self._waiter))
 
     def note_waiters_ahead(self, count: int) -> None:
-        self._is_far_back = count >= _FAR_BACK
+        self._waiters_ahead = count
 
     @property
     def next_tick_s(self) -> float:
@@ -238,7 +243,7 @@ class OwnQueueEntry:
         If someone has deleted the waiter's files, create them again at the same position and return True.
         """
         if self._fifo and os.fstat(self._fifo.fd).st_nlink and self._store.stat(self._record_name):
-            self._tick_s = SLOW_TICK_S if self._is_far_back else TICK_S
+            self._tick_s = tick_s_behind(self._waiters_ahead)
             touch(self._fifo, self._tick_s)
             self._touched = time.monotonic()
             return False
