@@ -22,8 +22,8 @@ def hip_variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None
     """Return the variables that show a HIP program exactly these devices, for `hwlease_visible_env`."""
     environ = host.environ
     if not devices:
-        # An empty ROCR_VISIBLE_DEVICES hides every card, but an empty HIP_VISIBLE_DEVICES hides none
-        # (ROCm/legacy-rocm-build#1170). PyTorch counts the empty list as one device unless HIP's says -1.
+        # An empty ROCR_VISIBLE_DEVICES hides every card, but in older releases an empty HIP variable hides
+        # none (ROCm/hip#3001). PyTorch counts the empty list as one device unless HIP's variable says -1.
         return {ROCR: "", HIP: "-1", **({CUDA: ""} if CUDA in environ else {})}
     job_env: dict[str, str | None] = {HIP: ",".join(device.visible_id for device in devices)}
     if ROCR in environ:

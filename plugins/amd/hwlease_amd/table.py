@@ -15,8 +15,8 @@ Row = dict[str, str]
 """The values of one GPU or process by their headings in lower case, such as `{"temp": "44 °C"}`."""
 
 # A unit belongs to the value before it. The tool cuts each value to its column's width, so a unit may be
-# incomplete or missing.
-_VALUE = re.compile(r"\S+(?: (?:%|\W{0,2}C|W|[KMGT]?i?B|[KMGT]|[mµun]?s|u)(?!\S))?")
+# incomplete or missing. A negative size is printed as 16.0 EB (ROCm/TheRock#1878).
+_VALUE = re.compile(r"\S+(?: (?:%|\W{0,2}C|W|[KMGTPE]?i?B|[KMGTPE]|[mµun]?s|u)(?!\S))?")
 
 
 class Report(NamedTuple):

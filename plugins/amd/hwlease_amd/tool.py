@@ -68,6 +68,9 @@ def _device(row: Row, rows: Sequence[Row], hip_id: int | None) -> Device:
     is_partition = mode != "SPX" and (bool(mode) or len(siblings) > 1)
     name = _model_name(siblings[0] if is_partition else row)
     used_mib, total_mib = _memory_mib(row)
+    if is_partition and row is siblings[0]:
+        # Its memory is printed as the whole card's too (ROCm/amdsmi#132), but partitions are of one size.
+        total_mib = _memory_mib(siblings[-1])[1] or total_mib
     device = Device(
         index=index,
         visible_id=f"unknown-{index}" if hip_id is None else str(hip_id),
@@ -83,7 +86,7 @@ def _device(row: Row, rows: Sequence[Row], hip_id: int | None) -> Device:
         power_w=toolkit.watts(_fraction(row.get("power-usage"))[0]),
         temperature_c=toolkit.number(re.sub(r"[^\d.-]", "", row.get("temp", ""))),
     )
-    if total_mib and (device.integrated or "MI300A" in name):
+    if total_mib and _uses_host_memory(device):
         # The memory is the desktop's or the host's too, so it says nothing about jobs.
         is_carve_out = total_mib <= _MOST_CARVE_OUT_MIB
         device = device.replace(
@@ -106,6 +109,10 @@ def _is_integrated(row: Row) -> bool:
     return not (limit_w or row.get("oam-id", "").isdecimal() or _CARD_NAME.search(row.get("gpu-name", "")))
 
 
+def _uses_host_memory(device: Device) -> bool:
+    return device.integrated or "MI300A" in device.name
+
+
 def _fraction(text: str | None) -> tuple[float | None, float | None]:
     """Return the two numbers in a value such as `94/560 W`, `N/A/0 W` or `12 W`."""
     first, _, second = (text or "").replace("N/A", "").partition("/")
@@ -125,7 +132,7 @@ def _process(row: Row, device: Device) -> toolkit.Process:
     if (pid := toolkit.integer(row.get("pid"))) is None:
         raise DriverError(f"`amd-smi` lists a process without its pid: {' '.join(row.values())}", FIX)
     name, mib, used_mib = row.get("name", ""), toolkit.mib(row.get("vram_mem"), "B"), device.memory_used_mib
-    if device.integrated:
+    if _uses_host_memory(device):
         sizes = [toolkit.mib(row.get(heading), "B") for heading in ("vram_mem", "gtt_mem", "mem_usage")]
         mib = max((size for size in sizes if size is not None), default=None)
     elif used_mib is not None and (mib is None or mib * _ROUNDING > used_mib):

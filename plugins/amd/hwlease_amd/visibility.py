@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hwlease import Device, Host, toolkit
-from hwlease_amd import HYGON_FILES
+from hwlease_amd import HYGON_FILES, NODES
 
 ROCR, _, CUDA = toolkit.HIP_MASKS
 
@@ -30,8 +30,8 @@ def hiding(host: Host) -> dict[str, str | None]:
 
     # vLLM refuses a HIP_VISIBLE_DEVICES that differs from CUDA's, and some releases of Ray refuse any
     # ROCR_VISIBLE_DEVICES. A CUDA job must not fail for the sake of hiding the GPU inside the CPU.
-    nodes = topology.gpu_nodes(host)
-    return {} if nodes and all(topology.is_integrated(host, node) for node in nodes) else {ROCR: ""}
+    has_no_card = all(topology.is_integrated(host, node) for node in topology.gpu_nodes(host))
+    return {} if has_no_card and host.listdir(NODES) else {ROCR: ""}
 
 
 def _has_cuda_cards(host: Host) -> bool:

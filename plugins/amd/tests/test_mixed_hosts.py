@@ -1,16 +1,12 @@
-"""Tests, through the command line, of hosts that also have NVIDIA's or Hygon's cards."""
-
-import re
+"""Tests of hosts that also have NVIDIA's or Hygon's cards."""
 
 import pytest
 
+import hwlease
 import hwlease_amd as plugin
 
 from .hosts import Kfd, apu, radeon
 
-WITHOUT_AMD = {"HWLEASE_PLUGINS": "-amd"}
-SHOW = ("--", "sh", "-c", "env | while read -r line; do case $line in *VISIBLE*) echo $line;; esac; done")
-VARYING = re.compile(r"lease [0-9a-f]+|[\d.]+ ?(s|ms|[KMG]iB)\b|, peak memory [^,]*")
 NVIDIA_GPU = """<gpu id="00000000:01:00.0"><product_name>NVIDIA L4</product_name><uuid>GPU-5a5a5a5a-01</uuid>
 <fb_memory_usage><total>23034 MiB</total><used>1 MiB</used></fb_memory_usage><processes/></gpu>"""
 
@@ -36,29 +32,49 @@ def server(machine):
     assert not any(call.startswith("amd-smi") for call in machine.calls)
 
 
-def status_as_without_amd(machine, *request, **env):
-    """Run a job with and without the plugin, check that all it prints is the same, and return its status."""
-    runs = (machine.hwlease("run", *request, *SHOW, env=env | each) for each in ({}, WITHOUT_AMD))
-    ours, theirs = ((done.stdout, VARYING.sub("", done.stderr), done.returncode) for done in runs)
-    assert ours == theirs
-    return ours[-1]
+@pytest.fixture
+def outcome(server, plan):
+    """`outcome(*request)` returns a job's variables or its refusal, which must be as without the plugin."""
+
+    def attempt(plugins, request):
+        server.environ["HWLEASE_PLUGINS"] = plugins
+        try:
+            return {name: value for name, value in plan(*request)["env"].items() if "VISIBLE" in name}
+        except hwlease.Unsatisfiable as error:
+            return str(error)
+
+    def compared(*request):
+        ours, theirs = attempt("", request), attempt("-amd", request)
+        assert ours == theirs
+        return ours
+
+    return compared
 
 
 @pytest.mark.parametrize("add_cards", [add_nvidia, add_hygon])
-def test_an_integrated_radeon_changes_no_grant_variable_or_refusal(server, add_cards):
+def test_an_integrated_radeon_changes_no_variable_or_refusal(server, outcome, add_cards):
     add_cards(server)
-    assert status_as_without_amd(server, "--device", "0") == 0
-    assert status_as_without_amd(server, "-n", "2") == 69
-    server.hold()
-    assert status_as_without_amd(server, "--wait", "0") == 75
+    assert outcome("--device", "0").keys() & {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
+    assert isinstance(outcome("-n", "2"), str)
 
 
-def test_an_integrated_radeon_does_not_stand_in_for_hidden_cards_or_a_failed_driver(server):
+def test_an_integrated_radeon_does_not_stand_in_for_cards_that_are_taken(server):
     add_nvidia(server)
-    assert status_as_without_amd(server, CUDA_VISIBLE_DEVICES="") == 69
+    server.hold()
+    assert not server.granted()
+
+
+def test_an_integrated_radeon_does_not_stand_in_for_hidden_cards(server, outcome):
+    add_nvidia(server)
+    server.environ["CUDA_VISIBLE_DEVICES"] = ""
+    assert isinstance(outcome(), str)
+
+
+@pytest.mark.parametrize("request_", [(), ("--device", "GPU-5a5a5a5a")])
+def test_an_integrated_radeon_does_not_stand_in_for_a_failed_driver(server, outcome, request_):
+    add_nvidia(server)
     server.add_tool("nvidia-smi -q -x", "Failed to initialize NVML", status=255)
-    assert status_as_without_amd(server, "--wait", "0") == 69
-    assert status_as_without_amd(server, "--wait", "0", "--device", "GPU-5a5a5a5a") == 69
+    assert "Failed to initialize NVML" in outcome(*request_)
 
 
 def test_an_index_means_the_card_inside_a_lease_too_and_ray_counts_only_cards(server):
@@ -67,22 +83,19 @@ def test_an_index_means_the_card_inside_a_lease_too_and_ray_counts_only_cards(se
     assert done.stdout == '{"hwlease": 1, "hwlease_cuda": 1}\n', done.stderr
 
 
-def test_a_meter_measures_the_cards_alone(server):
+@pytest.mark.parametrize("devices", [None, [0]])
+def test_a_meter_measures_the_cards_alone(server, monkeypatch, devices):
     add_nvidia(server)
-    program = """
-import hwlease
-for devices in (None, [0]):
+    server.enter(monkeypatch)
     with hwlease.Meter(devices=devices) as meter, meter.window() as window:
         pass
-    print(*(sensor.id for sensor in window.sensors))
-"""
-    assert server.python(program).splitlines() == ["cuda:0"] * 2
+    assert [sensor.id for sensor in window.sensors] == ["cuda:0"]
 
 
 @pytest.mark.parametrize("request_", [("--backend", "amd"), ("--model", "radeon"), ("--device", "7a:00.0")])
-def test_an_integrated_radeon_can_be_asked_for(server, request_):
+def test_an_integrated_radeon_can_be_asked_for(server, plan, request_):
     add_nvidia(server)
-    variables = server.dry_run(*request_)["env"]
+    variables = plan(*request_)["env"]
     assert (variables["HIP_VISIBLE_DEVICES"], variables["CUDA_VISIBLE_DEVICES"]) == ("0", "")
 
 
@@ -97,3 +110,10 @@ def test_a_cuda_job_is_kept_off_a_radeon_card_without_a_hip_variable(machine, re
     assert plugin.hwlease_visible_env(machine, []) == {"ROCR_VISIBLE_DEVICES": ""}
     machine.environ["CUDA_VISIBLE_DEVICES"] = "1"
     assert plugin.hwlease_visible_env(machine, read()[:1])["CUDA_VISIBLE_DEVICES"] == ""
+
+
+def test_a_cuda_job_gets_no_variable_where_no_radeon_has_its_render_node(machine):
+    Kfd(machine, apu())
+    machine.add_file("/dev/dri/renderD128").unlink()
+    machine.add_file("/dev/nvidiactl")
+    assert plugin.hwlease_visible_env(machine, []) == {}

@@ -11,11 +11,11 @@ from hwlease_amd import card
 from .hosts import Gpu, Kfd, apu, partitions, radeon
 
 
-def test_a_job_gets_hips_number_for_the_card_that_it_leased(machine):
+def test_a_job_gets_hips_number_for_the_card_that_it_leased(machine, plan):
     """https://github.com/pytorch/pytorch/issues/131901 and https://github.com/pytorch/pytorch/issues/160468"""
     Kfd(machine, Gpu(0x65), Gpu(0x85), Gpu(0x25))
-    plan = machine.dry_run("--backend", "rocm", "--device", "0")
-    assert (plan["devices"][0]["pci"], plan["env"]["HIP_VISIBLE_DEVICES"]) == ("0000:25:00.0", "2")
+    job = plan("--backend", "rocm", "--device", "0")
+    assert (job["devices"][0]["pci"], job["env"]["HIP_VISIBLE_DEVICES"]) == ("0000:25:00.0", "2")
 
 
 def test_the_hosts_numbers_are_never_written_to_both_masks(machine):
@@ -30,10 +30,10 @@ def test_the_hosts_numbers_are_never_written_to_both_masks(machine):
     assert done.stdout == "1,2 1 unset GPU-0abc000000002500\n", done.stderr
 
 
-def test_a_job_gets_the_card_and_not_the_integrated_gpu_that_hip_counts_first(machine):
+def test_a_job_gets_the_card_and_not_the_integrated_gpu_that_hip_counts_first(machine, plan):
     """https://github.com/ROCm/legacy-rocm-build/issues/3401"""
     Kfd(machine, apu(), radeon(3))
-    assert machine.dry_run()["env"]["HIP_VISIBLE_DEVICES"] == "1"
+    assert plan()["env"]["HIP_VISIBLE_DEVICES"] == "1"
 
 
 def test_a_process_counts_only_where_it_has_a_queue_or_memory(machine, read):

@@ -154,3 +154,22 @@ def test_an_apu_is_told_from_a_card_of_the_same_name_and_only_its_processes_make
         (True, None, "free"),
         (True, 98304, "busy"),
     ]
+
+
+def test_a_size_that_has_wrapped_around_does_not_fail_the_table(listed):
+    """https://github.com/ROCm/TheRock/issues/1878"""
+    devices = listed([row(0, memory="900/196592 MB")], ["0  77  python  2.0 MB  600.0 MB  16.0 EB  N/A"])
+    assert [(each.state, each.pid_memory_mib) for each in devices] == [("busy", {77: 600})]
+
+
+def test_the_first_partition_is_not_given_the_whole_cards_memory(listed):
+    """https://github.com/ROCm/amdsmi/issues/132"""
+    second = row(1, bdf="0000:11:00.1", memory="500/98296 MB", **CONSUMER, **NO_READINGS)
+    devices = listed([row(0, mode="DPX/NPS1"), second, row(2)])
+    assert [each.memory_total_mib for each in devices] == [98296, 98296, 196592]
+
+
+def test_a_job_on_an_mi300a_counts_whichever_kind_of_memory_it_holds(listed):
+    rows = [row(index, name="AMD Instinct MI300A", memory="20/131072 MB") for index in (0, 1)]
+    devices = listed(rows, ["0  77  python  60.0 GB  0.0 B  60.0 GB  N/A"])
+    assert [each.state for each in devices] == ["busy", "free"]
