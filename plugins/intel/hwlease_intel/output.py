@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from hwlease import DriverError, Link, toolkit
 from hwlease_intel.cards import Card
 
+Row = list[str]
+"""The cells of one line of a table."""
 ProcessesByNumber = dict[int, list[toolkit.Process]]
 """The processes of each card, by the card's id in xpu-smi."""
 
@@ -49,18 +52,17 @@ def parse_table(text: str) -> Table | None:
     """Return release 2's table, or None for any other text, such as the help that release 1 prints."""
     if not re.search(r"\|\s*Intel XPU-SMI", text):
         return None
-    cards: list[Card] = []
+    blocks = _blocks_of_rows(text)
+    split = next((at for at, rows in enumerate(blocks) if "PID" in " ".join(rows[-1]).split()), len(blocks))
+    # The processes come last, and have a row even if there are none. Without it, cards may be missing too.
+    if not (process_rows := [row for rows in blocks[split + 1 :] for row in rows]):
+        raise DriverError("is cut off before its processes")
     processes: ProcessesByNumber = {}
-    is_process_block = False
-    for rows in _blocks_of_rows(text):
-        is_process_block = is_process_block or any("PID" in " ".join(row).split() for row in rows)
-        if is_process_block:
-            for row in rows:
-                _add_process(processes, r"(?P<card>\d+) (?P<pid>\d+) \S+ (?P<name>.*?) ?", " ".join(row))
-        elif starts := [at for at, row in enumerate(rows) if toolkit.pci_address(" ".join(row[1:]))]:
-            cards += [
-                _table_card(rows[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=True)
-            ]
+    for row in process_rows:
+        _add_process(processes, r"(?P<card>\d+) (?P<pid>\d+) \S+ (?P<name>.*?) ?", " ".join(row))
+    rows = [row for block in blocks[:split] for row in block]
+    starts = [at for at, row in enumerate(rows) if toolkit.pci_address(" ".join(row))]
+    cards = [_table_card(rows[: starts[0]], rows[start:end]) for start, end in pairwise([*starts, len(rows)])]
     return Table(cards, processes) if cards else None
 
 
@@ -101,16 +103,26 @@ def _discovery_fields(text: str) -> list[Mapping[str, str]]:
     if start := re.search(r"^\s*(?=\{)", text, re.M):
         return _json_fields(text[start.end() :])
     cards: list[dict[str, str]] = []
-    for row in (row for rows in _blocks_of_rows(text) for row in rows):
-        if row[0].isdecimal():
-            cards.append({"device_id": row[0]})
-        label, colon, value = row[-1].partition(":")
+    rows = [row for block in _blocks_of_rows(text) for row in block] or _rows_without_borders(text)
+    for row in rows[1:]:
+        if (number := _cell(rows[:1], row, "Device ID")).isdecimal():
+            cards.append({"device_id": number})
+        label, colon, value = _cell(rows[:1], row, "Information").partition(":")
         if cards and colon:
             key = label.strip().lower().replace(" ", "_")
             cards[-1][_KEYS.get(key, key)] = value.strip()
     if not cards and toolkit.errors_in(text):
         raise DriverError("reports an error")
     return list(cards)
+
+
+def _rows_without_borders(text: str) -> list[Row]:
+    """Return the header and the rows of `discovery` in release 2, which may draw no borders."""
+    header = ["Device ID", "Device Information"]
+    _, *below = re.split(r"\s+".join(header), text, maxsplit=1)
+    if below and not text.endswith("\n"):
+        raise DriverError("is cut off inside a row")
+    return [header, *map(list, re.findall(r"^ *(\d*) +([A-Za-z].*)", "".join(below), re.M))]
 
 
 def _json_fields(text: str) -> list[Mapping[str, str]]:
@@ -151,35 +163,45 @@ def _card(all_fields: Mapping[str, str]) -> Card:
     )
 
 
-def _blocks_of_rows(text: str) -> list[list[list[str]]]:
-    """Return the cells of each row of each block between a table's borders."""
+def _blocks_of_rows(text: str) -> list[list[Row]]:
+    """Return the rows of each block between a table's borders."""
     closed, rest = toolkit.blocks(text)
-    if any(line.startswith(("|", "+")) for line in rest):
+    # A border that is cut off where two columns meet still ends in a corner.
+    widths = [len(line.strip()) for line in text.splitlines() if toolkit.is_border(line)]
+    if any(line.startswith(("|", "+")) for line in rest) or (widths[1:] and widths[-1] < widths[-2]):
         raise DriverError("is cut off inside a table")
-    return [[toolkit.cells(line) for line in block if line.startswith("|")] for block in closed]
+    blocks = ([toolkit.cells(line) for line in block if line.startswith("|")] for block in closed)
+    return list(filter(None, blocks))
 
 
-def _table_card(rows: list[list[str]]) -> Card:
+def _cell(header: Sequence[Row], row: Row, heading: str) -> str:
+    """Return a row's cell in the column that has this heading, or an empty string if there is none."""
+    pairs = (pair for headings in header for pair in zip(headings, row, strict=False))
+    return next((cell for above, cell in pairs if heading in above), "")
+
+
+def _table_card(header: Sequence[Row], rows: Sequence[Row]) -> Card:
     """Return the card of these rows: its name and address, any rest of its name, and then its readings.
 
     The column of ECC errors is not read, because it shows the wrong state (intel/xpumanager#169).
     """
-    head = re.fullmatch(r"(\d+) ?(.*?) ?(?:On|Off)?", rows[0][0])
+    head = re.fullmatch(r"(\d+) ?(.*?) ?(?:On|Off)?", _cell(header, rows[0], "Name"))
     if not head or len(rows) < 2:
         raise DriverError(f"has a card that is not understood, {' | '.join(rows[0])!r:.120}")
-    parts = [head[2], *(row[0] for row in rows[1:-1])]
+    parts = [head[2], *(_cell(header, row, "Name") for row in rows[1:-1])]
     name = "".join(part if len(part) >= _NAME_WIDTH else f"{part} " for part in parts).strip()
-    left, right = rows[-1][0], " | ".join(rows[-1][1:])
-    memory = re.search(r"([\d.]+ ?[MG]iB) ?/ ?([\d.]+ ?[MG]iB)", right)
-    # The left cell may begin with a fan's percentage, and has the power limit after a slash.
-    return _card(
-        {"device_id": head[1], "device_name": name, "pci_bdf_address": " ".join(rows[0][1:])}
-    )._replace(
-        memory_used_mib=toolkit.mib(memory[1]) if memory else None,
-        memory_total_mib=toolkit.mib(memory[2]) if memory else None,
-        utilization=toolkit.integer(_number_before("%", right)),
-        power_w=toolkit.watts(_number_before("W", re.sub(r"(?<!N)/.*", "", left))),
-        temperature_c=toolkit.number(_number_before("C", left)),
+    card = _card({"device_id": head[1], "device_name": name, "pci_bdf_address": " ".join(rows[0])})
+    memory, load, power, temperature = (
+        _cell(header, rows[-1], heading) for heading in ("Memory-Usage", "GPU-Util", "Pwr", "Temp")
+    )
+    used, _, total = memory.partition("/")
+    return card._replace(
+        memory_used_mib=toolkit.mib(used),
+        memory_total_mib=toolkit.mib(total) or None,
+        utilization=toolkit.integer(_number_before("%", load)),
+        # The power limit follows a slash, and `N/A` has one too.
+        power_w=toolkit.watts(_number_before("W", re.sub(r"(?<!N)/.*", "", power))),
+        temperature_c=toolkit.number(_number_before("C", temperature)),
     )
 
 

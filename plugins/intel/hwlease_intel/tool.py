@@ -51,27 +51,38 @@ class _Smi(toolkit.Tool):
 def read(host: Host, in_sysfs: Sequence[Card]) -> Answer:
     """Return what the tool says, which is nothing if it is not installed or is another vendor's.
 
-    Raises `DriverError` if it hangs, or if it lists no card and sysfs shows none either.
+    Raises `DriverError` if it hangs or fails, or if it lists no card and sysfs shows none either.
     """
     if in_sysfs and not host.which(TOOL):
         host.note(f"without {TOOL}, memory sizes and other users' processes are unknown")
         return Answer([], {}, {})
     smi = _Smi(host)
+    fix = (
+        f"{FIX}; or take {TOOL} off PATH, and the cards are listed without their memory" if in_sysfs else FIX
+    )
     listed, listing_fault = smi.listing()
     table, table_fault = smi.first_answer(output.parse_table, "")
     if table:
         return _with_table(listed or [], table)
     if listed:
-        return _with_details(smi, listed, table_fault)
+        answer = _with_details(smi, listed, table_fault)
+        cards = [card for card in answer.cards if not card.is_integrated] or answer.cards
+        # If every card counted as busy, a request would wait for as long as the tool stays broken.
+        if all(card.pci in answer.faults and card.memory_used_mib is None for card in cards):
+            raise DriverError(answer.faults[cards[0].pci], fix)
+        return answer
     if "XPU-SMI" in smi.said and "Intel" not in smi.said:
         # Kunlunxin's tool is reported to have the same name.
         host.note(f"this {TOOL} is not Intel's")
         return Answer([], {}, {})
-    fault = listing_fault or table_fault
+    if fault := listing_fault or table_fault:
+        raise DriverError(fault, fix)
+    # The tool works but lists nothing, as when it is older than the cards. Either call may say so.
+    words = "; ".join(smi.refusals[:2])
     if not in_sysfs:
-        raise DriverError(fault, FIX) if fault else smi.failure()
-    host.note(f"{fault or smi.refusals[0]}; {FIX}")
-    return Answer([], {}, {card.pci: fault for card in in_sysfs if fault})
+        raise DriverError(words, fix)
+    host.note(f"{words}; {FIX}")
+    return Answer([], {}, {})
 
 
 def table_cards(host: Host) -> list[Card]:
@@ -105,7 +116,7 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
 
 def _with_table(listed: Sequence[Card], table: output.Table) -> Answer:
-    """Join the list with release 2's table. Either may lack a card, if it was cut off between two."""
+    """Join the list with release 2's table. Either lacks a card that came or went between the two calls."""
     in_table = {card.pci: card for card in table.cards}
     cards = in_table | {card.pci: card.completed_by(in_table.get(card.pci, card)) for card in listed}
     faults = {pci: f"the table of {TOOL} lacks the card" for pci in cards if pci not in in_table}

@@ -45,7 +45,17 @@ def with_visible_ids(host: Host, devices: Sequence[Device]) -> list[Device]:
             entries[card.index] = str(number)
         else:
             entries[card.index] = ",".join(f"{number}.{tile}" for _, tile in tiles)
-    return [_with_mask(device, entries.get(device.index, NO_DEVICE), hierarchy) for device in devices]
+    shown = {index for index, _ in allowed} or entries
+    steps = {1 if hierarchy == COMPOSITE else entries[index].count(",") + 1 for index in shown}
+    step = steps.pop() if len(steps) == 1 else None
+    # Outside a lease, the runtime may number tiles whose count is unknown.
+    is_known = hierarchy == masks.hierarchy(host, cards)
+    return [
+        _with_mask(device, entries.get(device.index, NO_DEVICE), hierarchy).replace(
+            ordinal_step=step, is_order_known=is_known and device.index in entries
+        )
+        for device in devices
+    ]
 
 
 def _with_mask(device: Device, mask: str, hierarchy: str) -> Device:

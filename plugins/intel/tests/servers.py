@@ -148,6 +148,7 @@ def table(gpus, readings="35%  44C  61W / 200W"):
     headings = ["GPU  Name  Persistence-M | Bus-Id  Disp.A | ECC", "Fan  Temp  Pwr | Memory-Usage | GPU-Util"]
     cards = _boxes(["Intel XPU-SMI v2.1"], headings, *(rows(*each) for each in enumerate(gpus)))
     running = [f"{number}  {pid}  C  {name}  {mib} MiB" for number, pid, name, mib in _processes(gpus)]
+    running = running or ["No running GPU processes found."]
     return f"{cards}\n{_boxes(['Processes:', 'GPU  PID  Type  Process Name  GPU Memory Usage'], running)}"
 
 

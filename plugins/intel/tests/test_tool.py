@@ -116,13 +116,62 @@ def test_a_tool_that_hangs_fails_the_backend_even_beside_sysfs(machine):
         read(machine, HWLEASE_PROBE_TIMEOUT="0.05")
 
 
-@pytest.mark.parametrize("call", ["ps", "discovery -d 0 -j", "*"])
+@pytest.mark.parametrize("call", ["ps", "discovery -d 0 -j"])
 def test_a_card_whose_use_cannot_be_read_is_not_taken_for_idle(machine, call):
-    install_sysfs(machine, card := arcs(1, used_mib=400)[0])
-    if call != "*":
-        install_tool(machine, card)
+    cards = [*arcs(1, used_mib=400), arcs(2)[1]]
+    install_sysfs(machine, *cards)
+    install_tool(machine, *cards)
     machine.add_tool(f"xpu-smi {call}", stderr="device lost", status=1)
-    assert "device lost" in why_busy(read(machine)[0])
+    unknown, idle = map(why_busy, read(machine))
+    assert "device lost" in unknown
+    assert idle is None
+
+
+@pytest.mark.parametrize("call", ["discovery -d 0 -j", "*"])
+def test_a_tool_that_tells_no_cards_use_fails_the_backend_so_that_no_request_waits(machine, call):
+    install_sysfs(machine, *arcs(1), INTEGRATED)
+    if call != "*":
+        install_tool(machine, *arcs(1), INTEGRATED)
+    machine.add_tool(f"xpu-smi {call}", stderr="Permission denied", status=1)
+    with pytest.raises(DriverError, match="Permission denied") as failure:
+        read(machine)
+    assert "off PATH" in failure.value.fix
+
+
+def test_sysfs_is_enough_for_cards_that_the_tool_is_too_old_to_list(machine):
+    install_sysfs(machine, *arcs(1))
+    install_tool(machine)
+    assert [why_busy(device) for device in read(machine)] == [None]
+
+
+def test_the_tools_words_are_given_even_if_it_refuses_to_print_json(machine):
+    machine.add_tool("xpu-smi discovery", "No device discovered\n")
+    with pytest.raises(DriverError, match="No device discovered"):
+        read(machine)
+
+
+def test_a_table_that_is_cut_off_anywhere_loses_no_card_and_no_process():
+    text = table(arcs(2, processes=[(80, "python", 500)])).rstrip()
+    for length in range(text.index("v2"), len(text)):
+        with pytest.raises(DriverError, match="cut off"):
+            output.parse_table(text[:length])
+
+
+def test_a_list_that_is_cut_off_within_a_border_is_refused():
+    text = discovery(arcs(2))
+    with pytest.raises(DriverError, match="cut off"):
+        output.parse_discovery(text[: text.index("------+\n| 1")])
+
+
+@pytest.mark.parametrize("at", [1, 2, -1])
+def test_a_new_column_changes_nothing(at):
+    def widened(text):
+        rows = [line.split("|") for line in text.splitlines()]
+        return "\n".join("|".join([*row[:at], " 55% ", *row[at:]] if row[3:] else row) for row in rows)
+
+    cards = arcs(2)
+    assert output.parse_discovery(widened(discovery(cards))) == output.parse_discovery(discovery(cards))
+    assert output.parse_table(widened(table(cards))) == output.parse_table(table(cards))
 
 
 def test_another_vendors_tool_of_the_same_name_lists_no_card(machine):
@@ -175,3 +224,11 @@ def test_a_card_that_one_of_two_answers_lacks_is_kept_and_is_free_only_if_its_us
     assert [bool(why_busy(device)) for device in read(machine)] == [False, False]
     machine.add_tool("xpu-smi discovery", discovery(arcs(3)))
     assert [bool(why_busy(device)) for device in read(machine)] == [False, False, True]
+
+
+def test_a_list_without_borders_gives_the_same_cards():
+    text = discovery(arcs(2))
+    plain = "".join(f"{line[2:].replace('|', ' ')}\r\n" for line in text.splitlines() if line[0] == "|")
+    assert output.parse_discovery(plain) == output.parse_discovery(text)
+    with pytest.raises(DriverError, match="cut off"):
+        output.parse_discovery(plain[:-9])

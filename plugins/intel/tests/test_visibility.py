@@ -111,3 +111,18 @@ def test_an_integrated_gpu_is_hidden_from_other_jobs_unless_the_host_has_nvidias
     assert plugin.hwlease_visible_env(Host(machine.environ), []) == {}
     install_sysfs(machine, *arcs(1))
     assert job_variables(machine) == {MASK: "9999"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "ordinals"),
+    [
+        ({}, [0, 2, 4]),
+        ({HIERARCHY: "COMPOSITE"}, [0, 1, 2]),
+        ({MASK: "2,3,4,5"}, [None, 0, 2]),
+        ({MASK: "1,2,3"}, [0, None, None]),
+    ],
+)
+def test_an_ordinal_counts_the_tiles_that_are_shown_as_devices(machine, variables, ordinals):
+    install_sysfs(machine, *max_1550s(3))
+    machine.environ |= variables
+    assert [each.ordinal for each in sorted(machine.discover().devices, key=lambda d: d.index)] == ordinals
