@@ -181,7 +181,8 @@ def _cut_short(so_far: Outcome | None, failure: PluginFailure) -> Outcome:
     """Return the outcome of a probe that crashed or hung. The devices that it had listed still count."""
     if not isinstance(so_far, BackendReading):
         return failure
-    return so_far._replace(notes=(*so_far.notes, f"sensors or links are missing: {failure}"), final=True)
+    notes = (*so_far.notes, f"sensors or links are missing: {failure}")
+    return so_far._replace(notes=notes, lacks_extras=True, final=True)
 
 
 def _merge(plugins: Plugins, outcomes: Mapping[str, Outcome]) -> tuple[list[BackendReading], list[Backend]]:

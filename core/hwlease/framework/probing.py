@@ -54,7 +54,11 @@ class BackendReading(NamedTuple):
     """The names of the variables that the plugin looked up, if it ran in a probe."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    lacks_extras: bool = False
+    """Whether sensors or links were asked for, and are missing because the driver failed."""
     final: bool = False
+    ended: float | None = None
+    """The monotonic time at which a probe finished the reading. Its parent may get it much later."""
 
 
 def read_backend(plugin: Plugin, host: Host, options: ReadOptions) -> Iterator[BackendReading]:
@@ -69,7 +73,8 @@ def read_backend(plugin: Plugin, host: Host, options: ReadOptions) -> Iterator[B
         yield _with_notes(reading, host)
     by_index = sorted(reading.devices, key=lambda device: device.index)
     if options.sensors and plugin.implements("energy") and (by_index or not has_devices):
-        reading = reading._replace(sensors=_sensors(plugin, host, by_index))
+        sensors = _sensors(plugin, host, by_index)
+        reading = reading._replace(sensors=sensors or (), lacks_extras=sensors is None)
         yield _with_notes(reading, host)
     if options.links and len(by_index) > 1 and identities(by_index) != options.links_known_for:
         reported = _reported_links(plugin, host, by_index)
@@ -86,7 +91,7 @@ def read_in_probe(
     """Run `read_backend` as a probe's task, and send each reading, or the failure, to the parent."""
     try:
         for reading in read_backend(*load_in_probe(entry_point, environ, channel), options):
-            channel.send(reading)
+            channel.send(reading._replace(ended=time.monotonic()) if reading.final else reading)
     except PluginFailure as failure:
         channel.send(failure)
 
@@ -253,7 +258,8 @@ def _container_files(plugin: Plugin, host: Host) -> tuple[str, ...]:
     return ()
 
 
-def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sensor, ...]:
+def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sensor, ...] | None:
+    """Return the backend's sensors, or None if listing them has failed."""
     try:
         sensors = plugin.call("energy", validation.sensors, host=host, devices=list(devices))
     except PluginFailure as failure:
@@ -261,7 +267,7 @@ def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sen
         if not devices:
             raise
         host.note(f"no energy sensors: {failure}")
-        return ()
+        return None
     return tuple(attrs.evolve(sensor, backend=plugin.name) for sensor in sensors)
 
 

@@ -1,13 +1,17 @@
 """Requests while a driver fails, or devices fail and come back."""
 
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import hwlease
-from acme import card, plug_in
+from acme import card, install_plugin, plug_in
+from hwlease._base import waits
+from hwlease.engine.pool import Hardware, Service, make_request
 from hwlease.engine.queue import driver_acquisition, waiting
+from hwlease.engine.readings import shared
 from slow_driver import Driver
 from support import until
 
@@ -131,3 +135,65 @@ def test_a_freed_card_is_taken_while_the_next_slow_reading_is_under_way(machine,
         driver.hold_readings()
         holder.release()
         waiter.result().release()
+
+
+def test_those_who_wait_behind_another_request_are_told_of_an_outage_too(machine, driver, queue):
+    holder, first, told = hwlease.Pool().acquire(), queue("first"), {"second": [], "third": []}
+    with ThreadPoolExecutor(2) as threads:
+
+        def run(name):
+            Service(Hardware()).acquire(make_request(name=name), 50, told[name].append).release()
+
+        for name, messages in told.items():
+            threads.submit(run, name)
+            until(lambda messages=messages: messages)
+        plug_in(machine, "Unknown Error")
+        until(lambda: all("Unknown Error" in messages[-1] for messages in told.values()))
+        plug_in(machine, [card(0)])
+        holder.release()
+        first.result().release()
+
+
+def test_a_hung_driver_does_not_hold_a_batchs_next_job_beyond_its_timeout(machine, driver, monkeypatch):
+    monkeypatch.setenv("HWLEASE_PROBE_TIMEOUT", "1h")
+    monkeypatch.setattr(driver_acquisition, "_LATE_READING_S", 0)
+    service = Service(Hardware())
+    service.acquire(make_request(), 0).release()
+    shutil.rmtree(service.store.path)  # This takes the recent reading away.
+    driver.hold_readings()
+    with pytest.raises(hwlease.Timeout, match="the driver has not answered"):
+        waits.run(service.wait_for_lease(make_request(), 0.1, recent=True))
+
+
+def test_another_vendors_failure_is_not_asked_for_again_for_each_job_of_a_batch(machine, driver, monkeypatch):
+    monkeypatch.setattr(shared, "RECENT_S", 50)
+    source = """
+        import hwlease
+
+        @hwlease.hookimpl
+        def hwlease_detect():
+            return hwlease.Detection(priority=30, evidence="a test")
+
+        @hwlease.hookimpl
+        def hwlease_enumerate(host):
+            with open(host.path("/calls"), "a") as log:
+                print("broken", file=log)
+            raise hwlease.DriverError("broken")
+
+        @hwlease.hookimpl
+        def hwlease_visible_env():
+            return {}
+    """
+    install_plugin(machine, "broken", source)
+    service = Service(Hardware())
+    for is_continued in (False, True, True):
+        waits.run(service.wait_for_lease(make_request(), 0, recent=is_continued)).release()
+    assert driver.calls("broken") == 1
+
+
+def test_a_batch_does_not_wait_for_an_outage_that_is_over(machine, driver):
+    service = Service(Hardware())
+    service.acquire(make_request(), 0).release()
+    machine.add_file("/fail-once", "")
+    assert not hwlease.discover().devices
+    waits.run(service.wait_for_lease(make_request(), 0, recent=True)).release()

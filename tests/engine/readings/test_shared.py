@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import hwlease
 from acme import card, install_plugin, plug_in
 from hwlease._base import waits
 from hwlease.engine.pool import Hardware, Service, make_request
+from hwlease.engine.readings import shared
 from slow_driver import Driver
 from support import HWLEASE, until
 
@@ -182,3 +184,34 @@ def test_the_timeout_limits_one_silence_and_not_the_sum_of_calls(machine):
         """
     install_plugin(machine, "talkative", source)
     assert machine.backend("talkative", HWLEASE_PROBE_TIMEOUT="2")["status"] == "ok"
+
+
+def test_a_reading_that_grew_old_while_its_reader_was_suspended_is_taken_again(machine, driver, monkeypatch):
+    monkeypatch.setattr(shared, "RECENT_IF_SLOW_S", 0)
+    plug_in(machine, [card(0), card(1)])
+    wait = waits.start_now(Service(Hardware()).wait_for_lease(make_request(), 0))
+    until(driver.calls)
+    plug_in(machine, [card(0, memory_used_mib=9000), card(1)])
+    with waits.run(wait) as lease:
+        assert lease.devices[0].index == 1
+
+
+@pytest.mark.parametrize("failure", ["raise hwlease.DriverError('a passing fault')", "os._exit(1)"])
+def test_sensors_that_could_not_be_listed_are_asked_for_again(machine, driver, failure):
+    with open(machine.folder / "site" / "plug_acme.py", "a") as plugin:
+        plugin.write(f"""
+@hwlease.hookimpl
+def hwlease_energy(host):
+    if host.exists("/no-sensors"):
+        {failure}
+    return [hwlease.Sensor(id="acme0", name="board", method="counter", path="/energy", devices=[0])]
+""")
+    readings = Hardware().cache_for(make_request())
+
+    def sensors():
+        return waits.run(readings.reading(time.monotonic(), recent=True)).inventory.sensors
+
+    fault = machine.add_file("/no-sensors", "")
+    assert not sensors()
+    fault.unlink()
+    assert sensors()

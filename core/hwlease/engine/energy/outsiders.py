@@ -81,7 +81,7 @@ class OutsiderWatch:
 
     def _with_outsiders(self, indices: set[int], since: float) -> set[int]:
         reading = self._read(since)
-        self._pause_s = max(SHORTEST_PAUSE_S, PAUSE_PER_SECOND_OF_LISTING * (reading.ended - reading.began))
+        self._pause_s = max(SHORTEST_PAUSE_S, PAUSE_PER_SECOND_OF_LISTING * reading.took_s)
         if isinstance(reading.outcome, PluginFailure):
             raise reading.outcome
         devices = (device for device in reading.outcome.devices if device.index in indices)

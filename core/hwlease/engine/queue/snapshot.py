@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from hwlease.engine.placement.availability import Availability
@@ -44,6 +44,9 @@ class StoreSnapshot:
         """The earlier waiters whose records `placement` has read."""
         self.behind: WaiterRecord | None = None
         """The earlier waiter because of which `placement` returned None, if any."""
+        self.correct_waiter: Callable[[StoreSnapshot, WaiterRecord], WaiterRecord] | None = None
+        """If set, `placement` passes each earlier waiter's record through this function."""
+        self.has_corrected_a_waiter = False
         taken = Occupancy(claims, self.demand.device_scope)
         cpus = (
             free_cpus(claims, self.demand.cpu_scope, self.demand.cpu_pool)
@@ -115,6 +118,12 @@ class StoreSnapshot:
         """Whether the request may become possible because use falls, which no FIFO signals."""
         return bool(self.available.outside or (self.excess_mib and self.unleased.suffices(self.demand)))
 
+    @property
+    def may_pass_soon(self) -> bool:
+        """Whether the waiter that blocks the request may turn out to be blocked from outside in seconds."""
+        is_use_in_doubt = self.available.outside != self.persistent_outside_mib
+        return self.behind is not None and (self.has_corrected_a_waiter or is_use_in_doubt)
+
     def discount_lingering_use(self, last_leased: dict[str, float], read_at: float | None = None) -> None:
         """Leave recently leased devices out of `persistent_outside_mib`, and update `last_leased`.
 
@@ -147,6 +156,8 @@ class StoreSnapshot:
             every_cpu = [cpu.id for cpu in self.candidates.cpus.layout] if self.demand.cpu_count else ()
             available = available._replace(cpus=free_cpus(self._claims, self.demand.cpu_scope, every_cpu))
             waiters = runs_of_waiters(self._store, self._earlier, self.consulted)
+            if correct := self.correct_waiter:
+                waiters = ((correct(self, waiter) for waiter in run) for run in waiters)
             available, self.behind = reserve_for_earlier(
                 self.demand, available, self.persistent_outside_mib, waiters, self._remaining_blockers
             )

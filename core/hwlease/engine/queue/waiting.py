@@ -15,7 +15,8 @@ from contextlib import closing
 
 from hwlease._base.units import format_duration
 from hwlease._base.waits import Sleep, Wait, together
-from hwlease.engine.queue.acquisition import Acquisition, Blocked, Detail, Granted
+from hwlease.engine.policy.fairness import is_alike
+from hwlease.engine.queue.acquisition import NO_ANSWER, Acquisition, Blocked, Detail, Granted
 from hwlease.engine.queue.faults import OUTAGE
 from hwlease.engine.queue.places import PassCounter, place_for
 from hwlease.engine.queue.predecessor import Predecessor, PredecessorSearch
@@ -47,6 +48,8 @@ _SHORT_FAULT_S = 5
 """Devices that are gone for longer than this let later requests pass a waiter that needs them."""
 _OWN_OUTAGE_S = 30
 """How long a waiter's driver may fail after it has answered a newcomer, before others may pass it."""
+_MOST_RECORDS_SEARCHED = 16
+"""How far from the front of the queue a waiter looks for the first one that wants the same devices."""
 
 
 class Stopped(Error):
@@ -128,6 +131,8 @@ class _Waiter:
         self._queued_before_fault: set[str] = set()
         """The ids of the waiters that were in the queue when the present fault began."""
         self._answered_newcomer_at = math.inf
+        self._knows_of_outage = False
+        """Whether this waiter has learned of an outage from one that it sleeps behind."""
 
     def join(self) -> None:
         self._own.publish()
@@ -163,16 +168,21 @@ class _Waiter:
         """Remember the waiters ahead of this one, which may include new ones, and return the listing."""
         listing = self._store.listing()
         self._earlier = queue_entries.read_queue(self._store, ahead_of=self._own.entry, listing=listing)
+        self._own.note_waiters_ahead(len(self._earlier))
         self._passes.count(self._earlier)
         if self._passes.is_used_up:
             self._own.stop_giving_way()
         return listing
 
     def _find_predecessor(self) -> Predecessor | None:
+        if self._blocked.may_pass_soon:
+            return None
         return self._search.find(self._earlier, self._own.entry, self._blocked)
 
     def _sleep_behind(self, predecessor: Predecessor) -> Wait[None]:
         self._watcher.close()
+        if self._acquisition.readings.has_real_hardware:
+            self._pass_on_outage()
         # Drop the list while we sleep. Otherwise a program with N waiters would hold N copies of the queue.
         self._earlier = ()
         if predecessor.record:
@@ -180,6 +190,25 @@ class _Waiter:
             reason = describe_turn(self._blocked.wanted, predecessor.record)
             self._own.update(self._blocked.candidates.demand, reason, blocked_from_outside=False)
         yield from self._sleep([predecessor.fifo.fd], math.inf, predecessor)
+
+    def _pass_on_outage(self) -> None:
+        """If the waiter that reads the hardware for us has met an outage, say so and wake the next waiter."""
+        first, knew_of_outage = self._first_alike(), self._knows_of_outage
+        self._knows_of_outage = first is not None and first.reason.startswith(OUTAGE)
+        if first and self._knows_of_outage and not knew_of_outage:
+            self._own.publish()
+            if self._on_fault and self._blocked.fault != "driver":
+                self._on_fault(self._describe_turn(first))
+
+    def _first_alike(self) -> WaiterRecord | None:
+        """Return the first of the earlier waiters that want the same devices, in whatever amounts."""
+        records = (read_waiter(self._store, entry.id) for entry in self._earlier[:_MOST_RECORDS_SEARCHED])
+        demand = self._blocked.candidates.demand
+        return next((record for record in records if record and is_alike(record.demand, demand)), None)
+
+    def _describe_turn(self, first: WaiterRecord) -> str:
+        reason = describe_turn(self._blocked.wanted, first)
+        return f"{reason}, and {first.reason}" if first.reason.startswith(OUTAGE) else reason
 
     def _pause_s(self, retry_s: float) -> float:
         """Return how long to sleep before trying again, if no FIFO wakes us first."""
@@ -195,7 +224,7 @@ class _Waiter:
         """Return the monotonic time at which to read the hardware even if no lease has ended."""
         latest = self._acquisition.readings.latest
         assert latest
-        due, took_s = latest.ended + self._blocked.reread_after_s, latest.ended - latest.began
+        due, took_s = latest.ended + self._blocked.reread_after_s, latest.took_s
         read_ahead_s = min(_READ_AHEAD_FOR_READINGS * took_s, _LONGEST_READ_AHEAD_S)
         if self._acquisition.may_reuse(latest) and time.monotonic() < self._joined_at + read_ahead_s:
             # The pause spares the driver when several devices are freed one just after another.
@@ -213,7 +242,22 @@ class _Waiter:
         [outcome] = (yield from together([attempt, self._meanwhile()], enough=1)).values()
         if isinstance(outcome, Blocked):
             self._publish(outcome)
+        elif outcome is None:
+            self._explain_unfinished_reading(was_due=reread)
         return outcome if isinstance(outcome, Granted) else None
+
+    def _explain_unfinished_reading(self, was_due: bool) -> None:
+        """Correct the reason of a request whose deadline has come during a reading.
+
+        A reading that was not simply due means that leases no longer block the request, so a reason that
+        names their holders is out of date.
+        """
+        if was_due or self._blocked.fault:
+            return
+        if first := self._first_alike():
+            self._blocked = self._blocked._replace(reason=self._describe_turn(first), holders="")
+        elif not self._blocked.retry_reads_hardware:
+            self._blocked = self._blocked._replace(reason=NO_ANSWER, holders="")
 
     def _meanwhile(self) -> Wait[Granted | None]:
         """While the hardware is read, keep ticking, and take a freed device if the last reading allows it.
@@ -246,6 +290,8 @@ class _Waiter:
             # Those who ask for the same wake only if our demand changes.
             demand, may_be_passed = demand._replace(device_count=0, groups=()), True
         self._own.update(demand, blocked.reason, may_be_passed)
+        if is_new_fault and blocked.fault == "driver":
+            self._own.publish()  # This wakes those who sleep behind us, so that they can say why they wait.
 
     def _is_own_outage(self) -> bool:
         """Return whether the driver fails only for us, as when a container has lost its devices.

@@ -19,6 +19,9 @@ from hwlease.framework.probing import ReadOptions, identities
 if TYPE_CHECKING:
     from hwlease.engine.readings.shared import SharedBackend, SharedReading
 
+_ASK_FOR_EXTRAS_AGAIN_S = 60
+"""Sensors or links that were missing twice in a row are not asked for again for this long."""
+
 
 class Reading(NamedTuple):
     """An inventory, with the monotonic times at which reading it began and ended."""
@@ -30,6 +33,10 @@ class Reading(NamedTuple):
     """The time until which the reading may serve a hand-off."""
     running_pids: frozenset[int] = frozenset()
     """Those of the devices' processes that could be seen running after the reading."""
+    lacks_extras: bool = False
+    """Whether sensors or links are missing because a driver failed."""
+    took_s: float = 0.0
+    """How long the slowest driver took."""
 
     @property
     def is_recent(self) -> bool:
@@ -75,6 +82,8 @@ class Reader:
             ended=max(part.ended for part in parts),
             recent_until=min(part.recent_until for part in parts),
             running_pids=frozenset().union(*(part.running_pids for part in parts)),
+            took_s=max(part.took_s for part in parts),
+            lacks_extras=any(part.lacks_extras for part in parts),
         )
 
     def _shared_backend(self, plugin: Plugin) -> SharedBackend:
@@ -110,6 +119,8 @@ class InventoryCache:
         """The latest reading from which a request was granted. A batch falls back on it in an outage."""
         self._with_extras: Inventory | None = None
         """The latest inventory whose sensors and links were read with it."""
+        self._extras_until = math.inf
+        """The time at which to ask for them again, if some were missing."""
         self._started_early: Wait[Reading] | None = None
 
     @classmethod
@@ -159,8 +170,8 @@ class InventoryCache:
         return self._adjusted(reading) if self._is_adjusted else reading
 
     def _read(self, since: float, recent: bool) -> Wait[Reading]:
-        """Read the devices. The CPUs, sensors and links are read again only if there are new devices."""
-        if (earlier := self._with_extras) and earlier.devices:
+        """Read the devices. The rest is read again only if there are new devices, or if some of it failed."""
+        if (earlier := self._with_extras) and earlier.devices and time.monotonic() < self._extras_until:
             reading = yield from self._reader.read(ReadOptions(topology=False), self._backends, since, recent)
             inventory = reading.inventory
             # A backend that has failed lists no devices, and its extras will be needed again afterwards.
@@ -171,4 +182,6 @@ class InventoryCache:
                 return reading._replace(inventory=inventory.replace(**extras))
         reading = yield from self._reader.read(self._options, self._backends, since, recent)
         self._with_extras = reading.inventory
+        pause_s = 0 if self._extras_until == math.inf else _ASK_FOR_EXTRAS_AGAIN_S
+        self._extras_until = time.monotonic() + pause_s if reading.lacks_extras else math.inf
         return reading

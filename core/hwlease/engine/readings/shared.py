@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from hwlease import records
@@ -30,6 +31,8 @@ from hwlease.records import Device, Link
 SLOW_READING_S = 0.5
 RECENT_S, RECENT_IF_SLOW_S = 1.0, 10.0
 """How long a reading may serve hand-offs, and how long if it took more than `SLOW_READING_S`."""
+_FAILURE_LASTS_TIMES, _LONGEST_FAILURE_S = 20, 600
+"""A failed reading counts as recent for this many times as long as it took, up to this limit."""
 _ASK_FOR_LINKS_AGAIN_S = 600
 """A plugin that has given no links twice in a row is not asked again for this long."""
 _SETTINGS = ("PATH", "PYTHONPATH", "HWLEASE_SYSROOT", "HWLEASE_NO_LIBRARIES", "HWLEASE_PROBE_TIMEOUT")
@@ -52,9 +55,21 @@ class SharedReading(NamedTuple):
     """Those of the devices' processes that the reader could see running when it had finished."""
 
     @property
+    def took_s(self) -> float:
+        return self.ended - self.began
+
+    @property
+    def lacks_extras(self) -> bool:
+        return not isinstance(self.outcome, BackendReading) or self.outcome.lacks_extras
+
+    @property
     def recent_until(self) -> float:
         """The time until which the reading may serve a hand-off."""
-        limit_s = RECENT_IF_SLOW_S if self.ended - self.began > SLOW_READING_S else RECENT_S
+        if not isinstance(self.outcome, BackendReading):
+            # Otherwise one vendor's broken tool would delay each job on another vendor's devices. A request
+            # that needs this backend asks for a new reading.
+            return self.ended + RECENT_S + min(_FAILURE_LASTS_TIMES * self.took_s, _LONGEST_FAILURE_S)
+        limit_s = RECENT_IF_SLOW_S if self.took_s > SLOW_READING_S else RECENT_S
         # A reading that takes ten seconds would otherwise be too old before it has served anyone.
         return max(self.began + limit_s, self.ended + limit_s / 2)
 
@@ -132,25 +147,31 @@ class SharedBackend:
             options: What the reading must include.
             since: A monotonic time.
             read: Asks the driver.
-            recent: Whether an earlier reading will do too, if it succeeded and is recent.
+            recent: Whether an earlier reading will do too, if it is recent.
             patience_s: The longest that `read` may run without sleeping.
             on_wait: Is called from time to time while another process reads.
         """
-        return self._file.share(
-            lambda: self.find(options, since, recent), lambda: self._take(options, read), patience_s, on_wait
-        )
+
+        def share(since: float) -> Wait[SharedReading]:
+            find, take = partial(self.find, options, since, recent), partial(self._take, options, read)
+            return self._file.share(find, take, patience_s, on_wait)
+
+        asked_at, reading = time.monotonic(), (yield from share(since))
+        if max(asked_at, reading.ended) + RECENT_IF_SLOW_S < time.monotonic():
+            # This process was suspended while it waited, as by Ctrl-Z, and the hardware may have changed.
+            reading = yield from share(time.monotonic())
+        return reading
 
     def find(self, options: ReadOptions, since: float, recent: bool = False) -> SharedReading | None:
         """Return the saved reading if it will do. The arguments are those of `reading`."""
         saved: SharedReading | None = self._file.load()
         if not saved or not are_same(saved.variables, self._environ):
             return None
-        outcome = saved.outcome
-        if not isinstance(outcome, BackendReading):
-            return saved if saved.began >= since else None
         if saved.began < since and not (recent and time.monotonic() < saved.recent_until):
             return None
-        if options.sensors and not saved.has_sensors:
+        if not isinstance(outcome := saved.outcome, BackendReading):
+            return saved
+        if options.sensors and (not saved.has_sensors or (saved.lacks_extras and saved.began < since)):
             return None
         links: tuple[Link, ...] = ()
         if options.links and len(outcome.devices) > 1:
@@ -178,6 +199,7 @@ class SharedBackend:
         if isinstance(outcome, BackendReading):
             reading = reading._replace(
                 outcome=outcome._replace(links=()),
+                ended=outcome.ended or reading.ended,
                 variables=values_of(outcome.variables, self._environ),
                 running_pids=_running_pids(outcome.devices),
             )
