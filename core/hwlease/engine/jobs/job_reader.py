@@ -31,6 +31,7 @@ from hwlease.watching import JobReading
 _PAUSE_PER_SECOND_OF_READING = 5
 """Some vendors' tools serve one caller at a time, and watchers must leave them free for requests."""
 _POWER_TIMEOUT_S = 1.0
+_RARELY_S = 60.0
 
 _forker = DirectForker()
 """This outlasts a job, so that the probes of one job of a batch are reaped when the next starts its own."""
@@ -153,7 +154,8 @@ def _answer_with_power(channel: Channel, plan: SensorPlan) -> None:
     """Reply to each message with every sensor's mean watts since the last one."""
     from hwlease.engine.energy.sampler import Sampler
 
-    with closing(Sampler(plan, ProbeCache(DirectForker()))) as sampler:
+    scopes = {_read_only_as_needed(sensor): scope for sensor, scope in plan.scopes.items()}
+    with closing(Sampler(plan._replace(scopes=scopes), ProbeCache(DirectForker()))) as sampler:
         sampler.start()
         earlier = sampler.snapshot(_POWER_TIMEOUT_S, await_power=False)
         while True:
@@ -167,3 +169,8 @@ def _answer_with_power(channel: Channel, plan: SensorPlan) -> None:
                     watts[sensor] = round(joules / seconds, 3)
             channel.send(watts)
             earlier = later
+
+
+def _read_only_as_needed(sensor: Sensor) -> Sensor:
+    """Spare the driver the calls between two readings, for a counter that cannot wrap around meanwhile."""
+    return sensor.replace(interval_s=_RARELY_S) if sensor.method == "counter" and not sensor.range else sensor
