@@ -19,6 +19,7 @@ BENCHMARKS = (
     "instructions",
     "leasing",
     "resting",
+    "watching",
     "detached",
     "placement",
     "energy",

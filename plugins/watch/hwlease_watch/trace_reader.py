@@ -19,6 +19,7 @@ LARGEST_TRACE_MIB = 1024
 MOST_PARTS = 256
 _LONGEST_LINE = 4096
 _LINES_BEFORE_HEADER = 20
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
 class Part(NamedTuple):
@@ -108,6 +109,8 @@ class _Reader:
         time_s, power_w, percent, mib = map(self._number, (time, power, utilization, memory))
         if math.isnan(time_s) or not (name := name.strip()):
             raise ValueError("time_s or part is missing")
+        if not memory.isdigit() and _THOUSANDS.fullmatch(memory):
+            raise ValueError(f"{memory!r} MiB is ambiguous; write it without a thousands separator")
         if not (part := self._parts.get(name)):
             if len(self._parts) == MOST_PARTS:
                 raise ValueError(f"a trace may have at most {MOST_PARTS} parts")

@@ -96,11 +96,12 @@ def test_a_trace_that_is_cut_off_anywhere_keeps_its_whole_rows(read, capfd, zero
         (HEADER + "1,a,lots,,\n", "line 2: 'lots' is not a reading"),
         (HEADER + "1,a,inf,,\n", "line 2: 'inf' is not a reading"),
         (HEADER + '1,a,,,"30,500"\n', "line 2: '30,500' is not a reading"),
+        (HEADER.replace(",", ";") + "1,5;a;;;30.500\n", "line 2: '30.500' MiB is ambiguous"),
         (HEADER + "1,a\n2,a,,,\n", "line 2: cells are missing"),
         (HEADER + ",a,1,1,1\n", "line 2: time_s or part is missing"),
         (HEADER + "".join(f"1,a{number},,,\n" for number in range(300)), "at most 256 parts"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_trace_gets_a_message(read, text, problem):
     with pytest.raises(UsageError, match=problem):

@@ -125,6 +125,7 @@ def test_a_program_that_is_short_of_descriptors_gets_a_shortage_and_loses_none(s
 
 @pytest.mark.parametrize("limit", [8, 13, 18])
 def test_a_run_that_is_short_of_descriptors_says_so_in_one_line(sim, limit):
+    sim.environ["HWLEASE_PLUGINS"] = "-watch"  # A watcher that cannot start has a line of its own.
     done = sim.execute(
         ["sh", "-c", f'ulimit -n {limit}; exec "$@"', "sh", HWLEASE, "run", "-q", "--", "true"]
     )
@@ -158,6 +159,7 @@ with hwlease.Pool().acquire() as lease:
 
 @pytest.mark.parametrize("failing", [1, 2, 3])
 def test_whichever_fork_fails_the_owner_hears_of_a_shortage(sim, failing):
+    sim.environ["HWLEASE_PLUGINS"] = "-watch"  # A job goes on without a watcher that cannot be forked.
     (sim.folder / "sitecustomize.py").write_text(FAILING_FORK)
     env = {"PYTHONPATH": str(sim.folder), "FAILING_FORK": str(failing)}
     spawn = sim.execute([sys.executable, "-c", SHORT_OF_PROCESSES], env=env | {"FORKS": "spawn.count"})
