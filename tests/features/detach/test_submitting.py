@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from acme import card
 from hwlease.engine.jobs import own_record
 from hwlease.engine.pool import OwnRecord, Report, new_id
 from hwlease.errors import Error
@@ -104,7 +105,7 @@ def test_a_request_that_can_never_be_granted_fails_at_once_and_leaves_nothing(jo
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_ending_the_submitter_during_a_slow_reading_submits_nothing(jobs, sim, number):
     del sim.environ["HWLEASE_SIMULATE"]
-    driver = Driver(sim, 2)
+    driver = Driver(sim, [card(0)])
     submitter = driver.start_held_reading(lambda: sim.start([HWLEASE, "run", "-d", "--", "touch", "ran"]))
     submitter.send_signal(number)
     assert (submitter.communicate(), submitter.returncode) == (("", ""), -number)

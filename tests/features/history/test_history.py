@@ -191,11 +191,11 @@ def test_no_cell_is_a_formula(record, command, text):
 
 def test_each_csv_column_has_its_released_name_and_value(record, command):
     fields = {"id": "a1", "name": "n", "parent": "p", "host": "h", "started": "2026-01-05T09:30:00+00:00"}
-    record(devices=2, lease_j=5, exit_code=3, command=("echo", "a b"), **fields)
+    record(devices=2, lease_j=5, exit_code=3, command=("echo", "a b"), stopped_by="root", **fields)
     assert command("history", "--csv").out.splitlines() == [
         "id,name,parent,host,started,wall_s,exit_code,ended,devices,device_hours,lease_j,command,"
-        "lease_j_complete,lease_j_estimated,signal",
-        "a1,n,p,h,2026-01-05T09:30:00+00:00,3600.0,3,exit,k0 k1,2.0,5.0,echo 'a b',true,false,",
+        "lease_j_complete,lease_j_estimated,signal,stopped_by,stop_reason",
+        "a1,n,p,h,2026-01-05T09:30:00+00:00,3600.0,3,exit,k0 k1,2.0,5.0,echo 'a b',true,false,,root,",
     ]
 
 

@@ -26,7 +26,8 @@ class ParentEnded(Unsatisfiable):
     def __init__(self, lease_id: str, request: StopRequest | None) -> None:
         how = f"was stopped {request.describe()}" if request else "has ended"
         super().__init__(f"lease {lease_id}, which the job was to run inside, {how}")
-        self.stopped_by, self.reason = request or (None, f"lease {lease_id} has ended")
+        self.stopped_by = request.stopped_by if request else None
+        self.reason = request.reason if request else f"lease {lease_id} has ended"
 
 
 class ParentLookup:

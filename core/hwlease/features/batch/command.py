@@ -93,6 +93,7 @@ def execute(args: argparse.Namespace) -> int:
 
         run_inside(args.inside)
     if args.dry_run:
+        Hardware(single_threaded=True).adjusted(options.request)  # A site's refusal shows in a dry run too.
         earlier = EarlierResults.read(folder) if args.resume else EarlierResults()
         if earlier.succeeded or earlier.attempts:
             sweep.require_same(earlier.done(plan))
