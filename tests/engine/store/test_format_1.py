@@ -1,4 +1,4 @@
-"""A lease holder written only from docs/reference/formats.md, in place of any other release."""
+"""A lease holder written only from docs/reference/store.md, in place of any other release."""
 
 import fcntl
 import os

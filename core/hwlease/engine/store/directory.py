@@ -1,4 +1,4 @@
-"""The store directory and the operations on its files, in format 1 (docs/reference/formats.md).
+"""The store directory and the operations on its files, in format 1 (docs/reference/store.md).
 
 The files describe leases, order the queue and wake waiters. Only claims keep two jobs off one device. Any
 user can write to the directory, so this module follows no link, limits the size of what it reads, and treats

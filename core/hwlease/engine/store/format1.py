@@ -1,4 +1,4 @@
-"""The JSON records of leases and waiters, in format 1 (docs/reference/formats.md).
+"""The JSON records of leases and waiters, in format 1 (docs/reference/store.md).
 
 Other releases read these records, so every key is spelled out here and none comes from a Python name. Any
 user can write a record, so every value is checked when it is read.
