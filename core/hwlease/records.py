@@ -156,6 +156,11 @@ class Device(Record):
     any lease, and `hidden` if a variable such as CUDA_VISIBLE_DEVICES leaves it out.
     """
 
+    is_order_known: bool = attrs.field(default=True, eq=False)
+    """False if, under the inherited variables, the runtime may number the devices in another order."""
+    ordinal_step: int | None = attrs.field(default=1, eq=False)
+    """How many numbers the runtime gives each visible device, as 2 for two tiles, or None if that varies."""
+
     _ordinal: int | None = attrs.field(default=None, eq=False)
     """The device's position among those that were visible when it was read."""
     _read_under: str | None = attrs.field(default=None, eq=False)
@@ -163,16 +168,20 @@ class Device(Record):
 
     @property
     def ordinal(self) -> int | None:
-        """The device's number in this process, as in `cuda:N`, or None if it is hidden from this process.
+        """The device's number in this process, as in `cuda:N`, or None if it is hidden or that is unknown.
 
-        Outside a lease, CUDA numbers cards of mixed models like this only with CUDA_DEVICE_ORDER=PCI_BUS_ID.
+        If the runtime numbers a card's tiles, this is the number of the first.
         """
         leased = os.environ.get("HWLEASE_DEVICES")
         if leased is None or leased == self._read_under:
-            return self._ordinal
-        # A lease has been applied since the reading, or this record was sent to a job.
-        keys = leased.split(",")
-        return keys.index(self.key) if self.key in keys else None
+            position = self._ordinal if self.is_order_known else None
+        else:
+            # A lease has been applied since the reading, or this record was sent to a job.
+            keys = leased.split(",")
+            position = keys.index(self.key) if self.key in keys else None
+        if not position:
+            return position
+        return None if self.ordinal_step is None else position * self.ordinal_step
 
     def to_dict(self) -> dict[str, Any]:
         """Return the device as `hwlease ls --json` prints it."""

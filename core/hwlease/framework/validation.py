@@ -41,6 +41,7 @@ _FIELD_TYPES: dict[type, dict[str, tuple[type, ...]]] = {
         **dict.fromkeys(("numa_node", "memory_total_mib", "memory_used_mib"), _OPTIONAL_INT),
         **dict.fromkeys(("utilization", "power_w", "temperature_c"), _OPTIONAL_NUMBER),
         "healthy": (bool, _NONE),
+        "ordinal_step": _OPTIONAL_INT,
         "pid_memory_mib": (dict,),
     },
     Cpus: {"layout": (tuple, list), "quota": _OPTIONAL_NUMBER},

@@ -49,7 +49,9 @@ def hwlease_traits() -> Traits:
 
 @hwlease.hookimpl
 def hwlease_enumerate(host: Host) -> list[Device]:
-    return _sources().devices(host)
+    from hwlease_cuda import visibility
+
+    return visibility.mark_unknown_order(host, _sources().devices(host))
 
 
 @hwlease.hookimpl

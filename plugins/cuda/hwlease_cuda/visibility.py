@@ -141,6 +141,20 @@ def _has_prefix(uuid: str | None, prefix: str) -> bool:
     return uuid is not None and with_prefix(uuid).lower().startswith(prefix.lower())
 
 
+def mark_unknown_order(host: Host, devices: list[Device]) -> list[Device]:
+    """Return the devices, marked if CUDA may number them otherwise than `inherited` orders them."""
+    mask = host.environ.get(VARIABLE)
+    if len(devices) < 2 or (mask or "").strip().startswith(_UUID_PREFIXES):
+        return devices
+    counted = [device for device in devices if device.fault != FORBIDDEN or mask is None]
+    # CUDA gives no number to a GPU that it cannot open, and may give none to a MIG instance.
+    may_skip = any(device.fault == FORBIDDEN or device.uuid is None or device.part for device in counted)
+    is_mixed = len({device.name for device in counted}) > 1
+    if may_skip or (is_mixed and host.environ.get(ORDER) != "PCI_BUS_ID"):
+        return [device.replace(is_order_known=False) for device in devices]
+    return devices
+
+
 def _warn_of_ambiguous_indices(host: Host, devices: Sequence[Device]) -> None:
     """Warn if CUDA may number the GPUs differently from nvidia-smi, whose numbers hwlease uses."""
     counted = [device for device in devices if device.fault != FORBIDDEN]

@@ -122,3 +122,25 @@ def test_instances_that_cuda_would_not_show_get_a_warning(nvml, machine, gpus, d
     cuda.hwlease_visible_env(machine, cuda.hwlease_enumerate(machine))
     warnings = [remark for remark in machine.remarks if "a CUDA process" in remark]
     assert [limit in warning for warning in warnings] == ([True] if limit else [])
+
+
+@pytest.mark.parametrize(
+    ("other", "variables", "is_known"),
+    [
+        ({}, {}, True),
+        ({"name": "NVIDIA T4"}, {}, False),
+        ({"name": "NVIDIA T4"}, {"CUDA_VISIBLE_DEVICES": "1"}, False),
+        ({"name": "NVIDIA T4"}, {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, True),
+        ({"name": "NVIDIA T4"}, {"CUDA_VISIBLE_DEVICES": uuid(1)}, True),
+        (mig(1), {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, False),
+    ],
+)
+def test_an_order_that_cuda_may_not_share_gives_no_ordinal(
+    nvml, machine, monkeypatch, other, variables, is_known
+):
+    nvml.show(other, {})
+    machine.environ |= variables
+    last = cuda.hwlease_enumerate(machine)[-1].replace(key="last", ordinal=1)
+    assert last.ordinal == (1 if is_known else None)
+    monkeypatch.setenv("HWLEASE_DEVICES", "last")
+    assert last.ordinal == 0
