@@ -10,6 +10,7 @@ from hwlease.engine.pool import make_request
 from hwlease.framework import manager, site_hooks
 from hwlease.framework import plugin as plugin_module
 from site_plugins import install_site
+from support import HWLEASE
 
 
 @pytest.fixture
@@ -237,3 +238,9 @@ def test_a_dry_run_of_a_batch_shows_a_refusal(sim):
     install_site(sim, "@hookimpl\ndef hwlease_adjust_request():\n    raise hwlease.Unsatisfiable('closed')")
     done = sim.hwlease("batch", "--dry-run", "--repeat", "1", "--", "true")
     assert (done.returncode, done.stdout) == (69, "") and "closed" in done.stderr
+
+
+def test_a_site_plugin_that_cannot_be_imported_costs_a_warning(sim):
+    install_site(sim, "import a_missing_module\n@hookimpl\ndef hwlease_adjust_request(): pass")
+    done = sim.execute([HWLEASE, "run", "-q", "--", "true"])
+    assert done.returncode == 0 and done.stderr.count("going on without the site plugin") == 1

@@ -8,7 +8,7 @@ from hwlease._base.entry_points import EntryPoint, installed
 from hwlease.errors import UsageError
 from hwlease.framework import simulator
 from hwlease.framework.inventory import Backend
-from hwlease.framework.plugin import PluginFailure
+from hwlease.framework.plugin import SITE_HOOKS, PluginFailure
 
 BUILTIN_CPU = EntryPoint("builtin", "hwlease.framework.builtin_cpu", "hwlease")
 SIMULATOR = EntryPoint("sim", "hwlease.framework.simulator", "hwlease")
@@ -54,6 +54,23 @@ def choose_plugins(
     for name in set(selection.only) - {name.lower() for name in by_name}:
         leave_out(name, "named in HWLEASE_PLUGINS, but not installed")
     return list(by_target.values()), left_out
+
+
+def names_a_site_hook(name: str, environ: Mapping[str, str], modules: Iterable[str]) -> bool:
+    """Return whether the source of a plugin that cannot be loaded names a site hook, or cannot be read."""
+    from importlib.util import find_spec
+    from pathlib import Path
+
+    for each in (*installed("hwlease", environ), *_as_entry_points(modules)):
+        if each.name == name:
+            try:
+                spec = find_spec(each.target.partition(":")[0].strip())
+                source = Path(spec.origin).read_bytes() if spec and spec.origin else None
+            except Exception:  # Finding a submodule imports its package, which may be what fails.
+                source = None
+            if source is None or any(f"hwlease_{hook}".encode() in source for hook in SITE_HOOKS):
+                return True
+    return False
 
 
 class _Selection:

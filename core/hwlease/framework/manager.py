@@ -9,7 +9,7 @@ from hwlease._base.log import debug
 from hwlease.errors import Error
 from hwlease.framework import validation
 from hwlease.framework.inventory import Backend
-from hwlease.framework.loader import BUILTIN_CPU, SIMULATOR, choose_plugins
+from hwlease.framework.loader import BUILTIN_CPU, SIMULATOR, choose_plugins, names_a_site_hook
 from hwlease.framework.plugin import HookManager, Plugin, PluginFailure
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host
@@ -70,6 +70,12 @@ class Plugins:
     def implementing(self, hook: str) -> list[Plugin]:
         """Return the detected plugins that implement a hook, with the highest priority first."""
         return [self.loaded[name] for name in self.detected if self.loaded[name].implements(hook)]
+
+    def has_site_hooks(self, name: str) -> bool:
+        """Return whether a plugin has site hooks, or seems to if it could not be loaded."""
+        if name in self.loaded:
+            return self.loaded[name].has_site_hooks
+        return names_a_site_hook(name, self.environ, self.modules)
 
     def traits(self, backend: str) -> Traits:
         """Return a backend's traits. They are empty if its plugin gives none or fails."""

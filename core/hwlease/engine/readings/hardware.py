@@ -47,7 +47,7 @@ class Hardware:
     def plugins(self) -> Plugins:
         plugins = Plugins(self.environ, self._modules)
         for name, backend in plugins.inactive.items():
-            if backend.status == "failed" and name in plugins.loaded and plugins.loaded[name].has_site_hooks:
+            if backend.status == "failed" and plugins.has_site_hooks(name):
                 from hwlease.framework import site_hooks
 
                 site_hooks.warn(site_hooks.describe_failure(name, PluginFailure(backend.detail, backend.fix)))
