@@ -46,6 +46,11 @@ class Counter(hwlease.Watcher):
 """
 
 
+@pytest.fixture(autouse=True)
+def only_the_tests_watchers(machine):
+    machine.environ["HWLEASE_PLUGINS"] = "-watch"
+
+
 def report_of(machine):
     return json.loads((machine.folder / "out.json").read_text())
 
@@ -195,3 +200,26 @@ def test_a_device_that_a_job_has_leased_itself_is_not_outside(sim):
     assert has_own_lease(os.getpid(), 0) and not has_own_lease(os.getpid(), 1)
     # A lease that was taken above a job's keeper is not one that the job took.
     assert not has_own_lease(job.ppid(), 0)
+
+
+WAITS_FOR_THE_NEXT_JOB = """
+class Late(hwlease.Watcher):
+    def finish(self):
+        while not os.path.exists("started-2"):
+            time.sleep(0.01)
+        return {"finished": True}
+
+@hookimpl
+def hwlease_watch_job():
+    return Late()
+"""
+
+
+def test_a_late_watcher_does_not_delay_a_batchs_next_job(sim):
+    install_site(sim, WAITS_FOR_THE_NEXT_JOB)
+    assert (
+        sim.execute([HWLEASE, "batch", "-n", "4", "--repeat", "2", "--", "touch", "started-{job}"]).returncode
+        == 0
+    )
+    results = (sim.folder / "batch.logs/results.jsonl").read_text()
+    assert results.count('"finished"') == 2

@@ -17,7 +17,16 @@ from hwlease._base.children import is_open, raising_shortage
 from hwlease._base.descriptors import above_streams, explain_exhaustion
 from hwlease._base.units import parse_duration, parse_timeout
 from hwlease._base.waits import poll_readable, run_async
-from hwlease.engine.jobs.protocol import NEVER_STARTED, Downward, Ended, Failed, Relay, Started, Stop
+from hwlease.engine.jobs.protocol import (
+    NEVER_STARTED,
+    Downward,
+    Ended,
+    Failed,
+    Relay,
+    Started,
+    Stop,
+    Succeeded,
+)
 from hwlease.engine.jobs.publish import say_unless_stalled
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
@@ -63,6 +72,8 @@ class Job:
         self._failure: Error | None = None
         self._command = spec.report.command
         self._lost_supervisors = self._fd_given_out = self._end_was_seen = False
+        self._awaits_only_watchers = False
+        """Whether the job's processes are gone, so that its lease can end before its report has come."""
         self._lock, self._owner_pid = threading.RLock(), os.getpid()
         with ExitStack() as on_failure:
             on_failure.callback(self._close_pipes)
@@ -106,6 +117,8 @@ class Job:
             match self._launcher.peek():
                 case Started(pid):
                     self.pid = pid
+                case Succeeded():
+                    self._awaits_only_watchers = True
                 case Ended(_, history_problem) as ended:
                     self._report = ended.report(self._command)
                     if history_problem and history_problem not in _said:

@@ -34,10 +34,11 @@ class JobSet:
 
     def stop_all(self) -> bool:
         """Stop the jobs and wait for them. Return False if one lost both supervisors and may still run."""
-        for job in self._jobs:
+        jobs = [job for job in self._jobs if not job._awaits_only_watchers]
+        for job in jobs:
             with suppress(Error):
                 job.stop(wait=False)
-        for job in self._jobs:
+        for job in jobs:
             with suppress(Error):
                 job.wait()
-        return not any(job._lost_supervisors for job in self._jobs)
+        return not any(job._lost_supervisors for job in jobs)

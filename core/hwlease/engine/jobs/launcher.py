@@ -32,10 +32,11 @@ from hwlease.engine.jobs.protocol import (
     Started,
     Stop,
     Stopping,
+    Succeeded,
     Upward,
 )
 from hwlease.engine.jobs.publish import publish, say_unless_stalled
-from hwlease.engine.jobs.report import Report, as_stopped, with_outcome
+from hwlease.engine.jobs.report import Report, as_stopped, is_success, with_outcome
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.jobs.witness import Witness
 from hwlease.errors import CommandError, Shortage
@@ -138,6 +139,10 @@ class Launcher:
         release()
         fds.close_lease()
         if watchers:
+            # After a failure a batch needs the report first, or --fail-fast would start another job.
+            may_release = spec.ends_lease and is_success(report.ended, report.exit_code)
+            if may_release and fds.owner and not watchers.finish_promptly():
+                fds.owner.send(Succeeded())
             watchers.collect()
         report = attrs.evolve(report, energy=energy, plugins=watchers.summaries if watchers else {})
         self.history_problem = publish(spec, report, watchers.closing_words if watchers else ())

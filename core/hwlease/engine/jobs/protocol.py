@@ -58,6 +58,10 @@ class Stopping:
     """The keeper has begun to end the job's processes."""
 
 
+class Succeeded:
+    """A batch's job has succeeded and its processes are gone, but its report waits for a late watcher."""
+
+
 class Ended(NamedTuple):
     """Every process of the job is gone."""
 
@@ -88,7 +92,7 @@ class Idle:
 
 
 Command = Run | Stop | Relay | Published
-Event = Started | Stopping | Ended | Failed | Idle
+Event = Started | Stopping | Succeeded | Ended | Failed | Idle
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")

@@ -15,6 +15,7 @@ from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import Shortage
 from hwlease.framework.probe import Probe, ProbeCache
 
+_PROMPT_S = 0.05
 _FINISH_S = 1.0
 """How long a job's report waits for the summaries."""
 _START_S = 2.0
@@ -76,11 +77,19 @@ class Watchers:
         for _, probe in self._running.values():
             probe.channel.send("finish")
 
-    def collect(self) -> None:
-        """Wait for the summaries, and kill the watchers that have not given theirs in time."""
-        while self._running and (ready := poll_readable(self.fds, self._finish_by - time.monotonic())):
+    def finish_promptly(self) -> bool:
+        """Wait a moment for the summaries, and return whether every watcher has finished."""
+        self._receive_until(time.monotonic() + _PROMPT_S)
+        return not self._running
+
+    def _receive_until(self, deadline: float) -> None:
+        while self._running and (ready := poll_readable(self.fds, deadline - time.monotonic())):
             for fd in ready:
                 self.receive(fd)
+
+    def collect(self) -> None:
+        """Wait for the summaries, and kill the watchers that have not given theirs in time."""
+        self._receive_until(self._finish_by)
         while self._running:
             _, (name, probe) = self._running.popitem()
             probe.close()

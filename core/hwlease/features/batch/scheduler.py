@@ -302,6 +302,8 @@ class Scheduler:
         outcome: Report | Shortage | None
         try:
             if (outcome := job.poll()) is None:
+                if job._awaits_only_watchers:
+                    lease.release()
                 return
         except Shortage as error:
             outcome = error
