@@ -9,7 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 import hwlease
+from hwlease.engine.pool import Hardware
+from hwlease.engine.pool.lease import held_leases
 from hwlease.integrations.pytest_lease import PytestLease
+from runtimes import gaudi
 from support import PATIENCE_S, until
 
 PYTEST = (sys.executable, "-m", "pytest", "--assert=plain", "test_suite.py")
@@ -143,6 +146,18 @@ def new_run(machine, monkeypatch):
         run.release()
 
 
+@pytest.fixture
+def gaudi_run(machine, monkeypatch):
+    """Return a function that makes a run's `PytestLease` on a host with eight Gaudi modules."""
+    machine.add_file("/dev/gaudi")
+    machine.enter(monkeypatch)
+    monkeypatch.setattr("hwlease.integrations.pytest_lease.Hardware", lambda: Hardware(["runtimes.gaudi"]))
+    options = {"hwlease_backend": None, "hwlease_wait": "0"}
+    yield lambda each, memory: PytestLease(Namespace(hwlease_devices=each, hwlease_memory=memory, **options))
+    for lease in held_leases()[::-1]:
+        lease.release()
+
+
 def assigned_keys(run, workers):
     specs = [SimpleNamespace(popen=True, via=None, env={}) for _ in range(workers)]
     run.lease_for_workers(specs)
@@ -213,3 +228,20 @@ def test_a_request_that_cannot_be_met_is_a_usage_error(sim, command, new_run, op
 def test_workers_on_other_hosts_are_refused(sim, new_run):
     with pytest.raises(pytest.UsageError, match="this host only"):
         new_run().lease_for_workers([SimpleNamespace(popen=None, via=None)])
+
+
+@pytest.mark.parametrize(
+    ("workers", "each", "memory", "modules", "leased"),
+    [(3, 1, None, 3, 4), (2, 2, None, 4, 4), (3, 2, None, 6, 8), (5, 1, "50%", 4, 4)],
+)
+def test_the_run_and_each_worker_get_legal_sets(gaudi_run, workers, each, memory, modules, leased):
+    run = gaudi_run(each, memory)
+    parts = assigned_keys(run, workers)
+    assert (len({key for part in parts for key in part}), len(run.lease.devices)) == (modules, leased)
+    legal = [[device.key for device in group] for group in gaudi.hwlease_groups(run.lease.devices, each)]
+    assert all(part in legal for part in parts)
+
+
+def test_auto_starts_the_workers_that_a_free_legal_set_holds(gaudi_run):
+    with hwlease.Pool(plugins=["runtimes.gaudi"]).acquire():
+        assert gaudi_run(1, None).auto_workers == 4

@@ -13,6 +13,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import pytest
@@ -21,6 +22,9 @@ from hwlease._base.messages import plural, printable, say
 from hwlease._base.units import format_share, parse_duration
 from hwlease.engine.pool import Hardware, Lease, Request, Service, make_request
 from hwlease.errors import Error, Timeout, Unsatisfiable
+from hwlease.framework.legal_sets import LegalSets
+from hwlease.framework.probing import ReadOptions
+from hwlease.integrations.pytest_sets import WorkerSets
 from hwlease.records import Device
 
 _ASSIGNED_VARIABLE = "HWLEASE_PYTEST_ASSIGNED"
@@ -34,6 +38,8 @@ class _DeviceGroup(NamedTuple):
 
     devices: list[Device]
     workers_each: int
+    sets: WorkerSets | None
+    """The legal sets, if the runtime accepts only certain ones."""
 
     @property
     def free(self) -> int:
@@ -41,10 +47,15 @@ class _DeviceGroup(NamedTuple):
 
     def needed(self, workers: int, per_worker: int) -> int:
         """Return how many devices it takes to give `per_worker` different ones to each worker."""
+        if self.sets:
+            return self.sets.count_for(math.ceil(workers / self.workers_each)) or len(self.devices) + 1
         return max(per_worker, math.ceil(workers * per_worker / self.workers_each))
 
-    def workers_on(self, devices: int, per_worker: int) -> int:
-        """Return how many workers fit on this many devices, if each needs `per_worker` different ones."""
+    def most_workers(self, per_worker: int, only_free: bool) -> int:
+        """Return how many workers fit on the devices, if each needs `per_worker` different ones."""
+        if self.sets:
+            return self.sets.most_parts(only_free) * self.workers_each
+        devices = self.free if only_free else len(self.devices)
         return devices * self.workers_each // per_worker if devices >= per_worker else 0
 
 
@@ -105,7 +116,9 @@ class PytestLease:
     def auto_workers(self) -> int:
         """The number of workers for `-n auto`: as many as fit on the free devices, and at least one."""
         with _as_pytest_errors():
-            workers = max(group.workers_on(group.free, self._per_worker) for group in self._device_groups)
+            workers = max(
+                group.most_workers(self._per_worker, only_free=True) for group in self._device_groups
+            )
         limit = os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS", "")
         return max(1, min(workers, int(limit)) if limit.isdecimal() else workers)
 
@@ -117,11 +130,16 @@ class PytestLease:
         """
         if not all(spec.popen and not spec.via for spec in specs):
             raise pytest.UsageError("hwlease: --hwlease-devices leases on this host only; use -n, not --tx")
-        devices, each = self.lease_for(len(specs)).devices, self._per_worker
-        for number, spec in enumerate(specs):
-            positions = range(number * each, (number + 1) * each)
-            keys = [devices[position % len(devices)].key for position in positions]
-            spec.env[_ASSIGNED_VARIABLE] = json.dumps(keys)
+        keys = [device.key for device in self.lease_for(len(specs)).devices]
+        for spec, part in zip(specs, cycle(self._divide(keys, len(specs)))):
+            spec.env[_ASSIGNED_VARIABLE] = json.dumps(part)
+
+    def _divide(self, keys: Sequence[str], workers: int) -> Sequence[Sequence[str]]:
+        for group in self._device_groups:
+            if group.sets and any(device.key == keys[0] for device in group.devices):
+                return group.sets.divide(keys)
+        in_turn = cycle(keys)
+        return [list(islice(in_turn, self._per_worker)) for _ in range(workers)]
 
     def lease_for(self, workers: int) -> Lease:
         """Take and apply the lease for this many workers, where 0 means that this process runs the tests.
@@ -153,13 +171,19 @@ class PytestLease:
     def _device_groups(self) -> list[_DeviceGroup]:
         """The groups of devices that could serve at least one worker."""
         request, candidates = self._request, self._service.candidates(self._request)
-        return [
-            _DeviceGroup(
-                [candidates.devices[option.claim_name] for option in group],
-                min(o.capacity_mib // o.need_mib if request.memory and o.need_mib else 1 for o in group),
-            )
-            for group in candidates.demand.groups
-        ]
+        groups = []
+        for options in candidates.demand.groups:
+            devices = [candidates.devices[option.claim_name] for option in options]
+            fit = min(o.capacity_mib // o.need_mib if request.memory and o.need_mib else 1 for o in options)
+            groups.append(_DeviceGroup(devices, fit, self._worker_sets(devices)))
+        return groups
+
+    def _worker_sets(self, devices: Sequence[Device]) -> WorkerSets | None:
+        hardware, backend = self._service.hardware, devices[0].backend
+        if not hardware.plugins.limits_sets(backend):
+            return None
+        legal = LegalSets(hardware.plugins, hardware.read(ReadOptions()), backend)
+        return WorkerSets(legal, devices, self._per_worker)
 
     def _request_for(self, workers: int) -> Request:
         """Return one request for whole devices for all workers, so that two runs never hold half each."""
@@ -167,17 +191,17 @@ class PytestLease:
         groups = [group for group in self._device_groups if group.needed(workers, each) <= len(group.devices)]
         if not groups:
             raise self._too_many(workers)
-        if self._request.memory is None:
+        if self._request.memory is None and not any(group.sets for group in groups):
             return self._request._replace(devices=workers * each)
-        # The number of devices depends on their memory. Prefer a group that has enough free devices now, and
-        # then the group of which the fewest are needed.
+        # The number of devices depends on their memory and legal sets. Prefer a group that has enough free
+        # devices now, and then the group of which the fewest are needed.
         group = min(groups, key=lambda g: (g.needed(workers, each) > g.free, g.needed(workers, each)))
         keys = tuple(device.key for device in group.devices)
         return self._request._replace(devices=group.needed(workers, each), device_ids=keys, memory=None)
 
     def _too_many(self, workers: int) -> Error:
         each, memory = self._per_worker, self._request.memory
-        most = max(group.workers_on(len(group.devices), each) for group in self._device_groups)
+        most = max(group.most_workers(each, only_free=False) for group in self._device_groups)
         share = f"{memory} of " if memory else ""
         sharing = "lower --hwlease-memory" if memory else "let workers share devices with --hwlease-memory"
         return Unsatisfiable(
