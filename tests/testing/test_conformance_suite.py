@@ -146,6 +146,7 @@ WRONG = [
     ("read_back", hook("mask", "return devices[:1]", "devices"), "should show ['x-1']"),
     ("read_back", hook("visible_env", REVERSED, "devices"), "keep the order of `devices`"),
     ("legal_count", hook("visible_env", NO_PAIRS, "devices"), ("['x-0', 'x-1']", "in hwlease_groups")),
+    ("legal_count", hook("detect", "return None"), "'HWLEASE_DEVICES': 'x-1'} should show"),
     ("legal_count", hook("groups", "return [devices[:1]]", "devices"), "give 2 different ones"),
     ("legal_count", hook("groups", "return [devices[:1]] * (2 - count)", "devices, count"), "get ['x-1']"),
     ("devices_are_valid", through_library("[card(0), card(1, power_w=0)]"), "through its library: device 1"),

@@ -16,7 +16,7 @@ from hwlease.framework.devices import stable_names
 from hwlease.framework.plugin import SITE_HOOKS, PluginFailure
 from hwlease.records import Device
 from hwlease.testing.fake_host import FakeHost
-from hwlease.testing.harness import PluginHarness
+from hwlease.testing.harness import PluginHarness, Variables
 from hwlease.testing.site_checks import problems_with_site_hooks
 
 __tracebackhide__ = True
@@ -168,12 +168,12 @@ class Conformance:
         devices = _maskable_devices(harness)
         for count in sorted({1, 2, len(devices)}):
             for chosen in _sample(harness.legal_sets(devices, count), _MOST_SETS_READ_BACK):
-                yield from _read_back(harness, chosen, devices)
+                yield from _read_back(harness, chosen, devices, harness.variables_for(chosen))
 
     @_check("visible_env", "groups")
     def test_every_legal_count_can_be_leased(self, harness: PluginHarness) -> Iterator[str]:
-        """Check that the plugin has right variables for each number of devices that it does not refuse."""
-        devices, leased = _maskable_devices(harness), set()
+        """Check that each number of devices that the plugin accepts is granted, with right variables."""
+        devices, leased, to_lease = _maskable_devices(harness), set(), []
         for count in range(1, len(devices) + 1):
             sets = harness.legal_sets(devices, count)
             for chosen in _sample(sets, _MOST_SETS_TRIED):
@@ -182,9 +182,10 @@ class Conformance:
                 except PluginFailure as failure:
                     yield f"a job could get {_in_order(chosen)}, but {failure}; {_LIST_THE_SETS}"
                     return
-            for chosen in sets[-1:]:
-                yield from _read_back(harness, chosen, devices)
+            to_lease += sets[-1:]
             leased |= {device.key for chosen in sets for device in chosen}
+        for chosen, variables in zip(to_lease, harness.lease_each(to_lease), strict=True):
+            yield from _read_back(harness, chosen, devices, variables)
         if unused := sorted(set(_keys(devices)) - leased):
             yield f"no job can ever get {unused}; have hwlease_groups put each device in a set"
 
@@ -329,9 +330,11 @@ def _sample(sets: list[list[Device]], most: int) -> list[list[Device]]:
     return sets[:: 1 + (len(sets) - 1) // most] if sets else []
 
 
-def _read_back(harness: PluginHarness, chosen: Sequence[Device], devices: Sequence[Device]) -> Iterator[str]:
+def _read_back(
+    harness: PluginHarness, chosen: Sequence[Device], devices: Sequence[Device], variables: Variables
+) -> Iterator[str]:
     """Yield a problem unless the variables for the chosen devices show exactly those, in that order."""
-    listed = harness.devices(variables := harness.variables_for(chosen))
+    listed = harness.devices(variables)
     seen = [device for device in listed if device.state != "hidden"]
     problem = f"{variables} should show {_in_order(chosen)}, but reads back as {_in_order(seen)}"
     if _keys(listed) != _keys(devices):

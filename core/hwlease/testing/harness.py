@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -15,7 +15,11 @@ from unittest import mock
 
 from hwlease._base.entry_points import EntryPoint
 from hwlease._base.environ import overlay
+from hwlease.engine.pool import Hardware, Service, make_request
+from hwlease.errors import Error
 from hwlease.framework import validation, vendor_libraries
+from hwlease.framework.inventory import Inventory
+from hwlease.framework.loader import BUILTIN_CPU
 from hwlease.framework.plugin import Plugin, PluginFailure
 from hwlease.framework.probing import ReadOptions, read_backend
 from hwlease.host import Host
@@ -68,6 +72,34 @@ class PluginHarness:
         """Return the variables that a job on these devices would get, on top of the `inherited` ones."""
         own = self.call("visible_env", validation.variables, self.host_with(inherited), devices=list(devices))
         return {**(inherited or {}), **own}
+
+    def lease_each(self, sets: Iterable[Sequence[Device]]) -> list[Variables]:
+        """Lease each set in the host's store, and return the variables that its job would get."""
+        target, host = self.plugin.entry_point.target, self.host_with({"HWLEASE_PLUGINS": BUILTIN_CPU.name})
+        with self._as_in_a_probe(host), mock.patch.dict(os.environ, host.environ, clear=True):
+            service = Service(Hardware([target], single_threaded=True))
+            plugins = service.hardware.plugins
+            [plugin] = (each for each in plugins.loaded.values() if each.entry_point.target == target)
+            listed = next(read_backend(plugin, host, ReadOptions())).devices
+            inventory = Inventory(devices=listed, cpus=plugins.cpus, sensors=(), backends=())
+            return [self._lease(service, inventory, chosen) for chosen in sets]
+
+    def _lease(self, service: Service, inventory: Inventory, chosen: Sequence[Device]) -> Variables:
+        groups = [device.memory_group for device in chosen if device.memory_group]
+        # A site's rule, or two devices on one memory, can be a good reason for a refusal.
+        if self.plugin.has_site_hooks or len(set(groups)) < len(groups):
+            return self.variables_for(chosen)
+        # A key that is made from an index begins with the backend's name, which is another one here.
+        keys = {device.visible_id: device.key for device in inventory.devices}
+        wanted = [keys[device.visible_id] for device in chosen]
+        try:
+            lease = service.try_acquire(make_request(None, wanted, allow=("busy", "unhealthy")), inventory)
+        except Error as error:
+            raise PluginFailure(f"a lease on {wanted} is refused: {error}") from error
+        if lease is None:
+            raise PluginFailure(f"a request for {wanted} would wait, although nothing is leased")
+        with lease:
+            return lease.env
 
     def visible_devices(self, variables: Variables) -> list[Device]:
         """Return the devices that these variables do not hide."""
