@@ -48,19 +48,29 @@ class PluginFailure(Error):
         return Backend(name=name, priority=priority, status=self.status, detail=detail, fix=fix)
 
 
+class _MarkedFunctions:
+    """The functions of a module that have one of pluggy's marks. pluggy is given this in the module's place.
+
+    pluggy examines every name in a module at length, and each hook twice, but is quick with an object's own
+    attributes. This saves about 6% of a launch.
+    """
+
+    def __init__(self, module: ModuleType, mark: str) -> None:
+        # `hasattr` on a lazy import may add a name to the module, so this goes through a copy.
+        for name, value in list(vars(module).items()):
+            if hasattr(value, mark):
+                setattr(self, name, value)
+
+    def __dir__(self) -> Iterable[str]:
+        return vars(self)
+
+
 class HookManager(pluggy.PluginManager):
     """pluggy's manager, with hwlease's hook specifications added."""
 
     def __init__(self) -> None:
         super().__init__("hwlease")
-        self.add_hookspecs(hookspecs)
-
-    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        # pluggy examines every name in a plugin's module at length. Skipping those that have no mark on
-        # them saves about 5% of a launch.
-        if isinstance(plugin, ModuleType) and not hasattr(vars(plugin).get(name), "hwlease_impl"):
-            return None
-        return super().parse_hookimpl_opts(plugin, name)
+        self.add_hookspecs(_MarkedFunctions(hookspecs, "hwlease_spec"))  # type: ignore[arg-type]
 
 
 class Plugin:
@@ -75,6 +85,8 @@ class Plugin:
         module = entry_point.target.partition(":")[0]
         with self.guard(f"importing {module}"):
             self._loaded = entry_point.load()
+            if isinstance(self._loaded, ModuleType):
+                self._loaded = _MarkedFunctions(self._loaded, "hwlease_impl")
             # pluggy puts plugins in sets, so an unhashable one would break the calls of all the others.
             self._manager = manager if manager and isinstance(self._loaded, Hashable) else HookManager()
             self._hooks = self._register()
