@@ -133,7 +133,7 @@ def test_the_classes_that_public_functions_return_are_exported():
         for name, member in members:
             function = getattr(member, "fget", member)
             if inspect.isfunction(function) and not name.startswith("_"):
-                returned.update(re.findall(r"\w+", function.__annotations__.get("return", "")))
+                returned.update(re.findall(r"\w+", str(function.__annotations__.get("return", ""))))
     source = "".join(file.read_text() for file in Path(hwlease.__file__).parent.rglob("*.py"))
     assert returned.intersection(re.findall(r"^class (\w+)", source, re.M)) <= exported.keys()
 

@@ -4,8 +4,6 @@ Importing importlib_metadata and scanning with it would add over a third to a la
 and is used for as long as no `entry_points.txt` on `sys.path` has been added, changed or removed.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import zlib

@@ -1,7 +1,5 @@
 """Reading processes, their ancestors and their descendants from /proc."""
 
-from __future__ import annotations
-
 import errno
 import os
 import signal

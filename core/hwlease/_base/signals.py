@@ -1,7 +1,5 @@
 """Receiving signals through a file descriptor, and exiting because of one."""
 
-from __future__ import annotations
-
 import os
 import signal
 import struct

@@ -4,8 +4,6 @@ Where a function would block, it yields a `Sleep` instead. `run` then sleeps in 
 sleeps in the event loop.
 """
 
-from __future__ import annotations
-
 import math
 import select
 import time

@@ -5,8 +5,6 @@ list, `links` is the matrix of link scores, and `totals` has each device's sum o
 set of devices is the sum of the scores of its pairs.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Reading one backend: asking its plugin for devices, sensors and links, and completing the answers."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence

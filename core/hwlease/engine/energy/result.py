@@ -1,7 +1,5 @@
 """The result of a measurement: the joules that a job or a window used, or why they are unknown."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -56,12 +54,12 @@ class Energy(NamedTuple):
     """Why `total_j` is None. It is None if there is a total."""
 
     @classmethod
-    def unmeasured(cls, reason: str) -> Energy:
+    def unmeasured(cls, reason: str) -> "Energy":
         """Return a result with no figures. This constructor is internal to hwlease."""
         return cls(None, None, None, False, (), (), reason)
 
     @classmethod
-    def of(cls, sensors: Iterable[SensorEnergy], uncovered: Iterable[tuple[str, str]]) -> Energy:
+    def of(cls, sensors: Iterable[SensorEnergy], uncovered: Iterable[tuple[str, str]]) -> "Energy":
         """Add up the sensors. This constructor is internal to hwlease.
 
         `uncovered` holds the parts that have no sensor, each with the reason.

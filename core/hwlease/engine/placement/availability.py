@@ -1,7 +1,5 @@
 """What is free at one moment, and whether that is enough for a demand."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from typing import NamedTuple

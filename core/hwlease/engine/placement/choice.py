@@ -1,7 +1,5 @@
 """Choosing a request's devices and CPUs from those that are free."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple

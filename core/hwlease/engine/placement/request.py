@@ -1,7 +1,5 @@
 """Requests, and the checks that turn a user's arguments into one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """How much of a device there is to lease, and how much of it a request would take."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from hwlease._base.units import Share, format_mib

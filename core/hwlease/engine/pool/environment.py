@@ -1,7 +1,5 @@
 """What a lease changes in a job's environment, and the warnings that go with it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

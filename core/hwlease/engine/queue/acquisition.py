@@ -1,7 +1,5 @@
 """One request's attempts at a grant. An attempt looks at the store, chooses devices and claims them."""
 
-from __future__ import annotations
-
 import math
 import os
 import time

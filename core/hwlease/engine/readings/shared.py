@@ -4,8 +4,6 @@ A vendor's tool takes seconds, and some serve one caller at a time. So one proce
 serves every process that asked before it began.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import sys

@@ -4,8 +4,6 @@ They identify a device by the names of its claims, which mean the same in every 
 here opens a file or takes a lock.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -28,7 +26,7 @@ class ClaimNames(NamedTuple):
     checked: tuple[str, ...]
 
     @classmethod
-    def of(cls, device: Device) -> ClaimNames:
+    def of(cls, device: Device) -> "ClaimNames":
         # A process that cannot read a device's UUID or PCI address locks `index:N` instead. Processes that
         # can must still conflict with it, so they check `index:N` and lock `marker:N`, which only index-only
         # processes check. They never lock `index:N`, because two containers may each call a different card 0.
@@ -37,7 +35,7 @@ class ClaimNames(NamedTuple):
             return cls((*names, marker), (*names, by_index))
         return cls((by_index,), (by_index, marker))
 
-    def in_memory_group(self, group: str, is_share: bool) -> ClaimNames:
+    def in_memory_group(self, group: str, is_share: bool) -> "ClaimNames":
         """Return these names with those that a lease needs on a device that has its memory in common.
 
         Shares of all the group's devices claim their units under one name, so they are counted together.
@@ -64,7 +62,7 @@ class ClaimNames(NamedTuple):
         """The names that come from the device's UUID and PCI address, and not from its index."""
         return tuple(name for name in self.locked if name.startswith(("pci:", "uuid:")))
 
-    def overlaps(self, other: ClaimNames) -> bool:
+    def overlaps(self, other: "ClaimNames") -> bool:
         """Return whether a claim under `other` would conflict with a claim under these names."""
         return not set(self.locked).isdisjoint(other.checked)
 
