@@ -49,6 +49,8 @@ def draw(parts: Sequence[Part], title: str, file_format: str) -> bytes:
                 if not all(map(math.isnan, values := getattr(part, column))):
                     lines[number] = _draw_line(axes, part.time_s, values, unit_s, divisor, number)
             _label_panel(axes, heading)
+        if not lines:
+            panels[0].set_xlim(0, end_s / unit_s or 1)
         panels[1].set_ylim(-4, 104)
         panels[-1].set_xlabel(f"Time since the job started ({unit})")
         figure.suptitle(title)

@@ -1,4 +1,7 @@
-"""The watcher of one job. It passes each reading to the rules, the summary and the trace."""
+"""The watcher of one job. It passes each reading to the rules, the summary and the trace.
+
+Every job pays for this module, so what only a flag needs is imported when that flag is given.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,6 @@ import hwlease
 from hwlease import JobReading, LeaseInfo
 from hwlease_watch.attribution import Attribution
 from hwlease_watch.bounds import Bounds
-from hwlease_watch.idle import IdleTimer
 from hwlease_watch.summary import Summary
 
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ class JobWatcher(hwlease.Watcher):
         self._last_doubts: set[str] = set()
         is_simulated = any(device.backend == "sim" for device in lease.devices)
         if idle_timeout_s and lease.devices and not is_simulated:
+            from hwlease_watch.idle import IdleTimer
+
             self._idle_timer = IdleTimer(idle_timeout_s, attribution)
         elif idle_timeout_s:
             why = "simulated devices show no use" if is_simulated else "it has no devices"
