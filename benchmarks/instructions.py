@@ -13,7 +13,7 @@ from harness import Row, own_state, report
 from launch import build_stand_in
 
 REPOSITORY = Path(__file__).resolve().parent.parent
-TARGET = 1.05
+TARGET = 1.10
 
 
 def install(folder: Path) -> Path:

@@ -5,13 +5,15 @@ Every job pays for the launch of `hwlease run`, which is mostly imports. Each of
 - `main` collects no garbage and skips the interpreter's teardown, through the functions below.
 - `run` starts the drivers before it imports the rest of hwlease, through `start_reading_devices`.
 - Entry points are cached (`_base/entry_points.py`), so importlib_metadata is seldom imported.
-- pluggy is shown only the marked functions of a plugin (`HookManager` in `framework/plugin.py`).
+- pluggy is shown only the marked functions of a module (`_MarkedFunctions` in `framework/plugin.py`).
 - Packages export their names lazily (`_base/lazy.py`), and `logging` is imported only if it is used.
 - Internal records are named tuples, since attrs classes take much longer to create. The public records
   share their `__eq__`, `__hash__` and `__repr__` for the same reason.
+- Most modules that define those named tuples do without `from __future__ import annotations`, since
+  `NamedTuple` compiles each annotation that is a string.
 - `_base/channel.py` imports the C modules `_pickle` and `_socket` without their Python wrappers.
 
-`make bench ONLY=instructions` measures a launch.
+`make bench ONLY=instructions` measures a launch, and `tests/launch_modules.txt` lists what it may import.
 """
 
 from __future__ import annotations
