@@ -15,7 +15,7 @@ LAUNCH_LIBRARIES = (
 
 
 def imported_by(process):
-    """Return the modules that a process and its forks have imported under PYTHONVERBOSE."""
+    """Return the modules that PYTHONVERBOSE has listed. Those of probes are not among them."""
     assert process.returncode == 0, process.stderr
     return set(re.findall(r"import '([\w.]+)' #", process.stderr))
 

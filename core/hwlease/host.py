@@ -78,7 +78,7 @@ class Host:
 
     def find(self, folder: str, pattern: str) -> list[str]:
         """Return the sorted paths in `folder` whose whole names match the regular expression `pattern`."""
-        return [f"{folder}/{name}" for name in self.listdir(folder) if re.fullmatch(pattern, name)]
+        return [f"{folder}/{name}" for name in filter(re.compile(pattern).fullmatch, self.listdir(folder))]
 
     def realpath(self, path: str) -> str:
         """Return `path` with its symbolic links followed. The result has no `HWLEASE_SYSROOT` in front."""

@@ -4,8 +4,6 @@ Commands go down, from the owner to the launcher to the keeper, and events go up
 that called `Lease.spawn`. Under `hwlease run` there is no owner, since that process is the launcher itself.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -74,7 +72,7 @@ class Ended(NamedTuple):
     history_problem: str | None
 
     @classmethod
-    def of(cls, report: Report, history_problem: str | None = None) -> Ended:
+    def of(cls, report: Report, history_problem: str | None = None) -> "Ended":
         return cls(attrs.evolve(report, command=()), history_problem)
 
     def report(self, command: tuple[str, ...]) -> Report:

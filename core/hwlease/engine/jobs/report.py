@@ -42,7 +42,7 @@ def _working_folder() -> str | None:
         return None
 
 
-@attrs.frozen(kw_only=True, repr=False, eq=False)
+@attrs.frozen(kw_only=True, repr=False, eq=False, slots=False)
 class Report(Record):
     """What a job ran on, how it ended and what it used. The attributes are the keys of `run --report`."""
 

@@ -1,7 +1,5 @@
 """The description of a job that its supervisors are given."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@ The queue decides who goes first and wakes waiters. Damage to it can change the 
 give a device to two jobs.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re
