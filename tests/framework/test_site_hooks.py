@@ -136,6 +136,8 @@ def test_job_env_adds_and_removes_but_cannot_show_other_devices(site, capfd, mon
 
 def test_detect_switches_a_site_plugin_off(site, capfd):
     assert len(states([site("off", detect=lambda: None, adjust_devices=lambda devices: devices[:1])])) == 4
+    [off] = [each for each in hwlease.discover(plugins=["off"]).backends if each.name == "off"]
+    assert (off.status, off.detail) == ("absent", "it is not set up on this host")
     assert not capfd.readouterr().err
     assert (
         len(states([site("broken", detect=lambda: 1 / 0, adjust_devices=lambda devices: devices[:1])])) == 4

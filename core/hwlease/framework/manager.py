@@ -61,7 +61,7 @@ class Plugins:
         elif detection := plugin.call("detect", validation.detection, host=self.host):
             return detection
         elif plugin.has_site_hooks and not plugin.implements("enumerate"):
-            reason = "its hwlease_detect has switched it off here"
+            reason = "it is not set up on this host"
         else:
             reason = "no sign of its hardware or its tools"
         self.inactive[plugin.name] = Backend(name=plugin.name, status="absent", detail=reason)
