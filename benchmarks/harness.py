@@ -93,7 +93,7 @@ def own_state(**variables: str) -> Iterator[dict[str, str]]:
         for name in original:
             if name.startswith("HWLEASE_") or name.endswith("_VISIBLE_DEVICES"):
                 del os.environ[name]
-        folder_variables = ("HWLEASE_DIR", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+        folder_variables = ("HWLEASE_DIR", "HWLEASE_LAB_DIR", "XDG_STATE_HOME", "XDG_CACHE_HOME")
         os.environ.update({name: f"{folder}/{name.lower()}" for name in folder_variables}, **variables)
         try:
             yield dict(os.environ)

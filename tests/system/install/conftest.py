@@ -79,6 +79,7 @@ class User:
             "UV_PYTHON_DOWNLOADS": "never",
             "PIPX_DEFAULT_PYTHON": python,
             "HWLEASE_DIR": str(home / "store"),
+            "HWLEASE_LAB_DIR": str(home / "lab"),
         }
 
     def run(self, *command, cwd=None, **variables):
