@@ -77,9 +77,9 @@ class JobRecords:
     def ended_ids(self) -> list[str]:
         return _ids_in(self._ended)
 
-    def unfinished(self) -> list[JobRecord]:
+    def unfinished(self) -> Iterator[JobRecord]:
         found = (_read(f"{self._unfinished}/{each}{_SUFFIX}") for each in self.unfinished_ids())
-        return list(filter(None, found))
+        return filter(None, found)
 
     def ended_since(self, unix_time: float) -> Iterator[JobRecord]:
         """Yield the records of the jobs that ended at or after a time, from the latest to the earliest."""

@@ -106,5 +106,5 @@ def _as_lost(report: Report) -> dict[str, Any]:
 def _has_too_many(records: JobRecords) -> bool:
     if len(records.unfinished_ids()) <= MOST_DETACHED_JOBS:
         return False
-    alive = [each for each in records.unfinished() if each.is_local and not each.is_unsupervised()]
-    return len(alive) > MOST_DETACHED_JOBS
+    alive = sum(each.is_local and not each.is_unsupervised() for each in records.unfinished())
+    return alive > MOST_DETACHED_JOBS
