@@ -49,6 +49,11 @@ class Launchers:
             raise
         return Downward(ours)
 
+    def close(self) -> None:
+        """Let go of the kept launchers. Each exits once it has no job."""
+        while self._kept:
+            self._kept.popitem()[1].close()
+
     def _new_launcher(self) -> Downward:
         """Start a launcher, and wait until it has its keeper. Raises `Shortage`."""
         launcher = Downward(self._forker.start(_run_launcher))

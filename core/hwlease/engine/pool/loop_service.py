@@ -14,6 +14,5 @@ class LoopService(Service):
 
     def end_idle_supervisors(self) -> None:
         """End the supervisors that were kept for later jobs. No job may still be running."""
-        launchers, self._launchers = self._launchers, None
-        for launcher in launchers._kept.values() if launchers else ():
-            launcher.close()
+        if self._launchers:
+            self._launchers.close()
