@@ -1,7 +1,5 @@
 """The records that site hooks are given: a request before it is granted, and a lease afterwards."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, NamedTuple
 
 from hwlease.records import Device
@@ -30,7 +28,7 @@ class Request(NamedTuple):
         """How many devices are asked for, whether by a count or by a list."""
         return len(self.device_ids) if self.devices is None else self.devices
 
-    def replace(self, **changes: Any) -> Request:
+    def replace(self, **changes: Any) -> "Request":
         """Return a copy in which the named fields have new values. An unknown name raises `TypeError`."""
         return Request(**self._asdict() | changes)
 
@@ -53,6 +51,6 @@ class LeaseInfo(NamedTuple):
     device_parent: str | None = None
     """The id of the lease from which the devices are drawn. It is None inside a lease that has only CPUs."""
 
-    def replace(self, **changes: Any) -> LeaseInfo:
+    def replace(self, **changes: Any) -> "LeaseInfo":
         """Return a copy in which the named fields have new values. An unknown name raises `TypeError`."""
         return LeaseInfo(**self._asdict() | changes)

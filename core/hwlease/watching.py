@@ -1,7 +1,5 @@
 """The base class of the watchers that `hwlease_watch_job` returns, and the readings that they are given."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
