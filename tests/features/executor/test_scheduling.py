@@ -9,10 +9,12 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import hwlease
 from acme import card, plug_in
+from hwlease.cli import stop
 from hwlease.engine.pool import Hardware, Service, history_path
 from support import until
 
@@ -80,6 +82,39 @@ def test_stop_fails_one_running_and_one_waiting_task(pool, tmp_path, monkeypatch
         ask_to_stop(pool.status().leases[0].id)
     assert "was stopped" in str(running.exception()) and running.report.ended == "stopped"
     assert last.result() == 2
+
+
+@pytest.mark.parametrize("number, ended", [(signal.SIGTERM, "stopped"), (signal.SIGKILL, "keeper_died")])
+def test_a_task_that_returns_because_it_is_stopped_has_failed(pool, tmp_path, number, ended):
+    with hwlease.Executor(1, max_tasks_per_child=None) as executor:
+        worker, stopped = executor.submit(os.getpid), executor.submit(save_on_sigterm, tmp_path / "ready")
+        until((tmp_path / "ready").exists)
+        psutil.Process(worker.result()).parent().send_signal(number)
+        assert isinstance(stopped.exception(), hwlease.Error) and stopped.report.ended == ended
+
+
+@pytest.mark.parametrize("only_waiting", [False, True])
+def test_stop_ends_an_executor_as_it_ends_a_batch(pool, tmp_path, monkeypatch, only_waiting):
+    monkeypatch.setattr("hwlease.features.executor.scheduler._LONGEST_SLEEP_S", 0.02)
+    with hwlease.Executor(1, max_tasks_per_child=None) as executor:
+        worker, running = executor.submit(os.getpid), executor.submit(save_on_sigterm, tmp_path / "ready")
+        cancelled, *waiting = (executor.submit(abs, 1) for _ in range(3))
+        assert cancelled.cancel() and cancelled.cancel()
+        until((tmp_path / "ready").exists)
+        until(
+            lambda: (
+                [(b.total, b.succeeded, b.running, b.to_run) for b in pool.status().batches] == [(4, 1, 1, 2)]
+            )
+        )
+        arguments = SimpleNamespace(jobs=[], all=not only_waiting, waiting=only_waiting, reason="wrong data")
+        assert stop.execute(arguments) == 0
+        if only_waiting:
+            os.kill(worker.result(), signal.SIGTERM)
+        assert (running.exception() is None) == only_waiting
+        assert all("wrong data" in str(future.exception()) for future in waiting)
+        with pytest.raises(hwlease.Error, match="wrong data"):
+            executor.submit(abs, 1)
+    assert not pool.status().batches
 
 
 def test_a_task_fails_at_its_time_limit(pool):

@@ -25,6 +25,7 @@ from hwlease.engine.jobs.protocol import (
     Relay,
     Started,
     Stop,
+    Stopping,
     Succeeded,
 )
 from hwlease.engine.jobs.publish import say_unless_stalled
@@ -72,6 +73,8 @@ class Job:
         self._failure: Error | None = None
         self._command = spec.report.command
         self._lost_supervisors = self._fd_given_out = self._end_was_seen = False
+        self._is_being_stopped = False
+        """Whether the job is being stopped, by anyone. Only the owner of reused launchers is told."""
         self._awaits_only_watchers = False
         """Whether the job's processes are gone, so that its lease can end before its report has come."""
         self._lock, self._owner_pid = threading.RLock(), os.getpid()
@@ -117,6 +120,8 @@ class Job:
             match self._launcher.peek():
                 case Started(pid):
                     self.pid = pid
+                case Stopping():
+                    self._is_being_stopped = True
                 case Succeeded():
                     self._awaits_only_watchers = True
                 case Ended(_, history_problem) as ended:

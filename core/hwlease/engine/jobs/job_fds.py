@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from hwlease._base.channel import Channel
 from hwlease._base.descriptors import CloseOnForkFd
-from hwlease.engine.jobs.protocol import Downward, Run, Upward
+from hwlease.engine.jobs.protocol import Downward, Run, Stopping, Upward
 from hwlease.engine.jobs.spec import JobSpec
 
 
@@ -86,3 +86,12 @@ def detach_stdin_and_stdout() -> None:
     os.dup2(null, 0)
     os.dup2(null, 1)
     os.close(null)
+
+
+def announce_stop(spec: JobSpec, fds: JobFds) -> None:
+    """Tell the owner that its job is about to get SIGTERM, so that it can distrust what the job says next.
+
+    Only the owner of reused launchers expects its connection to become readable before the job has ended.
+    """
+    if spec.ends_lease and fds.owner:
+        fds.owner.send(Stopping())

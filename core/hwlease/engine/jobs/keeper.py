@@ -25,7 +25,7 @@ from hwlease._base.waits import poll_readable
 from hwlease.engine.energy.result import Energy
 from hwlease.engine.jobs.descendants import KEEPER_NAME, Descendants, is_in_group
 from hwlease.engine.jobs.first_process import exec_job
-from hwlease.engine.jobs.job_fds import JobFds, detach_stdin_and_stdout, join_fds, receive_job
+from hwlease.engine.jobs.job_fds import JobFds, announce_stop, detach_stdin_and_stdout, join_fds, receive_job
 from hwlease.engine.jobs.protocol import Ended, Failed, Published, Relay, Started, Stop, Stopping, Upward
 from hwlease.engine.jobs.publish import call_ending_hooks, publish, say_unless_stalled
 from hwlease.engine.jobs.report import Ending, Report, with_outcome
@@ -119,6 +119,8 @@ class _KeptJob:
                 self._launcher.send(Stopping())
                 if ended == "exit":
                     ended, left_running = self._announce_leftovers(fds.stderr, ran_s=time.monotonic() - began)
+                else:
+                    announce_stop(spec, fds)
                 processes.end_all(self._grace_s)
         # Linux counts the time between fork and exec too, so even `true` seems as large as the keeper.
         is_jobs_peak = processes.peak_rss_kib > own_peak_rss_kib() * _GROWTH_BEFORE_EXEC

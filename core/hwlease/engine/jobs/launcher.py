@@ -21,7 +21,7 @@ from hwlease._base.units import utc_timestamp
 from hwlease._base.waits import poll_readable
 from hwlease.engine.energy.job_meter import JobMeter
 from hwlease.engine.jobs.descendants import Descendants
-from hwlease.engine.jobs.job_fds import JobFds, send_job
+from hwlease.engine.jobs.job_fds import JobFds, announce_stop, send_job
 from hwlease.engine.jobs.keeper import RELAYED, run_keeper
 from hwlease.engine.jobs.protocol import (
     Downward,
@@ -132,6 +132,7 @@ class Launcher:
             # From here on, every child of this process is taken for one of the job's.
             self._watcher_probes.stop_keeping()
             self._close_witness()
+            announce_stop(spec, fds)
             status = self._end_orphans(spec.grace_s, fds.owner)
             report = with_outcome(
                 spec.report, "keeper_died", status, wall_s=round(time.monotonic() - began, 3)

@@ -53,7 +53,7 @@ class Started(NamedTuple):
 
 
 class Stopping:
-    """The keeper has begun to end the job's processes."""
+    """The job's processes are about to be ended. `announce_stop` sends this to an owner too."""
 
 
 class Succeeded:

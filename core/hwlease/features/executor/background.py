@@ -11,9 +11,11 @@ from typing import Any
 from hwlease._base.children import raising_shortage
 from hwlease.engine.pool import LoopService, Request
 from hwlease.errors import Error
+from hwlease.features.executor.as_batch import AsBatch
 from hwlease.features.executor.backlog import Backlog
 from hwlease.features.executor.delivery import Delivery
 from hwlease.features.executor.next_lease import NextLease
+from hwlease.features.executor.outcomes import Outcome
 from hwlease.features.executor.scheduler import Scheduler
 from hwlease.features.executor.tasks import TaskFuture
 from hwlease.features.executor.worker import WorkerOptions
@@ -42,7 +44,8 @@ class Background:
     ) -> None:
         self._service, self.backlog = service, Backlog()
         self._most_workers, self._most_tasks, self._task_limit_s = most_workers, most_tasks, task_limit_s
-        self._next_lease = NextLease(service, request, timeout_s)
+        self._batch = AsBatch(service, request.name, self.backlog)
+        self._next_lease = NextLease(service, request, timeout_s, self._batch.id)
         self._delivery: Delivery | None = None
         self._is_shut_down = False
         self._interrupts = 0
@@ -54,6 +57,8 @@ class Background:
             raise ShutDown(
                 "this executor belongs to the process that this one was forked from; make a new one"
             )
+        if self._batch.stopped:
+            raise ShutDown(f"{self._batch.stopped}; make a new one")
         if self._is_shut_down:
             raise ShutDown("cannot submit a task after shutdown; make a new executor")
 
@@ -101,20 +106,23 @@ class Background:
     def _run(self, delivery: Delivery) -> None:
         # A write to a worker that has died must fail, even in a program that lets SIGPIPE kill it.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-        options = WorkerOptions(
-            most_tasks=self._most_tasks,
-            task_limit_s=self._task_limit_s,
-            is_asked_to_stop=self._service.store.is_asked_to_stop,
-            on_outcome=delivery.post,
-        )
+
+        def on_outcome(task: TaskFuture[Any], outcome: Outcome) -> None:
+            self._batch.count(outcome)
+            delivery.post(task, outcome)
+
+        options = WorkerOptions(self._most_tasks, self._task_limit_s, on_outcome)
         with closing(delivery):
             while self._has_work():
-                scheduler = Scheduler(self.backlog, self._next_lease, self._most_workers, options)
+                scheduler = Scheduler(
+                    self.backlog, self._next_lease, self._batch, self._most_workers, options
+                )
                 try:
                     with raising_shortage():
                         self._schedule(scheduler)
                 except Exception as error:
                     scheduler.give_up(error)
+                self._batch.close()
                 self.backlog.close_wakeup()
                 self._service.end_idle_supervisors()
                 delivery.drain()  # A callback may submit more.

@@ -22,6 +22,8 @@ class Backlog:
         self._tasks: deque[TaskFuture[Any]] = deque()
         self._wakeup: CloseOnForkFd | None = None
         self._pid = os.getpid()
+        self.total = 0
+        """How many tasks have been added, without the cancelled ones."""
 
     @property
     def is_inherited(self) -> bool:
@@ -30,8 +32,16 @@ class Backlog:
 
     def add(self, task: TaskFuture[Any]) -> None:
         with self.lock:
+            self.total += 1
             self._tasks.append(task)
             if len(self._tasks) == 1:
+                self.wake()
+
+    def note_cancelled(self) -> None:
+        """Count a task as cancelled. `first` removes it when its turn comes."""
+        if not self.is_inherited:
+            with self.lock:
+                self.total -= 1
                 self.wake()
 
     def cancel_all(self) -> None:

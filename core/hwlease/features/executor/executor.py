@@ -97,7 +97,7 @@ class Executor(concurrent.futures.Executor):
         The call is pickled now. If it cannot be, its future fails with a `UsageError`.
 
         Raises:
-            Error: The executor has been shut down. This error is also a `RuntimeError`.
+            Error: The executor has been shut down or stopped. This error is also a `RuntimeError`.
             UsageError: `fn` is not callable.
         """
         self._background.require_open()
@@ -106,7 +106,7 @@ class Executor(concurrent.futures.Executor):
                 f"submit takes a function, not a {type(fn).__name__}: write submit(f, x), not submit(f(x))"
             )
         name = name_of(fn)
-        task: TaskFuture[T] = TaskFuture(name, self._background.backlog.wake)
+        task: TaskFuture[T] = TaskFuture(name, self._background.backlog.note_cancelled)
         try:
             task._call = Call.of(name, current_context(), fn, args, kwargs)
         except UsageError as error:

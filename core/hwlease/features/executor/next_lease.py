@@ -22,9 +22,11 @@ class NextLease:
         service: Grants the leases.
         request: What each worker needs. If it has no name, it gets that of the task.
         timeout_s: How long a task may wait while no worker runs, or None for no limit.
+        batch_id: The id under which `hwlease status` lists the executor.
     """
 
-    def __init__(self, service: Service, request: Request, timeout_s: float | None) -> None:
+    def __init__(self, service: Service, request: Request, timeout_s: float | None, batch_id: str) -> None:
+        self._batch_id = batch_id
         self._service, self._request, self.timeout_s = service, request, timeout_s
         self._wait: PolledWait[Lease] | None = None
         self._task_name = ""
@@ -92,6 +94,7 @@ class NextLease:
             command=worker_command(task_name),
             recent=self._was_granted,
             on_outage=self._on_outage,
+            batch=self._batch_id,
         )
         return PolledWait(wait)
 

@@ -67,6 +67,10 @@ class Outcome(NamedTuple):
         error.exit_code = report.exit_code or 1
         return cls(report, error)
 
+    @property
+    def has_returned(self) -> bool:
+        return isinstance(self.answer, Message) and self.answer.kind is Kind.RETURNED
+
     def unpack(self, name: str) -> tuple[Any, BaseException | None]:
         """Return the task's result and its exception, of which one is None."""
         if isinstance(self.answer, BaseException):

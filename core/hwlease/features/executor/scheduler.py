@@ -14,6 +14,7 @@ from hwlease._base.messages import plural, say
 from hwlease._base.units import format_duration
 from hwlease.engine.pool import Lease, Stopped, rivals_of
 from hwlease.errors import Error, Shortage, Timeout
+from hwlease.features.executor.as_batch import AsBatch
 from hwlease.features.executor.backlog import Backlog
 from hwlease.features.executor.next_lease import NextLease
 from hwlease.features.executor.outcomes import Outcome
@@ -31,9 +32,14 @@ class Scheduler:
     """Runs a backlog's tasks. Only one thread may call its methods."""
 
     def __init__(
-        self, backlog: Backlog, next_lease: NextLease, most_workers: float, options: WorkerOptions
+        self,
+        backlog: Backlog,
+        next_lease: NextLease,
+        batch: AsBatch,
+        most_workers: float,
+        options: WorkerOptions,
     ) -> None:
-        self._backlog, self._next_lease = backlog, next_lease
+        self._backlog, self._next_lease, self._batch = backlog, next_lease, batch
         self._most_workers, self._options = most_workers, options
         self._workers: dict[Worker, float] = {}
         """The workers, each with the monotonic time at which to look for its rivals next."""
@@ -43,9 +49,11 @@ class Scheduler:
 
     def step(self, wakeup_fd: int, *, expects_tasks: bool) -> bool:
         """Start what can start, and wait for the next event. Return False if nothing is left to wait for."""
+        self._batch.update(running=self._count_running())
+        is_stopped = self._obey_stop_request()
         for worker in self._workers:
             if worker.is_idle:
-                self._use_idle(worker, expects_tasks)
+                self._use_idle(worker, expects_tasks and not is_stopped)
         has_changed = self._start_worker()
         if not self._workers and not self._backlog.first():
             self._next_lease.withdraw()
@@ -59,7 +67,7 @@ class Scheduler:
     def stop_all(self, *, kill: bool) -> None:
         """Fail the waiting tasks, and stop the workers."""
         self._fail(self._backlog.take_all(), Error("the program was interrupted before the task started"))
-        if count := sum(worker.has_task for worker in self._workers):
+        if count := self._count_running():
             tasks = plural(count, "task")
             say(f"killing {tasks}" if kill else f"stopping {tasks}; another Ctrl-C kills")
         self._for_each_worker(lambda worker: worker.stop(0 if kill else None))
@@ -69,6 +77,15 @@ class Scheduler:
         self._next_lease.withdraw()
         self._fail(self._backlog.take_all(), error)
         self._for_each_worker(lambda worker: worker.close(error))
+
+    def _count_running(self) -> int:
+        return sum(worker.has_task for worker in self._workers)
+
+    def _obey_stop_request(self) -> bool:
+        """Fail the waiting tasks if `hwlease stop` has ended the executor, and return whether it has."""
+        if error := self._batch.check_for_stop():
+            self._fail(self._backlog.take_all(), error)
+        return error is not None
 
     def _for_each_worker(self, action: Callable[[Worker], None]) -> None:
         for worker in list(self._workers):
@@ -128,7 +145,8 @@ class Scheduler:
             if not self._workers:
                 self._fail(self._backlog.take_all(), error)
         elif isinstance(error, Stopped):
-            self._fail(filter(None, [self._backlog.take_first()]), error)
+            if not self._obey_stop_request():
+                self._fail(filter(None, [self._backlog.take_first()]), error)
         elif isinstance(error, Timeout) and (timeout_s := self._next_lease.timeout_s):
             # The request's own timeout was only what was left of the first task's.
             error = Timeout(
@@ -139,7 +157,7 @@ class Scheduler:
             self._fail(self._backlog.take_all(), error)
 
     def _start_on(self, lease: Lease) -> None:
-        if (task := self._backlog.take_first()) is None:
+        if self._obey_stop_request() or (task := self._backlog.take_first()) is None:
             lease.release()
             return
         assert task._call

@@ -80,8 +80,10 @@ class TaskFuture(Future[T]):
             return False
         # `wait` and `as_completed` would otherwise learn of this only when the task's turn comes.
         self._begin()
-        self._call = None
-        self._on_cancel()
+        with self._condition:
+            call, self._call = self._call, None
+        if call:
+            self._on_cancel()
         return True
 
     def _begin(self) -> bool:

@@ -33,8 +33,6 @@ class WorkerOptions(NamedTuple):
     most_tasks: float
     task_limit_s: float
     """The time limit of each task in a reused worker. Any other worker's lease has the limit instead."""
-    is_asked_to_stop: Callable[[str], bool]
-    """Says whether `hwlease stop` has been run for a lease."""
     on_outcome: Callable[[TaskFuture[Any], Outcome], None]
 
 
@@ -68,7 +66,6 @@ class Worker:
         self._job_fd, self._task_count = self._job.fileno(), 0
         now, until = time.monotonic(), lease.until
         left_s = until.timestamp() - time.time() if until else math.inf
-        self._lease_deadline = now + left_s
         # A site or a parent lease may limit the lease. A task should not start when little of that is left.
         self._last_start = now + left_s / 2
         self._task: TaskFuture[Any] | None = None
@@ -134,8 +131,11 @@ class Worker:
         """Act on the descriptors that are ready, and on the time."""
         if self._socket.fd in ready:
             self._transfer()
-        if self._job_fd in ready:
+        # `_take_answer` may have received the report, after which the descriptor is not ready.
+        if self._job_fd in ready or self._job._is_over:
             self._collect()
+            if self.is_idle and self._is_being_stopped():
+                self.retire()
         elif (now := time.monotonic()) >= self._deadline:
             self._is_over_limit = True
             self.stop()
@@ -163,11 +163,11 @@ class Worker:
             self.retire()
 
     def _is_being_stopped(self) -> bool:
-        is_late = time.monotonic() >= self._lease_deadline
-        return self._is_stopping or is_late or self._options.is_asked_to_stop(self.lease.id)
+        return self._is_stopping or self._job._is_being_stopped
 
     def _take_answer(self, answer: Message) -> None:
-        # A task that handles SIGTERM may return early. The worker's report will say whether it was stopped.
+        # A task that handles SIGTERM may return early. The notice of a stop is sent before that signal.
+        self._job._receive_waiting_events()
         self._was_cut_short, self._deadline = self._is_being_stopped(), math.inf
         if self._was_cut_short or answer.kind is Kind.EXITING or not self._is_reused:
             self._answer = answer
@@ -218,9 +218,11 @@ class Worker:
         """Return whether the task ran to its end. It has if only the exit of its process was cut short."""
         if report.ended in ("exit", "abandoned"):
             return True
-        # A stop that comes from elsewhere, as from a plugin's watcher, may have come before the answer.
-        came_later = report.ended == "time_limit" or self._is_stopping or bool(report.stopped_by)
-        return came_later and not self._was_cut_short
+        # A SIGTERM that is sent to every process, as by systemd, may reach the worker before its supervisors.
+        was_announced = (
+            report.ended == "time_limit" or self._is_stopping or bool(report.stopped_by or report.stop_reason)
+        )
+        return was_announced and not self._was_cut_short
 
     def close(self, error: BaseException | None = None) -> None:
         """Release the lease, which first ends the worker if it still runs. `error` then fails its task."""
