@@ -1,12 +1,15 @@
 """Fixtures for the tests of the core and of every plugin."""
 
 import os
+import shutil
 import signal
 import subprocess
 
 import hypothesis
 import pytest
 
+import preloaded
+from hwlease._base import entry_points
 from hwlease.cli.commands import load_command
 from support import Machine
 
@@ -26,8 +29,22 @@ def pytest_configure():
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else lambda *_: None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def preloaded_server():
+    preloaded.start()
+
+
+@pytest.fixture(scope="session")
+def filled_cache(tmp_path_factory):
+    """A cache folder that lists the installed entry points. A copy of it saves each test the scan."""
+    folder = tmp_path_factory.mktemp("cache")
+    for group in ("hwlease", "hwlease.commands"):
+        entry_points.installed(group, {"XDG_CACHE_HOME": str(folder)})
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def own_state(tmp_path_factory, monkeypatch):
+def own_state(tmp_path_factory, monkeypatch, filled_cache):
     """Keep the developer's variables, store, history and caches away from every test."""
     for name in list(os.environ):
         if name.startswith("HWLEASE_") or name.endswith("_VISIBLE_DEVICES"):
@@ -36,13 +53,14 @@ def own_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HWLEASE_DIR", str(state / "store"))
     monkeypatch.setenv("HWLEASE_LAB_DIR", str(state / "lab"))
     monkeypatch.setenv("XDG_STATE_HOME", str(state / "state"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(state / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(shutil.copytree(filled_cache, state / "cache")))
 
 
 @pytest.fixture
-def machine(tmp_path):
+def machine(tmp_path, filled_cache):
     """An empty fake host on which the `hwlease` command can run."""
     host = Machine(tmp_path / "machine")
+    shutil.copytree(filled_cache, host.folder / "home/.cache")
     yield host
     host.end_processes()
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import preloaded
 from hwlease.testing import FakeHost
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -60,6 +61,13 @@ class Machine(FakeHost):
         """Run the `hwlease` command with these arguments, and return the completed process."""
         return self.execute([HWLEASE, *arguments], env=env, **options)
 
+    def ask(self, *arguments, env=None):
+        """Do the same as `hwlease` at a quarter of the cost, for tests to which the start does not matter."""
+        environ = self.environ | (env or {})
+        if not preloaded.can_obey(environ):
+            return self.hwlease(*arguments, env=env)
+        return preloaded.run([HWLEASE, *map(str, arguments)], environ, self.folder, PATIENCE_S)
+
     def python(self, program, *arguments, env=None):
         """Run a Python program that must succeed, and return what it prints."""
         done = self.execute([sys.executable, "-c", program, *arguments], env=env)
@@ -85,7 +93,7 @@ class Machine(FakeHost):
 
     def json(self, *arguments, env=None):
         """Run an `hwlease` command that must succeed, and return its output parsed as JSON."""
-        done = self.hwlease(*arguments, env=env)
+        done = self.ask(*arguments, env=env)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
@@ -130,6 +138,6 @@ class Machine(FakeHost):
 
     def granted(self, *request, env=None):
         """Return whether the request is granted without waiting."""
-        done = self.hwlease("run", *request, "--wait", "0", "--", "true", env=env)
+        done = self.ask("run", *request, "--wait", "0", "--", "true", env=env)
         assert done.returncode in (0, 75), done.stderr
         return done.returncode == 0

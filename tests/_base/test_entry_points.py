@@ -9,6 +9,11 @@ import pytest
 from acme import PLUGIN, install_plugin
 
 
+@pytest.fixture(autouse=True)
+def empty_cache(machine):
+    shutil.rmtree(machine.folder / "home/.cache")
+
+
 def names(machine):
     return {backend["name"] for backend in machine.ls()["backends"]}
 

@@ -1,6 +1,7 @@
 """The CPU's model, and its cache."""
 
 import os
+import shutil
 from pathlib import Path
 
 import cpuinfo
@@ -19,7 +20,7 @@ def asked(monkeypatch):
 
 
 def cached():
-    return list(Path(os.environ["XDG_CACHE_HOME"]).glob("hwlease/*"))
+    return list(Path(os.environ["XDG_CACHE_HOME"]).glob("hwlease/cpu-*"))
 
 
 def test_the_real_py_cpuinfo_agrees_with_the_kernel():
@@ -51,6 +52,7 @@ def test_a_damaged_cache_is_rewritten(asked, damage):
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(asked):
+    shutil.rmtree(os.environ["XDG_CACHE_HOME"])
     Path(os.environ["XDG_CACHE_HOME"]).write_text("a file where the folder belongs")
     assert cpu_model.read_cpu_model(wait=True)["model"] == "Acme 9000"
 
