@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import math
 import os
 import signal
 import sys
@@ -46,6 +47,17 @@ def test_only_the_next_task_waits_and_shows_no_arguments(pool, capfd):
     assert "task len is waiting" in capfd.readouterr().err
     [line] = Path(history_path(os.environ)).read_text().splitlines()
     assert json.loads(line)["name"] == "len" and "hunter2" not in line
+
+
+def test_a_task_beside_the_programs_own_lease(pool, capsys, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with hwlease.Executor() as executor, hwlease.use(devices=2) as own:
+        executor.submit(abs, 1)
+        until(lambda: own.id in capsys.readouterr().err)
+    with hwlease.use(devices=1, cpus=1), hwlease.Executor() as executor:
+        task = executor.submit(lambda: (os.environ["OMP_NUM_THREADS"], os.sched_getaffinity(0)))
+    threads, cpus = task.result()
+    assert int(threads) == min(len(cpus), math.ceil(hwlease.discover().cpus.quota or len(cpus)))
 
 
 def test_shutdown_cancels_and_a_timeout_fails_the_waiting_tasks(pool):

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from hwlease.engine.placement.refusals import describe_faults
     from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
     from hwlease.engine.placement.site_request import accept_request
+    from hwlease.engine.pool.apply import applied_id
     from hwlease.engine.pool.dependencies import DependencyFailed, acquire_after
     from hwlease.engine.pool.entering import enter_lease
     from hwlease.engine.pool.following import describe_outcome, wait_for_report
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from hwlease.engine.pool.live_jobs import SHORTEST_PREFIX, LiveRecord
     from hwlease.engine.pool.lookup import JobFinder, KnownJob, add_lost_jobs_to_history
     from hwlease.engine.pool.loop_service import LoopService
+    from hwlease.engine.pool.notices import notify
     from hwlease.engine.pool.pin import exec_pinned, plan_rank
     from hwlease.engine.pool.pool import Pool, discover
     from hwlease.engine.pool.preview import preview_request
@@ -173,6 +175,8 @@ else:
             "hwlease.engine.pool.entering": ("enter_lease",),
             "hwlease.engine.pool.reservation": ("hold_reservation",),
             "hwlease.engine.store.nesting": ("ParentEnded",),
+            "hwlease.engine.pool.notices": ("notify",),
+            "hwlease.engine.pool.apply": ("applied_id",),
         },
     )
 
@@ -218,6 +222,7 @@ __all__ = [
     "accept_request",
     "acquire_after",
     "add_lost_jobs_to_history",
+    "applied_id",
     "backend_in",
     "checked_cpus",
     "confine",
@@ -244,6 +249,7 @@ __all__ = [
     "make_request",
     "near_cpus",
     "new_id",
+    "notify",
     "parse_device_list",
     "partition",
     "plan_rank",

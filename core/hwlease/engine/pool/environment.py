@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hwlease._base.environ import original_cpus, overlay
+from hwlease._base.environ import cpus_are_remembered, original_cpus, overlay
 from hwlease._base.units import format_cpu_list
 from hwlease.engine.placement.choice import Placement
 from hwlease.framework.inventory import Inventory
@@ -72,6 +72,17 @@ def job_environment(
     changes |= site_variables or {}
     needed = {name: value for name, value in changes.items() if value is not None or name in base}
     return JobEnvironment(needed, warnings)
+
+
+def without_confinement(plugins: Plugins, base: Mapping[str, str]) -> Mapping[str, str]:
+    """Undo the pool sizes of `apply()` or `confine()` for a job, which does not inherit their pinning."""
+    if not cpus_are_remembered():
+        return base
+    from hwlease.engine.affinity.threads import set_by_hwlease, thread_env
+
+    if not set_by_hwlease(base):
+        return base
+    return overlay(base, thread_env(plugins, len(original_cpus()), base)[0])
 
 
 def existing_cpus(cpus: Sequence[int]) -> tuple[int, ...]:

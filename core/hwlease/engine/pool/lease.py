@@ -16,7 +16,12 @@ from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.linux import umask
 from hwlease._base.units import parse_duration, parse_time_limit
 from hwlease.engine.placement.request import Request
-from hwlease.engine.pool.environment import JobEnvironment, existing_cpus, job_environment
+from hwlease.engine.pool.environment import (
+    JobEnvironment,
+    existing_cpus,
+    job_environment,
+    without_confinement,
+)
 from hwlease.engine.queue.acquisition import Granted
 from hwlease.engine.readings.hardware import Hardware
 from hwlease.errors import Error, UsageError
@@ -370,7 +375,7 @@ class Lease:
             parent=held_grant.grant.parent,
             waited_s=round(self._waited_s, 3),
         )
-        changes, warnings = self._environment(base)
+        changes, warnings = self._environment(base := without_confinement(plugins, base))
         spec = JobSpec(
             report=report,
             environ=overlay(base, changes),

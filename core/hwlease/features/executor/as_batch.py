@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import time
+from contextlib import suppress
 
 from hwlease.engine.pool import BatchCounts, OwnBatch, Service, Stopped, read_stop_request
+from hwlease.errors import Error
 from hwlease.features.executor.backlog import Backlog
 from hwlease.features.executor.outcomes import Outcome
 
@@ -50,7 +52,8 @@ class AsBatch:
 
     def close(self) -> None:
         """Remove the record until the next `update`."""
-        self.check_for_stop()
+        with suppress(Error):  # The process may be out of descriptors.
+            self.check_for_stop()
         self._batch.close()
         self._store.forget_stop(self.id)
         self._next_update = 0.0

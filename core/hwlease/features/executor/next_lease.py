@@ -6,9 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from hwlease._base.messages import say
 from hwlease._base.polled_wait import PolledWait
-from hwlease.engine.pool import Lease, Request, Service
+from hwlease.engine.pool import Lease, Request, Service, applied_id, notify
 from hwlease.features.executor.tasks import TaskFuture
 from hwlease.features.executor.worker import worker_command
 
@@ -73,7 +72,7 @@ class NextLease:
         if lease:
             self.withdraw()
             for warning in () if self._was_granted else lease.warnings:
-                say(warning)
+                notify(warning)
             self._was_granted, self._last_said = True, ""
         elif alone_since and self.is_queued and time.monotonic() > alone_since + _EXPLAIN_AFTER_S:
             # The request joined the queue behind the executor's own tasks, and now others are ahead of it.
@@ -111,4 +110,9 @@ class NextLease:
     def _say(self, reason: str) -> None:
         if reason != self._last_said:
             self._last_said = reason
-            say(f"task {self._task_name} is waiting: {reason}")
+            notify(f"task {self._task_name} is waiting: {reason}")
+            if own_id := applied_id():
+                notify(
+                    f"this process itself holds lease {own_id}, which its tasks cannot use; "
+                    "hwlease.current_lease().release() ends it"
+                )

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import Any
 
 from hwlease._base.children import raising_shortage
-from hwlease._base.messages import plural, say
+from hwlease._base.messages import plural
 from hwlease._base.units import format_duration
-from hwlease.engine.pool import Lease, Stopped, rivals_of
+from hwlease.engine.pool import Lease, Stopped, notify, rivals_of
 from hwlease.errors import Error, Shortage, Timeout
 from hwlease.features.executor.as_batch import AsBatch
 from hwlease.features.executor.backlog import Backlog
@@ -69,7 +69,7 @@ class Scheduler:
         self._fail(self._backlog.take_all(), Error("the program was interrupted before the task started"))
         if count := self._count_running():
             tasks = plural(count, "task")
-            say(f"killing {tasks}" if kill else f"stopping {tasks}; another Ctrl-C kills")
+            notify(f"killing {tasks}" if kill else f"stopping {tasks}; another Ctrl-C kills")
         self._for_each_worker(lambda worker: worker.stop(0 if kill else None))
 
     def give_up(self, error: BaseException) -> None:

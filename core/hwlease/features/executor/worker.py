@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from hwlease._base.channel import Channel
-from hwlease._base.messages import say
-from hwlease.engine.pool import Lease, Report
+from hwlease.engine.pool import Lease, Report, notify
 from hwlease.errors import CommandError, Error, Shortage
 from hwlease.features.executor.connection import Connection, Kind, Message
 from hwlease.features.executor.context import Context
@@ -142,7 +141,7 @@ class Worker:
         elif now >= self._slow_exit_at:
             self._slow_exit_at = math.inf
             if not self._is_being_stopped():
-                say(
+                notify(
                     f"task {self._command[-1]} is over, but its process still waits for a thread or a child; "
                     f"`hwlease stop {self.lease.id}` ends it, and keeps the result"
                 )
