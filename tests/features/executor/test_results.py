@@ -124,7 +124,7 @@ def test_a_worker_that_cannot_start_fails_its_task(pool, monkeypatch):
 def test_what_a_task_leaves_running_is_ended_and_its_result_is_kept(pool, monkeypatch):
     said = queue.SimpleQueue()
     monkeypatch.setattr("hwlease.features.executor.worker._SLOW_EXIT_S", 0)
-    monkeypatch.setattr("hwlease.features.executor.worker.say", said.put)
+    monkeypatch.setattr("hwlease.features.executor.worker.notify", said.put)
 
     def task():
         threading.Thread(target=signal.pause).start()
