@@ -15,9 +15,17 @@ def lab_folder(host: hwlease.Host) -> str:
 
 @hwlease.hookimpl
 def hwlease_detect(host: hwlease.Host) -> hwlease.Detection | None:
-    # `hwlease lab init` makes this subfolder last. Until then, the other hooks are never called.
-    is_set_up = os.path.exists(f"{lab_folder(host)}/drains")
-    return hwlease.Detection(priority=100, evidence=lab_folder(host)) if is_set_up else None
+    folder = lab_folder(host)
+    return hwlease.Detection(priority=100, evidence=folder) if _is_set_up(folder) else None
+
+
+def _is_set_up(folder: str) -> bool:
+    """Return whether `hwlease lab init` has been run. Until then, the other hooks are never called."""
+    if not os.path.isdir(folder):
+        return False
+    # Deleting one subfolder must not lift the limits, and a user who is shut out must at least be warned.
+    has_subfolder = any(os.path.exists(f"{folder}/{name}") for name in ("drains", "usage"))
+    return has_subfolder or not os.path.exists(f"{folder}/.")
 
 
 # The `adjust` hooks come last, so that no other plugin can undo a drain or pass a limit.

@@ -48,6 +48,8 @@ def _require_right(folder: str, action: str) -> None:
         who = "root" if owner == 0 else f"root or {toolkit.user_name(owner)}"
         instead = ", or keep your own jobs off a device with --exclude" if action == "drain" else ""
         raise hwlease.UsageError(f"only {who} may {action} devices; use sudo{instead}")
+    if not os.path.exists(f"{folder}/drains"):
+        raise hwlease.Error(f"{folder}/drains is missing; run `hwlease lab init` again")
     try:
         check_writers(folder, f"{folder}/drains", os.lstat(f"{folder}/drains"))
     except Ignored as problem:

@@ -98,6 +98,8 @@ def _drain_files(folder: str) -> Iterable[str]:
     try:
         check_writers(folder, path, os.lstat(path))
         return [f"{path}/{name}" for name in sorted(os.listdir(path)) if name.endswith(".json")]
+    except FileNotFoundError:
+        return []
     except OSError as error:
         raise Ignored(path, f"it cannot be read ({error.strerror}); run `hwlease lab init` again") from None
 

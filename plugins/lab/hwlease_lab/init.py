@@ -52,6 +52,11 @@ def _make_folder(folder: Path) -> None:
         (folder / name).mkdir(exist_ok=True)
         _require_own(folder / name, (folder / name).lstat())
         (folder / name).chmod(mode)
+    # A file that was copied in under the umask 077 would pass root's check here, but hold for nobody else.
+    for path in (folder / "limits.toml", *folder.glob("drains/*.json")):
+        status = path.lstat()
+        if stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid():
+            path.chmod(stat.S_IMODE(status.st_mode) | 0o444)
 
 
 def _require_own(path: Path, status: os.stat_result) -> None:

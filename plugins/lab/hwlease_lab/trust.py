@@ -33,7 +33,8 @@ def read_trusted(folder: str, path: str) -> str | None:
             raise Ignored(path, "it is a link to a file that does not exist") from None
         return None
     except PermissionError:
-        raise Ignored(path, f"you may not read it; its owner can run `chmod a+r {path}`") from None
+        fix = f"run `chmod a+r {path}`" if os.path.lexists(path) else "run `hwlease lab init` again"
+        raise Ignored(path, f"you may not read it; its owner can {fix}") from None
     except OSError as error:
         raise Ignored(path, f"it cannot be read ({error.strerror})") from None
 

@@ -42,11 +42,22 @@ def test_init_sets_the_modes_whatever_the_umask(no_lab):
 def test_init_again_repairs_the_folder_keeps_the_limits_and_checks_them(lab):
     text = "max_devics = 2\n[users.nobody-here]\nmax_devices = 1\n"
     (lab.folder / "limits.toml").write_text(text)
+    (lab.folder / "limits.toml").chmod(0o600)
     (lab.folder / "usage").rmdir()
     said = lab("init").err
     assert "did you mean max_devices?" in said and "'nobody-here', but there is no such user" in said
     assert (lab.folder / "limits.toml").read_text() == text
-    assert modes(lab.folder)["usage"] == 0o1777
+    assert (modes(lab.folder)["usage"], modes(lab.folder)["limits.toml"]) == (0o1777, 0o644)
+
+
+def test_deleting_all_drains_with_their_folder_keeps_the_limits(lab, capfd):
+    (lab.folder / "limits.toml").write_text("max_devices = 1")
+    (lab.folder / "drains").rmdir()
+    with pytest.raises(hwlease.Unsatisfiable, match="at most 1 device"):
+        hwlease.Pool().acquire(devices=2)
+    assert (lab.faults(), capfd.readouterr().err) == ({}, "")
+    with pytest.raises(hwlease.Error, match="run `hwlease lab init` again"):
+        lab("drain", "0")
 
 
 def test_a_folder_with_another_use_keeps_its_mode(no_lab, tmp_path, monkeypatch):
