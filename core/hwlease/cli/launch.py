@@ -41,7 +41,11 @@ def run_job(lease: Lease, args: argparse.Namespace, record: OwnRecord | None = N
 
     def on_start(warnings: list[str]) -> None:
         if not args.quiet:
-            for line in (f"lease {lease.id}: {describe_grant(lease)}", *warnings):
+            grant = f"lease {lease.id}: {describe_grant(lease)}"
+            # The user may not know of a limit that comes from the site or from an enclosing lease.
+            if args.time_limit is None and (until := lease.until):
+                grant += f"; its time limit ends at {until.astimezone():%Y-%m-%d %H:%M}"
+            for line in (grant, *warnings):
                 say(line)
 
     report = run_in_foreground(
@@ -70,7 +74,7 @@ def describe_grant(lease: Lease) -> str:
         noun = "devices" if len(devices) > 1 else "device"
         parts.append(f"{devices[0].backend} {noun} {indices} ({models})")
     if share := format_share(lease.memory_mib, lease.memory_fraction):
-        parts.append(f"a share of {share} (not enforced: the job must keep to it)")
+        parts.append(f"a share of {share} (not enforced by the driver: the job must keep to it)")
     if lease.cpus:
         parts.append(format_cpus(lease.cpus))
     return ", ".join(parts) or "no devices"

@@ -136,6 +136,7 @@ def test_each_user_has_their_own_limits_which_only_root_sets(lab, limits):
     limits(f'max_devices = 1\ndefault_time_limit = "0.05s"\nmax_time = 1\n[users.{ADA}]\nmax_devices = 2\n')
     stopped = lab.as_user(ADA, "run", "-n", "2", "--", "sleep", "60")
     assert stopped.returncode == 124 and "did you mean max_time_limit?" in stopped.stderr
+    assert "; its time limit ends at 20" in stopped.stderr
     refused = lab.as_user(BOB, "run", "-n", "2", "--", "true")
     assert refused.returncode == 69 and f"{BOB} may ask for at most 1 device" in refused.stderr
     os.chown(lab.folder / "limits.toml", ADA, ADA)

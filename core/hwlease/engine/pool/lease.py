@@ -140,10 +140,11 @@ class Lease:
     @property
     def until(self) -> datetime | None:
         """When the time limit of this lease or of one around it ends, if any. Its jobs are stopped then."""
+        if (until := self._held_grant.until) is None:
+            return None
         from datetime import datetime, timezone
 
-        until = self._held_grant.until
-        return None if until is None else datetime.fromtimestamp(until, timezone.utc)
+        return datetime.fromtimestamp(until, timezone.utc)
 
     @property
     def env(self) -> dict[str, str]:
