@@ -48,7 +48,9 @@ def read_trace(path: str) -> list[Part]:
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if not parts:
-        raise UsageError(f"{path} has no readings; a job that ends at once has none")
+        raise UsageError(
+            f"{path} has no readings; a job has none if it ends at once, or has no device or sensor"
+        )
     return [_sorted_by_time(part) for part in parts]
 
 

@@ -23,7 +23,7 @@ class TraceWriter:
     ) -> None:
         self._attribution, self._warn = attribution, warn
         self._file: BinaryIO | None = None
-        self._path = target.path
+        self._path, self._written_at = target.path, 0.0
         if not target.for_each_job:
             # While this job waited, another may have taken the path.
             with suppress(OSError):
@@ -44,7 +44,7 @@ class TraceWriter:
         text = io.StringIO()
         rows = ((reading.time_s, toolkit.csv_safe(part), *values) for part, *values in self._rows(reading))
         csv.writer(text, lineterminator="\n").writerows(rows)
-        data = text.getvalue().encode()
+        data, self._written_at = text.getvalue().encode(), reading.time_s
         try:
             while data:
                 data = data[self._file.write(data) :]
@@ -54,13 +54,12 @@ class TraceWriter:
 
     def _rows(self, reading: JobReading) -> Iterator[Row]:
         """Yield rows in which all power appears once, so that adding them up gives the job's energy."""
-        other_sensors = dict(reading.power_w)
+        other_sensors, step_s = dict(reading.power_w), reading.time_s - self._written_at
         for use in reading.devices:
             device, watts = use.device, use.device.power_w
             if covering := [each for each in reading.power_w if _covers(each, device)]:
                 own = next((each for each in covering if _is_own_sensor(each, device)), None)
-                # A sensor gives the mean since the last reading, and the device only this moment's power.
-                watts = (other_sensors.pop(own) or watts) if own else None
+                watts = _best_power(watts, own, other_sensors.pop(own), step_s) if own else None
             is_shared = self._attribution.is_shared(device)
             memory_mib = use.job_memory_mib if is_shared else device.memory_used_mib
             yield label(device), watts, device.utilization, memory_mib
@@ -73,6 +72,13 @@ class TraceWriter:
             with suppress(OSError):
                 self._file.close()
             self._file = None
+
+
+def _best_power(present_w: float | None, sensor: Sensor, mean_w: float | None, step_s: float) -> float | None:
+    """Choose between a device's present power and its sensor's mean since the last row."""
+    # Between its samples, which are seconds apart with nvidia-smi, a sensor only repeats its last value.
+    is_stale = sensor.method == "sampled" and sensor.interval_s > step_s
+    return (present_w or mean_w) if is_stale else (mean_w or present_w)
 
 
 def _covers(sensor: Sensor, device: Device) -> bool:

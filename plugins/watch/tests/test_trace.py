@@ -25,8 +25,8 @@ def parse(*flags):
     return parser.parse_args(flags)
 
 
-def sensor(id, *devices, name="X", **fields):
-    return Sensor(backend="acme", id=id, name=name, method="counter", devices=devices, **fields)
+def sensor(id, *devices, name="X", method="counter", **fields):
+    return Sensor(backend="acme", id=id, name=name, method=method, devices=devices, **fields)
 
 
 def rows(trace, lease, *devices, **fields):
@@ -46,6 +46,12 @@ def test_a_row_for_each_device_and_sensor_is_there_before_the_job_ends(trace):
         '2,"\'=cpu a,b",,,',
         "2,rapl:0:0 core (not in total),40,,",
     ]
+
+
+@pytest.mark.parametrize(("interval_s", "watts"), [(0.1, 100), (3, 260)])
+def test_a_sensor_that_is_sampled_less_often_than_the_device_does_not_delay_power(trace, interval_s, watts):
+    power_w = {sensor("acme:0", 0, method="sampled", interval_s=interval_s): 100}
+    assert rows(trace, WHOLE, use(80, power_w=260), power_w=power_w) == [f"2,acme:0,{watts},80,1000"]
 
 
 def test_the_power_of_a_board_with_two_chips_appears_once(trace):
