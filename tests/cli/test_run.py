@@ -194,7 +194,7 @@ def test_tables_fit_80_columns_and_keep_names_as_text(machine):
     plug_in(machine, [card(i, name=long_name, power_w=700.0, utilization=100, numa_node=1) for i in range(2)])
     machine.hold("-n", "2", "--name", "[bold]x[/] \x1b[2J")
     machine.queue("--name", "y" * 200)
-    shown = {command: machine.hwlease(command).stdout for command in ("ls", "status")}
+    shown = {command: machine.hwlease(command, env={"COLUMNS": "80"}).stdout for command in ("ls", "status")}
     assert max(len(line) for text in shown.values() for line in text.splitlines()) <= 80
     assert "[bold]x[/]" in shown["status"]
     assert "\x1b" not in shown["status"]

@@ -1,5 +1,6 @@
 """What the history and the records say about jobs that did not run to their end, and how JOB is resolved."""
 
+import csv
 import errno
 import json
 import os
@@ -38,6 +39,8 @@ def test_the_history_has_jobs_that_were_cancelled_gave_up_or_were_lost_in_a_rebo
     assert (len(listed[running]["devices"]), listed[waiting]["command"]) == (4, ["echo", "never"])
     assert (jobs.wait(running), len(jobs.history())) == (125, 4)
     assert "125 lost" in jobs.ask("history")[1]
+    rows = {row["id"]: row for row in csv.DictReader(jobs.ask("history", "--csv")[1].splitlines())}
+    assert (rows[running]["wall_s"], rows[running]["device_hours"]) == ("", "")
 
 
 def test_a_job_whose_launcher_is_killed_is_not_lost(jobs):
@@ -109,3 +112,15 @@ def test_a_name_means_the_job_that_has_not_ended_unless_there_are_two(earlier):
     assert earlier.show("tr")["id"] == "cccc00000001"
     record("cccc00000002", name="tr", host="elsewhere")
     assert "fits 2 of your jobs" in earlier.ask("show", "tr")[1]
+
+
+@pytest.mark.parametrize(("width", "shown"), [(80, "rain.py --seed 7"), (60, "--seed 7")])
+def test_a_narrow_history_leaves_room_for_the_job(jobs, monkeypatch, width, shown):
+    command = ("python", "experiments/vision/train.py", "--seed", "7")
+    report = Report(command=command, id="aaaa00000001", ended="stopped", exit_code=143, signal=15)
+    history.append(history.history_path(os.environ), report)
+    monkeypatch.setenv("COLUMNS", str(width))
+    lines = jobs.ask("history")[1].splitlines()
+    assert max(map(len, lines[:-1])) <= width
+    assert lines[2].startswith("aaaa00")
+    assert shown in lines[2]

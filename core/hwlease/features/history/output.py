@@ -10,6 +10,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
+from typing import TYPE_CHECKING
 
 from hwlease._base.csv_cells import csv_safe
 from hwlease._base.messages import plural, shortened
@@ -18,8 +19,12 @@ from hwlease._base.units import format_duration, format_joules
 from hwlease.engine.pool import NEVER_STARTED, user_name
 from hwlease.features.history.columns import Columns
 from hwlease.features.history.entry import HistoryEntry, read_entry, report_json
+from hwlease.features.history.layout import choose_layout
 from hwlease.features.history.store import Block
 from hwlease.features.history.totals import Totals, add_up
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 _CSV_COLUMNS: dict[str, Callable[[HistoryEntry], object]] = {
     "id": lambda job: job.id,
@@ -27,11 +32,11 @@ _CSV_COLUMNS: dict[str, Callable[[HistoryEntry], object]] = {
     "parent": lambda job: job.parent,
     "host": lambda job: job.host,
     "started": lambda job: datetime.fromisoformat(job.started).astimezone(timezone.utc).isoformat(),
-    "wall_s": lambda job: job.wall_s,
+    "wall_s": lambda job: None if job.ended == "lost" else job.wall_s,
     "exit_code": lambda job: job.exit_code,
     "ended": lambda job: job.ended,
     "devices": lambda job: " ".join(device.key for device in job.devices),
-    "device_hours": lambda job: round(job.device_hours, 9),
+    "device_hours": lambda job: None if job.ended == "lost" else round(job.device_hours, 9),
     "lease_j": lambda job: job.energy.lease_j,
     "command": lambda job: shlex.join(job.command),
     "lease_j_complete": lambda job: _about_energy(job, not job.energy.is_lower_bound()),
@@ -71,7 +76,6 @@ def _about_energy(job: HistoryEntry, fact: bool) -> str | None:
 
 def print_table(blocks: Iterable[Block], most_rows: int | None) -> None:
     from hwlease.cli.views import tables
-    from hwlease.cli.views.job_column import JobColumn
 
     jobs, shown = Columns.of(), deque[bytes](maxlen=most_rows)
     for block in blocks:
@@ -81,24 +85,50 @@ def print_table(blocks: Iterable[Block], most_rows: int | None) -> None:
     if not shown:
         console.print("No finished jobs.")
         return
-    table = tables.table("id", "started", "job*", "devices>", "time>", "energy>", "exit*")
-    entries = list(map(read_entry, shown))
-    column = JobColumn(entries)
-    for job in entries:
-        tables.add_row(
-            table,
-            job.id,
-            f"{datetime.fromtimestamp(job.start_time()):%Y-%m-%d %H:%M}",
-            column.cell(column.label(job), note=" (nested)" if job.parent else ""),
-            f"{round(job.device_count, 2):g}",
-            None if job.ended in (*NEVER_STARTED, "lost") else format_duration(job.wall_s),
-            _energy(job),
-            tables.plain(_outcome(job), "" if job.succeeded else "red"),
-        )
-    console.print(table, "")
+    console.print(_table(list(map(read_entry, shown)), console.width), "")
     console.print(_summary(totals), soft_wrap=True)
     if totals.jobs > len(shown):
         console.print(f"The table has the last {len(shown)}; --all draws every one.")
+
+
+def _table(entries: list[HistoryEntry], width: int) -> Table:
+    from rich.cells import cell_len
+
+    from hwlease.cli.views import tables
+    from hwlease.cli.views.job_column import JobColumn
+
+    def widest(heading: str, text_of: Callable[[HistoryEntry], str | None]) -> int:
+        return max(len(heading), *(cell_len(text_of(job) or "") for job in entries))
+
+    column = JobColumn(entries)
+    layout = choose_layout(
+        width,
+        job_width=widest("job", lambda job: column.label(job) + _note(job)),
+        figure_widths=(widest("time", _time), widest("energy", _energy)),
+        exit_width=widest("exit", _outcome),
+    )
+    table = tables.table("id", "started", "job*", f"{layout.devices_heading}>", "time>", "energy>", "exit*")
+    table.columns[-1].max_width = layout.exit_width
+    for job in entries:
+        tables.add_row(
+            table,
+            job.id and job.id[: layout.id_length],
+            layout.started(job.start_time()),
+            column.cell(column.label(job), note=_note(job)),
+            f"{round(job.device_count, 2):g}",
+            _time(job),
+            _energy(job),
+            tables.plain(_outcome(job), "" if job.succeeded else "red"),
+        )
+    return table
+
+
+def _note(job: HistoryEntry) -> str:
+    return " (nested)" if job.parent else ""
+
+
+def _time(job: HistoryEntry) -> str | None:
+    return None if job.ended in (*NEVER_STARTED, "lost") else format_duration(job.wall_s)
 
 
 def _energy(job: HistoryEntry) -> str | None:
