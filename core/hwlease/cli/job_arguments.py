@@ -54,7 +54,7 @@ def _why_no_outcome(job: KnownJob) -> str | None:
     if job.record:
         return None
     if isinstance(job.live, BatchRecord):
-        return "only a batch that was started with --detach records its outcome"
+        return "only a batch that was started with --detach or --name records its outcome"
     if history_path(os.environ) is None:
         return "with HWLEASE_HISTORY off, only a job that was started with --detach records its outcome"
     return None

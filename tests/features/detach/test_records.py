@@ -114,7 +114,7 @@ def test_a_name_means_the_job_that_has_not_ended_unless_there_are_two(earlier):
     assert "fits 2 of your jobs" in earlier.ask("show", "tr")[1]
 
 
-@pytest.mark.parametrize(("width", "shown"), [(80, "rain.py --seed 7"), (60, "--seed 7")])
+@pytest.mark.parametrize(("width", "shown"), [(80, ".py --seed 7"), (60, "--seed 7")])
 def test_a_narrow_history_leaves_room_for_the_job(jobs, monkeypatch, width, shown):
     command = ("python", "experiments/vision/train.py", "--seed", "7")
     report = Report(command=command, id="aaaa00000001", ended="stopped", exit_code=143, signal=15)

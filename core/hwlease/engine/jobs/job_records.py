@@ -10,6 +10,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -138,6 +139,9 @@ def finish(path: str, report: Mapping[str, Any]) -> None:
             outcome = {key: report[key] for key in ("ended", "exit_code", "signal", "wall_s")}
             with open(path, "r+b", buffering=0) as file:
                 file.write(json.dumps(outcome).encode().ljust(_RESERVED_BYTES))
+        # The file system's own clock may be behind, and a batch would seem to end before its last job.
+        with suppress(OSError):
+            os.utime(path, (now := time.time(), now))
         os.rename(path, _ended_path(path))
 
 

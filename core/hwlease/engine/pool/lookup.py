@@ -127,11 +127,25 @@ class JobFinder:
         def has_name(report: Mapping[str, Any]) -> bool:
             return bool(report["name"] == name and report["id"])
 
-        report = next(filter(has_name, reports_with(self._history_file, "name", name)), None)
+        report = self._latest(filter(has_name, reports_with(self._history_file, "name", name)))
         for record in self._records.ended_since(_end_time(report) if report else -math.inf):
             if has_name(record.report):
                 return [record.id]
         return [report["id"]] if report else []
+
+    def _latest(self, last_to_first: Iterable[dict[str, Any]]) -> dict[str, Any] | None:
+        """Return the report of the job that ended last.
+
+        A lost job joins the history only when it is noticed, which may be after it was run again. A lost
+        batch keeps its place, since the lines before it are those of its own jobs.
+        """
+        candidates = []
+        for report in last_to_first:
+            candidates.append(report)
+            record = self._records.read(report["id"]) if report["ended"] == "lost" else None
+            if record is None or record.details.get("kind") == "batch":
+                break
+        return max(candidates, key=_end_time, default=None)
 
     def _starting_with(self, prefix: str) -> list[str]:
         reports = islice(reports_with(self._history_file, "id", prefix), _MOST_REPORTS_FOR_PREFIX)

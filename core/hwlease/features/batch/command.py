@@ -19,6 +19,7 @@ from hwlease.errors import UsageError
 from hwlease.features.batch.display import Display, summary
 from hwlease.features.batch.file import BatchFile
 from hwlease.features.batch.grid import Grid
+from hwlease.features.batch.outcome_record import finish_record, start_record
 from hwlease.features.batch.plan import Plan
 from hwlease.features.batch.progress import Progress
 from hwlease.features.batch.results import EarlierResults, ResultsFolder
@@ -137,6 +138,7 @@ def _run(
         if not args.resume:
             earlier = EarlierResults()
         results.write_sweep(sweep.to_json(plan.texts()))
+        record = None if detached else start_record(batch.id, args.name)
         stderr = Stderr()
         progress = Progress(len(plan), earlier.count_done(plan))
         batch.update(progress.counts())
@@ -146,6 +148,8 @@ def _run(
         with closing(_display(progress, stderr, args.quiet)) as display:
             scheduler = Scheduler(service, batch, options, results, progress, display)
             scheduler.run(earlier.remaining(plan), earlier.attempts)
+        if record:
+            finish_record(record, scheduler, progress)
     service.wait_for_site_hooks()
     status = _finish(scheduler, progress, results, stderr, args.quiet)
     if detached:

@@ -1,0 +1,46 @@
+"""The record of a named batch that is not detached.
+
+A batch gives its name to its jobs. Without a record of the whole, `hwlease wait NAME` and `--after NAME`
+would judge a finished batch by its last job alone.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from hwlease.engine.pool import OwnRecord, Report, Stopped, history_path
+from hwlease.errors import Error
+from hwlease.features.batch.progress import Progress
+from hwlease.features.batch.scheduler import Scheduler
+
+
+def start_record(batch_id: str, name: str | None) -> OwnRecord | None:
+    """Return a new record, or None if the batch needs none or it cannot be written."""
+    # With no history, the name cannot be mistaken for one of the jobs.
+    if name is None or history_path(os.environ) is None:
+        return None
+    report = Report(command=("hwlease", *sys.argv[1:]), id=batch_id, name=name)
+    try:
+        record = OwnRecord(os.environ, report, {"kind": "batch"})
+    except Error:
+        return None
+    record.note_start()
+    return record
+
+
+def finish_record(record: OwnRecord, scheduler: Scheduler, progress: Progress) -> None:
+    """Give the record the status with which the batch is about to exit."""
+    if scheduler.signal:
+        status = 128 + scheduler.signal
+    else:
+        status = scheduler.error.exit_code if scheduler.error else int(bool(progress.failed))
+    request = scheduler.stop_request if isinstance(scheduler.error, Stopped) else None
+    record.finish(
+        record.batch_report(
+            ended="stopped" if scheduler.signal or request else "exit",
+            exit_code=status,
+            stopped_by=request.stopped_by if request else None,
+            stop_reason=request.reason if request else None,
+        )
+    )
