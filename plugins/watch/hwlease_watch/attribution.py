@@ -13,8 +13,8 @@ def label(device: Device) -> str:
 class Attribution:
     """Knows which devices of a lease are shared, and so may show the load and memory of other jobs.
 
-    On any other device everything counts as the job's. The job may have asked a daemon to do its work, as
-    with `docker run` or NVIDIA's MPS, so a process that does not descend from it may still be its own.
+    On any other device everything counts as the job's, unless the job's own processes are listed there. The
+    job may have asked a daemon to do its work, as with `docker run`, whose processes do not descend from it.
     """
 
     def __init__(self, lease: LeaseInfo) -> None:
@@ -27,7 +27,7 @@ class Attribution:
 
     def may_show_others_load(self, use: DeviceUse) -> bool:
         """Return whether the utilization may be another job's. Drivers give one figure for a whole device."""
-        return self.is_shared(use.device) and use.other_pids != ()
+        return (self.is_shared(use.device) or bool(use.job_pids)) and use.other_pids != ()
 
     def memory_mib(self, use: DeviceUse) -> int | None:
         """Return the job's memory on a device, or None if that is unknown."""

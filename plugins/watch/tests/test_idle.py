@@ -64,6 +64,7 @@ def test_short_bursts_at_a_round_period_are_seen(period_s):
     [
         (SHARE, use(90, others_mib=500), "the load on acme:0 may be another job's"),
         (SHARE, use(90, mib=0, others_mib=500), "the load on acme:0 may be another job's"),
+        (WHOLE, use(90, others_mib=500), "the load on acme:0 may be another job's"),
         (SHARE, in_container(90), "the load on acme:0 may be another job's"),
         (WHOLE.replace(devices=(device(pids=[200]),)), in_container(90), "the load on acme:0 may be"),
         (WHOLE, use(None, mib=0), "acme:0 gives no utilization"),

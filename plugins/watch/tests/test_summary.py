@@ -17,7 +17,8 @@ def test_the_mean_is_over_time_and_devices_and_the_peak_is_that_of_one_device():
     [
         (WHOLE, UNREAD, None, None),
         (WHOLE, use(None), None, 1000),
-        (WHOLE, use(70, others_mib=5000), 70, 1000),
+        (WHOLE, use(70, others_mib=5000), None, 1000),
+        (WHOLE, use(70, mib=0, others_mib=5000), 70, 5000),
         (WHOLE, in_container(70), 70, 1000),
         (WHOLE, DeviceUse(device(utilization=70, memory_used_mib=9000, idle_memory_mib=81920)), 70, None),
         (SHARE, use(70), 70, 1000),
