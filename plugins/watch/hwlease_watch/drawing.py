@@ -76,7 +76,8 @@ def _draw_line(
         lows.append(min(known) / divisor)
         means.append(sum(known) / len(known) / divisor)
         highs.append(max(known) / divisor)
-    color, line_style = f"C{number % 10}", _LINE_STYLES[number // 10 % len(_LINE_STYLES)]
+    # The devices of one job often have the same values, and a solid line would hide the one below it.
+    color, line_style = f"C{number % 10}", _LINE_STYLES[(number + number // 10) % len(_LINE_STYLES)]
     if size > 1:
         axes.fill_between(xs, lows, highs, color=color, alpha=0.15, linewidth=0)
     # A line does not show a value whose neighbours are both unknown.

@@ -42,6 +42,10 @@ def test_the_picture_has_units_and_names_and_the_energy_in_its_title(plot):
     assert {"Power (W)", "Use (%)", "Memory (GiB)", "Time since the job started (s)"} <= texts
 
 
+def test_a_device_does_not_hide_another_with_the_same_values(plot):
+    assert b"stroke-dasharray" in plot(HEADER + "1,a,9,9,9\n1,b,9,9,9\n2,a,9,9,9\n2,b,9,9,9\n", "t.svg")
+
+
 def test_a_long_trace_with_only_one_column_is_drawn_as_png(plot):
     rows = "".join(f"{5 * step},cuda:0,,{step % 100},\n" for step in range(2000))
     assert plot(HEADER + rows, "t.PNG").startswith(b"\x89PNG")
