@@ -10,6 +10,7 @@ import multiprocessing
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
+from typing import Any
 
 from harness import Row, Trial, compare, own_state, report, timed
 
@@ -37,7 +38,7 @@ def compare_executors(count: int, tasks_per_child: int | None, target: float) ->
     work, beside = f"{count:,} empty tasks, {processes}", "ProcessPoolExecutor with spawn"
     if tasks_per_child and sys.version_info < (3, 11):
         return Row(work, beside, None, target, detail="max_tasks_per_child needs Python 3.11")
-    options = {"max_tasks_per_child": tasks_per_child} if tasks_per_child else {}
+    options: dict[str, Any] = {"max_tasks_per_child": tasks_per_child} if tasks_per_child else {}
     spawn = multiprocessing.get_context("spawn")
     ours = trial(lambda: hwlease.Executor(devices=1, max_tasks_per_child=tasks_per_child), count)
     theirs = trial(lambda: ProcessPoolExecutor(WORKERS, spawn, **options), count)
