@@ -1,5 +1,6 @@
 """The public surface. A release may add to it, and must keep every line of surface.txt true."""
 
+import argparse
 import ast
 import inspect
 import json
@@ -15,10 +16,14 @@ import hwlease
 from acme import card, plug_in
 from hwlease import hookspecs
 from hwlease.cli.commands import load_command
+from support import HWLEASE, until
 
 PINNED = Path(__file__).with_name("surface.txt")
-COMMANDS = ("run", "batch", "ls", "status", "stop", "history", "doctor", "pin", "metrics", "ray-resources")
+COMMANDS = ("run", "batch", "ls", "status", "stop", "history", "doctor", "pin", "completion")
+COMMANDS += ("logs", "wait", "show", "reserve", "metrics", "ray-resources", "slurm-gres", "lab", "plot")
 MODULES = ("hwlease", "hwlease.compat", "hwlease.toolkit", "hwlease.testing", "hwlease.integrations.ray")
+# The keys inside these are data, and no part of a format.
+FREE_KEYS = (".env", ".labels", ".numa", ".pid_memory_mib", ".plugins")
 # Programs are given these and never construct them, so their constructors may change.
 ONLY_RETURNED = (
     hwlease.Confinement,
@@ -27,6 +32,7 @@ ONLY_RETURNED = (
     hwlease.Job,
     hwlease.Lease,
     hwlease.SensorEnergy,
+    hwlease.TaskFuture,
     hwlease.Window,
 )
 
@@ -48,16 +54,17 @@ def described(name, thing):
         yield from (f"{name}.{attribute}" for attribute in attributes(thing))
         return
     if attrs.has(thing):
-        required = (
-            field.name + " (required)" * (field.default is attrs.NOTHING) for field in attrs.fields(thing)
-        )
-        yield from (f"{name}.{field}" for field in required)
+        for field in attrs.fields(thing):
+            if not field.name.startswith("_"):
+                yield f"{name}.{field.name}" + " (required)" * (field.default is attrs.NOTHING)
     elif thing not in ONLY_RETURNED:
         yield name + signature(thing)
     yield from (f"{name}.{attribute}" for attribute in attributes(thing) if not attribute.startswith("_"))
     for member, value in inspect.getmembers(thing):
         is_member = inspect.isfunction(value) or isinstance(value, property | cached_property)
-        if is_member and not member.startswith("_"):
+        # What the executor and its futures inherit depends on the version of Python.
+        is_standard = inspect.isfunction(value) and value.__module__.startswith("concurrent.")
+        if is_member and not is_standard and not member.startswith("_"):
             yield from described(f"{name}.{member}", value)
 
 
@@ -81,17 +88,27 @@ def python_surface():
             yield from described(f"hook {name}", hook)
 
 
+def flags_of(command, parser):
+    yield f"command {command}"
+    for action in parser._actions:
+        yield from (f"flag {command} {flag}" for flag in action.option_strings if action.dest != "help")
+        if isinstance(action, argparse._SubParsersAction):
+            for name, inner in action.choices.items():
+                yield from flags_of(f"{command} {name}", inner)
+
+
 def flags():
     for command in COMMANDS:
-        for action in load_command(command).parser._actions:
-            yield from (f"flag {command} {flag}" for flag in action.option_strings if action.dest != "help")
+        parser = load_command(command).parser
+        parser.add_plugin_flags()
+        yield from flags_of(command, parser)
 
 
 def keys(where, value):
     if isinstance(value, list):
         for each in value:
             yield from keys(where, each)
-    elif isinstance(value, dict) and not where.endswith((".env", ".numa", ".pid_memory_mib")):
+    elif isinstance(value, dict) and not where.endswith(FREE_KEYS):
         for key, inner in value.items():
             yield f"json {where}.{key}"
             yield from keys(f"{where}.{key}", inner)
@@ -102,6 +119,7 @@ def json_surface(machine):
     zone = {"name": "package-0", "energy_uj": "5", "max_energy_range_uj": "262143328850"}
     for name, text in zone.items():
         machine.add_file(f"/sys/class/powercap/intel-rapl:0/{name}", text)
+    machine.ask("lab", "init")
     yield from keys("dry-run", machine.dry_run())
     done = machine.hwlease("run", "--memory", "1G", "--cpus", "1", "--report", "report.json", "--", "env")
     given = {line.partition("=")[0] for line in done.stdout.splitlines()} - machine.environ.keys()
@@ -109,8 +127,12 @@ def json_surface(machine):
     yield from keys("report", json.loads((machine.folder / "report.json").read_text()))
     machine.hwlease("batch", "-", "--logs", "logs", input="true\n")
     yield from keys("batch", json.loads((machine.folder / "logs/results.jsonl").read_text()))
-    machine.hold()
+    holder = machine.hold()
     machine.queue()
+    machine.start([HWLEASE, "batch", "--repeat", "1", "--", "true"])
+    until(lambda: machine.status()["batches"], "the batch")
+    yield from keys("show", machine.json("show", holder.lease_id, "--json"))
+    yield from keys("lab-usage", machine.json("lab", "usage", "--json"))
     for command in ("ls", "status", "doctor", "history"):
         yield from keys(command, machine.json(command, "--json"))
 

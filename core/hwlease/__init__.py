@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from hwlease.errors import CommandError, DriverError, Error, Timeout, Unsatisfiable, UsageError
     from hwlease.features.clocks import GlobalClock, LocalClock
     from hwlease.features.executor.executor import Executor
+    from hwlease.features.executor.tasks import TaskFuture
     from hwlease.framework.inventory import Backend, Inventory
     from hwlease.hookspecs import hookimpl
     from hwlease.host import Host, ToolOutput
@@ -84,6 +85,7 @@ else:
             ),
             "hwlease.features.clocks": ("GlobalClock", "LocalClock"),
             "hwlease.features.executor.executor": ("Executor",),
+            "hwlease.features.executor.tasks": ("TaskFuture",),
             "hwlease.framework.inventory": ("Backend", "Inventory"),
             "hwlease.hookspecs": ("hookimpl",),
             "hwlease.host": ("Host", "ToolOutput"),
@@ -127,6 +129,7 @@ __all__ = [
     "SensorEnergy",
     "Status",
     "StrayProcess",
+    "TaskFuture",
     "Timeout",
     "ToolOutput",
     "Traits",

@@ -1,4 +1,4 @@
-"""Run one rank of torchrun, deepspeed, mpirun or srun on cores of its own, near its device."""
+"""Run a rank of torchrun, deepspeed, mpirun or srun on its own nearby cores."""
 
 from __future__ import annotations
 

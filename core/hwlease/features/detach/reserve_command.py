@@ -1,4 +1,4 @@
-"""Hold devices for some time, for jobs that you start with `--in` from any terminal."""
+"""Hold devices for a time, for jobs that you start with `--in` in any terminal."""
 
 from __future__ import annotations
 
