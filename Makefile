@@ -6,10 +6,13 @@ PLUGINS := $(wildcard plugins/*/)
 PROJECTS := pyproject.toml $(addsuffix pyproject.toml,$(PLUGINS))
 SOURCE := core $(wildcard plugins/*/hwlease_*) examples benchmarks
 
+# Without cached bytecode, each of the tests' workers and subprocesses would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: test lint demo stress test-engines test-install test-release dist bench clean
 
 test: lint
-	.venv-test/bin/pytest -n 3 -q
+	.venv-test/bin/pytest -n 4 --dist worksteal -q
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .

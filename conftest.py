@@ -11,6 +11,7 @@ import pytest
 import preloaded
 from hwlease._base import entry_points
 from hwlease.cli.commands import load_command
+from hwlease.engine.pool.lease import held_leases
 from support import Machine
 
 hypothesis.settings.register_profile(
@@ -54,6 +55,16 @@ def own_state(tmp_path_factory, monkeypatch, filled_cache):
     monkeypatch.setenv("HWLEASE_LAB_DIR", str(state / "lab"))
     monkeypatch.setenv("XDG_STATE_HOME", str(state / "state"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(shutil.copytree(filled_cache, state / "cache")))
+
+
+@pytest.fixture(autouse=True)
+def no_lease_left(own_state):
+    """Release the leases that a test leaves, which later tests in this process would otherwise count."""
+    before = held_leases()
+    yield
+    for lease in reversed(held_leases()):
+        if lease not in before:
+            lease.release()
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ class Machine(FakeHost):
         return self.execute([HWLEASE, *arguments], env=env, **options)
 
     def ask(self, *arguments, env=None):
-        """Do the same as `hwlease` at a quarter of the cost, for tests to which the start does not matter."""
+        """Run the command as `hwlease` does, but in a preloaded process, at a quarter of the cost."""
         environ = self.environ | (env or {})
         if not preloaded.can_obey(environ):
             return self.hwlease(*arguments, env=env)

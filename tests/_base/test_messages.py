@@ -41,9 +41,9 @@ def test_names_stay_as_typed_in_messages_tables_csv_and_metrics(sim):
     name = " ".join(ORDINARY[:4])
     wide = {"COLUMNS": "300", "LC_ALL": "C.UTF-8"}
     holder = sim.hold("-n", "4", "--name", name, env=wide)
-    assert name in sim.hwlease("run", "--wait", "0", "--", "true", env=wide).stderr
+    assert name in sim.ask("run", "--wait", "0", "--", "true", env=wide).stderr
     for command in ("status", "metrics"):
         assert name in sim.hwlease(command, env=wide).stdout
     holder.communicate()
     for flags in ([], ["--csv"]):
-        assert name in sim.hwlease("history", *flags, env=wide).stdout
+        assert name in sim.ask("history", *flags, env=wide).stdout

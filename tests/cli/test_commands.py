@@ -86,10 +86,10 @@ def test_a_broken_command_costs_only_itself(sim, source, cause):
     assert done.returncode == 125
     [message] = done.stderr.splitlines()
     assert cause in message and "plug_bad" in message
-    overview = sim.hwlease("--help")
+    overview = sim.ask("--help")
     assert (overview.returncode, overview.stderr) == (0, "")
     assert "  bad  " in overview.stdout and "  history  " in overview.stdout
-    assert sim.hwlease("history").returncode == 0
+    assert sim.ask("history").returncode == 0
 
 
 @pytest.mark.parametrize(("statement", "status"), [("pass", 0), ("raise SystemExit('it failed')", 1)])

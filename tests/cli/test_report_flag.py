@@ -68,13 +68,13 @@ def test_a_report_or_an_empty_file_is_replaced_and_keeps_its_mode(sim, earlier, 
     ],
 )
 def test_a_refused_run_replaces_an_earlier_success(sim, earlier, arguments, status):
-    assert sim.hwlease("run", *arguments.split()).returncode == status
+    assert sim.ask("run", *arguments.split()).returncode == status
     assert outcome(earlier) == ("not_started", status)
 
 
 @pytest.mark.parametrize("more", [[], ["--gpus", "2"]])
 def test_a_dry_run_leaves_the_report_alone(sim, earlier, more):
-    sim.hwlease("run", *REPORT, "--dry-run", *more, "--", "true")
+    sim.ask("run", *REPORT, "--dry-run", *more, "--", "true")
     assert outcome(earlier) == ("exit", 0)
 
 

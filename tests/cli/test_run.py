@@ -131,7 +131,7 @@ def test_a_dry_run_claims_and_starts_nothing(sim):
     ],
 )
 def test_bad_input_gets_one_message(sim, arguments, status, words):
-    done = sim.hwlease(*arguments.split())
+    done = sim.ask(*arguments.split())
     assert (done.returncode, done.stdout) == (status, "")
     assert words in done.stderr
     assert len(done.stderr.splitlines()) == 1
@@ -149,7 +149,7 @@ def test_bad_input_gets_one_message(sim, arguments, status, words):
     ],
 )
 def test_a_bad_variable_is_named(sim, variable, value, status):
-    done = sim.hwlease("run", "--", "true", env={variable: value})
+    done = sim.ask("run", "--", "true", env={variable: value})
     assert (done.returncode, variable in done.stderr, len(done.stderr.splitlines())) == (status, True, 1)
 
 

@@ -146,7 +146,7 @@ def test_it_and_hwlease_run_exclude_each_other(sim, new_manager):
     sim.hold("--device", "0")
     manager = new_manager()
     assert (manager.gpu_ids, manager.available_count(), manager.acquire()) == ([0, 1, 2, 3], 3, 1)
-    assert sim.hwlease("run", "--device", "1", "--wait", "0", "--", "true").returncode == 75
+    assert sim.ask("run", "--device", "1", "--wait", "0", "--", "true").returncode == 75
 
 
 def test_inside_a_lease_it_divides_that_lease(sim, enter_host, new_manager):
@@ -171,7 +171,7 @@ def test_undetected_ids_exclude_other_managers_until_their_holder_dies(machine, 
 def test_an_undetected_id_excludes_a_process_that_detects_the_card(machine, new_manager):
     add_nvidia(machine, 0)
     assert new_manager([0], HWLEASE_PLUGINS="-cuda").acquire() == 0
-    assert machine.hwlease("run", "--wait", "0", "--", "true", env={"HWLEASE_PLUGINS": ""}).returncode == 75
+    assert machine.ask("run", "--wait", "0", "--", "true", env={"HWLEASE_PLUGINS": ""}).returncode == 75
 
 
 def test_a_flagos_programs_lock_holds_until_it_dies(sim, new_manager, locks):

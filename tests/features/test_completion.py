@@ -12,7 +12,7 @@ from acme import install_plugin
 from support import PATIENCE_S
 
 COMMAND = '''
-"""Draw 100% of a `touch ran` [plot]: it's $(touch ran)."""
+"""Draw 100% of a `touch ran` [chart]: it's $(touch ran)."""
 def configure(parser):
     drawing = parser.add_subparsers().add_parser("bars", help="as bars")
     drawing.add_argument("--colour", choices=["crimson", "$(touch ran)"], metavar='R:"G')
@@ -37,8 +37,8 @@ LINES = [
     "hwlease batch --logs jo|urnal",
     "hwlease batch --notify|-by-mail",
     "hwlease run --notify-by-mail job|s.txt",
-    "hwlease plot ba|rs",
-    "hwlease plot bars --colour c|rimson",
+    "hwlease chart ba|rs",
+    "hwlease chart bars --colour c|rimson",
     "hwlease run -n 2 -- setsi|d",
     "hwlease run -- unknown-program -x job|s.txt",
 ]
@@ -60,7 +60,7 @@ def read_until(terminal, pattern):
 def test_tab_completes_commands_flags_values_and_the_jobs_command(machine, shell):
     if not (program := shutil.which(shell)):
         pytest.skip(f"needs {shell}")
-    for name, source in ("plot", COMMAND), ("broken", "def ("), ("bad-help", BAD_HELP):
+    for name, source in ("chart", COMMAND), ("broken", "def ("), ("bad-help", BAD_HELP):
         install_plugin(machine, name.replace("-", "_"), source, group="hwlease.commands")
     install_plugin(machine, "mail", PLUGIN)
     (machine.folder / "jobs.txt").touch()

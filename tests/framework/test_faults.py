@@ -101,7 +101,7 @@ def test_each_fault_fails_one_backend_and_gives_its_reason(broken, through):
 def test_jobs_run_among_broken_plugins_and_doctor_reports_each(broken):
     done = broken.hwlease("run", "-q", "--cpus", "1", "-n", "1", "--", "sh", "-c", "echo $HWLEASE_DEVICES")
     assert (done.returncode, done.stdout, done.stderr) == (0, "good-1\n", "")
-    doctor = broken.hwlease("doctor")
+    doctor = broken.ask("doctor")
     assert (doctor.returncode, doctor.stderr) == (0, "")
     assert all(f"{name}: to fix it" in doctor.stdout for name in FAILING)
     assert "install acme_sdk where hwlease is installed" in doctor.stdout
@@ -180,7 +180,7 @@ def test_a_job_never_starts_without_its_variables(machine, vendor):
 
 def test_debugging_shows_the_traceback(machine, vendor):
     vendor("acme", FAILING["raises"][0])
-    done = machine.hwlease("ls", "--json", env={"HWLEASE_DEBUG": "1"})
+    done = machine.ask("ls", "--json", env={"HWLEASE_DEBUG": "1"})
     assert 'plug_acme.py", line' in done.stderr
     assert backends(json.loads(done.stdout))["acme"]["status"] == "failed"
 

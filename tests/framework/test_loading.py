@@ -37,7 +37,7 @@ def test_a_plugin_that_is_switched_off_is_not_even_imported(machine, vendor, set
 
 def test_mistakes_in_the_selection_are_pointed_out(machine):
     assert "not installed" in machine.backend("cuad", HWLEASE_PLUGINS="cuad")["detail"]
-    done = machine.hwlease("ls", env={"HWLEASE_PLUGINS": "cuda,-rapl"})
+    done = machine.ask("ls", env={"HWLEASE_PLUGINS": "cuda,-rapl"})
     assert done.returncode == 2
     assert "mixes two forms" in done.stderr
 

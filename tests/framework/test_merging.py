@@ -32,7 +32,7 @@ def test_a_site_plugin_replaces_a_shipped_one_and_their_leases_exclude_each_othe
     install_plugin(machine, "site", SITE)
     shipped = {"HWLEASE_PLUGINS": "-site"}
     assert [(device["backend"], device["name"]) for device in machine.ls()["devices"]] == [("site", "Ours")]
-    assert "is outranked by site" in machine.hwlease("doctor").stdout
+    assert "is outranked by site" in machine.ask("doctor").stdout
     assert machine.dry_run()["env"]["CUDA_VISIBLE_DEVICES"] == "0"
     for holder, requester in ((None, shipped), (shipped, None)):
         job = machine.hold(env=holder)

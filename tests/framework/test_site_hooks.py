@@ -238,7 +238,7 @@ def test_flags_that_do_not_fit_are_left_out(site, capfd, monkeypatch, add, probl
 
 def test_a_dry_run_of_a_batch_shows_a_refusal(sim):
     install_site(sim, "@hookimpl\ndef hwlease_adjust_request():\n    raise hwlease.Unsatisfiable('closed')")
-    done = sim.hwlease("batch", "--dry-run", "--repeat", "1", "--", "true")
+    done = sim.ask("batch", "--dry-run", "--repeat", "1", "--", "true")
     assert (done.returncode, done.stdout) == (69, "") and "closed" in done.stderr
 
 

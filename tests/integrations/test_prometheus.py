@@ -61,7 +61,7 @@ def busy(host, monkeypatch):
 
 
 def test_devices_leases_the_queue_and_backends_are_printed(busy):
-    done = busy.hwlease("metrics")
+    done = busy.ask("metrics")
     assert (done.returncode, done.stderr) == (0, "")
     text = done.stdout
     assert [sample.labels["index"] for sample in select(text, "device_info", backend="sim")] == ["0", "1"]
@@ -129,7 +129,7 @@ def test_a_file_is_replaced_whole(host):
     folder.mkdir()
     (file := folder / "hwlease.prom").write_text("old")
     with file.open() as reader:
-        assert host.hwlease("metrics", "--output", file).returncode == 0
+        assert host.ask("metrics", "--output", file).returncode == 0
         assert reader.read() == "old"
     assert value(file.read_text(), "leases") == 0
     assert os.listdir(folder) == ["hwlease.prom"]
@@ -158,7 +158,7 @@ def test_bad_input_is_explained(host):
             (["--output", host.folder], 2, "not a regular file"),
             (["--output", "nowhere/hwlease.prom"], 125, "folder must exist"),
         ):
-            done = host.hwlease("metrics", *arguments)
+            done = host.ask("metrics", *arguments)
             assert done.returncode == status and words in done.stderr and "Traceback" not in done.stderr
 
 

@@ -10,7 +10,6 @@ import pytest
 
 import hwlease
 from hwlease.engine.pool import Hardware
-from hwlease.engine.pool.lease import held_leases
 from hwlease.integrations.pytest_lease import PytestLease
 from runtimes import gaudi
 from support import PATIENCE_S, until
@@ -153,9 +152,7 @@ def gaudi_run(machine, monkeypatch):
     machine.enter(monkeypatch)
     monkeypatch.setattr("hwlease.integrations.pytest_lease.Hardware", lambda: Hardware(["runtimes.gaudi"]))
     options = {"hwlease_backend": None, "hwlease_wait": "0"}
-    yield lambda each, memory: PytestLease(Namespace(hwlease_devices=each, hwlease_memory=memory, **options))
-    for lease in held_leases()[::-1]:
-        lease.release()
+    return lambda each, memory: PytestLease(Namespace(hwlease_devices=each, hwlease_memory=memory, **options))
 
 
 def assigned_keys(run, workers):

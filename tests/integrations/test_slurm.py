@@ -36,7 +36,7 @@ def test_the_command_lists_every_vendor_whatever_the_callers_mask_and_store(mach
     add_vendor(machine, "acme", cards, links=[(0, 1, 4)])
     add_vendor(machine, "npu", [{"name": "310P", "files": ["/dev/a0", "/dev/b0"]}], variable="N", priority=40)
     add_vendor(machine, "igpu", [{"integrated": True}], variable="I", priority=100)
-    done = machine.hwlease("slurm-gres", env={"CUDA_VISIBLE_DEVICES": "1", "HWLEASE_DIR": "/dev/null/store"})
+    done = machine.ask("slurm-gres", env={"CUDA_VISIBLE_DEVICES": "1", "HWLEASE_DIR": "/dev/null/store"})
     assert re.sub(r"NodeName=\S+", "NodeName=N", done.stdout).splitlines() == [
         "# slurm.conf needs:",
         "#   GresTypes=gpu,npu",
@@ -49,7 +49,7 @@ def test_the_command_lists_every_vendor_whatever_the_callers_mask_and_store(mach
         "Name=npu Type=npu_310p MultipleFiles=/dev/a0,/dev/b0 Flags=no_gpu_env",
     ]
     assert "--backend igpu" in done.stderr
-    assert column(machine.hwlease("slurm-gres", "--backend", "npu").stdout, "Name") == ["gpu"]
+    assert column(machine.ask("slurm-gres", "--backend", "npu").stdout, "Name") == ["gpu"]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_the_command_lists_every_vendor_whatever_the_callers_mask_and_store(mach
 def test_no_file_is_printed_if_devices_could_be_missing(machine, break_host, words):
     add_vendor(machine, "healthy", [{"files": ["/dev/healthy0"]}])
     break_host(machine)
-    done = machine.hwlease("slurm-gres")
+    done = machine.ask("slurm-gres")
     assert (done.returncode, done.stdout) == (69, "") and words in done.stderr
 
 

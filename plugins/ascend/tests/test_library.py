@@ -46,8 +46,8 @@ def test_a_chip_leased_through_the_library_cannot_be_leased_through_the_tool(mac
     assert machine.calls == []
     Path(machine.path("/usr/local/Ascend/driver/lib64/driver/libdcmi.so")).unlink()
     install_tool(machine, npus)
-    assert machine.hwlease("run", "--device", npus[1].index, "--wait", "0", "--", "true").returncode == 75
-    assert machine.hwlease("run", "--device", npus[0].index, "--wait", "0", "--", "true").returncode == 0
+    assert machine.ask("run", "--device", npus[1].index, "--wait", "0", "--", "true").returncode == 75
+    assert machine.ask("run", "--device", npus[0].index, "--wait", "0", "--", "true").returncode == 0
 
 
 def test_a_launch_needs_no_tool(machine, dcmi):

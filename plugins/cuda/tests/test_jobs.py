@@ -13,13 +13,13 @@ def test_a_gpu_leased_through_nvml_cannot_be_leased_through_the_tool(nvml, machi
     machine.hold()
     nvml.uninstall()
     install_tool(machine, gpu)
-    assert machine.hwlease("run", "--wait", "0", "--", "true").returncode == 75
+    assert machine.ask("run", "--wait", "0", "--", "true").returncode == 75
 
 
 def test_doctor_warns_of_a_gpu_whose_processes_cannot_be_listed(nvml, machine):
     nvml.show({"utilization": 100, "used_mib": 900} | failing(4, "ComputeRunningProcesses_v3"))
-    assert "processes of device 0 cannot be listed" in machine.hwlease("doctor").stdout
-    assert machine.hwlease("run", "--wait", "0", "--", "true").returncode == 75
+    assert "processes of device 0 cannot be listed" in machine.ask("doctor").stdout
+    assert machine.ask("run", "--wait", "0", "--", "true").returncode == 75
 
 
 def test_a_job_is_warned_of_instances_that_it_will_not_see(nvml, machine):

@@ -1,5 +1,7 @@
 """Tests of reading NVML, through the real pynvml and a stand-in compiled against NVIDIA's header."""
 
+import filecmp
+
 import pytest
 from pynvml import NVML_ERROR_FUNCTION_NOT_FOUND as NO_FUNCTION
 from pynvml import NVML_ERROR_NOT_SUPPORTED as UNSUPPORTED
@@ -122,7 +124,9 @@ def test_whole_gpus_are_listed_although_the_view_of_mps_is_asked_for(nvml, machi
 def test_containers_share_the_loaded_library_and_the_tool(nvml, standin, machine):
     install_tool(machine, {})
     cuda.hwlease_enumerate(machine)
-    assert cuda.hwlease_container_files(machine) == [str(standin.resolve()), machine.which("nvidia-smi")]
+    library, tool = cuda.hwlease_container_files(machine)
+    # Earlier tests may have loaded other copies of the stand-in into this process.
+    assert filecmp.cmp(library, standin, shallow=False) and tool == machine.which("nvidia-smi")
 
 
 def test_wsl_is_recognised_with_an_old_driver(nvml, machine):

@@ -8,7 +8,7 @@ PRINT_VARIABLES = ("sh", "-c", "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER $H
 
 
 def job_variables(machine, *request, **env):
-    done = machine.hwlease("run", "--wait", "0", *request, "--", *PRINT_VARIABLES, env=env)
+    done = machine.ask("run", "--wait", "0", *request, "--", *PRINT_VARIABLES, env=env)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
 

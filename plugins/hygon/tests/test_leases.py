@@ -17,7 +17,7 @@ def test_leases_made_through_the_library_and_the_tool_exclude_each_other(hygon, 
 
     assert len(machine.calls) > 0
     for reader in (library, tool):
-        assert machine.hwlease("run", "--wait", "0", "--", "true", env=reader).returncode == EX_TEMPFAIL
+        assert machine.ask("run", "--wait", "0", "--", "true", env=reader).returncode == EX_TEMPFAIL
 
 
 def test_a_job_on_a_mixed_host_can_lease_again_inside_its_lease(hygon, machine):

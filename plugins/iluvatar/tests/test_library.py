@@ -77,7 +77,7 @@ def test_leases_made_through_the_library_and_the_table_exclude_each_other(ixml, 
     machine.hold()
     ixml.library.unlink()
     machine.add_tool("ixsmi", table(chip(0x0C)))
-    assert machine.hwlease("run", "--wait", "0", "--", "true").returncode == 75
+    assert machine.ask("run", "--wait", "0", "--", "true").returncode == 75
 
 
 def test_any_number_of_processes_is_read(ixml, machine):

@@ -14,7 +14,7 @@ def test_leases_made_through_the_library_and_the_tool_exclude_each_other(metax, 
     assert machine.calls == []
     machine.hold("--wait", "0", env=no_library)
 
-    refused = [machine.hwlease("run", "--wait", "0", "--", "true", env=env) for env in (None, no_library)]
+    refused = [machine.ask("run", "--wait", "0", "--", "true", env=env) for env in (None, no_library)]
     assert [done.returncode for done in refused] == [75, 75]
 
 
@@ -22,7 +22,7 @@ def test_slices_in_two_containers_do_not_block_each_other(machine, smi):
     for minor in (3, 4):
         machine.add_tool("mx-smi", smi.slices((minor, 0)))
         machine.hold("--wait", "0")
-    assert machine.hwlease("run", "--wait", "0", "--", "true").returncode == 75
+    assert machine.ask("run", "--wait", "0", "--", "true").returncode == 75
 
 
 def test_on_a_mixed_host_a_nested_lease_keeps_the_shared_variable(metax, machine):

@@ -51,7 +51,7 @@ def test_a_card_leased_through_the_library_cannot_be_leased_through_the_table(ma
     assert [(d["uuid"], d["state"]) for d in machine.ls()["devices"]] == [
         (None, state) for state in ("free", "leased", "free")
     ]
-    assert machine.hwlease("run", "--device", "1", "--wait", "0", "--", "true").returncode == 75
+    assert machine.ask("run", "--device", "1", "--wait", "0", "--", "true").returncode == 75
 
 
 def test_the_library_lists_cards_when_the_tool_hangs(machine, mtml, monkeypatch):

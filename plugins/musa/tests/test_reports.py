@@ -50,7 +50,7 @@ def test_used_memory_above_the_total_is_accepted(machine):
     install_tool(machine, [Gpu(0, used=44302, total=32768)])
     (device,) = machine.ls()["devices"]
     assert (device["memory_used_mib"], device["state"]) == (44302, "busy")
-    assert machine.hwlease("run", "--memory", "1G", "--wait", "0", "--", "true").returncode == 75
+    assert machine.ask("run", "--memory", "1G", "--wait", "0", "--", "true").returncode == 75
 
 
 def test_a_tool_that_cannot_start_mtml_is_a_driver_error(machine):

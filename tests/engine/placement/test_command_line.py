@@ -27,14 +27,14 @@ def test_a_cpuset_that_leaves_the_near_node_empty_is_obeyed_with_a_warning(two_s
     """https://github.com/It4innovations/hyperqueue/issues/629"""
     two_sockets.add_file("/proc/mounts", "none /cg cgroup2 rw 0 0\n")
     two_sockets.add_file("/cg/cpuset.cpus.effective", "0-3,16-19\n")
-    done = two_sockets.hwlease("run", "--device", "3", "--cpus", "auto", "--dry-run", "--", "true")
+    done = two_sockets.ask("run", "--device", "3", "--cpus", "auto", "--dry-run", "--", "true")
     assert json.loads(done.stdout)["cpus"] == "3,19"
     assert "none of the CPUs near the devices (8-15,24-31) is allowed" in done.stderr
 
 
 def test_the_topology_shows_a_running_job(sim):
     sim.hold("-n", "1", "--cpus", "1", "--name", "train")
-    held = [line for line in sim.hwlease("ls", "--topology").stdout.splitlines() if "held by train" in line]
+    held = [line for line in sim.ask("ls", "--topology").stdout.splitlines() if "held by train" in line]
     assert len(held) == 2
     assert "1 core, CPUs" in held[0]
     assert "sim 3" in held[1]

@@ -302,8 +302,8 @@ def test_the_messages_reach_the_user_and_a_parent_lease_replaces_the_defaults(ma
     plug_in(machine, [card(0, pids=[os.getpid()]), card(1, name="Display", memory_total_mib=4096)])
     install_plugin(machine, "zenith", PLUGIN.replace("acme", "zenith").replace("ACME", "ZENITH"))
     plug_in(machine, [card(0, uuid="zenith-0")], path="/dev/zenith")
-    assert "`--allow busy`" in machine.hwlease("run", "--wait", "0", "--", "true").stderr
-    assert "`--backend zenith`" in machine.hwlease("run", "--allow", "busy", "--dry-run").stderr
+    assert "`--allow busy`" in machine.ask("run", "--wait", "0", "--", "true").stderr
+    assert "`--backend zenith`" in machine.ask("run", "--allow", "busy", "--dry-run").stderr
     parent = machine.hold("--device", "acme:0-1", "--allow", "busy")
     nested = machine.dry_run("--exclude", "0", HWLEASE_ID=parent.lease_id, HWLEASE_BACKEND="zenith")
     assert [device["name"] for device in nested["devices"]] == ["Display"]

@@ -32,7 +32,7 @@ def test_a_containers_first_process_owns_only_itself_on_the_host(machine, contai
     plug_in(machine, [card(0, pids=[holder, outsider], memory_used_mib=2000)])
     status = machine.status()
     assert (status["leases"][0]["pid"], [each["pid"] for each in status["outside"]]) == (holder, [outsider])
-    refused = machine.hwlease("run", "--memory", "5G", "--wait", "0", "--", "true")
+    refused = machine.ask("run", "--memory", "5G", "--wait", "0", "--", "true")
     assert (refused.returncode, "(pid 1 in a container)" in refused.stderr) == (75, True)
 
 

@@ -3,7 +3,6 @@
 import os
 import pwd
 import stat
-from types import SimpleNamespace
 
 import pytest
 
@@ -28,7 +27,8 @@ def files_under(folder):
 @pytest.fixture
 def users_home(tmp_path, monkeypatch):
     """Another user's home. This user's own is `own` beside it."""
-    monkeypatch.setattr(pwd, "getpwuid", lambda _: SimpleNamespace(pw_dir=str(tmp_path / "own")))
+    entry = pwd.struct_passwd(("root", "x", 0, 0, "", str(tmp_path / "own"), "/bin/sh"))
+    monkeypatch.setattr(pwd, "getpwuid", lambda _: entry)
     (home := tmp_path / "home").mkdir()
     os.chown(home, USER, USER)
     return home

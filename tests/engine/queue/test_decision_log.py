@@ -19,7 +19,7 @@ def hwlease_links():
 
 def decision(machine, *request, env=None):
     """Run a request without waiting. Return the logged outcome, and the reason for each device by index."""
-    done = machine.hwlease("run", *request, "--wait", "0", "--", "true", env=DEBUG | (env or {}))
+    done = machine.ask("run", *request, "--wait", "0", "--", "true", env=DEBUG | (env or {}))
     assert done.returncode in (0, 75), done.stderr
     outcome, *others = re.findall(r"^DEBUG hwlease\.engine\S+: request \w{12}: (.*)", done.stderr, re.M)
     matches = [re.fullmatch(r"\w+ device (\d+) \(\S+\) is (.*)", line) for line in others]

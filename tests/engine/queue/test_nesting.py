@@ -35,7 +35,7 @@ def test_three_levels_and_asking_for_more_than_the_parent_has(sim):
 
 def test_cpus_come_from_the_parent_if_it_has_some(sim):
     parent = sim.hold("--cpus", "1")
-    assert sim.hwlease("run", "--cpus", "2", "--", "true", env=inside(parent)).returncode == 69
+    assert sim.ask("run", "--cpus", "2", "--", "true", env=inside(parent)).returncode == 69
     sim.hold("--cpus", "1", env=inside(parent))
     assert len({lease["cpus"] for lease in sim.status()["leases"]}) == 1
 
@@ -53,7 +53,7 @@ def test_a_share_is_divided_too_and_percentages_are_of_the_whole_device(sim):
     sim.hold("--memory", "30%", env=inside(parent))
     assert not sim.granted("--memory", "30%", env=inside(parent))
     assert sim.granted("--memory", "20%", env=inside(parent))
-    assert sim.hwlease("run", "--memory", "60%", "--", "true", env=inside(parent)).returncode == 69
+    assert sim.ask("run", "--memory", "60%", "--", "true", env=inside(parent)).returncode == 69
     assert sim.granted("--memory", "50%", "--device", "3")
 
 

@@ -54,7 +54,7 @@ def test_a_share_joins_outside_work_only_when_allowed_and_where_it_fits(machine)
     plug_in(machine, [card(0, memory_total_mib=96 * 1024, memory_used_mib=21811, pids=[os.getpid()])])
     assert not machine.granted("--memory", "20G")
     assert machine.granted("--memory", "20G", "--allow", "busy")
-    done = machine.hwlease("run", "--memory", "82G", "--allow", "busy", "--wait", "0", "--", "true")
+    done = machine.ask("run", "--memory", "82G", "--allow", "busy", "--wait", "0", "--", "true")
     assert (done.returncode, "82 GiB" in done.stderr, "74.7 GiB free" in done.stderr) == (75, True, True)
 
 
@@ -87,5 +87,5 @@ def test_status_lists_processes_on_devices_that_they_did_not_lease(machine):
     ]
     first = status["outside"][0]
     assert (first["user"], first["command"], first["memory_mib"]) == (lease["user"], ["sleep", "90"], 900)
-    assert "sleep 90" in machine.hwlease("status").stdout
+    assert "sleep 90" in machine.ask("status").stdout
     assert outsider.poll() is None

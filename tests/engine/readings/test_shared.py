@@ -101,7 +101,7 @@ def test_links_are_asked_for_once_until_the_devices_change_or_doctor_asks(machin
     plug_in(machine, [card(0), card(1)])
     hwlease.discover()
     assert driver.calls("links") == 2
-    machine.hwlease("doctor")
+    machine.ask("doctor")
     assert driver.calls("links") == 3
 
 

@@ -135,5 +135,5 @@ def test_a_failed_stage_is_retried_and_its_line_is_shown_as_written(sweep):
         (["-c", line], 0),
     ]
     assert not list(sweep.logs.glob("*.failed"))
-    history = sweep.machine.hwlease("history", env={"COLUMNS": "200"}).stdout
+    history = sweep.machine.ask("history", env={"COLUMNS": "200"}).stdout
     assert line in history and "echo plain" in history and "-c" not in history

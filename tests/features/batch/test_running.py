@@ -178,7 +178,7 @@ def test_a_terminal_gets_a_bar_and_its_loss_costs_no_results(sweep):
 
 
 def test_a_dry_run_lists_commands_and_leaves_nothing(sweep):
-    done = sweep.machine.hwlease("batch", "--dry-run", "--grid", "a=1,x y", "--", "touch", "{a}")
+    done = sweep.machine.ask("batch", "--dry-run", "--grid", "a=1,x y", "--", "touch", "{a}")
     assert (done.returncode, done.stdout) == (0, "touch 1\ntouch 'x y'\n")
     assert not list(sweep.folder.glob("*.logs"))
 

@@ -129,7 +129,7 @@ def test_a_tool_that_hangs_is_recorded_and_hangs_again(machine, recorded, tmp_pa
 def test_it_never_overwrites(machine, folder):
     (machine.folder / "kept").mkdir()
     (machine.folder / "kept" / "notes").write_text("mine")
-    done = machine.hwlease("doctor", "--record", folder)
+    done = machine.ask("doctor", "--record", folder)
     assert (done.returncode, done.stdout) == (2, "")
     assert "never overwrites" in done.stderr
     assert os.listdir(machine.folder / "kept") == ["notes"]

@@ -148,7 +148,7 @@ def enter_a_simulated_host(folder, is_flaky):
     if is_flaky:
         install_flaky_tool(host, folder)
     host.folder.chmod(0o1777)  # As in /dev/shm, any user can make the store again after it is deleted.
-    for name in [name for name in os.environ if name.startswith(("HWLEASE_", "SIM_"))]:
+    for name in [name for name in os.environ if name.startswith(("HWLEASE_", "SIM_", "XDG_"))]:
         del os.environ[name]
     os.environ.update(host.environ)
 
