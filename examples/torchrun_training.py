@@ -61,6 +61,8 @@ def main() -> None:
     device = os.environ["HWLEASE_DEVICES"].split(",")[int(os.environ["LOCAL_RANK"])]
     print(f"rank {dist.get_rank()}: device {device}, CPUs {sorted(os.sched_getaffinity(0))}\n", end="")
     train(args.steps, args.save_every, args.checkpoint)
+    # A rank that exits straight after its last all_reduce can abort, while Gloo's thread frees the tensor.
+    dist.barrier()
     dist.destroy_process_group()
 
 
