@@ -198,3 +198,13 @@ def test_waiting_tasks_sit_out_a_driver_outage(machine, monkeypatch, capfd):
         assert "Unknown Error" in capfd.readouterr().err
     finally:
         sys.modules.pop("plug_acme", None)
+
+
+def test_an_error_outside_the_scheduling_loop_fails_the_tasks_instead_of_hanging(sim, monkeypatch):
+    def broken(*_):
+        raise OSError("no scheduler")
+
+    sim.enter(monkeypatch)
+    monkeypatch.setattr("hwlease.features.executor.background.Scheduler", broken)
+    with hwlease.Executor() as executor:
+        assert "no scheduler" in str(executor.submit(print).exception())

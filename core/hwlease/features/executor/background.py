@@ -111,21 +111,27 @@ class Background:
             self._batch.count(outcome)
             delivery.post(task, outcome)
 
-        options = WorkerOptions(self._most_tasks, self._task_limit_s, on_outcome)
         with closing(delivery):
             while self._has_work():
-                scheduler = Scheduler(
-                    self.backlog, self._next_lease, self._batch, self._most_workers, options
-                )
                 try:
-                    with raising_shortage():
-                        self._schedule(scheduler)
+                    self._work_off_backlog(WorkerOptions(self._most_tasks, self._task_limit_s, on_outcome))
                 except Exception as error:
-                    scheduler.give_up(error)
-                self._batch.close()
-                self.backlog.close_wakeup()
-                self._service.end_idle_supervisors()
+                    # If this thread died, the waiting futures and `wait` would never end.
+                    for task in self.backlog.take_all():
+                        delivery.post(task, Outcome.not_started(error))
                 delivery.drain()  # A callback may submit more.
+
+    def _work_off_backlog(self, options: WorkerOptions) -> None:
+        scheduler = Scheduler(self.backlog, self._next_lease, self._batch, self._most_workers, options)
+        try:
+            with raising_shortage():
+                self._schedule(scheduler)
+        except Exception as error:
+            scheduler.give_up(error)
+        finally:
+            self.backlog.close_wakeup()
+        self._batch.close()
+        self._service.end_idle_supervisors()
 
     def _has_work(self) -> bool:
         """Return whether this thread must go on. If not, the next task starts another."""
