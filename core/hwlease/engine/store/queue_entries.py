@@ -21,7 +21,7 @@ from hwlease.engine.store.model import Demand, WaiterRecord
 
 TICK_S = 1.0
 """How often a waiter touches its FIFO to show that it is not suspended."""
-_SLOW_TICK_S = 2.0
+_SLOW_TICK_S = 3.0
 """How often it does that far back in a long queue, where the ticks of hundreds of waiters add up."""
 _FAR_BACK = 16
 STALE_S = 3.0
