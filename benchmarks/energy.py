@@ -106,7 +106,8 @@ def measure() -> Iterator[Row]:
         job = JobMeter(plan(plugins, inventory, [], True, []), ProbeCache(forker))
         job.start()
         yield background("a job's sampling of 4 counters, its probe included")
-        assert job.finish().complete
+        # These counters never move, and only a meter that has kept reading them can say so.
+        assert "did not move" in job.finish().missing[0]
 
 
 if __name__ == "__main__":
