@@ -15,7 +15,7 @@ def test_a_waiter_that_ticks_slowly_may_be_as_late_as_any_other():
     owner = Owner(new_id(), None, os.getpid(), ("true",), time.time())
     own = queue_entries.OwnQueueEntry(store, WaiterRecord(owner, os.geteuid(), demand, {}, "", False, ()), [])
     own.publish()
-    for waiters_ahead, tick_s in ((100, 2), (0, 1)):
+    for waiters_ahead, tick_s in ((100, 3), (0, 1)):
         own.note_waiters_ahead(waiters_ahead)
         own.tick()
         due = time.time() + own.next_tick_s
