@@ -80,7 +80,7 @@ numbers = {signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGTERM, signal.
 signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
 print("ready", flush=True)
 while (number := signal.sigwait(numbers)) != signal.SIGALRM:
-    print(number, flush=True)
+    print(int(number), flush=True)
 print("done", *(signal.sigpending() & numbers))
 """
 
