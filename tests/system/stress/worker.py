@@ -176,6 +176,8 @@ class Worker:
             while time.monotonic() < leave_at and not select.select([finished], [], [], 0.02)[0]:
                 self._pool.status()  # This writes the lease's record again if it has been deleted.
         os.close(finished)
+        # Each child waits for four leases in a row, and has an alarm of its own for each wait.
+        signal.alarm(5 * STUCK_S)
         for child in children:
             os.waitpid(child, 0)
 
