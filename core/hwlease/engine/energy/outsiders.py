@@ -26,9 +26,9 @@ class LeaseMembers(NamedTuple):
     """What tells the processes of a lease from all others."""
 
     pid: int
-    """This process and its descendants belong to the lease."""
+    """The process with this pid belongs to the lease, and so do its descendants."""
     lease_id: str | None
-    """So do the processes whose `HWLEASE_ID` is this, and their descendants."""
+    """Processes that have this `HWLEASE_ID` belong to the lease too, with their descendants."""
 
     def share_with_outsider(self, device: Device) -> bool:
         """Return whether a process that does not belong to the lease is at work on a device."""

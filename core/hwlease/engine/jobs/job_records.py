@@ -100,7 +100,7 @@ class JobRecords:
         """Write a record to the disk and return its path. It stays locked, also in forks. Raises OSError."""
         make_folders(self._unfinished, 0o700)
         path = f"{self._unfinished}/{report['id']}{_SUFFIX}"
-        # Under its real name, the record would count as lost until it is locked.
+        # Readers take an unlocked record for a lost job's, so it gets its real name only once it is locked.
         fd = os.open(draft := f"{path}.draft", os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             os.fchmod(fd, 0o600)

@@ -9,7 +9,7 @@ from hwlease.framework.inventory import FAULTY, Backend, Inventory
 from hwlease.framework.manager import Plugins
 
 OUTAGE = "the driver has failed"
-"""The reason of a request that sits out an outage begins with these words."""
+"""A waiter's reason begins with these words while it waits for a failed driver."""
 _LONGEST_DETAIL = 400
 
 
@@ -30,11 +30,12 @@ def describe_outage(backends: Collection[str], inventory: Inventory) -> str | No
     """Say why one of these backends now lists no device at all, or return None if each lists some."""
     silent = set(backends).difference(device.backend for device in inventory.devices)
     for backend in inventory.backends:
-        if backend.name in silent and backend.status == "ok":
+        if backend.name not in silent:
+            continue
+        if backend.status == "ok":
             return f"a plugin has taken all {backend.name} devices out of use; the request keeps its place"
-        if backend.name in silent:
-            detail = printable(shortened(backend.detail.rstrip("."), _LONGEST_DETAIL))
-            return f"{OUTAGE} ({backend.name}: {detail}); the request keeps its place until it answers again"
+        detail = printable(shortened(backend.detail.rstrip("."), _LONGEST_DETAIL))
+        return f"{OUTAGE} ({backend.name}: {detail}); the request keeps its place until it answers again"
     return None
 
 

@@ -38,7 +38,7 @@ class TaskSource(Protocol):
 
 
 class Identity(NamedTuple):
-    """What `--resume` knows a task by. It depends on the command, so moving a line does not change it."""
+    """Identifies a task for `--resume`. It depends on the command, so moving a line does not change it."""
 
     digest: bytes
     repeat: int
