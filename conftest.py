@@ -46,7 +46,7 @@ def filled_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def own_state(tmp_path_factory, monkeypatch, filled_cache):
-    """Keep the developer's variables, store, history and caches away from every test."""
+    """Keep the developer's variables, store, history, caches and temporary files away from every test."""
     for name in list(os.environ):
         if name.startswith("HWLEASE_") or name.endswith("_VISIBLE_DEVICES"):
             monkeypatch.delenv(name)
@@ -55,6 +55,8 @@ def own_state(tmp_path_factory, monkeypatch, filled_cache):
     monkeypatch.setenv("HWLEASE_LAB_DIR", str(state / "lab"))
     monkeypatch.setenv("XDG_STATE_HOME", str(state / "state"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(shutil.copytree(filled_cache, state / "cache")))
+    # A pytest run that a test starts deletes earlier runs' temporary folders, which can take a minute.
+    monkeypatch.setenv("TMPDIR", str(state))
 
 
 @pytest.fixture(autouse=True)

@@ -64,6 +64,11 @@ def test_does_nothing_unless_asked(sim):
     assert not (sim.folder / "store").exists()
 
 
+def test_a_run_that_a_test_starts_does_not_share_the_developers_temporary_folders(sim, tmp_path_factory):
+    done = suite(sim, "def test_it(tmp_path): print('folder', tmp_path)")("-s")
+    assert f"folder {tmp_path_factory.getbasetemp()}/" in done.stdout
+
+
 def test_works_with_built_in_plugins_switched_off(sim):
     plugins = ("debugging", "terminal", "capture", "cacheprovider", "warnings", "setupplan", "setuponly")
     done = suite(sim)("--hwlease-devices=1", *(f"-pno:{name}" for name in plugins))
