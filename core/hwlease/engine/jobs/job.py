@@ -31,7 +31,7 @@ from hwlease.engine.jobs.protocol import (
 from hwlease.engine.jobs.publish import say_unless_stalled
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
-from hwlease.errors import Error, Timeout, UsageError
+from hwlease.errors import Error, Shortage, Timeout, UsageError
 
 if TYPE_CHECKING:
     # Importing the launchers needs Linux, but `hwlease.Job` must be importable on any system.
@@ -58,17 +58,21 @@ _said: set[str] = set()
 class Job:
     """A command that `Lease.spawn` has started. It has ended only when every one of its processes has."""
 
-    pid: int
-    """The pid of the job's first process."""
     stdin: IO[bytes] | None = None
     stdout: IO[bytes] | None = None
     stderr: IO[bytes] | None = None
     """Each of these three is a pipe if `spawn` was given `subprocess.PIPE` for it, and otherwise None."""
 
     def __init__(
-        self, launchers: Launchers, spec: JobSpec, lease_fds: Sequence[int], streams: Sequence[Stream]
+        self,
+        launchers: Launchers,
+        spec: JobSpec,
+        lease_fds: Sequence[int],
+        streams: Sequence[Stream],
+        in_background: bool = False,
     ) -> None:
-        self.pid = 0
+        self._pid = 0
+        self._starts_in_background = in_background
         self._report: Report | None = None
         self._failure: Error | None = None
         self._command = spec.report.command
@@ -80,10 +84,11 @@ class Job:
         self._lock, self._owner_pid = threading.RLock(), os.getpid()
         with ExitStack() as on_failure:
             on_failure.callback(self._close_pipes)
+            start = launchers.start_in_background if in_background else launchers.start
             with raising_shortage(), ExitStack() as to_close:
-                self._launcher = launchers.start(spec, self._stream_fds(streams, to_close), lease_fds)
+                self._launcher = start(spec, self._stream_fds(streams, to_close), lease_fds)
             on_failure.callback(self._launcher.close)  # The launcher takes that as an order to stop the job.
-            if not launchers.reuse:
+            if not (launchers.reuse or in_background):
                 self._receive_event()
                 if self._failure:
                     raise self._failure
@@ -98,6 +103,20 @@ class Job:
     def _close_pipes(self) -> None:
         for pipe in filter(None, (self.stdin, self.stdout, self.stderr)):
             pipe.close()
+
+    @property
+    def pid(self) -> int:
+        """The pid of the job's first process. If `spawn` has not waited for the job's start, this does."""
+        self._wait_for_start()
+        if self._starts_in_background and not self._pid:
+            self.poll()  # This raises the reason.
+        return self._pid
+
+    def _wait_for_start(self) -> None:
+        if self._starts_in_background and self._owner_pid == os.getpid():
+            with self._lock:
+                if not (self._pid or self._is_over):
+                    self._receive_event()
 
     @property
     def _is_over(self) -> bool:
@@ -119,7 +138,7 @@ class Job:
         try:
             match self._launcher.peek():
                 case Started(pid):
-                    self.pid = pid
+                    self._pid = pid
                 case Stopping():
                     self._is_being_stopped = True
                 case Succeeded():
@@ -129,12 +148,12 @@ class Job:
                     if history_problem and history_problem not in _said:
                         _said.add(history_problem)
                         say_unless_stalled(history_problem)
-                case Failed(error):
+                case Failed(error) | (Shortage() as error):
                     self._failure = error
             self._launcher.discard()
         except EOFError:
             self._lost_supervisors = True
-            self._failure = Error(_BOTH_KILLED.format(self.pid) if self.pid else NEVER_STARTED)
+            self._failure = Error(_BOTH_KILLED.format(self._pid) if self._pid else NEVER_STARTED)
 
     def _stream_fds(self, streams: Sequence[Stream], to_close: ExitStack) -> list[int]:
         """Open the descriptors that become the job's stdin, stdout and stderr."""
@@ -160,6 +179,7 @@ class Job:
 
         It is closed as soon as `poll()`, `wait()` or `stop()` has seen the job's end.
         """
+        self._wait_for_start()  # The notice of the start would make the descriptor readable too.
         with self._lock:
             self._fd_given_out = True
             if self._is_over and self._launcher.closed and not self._end_was_seen:
@@ -215,7 +235,8 @@ class Job:
         return report
 
     def _timed_out(self) -> Timeout:
-        return Timeout(f"the job (pid {self.pid}) is still running; wait again, or stop() it")
+        state = f"(pid {self._pid}) is still running" if self._pid else "is still starting"
+        return Timeout(f"the job {state}; wait again, or stop() it")
 
     def send_signal(self, signal: int) -> None:
         """Send a signal to the job's first process, if that still runs. Use `stop()` to end the whole job.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from hwlease._base.channel import Channel
 from hwlease._base.children import DirectForker, Forker
 from hwlease._base.waits import poll_readable
-from hwlease.engine.jobs.job_fds import receive_job, send_job
+from hwlease.engine.jobs.job_fds import JobFds, join_fds, receive_job, send_job, split_fds
 from hwlease.engine.jobs.launcher import Launcher
 from hwlease.engine.jobs.protocol import NEVER_STARTED, Downward, Ended, Event, Failed, Idle, Upward
 from hwlease.engine.jobs.publish import call_ending_hooks
@@ -49,6 +49,12 @@ class Launchers:
             raise
         return Downward(ours)
 
+    def start_in_background(
+        self, spec: JobSpec, streams: Sequence[int], lease_fds: Sequence[int]
+    ) -> Downward:
+        """Do what `start` does, but wait for no process. The first event may then be a bare `Shortage`."""
+        return Downward(self._forker.start(_run_launcher_once, spec, fds=join_fds(streams, lease_fds)))
+
     def close(self) -> None:
         """Let go of the kept launchers. Each exits once it has no job."""
         while self._kept:
@@ -84,26 +90,40 @@ def _run_launcher(channel: Channel, _: Sequence[int]) -> None:
     with closing(launcher), suppress(EOFError):
         while launcher.wait_for_next_job(program.fd):
             spec, fds = receive_job(program)
-            report = None
-            with closing(fds):
-                assert fds.owner
-                try:
-                    report = launcher.supervise(spec, fds)
-                    outcome: Event = Ended.of(report, launcher.history_problem)
-                except Shortage as shortage:
-                    # Idle supervisors would use up two processes that the running jobs may need.
-                    launcher.close()
-                    fds.close_lease()
-                    outcome = Failed(shortage)
-                except CommandError as error:
-                    outcome = Failed(error)
-                # This is sent first, so that the program finds the launcher idle when it sees the job end.
-                if launcher.has_keeper and not spec.job_ended_hooks:
-                    program.send(Idle())
-                fds.close_stderr()
-                fds.owner.send(outcome)
-                launcher.confirm_report()
-                if report:
-                    call_ending_hooks(spec, report)
-            if launcher.has_keeper and spec.job_ended_hooks:
-                program.send(Idle())
+            _run_job(launcher, spec, fds, on_idle=lambda: program.send(Idle()))
+
+
+def _run_launcher_once(owner: Channel, job_fds: Sequence[int], spec: JobSpec) -> None:
+    """Supervise one job, whose owner has the other end of the channel."""
+    os.setsid()
+    fds = JobFds(*split_fds(job_fds), owner=os.dup(owner.fd))
+    with closing(Launcher(ProbeCache(DirectForker()), shares_group=False)) as launcher:
+        owner.close()  # Until here it was needed to report a `Shortage`.
+        _run_job(launcher, spec, fds, on_idle=lambda: None)
+
+
+def _run_job(launcher: Launcher, spec: JobSpec, fds: JobFds, on_idle: Callable[[], object]) -> None:
+    """Supervise a job, and tell its owner how it ended. `on_idle` is called if another job may follow."""
+    report = None
+    with closing(fds):
+        assert fds.owner
+        try:
+            report = launcher.supervise(spec, fds)
+            outcome: Event = Ended.of(report, launcher.history_problem)
+        except Shortage as shortage:
+            # Idle supervisors would use up two processes that the running jobs may need.
+            launcher.close()
+            fds.close_lease()
+            outcome = Failed(shortage)
+        except CommandError as error:
+            outcome = Failed(error)
+        # This comes first, so that the program finds the launcher idle when it sees the job end.
+        if launcher.has_keeper and not spec.job_ended_hooks:
+            on_idle()
+        fds.close_stderr()
+        fds.owner.send(outcome)
+        launcher.confirm_report()
+        if report:
+            call_ending_hooks(spec, report)
+    if launcher.has_keeper and spec.job_ended_hooks:
+        on_idle()

@@ -90,7 +90,7 @@ class Idle:
 
 
 Command = Run | Stop | Relay | Published
-Event = Started | Stopping | Succeeded | Ended | Failed | Idle
+Event = Started | Stopping | Succeeded | Ended | Failed | Idle | Shortage
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")

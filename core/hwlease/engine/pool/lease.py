@@ -85,6 +85,7 @@ class Lease:
         self._jobs: JobSet | None = None
         self._may_have_unknown_job = False
         """Whether `spawn` was interrupted, perhaps after it had started a job that is not in `_jobs`."""
+        self._is_from_event_loop = False
         self._applied: AppliedLease | None = None
         self._lock, self._request = threading.RLock(), request
         self._open_blocks: list[None] = []
@@ -178,6 +179,9 @@ class Lease:
     ) -> Job:
         """Start a job on the lease. It is supervised as under `hwlease run`, and ends if this process dies.
 
+        In an event loop, a lease from `acquire_async` checks the command but does not wait for its start. An
+        error that shows only then, such as a lack of processes, is raised by the job's `wait_async`.
+
         Args:
             command: The program and its arguments. No shell is used.
             env: The environment to start from, by default this process's. The lease's variables are added.
@@ -196,6 +200,7 @@ class Lease:
             UsageError: An argument is malformed.
             Error: The lease has been released, or there is no process or file descriptor to spare.
         """
+        from hwlease.engine.jobs.background_start import may_start_in_background
         from hwlease.engine.jobs.job import Job
         from hwlease.engine.jobs.job_set import JobSet
 
@@ -216,7 +221,8 @@ class Lease:
                 spec = spec._replace(
                     cwd=absolute(cwd or os.curdir), umask=umask(), ends_lease=launchers.reuse
                 )
-                job = Job(launchers, spec, self._held_grant.fds, (stdin, stdout, stderr))
+                in_background = self._is_from_event_loop and may_start_in_background(spec)
+                job = Job(launchers, spec, self._held_grant.fds, (stdin, stdout, stderr), in_background)
                 jobs.add(job)
                 if self._notifier and spec.job_ended_hooks:
                     self._notifier.add_job(self.id, job._launcher.fd)

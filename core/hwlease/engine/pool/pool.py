@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hwlease._base.units import parse_timeout
@@ -53,8 +54,8 @@ def discover(*, plugins: Sequence[str] = ()) -> Inventory:
 class Pool:
     """Leases this host's devices and CPUs. Any thread may use a pool.
 
-    It reads the environment once, when it is created. It changes no variable, CPU mask or signal handler of
-    this process, and never forks it.
+    It reads the environment and loads the plugins once, when it is created. It changes no variable, CPU mask
+    or signal handler of this process, and never forks it.
 
     Args:
         plugins: The names of importable modules to load as plugins, besides the installed ones.
@@ -62,6 +63,9 @@ class Pool:
 
     def __init__(self, *, plugins: Sequence[str] = ()) -> None:
         self._service = ClosableService(Hardware(plugins))
+        # Loading the plugins at the first request would block an event loop. That request raises their error.
+        with suppress(Error):
+            _ = self._service.hardware.plugins
 
     def __enter__(self) -> Pool:
         return self

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sys
 import time
@@ -86,7 +85,9 @@ class Service:
         """Do what `acquire` does, in the running event loop."""
         acquisition = self.acquisition(request)
         try:
-            return await waits.run_async(self._wait(acquisition, timeout_s, None))
+            lease = await waits.run_async(self._wait(acquisition, timeout_s, None))
+            lease._is_from_event_loop = True
+            return lease
         except BaseException as error:
             _abandon(acquisition, error)
             raise
@@ -154,7 +155,7 @@ class Service:
                 self.on_place(blocked.explanation)
 
         began, waited_s = time.monotonic(), 0.0
-        acquisition.deadline = math.inf if timeout_s is None else began + timeout_s
+        acquisition.limit_wait(timeout_s)
         outcome = yield from acquisition.try_once(
             explain="holders" if on_wait or timeout_s == 0 else "reason"
         )
