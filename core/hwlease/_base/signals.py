@@ -26,7 +26,11 @@ class Caught(NamedTuple):
 class SignalReader:
     """Blocks some signals and makes `fd` readable when one arrives, so that `poll` can wait for them."""
 
+    is_expected = False
+    """Whether this process has a reader or may yet make one. Its other threads must then block signals."""
+
     def __init__(self, numbers: Iterable[int]) -> None:
+        SignalReader.is_expected = True
         wanted = set(numbers)
         signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
         mask = struct.pack("16L", sum(1 << (number - 1) for number in wanted), *[0] * 15)

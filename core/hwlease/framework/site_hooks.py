@@ -7,7 +7,6 @@ waiting request calls some hooks at every attempt.
 from __future__ import annotations
 
 import os
-import signal
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -15,7 +14,9 @@ from typing import Any, TypeVar
 
 from hwlease._base.entry_points import EntryPoint
 from hwlease._base.messages import say
+from hwlease._base.signals import SignalReader
 from hwlease.errors import Shortage, Unsatisfiable
+from hwlease.framework import hook_signals
 from hwlease.framework.plugin import Plugin, PluginFailure, load_once
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host, probe_timeout
@@ -23,7 +24,6 @@ from hwlease.host import Host, probe_timeout
 T = TypeVar("T")
 
 _LONGEST_CALL_S = 5.0
-_BLOCKED_IN_HOOKS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
 
 _hung: dict[tuple[str, str], threading.Thread] = {}
 """The calls that were abandoned, by plugin and hook."""
@@ -97,8 +97,8 @@ def _call_in_time(name: str, hook: str, call: Callable[[], T], limit_s: float) -
     errors: list[BaseException] = []
 
     def run() -> None:
-        # If the hook hangs, its thread must not take the signals that a launcher reads from a descriptor.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.Signals[each] for each in _BLOCKED_IN_HOOKS])
+        if SignalReader.is_expected:
+            hook_signals.block_in_this_thread()
         try:
             answers.append(call())
         except BaseException as error:
