@@ -88,3 +88,11 @@ def test_a_call_that_fails_once_still_answers_when_asked_twice(machine):
     machine.add_file("/opt/acme/acme-smi", script).chmod(0o755)
     tool = acme(machine)
     assert (tool.ask_twice(parse_words), tool.fault) == (["ok"], None)
+
+
+@pytest.mark.parametrize(("stdout", "failed"), [("Error: no driver\n", True), ("No processes\n", False)])
+def test_an_error_in_place_of_a_list_is_a_fault_even_with_status_0(machine, stdout, failed):
+    machine.add_tool("acme-smi", stdout)
+    tool = acme(machine)
+    assert tool.ask(lambda text: []) is None
+    assert bool(tool.fault) is failed

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from hwlease.errors import DriverError
 from hwlease.host import Host, ToolOutput, probe_timeout
+from hwlease.toolkit.faults import errors_in
 from hwlease.toolkit.sources import Missing
 
 T = TypeVar("T")
@@ -86,7 +87,8 @@ class Tool:
             if output.status == 0 and (answer := parse(output.stdout)):
                 return answer
             reason = f"exited with {output.status}" if output.status else "lists nothing"
-            failed = output.status != 0 or not output.stdout.strip()
+            # A tool can print errors and still exit with 0, as hy-smi does (gpustack/gpustack#1508).
+            failed = output.status != 0 or not output.stdout.strip() or bool(errors_in(output.stdout))
         except DriverError as error:
             reason, failed = str(error), True
         self.refusals.append(f"`{' '.join(argv)}` {reason}: {output.words}")

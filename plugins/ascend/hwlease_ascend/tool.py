@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from hwlease import Device, DriverError, Host, Link, Sensor
-from hwlease.toolkit import Tool, errors_in, link_matrix
+from hwlease.toolkit import Tool, link_matrix
 from hwlease_ascend import FOLDERS, TOOL, chips, table
 from hwlease_ascend.advice import fix_for
 from hwlease_ascend.chips import Chip
@@ -120,14 +120,8 @@ def _with_die_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
     for position, chip in enumerate(listed):
         if chip.pci is None or chips.part(chip, listed):
             slot = () if "950" in chip.name else ("-c", str(chip.slot))
-            die = npu_smi.ask(_die_or_error, "info", "-t", "board", "-i", str(chip.card), *slot)
+            die = npu_smi.ask(table.parse_die, "info", "-t", "board", "-i", str(chip.card), *slot)
             if npu_smi.fault and chip.health == "OK" and not _NOT_PERMITTED.search(npu_smi.said):
                 raise DriverError(npu_smi.fault, fix_for(npu_smi.said))
             identified[position] = chip._replace(die=die)
     return identified
-
-
-def _die_or_error(text: str) -> str | None:
-    if (die := table.parse_die(text)) is None and errors_in(text):
-        raise DriverError("gives no die id")
-    return die

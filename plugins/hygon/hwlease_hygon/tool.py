@@ -48,12 +48,12 @@ def devices(host: Host) -> list[Device]:
         host.note("this rocm-smi is AMD's")
         return []
     address_fault = None
-    if not merge(smi.ask(_fields_or_error, *" ".join(_INVENTORY_FLAGS).split())):
+    if not merge(smi.ask(output.parse_fields, *" ".join(_INVENTORY_FLAGS).split())):
         address_fault = smi.fault
         # Try the flags one at a time. On a Z100L, a call with many flags printed errors although a simpler
         # call worked (gpustack/gpustack#1508).
         for call in _INVENTORY_FLAGS:
-            merge(smi.ask(_fields_or_error, *call.split()))
+            merge(smi.ask(output.parse_fields, *call.split()))
             if call == "--showbus":
                 address_fault = smi.fault or address_fault
     if not found:
@@ -69,10 +69,10 @@ def devices(host: Host) -> list[Device]:
             "that it leased"
         )
     if not any(driver.unique_id(host, _pci_address(values)) for values in found.values()):
-        merge(smi.ask_twice(_fields_or_error, "--showuniqueid"))
+        merge(smi.ask_twice(output.parse_fields, "--showuniqueid"))
     any_has_readings = any(map(_has_readings, found.values()))
     listed = [_device(host, index, values, any_has_readings) for index, values in sorted(found.items())]
-    processes = smi.ask(_processes_or_error, "--showpids") or []
+    processes = smi.ask(_complete_processes, "--showpids") or []
     return cards.complete_devices(host, listed, processes, smi.fault)
 
 
@@ -115,19 +115,10 @@ def _smi(host: Host) -> toolkit.Tool:
     )
 
 
-def _fields_or_error(text: str) -> FieldsByCard:
-    # The tool can print errors and still exit with 0 (gpustack/gpustack#1508).
-    if not (fields := output.parse_fields(text)) and toolkit.errors_in(text):
-        raise DriverError("gives only errors")
-    return fields
-
-
-def _processes_or_error(text: str) -> list[cards.Process]:
+def _complete_processes(text: str) -> list[cards.Process]:
     if not text.endswith("\n"):
         raise DriverError("is cut off")
-    if not (processes := output.parse_processes(text)) and toolkit.errors_in(text):
-        raise DriverError("gives only errors")
-    return processes
+    return output.parse_processes(text)
 
 
 def _device(host: Host, index: int, values: Mapping[str, str], any_has_readings: bool) -> Device:
