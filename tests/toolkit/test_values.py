@@ -2,7 +2,16 @@
 
 import pytest
 
-from hwlease.toolkit import integer, mib, number, pci_address, watts
+from hwlease.toolkit import (
+    integer,
+    mib,
+    number,
+    number_before,
+    pci_address,
+    percent,
+    used_and_total_mib,
+    watts,
+)
 
 
 @pytest.mark.parametrize(("text", "value"), [("41C", 41), (" 96.66 W ", 96.66), ("0 %", 0), ("-5", -5)])
@@ -47,3 +56,30 @@ def test_pci_addresses_are_spelt_as_in_sysfs(text, address):
 
 def test_absurd_power_is_unknown():
     assert [watts(reading) for reading in (96.5, 0, -1, None, 2**32 / 1000)] == [96.5, None, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("cell", "load", "temperature", "power"),
+    [
+        ("97.6% 41.5C 38W / 350W", 98, 41.5, 38),
+        ("/ -2 °C 88 W/470 W", None, -2, 88),
+        ("0000:9C:00.0 N/A / 350W", None, None, None),
+    ],
+)
+def test_readings_in_one_cell_are_found_by_their_units(cell, load, temperature, power):
+    assert (percent(cell), number_before("C", cell), number_before("W", cell)) == (load, temperature, power)
+
+
+@pytest.mark.parametrize(
+    ("cell", "sizes"),
+    [
+        ("N/A / N/A | 858/65536 MiB", (858, 65536)),
+        ("1.5 GB/ 24 GB", (1536, 24576)),
+        ("16x(16x) 512MiB(16GiB)", (512, 16384)),
+        ("N/A / 32768MiB", (None, 32768)),
+        ("4MiB(N/A)", (4, None)),
+        ("38W / 350W 0 / 0", (None, None)),
+    ],
+)
+def test_used_and_total_memory_are_found_in_each_form(cell, sizes):
+    assert used_and_total_mib(cell) == sizes

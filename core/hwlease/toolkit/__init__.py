@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from hwlease.toolkit.sources import Missing, Sources, first_source
     from hwlease.toolkit.tables import blocks, cells, is_border
     from hwlease.toolkit.tool import Tool
-    from hwlease.toolkit.values import integer, mib, number, watts
+    from hwlease.toolkit.values import integer, mib, number, number_before, percent, used_and_total_mib, watts
     from hwlease.toolkit.xmlreport import xml_report
 else:
     __getattr__ = lazy_exports(
@@ -78,7 +78,15 @@ else:
             "hwlease.toolkit.sources": ("Missing", "Sources", "first_source"),
             "hwlease.toolkit.tables": ("blocks", "cells", "is_border"),
             "hwlease.toolkit.tool": ("Tool",),
-            "hwlease.toolkit.values": ("integer", "mib", "number", "watts"),
+            "hwlease.toolkit.values": (
+                "integer",
+                "mib",
+                "number",
+                "number_before",
+                "percent",
+                "used_and_total_mib",
+                "watts",
+            ),
             "hwlease.toolkit.xmlreport": ("xml_report",),
         },
     )
@@ -117,9 +125,11 @@ __all__ = [
     "mark_unreadable",
     "mib",
     "number",
+    "number_before",
     "parse_duration",
     "parse_since",
     "pci_address",
+    "percent",
     "pick",
     "plural",
     "power_file",
@@ -129,6 +139,7 @@ __all__ = [
     "process_error",
     "say",
     "uncorrected_errors",
+    "used_and_total_mib",
     "user_name",
     "warn_of_ecc",
     "watts",

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import re
 
-_READING = re.compile(r"\s*(-?\d+(?:\.\d+)?)\s*([A-Za-z%]{0,5})\s*")
+_NUMBER = r"\d+(?:\.\d+)?"
+_READING = re.compile(rf"\s*(-?{_NUMBER})\s*°?([A-Za-z%]{{0,5}})\s*")
+_SIZE = rf"(?:(?<![\w.-])({_NUMBER}) ?([KMGT]i?B)?)?"
+# Either size may be missing, as in `N/A / 32768MiB`.
+_USED_AND_TOTAL = re.compile(rf"{_SIZE} ?[/(] ?{_SIZE}")
 # No device draws this much. A larger reading is a driver's marker for "unknown", such as 2**32 - 1
 # milliwatts.
 _MOST_WATTS = 10_000
@@ -20,6 +24,23 @@ def number(text: str | None) -> float | None:
 def integer(text: str | None) -> int | None:
     """Return the number in a reading, rounded to an integer, or None if there is none."""
     value = number(text)
+    return None if value is None else round(value)
+
+
+def number_before(unit: str, cell: str) -> float | None:
+    """Return the first number that has this unit, such as `%`, `C` or `W`, in a cell with several readings.
+
+    Watts after a slash are the power limit, so `38W / 350W` gives 38 and `N/A / 350W` gives None.
+    """
+    not_a_limit = "(?<!/)(?<!/ )" if unit == "W" else ""
+    # A number does not start inside a word, such as the PCI address 0000:9C:00.0.
+    found = re.search(rf"(?<![\w.:-]){not_a_limit}(-?{_NUMBER}) ?°?{re.escape(unit)}(?!\w)", cell)
+    return float(found[1]) if found else None
+
+
+def percent(cell: str) -> int | None:
+    """Return the first percentage in a cell with several readings, rounded, or None if there is none."""
+    value = number_before("%", cell)
     return None if value is None else round(value)
 
 
@@ -42,3 +63,11 @@ def mib(size: str | int | None, unit: str = "MiB") -> int | None:
     found = _READING.fullmatch(str(size))
     factor = _MIB_PER_UNIT.get((found[2] or unit)[0].lower()) if found else None
     return round(float(found[1]) * factor) if found and factor else None
+
+
+def used_and_total_mib(cell: str) -> tuple[int | None, int | None]:
+    """Return the two sizes in a cell such as `858/65536 MiB`, `1 GB / 24 GB` or `4MiB(16384MiB)`."""
+    for used, used_unit, total, total_unit in _USED_AND_TOTAL.findall(cell):
+        if unit := total_unit or used_unit:
+            return mib(used, used_unit or unit), mib(total, unit)
+    return None, None

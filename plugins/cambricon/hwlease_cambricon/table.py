@@ -88,32 +88,28 @@ def _device(header: Rows, rows: Rows) -> Device:
         raise DriverError(f"has a row that does not fit its header, {' '.join(rows[0].split())!r}")
     pairs = zip(itertools.chain(*headings), itertools.chain(*lines), strict=True)
     # A heading is matched as a whole word. In release 4.20, vMemory-Usage shows 10240 MiB on an idle card.
-    cells = {word: cell for heading, cell in pairs for word in heading.split()}
-
-    def column(heading: str, pattern: str = "(.*)") -> str | None:
-        """Return the first group of `pattern` in the cell under `heading`, or None."""
-        found = re.search(pattern, cells.get(heading, ""))
-        return found[1] if found else None
-
-    is_prohibited = column("Compute-Mode", "(?i)(Prohibit)")
-    slicing = column("Mode", r"(\S+)") or column("SR-IOV", r"(\S+)") or ""
+    cells = defaultdict(str, {word: cell for heading, cell in pairs for word in heading.split()})
+    used_mib, total_mib = toolkit.used_and_total_mib(cells["Memory-Usage"])
+    driver = re.search(r"\d+\.\d\S*", cells["Driver"])
+    is_prohibited = "prohibit" in cells["Compute-Mode"].lower()
+    slicing = (cells["Mode"] or cells["SR-IOV"]).partition(" ")[0]
     is_whole = _NOT_SLICED.fullmatch(slicing) or toolkit.errors_in(slicing)
     device = Device(
         index=int(identity["index"]),
         name=identity["name"] if identity["name"] not in ("", "N/A") else chips.UNKNOWN_MODEL,
-        pci=toolkit.pci_address(column("Bus-Id")),
+        pci=toolkit.pci_address(cells["Bus-Id"]),
         labels=toolkit.labels(
-            driver_version=column("Driver", r"(\d+\.\d\S*)"), firmware_version=identity["firmware"]
+            driver_version=driver[0] if driver else None, firmware_version=identity["firmware"]
         ),
-        shareable=not column("Compute-Mode", "(?i)(Exclusive)"),
-        memory_total_mib=toolkit.mib(column("Memory-Usage", rf"/ ?({_SIZE})")),
-        memory_used_mib=toolkit.mib(column("Memory-Usage", rf"({_SIZE}) ?/")),
-        utilization=toolkit.integer(column("Util", r"([\d.]+) ?%")),
-        power_w=toolkit.watts(column("Pwr:Usage/Cap", r"(-?[\d.]+) ?W ?/")),
-        temperature_c=toolkit.number(column("Temp", r"(-?[\d.]+) ?C\b")),
+        shareable="exclusive" not in cells["Compute-Mode"].lower(),
+        memory_total_mib=total_mib,
+        memory_used_mib=used_mib,
+        utilization=toolkit.percent(cells["Util"]),
+        power_w=toolkit.watts(toolkit.number_before("W", cells["Pwr:Usage/Cap"])),
+        temperature_c=toolkit.number_before("C", cells["Temp"]),
         healthy=False if is_prohibited else None,
         fault=chips.PROHIBITED if is_prohibited else None,
-        busy_reason=None if is_whole else chips.sliced(f"{slicing} mode" if "Mode" in cells else "SR-IOV"),
+        busy_reason=None if is_whole else chips.sliced(f"{slicing} mode" if cells["Mode"] else "SR-IOV"),
     )
     return toolkit.with_errors(device, toolkit.errors_in(" ".join(rows)))
 

@@ -64,29 +64,29 @@ def _device(header: list[list[str]], rows: Sequence[str], processes: dict[int, P
         title: cell for line in zip(header, lines, strict=True) for title, cell in zip(*line, strict=True)
     }
 
-    def column(title: str, pattern: str = "(.*)") -> str | None:
-        """Return the first group of `pattern` in the cell whose heading contains `title`, or None."""
-        found = re.search(pattern, next((cell for key, cell in cells.items() if title in key), ""))
-        return found[1] if found else None
+    def column(title: str) -> str:
+        """Return the cell whose heading contains `title`, or an empty string if there is none."""
+        return next((cell for heading, cell in cells.items() if title in heading), "")
 
+    used_mib, total_mib = toolkit.used_and_total_mib(column("Memory-Usage"))
     pci = toolkit.pci_address(column("Bus-Id"))
     fault = None
     if not pci or any("ERR" in cell for cell in cells.values()):
         fault = f"ixsmi cannot read it: {' | '.join(cells.values())}"
-    elif column("Compute M.", "(Prohibited)"):
+    elif "Prohibited" in column("Compute M."):
         fault = "its compute mode is Prohibited"
     return chips.make_device(
         index=int(first[1]),
         name=first[2],
         pci=pci,
         # The table imitates nvidia-smi's, whose word is "E. Process". No recording confirms that here.
-        shareable=not column("Compute M.", r"(E\. ?[PT]|Exclusive)"),
+        shareable=not re.search(r"E\. ?[PT]|Exclusive", column("Compute M.")),
         errors=toolkit.errors_in(" ".join(cells.values())),
-        memory_total_mib=toolkit.mib(column("Memory-Usage", r"/ ?(\d+ ?[KMGT]i?B)")),
-        memory_used_mib=toolkit.mib(column("Memory-Usage", r"([\d.]+ ?[KMGT]i?B) ?/")),
-        utilization=toolkit.integer(column("GPU-Util", r"([\d.]+) ?%")),
-        power_w=toolkit.number(column("Pwr", r"([\d.]+) ?W ?/")),
-        temperature_c=toolkit.number(column("Temp", r"(-?[\d.]+) ?C\b")),
+        memory_total_mib=total_mib,
+        memory_used_mib=used_mib,
+        utilization=toolkit.percent(column("GPU-Util")),
+        power_w=toolkit.number_before("W", column("Pwr")),
+        temperature_c=toolkit.number_before("C", column("Temp")),
         processes=processes[int(first[1])],
         fault=fault,
     )

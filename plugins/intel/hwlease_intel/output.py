@@ -194,20 +194,14 @@ def _table_card(header: Sequence[Row], rows: Sequence[Row]) -> Card:
     memory, load, power, temperature = (
         _cell(header, rows[-1], heading) for heading in ("Memory-Usage", "GPU-Util", "Pwr", "Temp")
     )
-    used, _, total = memory.partition("/")
+    used_mib, total_mib = toolkit.used_and_total_mib(memory)
     return card._replace(
-        memory_used_mib=toolkit.mib(used),
-        memory_total_mib=toolkit.mib(total) or None,
-        utilization=toolkit.integer(_number_before("%", load)),
-        # The power limit follows a slash, and `N/A` has one too.
-        power_w=toolkit.watts(_number_before("W", re.sub(r"(?<!N)/.*", "", power))),
-        temperature_c=toolkit.number(_number_before("C", temperature)),
+        memory_used_mib=used_mib,
+        memory_total_mib=total_mib or None,
+        utilization=toolkit.percent(load),
+        power_w=toolkit.watts(toolkit.number_before("W", power)),
+        temperature_c=toolkit.number_before("C", temperature),
     )
-
-
-def _number_before(unit: str, text: str) -> str | None:
-    found = re.search(rf"(\d+(?:\.\d+)?) ?{unit}(?!\w)", text)
-    return found[1] if found else None
 
 
 def _add_process(processes: ProcessesByNumber, before_size: str, row: str, unit: str = "MiB") -> None:

@@ -125,7 +125,7 @@ def _cards(box: _Box) -> Iterator[Card]:
     gpu_column = next((column for column, cell in enumerate(headings[0]) if cell.split()[:1] == ["GPU"]), 0)
     groups: list[list[Row]] = []
     for row in box.rows:
-        if len(row) > gpu_column and re.match(r"\d+( (?![CW]\b)|$)", row[gpu_column]):
+        if len(row) > gpu_column and re.match(r"\d+( (?!°?[CW]\b)|$)", row[gpu_column]):
             groups.append([row])
         elif groups and len(groups[-1]) < len(headings):
             groups[-1].append(row)
@@ -148,7 +148,7 @@ def _device(index: int, name: str, rows: Sequence[Row]) -> Device:
     Readings are found by their units because their columns move: mx-smi 2.2.9 swapped power and temperature.
     """
     first_row, other_rows = " | ".join(rows[0][1:]), " | ".join(cell for row in rows[1:] for cell in row)
-    used, total = _memory(other_rows)
+    used, total = toolkit.used_and_total_mib(other_rows)
     state = rows[1][-1] if len(rows) > 1 and len(rows[1]) == len(rows[0]) else ""
     if unavailable := re.search(r"Not Available[^|]*", f"{first_row} | {other_rows}"):
         state = unavailable[0].strip()
@@ -160,9 +160,9 @@ def _device(index: int, name: str, rows: Sequence[Row]) -> Device:
         pci=toolkit.pci_address(first_row),
         memory_total_mib=total,
         memory_used_mib=used,
-        utilization=toolkit.integer(_reading("%", first_row)),
-        power_w=toolkit.watts(toolkit.number(_reading("W", other_rows))),
-        temperature_c=toolkit.number(_reading("C", other_rows)),
+        utilization=toolkit.percent(first_row),
+        power_w=toolkit.watts(toolkit.number_before("W", other_rows)),
+        temperature_c=toolkit.number_before("C", other_rows),
         busy_reason=SLICED if re.search(r"\bEnabled?$", first_row) else None,
         **_health(state),
     )
@@ -173,7 +173,7 @@ def _slice(headings: Row, row: Row) -> Device:
     ids = dict(zip(headings[0].split(), row[0].split(), strict=False))
     if not ids.get("GPU", "").isdecimal():
         raise DriverError(f"has a slice on no GPU: {' | '.join(row)}")
-    used, total = _memory(" | ".join(row))
+    used, total = toolkit.used_and_total_mib(" | ".join(row))
     return Device(
         index=int(ids["GPU"]),
         name="MetaX sGPU",
@@ -182,7 +182,7 @@ def _slice(headings: Row, row: Row) -> Device:
         part=f"sgpu{ids['Minor']}" if "Minor" in ids else None,
         memory_total_mib=total,
         memory_used_mib=used,
-        utilization=toolkit.integer(_reading("%", row[-1])),
+        utilization=toolkit.percent(row[-1]),
     )
 
 
@@ -191,18 +191,6 @@ def _health(state: str) -> dict[str, Any]:
     if state in ("", "N/A"):
         return {}
     return {"healthy": True} if state == "Available" else {"healthy": False, "fault": state}
-
-
-def _memory(text: str) -> tuple[int | None, int | None]:
-    """Return the used and the total MiB in text such as `858/65536 MiB`."""
-    found = re.search(r"(?:(\d+)|N/A) ?(?:[MG]i?B)? ?/ ?(\d+) ?([MG]i?B)", text)
-    return (toolkit.mib(found[1], found[3]), toolkit.mib(found[2], found[3])) if found else (None, None)
-
-
-def _reading(unit: str, text: str) -> str | None:
-    """Return the number before a unit. In `38W / 350W` that is 38, since the limit follows the slash."""
-    found = re.search(rf"(?<![\w./])(?<!/ )(\d+(?:\.\d+)?) ?{unit}(?!\w)", text)
-    return found[1] if found else None
 
 
 def _box(text: str, heading: str) -> _Box | None:

@@ -12,25 +12,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from hwlease import Device, DriverError
-from hwlease.toolkit import (
-    Process,
-    blocks,
-    cells,
-    errors_in,
-    integer,
-    labels,
-    mib,
-    number,
-    pci_address,
-    watts,
-    with_processes,
-)
+from hwlease import Device, DriverError, toolkit
 from hwlease_musa import cards
 
 _STARTS_WITH_INDEX = re.compile(r"\d+(?![^\s|])")
 _PROCESS = re.compile(r"\d+\s+\d+\s")
-_MEMORY = re.compile(r"(\d+ ?[KMG]i?B|N/A) ?\( ?(\d+ ?[KMG]i?B|N/A) ?\)")
 
 
 def parse_table(text: str) -> list[Device]:
@@ -43,22 +29,23 @@ def parse_table(text: str) -> list[Device]:
     rows: list[list[list[str]]] = []
     for line in _complete_lines(upper):
         if "|" in line and _STARTS_WITH_INDEX.match(line):
-            rows.append([cells(line)])
+            rows.append([toolkit.cells(line)])
         elif "|" in line and rows:
-            rows[-1].append(cells(line))
-        elif "|" in line and pci_address(line):
+            rows[-1].append(toolkit.cells(line))
+        elif "|" in line and toolkit.pci_address(line):
             raise DriverError(f"has a row that is not understood, {line!r:.120}")
     processes = _processes(lower)
     found = [_card(lines, processes) for lines in rows]
     if unknown_indices := processes.keys() - {device.index for device in found}:
         raise DriverError(f"lists processes on card {min(unknown_indices)}, but not the card")
     version = re.search(r"Driver\s+Version:[ \t]*(\S+)", upper)
-    return [card.replace(labels=labels(driver_version=version[1] if version else None)) for card in found]
+    labels = toolkit.labels(driver_version=version[1] if version else None)
+    return [card.replace(labels=labels) for card in found]
 
 
 def _complete_lines(text: str) -> list[str]:
     """Return the lines above the table's last border. Raise `DriverError` if the table is cut off."""
-    closed, unclosed = blocks(text)
+    closed, unclosed = toolkit.blocks(text)
     # The tool may print warnings after the last border. Only a line there that looks like a row, or like the
     # start of one, means that the output was cut off.
     truncated = [line for line in unclosed if _PROCESS.match(line) or ("|" in line and _starts_a_card(line))]
@@ -70,47 +57,46 @@ def _complete_lines(text: str) -> list[str]:
 
 
 def _starts_a_card(line: str) -> bool:
-    return bool(_STARTS_WITH_INDEX.match(line) or pci_address(line))
+    return bool(_STARTS_WITH_INDEX.match(line) or toolkit.pci_address(line))
 
 
-def _card(lines: Sequence[list[str]], processes: dict[int, list[Process]]) -> Device:
+def _card(lines: Sequence[list[str]], processes: dict[int, list[toolkit.Process]]) -> Device:
     """Return the card that these lines of cells describe.
 
     The columns differ between versions of the tool, so each value is found by its unit (%, MiB or C).
     """
     index, _, name = lines[0][0].partition(" ")
     first, rest = " ".join(lines[0][1:]), " ".join(cell for line in lines[1:] for cell in line)
-    if len(lines[0]) < 3 or not rest or pci_address(rest):
+    if len(lines[0]) < 3 or not rest or toolkit.pci_address(rest):
         raise DriverError(f"has rows that are not understood, {' | '.join(lines[0])!r:.120}")
-    memory = _MEMORY.search(first)
-    load, temperature = re.search(r"(\d+) ?%", first), re.search(r"(?<!\S)(-?\d+) ?C\b", rest)
+    used_mib, total_mib = toolkit.used_and_total_mib(first)
     card = cards.make_device(
         int(index),
         name,
-        errors=errors_in(f"{first} {rest}"),
-        pci=pci_address(first),
-        memory_used_mib=mib(memory[1]) if memory else None,
-        memory_total_mib=mib(memory[2]) if memory else None,
-        utilization=int(load[1]) if load else None,
-        temperature_c=int(temperature[1]) if temperature else None,
+        errors=toolkit.errors_in(f"{first} {rest}"),
+        pci=toolkit.pci_address(first),
+        memory_used_mib=used_mib,
+        memory_total_mib=total_mib,
+        utilization=toolkit.percent(first),
+        temperature_c=toolkit.number_before("C", rest),
     )
-    return with_processes(card, processes.get(card.index, ()))
+    return toolkit.with_processes(card, processes.get(card.index, ()))
 
 
-def _processes(text: str) -> dict[int, list[Process]]:
+def _processes(text: str) -> dict[int, list[toolkit.Process]]:
     """Return the processes in the process table, by card index.
 
     No column says whether a process draws or computes, so each keeps its program's name, from which
     `with_processes` recognises desktop programs such as Xorg.
     """
-    processes: dict[int, list[Process]] = {}
+    processes: dict[int, list[toolkit.Process]] = {}
     for line in filter(_STARTS_WITH_INDEX.match, _complete_lines(text)):
         words = line.split()
         if len(words) < 3 or not words[1].isdecimal():
             raise DriverError(f"has a process row that is not understood, {line!r:.120}")
-        found = re.search(r"\s(\d+\s*[KMG]i?B)$", line)
-        size = mib(found[1]) if found else None
-        processes.setdefault(int(words[0]), []).append(Process(int(words[1]), size, words[2]))
+        found = re.search(r"\s([\d.]+\s*[KMG]i?B)$", line)
+        size = toolkit.mib(found[1]) if found else None
+        processes.setdefault(int(words[0]), []).append(toolkit.Process(int(words[1]), size, words[2]))
     return processes
 
 
@@ -119,10 +105,10 @@ def parse_report(text: str) -> list[Device]:
 
     Warnings before and after the JSON are ignored. Raise `DriverError` if the JSON is cut off or malformed.
     """
-    if (start := text.find("{")) < 0:
+    if not (start := re.search(r'\{\s*("|$)', text)):
         return []
     try:
-        report = json.JSONDecoder(strict=False).raw_decode(text, start)[0]
+        report = json.JSONDecoder(strict=False).raw_decode(text, start.start())[0]
     except (ValueError, RecursionError) as error:
         raise DriverError(f"gives a report that is cut off or malformed ({error})") from None
     entries, version = report.get("GPU"), _value(report, "Driver Version")
@@ -139,15 +125,15 @@ def _reported_card(entry: Any, driver_version: str | None) -> Device:
     return cards.make_device(
         int(index),
         _value(entry, "Product Name"),
-        errors=errors_in(f"{load} {power} {temperature}"),
-        labels=labels(driver_version=driver_version),
+        errors=toolkit.errors_in(f"{load} {power} {temperature}"),
+        labels=toolkit.labels(driver_version=driver_version),
         uuid=uuid if re.fullmatch(r"[\w-]{8,}", uuid) else None,
-        pci=pci_address(_value(entry, "PCI", "Bus ID") or _value(entry, "PCI/Bus ID")),
-        memory_total_mib=mib(_value(entry, "FB Memory Usage", "Total")),
-        memory_used_mib=mib(_value(entry, "FB Memory Usage", "Used")),
-        utilization=integer(load),
-        power_w=watts(power),
-        temperature_c=number(temperature),
+        pci=toolkit.pci_address(_value(entry, "PCI", "Bus ID") or _value(entry, "PCI/Bus ID")),
+        memory_total_mib=toolkit.mib(_value(entry, "FB Memory Usage", "Total")),
+        memory_used_mib=toolkit.mib(_value(entry, "FB Memory Usage", "Used")),
+        utilization=toolkit.integer(load),
+        power_w=toolkit.watts(power),
+        temperature_c=toolkit.number(temperature),
     )
 
 

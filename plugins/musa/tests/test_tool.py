@@ -148,3 +148,14 @@ def test_a_recorded_table_gives_each_process_its_memory():
 def test_containers_share_the_tool_even_if_it_is_not_on_path(machine):
     machine.add_tool("mthreads-gmi", folder="/usr/bin")
     assert plugin.hwlease_container_files(machine) == [machine.path("/usr/bin/mthreads-gmi")]
+
+
+def test_readings_may_have_decimals_and_other_units():
+    text = table([Gpu(0, used=1.5, total=48, load=97.25, temperature=47.5)]).replace("MiB", "GiB")
+    (card,) = parse_table(text)
+    assert (card.memory_used_mib, card.memory_total_mib) == (1536, 49152)
+    assert (card.utilization, card.temperature_c) == (97, 47.5)
+
+
+def test_a_warning_before_the_report_may_have_braces():
+    assert parse_report(f"[W] cannot open {{log}}\n{report(IDLE)}") == parse_report(report(IDLE))
