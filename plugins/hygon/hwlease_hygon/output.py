@@ -21,6 +21,8 @@ ERROR_FIELD = "complaint"
 # parsers find no card in its output.
 _LABEL = "[DH]CU"
 _CARD_LINE = re.compile(rf"\b{_LABEL}\[(\d+)\]\s*:\s*(.*)")
+_FIELD = re.compile(r"([^:]*?) ?(?:\((\w+)\))? ?: ?(.*)")
+_SPACE_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(%|°?C|W|Mhz)(?!\S))", re.I)
 # These names are unverified, because the only recording of `--showtopo` (K100_AI) has no direct links.
 _DIRECT_LINK_TYPES = ("XGMI", "HSL", "HSW", "HYSWITCH")
 
@@ -40,7 +42,7 @@ def parse_table(text: str) -> FieldsByCard:
     headings: list[str] = []
     rows: FieldsByCard = {}
     for line in _lines(text):
-        words = line.split()
+        words = _SPACE_BEFORE_UNIT.sub("", line).split()
         if re.fullmatch(rf"{_LABEL} .*%.*", line) and not rows:
             headings = [word.lower().replace("hcu", "dcu") for word in words if not word.startswith("(")]
         elif headings and words[0].isdecimal():
@@ -56,15 +58,17 @@ def parse_table(text: str) -> FieldsByCard:
 def parse_fields(text: str) -> FieldsByCard:
     """Return the values in lines such as `HCU[0] : PCI Bus: 0000:19:00.0`.
 
+    A unit moves from the name to the value, so `Memory (MiB): 2` gives `{"memory": "2 MiB"}`.
+
     Raises `DriverError` if the output ends before the separator line that closes a section.
     """
     cards: FieldsByCard = {}
     section_ended = True
     for line in _lines(text):
         if found := _CARD_LINE.match(line):
-            name, colon, value = found[2].partition(":")
-            if colon:
-                cards.setdefault(int(found[1]), {})[name.strip().lower()] = value.strip()
+            if field := _FIELD.fullmatch(found[2]):
+                name, unit, value = field.groups("")
+                cards.setdefault(int(found[1]), {})[name.lower()] = f"{value} {unit}".strip()
             section_ended = False
         elif _is_separator(line):
             section_ended = True
@@ -91,9 +95,9 @@ def parse_processes(text: str) -> list[Process]:
         # The `HCU Node` line also lists numbers, but they are not card indices, because they count the CPUs'
         # nodes too (seen on BW cards with driver 6.3.31).
         indices = re.search(rf"^{_LABEL} Index ?:(.*)", block, re.M)
-        memory = re.search(r"^VRAM USED ?\(MiB\) ?: ?(\d+)", block, re.M)
+        memory = re.search(r"^VRAM USED ?\((\w+)\) ?: ?([\d.]+)", block, re.M)
         numbers = [int(number) for number in re.findall(r"\d+", indices[1])] if indices else []
-        found.append(Process(int(pid), numbers, int(memory[1]) if memory else None))
+        found.append(Process(int(pid), numbers, toolkit.mib(memory[2], memory[1]) if memory else None))
     return found
 
 

@@ -20,7 +20,7 @@ Idle cards show 0%. On a 64 GiB card, 2% is just over 1 GiB, the limit that appl
 """
 
 _INVENTORY_FLAGS = ("--showproductname", "--showbus", "--showmeminfo vram")
-_TOTAL_FIELD, _USED_FIELD = "vram total memory (mib)", "vram total used memory (mib)"
+_TOTAL_FIELD, _USED_FIELD = "vram total memory", "vram total used memory"
 
 
 def devices(host: Host) -> list[Device]:
@@ -156,7 +156,7 @@ def _pci_address(values: Mapping[str, str]) -> str | None:
 
 
 def _watts(values: Mapping[str, str]) -> float | None:
-    return toolkit.watts(toolkit.number(values.get("avgpwr") or values.get("power")))
+    return toolkit.watts(values.get("avgpwr") or values.get("power"))
 
 
 def _has_readings(values: Mapping[str, str]) -> bool:

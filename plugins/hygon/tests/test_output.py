@@ -55,9 +55,9 @@ def test_truncated_fields_give_no_wrong_value(smi, data, label):
 
     whole = output.parse_fields(text)
 
-    assert {
-        i: (fields["pci bus"][:12], fields["vram total used memory (mib)"]) for i, fields in whole.items()
-    } == {card.index: (card.pci, str(card.used)) for card in cards}
+    assert {i: (fields["pci bus"][:12], fields["vram total used memory"]) for i, fields in whole.items()} == {
+        card.index: (card.pci, f"{card.used} MiB") for card in cards
+    }
     for answer in filter(None, parse_prefixes(output.parse_fields, text)):
         assert answer.keys() == whole.keys()
         assert all(fields.items() <= whole[index].items() for index, fields in answer.items())

@@ -149,3 +149,20 @@ def test_a_container_with_some_render_nodes_numbers_only_their_cards(hygon, mach
     machine.environ.update(plugin.hwlease_visible_env(machine, devices[3:]))
     assert machine.environ["HIP_VISIBLE_DEVICES"] == "1"
     assert plugin.hwlease_mask(machine, devices) == devices[3:]
+
+
+@pytest.mark.parametrize(("unit", "per_mib"), [("MB", 1), ("B", 2**20)])
+def test_memory_is_read_in_the_unit_that_its_label_gives(machine, smi, unit, per_mib):
+    card = smi.Card(0, 6, total=65520 * per_mib, used=9000 * per_mib, pids={41: 8000 * per_mib})
+    machine.add_tool("hy-smi --showpids", smi.pids([card]).replace("MiB", unit))
+    machine.add_tool("hy-smi --showmeminfo vram", smi.fields([card], "vram").replace("MiB", unit))
+    (device,) = plugin.hwlease_enumerate(machine)
+    assert (device.memory_total_mib, device.memory_used_mib) == (65520, 9000)
+    assert device.pid_memory_mib == {41: 8000}
+
+
+def test_a_unit_in_the_table_may_stand_apart_from_its_number(machine, smi):
+    text = smi.table([smi.Card(0, 6, use=80)], layout=smi.LAYOUTS[2])
+    machine.add_tool("hy-smi", text.replace("0C", "0 °C").replace("0W", "0 W").replace("0Mhz", "0 Mhz"))
+    (device,) = plugin.hwlease_enumerate(machine)
+    assert (device.temperature_c, device.power_w, device.utilization, device.healthy) == (39, 71, 80, None)
