@@ -16,6 +16,10 @@ def test_a_cut_keeps_both_ends_and_more_of_the_last():
     assert cut_middle("python train.py", 15) == "python train.py"
 
 
+def test_a_cut_of_wide_characters_fills_its_width():
+    assert cut_middle("模型训练任务一二三四", 16) == "模型…务一二三四"
+
+
 def test_a_cut_fits_whatever_the_characters():
     rng = random.Random(1)
     for _ in range(500):
@@ -68,7 +72,8 @@ def test_a_table_fills_the_terminal(command, sweep, monkeypatch, name, width):
     assert all(width - 2 <= cell_len(row) <= width for row in rows)
 
 
-def test_a_pipe_gets_whole_commands(command, sweep, monkeypatch):
-    monkeypatch.delenv("COLUMNS")
+@pytest.mark.parametrize("columns", ["", "0"])
+def test_a_pipe_gets_whole_commands(command, sweep, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", columns)
     assert not sys.stdout.isatty()
     assert "/データ/imagenet" * 8 + " --seed 2" in command("status").out

@@ -20,20 +20,20 @@ def cut_middle(text: str, width: int, mark: str = "…") -> str:
     if cell_len(text) <= width:
         return text
     room = max(0, width - len(mark))
-    head = text[: _fitting(lambda count: text[:count], room // 3)]
-    tail = text[len(text) - _fitting(lambda count: text[len(text) - count :], room - cell_len(head)) :]
+    head = _fitting(text, room // 3)
+    tail = _fitting(text, room - cell_len(head), from_end=True)
     # An accent must not be left without its letter.
     while tail and not cell_len(tail[0]):
         tail = tail[1:]
     return f"{head}{mark[:width]}{tail}"
 
 
-def _fitting(part: Callable[[int], str], width: int) -> int:
-    """Return how many characters of a text fit in `width` cells. A Chinese character takes two cells."""
-    count = width
-    while (excess := cell_len(part(count)) - width) > 0:
+def _fitting(text: str, width: int, from_end: bool = False) -> str:
+    """Return the start or the end of a text that fits in `width` cells. A Chinese character takes two."""
+    count = min(width, len(text))
+    while (excess := cell_len(part := text[len(text) - count :] if from_end else text[:count]) - width) > 0:
         count -= (excess + 1) // 2
-    return count
+    return part
 
 
 def shorten_all(texts: Collection[str], width: int, mark: str = "…") -> dict[str, str]:

@@ -31,6 +31,10 @@ _PIPE_WIDTH = 1000
 
 def console() -> Console:
     """Return a console on stdout. A pipe gets each row on one line, for `grep`, unless COLUMNS is set."""
+    for name in ("COLUMNS", "LINES"):
+        # A terminal whose size is unknown reports 0, and rich would then print nothing.
+        if os.environ.get(name) == "0":
+            del os.environ[name]
     has_width = sys.stdout.isatty() or os.environ.get("COLUMNS", "").isdecimal()
     return Console(markup=False, highlight=False, emoji=False, width=None if has_width else _PIPE_WIDTH)
 
