@@ -7,7 +7,8 @@ import signal
 import psutil
 import pytest
 
-from hwlease import Report
+from hwlease import Report, UsageError
+from hwlease.cli.commands import load_command
 from support import HWLEASE
 
 REPORT = ("--report", "out.json")
@@ -70,6 +71,25 @@ def test_a_report_or_an_empty_file_is_replaced_and_keeps_its_mode(sim, earlier, 
 def test_a_refused_run_replaces_an_earlier_success(sim, earlier, arguments, status):
     assert sim.ask("run", *arguments.split()).returncode == status
     assert outcome(earlier) == ("not_started", status)
+
+
+@pytest.mark.parametrize(("more", "status"), [("-n=5", 69), ("--gpus=2", 2)])
+def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(sim, earlier, more, status):
+    sim.ask("run", "--report=~/out.json", more, "--", "true", env={"HOME": str(sim.folder)})
+    assert outcome(earlier) == ("not_started", status)
+
+
+def test_another_containers_job_with_the_same_pid_does_not_get_the_path_refused(sim, earlier):
+    script = f"true > .hwlease-$$; exec {HWLEASE} run --report out.json -- true"
+    assert sim.execute(["sh", "-c", script]).returncode == 0
+
+
+def test_a_deleted_working_folder_is_named(command, tmp_path, monkeypatch):
+    (folder := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(folder)
+    folder.rmdir()
+    with pytest.raises(UsageError, match="working folder has been deleted"):
+        load_command("run").execute(load_command("run").parse([*REPORT, "--", "true"]))
 
 
 @pytest.mark.parametrize("more", [[], ["--gpus", "2"]])

@@ -69,10 +69,10 @@ def make_folders(path: str, mode: int) -> list[str]:
     return [*created, path]
 
 
-def absolute(path: str | os.PathLike[str]) -> str:
+def absolute(path: str | os.PathLike[str], *, follow_links: bool = False) -> str:
     """Return an absolute path. Raises `UsageError` if that needs a working folder that has been deleted."""
     try:
-        return os.path.abspath(path)
+        return os.path.realpath(path) if follow_links else os.path.abspath(path)
     except FileNotFoundError:
         raise UsageError("the working folder has been deleted; change to a folder that exists") from None
 

@@ -61,6 +61,7 @@ class Command:
         if self.takes_command and "--" in flags:
             split = flags.index("--")
             flags, job_command = flags[:split], flags[split + 1 :]
+        flags = list(map(_with_home_folder, flags))
         try:
             args, unknown = self.parser.parse_known_args(flags)
             if unknown and (names := self.parser.add_plugin_flags()):
@@ -142,6 +143,12 @@ def load_command(name: str) -> Command:
         raise Error(f"the command {name} is provided by {providers}; uninstall all but one of them")
     debug(__name__, f"command {name} is {found[0].target}, from {found[0].distribution}")
     return Command(found[0])
+
+
+def _with_home_folder(word: str) -> str:
+    """Expand the ~ in `--logs=~/sweep`. A shell does so only in `--logs ~/sweep`."""
+    flag, _, value = word.partition("=")
+    return f"{flag}={os.path.expanduser(value)}" if flag.startswith("--") and value.startswith("~") else word
 
 
 def _installed() -> list[EntryPoint]:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 import attrs
 
+from hwlease._base.files import absolute
 from hwlease.engine.pool import Report, holds_other_data, read_report, replace_earlier_report, write_report
 from hwlease.errors import CommandError, Error, Shortage, UsageError
 
@@ -67,7 +68,7 @@ def _check_report_path(path: str) -> str:
 
     This runs before the job, so that a mistyped path does not lose the report of a day-long job.
     """
-    real = os.path.realpath(path)
+    real = absolute(path, follow_links=True)
     folder, is_device_or_pipe = os.path.dirname(real), os.path.exists(path) and not os.path.isfile(path)
     if os.path.isdir(real) or path.endswith("/"):
         problem = "it is a directory; name a file"
@@ -81,7 +82,7 @@ def _check_report_path(path: str) -> str:
         return os.path.abspath(path)
     else:
         try:
-            test_file = f"{folder}/.hwlease-{os.getpid()}"
+            test_file = f"{folder}/.hwlease-{os.urandom(6).hex()}"
             os.close(os.open(test_file, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
             os.unlink(test_file)
         except OSError as error:

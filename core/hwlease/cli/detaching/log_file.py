@@ -51,8 +51,7 @@ def open_log(environ: Mapping[str, str], job_id: str, chosen: str | None, report
 
 
 def _open_chosen(chosen: str, report_file: str | None) -> LogFile:
-    # No shell expands the ~ in `--log=~/train.log`.
-    path = os.path.realpath(absolute(os.path.expanduser(chosen)))
+    path = absolute(chosen, follow_links=True)
     if os.path.isdir(path) or chosen.endswith("/"):
         problem = "it is a directory; name a file"
     elif path == report_file != os.devnull:
