@@ -49,17 +49,18 @@ def test_openmp_does_not_shrink_what_a_process_may_use(check):
 
 
 @needs_openmp
-def test_confine_warns_if_openmp_would_bind_threads_elsewhere(check):
-    program = """
+@pytest.mark.parametrize("name", ["OMP_PLACES", "GOMP_CPU_AFFINITY"])
+def test_confine_warns_if_openmp_would_bind_threads_elsewhere(check, name):
+    program = f"""
         import warnings
-        from hwlease.engine.affinity import threads
-        threads.thread_count = lambda *_: 2  # Two CPUs are too few to leave one out and keep two threads.
-        import ctypes; ctypes.CDLL("libgomp.so.1")
-        with warnings.catch_warnings(record=True) as caught, hwlease.confine(ALL), hwlease.confine([B]):
+        os.environ["{name}"] = "threads" if "{name}" == "OMP_PLACES" else f"{{A}} {{B}}"
+        {LOAD_OPENMP}
+        with warnings.catch_warnings(record=True) as caught, hwlease.confine([A]):
             [warning] = caught
-        assert f"may bind its threads to CPUs {A};" in str(warning.message)
+        assert f"may bind its threads to CPUs {{B}};" in str(warning.message)
+        assert warning.filename == "<string>"
     """
-    check(program, OMP_PROC_BIND="close", OMP_PLACES="threads")
+    check(program)
 
 
 @needs_openmp

@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from hwlease._base.environ import openmp_binds, original_cpus, original_environ, remember_cpus, update_environ
+from hwlease._base.environ import original_cpus, original_environ, remember_cpus, update_environ
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.linux import require_linux
-from hwlease._base.openmp import gnu_places
 from hwlease._base.units import MOST_CPUS, format_cpu_list, parse_cpu_list
-from hwlease.engine.affinity import threads
+from hwlease.engine.affinity import openmp_workers, threads
 from hwlease.engine.affinity.binding import binding_env
 from hwlease.engine.affinity.pinning import pin_process, thread_masks
 from hwlease.engine.affinity.recovery import recover_cpus
@@ -110,10 +109,9 @@ class Confinement:
             mask, masks = os.sched_getaffinity(0), thread_masks()
             earlier = _in_force[-1].cpus if _in_force else original_cpus()
             count, earlier_count = (threads.thread_count(plugins, len(each)) for each in (cpus, earlier))
-            if count > 1:
-                _warn_of_fixed_places(cpus)
             undo.callback(remember_cpus, remember_cpus(original_cpus()))
             undo.callback(_restore_masks, mask, masks)
+            undo.callback(openmp_workers.pin_workers, mask, earlier_count)
             pin_process(cpus)
             binding, _ = binding_env(cpus, os.environ)
             undo.callback(update_environ, {name: os.environ.get(name) for name in binding})
@@ -124,6 +122,8 @@ class Confinement:
             # first on restore, and sizes every pool for the earlier CPUs. The step above then gives the
             # libraries that were already loaded their own earlier sizes.
             undo.callback(_limit_loaded_pools, plugins, earlier_count)
+            if outside := openmp_workers.pin_workers(cpus, count):
+                openmp_workers.warn_of_binding(outside)
             self._undo = undo.pop_all()
             _in_force.append(self)
 
@@ -144,18 +144,6 @@ class Confinement:
 
     def __repr__(self) -> str:
         return f"<hwlease confinement to CPUs {format_cpu_list(self.cpus)}>"
-
-
-def _warn_of_fixed_places(cpus: tuple[int, ...]) -> None:
-    """Warn if OpenMP will bind new threads elsewhere. It offers no way to change its places once loaded."""
-    places = gnu_places(os.environ) if openmp_binds(os.environ) else []
-    if outside := set().union(*places).difference(cpus):
-        warnings.warn(
-            f"OpenMP is already loaded, and may bind its threads to CPUs {format_cpu_list(outside)}; "
-            "unset OMP_PROC_BIND and OMP_PLACES, or choose the CPUs before importing libraries such as torch",
-            RuntimeWarning,
-            stacklevel=4,
-        )
 
 
 def size_pools(plugins: Plugins, count: int) -> Callable[[], None]:
