@@ -114,6 +114,12 @@ def read_process(pid: int) -> ProcessInfo | None:
         return None
 
 
+def cpu_list(pid: int) -> str:
+    """Return the CPU mask of a process's main thread, as in `0-3,8`. Raises `OSError` if it is gone."""
+    with open(f"/proc/{pid}/status", "rb") as file:
+        return file.read().partition(b"\nCpus_allowed_list:")[2].partition(b"\n")[0].strip().decode()
+
+
 def ancestors(pid: int) -> Iterator[int]:
     """Yield the pid of a process's parent, then that of its grandparent, and so on."""
     while (process := read_process(pid)) and (pid := process.parent):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Mapping
 
@@ -15,6 +16,11 @@ _NO_MPI_BINDING = {
 
 Otherwise mpirun binds rank 0 to the host's first core, whatever mask it was started with.
 """
+_IGNORE_MPI_BINDING = {"PRTE_MCA_rtc": "^hwloc", "OMPI_MCA_rtc": "^hwloc"}
+"""The settings that switch off the component with which Open MPI 5 and Open MPI 4 bind ranks.
+
+Ranks then keep the job's mask even under `--bind-to core`. MPICH's launcher has no such setting.
+"""
 
 
 def binding_env(cpus: Collection[int], environ: Mapping[str, str]) -> tuple[dict[str, str | None], list[str]]:
@@ -25,6 +31,9 @@ def binding_env(cpus: Collection[int], environ: Mapping[str, str]) -> tuple[dict
     changes: dict[str, str | None] = {}
     if not any(map(environ.get, _NO_MPI_BINDING)):
         changes |= _NO_MPI_BINDING
+    # No binding can take a rank off a lease that has all of the host's CPUs.
+    if len(cpus) < os.sysconf("SC_NPROCESSORS_ONLN"):
+        changes |= {name: value for name, value in _IGNORE_MPI_BINDING.items() if not environ.get(name)}
     undone: dict[str, str | None] = {}
     # GNU OpenMP checks OMP_PLACES against the mask, but not this list.
     if (listed := environ.get("GOMP_CPU_AFFINITY")) and not _is_within(listed, set(cpus)):

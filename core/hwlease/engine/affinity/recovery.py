@@ -124,6 +124,5 @@ def _ancestors_in_job(lease_id: str | None) -> list[_Ancestor]:
 def _read_ancestor(pid: int) -> _Ancestor:
     with open(f"/proc/{pid}/environ", "rb") as file:
         entries = [entry.partition("=") for entry in os.fsdecode(file.read()).split("\0")]
-    with open(f"/proc/{pid}/status", "rb") as file:
-        listed = os.fsdecode(file.read()).partition("\nCpus_allowed_list:")[2].partition("\n")[0]
-    return _Ancestor(pid, set(parse_cpu_list(listed.strip())), {name: value for name, _, value in entries})
+    mask = set(parse_cpu_list(procfs.cpu_list(pid)))
+    return _Ancestor(pid, mask, {name: value for name, _, value in entries})

@@ -13,6 +13,7 @@ import signal
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -32,6 +33,9 @@ from hwlease.engine.jobs.report import Ending, Report, with_outcome
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.store.held_grant import announce_job, withdraw_through
 from hwlease.errors import CommandError, Shortage
+
+if TYPE_CHECKING:
+    from hwlease.engine.jobs.cpu_check import CpuCheck
 
 RELAYED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 """The signals that the launcher passes on to the job's first process."""
@@ -99,6 +103,7 @@ class _KeptJob:
         self._stopped_by: str | None = None
         self._stop_reason: str | None = None
         self._grace_s = spec.grace_s
+        self._cpu_check: CpuCheck | None = None
         self._next_store_check = time.monotonic() + _STORE_CHECK_S
 
     def run(self, blocked_signals: Iterable[int], in_launchers_group: bool) -> Report:
@@ -193,6 +198,15 @@ class _KeptJob:
             self._spec.store.restore_lease_record(self._spec.lease_id, self._spec.lease_record)
             if self._ended is None and self._spec.store.is_asked_to_stop(self._spec.lease_id):
                 self._obey_stop_request()
+            if self._ended is None and self._spec.cpus:
+                self._check_cpus()
+
+    def _check_cpus(self) -> None:
+        from hwlease.engine.jobs.cpu_check import CpuCheck
+
+        self._cpu_check = self._cpu_check or CpuCheck(self._spec.cpus, self._processes.running)
+        if warning := self._cpu_check.new_warning():
+            say_unless_stalled(warning, self._fds.stderr)
 
     def _obey_stop_request(self) -> None:
         from hwlease.engine.store.stop_requests import read_stop_request

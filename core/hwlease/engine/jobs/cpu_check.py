@@ -1,0 +1,53 @@
+"""Noticing that a process of a job has been bound to CPUs outside the job's lease.
+
+Linux lets any process widen its mask, and no variable stops `numactl` or MPICH's `-bind-to` from doing so.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from hwlease._base.procfs import ProcessInfo, cpu_list
+from hwlease._base.units import format_cpu_list, parse_cpu_list
+
+_SEARCH_EVERY = 10
+"""After this many calls, when a launcher has started its ranks, only one call in this many searches."""
+
+
+class CpuCheck:
+    """Compares the masks of a job's processes with its CPUs. `running` lists the processes."""
+
+    def __init__(self, cpus: Iterable[int], running: Callable[[], Sequence[ProcessInfo]]) -> None:
+        self._cpus, self._running = set(cpus), running
+        self._calls, self._has_warned = 0, False
+        self._outside: set[int] = set()
+        """The pids that the last search found outside the CPUs."""
+
+    def new_warning(self) -> str | None:
+        """Return the job's one warning, once two searches in a row have found a process outside.
+
+        One search is not enough, because a rank is outside for a moment before `hwlease pin` brings it back.
+        """
+        self._calls += 1
+        is_due = self._outside or self._calls < _SEARCH_EVERY or self._calls % _SEARCH_EVERY == 0
+        if self._has_warned or not is_due:
+            return None
+        earlier, self._outside = self._outside, set()
+        for process in self._running():
+            if not (foreign := self._foreign_cpus(process.pid)):
+                continue
+            self._outside.add(process.pid)
+            if process.pid in earlier:
+                self._has_warned = True
+                return (
+                    f"warning: {process.name} (pid {process.pid}) runs on CPUs {format_cpu_list(foreign)}, "
+                    f"outside the job's {format_cpu_list(self._cpus)}; switch off what binds it, such as "
+                    "`mpiexec -bind-to`, and put `hwlease pin --` before each rank's command"
+                )
+        return None
+
+    def _foreign_cpus(self, pid: int) -> set[int]:
+        try:
+            return set(parse_cpu_list(cpu_list(pid))) - self._cpus
+        except OSError:
+            return set()
