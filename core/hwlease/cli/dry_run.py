@@ -16,7 +16,7 @@ def dry_run(hardware: Hardware, request: Request, args: argparse.Namespace) -> i
         from hwlease.cli.job_arguments import find_dependencies
 
         find_dependencies(args.after)  # A job that is misspelt is refused, as it is in a real run.
-    placement, (changes, warnings) = preview_request(Service(hardware), request)
+    placement, (changes, warnings) = preview_request(Service(hardware), request, args.wait)
     if not args.quiet:
         for warning in warnings:
             say(warning)

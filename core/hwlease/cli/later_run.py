@@ -39,7 +39,8 @@ def _run(
         if job:
             job.take_place(reason)
 
-    hardware, needs_parent = startup.start_reading_devices(request), args.inside is not None
+    hardware = startup.start_reading_devices(request, None if after else args.wait)
+    needs_parent = args.inside is not None
     service = Service(hardware, command=args.command, flag_values=args.flag_values, needs_parent=needs_parent)
     lease = acquire_after(service, request, after, args.wait, on_wait, job.id if job else None)
     if job:

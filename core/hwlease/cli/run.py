@@ -66,7 +66,7 @@ def _run(args: argparse.Namespace) -> int:
         from hwlease.cli.later_run import run_later
 
         return run_later(request, args)
-    hardware = startup.start_reading_devices(request)
+    hardware = startup.start_reading_devices(request, args.wait)
     # The rest of hwlease is imported only now, while the drivers answer.
     if args.dry_run:
         from hwlease.cli.dry_run import dry_run

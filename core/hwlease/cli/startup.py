@@ -35,12 +35,12 @@ def postpone_garbage_collection() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
-def start_reading_devices(request: Request) -> Hardware:
+def start_reading_devices(request: Request, timeout_s: float | None) -> Hardware:
     """Start the probes that a request needs, so that drivers work while the caller goes on importing."""
     from hwlease.engine.pool import Hardware
 
     hardware = Hardware(single_threaded=True, keep_probes=True)
-    hardware.start_reading(request)
+    hardware.start_reading(request, timeout_s)
     return hardware
 
 

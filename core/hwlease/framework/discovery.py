@@ -131,9 +131,16 @@ def read_here(plugin: Plugin, host: Host, options: ReadOptions) -> Outcome:
 
 
 def read_through_probe(
-    plugin: Plugin, environ: Mapping[str, str], probes: ProbeCache, options: ReadOptions
+    plugin: Plugin,
+    environ: Mapping[str, str],
+    probes: ProbeCache,
+    options: ReadOptions,
+    on_answer: Callable[[], None] | None = None,
 ) -> Wait[Outcome]:
-    """Read one backend in a new probe, which is killed if it stays silent for HWLEASE_PROBE_TIMEOUT."""
+    """Read one backend in a new probe, which is killed if it stays silent for HWLEASE_PROBE_TIMEOUT.
+
+    `on_answer` is called whenever the driver has answered a call and the reading goes on.
+    """
     timeout_s = silence_s = probe_timeout(environ)
     began, so_far = time.monotonic(), None
     # A probe that was kept is not used here, since its library could give remembered answers.
@@ -154,6 +161,8 @@ def read_through_probe(
             if outcome and not so_far:
                 silence_s = min(timeout_s, EXTRAS_TIMEOUT_S + int(2 * (time.monotonic() - began)))
             so_far, give_up_at = outcome or so_far, time.monotonic() + silence_s
+            if on_answer:
+                on_answer()
     finally:
         if probe:
             probe.close()

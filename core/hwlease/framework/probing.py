@@ -117,7 +117,7 @@ def load_in_probe(
             block_vendor_libraries()
         host = Host(_WatchedEnviron(environ))
         if channel:
-            host._on_progress = _ProgressSender(channel, probe_timeout(environ) / 100)
+            host._on_progress = _ProgressSender(channel, min(probe_timeout(environ) / 100, 0.3))
         _loaded_in_probe = Plugin(entry_point), host
     return _loaded_in_probe
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from hwlease._base import waits
@@ -45,7 +44,7 @@ def acquire_after(
     acquisition.owner = acquisition.owner._replace(id=lease_id or acquisition.owner.id)
     if not jobs:
         return waits.run(service.wait_with(acquisition, timeout_s, on_wait))
-    acquisition.deadline = math.inf
+    acquisition.limit_wait(None)
     candidates = waits.run(acquisition.check())
     service.hardware.probes.stop_keeping()
     deferral = Deferral(acquisition, shown_request(acquisition.request, candidates))

@@ -12,9 +12,15 @@ from hwlease.engine.store.queue_entries import read_queue
 from hwlease.errors import Timeout
 
 
-def preview_request(service: Service, request: Request) -> tuple[Placement, JobEnvironment]:
-    """Return the placement and the environment that a job would get. Raises `Timeout` if it would wait."""
+def preview_request(
+    service: Service, request: Request, timeout_s: float | None
+) -> tuple[Placement, JobEnvironment]:
+    """Return the placement and the environment that a job would get. Raises `Timeout` if it would wait.
+
+    `timeout_s` is the request's wait limit, which here limits only the reading of the hardware.
+    """
     acquisition = service.acquisition(request)
+    acquisition.limit_wait(timeout_s or 0)
     reading = waits.run(acquisition.first_reading())
     with service.store.claims(inventory=reading.inventory) as claims:
         snapshot = acquisition.take_snapshot(claims, reading, read_queue(service.store))

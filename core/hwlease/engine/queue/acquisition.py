@@ -93,11 +93,22 @@ class Acquisition:
         self.store, self.request, self.readings, self._parent_lookup = store, request, readings, parent_lookup
         self.owner = Owner(new_id(), request.name, os.getpid(), command, time.time())
         self._candidates, self._last_leased = candidates, last_leased
+        self.timeout_s: float | None = 0
         self.deadline = 0.0
         """The monotonic time until which the request is willing to wait."""
         self._collisions = self._deletions = 0
         self._last_logged: list[str] = []
         self._cleanups: list[Callable[[], None]] = []
+
+    def limit_wait(self, timeout_s: float | None) -> None:
+        """Let the request wait this long from now, or for ever with None."""
+        self.timeout_s = timeout_s
+        self.deadline = math.inf if timeout_s is None else time.monotonic() + timeout_s
+
+    @property
+    def _reading_limit_s(self) -> float | None:
+        """What is left of the wait limit. A limit of 0 only means "do not queue", so it limits no reading."""
+        return self.deadline - time.monotonic() if self.timeout_s else None
 
     def on_abandon(self, cleanup: Callable[[], None]) -> None:
         """Register how to undo a step, before taking it. The function must be harmless to call again."""
@@ -142,7 +153,7 @@ class Acquisition:
 
     def first_reading(self) -> Wait[Reading]:
         """Return the reading on which a new request is judged."""
-        return self.readings.reading(since=0)
+        return self.readings.reading(since=0, limit_s=self._reading_limit_s)
 
     def assume_just_leased(self, claim_names: Iterable[str]) -> None:
         """Take use that these devices show in the next seconds for what a finished job has left behind."""

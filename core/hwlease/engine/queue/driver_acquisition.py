@@ -16,7 +16,7 @@ from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.held_grant import read_live_leases
 from hwlease.engine.store.queue_entries import QueueEntry
 from hwlease.errors import Unsatisfiable
-from hwlease.framework.inventory import FAULTY
+from hwlease.framework.inventory import FAULTY, Backend
 
 if TYPE_CHECKING:
     from hwlease.engine.queue.passing import WaiterReview
@@ -94,24 +94,43 @@ class DriverAcquisition(Acquisition):
         return bool(self._usable) and (self._is_continued or latest.took_s > _QUICK_READING_S)
 
     def first_reading(self) -> Wait[Reading]:
-        """Take a new reading, and a second one if a driver that the request may need has failed."""
+        """Take a new reading, and a second one if a driver that the request may need has failed.
+
+        Raises `Timeout` if the wait limit ends before such a driver has answered.
+        """
         self._note_leased_devices()
-        reading = yield from self.readings.reading(time.monotonic())
+        reading = yield from self._reading_in_time()
         if not any(backend.status in FAULTY for backend in reading.inventory.backends):
             return reading
         from hwlease.engine.queue import faults
 
         if not (failed := faults.failed_drivers(reading.inventory, self.readings.plugins)):
             return reading
-        left_s, can_go_on = self.deadline - time.monotonic(), self._could_ever_be_granted(reading)
-        if can_go_on and not faults.outranks_all_devices(failed[0], reading.inventory):
+        if self._can_do_without(failed[0], reading):
             return reading
+        left_s = self.deadline - time.monotonic()
         if failed[0].status == "timeout" and left_s < reading.took_s:
             # Waiting for a hung driver again would take longer than the request is willing to wait.
             return reading
-        if not can_go_on:
+        if not self._could_ever_be_granted(reading):
             yield Sleep((), max(0, min(_SECOND_TRY_AFTER_S, left_s)))
-        return (yield from self.readings.reading(time.monotonic()))
+        return (yield from self._reading_in_time())
+
+    def _reading_in_time(self) -> Wait[Reading]:
+        reading = yield from self.readings.reading(time.monotonic(), limit_s=self._reading_limit_s)
+        if reading.overdue:
+            from hwlease.engine.queue import faults
+
+            for backend in faults.failed_drivers(reading.inventory, self.readings.plugins):
+                if backend.name in reading.overdue and not self._can_do_without(backend, reading):
+                    raise faults.not_answered(backend, self.timeout_s or 0)
+        return reading
+
+    def _can_do_without(self, backend: Backend, reading: Reading) -> bool:
+        """Return whether the request would get another backend's devices even if this one answered."""
+        from hwlease.engine.queue.faults import outranks_all_devices
+
+        return not outranks_all_devices(backend, reading.inventory) and self._could_ever_be_granted(reading)
 
     def take_snapshot(self, claims: Claims, reading: Reading, earlier: Sequence[QueueEntry]) -> StoreSnapshot:
         if not earlier and not self._is_continued:

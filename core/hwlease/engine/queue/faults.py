@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from hwlease._base.messages import printable, shortened
+from hwlease._base.units import format_duration
+from hwlease.errors import Timeout
 from hwlease.framework.inventory import FAULTY, Backend, Inventory
 from hwlease.framework.manager import Plugins
 
@@ -24,6 +26,14 @@ def outranks_all_devices(backend: Backend, inventory: Inventory) -> bool:
     with_devices = {device.backend for device in inventory.devices}
     earlier = inventory.backends[: inventory.backends.index(backend)]
     return not any(each.name in with_devices for each in earlier)
+
+
+def not_answered(backend: Backend, timeout_s: float) -> Timeout:
+    """Return the error for a request whose wait limit ended during its first reading."""
+    return Timeout(
+        f"not granted within {format_duration(timeout_s)}: the {backend.name} driver or its tool has not "
+        "answered. Wait longer, or check it with `hwlease doctor`."
+    )
 
 
 def describe_outage(backends: Collection[str], inventory: Inventory) -> str | None:

@@ -37,6 +37,8 @@ class Reading(NamedTuple):
     """Whether sensors or links are missing because a driver failed."""
     took_s: float = 0.0
     """How long the slowest driver took."""
+    overdue: tuple[str, ...] = ()
+    """The backends that count as failed only because the request could not wait any longer."""
 
     @property
     def is_recent(self) -> bool:
@@ -62,15 +64,31 @@ class Reader:
         self._shared: dict[str, SharedBackend] = {}
 
     def read(
-        self, options: ReadOptions, only: Collection[str] | None, since: float, recent: bool = False
+        self,
+        options: ReadOptions,
+        only: Collection[str] | None,
+        since: float,
+        recent: bool = False,
+        limit_s: float | None = None,
     ) -> Wait[Reading]:
-        """Wait for a reading that began at or after `since` or, with `recent`, for any that is recent."""
+        """Wait for a reading that began at or after `since` or, with `recent`, for any that is recent.
+
+        `limit_s` is what is left of the request's wait limit, which `wait_limit.py` applies to each driver.
+        """
         parts: list[SharedReading] = []
+        overdue: list[str] = []
 
         def read_driver(plugin: Plugin) -> Wait[Outcome]:
-            read = partial(read_through_probe, plugin, self.plugins.environ, self._probes)
-            part = yield from self._shared_backend(plugin).reading(options, since, read, recent)
-            parts.append(part)
+            backend, environ = self._shared_backend(plugin), self.plugins.environ
+            read = partial(read_through_probe, plugin, environ, self._probes, on_answer=backend.note_answer)
+            reading = backend.reading(options, since, read, recent)
+            if limit_s is not None:
+                from hwlease.engine.readings.wait_limit import within_limit
+
+                reading = within_limit(reading, backend, limit_s)
+            parts.append(part := (yield from reading))
+            if part.is_overdue:
+                overdue.append(plugin.name)
             return part.outcome
 
         inventory = yield from discover_all(self.plugins, self._probes, options, only, read_driver)
@@ -84,6 +102,7 @@ class Reader:
             running_pids=frozenset().union(*(part.running_pids for part in parts)),
             took_s=max(part.took_s for part in parts),
             lacks_extras=any(part.lacks_extras for part in parts),
+            overdue=tuple(overdue),
         )
 
     def _shared_backend(self, plugin: Plugin) -> SharedBackend:
@@ -148,31 +167,33 @@ class InventoryCache:
         self._last_adjusted = given, inventory
         return reading._replace(inventory=inventory)
 
-    def start_reading(self) -> None:
+    def start_reading(self, limit_s: float | None) -> None:
         """Start the probes of the first reading now. The caller must ask for that reading straight after."""
 
         def first_reading() -> Wait[Reading]:
-            reading = yield from self._read(time.monotonic(), recent=False)
+            reading = yield from self._read(time.monotonic(), recent=False, limit_s=limit_s)
             yield Sleep((), 0)  # `start_now` needs a sleep, and another process's reading may be at hand.
             return reading
 
         if self.has_real_hardware:
             self._started_early = start_now(first_reading())
 
-    def reading(self, since: float, recent: bool = False) -> Wait[Reading]:
-        """Wait for a reading that began at or after `since` or, with `recent`, for any that is recent."""
+    def reading(self, since: float, recent: bool = False, limit_s: float | None = None) -> Wait[Reading]:
+        """Return the latest reading if it will do, or else wait for one. See `Reader.read`."""
         # Even if ours is recent, another process may have taken a newer one.
         will_do = self._latest and (not self.has_real_hardware or self._latest.began >= since)
         if will_do and (latest := self.latest):
             return latest
         started, self._started_early = self._started_early, None
-        reading = self._latest = (yield from started or self._read(since, recent)).without_ended_processes()
+        reading = yield from started or self._read(since, recent, limit_s)
+        reading = self._latest = reading.without_ended_processes()
         return self._adjusted(reading) if self._is_adjusted else reading
 
-    def _read(self, since: float, recent: bool) -> Wait[Reading]:
+    def _read(self, since: float, recent: bool, limit_s: float | None) -> Wait[Reading]:
         """Read the devices. The rest is read again only if there are new devices, or if some of it failed."""
+        read = partial(self._reader.read, only=self._backends, since=since, recent=recent, limit_s=limit_s)
         if (earlier := self._with_extras) and earlier.devices and time.monotonic() < self._extras_until:
-            reading = yield from self._reader.read(ReadOptions(topology=False), self._backends, since, recent)
+            reading = yield from read(ReadOptions(topology=False))
             inventory = reading.inventory
             # A backend that has failed lists no devices, and its extras will be needed again afterwards.
             answered = {device.backend for device in inventory.devices}
@@ -180,7 +201,7 @@ class InventoryCache:
             if identities(inventory.devices) == identities(before):
                 extras = {"cpus": earlier.cpus, "sensors": earlier.sensors, "links": earlier.links}
                 return reading._replace(inventory=inventory.replace(**extras))
-        reading = yield from self._reader.read(self._options, self._backends, since, recent)
+        reading = yield from read(self._options)
         self._with_extras = reading.inventory
         pause_s = 0 if self._extras_until == math.inf else _ASK_FOR_EXTRAS_AGAIN_S
         self._extras_until = time.monotonic() + pause_s if reading.lacks_extras else math.inf

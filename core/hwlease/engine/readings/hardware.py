@@ -66,10 +66,10 @@ class Hardware:
 
         return adjust_devices(self.plugins, inventory)
 
-    def start_reading(self, request: Request) -> None:
-        """Start the probes that a request needs. The caller must make that request straight after."""
+    def start_reading(self, request: Request, timeout_s: float | None = None) -> None:
+        """Start the probes that a request needs. The caller must make it straight after, with this limit."""
         self._adjusted_early = request, self.adjusted(request)
-        self.cache_for(self._adjusted_early[1]).start_reading()
+        self.cache_for(self._adjusted_early[1]).start_reading(timeout_s or None)
 
     def adjusted(self, request: Request) -> Request:
         """Return a request as the site's plugins want it. Raises `Unsatisfiable` if one refuses it."""

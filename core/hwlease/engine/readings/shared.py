@@ -47,10 +47,12 @@ class SharedReading(NamedTuple):
     outcome: Outcome
     began: float
     ended: float
-    has_sensors: bool
-    variables: Variables
-    running_pids: frozenset[int]
+    has_sensors: bool = False
+    variables: Variables = ()
+    running_pids: frozenset[int] = frozenset()
     """Those of the devices' processes that the reader could see running when it had finished."""
+    is_overdue: bool = False
+    """Whether the outcome is a failure only because the request could not wait any longer."""
 
     @property
     def took_s(self) -> float:
@@ -127,8 +129,32 @@ class SharedBackend:
     def __init__(self, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
         self._name, self._environ = entry_point.name, environ
         store, installation = Store(environ), installation_identity(entry_point, environ)
-        self._file = PrivateFile(store, f"devices {installation} {view_identity()}")
+        view = view_identity()
+        self._file = PrivateFile(store, f"devices {installation} {view}")
         self._links_file = PrivateFile(store, f"links {installation}", lasting=True)
+        self._progress_file = PrivateFile(store, f"progress {installation} {view}")
+        self._own_reading_began = self._answered_us_at = -math.inf
+
+    def note_answer(self) -> None:
+        """Note that the driver has answered a call of our reading. If it is slow, tell those who wait."""
+        self._answered_us_at = time.monotonic()
+        if self._answered_us_at > self._own_reading_began + SLOW_READING_S:
+            self._progress_file.save(self._answered_us_at)
+
+    @property
+    def answered_at(self) -> float:
+        """The monotonic time at which the driver is last known to have answered any process."""
+        saved = self._last_success()
+        return max(self._answered_us_at, self._progress_file.load() or 0, saved.ended if saved else 0)
+
+    @property
+    def last_took_s(self) -> float:
+        """How long the latest reading took, or 0 if there is none or it failed."""
+        return saved.took_s if (saved := self._last_success()) else 0
+
+    def _last_success(self) -> SharedReading | None:
+        saved: SharedReading | None = self._file.load()
+        return saved if saved and isinstance(saved.outcome, BackendReading) else None
 
     def reading(
         self,
@@ -190,10 +216,10 @@ class SharedBackend:
     def _take(
         self, options: ReadOptions, read: Callable[[ReadOptions], Wait[Outcome]]
     ) -> Wait[SharedReading]:
-        began = time.monotonic()
+        began = self._own_reading_began = time.monotonic()
         known = self._known_links(as_of=began) if options.links and options.reuse_links else None
         outcome = yield from read(options._replace(links_known_for=known.devices if known else None))
-        reading = SharedReading(outcome, began, time.monotonic(), options.sensors, (), frozenset())
+        reading = SharedReading(outcome, began, time.monotonic(), options.sensors)
         if isinstance(outcome, BackendReading):
             reading = reading._replace(
                 outcome=outcome._replace(links=()),

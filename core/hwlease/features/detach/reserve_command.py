@@ -41,7 +41,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _hold(request: Request, args: argparse.Namespace, submission: Submission, job: DetachedJob) -> None:
-    hardware = startup.start_reading_devices(request)
+    hardware = startup.start_reading_devices(request, args.wait)
     service = Service(hardware, command=submission.command, flag_values=args.flag_values)
     lease = acquire_after(service, request, (), args.wait, job.take_place, job.id)
     # A site's plugin, or a lease around this one, may have shortened the time.

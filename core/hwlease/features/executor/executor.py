@@ -78,7 +78,7 @@ class Executor(concurrent.futures.Executor):
         service = LoopService(Hardware(plugins))
         try:
             with suppress(Timeout):
-                preview_request(service, request)
+                preview_request(service, request, timeout_s)
         except BaseException:
             service.hardware.close()
             raise

@@ -57,7 +57,9 @@ class NextLease:
         self._is_alone = alone_since is not None
         timeout_s = None
         if alone_since is not None and self.timeout_s is not None:
-            timeout_s = max(0.0, max(alone_since, task._submitted) + self.timeout_s - time.monotonic())
+            left_s = max(alone_since, task._submitted) + self.timeout_s - time.monotonic()
+            # A limit that has run out must not become 0, which would wait for a hung driver.
+            timeout_s = max(left_s, min(self.timeout_s, 0.001))
         if (timeout_s is not None and not self._has_timeout) or not (
             any_name or task._name == self._task_name
         ):
