@@ -78,6 +78,8 @@ class Traits(Record):
 
     If one is open, the runtime has already chosen its devices, and `Lease.apply()` refuses any others.
     """
+    runtime_mappings: tuple[str, ...] = attrs.field(default=(), converter=_str_tuple)
+    """Glob patterns of the files, such as libraries, that show the same by being mapped into memory."""
     by_default: bool = True
     """If false, a request gets the backend's devices only if it asks for them or the host has no others."""
     allows_shares: bool = True

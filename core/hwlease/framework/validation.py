@@ -93,7 +93,7 @@ def detection(value: Any) -> Detection | None:
 
 def traits(value: Any) -> Traits:
     accepted = record(Traits, value)
-    _require_all(str, (*accepted.aliases, *accepted.runtime_files), "Traits")
+    _require_all(str, (*accepted.aliases, *accepted.runtime_files, *accepted.runtime_mappings), "Traits")
     return accepted
 
 

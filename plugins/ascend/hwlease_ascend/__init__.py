@@ -29,11 +29,13 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    # The management library (DCMI) also opens /dev/davinci_manager, so having that file open does not show
-    # that a process has started the CANN runtime. The files listed here are unverified.
+    # In Huawei's published driver, the runtime reaches a chip through /dev/davinci_manager. The management
+    # library (DCMI) opens that too, but only the runtime maps it (devmm_svm_init.c). The `runtime_files` are
+    # meant for older drivers, and are unverified.
     return Traits(
         aliases=("npu", "huawei", "cann"),
         runtime_files=("/dev/davinci[0-9]*", "/dev/devmm_svm"),
+        runtime_mappings=("/dev/davinci_manager",),
         torch_device="npu",
         torch_module="torch_npu",
         distributed_backend="hccl",

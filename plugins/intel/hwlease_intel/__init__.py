@@ -31,8 +31,15 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    # A render node is not among the `runtime_files`, because every program that draws has one open.
-    return Traits(aliases=("xpu",), torch_device="xpu", distributed_backend="xccl")
+    # The drivers for Level Zero and OpenCL read the mask as they are loaded (`debugManager` in
+    # intel/compute-runtime), which is at the first use of either. Their loaders are linked in earlier, and
+    # every program that draws has a render node open, so neither of those shows anything.
+    return Traits(
+        aliases=("xpu",),
+        runtime_mappings=("*/libze_intel_gpu*.so*", "*/libigdrcl*.so*"),
+        torch_device="xpu",
+        distributed_backend="xccl",
+    )
 
 
 @hwlease.hookimpl

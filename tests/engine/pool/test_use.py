@@ -26,20 +26,19 @@ def release_afterwards(monkeypatch):
 
 @pytest.fixture
 def pool(sim, monkeypatch):
+    @hwlease.hookimpl
+    def hwlease_traits():
+        return hwlease.Traits(runtime_files=["/dev/runtime"])
+
+    monkeypatch.setattr("hwlease.framework.simulator.hwlease_traits", hwlease_traits, raising=False)
     sim.enter(monkeypatch)
     with hwlease.Pool() as pool:
         yield pool
 
 
 @pytest.fixture
-def start_runtime(pool, sim, monkeypatch):
+def start_runtime(pool, sim):
     """Give the simulator a device file. Calling the result opens it, as a vendor's runtime would."""
-
-    @hwlease.hookimpl
-    def hwlease_traits():
-        return hwlease.Traits(runtime_files=["/dev/runtime"])
-
-    monkeypatch.setattr("hwlease.framework.simulator.hwlease_traits", hwlease_traits, raising=False)
     path = sim.add_file("/dev/runtime", "")
     with ExitStack() as files:
         yield lambda: files.enter_context(path.open())
@@ -71,7 +70,7 @@ def test_other_arguments_replace_the_lease_even_if_they_need_its_devices(pool):
     assert repr(first).endswith("released>")
 
 
-def test_a_replacement_keeps_its_devices_where_a_runtime_would_not_be_seen(pool):
+def test_a_replacement_keeps_its_devices_since_a_runtime_may_not_be_seen(pool):
     with pool.acquire():
         hwlease.use()
     assert keys(hwlease.use(name="renamed")) == ["sim-2"]

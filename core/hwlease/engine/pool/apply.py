@@ -62,7 +62,7 @@ class AppliedLease:
     def __init__(
         self, lease_id: str, devices: Sequence[Device], cpus: Sequence[int], plugins: Plugins
     ) -> None:
-        self.lease_id, self._cpus, self._plugins = lease_id, cpus, plugins
+        self.lease_id, self._devices, self._cpus, self._plugins = lease_id, devices, cpus, plugins
         self.keys = tuple(device.key for device in devices)
         self.is_ignored = False
         """Whether a runtime had already started on other devices."""
@@ -93,7 +93,7 @@ class AppliedLease:
             update_environ(changes)
 
     def _check_runtime(self, listed: Sequence[Device], strict: bool) -> None:
-        if not (runtime := runtimes.runtime_already_started(self._plugins)):
+        if not (runtime := runtimes.runtime_already_started(self._plugins, self._devices)):
             return
         keys = runtime.devices(self._plugins, listed)
         if keys is None or set(keys) != set(self.keys):
@@ -110,7 +110,7 @@ class AppliedLease:
                 return
             if not self.is_ignored:
                 with suppress(OSError):  # A release must work in a process that is out of descriptors.
-                    has_started = runtimes.runtime_already_started(self._plugins)
+                    has_started = runtimes.runtime_already_started(self._plugins, self._devices)
                     runtimes.remember_devices(self.keys if has_started else None)
             if self._confinement:
                 self._confinement.restore()

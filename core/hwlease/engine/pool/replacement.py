@@ -30,17 +30,17 @@ def next_lease(
     A request that can never be granted to this process leaves `old` as it is. `acquire` waits for a lease.
     """
     plugins = service.hardware.plugins
-    runtime = runtime_already_started(plugins)
-    if not runtime and not old:
+    if not old and not runtime_already_started(plugins):
         return acquire(request)
     candidates, listed = _candidates(service, request)
-    if runtime:
+    if runtime := runtime_already_started(plugins, candidates.devices.values()):
         return _lease_for_runtime(service, request, candidates, runtime, listed, old, acquire)
-    assert old
+    if not old:
+        return acquire(request)
     # To wait while holding it would be to wait for ever for its devices, or for a process that does the same.
     old.release()
-    # Where a runtime's start cannot be seen, it may have happened, and the same devices are the safe choice.
-    if old.devices and not plugins.traits(old.devices[0].backend).runtime_files:
+    # A runtime may have started unseen, as CUDA does under WSL2, so the same devices are the safe choice.
+    if old.devices:
         narrowed = _narrowed(request, candidates, [device.key for device in old.devices])
         if narrowed and (lease := service.try_acquire(narrowed)):
             return lease

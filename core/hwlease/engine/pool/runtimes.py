@@ -6,16 +6,20 @@ when it started, or else those that the process was started with.
 
 from __future__ import annotations
 
+import fnmatch
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from hwlease._base.environ import original_environ
 from hwlease.engine.pool.lease_line import describe_devices
+from hwlease.framework import validation
 from hwlease.framework.manager import Plugins
+from hwlease.framework.plugin import PluginFailure
+from hwlease.framework.stdout import to_stderr
 from hwlease.records import Device
 
 _started_under_lease: tuple[str, ...] | None = None
@@ -28,8 +32,8 @@ class Runtime(NamedTuple):
     """A vendor's runtime that has started in this process."""
 
     backend: str
-    path: str
-    """The open device file that shows it."""
+    evidence: str
+    """What shows it, such as `has /dev/kfd open`."""
 
     def devices(self, plugins: Plugins, listed: Sequence[Device]) -> tuple[str, ...] | None:
         """Return the keys of the devices that it has started on, or None if they cannot be known.
@@ -57,22 +61,49 @@ class Runtime(NamedTuple):
         where = f" on {describe_devices(devices)}" if devices else ""
         return (
             f"the {self.backend} runtime has already started{where}, "
-            f"since this process has {self.path} open, and it cannot change devices"
+            f"since this process {self.evidence}, and it cannot change devices"
         )
 
 
-def runtime_already_started(plugins: Plugins) -> Runtime | None:
-    """Return the runtime of a vendor whose device file this process has open, if there is one."""
-    patterns = [
-        (name, pattern) for name in plugins.detected for pattern in plugins.traits(name).runtime_files
-    ]
-    for fd in os.listdir("/proc/self/fd") if patterns else ():
-        with suppress(OSError):
-            path = os.readlink(f"/proc/self/fd/{fd}")
-            for backend, pattern in patterns:
-                if fnmatchcase(path, pattern) or fnmatchcase(path, plugins.host.path(pattern)):
-                    return Runtime(backend, path)
+def runtime_already_started(plugins: Plugins, devices: Collection[Device] | None = None) -> Runtime | None:
+    """Return a vendor's runtime that has started in this process, if there is one.
+
+    With `devices`, a runtime counts only if a lease on them would change which devices it may use.
+    """
+    open_files, mapped_files = cache(_open_files), cache(_mapped_files)
+    for backend in plugins.detected:
+        traits = plugins.traits(backend)
+        for patterns, files, state in (
+            (traits.runtime_files, open_files, "open"),
+            (traits.runtime_mappings, mapped_files, "mapped"),
+        ):
+            for pattern in (*patterns, *map(plugins.host.path, patterns)):
+                paths = fnmatch.filter(files(), pattern)
+                if paths and (devices is None or _is_affected(plugins, backend, devices)):
+                    return Runtime(backend, f"has {paths[0]} {state}")
     return None
+
+
+def _open_files() -> list[str]:
+    paths = []
+    for fd in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            paths.append(os.readlink(f"/proc/self/fd/{fd}"))
+    return paths
+
+
+def _mapped_files() -> set[str]:
+    lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).split("\n")
+    return {line[line.index("/") :] for line in lines if "/" in line}
+
+
+def _is_affected(plugins: Plugins, backend: str, devices: Collection[Device]) -> bool:
+    """Return False if a lease leaves a backend alone, as one on NVIDIA's cards does an integrated GPU."""
+    plugin = plugins.loaded[backend]
+    if plugin.implements("visible_env") and all(device.backend != backend for device in devices):
+        with suppress(PluginFailure), to_stderr():
+            return bool(plugin.call("visible_env", validation.variables, host=plugins.host, devices=[]))
+    return True
 
 
 def remember_devices(keys: tuple[str, ...] | None) -> None:

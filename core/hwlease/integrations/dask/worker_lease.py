@@ -84,7 +84,11 @@ def _release_if_unused(worker: Worker) -> bool:
     A vendor's runtime keeps the devices that it first saw, and a running task may be about to start one.
     """
     global _applied
-    if _applied and not worker.state.all_running_tasks and not runtime_already_started(_applied.plugins):
+    if (
+        _applied
+        and not worker.state.all_running_tasks
+        and not runtime_already_started(_applied.plugins, _applied.lease.devices)
+    ):
         _applied.lease.release()
         _applied = None
     return _applied is None
