@@ -1,5 +1,6 @@
 """The executor in the host's queue: waiting, cancelling, taking turns, limits and `hwlease stop`."""
 
+import atexit
 import concurrent.futures
 import json
 import math
@@ -103,6 +104,52 @@ def test_a_task_that_returns_because_it_is_stopped_has_failed(pool, tmp_path, nu
         until((tmp_path / "ready").exists)
         psutil.Process(worker.result()).parent().send_signal(number)
         assert isinstance(stopped.exception(), hwlease.Error) and stopped.report.ended == ended
+
+
+def handle_sigterm(supervisors_get_it_later=False):
+    def at_exit():
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getppid(), signal.SIGTERM)
+        signal.sigwait([signal.SIGTERM])
+
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.raise_signal(signal.SIGTERM)
+    if supervisors_get_it_later:
+        atexit.register(at_exit)
+    return os.getpid()
+
+
+@pytest.mark.parametrize("most_tasks", [1, None])
+def test_a_handled_sigterm_is_judged_as_under_run_and_ends_the_worker(pool, most_tasks):
+    with hwlease.Executor(1, max_tasks_per_child=most_tasks) as executor:
+        alone, stopped = executor.submit(handle_sigterm), executor.submit(handle_sigterm, True)
+    assert alone.result() and alone.report.exit_code == 0
+    assert "was stopped" in str(stopped.exception()) and stopped.report.exit_code == 143
+    assert stopped.report.id != alone.report.id
+
+
+def test_an_earlier_tasks_handler_does_not_keep_an_idle_worker_from_sigterm(pool, monkeypatch):
+    monkeypatch.setattr("hwlease.features.executor.scheduler._IDLE_S", 60)
+    with hwlease.Executor(1, max_tasks_per_child=None) as executor:
+        pid = executor.submit(
+            lambda: (signal.signal(signal.SIGTERM, lambda *_: None), os.getpid())[1]
+        ).result()
+        os.kill(pid, signal.SIGTERM)
+        assert executor.submit(os.getpid).result() != pid
+
+
+@pytest.mark.parametrize("ending", [sys.exit, os._exit])
+def test_no_task_of_a_reused_worker_gets_the_figures_of_another(pool, monkeypatch, ending):
+    monkeypatch.setattr("hwlease.features.executor.scheduler._IDLE_S", 60)
+    with hwlease.Executor(1, max_tasks_per_child=None) as executor:
+        first = executor.submit(lambda: len(b"x" * 2**26))
+        first.result()
+        began = time.monotonic()
+        last = executor.submit(ending, 3)
+    assert (last.report.id, last.report.exit_code, last.report.waited_s) == (first.report.id, 3, 0)
+    assert last.report.wall_s <= round(time.monotonic() - began, 3)
+    for each in (first.report, last.report):
+        assert (each.cpu_s, each.peak_rss_mib, each.energy.total_j, each.plugins) == (None, None, None, {})
 
 
 @pytest.mark.parametrize("only_waiting", [False, True])

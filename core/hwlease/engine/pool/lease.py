@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from hwlease.engine.jobs.job_set import JobSet
     from hwlease.engine.jobs.launchers import Launchers
     from hwlease.engine.jobs.notifier import Notifier
+    from hwlease.engine.jobs.report import Report
     from hwlease.engine.jobs.spec import JobSpec
     from hwlease.engine.pool.apply import AppliedLease
     from hwlease.site_records import LeaseInfo
@@ -322,6 +323,8 @@ class Lease:
                 forget_lease(self.id)
                 if self._notifier and not (wait and self._released_at):
                     self._notifier.hand_over(self.id)
+            if wait and self._jobs:
+                self._jobs.wait_for_reports()
 
     def _info(self) -> LeaseInfo:
         from hwlease.site_records import LeaseInfo
@@ -347,6 +350,22 @@ class Lease:
             site_variables=self._site_variables,
         )
 
+    def _new_report(self, command: tuple[str, ...]) -> Report:
+        """Return what is known of a job's report before it starts."""
+        from hwlease.engine.jobs.report import Report
+
+        return Report(
+            command=command,
+            devices=self.devices,
+            memory_mib=self.memory_mib,
+            memory_fraction=self.memory_fraction,
+            cpus=self.cpus,
+            id=self.id,
+            name=self.name,
+            parent=self._held_grant.grant.parent,
+            waited_s=round(self._waited_s, 3),
+        )
+
     def _describe_job(
         self,
         command: Sequence[str | os.PathLike[str]],
@@ -357,7 +376,6 @@ class Lease:
         """Return what the supervisors need to run a job on this lease, and the warnings for its user."""
         from hwlease.engine.energy.plan import plan
         from hwlease.engine.jobs.history import history_path
-        from hwlease.engine.jobs.report import Report
         from hwlease.engine.jobs.spec import (
             DEFAULT_GRACE_S,
             JobSpec,
@@ -371,17 +389,7 @@ class Lease:
         limits = [] if time_limit is None else [parse_time_limit(time_limit)]
         if (left_s := held_grant.seconds_left()) is not None:
             limits.append(left_s)
-        report = Report(
-            command=checked_command(command),
-            devices=self.devices,
-            memory_mib=self.memory_mib,
-            memory_fraction=self.memory_fraction,
-            cpus=self.cpus,
-            id=self.id,
-            name=self.name,
-            parent=held_grant.grant.parent,
-            waited_s=round(self._waited_s, 3),
-        )
+        report = self._new_report(checked_command(command))
         changes, warnings = self._environment(base := without_confinement(plugins, base))
         spec = JobSpec(
             report=report,

@@ -24,6 +24,8 @@ class Kind(IntEnum):
     RAISED = 3
     EXITING = 4
     """The task has tried to end its process, as with `sys.exit`, so the worker takes no other."""
+    SIGNALLED = 5
+    """The task has handled a SIGTERM, so the worker takes no other. Its answer follows this empty message."""
 
 
 class Message(NamedTuple):

@@ -5,19 +5,42 @@ from __future__ import annotations
 import copy
 import pickle
 import signal
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import attrs
+
 from hwlease._base.signals import signal_name
 from hwlease._base.units import format_duration, utc_timestamp
-from hwlease.engine.pool import Energy, Lease, Report
+from hwlease.engine.pool import Energy, Report
 from hwlease.errors import Error
 from hwlease.features.executor.connection import Kind, Message
 from hwlease.features.executor.failures import describe
 
 _SHARED_PROCESS = Energy.unmeasured("the task's process is reused, and `hwlease history` has its total")
+
+
+class TaskFigures(NamedTuple):
+    """All that is measured of one task in a reused worker."""
+
+    began: float
+    waited_s: float
+    wall_s: float
+
+    def put_into(self, report: Report) -> Report:
+        """Return a worker's report without the figures that cover its other tasks too, and with these."""
+        return attrs.evolve(
+            report,
+            started=utc_timestamp(self.began),
+            started_ms=int(self.began % 1 * 1000),
+            waited_s=round(self.waited_s, 3),
+            wall_s=round(self.wall_s, 3),
+            cpu_s=None,
+            peak_rss_mib=None,
+            energy=_SHARED_PROCESS,
+            plugins={},
+        )
 
 
 class Outcome(NamedTuple):
@@ -36,29 +59,10 @@ class Outcome(NamedTuple):
         return cls(partial(Report, command=(), exit_code=exit_code), own_error)
 
     @classmethod
-    def of_live_worker(
-        cls, answer: Message | BaseException, lease: Lease, command: tuple[str, ...], cwd: str, wall_s: float
-    ) -> Outcome:
-        """Return the outcome of a task that has just ended in a worker that lives on."""
-        began = time.time() - wall_s
-        report = partial(
-            Report,
-            command=command,
-            exit_code=0 if isinstance(answer, Message) and answer.kind is Kind.RETURNED else 1,
-            ended="exit",
-            devices=lease.devices,
-            memory_mib=lease.memory_mib,
-            memory_fraction=lease.memory_fraction,
-            cpus=lease.cpus,
-            id=lease.id,
-            name=lease.name,
-            cwd=cwd,
-            started=utc_timestamp(began),
-            started_ms=int(began % 1 * 1000),
-            wall_s=round(wall_s, 3),
-            energy=_SHARED_PROCESS,
-        )
-        return cls(report, answer)
+    def of_live_worker(cls, answer: Message | BaseException, report: Report, figures: TaskFigures) -> Outcome:
+        """Return the outcome of a task whose worker lives on. `report` is the worker's, as at its start."""
+        exit_code = 0 if _is_result(answer) else 1
+        return cls(lambda: figures.put_into(attrs.evolve(report, ended="exit", exit_code=exit_code)), answer)
 
     @classmethod
     def cut_short(cls, name: str, report: Report) -> Outcome:
@@ -69,7 +73,7 @@ class Outcome(NamedTuple):
 
     @property
     def has_returned(self) -> bool:
-        return isinstance(self.answer, Message) and self.answer.kind is Kind.RETURNED
+        return _is_result(self.answer)
 
     def unpack(self, name: str) -> tuple[Any, BaseException | None]:
         """Return the task's result and its exception, of which one is None."""
@@ -86,6 +90,10 @@ class Outcome(NamedTuple):
             return None, error
         finally:
             self.answer.body.clear()
+
+
+def _is_result(answer: Message | BaseException) -> bool:
+    return isinstance(answer, Message) and answer.kind is Kind.RETURNED
 
 
 def _how_it_ended(report: Report) -> str:

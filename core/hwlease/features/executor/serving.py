@@ -13,6 +13,7 @@ from hwlease.features.executor.connection import Connection, Kind
 from hwlease.features.executor.context import Context
 from hwlease.features.executor.failures import Failure, describe
 from hwlease.features.executor.pickling import Pieces, ResultPickler, load_call
+from hwlease.features.executor.sigterm import SigtermWatch
 
 
 def serve() -> int | str | None:
@@ -24,18 +25,24 @@ def serve() -> int | str | None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # What a task printed must survive its crash.
     main_module.clear()
-    kind, pid = Kind.RETURNED, os.getpid()
     context: Context
     try:
         context, is_reused = pickle.loads(connection.receive().body)
     except (EOFError, ConnectionError):
         return 1
     context.adopt()
+    return _serve_tasks(connection, context.folder, SigtermWatch() if is_reused else None)
+
+
+def _serve_tasks(connection: Connection, folder: str, sigterm: SigtermWatch | None) -> int | str | None:
+    """Answer each task until the last. `sigterm` is None in a worker that gets only one."""
+    pid, status = os.getpid(), 0
     with suppress(EOFError, ConnectionError):
-        while True:
+        # A task's handler stays after it has returned, and may set a flag that would end the next task early.
+        while not (sigterm and sigterm.comes_before(connection.fd)):
             body, exit_request = connection.receive().body, None
             try:
-                kind, pieces = _run(body, context.folder)
+                kind, pieces = _run(body, folder)
             except BaseException as error:
                 exit_request = error
                 kind, pieces = Kind.EXITING, _failure(error, _how_it_exited(error))
@@ -43,12 +50,17 @@ def serve() -> int | str | None:
             if os.getpid() != pid:
                 # The task has forked, and its child has come back here too. Only the parent may answer.
                 os._exit(_child_status(kind, exit_request))
+            if sigterm is None or sigterm.has_come():
+                # The process ends with this task, and so its status is the task's.
+                status = int(kind is Kind.RAISED)
+                if sigterm:
+                    connection.queue(Kind.SIGNALLED, [])
             connection.queue(kind, pieces)
             del pieces
             connection.flush()
             if exit_request:
                 return exit_request.code if isinstance(exit_request, SystemExit) else 1
-    return 1 if kind is Kind.RAISED and not is_reused else 0
+    return status
 
 
 def _run(body: bytearray, folder: str) -> tuple[Kind, Pieces]:

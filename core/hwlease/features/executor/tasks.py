@@ -15,7 +15,7 @@ from hwlease.errors import UsageError
 from hwlease.features.executor.context import Context
 from hwlease.features.executor.failures import describe
 from hwlease.features.executor.outcomes import Outcome
-from hwlease.features.executor.pickling import TaskPickler
+from hwlease.features.executor.pickling import Pieces, TaskPickler
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ _shared_pieces: WeakValueDictionary[int, memoryview] = WeakValueDictionary()
 class Call(NamedTuple):
     """A function and its arguments, pickled when they were submitted, so that later changes do not count."""
 
-    pieces: list[bytes | memoryview]
+    pieces: Pieces
     classes: dict[int, type]
     """The classes that the result may refer to. They must last until it has been unpickled."""
     context: Context

@@ -19,7 +19,7 @@ from hwlease.engine.pool import Lease, Report, notify
 from hwlease.errors import CommandError, Error, Shortage
 from hwlease.features.executor.connection import Connection, Kind, Message
 from hwlease.features.executor.context import Context
-from hwlease.features.executor.outcomes import Outcome
+from hwlease.features.executor.outcomes import Outcome, TaskFigures
 from hwlease.features.executor.tasks import TaskFuture
 
 _SLOW_EXIT_S = 15.0
@@ -51,6 +51,7 @@ class Worker:
     def __init__(self, lease: Lease, name: str, context: Context, options: WorkerOptions) -> None:
         self.lease, self.context, self._options = lease, context, options
         self._command, self._is_reused = worker_command(name), options.most_tasks > 1
+        self._report_at_start = attrs.evolve(lease._new_report(self._command), cwd=context.folder)
         self._socket, theirs = Channel.pair()
         try:
             with closing(theirs):
@@ -73,6 +74,8 @@ class Worker:
         self._task_began = self.idle_since = now
         self._deadline = self._slow_exit_at = math.inf
         self._is_stopping = self._is_over_limit = self._task_is_unread = False
+        self._is_last_task = not self._is_reused
+        """Whether the answer counts only once the worker has ended, when its supervisors say how it did."""
         self._was_cut_short = False
         """Whether the worker was being stopped when its answer came."""
         self.has_ended = False
@@ -131,7 +134,7 @@ class Worker:
         if self._socket.fd in ready:
             self._transfer()
         # `_take_answer` may have received the report, after which the descriptor is not ready.
-        if self._job_fd in ready or self._job._is_over:
+        if self._job_fd in ready or self._job._is_over or self._job._early_report:
             self._collect()
             if self.is_idle and self._is_being_stopped():
                 self.retire()
@@ -150,7 +153,9 @@ class Worker:
         try:
             self._connection.flush()
             if receive:
-                self._take_answer(self._connection.receive())
+                while (message := self._connection.receive()).kind is Kind.SIGNALLED:
+                    self._is_last_task = True
+                self._take_answer(message)
         except BlockingIOError:
             pass
         except (EOFError, ConnectionError) as error:
@@ -168,7 +173,7 @@ class Worker:
         # A task that handles SIGTERM may return early. The notice of a stop is sent before that signal.
         self._job._receive_waiting_events()
         self._was_cut_short, self._deadline = self._is_being_stopped(), math.inf
-        if self._was_cut_short or answer.kind is Kind.EXITING or not self._is_reused:
+        if self._was_cut_short or answer.kind is Kind.EXITING or self._is_last_task:
             self._answer = answer
             self.retire()
             return
@@ -184,27 +189,34 @@ class Worker:
 
     def _finish_early(self, answer: Message | BaseException) -> None:
         """Finish the task while the worker lives on, and so has no report yet."""
+        self._finish(Outcome.of_live_worker(answer, self._report_at_start, self._task_figures()))
+
+    def _task_figures(self) -> TaskFigures:
+        # Only the first task has waited for the lease.
+        waited_s = self._report_at_start.waited_s if self._task_count == 1 else 0.0
         wall_s = time.monotonic() - self._task_began
-        self._finish(Outcome.of_live_worker(answer, self.lease, self._command, self.context.folder, wall_s))
+        return TaskFigures(time.time() - wall_s, waited_s, wall_s)
 
     def _collect(self) -> None:
         """If the worker has ended, release its lease and then finish its task."""
         try:
             if (report := self._job.poll()) is None:
+                if self._job._early_report:
+                    self.lease.release()
                 return
         except (CommandError, Shortage) as error:
             self.close(error if self._is_stopping else None)
             self.unstarted, self.start_error = self._task, error
             return
         except Error:
-            report = Report(
-                command=self._command, ended="keeper_died", id=self.lease.id, name=self.lease.name
-            )
+            report = attrs.evolve(self._report_at_start, ended="keeper_died")
         if not self._socket.closed:
             self._transfer()
         self.close()
         if self._is_over_limit and report.ended == "stopped":
             report = attrs.evolve(report, ended="time_limit", exit_code=124)
+        if self._is_reused:
+            report = self._task_figures().put_into(report)
         answer = self._answer
         if answer and self._answer_counts(report):
             self._finish(Outcome(report, answer))

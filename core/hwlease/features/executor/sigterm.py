@@ -1,0 +1,35 @@
+"""Noticing in a reused worker that a task's own handler has taken a SIGTERM."""
+
+from __future__ import annotations
+
+import os
+import signal
+from contextlib import suppress
+
+from hwlease._base.waits import poll_readable
+
+_PIPE_BYTES = 65536
+
+
+class SigtermWatch:
+    """Reads the number of each signal that has a handler, from a pipe into which Python writes it.
+
+    It misses a signal that a task takes with `sigwait`, and all once a task has called `set_wakeup_fd`.
+    """
+
+    def __init__(self) -> None:
+        self._fd, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+
+    def has_come(self) -> bool:
+        """Return whether a SIGTERM has come since the last call."""
+        with suppress(BlockingIOError):
+            return signal.SIGTERM in os.read(self._fd, _PIPE_BYTES)
+        return False
+
+    def comes_before(self, fd: int) -> bool:
+        """Wait until `fd` is readable, and return False then. Return True if a SIGTERM comes first."""
+        while self._fd in poll_readable([self._fd, fd], None):
+            if self.has_come():
+                return True
+        return False
