@@ -13,23 +13,12 @@ import hwlease
 ATTEMPTS = 2
 
 
-async def wait_for_job(job: hwlease.Job) -> hwlease.Report:
-    """Wait for a job without blocking the event loop, and return its report."""
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(job, ended.set)
-    try:
-        await ended.wait()
-    finally:
-        loop.remove_reader(job)
-    return job.wait()
-
-
 async def run_with_retries(pool: hwlease.Pool, name: str, command: list[str], time_limit: str) -> bool:
     """Run a command on one device up to `ATTEMPTS` times, and return whether it succeeded."""
     for attempt in range(1, ATTEMPTS + 1):
         # hwlease stops the job if it is still running when this block ends, or if this program dies.
-        with await pool.acquire_async(devices=1, name=name, time_limit=time_limit) as lease:
-            report = await wait_for_job(lease.spawn(command, grace="5s"))
+        async with await pool.acquire_async(devices=1, name=name, time_limit=time_limit) as lease:
+            report = await lease.spawn(command, grace="5s").wait_async()
         where = f"{name} on device {report.devices[0].index}"
         print(f"{where}, attempt {attempt}: {report.ended}, status {report.exit_code}, {report.wall_s:.1f} s")
         if report.ended == "exit" and report.exit_code == 0:
@@ -37,8 +26,7 @@ async def run_with_retries(pool: hwlease.Pool, name: str, command: list[str], ti
     return False
 
 
-async def main() -> None:
-    pool = hwlease.Pool()
+async def main(pool: hwlease.Pool) -> None:
     seeds = [
         run_with_retries(pool, f"seed-{n}", [sys.executable, "-c", "sum(range(10**6))"], "1m")
         for n in range(8)
@@ -48,4 +36,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(hwlease.Pool()))

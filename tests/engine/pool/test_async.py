@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -81,6 +82,58 @@ def test_the_loop_runs_during_the_grace_of_a_stop_and_of_a_release(pool):
 
     asyncio.run(main())
     assert not pool.status().leases
+
+
+def test_spawn_waits_for_no_process_and_its_job_can_be_used_at_once(pool, tmp_path):
+    (tmp_path / "script").write_text("#!/bin/sh\nexit 3\n")
+    (tmp_path / "script").chmod(0o755)
+
+    async def main():
+        async with await pool.acquire_async() as lease:
+            before = set(psutil.Process().children())
+            await lease.spawn(["true"]).wait_async()
+            [fork_server] = set(psutil.Process().children()) - before
+            fork_server.suspend()
+            try:
+                script, stopped = lease.spawn(["./script"], cwd=tmp_path), lease.spawn(["sleep", "90"])
+                asked, watched = lease.spawn(["sleep", "90"]), lease.spawn(["sleep", "90"])
+                [stop] = await started(stopped.stop_async())
+                with pytest.raises(hwlease.Timeout, match="still starting"):
+                    await script.wait_async(timeout=0)
+            finally:
+                fork_server.resume()
+            assert psutil.Process(asked.pid).name() == "sleep"
+            assert select.select([watched], [], [], 0)[0] == [] and watched.pid
+            assert ((await script.wait_async()).exit_code, (await stop).ended) == (3, "stopped")
+
+    asyncio.run(main())
+    assert not pool.status().leases
+
+
+def test_spawn_itself_refuses_a_command_that_cannot_run(pool, tmp_path):
+    files = {"windows": b"#!/bin/sh\r\n", "lost": b"#!/no/python\n", "foreign": b"\x7fELF" + bytes(60)}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+        (tmp_path / name).chmod(0o755)
+
+    async def main():
+        async with await pool.acquire_async() as lease:
+            for command in ("no-such-program", "./", *(f"./{name}" for name in files)):
+                with pytest.raises(hwlease.CommandError):
+                    lease.spawn([command], cwd=tmp_path)
+            job = lease.spawn(["true", "x" * 2**18])
+            for use in (lambda: job.pid, job.wait):
+                with pytest.raises(hwlease.CommandError, match="too long"):
+                    use()
+
+    asyncio.run(main())
+    assert not pool.status().leases
+
+
+def test_a_pool_has_loaded_its_plugins_before_the_first_request(pool, monkeypatch):
+    monkeypatch.setattr("hwlease.engine.readings.hardware.Plugins", pytest.fail)
+    with asyncio.run(pool.acquire_async()) as lease:
+        assert lease.devices
 
 
 def test_a_cancelled_release_leaves_the_lease_to_its_job(pool):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from hwlease._base.units import parse_timeout
@@ -22,6 +24,13 @@ if TYPE_CHECKING:
     from hwlease.engine.pool.status import Status
 
 DeviceIds = Iterable[int | str | Device] | int | str | None
+
+_MODULES_OF_REQUESTS_AND_JOBS = (
+    "queue.driver_acquisition",
+    "queue.waiting",
+    "jobs.job_set",
+    "jobs.launchers",
+)
 
 
 def discover(*, plugins: Sequence[str] = ()) -> Inventory:
@@ -63,9 +72,7 @@ class Pool:
 
     def __init__(self, *, plugins: Sequence[str] = ()) -> None:
         self._service = ClosableService(Hardware(plugins))
-        # Loading the plugins at the first request would block an event loop. That request raises their error.
-        with suppress(Error):
-            _ = self._service.hardware.plugins
+        _load_ahead(self._service.hardware)
 
     def __enter__(self) -> Pool:
         return self
@@ -217,3 +224,12 @@ class Pool:
             Error: The store cannot be read.
         """
         return self._service.status()
+
+
+def _load_ahead(hardware: Hardware) -> None:
+    """Load now what the first `acquire_async` and `spawn` would otherwise block an event loop to load."""
+    with suppress(Error):  # The first request raises it again.
+        _ = hardware.plugins
+    if "asyncio" in sys.modules:
+        for module in _MODULES_OF_REQUESTS_AND_JOBS:
+            import_module(f"hwlease.engine.{module}")
