@@ -11,6 +11,15 @@ from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.host import Host
 
+LEASE_VARIABLES = (
+    "HWLEASE_ID",
+    "HWLEASE_DEVICES",
+    "HWLEASE_CPUS",
+    "HWLEASE_MEMORY_MIB",
+    "HWLEASE_MEMORY_FRACTION",
+)
+"""The variables that describe a lease to its jobs."""
+
 
 class JobEnvironment(NamedTuple):
     """The changes that a lease makes to an environment, and what its user should be warned of."""

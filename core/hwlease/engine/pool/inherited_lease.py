@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from hwlease.engine.placement.shares import fraction_of
+from hwlease.engine.pool.environment import LEASE_VARIABLES
 from hwlease.engine.pool.lease import Lease
 from hwlease.engine.pool.lease_line import describe_devices, lease_line
 from hwlease.engine.readings.hardware import Hardware
@@ -22,14 +23,6 @@ from hwlease.errors import Error
 from hwlease.framework.manager import Plugins
 from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
-
-_OWN_VARIABLES = (
-    "HWLEASE_ID",
-    "HWLEASE_DEVICES",
-    "HWLEASE_CPUS",
-    "HWLEASE_MEMORY_MIB",
-    "HWLEASE_MEMORY_FRACTION",
-)
 
 _last: InheritedLease | None = None
 
@@ -109,7 +102,7 @@ class InheritedLease(Lease):
     @property
     def env(self) -> dict[str, str]:
         """The inherited variables that name the lease and show its devices."""
-        names = (*Plugins(self._environ).visible_env(self.devices), *_OWN_VARIABLES)
+        names = (*Plugins(self._environ).visible_env(self.devices), *LEASE_VARIABLES)
         return {name: self._environ[name] for name in names if name in self._environ}
 
     @property

@@ -29,11 +29,12 @@ def share_variables(placement: Placement, base: Mapping[str, str]) -> dict[str, 
     mib = placement_mib(placement)
     changes |= {"HWLEASE_MEMORY_MIB": str(mib) if mib else None, "HWLEASE_MEMORY_FRACTION": f"{fraction:g}"}
 
-    users = {name for name, value in base.items() if value and name not in ours}
-    if "XLA_CLIENT_MEM_FRACTION" in users:
+    set_by_user = {name for name, value in base.items() if value and name not in ours}
+    if "XLA_CLIENT_MEM_FRACTION" in set_by_user:
         # JAX raises an error if both of its names for the setting are set.
-        users.add("XLA_PYTHON_CLIENT_MEM_FRACTION")
-    limits = {name: value for name, value in _framework_limits(fraction, mib).items() if name not in users}
+        set_by_user.add("XLA_PYTHON_CLIENT_MEM_FRACTION")
+    limits = _framework_limits(fraction, mib)
+    limits = {name: value for name, value in limits.items() if name not in set_by_user}
     return {**changes, **limits, _MARKER: ",".join(map("=".join, limits.items())) or None}
 
 

@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 from hwlease.engine.placement.choice import Placement
+from hwlease.engine.pool.environment import LEASE_VARIABLES
 from hwlease.engine.pool.share_variables import placement_fraction, placement_mib
 from hwlease.engine.store.model import ParentLeases
 from hwlease.framework import site_hooks, validation
 from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import in_call_order
 from hwlease.site_records import LeaseInfo
-
-_DESCRIBE_THE_LEASE = (
-    "HWLEASE_ID",
-    "HWLEASE_DEVICES",
-    "HWLEASE_CPUS",
-    "HWLEASE_MEMORY_MIB",
-    "HWLEASE_MEMORY_FRACTION",
-    "HWLEASE_DIR",
-)
 
 
 def dry_run_variables(
@@ -32,7 +24,7 @@ def dry_run_variables(
 
 def site_variables(plugins: Plugins, lease: LeaseInfo) -> dict[str, str | None]:
     """Merge the hooks' answers, of which a later one wins. None can change which devices the job sees."""
-    reserved = {*_DESCRIBE_THE_LEASE, *plugins.visible_env(lease.devices)}
+    reserved = {*LEASE_VARIABLES, "HWLEASE_DIR", *plugins.visible_env(lease.devices)}
     variables: dict[str, str | None] = {}
     for plugin in in_call_order(plugins.implementing("job_env"), "job_env"):
         answer = site_hooks.ask(plugin, "job_env", validation.job_env, plugins.environ, lease=lease)
