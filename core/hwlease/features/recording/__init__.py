@@ -1,1 +1,1 @@
-"""`hwlease doctor --record`: saving what the plugins read on a host, for a bug report."""
+"""`hwlease doctor`: what each plugin found on this host, and recording what they read for a bug report."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from hwlease.cli import diagnosis
 from hwlease.engine.pool import Hardware, Service
+from hwlease.features.recording import diagnosis
 
 EXAMPLE = """\
 hwlease doctor

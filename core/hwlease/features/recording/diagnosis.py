@@ -1,11 +1,9 @@
-"""The findings of `hwlease doctor`. The command is in `features/recording`, since it can also record."""
+"""Collecting and printing the findings of `hwlease doctor`."""
 
 from __future__ import annotations
 
 import json
 from typing import Any
-
-import attrs
 
 from hwlease._base.version import VERSION
 from hwlease.engine.pool import Service, describe_container_files
@@ -24,7 +22,7 @@ def examine(service: Service) -> tuple[Inventory, dict[str, Any]]:
     backends = tuple(_with_optional_hook_failures(backend, plugins) for backend in inventory.backends)
     if not plugins.simulated:
         backends = tuple(_with_container_note(backend, inventory) for backend in backends)
-    inventory = attrs.evolve(inventory, backends=backends)
+    inventory = inventory.replace(backends=backends)
     is_usable, detail = service.store.diagnose()
     if is_usable and (leased := service.store.leased_in_other_containers(inventory)):
         labels = ", ".join(f"{device.backend} {device.index}" for device in leased)
@@ -57,7 +55,7 @@ def _with_optional_hook_failures(backend: Backend, plugins: Plugins) -> Backend:
                 plugin.call(hook, check, host=plugins.host, threads=1)
         except PluginFailure as failure:
             notes.append(f"passed over: {failure}")
-    return attrs.evolve(backend, notes=tuple(notes))
+    return backend.replace(notes=tuple(notes))
 
 
 def _with_container_note(backend: Backend, inventory: Inventory) -> Backend:
@@ -65,7 +63,7 @@ def _with_container_note(backend: Backend, inventory: Inventory) -> Backend:
     if not (devices := [device for device in inventory.devices if device.backend == backend.name]):
         return backend
     note = describe_container_files(backend.container_files, devices)
-    return attrs.evolve(backend, notes=(*backend.notes, note))
+    return backend.replace(notes=(*backend.notes, note))
 
 
 def _draw(findings: dict[str, Any], inventory: Inventory) -> None:
