@@ -18,6 +18,12 @@ def is_debugging() -> bool:
     return os.environ.get("HWLEASE_DEBUG", "") not in ("", "0")
 
 
+def debug_traceback(error: BaseException) -> None:
+    """Print an error's traceback if the user has set `HWLEASE_DEBUG`."""
+    if is_debugging():
+        sys.excepthook(type(error), error, error.__traceback__)
+
+
 def is_logged(module: str) -> bool:
     """Return whether a module's debug messages go anywhere. Ask before building one that is costly."""
     if is_debugging():

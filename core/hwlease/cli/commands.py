@@ -12,13 +12,12 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from hwlease._base.entry_points import EntryPoint, installed
-from hwlease._base.log import debug, is_debugging
+from hwlease._base.log import debug, debug_traceback
 from hwlease.errors import Error, UsageError
 from hwlease.framework.stdout import to_stderr
 
@@ -107,8 +106,7 @@ class Command:
             raise self._broken(error) from error
 
     def _broken(self, error: BaseException) -> Error:
-        if is_debugging():
-            sys.excepthook(type(error), error, error.__traceback__)
+        debug_traceback(error)
         name, _, distribution = self._entry_point
         return Error(
             f"the command {name} is broken: {type(error).__name__}: {error!s:.500}; "

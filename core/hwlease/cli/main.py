@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.linux import require_linux
-from hwlease._base.log import is_debugging
+from hwlease._base.log import debug_traceback
 from hwlease._base.messages import say
 from hwlease._base.signals import SignalReader, exit_by_signal, exit_on_signals_as_init
 from hwlease._base.version import VERSION
@@ -38,8 +38,7 @@ def main() -> NoReturn:
         say(*str(error).split("\n"))
         sys.exit(error.exit_code)
     except Exception as error:
-        if is_debugging():
-            sys.excepthook(*sys.exc_info())
+        debug_traceback(error)
         advice = "" if isinstance(error, OSError) else "; this is a bug, and HWLEASE_DEBUG=1 shows where"
         say(*f"{type(error).__name__}: {error}{advice}".split("\n"))
         sys.exit(Error.exit_code)

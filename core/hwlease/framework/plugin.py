@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -13,7 +12,7 @@ import pluggy
 
 from hwlease import hookspecs
 from hwlease._base.entry_points import EntryPoint
-from hwlease._base.log import is_debugging
+from hwlease._base.log import debug_traceback
 from hwlease._base.version import VERSION
 from hwlease.errors import DriverError, Error, Shortage
 from hwlease.framework.inventory import Backend, BackendStatus
@@ -156,8 +155,7 @@ class Plugin:
             fix = _message(getattr(error, "fix", None) or "")
             raise PluginFailure(_message(error) or "the driver failed", fix or None, status) from error
         except BaseException as error:
-            if is_debugging():
-                sys.excepthook(*sys.exc_info())
+            debug_traceback(error)
             detail = f"{action}: {type(error).__name__}: {_message(error)}"
             raise PluginFailure(detail, self._fix(_likely_fix(error))) from error
 

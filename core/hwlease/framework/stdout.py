@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TextIO
 
+from hwlease._base.linux import libc
+
 _is_diverted = False
 _started_by_plugins: set[threading.Thread] = set()
 
@@ -65,8 +67,7 @@ def _c_flush_function() -> Callable[[], object]:
     try:
         import ctypes
 
-        libc = ctypes.CDLL(None)
-        stdout, fflush = ctypes.c_void_p.in_dll(libc, "stdout"), libc.fflush
+        stdout, fflush = ctypes.c_void_p.in_dll(libc(), "stdout"), libc().fflush
     except (ImportError, OSError, TypeError, ValueError):  # Only Linux has C's stdout under this name.
         return lambda: None
     return lambda: fflush(stdout)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -12,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from hwlease._base.channel import Channel
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease._base.linux import signal_on_hangup
-from hwlease._base.log import is_debugging
+from hwlease._base.log import debug_traceback
 from hwlease._base.messages import say
 from hwlease._base.signals import exit_by_signal, signal_name
 from hwlease.cli.detaching.log_file import LogFile
@@ -60,7 +59,7 @@ class _Terminated(KeyboardInterrupt):
 
 
 class DetachedJob:
-    """Lives in the launcher. Until `take_place`, a failure is only the submitter's, and leaves no trace.
+    """A detached job, as its launcher sees it. One that fails before it is accepted leaves no log or record.
 
     Args:
         job_id: The id that the job's request and lease must have.
@@ -76,7 +75,7 @@ class DetachedJob:
         self.id, self.record = job_id, record
         self._submission, self._log, self._submitter = submission, log, submitter
         self._submitter_pipe: CloseOnForkFd | None = None
-        self._has_place = False
+        self._is_accepted = False
 
     def leave_terminal(self, submitter_pipe: int) -> None:
         """Give up everything of the submitter's that a logout would close, or that its caller waits on."""
@@ -100,11 +99,11 @@ class DetachedJob:
         _close_inherited_fds(self._submission.command)
 
     def take_place(self, reason: str | None) -> None:
-        """Note that a request of the job waits for a reason, or with None, that one has been granted."""
+        """Accept the job, since a request of it has joined the queue for `reason`, or (None) is granted."""
         if reason is None and self._submission.kind == "batch" and not self.record.has_started:
             self.record.note_start()
         if reason is not None and self._submission.kind == "reservation":
-            self._has_place = True
+            self._is_accepted = True
             self._submitter.send(Waiting(reason))
         else:
             self._accept(_STARTED if reason is None else f"is waiting: {reason}")
@@ -124,7 +123,7 @@ class DetachedJob:
             self._submitter_pipe.close()
         if not self._submitter.send(Accepted(state)):
             raise _Terminated
-        self._has_place = True
+        self._is_accepted = True
         self._submitter.close()
 
     def end_batch(self, status: int) -> None:
@@ -140,7 +139,7 @@ class DetachedJob:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         error = _as_error(cause)
         # A script must get an id whether the job before this one fails just before or just after submission.
-        if not self._has_place and not isinstance(error, DependencyFailed):
+        if not self._is_accepted and not isinstance(error, DependencyFailed):
             self.record.discard()
             self._submitter.send(Refused(str(error), error.exit_code, self._log.discard()))
             return
@@ -181,8 +180,7 @@ def _as_error(cause: BaseException) -> Error:
         return cause
     if isinstance(cause, KeyboardInterrupt):
         return _stopped_by_signal(signal.SIGTERM if isinstance(cause, _Terminated) else signal.SIGINT)
-    if is_debugging():
-        sys.excepthook(type(cause), cause, cause.__traceback__)
+    debug_traceback(cause)
     return Error(f"{type(cause).__name__}: {cause}")
 
 
