@@ -9,7 +9,9 @@ from collections.abc import Collection
 from hwlease.host import Host
 
 TOLERATED_CPUS = 0.25
-"""The average number of CPUs that daemons may use, besides 5% of the job's time for the kernel's threads."""
+"""The average number of CPUs that daemons may use."""
+TOLERATED_FRACTION = 0.05
+"""The work that the kernel's threads may do for the job, as a fraction of the job's own CPU time."""
 TOLERATED_S = 0.2
 """The CPU time that is allowed for starting the job, and for the coarse ticks of /proc/stat."""
 
@@ -23,7 +25,8 @@ class CpuUse:
 
     def exceeds(self, job_cpu_s: float) -> bool:
         """Return whether the CPUs have done clearly more work than the job accounts for."""
-        tolerated_s = TOLERATED_S + TOLERATED_CPUS * (time.monotonic() - self._began) + 0.05 * job_cpu_s
+        wall_s = time.monotonic() - self._began
+        tolerated_s = TOLERATED_S + TOLERATED_CPUS * wall_s + TOLERATED_FRACTION * job_cpu_s
         return self._busy_s() - self._busy_before_s > job_cpu_s + tolerated_s
 
     def _busy_s(self) -> float:

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from hwlease.engine.readings.shared import SharedReading
 
 SHORTEST_PAUSE_S = 2.0
-_OLDEST_S = 10
-"""The greatest age of another process's reading that serves as a look."""
+_OLDEST_READING_S = 10
+"""A check uses another job's reading of the devices if that is no older than this."""
 PAUSE_PER_SECOND_OF_LISTING = 200
 """Listing the devices can take a second with a vendor's tool. This keeps it to 0.5% of a job's time."""
 
@@ -63,20 +63,20 @@ class OutsiderWatch:
     ) -> None:
         """`read` returns a reading that began at or after a monotonic time. Other jobs may have taken it."""
         self._members, self._indices, self._read = members, indices, read
-        self._looked_at, self._pause_s = time.monotonic(), SHORTEST_PAUSE_S / 2
+        self._checked_at, self._pause_s = time.monotonic(), SHORTEST_PAUSE_S / 2
 
-    def look_if_due(self) -> set[int] | None:
-        """Return the indices of the devices that have an outside process, or None if it did not look."""
-        if time.monotonic() < self._looked_at + self._pause_s or not self._indices:
+    def check_if_due(self) -> set[int] | None:
+        """Return the indices of the devices that have an outside process, or None if no check was made."""
+        if time.monotonic() < self._checked_at + self._pause_s or not self._indices:
             return None
         found, self._pause_s = None, SHORTEST_PAUSE_S
         with suppress(PluginFailure, OSError):
             suspected = self._with_outsiders(
-                self._indices, max(self._looked_at, time.monotonic() - _OLDEST_S)
+                self._indices, max(self._checked_at, time.monotonic() - _OLDEST_READING_S)
             )
-            # One of the lease's own processes may have ended just after the driver listed it, so look twice.
+            # One of the lease's own processes may have ended just after the driver listed it, so ask twice.
             found = suspected and self._with_outsiders(suspected, time.monotonic())
-        self._looked_at = time.monotonic()
+        self._checked_at = time.monotonic()
         return found
 
     def _with_outsiders(self, indices: set[int], since: float) -> set[int]:

@@ -71,11 +71,10 @@ def answer_requests(
     members: LeaseMembers,
     own_devices: set[int],
 ) -> None:
-    """Run in a probe, and reply to each request with a list of one answer for each sensor.
+    """Run in a probe, and reply to each request with one answer for each sensor.
 
-    After some replies it also sends a set: those of the indices `own_devices` that outside processes use.
-    Sensors that are among `costly` are read once for all of this user's jobs. Before a reply that has such
-    values, it sends a float: the seconds that the driver took to give them.
+    The sensors among `costly` are read once for all of this user's jobs. From time to time the probe also
+    says which of the indices in `own_devices` have a process from outside the lease.
     """
     # A scheduler such as Slurm ends a job by signalling all its processes. The probe must survive that to
     # take the last reading.
@@ -108,12 +107,12 @@ def answer_requests(
         if shared:
             try:
                 answers |= power.sample(load()[1], read)
-                channel.send(power.took_s)
+                channel.send(("driver_took", power.took_s))
             except PluginFailure:  # The plugin cannot be loaded, and `read` says so for each sensor.
                 answers |= read(shared)
-        channel.send([answers[sensor.id] for sensor in sensors])
-        if (used_from_outside := watch.look_if_due()) is not None:
-            channel.send(used_from_outside)
+        channel.send(("answers", [answers[sensor.id] for sensor in sensors]))
+        if (used_from_outside := watch.check_if_due()) is not None:
+            channel.send(("used_from_outside", used_from_outside))
 
 
 def _list_devices(load: Callable[[], tuple[Plugin, Host]], since: float) -> SharedReading:

@@ -44,7 +44,7 @@ class Sampler:
         with fork_lock:
             self._stop = CloseOnForkFd(os.eventfd(0))
         read_directly = [s for s in plan.readable if long_lived and s.path and s.method == "counter"]
-        read_in_probes = [s for s in plan.readable if not (long_lived and s.path and s.method == "counter")]
+        read_in_probes = [s for s in plan.readable if s not in read_directly]
         self._files = FileGroup(Host(plan.environ), read_directly)
         self._probed = [
             ProbeGroup(plan, [s for s in read_in_probes if s.backend == backend], probes, restarts=long_lived)

@@ -113,8 +113,8 @@ class ProbeGroup(SensorGroup):
             members,
             own_devices,
         )
-        self._looked_at = -math.inf
-        """When the probe last looked for processes outside the lease."""
+        self._checked_at = -math.inf
+        """When the probe last checked for processes outside the lease."""
         self._probes, self._restarts = probes, restarts
         self._timeout_s = probe_timeout(plan.environ) if restarts else math.inf
         self.probe: Probe | None = None
@@ -169,29 +169,29 @@ class ProbeGroup(SensorGroup):
         except Shortage as shortage:
             self._give_up(f"no process could be started to read it: {shortage}")
             return
-        if message is None:
-            # The driver is slow but still answers, so the probe gets its whole time again.
-            if self._asked_at is not None:
+        match message:
+            case "answers", answers:
+                self._record(answers)
+                self._fresh_as_of, self._asked_at = self._asked_at or self._fresh_as_of, None
+            case "driver_took", seconds:
+                for energy_total in self.totals:
+                    if isinstance(energy_total, totals.SampledTotal):
+                        energy_total.allow_for_slow_driver(seconds)
+            case "used_from_outside", indices:
+                self._record_outside_use(indices)
+            case None if self._asked_at is not None:
+                # The plugin has called `host.report_progress`, so the probe gets its whole time again.
                 self.due = totals.now() + self._timeout_s
-        elif isinstance(message, float):
-            for energy_total in self.totals:
-                if isinstance(energy_total, totals.SampledTotal):
-                    energy_total.allow_for_slow_driver(message)
-        elif isinstance(message, set):
-            self._record_outside_use(message)
-        else:
-            self._record(message)
-            self._fresh_as_of, self._asked_at = self._asked_at or self._fresh_as_of, None
 
     def _record_outside_use(self, indices: set[int]) -> None:
-        """Assume that an outside process came just after the look before, and left just before the next."""
-        earlier, self._looked_at = self._looked_at, totals.now()
+        """Assume that an outside process came just after the previous check, and stays until the next."""
+        earlier, self._checked_at = self._checked_at, totals.now()
         for energy_total in self.totals:
             first, last = energy_total.outside_use
             if indices.intersection(energy_total.sensor.devices):
                 energy_total.outside_use = min(first, earlier), math.inf
             else:
-                energy_total.outside_use = first, min(last, self._looked_at)
+                energy_total.outside_use = first, min(last, self._checked_at)
 
     def _give_up(self, why: str) -> None:
         self.close()

@@ -181,8 +181,8 @@ class CounterTotal(EnergyTotal):
             self._moved = raw, at
 
     def _add_step(self, raw: float, at: float, gap_s: float) -> None:
-        # One wrong reading looks like a reset at first. If 5000, 0 is followed by 5010, the counter never
-        # left its course and 10 must be added, not 5010.
+        # One wrong reading looks like a reset at first. If 5000, 0 is followed by 5010, only the 0
+        # was wrong, and 10 must be added, not 5010.
         origins = (self.raw,) if self._before_jump is None else (self.raw, self._before_jump)
         steps = [step for origin in origins if (step := self._step(origin, raw, gap_s)) is not None]
         if steps:
