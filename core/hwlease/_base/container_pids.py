@@ -10,8 +10,8 @@ from functools import lru_cache
 
 from hwlease._base.procfs import ProcessInfo, read_process, sees_host_pids
 
-_EVERYDAY_MAJORS = {1, 4, 5, *range(136, 144)}
-"""Linux's major numbers of /dev/null and its kin, and of terminals."""
+_NON_DRIVER_MAJORS = {1, 4, 5, *range(136, 144)}
+"""Linux's major numbers of memory devices such as /dev/null, and of terminals."""
 
 
 def is_local_process(pid: int, device_files: Collection[str]) -> bool:
@@ -34,11 +34,11 @@ def is_local_process(pid: int, device_files: Collection[str]) -> bool:
 
 def _is_driver_node(path: str) -> bool:
     status = os.stat(path)
-    return stat.S_ISCHR(status.st_mode) and os.major(status.st_rdev) not in _EVERYDAY_MAJORS
+    return stat.S_ISCHR(status.st_mode) and os.major(status.st_rdev) not in _NON_DRIVER_MAJORS
 
 
 def is_same_process(process: ProcessInfo, inner_pid: int, start_ticks: int) -> bool:
-    """Return whether a process started then, and knows itself as `inner_pid`."""
+    """Return whether a process started at `start_ticks`, and has `inner_pid` in its own PID namespace."""
     if process.start_ticks != start_ticks:
         return False
     try:

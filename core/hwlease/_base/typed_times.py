@@ -86,7 +86,7 @@ def _seconds_ago(text: str) -> float | None:
     try:
         return parse_duration(amount)
     except UsageError:
-        # The message of a duration that is ambiguous or too long is the useful one. `5 Jan` and `9am` go on.
+        # A duration that is ambiguous or too long keeps its message. `5 Jan` and `9am` are tried as dates.
         if re.fullmatch(r"(?i)[\d.,]+ ?([smhdwy]|mo|months?|years?|days?|h ?\d+)", amount):
             raise
         return None

@@ -56,7 +56,7 @@ def execute(args: argparse.Namespace) -> int:
     if not jobs:
         say("nothing was stopped, since " + _why_nothing(args))
         return 0
-    # An old batch's process may be gone afterwards, so it is recognized first.
+    # A batch of an earlier release is recognized by its process, which may exit once its job is stopped.
     notices = dict.fromkeys(filter(None, map(_batch_notice, jobs)))
     outcomes = stop_jobs(service.store, jobs, request, only_waiting=args.waiting, on_slow=_say_slow)
     for line in (*map(_describe, outcomes), *notices):

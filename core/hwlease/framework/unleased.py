@@ -1,4 +1,4 @@
-"""Choosing devices and working out their variables for a scheduler that keeps its own books."""
+"""Choosing devices and working out their variables for a scheduler that takes no leases."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ Work = Callable[[DetachedJob], object]
 
 
 def submit(submission: Submission, work: Work) -> int:
-    """Do some work in a detached launcher. Print its id and return 0 once it has its place.
+    """Do some work in a detached launcher. Print its id and return 0 once the job is accepted.
 
     Raises:
         Error: The job was refused, and nothing of it is left.
@@ -74,7 +74,7 @@ def _wait_for_answer(launcher: Channel, quiet: bool) -> str:
             answer = launcher.receive()
         except EOFError:
             raise Error(
-                "the job's launcher was killed before the job had its place; submit it again"
+                "the job's launcher was killed before the job had joined the queue; submit it again"
             ) from None
         match answer:
             case Waiting(reason) if not quiet:
