@@ -79,6 +79,13 @@ def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
 
 @hwlease.hookimpl
+def hwlease_container_files(host: Host) -> list[str]:
+    from hwlease.toolkit import driver_files
+
+    return driver_files(host, TOOL)
+
+
+@hwlease.hookimpl
 def hwlease_energy(host: Host, devices: Sequence[Device]) -> list[Sensor]:
     from hwlease_intel import energy
 

@@ -65,6 +65,13 @@ def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
 
 @hwlease.hookimpl
+def hwlease_container_files(host: Host) -> list[str]:
+    from hwlease.toolkit import driver_files
+
+    return driver_files(host, TOOLS[0])
+
+
+@hwlease.hookimpl
 def hwlease_energy(host: Host, devices: Sequence[Device]) -> list[Sensor]:
     return _sources().sensors(host, devices)
 

@@ -87,6 +87,32 @@ def test_the_claim_lasts_as_long_as_the_job_whichever_supervisor_is_killed(
     until(lambda: not first_card_is_leased())
 
 
+@pytest.mark.parametrize(
+    ("shared", "own"), [("time", "--map-root-user"), ("user", "--time")], ids=["rootless", "as in Docker"]
+)
+def test_a_shared_namespace_serves_where_no_file_of_the_host_is_mounted(host, contained, shared, own):
+    container = [contained[0], own, "--net", "--ipc", "--pid", "--fork", "--mount-proc", *contained[2:]]
+    can_start = subprocess.run([*container, "true"], capture_output=True, cwd=host.folder).returncode == 0
+    if not can_start or not os.path.exists(f"/proc/self/ns/{shared}"):
+        pytest.skip(f"cannot make a container that shares only the {shared} namespace")
+    hook = HOOK.replace('[host.path("/usr/lib/libacme.so")]', 'hwlease.toolkit.driver_files(host, "absent")')
+    install_plugin(host, "acme", PLUGIN + hook)
+    host.add_file("/proc/self/status").with_name("ns").symlink_to("/proc/self/ns")
+
+    holder = host.start([*container, HWLEASE, "run", "--device", "0", *HOLD])
+    assert holder.stdout.readline().split()[0] == "0"
+    refused = host.execute([*container, HWLEASE, "run", "--device", "0", "--wait", "0", "--", "true"])
+    assert refused.returncode == 75 and "leased in another container" in refused.stderr
+    holder.communicate()
+    assert host.granted("--device", "0")
+
+
+@pytest.mark.parametrize("vendor", ["amd", "iluvatar", "intel", "metax"])
+def test_vendors_whose_runtimes_mount_no_file_name_the_namespaces(machine, vendor):
+    files = [str(machine.add_file(f"/proc/self/ns/{name}")) for name in ("user", "time")]
+    assert pytest.importorskip(f"hwlease_{vendor}").hwlease_container_files(machine) == files
+
+
 def has_died(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
