@@ -10,7 +10,7 @@ def binding_warnings(environ: Mapping[str, str]) -> list[str]:
     # These three can name CPUs by number, and the numbers may lie outside the lease.
     names_cpus = {
         "GOMP_CPU_AFFINITY": bool(environ.get("GOMP_CPU_AFFINITY")),
-        "KMP_AFFINITY": any(word in environ.get("KMP_AFFINITY", "") for word in ("proclist", "norespect")),
+        "KMP_AFFINITY": "proclist" in environ.get("KMP_AFFINITY", ""),
         "OMP_PLACES": environ.get("OMP_PLACES", "").lstrip(" !")[:1] in set("{0123456789"),
     }
     warnings = [

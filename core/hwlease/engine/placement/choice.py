@@ -11,6 +11,7 @@ from hwlease.framework.device_choice import choose_devices, link_strength, load
 from hwlease.records import Device
 
 Rank = tuple[bool, bool, int, int]
+"""Whether a device is unhealthy, whether it is busy, its taken units as a negative number, and its load."""
 RankOf = Callable[[DeviceOption], Rank]
 
 
@@ -119,7 +120,7 @@ def _best_of(
     """
     ranks = {option.claim_name: rank(candidates, available, option) for option in options}
     least_loaded = best_by(lambda option: ranks[option.claim_name])
-    if len(least_loaded) < 2 or not any(each[3] for each in ranks.values()):
+    if len(least_loaded) < 2 or not any(its_load for *_, its_load in ranks.values()):
         return least_loaded
     best_linked = best_by(lambda option: (*ranks[option.claim_name][:3], 0))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hwlease.engine.placement.conditions import of_model
 from hwlease.engine.placement.device_entries import is_index
-from hwlease.engine.placement.device_list import find_excluded
+from hwlease.engine.placement.device_list import is_named_by
 from hwlease.engine.placement.request import Request
 from hwlease.engine.store.model import LeaseRecord
 from hwlease.framework.inventory import FAULTY, Inventory
@@ -29,16 +29,16 @@ def without_unwanted_integrated(
     failed = {backend.name for backend in inventory.backends if backend.status in FAULTY}
     if not with_cards and not any(plugin.name in failed for plugin in plugins.implementing("enumerate")):
         return inventory
-    kept = with_cards | _backends_asked_for(request, inventory.devices, plugins)
+    kept = with_cards | _backends_asked_for(request, inventory.devices)
     if parent and parent.grant.backend:
         # Inside a lease on an integrated GPU, an index means that GPU and not a card.
         kept = kept if parent.grant.backend in with_cards else {parent.grant.backend}
     return inventory.replace(devices=tuple(device for device in inventory.devices if device.backend in kept))
 
 
-def _backends_asked_for(request: Request, devices: Sequence[Device], plugins: Plugins) -> set[str]:
+def _backends_asked_for(request: Request, devices: Sequence[Device]) -> set[str]:
     """Return the backends of the devices that a request names by their model, address or UUID."""
     names = [entry for entry in request.device_ids if not is_index(entry)]
-    keys, _ = find_excluded(names, devices, plugins)
+    by_name = [device for device in devices if any(is_named_by(device, name) for name in names)]
     by_model = of_model(request.model, devices) if request.model else []
-    return {device.backend for device in devices if device.key in keys or device in by_model}
+    return {device.backend for device in (*by_name, *by_model)}
