@@ -158,6 +158,8 @@ class Device(Record):
     any lease, and `hidden` if a variable such as CUDA_VISIBLE_DEVICES leaves it out.
     """
 
+    compute_only: bool = attrs.field(default=False, eq=False)
+    """Whether the card is known to have no display output. If this is left out, the core looks up `pci`."""
     is_order_known: bool = attrs.field(default=True, eq=False)
     """False if, under the inherited variables, the runtime may number the devices in another order."""
     ordinal_step: int | None = attrs.field(default=1, eq=False)

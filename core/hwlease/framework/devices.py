@@ -11,6 +11,8 @@ from hwlease.records import Device, Traits
 _ROOM_FOR_A_SMALL_JOB_MIB = 768
 _DISPLAY_CARD_RATIO = 4
 """A card is taken for a display card if the largest card has over this many times its memory."""
+_LAPTOP_GPU_MIB = 4096
+"""A laptop's second GPU, such as an MX250, is a 3D controller too, but has at most about this much memory."""
 
 
 def stable_names(device: Device) -> tuple[str, ...]:
@@ -91,5 +93,7 @@ def _largest_card_mib(devices: Sequence[Device]) -> int:
 
 def _is_display_card(device: Device, largest_mib: int) -> bool:
     if device.part is not None or device.memory_total_mib is None:
+        return False
+    if device.compute_only and device.memory_total_mib > _LAPTOP_GPU_MIB:
         return False
     return device.memory_total_mib * _DISPLAY_CARD_RATIO < largest_mib

@@ -1,4 +1,4 @@
-"""A device's NUMA node, nearby CPUs and PCI links to other devices, read from sysfs."""
+"""A device's NUMA node, nearby CPUs, PCI class and links to other devices, read from sysfs."""
 
 from __future__ import annotations
 
@@ -25,6 +25,14 @@ def near_cpus(host: Host, pci: str) -> tuple[int, ...]:
         bits = int((host.read(f"{PCI_DEVICES}/{pci}/local_cpus") or "0").replace(",", ""), 16)
         return tuple(cpu for cpu in range(bits.bit_length()) if bits >> cpu & 1)
     return ()
+
+
+def is_compute_only(host: Host, pci: str) -> bool:
+    """Return whether the PCI class is that of a 3D controller, such as a T4, or of an accelerator.
+
+    A driver's own fields do not tell: nvidia-smi says that a display is attached to an H100.
+    """
+    return (host.read(f"{PCI_DEVICES}/{pci}/class") or "").startswith(("0x0302", "0x12"))
 
 
 def pci_links(host: Host, devices: Sequence[Device]) -> list[Link]:

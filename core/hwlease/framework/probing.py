@@ -206,7 +206,8 @@ def _completed(device: Device, backend: str, host: Host, ordinal: int) -> Device
             )
         node = locality.numa_node(host, pci) if device.numa_node is None else device.numa_node
         near = device.near_cpus or locality.near_cpus(host, pci)
-        device = attrs.evolve(device, pci=pci, numa_node=node, near_cpus=near)
+        compute_only = device.compute_only or locality.is_compute_only(host, pci)
+        device = attrs.evolve(device, pci=pci, numa_node=node, near_cpus=near, compute_only=compute_only)
     device = attrs.evolve(
         device, backend=backend, pid_memory_mib=dict(device.pid_memory_mib), labels=dict(device.labels)
     )

@@ -36,7 +36,7 @@ _FIELD_TYPES: dict[type, dict[str, tuple[type, ...]]] = {
         "idle_memory_mib": (int,),
         **dict.fromkeys(("uuid", "pci", "part", "fault", "busy_reason"), _OPTIONAL_STR),
         **dict.fromkeys(("memory_group", "pids_fault"), _OPTIONAL_STR),
-        **dict.fromkeys(("integrated", "shareable"), (bool,)),
+        **dict.fromkeys(("integrated", "shareable", "compute_only"), (bool,)),
         "labels": (dict,),
         **dict.fromkeys(("numa_node", "memory_total_mib", "memory_used_mib"), _OPTIONAL_INT),
         **dict.fromkeys(("utilization", "power_w", "temperature_c"), _OPTIONAL_NUMBER),

@@ -194,6 +194,30 @@ def test_a_slice_is_no_display_card_and_counts_towards_the_size_of_its_card():
     assert Host(gpu(0), gpu(1, "A quarter", 20)).choice() == "first:1"
 
 
+@pytest.mark.parametrize(
+    ("pci_class", "mib", "is_used"),
+    [
+        ("0x030200", 15360, True),
+        ("0x120000", 15360, True),
+        ("0x030000", 15360, False),
+        ("0x030200", 4096, False),
+        ("", 15360, False),
+    ],
+    ids=["T4", "accelerator", "VGA", "laptop GPU", "unknown class"],
+)
+def test_a_small_card_is_used_if_its_pci_class_shows_a_compute_card(
+    machine, monkeypatch, pci_class, mib, is_used
+):
+    install_plugin(machine, "acme", PLUGIN)
+    monkeypatch.syspath_prepend(machine.folder / "site")
+    small = card(1, name="Small", memory_total_mib=mib, pci="0000:3b:00.0")
+    plug_in(machine, [card(0, memory_total_mib=81920), small])
+    machine.add_file("/sys/bus/pci/devices/0000:3b:00.0/class", pci_class)
+    host = Host(*(device.replace(backend="first") for device in machine.discover().devices))
+    host.taken[0] = WHOLE_DEVICE
+    assert host.choice() == ("first:1" if is_used else None)
+
+
 def test_a_process_does_not_move_to_the_display_card_when_the_main_card_fails():
     host = Host(gpu(0), gpu(1, "Display", 4))
     assert host.choice() == "first:0"
