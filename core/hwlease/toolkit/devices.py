@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import attrs
-
 from hwlease.host import Host
 from hwlease.records import Device
 
@@ -45,8 +43,7 @@ def with_processes(device: Device, processes: Iterable[Process]) -> Device:
     by_pid = {process.pid: process for process in processes}
     sizes = {pid: each.memory_mib for pid, each in by_pid.items() if each.memory_mib is not None}
     passive = [pid for pid, each in by_pid.items() if each.passive or _is_desktop(each.name)]
-    return attrs.evolve(
-        device,
+    return device.replace(
         pids=sorted(by_pid),
         passive_pids=sorted(passive),
         pid_memory_mib=sizes,

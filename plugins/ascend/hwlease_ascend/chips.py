@@ -6,7 +6,6 @@ chip the same index and identity.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
@@ -117,21 +116,21 @@ def with_indices(chips: Sequence[Chip]) -> list[tuple[int, Chip]]:
 
 
 def to_devices(host: Host, chips: Sequence[Chip]) -> list[Device]:
-    """Return a device for each chip. A die id becomes the UUID only if no other chip reports the same one."""
-    dies = Counter(chip.die for chip in chips)
+    """Return a device for each chip, with its die id as the UUID."""
+    any_has_die = any(chip.die for chip in chips)
     devices = []
     for index, chip in with_indices(chips):
         health = chip.health
         if chip.logical is None and health in (None, "OK"):
             health = "the driver gives it no logical id"
-        elif not (chip.pci or chip.die) and any(dies) and health in (None, "OK"):
+        elif not (chip.pci or chip.die) and any_has_die and health in (None, "OK"):
             # Another process may hold the chip under its die id, which is its only lasting name.
             health = "its die id cannot be read"
         device = Device(
             index=index,
             visible_id=NO_LOGICAL_ID if chip.logical is None else str(chip.logical),
             name=chip.name,
-            uuid=chip.die if dies[chip.die] == 1 else None,
+            uuid=chip.die,
             pci=chip.pci,
             part=part(chip, chips),
             files=_nodes(host, chip),
@@ -147,7 +146,7 @@ def to_devices(host: Host, chips: Sequence[Chip]) -> list[Device]:
         )
         device = toolkit.with_errors(toolkit.with_processes(device, chip.processes), chip.errors)
         devices.append(toolkit.with_process_fault(host, device, chip.process_fault))
-    return toolkit.mark_unreadable(devices)
+    return toolkit.mark_unreadable(toolkit.without_repeated_uuids(devices))
 
 
 def _nodes(host: Host, chip: Chip) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from hwlease import Device, Host, toolkit
@@ -50,12 +49,9 @@ def complete_devices(host: Host, devices: Sequence[Device], minors: Mapping[int,
     `minors` has the minor number of each device whose source gave one, by index.
     """
     numbers = _node_numbers(host, devices, minors)
-    uuid_counts = Counter(device.uuid for device in devices)
     completed = []
-    for device in devices:
+    for device in toolkit.without_repeated_uuids(devices):
         number = numbers.get(device.index)
-        if uuid_counts[device.uuid] > 1:
-            device = device.replace(uuid=None)
         if device.name.startswith("MLU220"):
             device = device.replace(idle_memory_mib=_MLU220_IDLE_MIB)
         device = device.replace(

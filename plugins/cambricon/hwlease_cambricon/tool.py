@@ -41,21 +41,14 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
-    """Return the watts in a new table, by sensor id. The library's counters are omitted.
-
-    A card that drops off the bus may shift the later indices. So the first call records the index of each PCI
-    address, and later calls find a sensor's chips by those addresses.
-    """
+    """Return the watts in a new table, by sensor id. The library's counters are omitted."""
     if all(sensor.method == "counter" for sensor in sensors):
         return {}
     cnmon = _cnmon(host)
     if not (found := cnmon.ask(table.parse_devices)):
         raise cnmon.failure()
-    first_indices = host.once(_first_indices)
-    if not first_indices:
-        first_indices |= {device.pci or device.index: device.index for device in found}
-    current = {device.pci or device.index: device.power_w for device in found}
-    return boards.watts_by_sensor(sensors, {index: current.get(key) for key, index in first_indices.items()})
+    watts = {index: device.power_w for index, device in toolkit.by_original_index(host, found).items()}
+    return boards.watts_by_sensor(sensors, watts)
 
 
 def shared_files(host: Host) -> list[str]:
@@ -65,11 +58,6 @@ def shared_files(host: Host) -> list[str]:
     device-plugin/pkg/mlu/server.go), and so do the `docker run` lines in PaddlePaddle's manual.
     """
     return toolkit.driver_files(host, "cnmon", [f"{_FOLDER}/cnmon"])
-
-
-def _first_indices(host: Host) -> dict[str | int, int]:
-    """Create the map from PCI address to index that `read_energy` keeps through `host.once`."""
-    return {}
 
 
 def _cnmon(host: Host) -> toolkit.Tool:

@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import attrs
-
 from hwlease import Device, Host, Sensor, toolkit
 from hwlease_hygon import driver
 
@@ -32,19 +30,15 @@ def complete_devices(
 ) -> list[Device]:
     """Return the devices with their processes, nodes, partition numbers and runtime indices filled in.
 
-    A UUID that several devices report is dropped, because it identifies none of them. Devices that have the
-    same PCI address are partitions of one card, and are numbered in `part`. Warns of uncorrected ECC errors.
-    `process_fault` says why `processes` may be incomplete.
+    Devices that have the same PCI address are partitions of one card, and are numbered in `part`. Warns of
+    uncorrected ECC errors. `process_fault` says why `processes` may be incomplete.
     """
-    uuids = [device.uuid for device in devices]
     labels = toolkit.labels(driver_version=driver.version(host))
     completed = []
-    for device in devices:
+    for device in toolkit.without_repeated_uuids(devices):
         toolkit.warn_of_ecc(host, device.index, toolkit.uncorrected_errors(host, device.pci))
         partitions = _indices_on_card(device, devices)
-        identified = attrs.evolve(
-            device,
-            uuid=device.uuid if uuids.count(device.uuid) == 1 else None,
+        identified = device.replace(
             part=str(partitions.index(device.index)) if len(partitions) > 1 else None,
             # The nodes under a partitioned card's address belong to no single partition.
             files=toolkit.drm_nodes(host, device.pci) if len(partitions) == 1 else (),
@@ -90,9 +84,9 @@ def _renumber_accessible(host: Host, devices: list[Device]) -> list[Device]:
         return devices
     numbers, fault = itertools.count(), "this process may not use its node in /dev/dri"
     return [
-        attrs.evolve(device, visible_id=f"host-{device.index}", healthy=False, fault=fault)
+        device.replace(visible_id=f"host-{device.index}", healthy=False, fault=fault)
         if allowed is False
-        else attrs.evolve(device, visible_id=str(next(numbers)))
+        else device.replace(visible_id=str(next(numbers)))
         for device, allowed in zip(devices, accessible, strict=True)
     ]
 

@@ -103,24 +103,13 @@ def board_sensors(chips: Iterable[Chip], interval_s: float) -> list[Sensor]:
     ]
 
 
-def _original_addresses(host: Host) -> dict[int, str]:
-    """Create the map from index to PCI address that `power_readings` keeps through `host.once`."""
-    return {}
-
-
 def power_readings(host: Host, sensors: Sequence[Sensor], chips: Sequence[Chip]) -> dict[str, float]:
-    """Return the watts of each sensor by its id. Sensors whose chips or power are missing are omitted.
-
-    When a card drops off the bus, the later cards get lower indices (seen on BI-V100 with driver 3.0.1). So
-    the first call records each index's PCI address, and later calls find a sensor's chips by those addresses.
-    """
-    original = host.once(_original_addresses)
-    by_address = {chip.device.pci or str(chip.device.index): chip for chip in chips}
-    if not original:
-        original |= {chip.device.index: address for address, chip in by_address.items()}
+    """Return the watts of each sensor by its id. Sensors whose chips or power are missing are omitted."""
+    by_index = {chip.device.index: chip for chip in chips}
+    listed = toolkit.by_original_index(host, [chip.device for chip in chips])
     values = {}
     for sensor in sensors:
-        board = [by_address[original[index]] for index in sensor.devices if original.get(index) in by_address]
+        board = [by_index[listed[index].index] for index in sensor.devices if index in listed]
         if len(board) == len(sensor.devices) and (watts := _board_watts(board)):
             values[sensor.id] = watts
     return values

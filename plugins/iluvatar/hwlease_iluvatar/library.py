@@ -131,7 +131,8 @@ def devices(host: Host) -> list[Device]:
     corex.report_version_mismatch(host, library, driver)
     found = [_device(host, ixml, index, handle) for index, handle in enumerate(ixml.handles())]
     labels = toolkit.labels(driver_version=driver)
-    return toolkit.mark_unreadable([device.replace(labels=labels) for device in found])
+    found = [device.replace(labels=labels) for device in toolkit.without_repeated_uuids(found)]
+    return toolkit.mark_unreadable(found)
 
 
 def _device(host: Host, ixml: _Ixml, index: int, handle: c_void_p | str) -> Device:

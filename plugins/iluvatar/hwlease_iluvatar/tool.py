@@ -22,7 +22,8 @@ _TWO_CHIP_MODELS = re.compile("BI-V150|DUO")
 
 def devices(host: Host) -> list[Device]:
     """Return a device for each chip. Raises `DriverError` if neither the report nor the table has one."""
-    found = toolkit.mark_unreadable([chip.device for chip in host.once(_chips)])
+    found = toolkit.without_repeated_uuids([chip.device for chip in host.once(_chips)])
+    found = toolkit.mark_unreadable(found)
     return [toolkit.with_process_fault(host, device, device.pids_fault) for device in found]
 
 

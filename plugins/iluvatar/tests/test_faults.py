@@ -44,3 +44,11 @@ def test_a_failed_report_is_asked_for_again_before_the_table(machine):
     machine.add_tool("ixsmi", table(LOADED))
     assert tool.devices(machine)[0].pci == "0000:01:00.0"
     assert machine.calls == ["ixsmi -q -x", "ixsmi -q -x", "ixsmi"]
+
+
+@pytest.mark.parametrize("source", [library, tool])
+def test_chips_that_report_one_uuid_are_told_apart_by_their_addresses(ixml, machine, source):
+    chips = [chip(bus, uuid=LOADED["uuid"]) for bus in (1, 2)]
+    ixml.set_chips(*chips)
+    machine.add_tool("ixsmi -q -x", report(*chips))
+    assert [device.uuid for device in source.devices(machine)] == [None, None]

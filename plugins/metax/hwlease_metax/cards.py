@@ -5,10 +5,7 @@ A card can be split in two ways: into MetaX's sGPU slices, or into SR-IOV virtua
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-
-import attrs
 
 from hwlease import Device, Host, Sensor, toolkit
 
@@ -29,17 +26,14 @@ def complete_devices(host: Host, devices: Sequence[Device], processes: Processes
     """Return the devices with their processes and nodes, and with split cards marked busy.
 
     A sliced card can look idle although a Kubernetes pod owns one of its slices (seen on C550 with mx-smi
-    2.3.4). A UUID that several devices report is dropped, because it identifies none of them.
+    2.3.4).
     """
-    uuid_counts = Counter(device.uuid for device in devices)
     updated = [
-        attrs.evolve(
-            device,
-            uuid=device.uuid if uuid_counts[device.uuid] == 1 else None,
+        device.replace(
             files=toolkit.drm_nodes(host, device.pci),
             busy_reason=device.busy_reason or _split_reason(host, device, devices),
         )
-        for device in devices
+        for device in toolkit.without_repeated_uuids(devices)
     ]
     updated = [toolkit.with_processes(device, processes.get(device.index, ())) for device in updated]
     return toolkit.mark_unreadable(updated)

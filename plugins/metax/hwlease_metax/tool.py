@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import attrs
-
 from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
 from hwlease_metax import HOMES, TOOLS, cards, output, visibility
 
@@ -77,7 +75,8 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     smi = _smi(host)
     if not (table := smi.ask(output.parse_table)):
         raise smi.failure()
-    watts = {card.device.index: card.device.power_w for card in table.cards}
+    listed = toolkit.by_original_index(host, [card.device for card in table.cards])
+    watts = {index: device.power_w for index, device in listed.items()}
     return {sensor.id: power for sensor in sampled if (power := watts.get(sensor.devices[0]))}
 
 
@@ -107,12 +106,8 @@ def _merge_list_entry(device: Device, listed: Sequence[Device]) -> Device:
     for entry in listed:
         if entry.index == device.index and device.pci in (entry.pci, None):
             health_source = entry if entry.healthy is False or device.healthy is None else device
-            return attrs.evolve(
-                device,
-                uuid=entry.uuid,
-                pci=entry.pci,
-                healthy=health_source.healthy,
-                fault=health_source.fault,
+            return device.replace(
+                uuid=entry.uuid, pci=entry.pci, healthy=health_source.healthy, fault=health_source.fault
             )
     return device
 

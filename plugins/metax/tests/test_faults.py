@@ -2,7 +2,7 @@
 
 import pytest
 
-from hwlease import DriverError
+from hwlease import DriverError, Host
 from hwlease.framework.devices import why_busy
 from hwlease_metax import library, tool
 
@@ -48,3 +48,15 @@ def test_a_lone_card_whose_readings_are_errors_is_unhealthy(metax, machine):
     metax.gpus[0].use = metax.gpus[0].watts = metax.gpus[0].temp = "ERR!"
     metax.install_tool()
     assert [source.devices(machine)[0].healthy for source in (library, tool)] == [False, False]
+
+
+def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(metax, machine):
+    metax.set_gpu_count(2)
+    metax.gpus[1].watts = 300
+    metax.install_tool()
+    sensors, meter_host = tool.sensors(machine, tool.devices(machine)), Host(machine.environ)
+    assert tool.read_energy(meter_host, sensors) == {"metax:0": 57, "metax:1": 300}
+    del metax.gpus[0]
+    metax.gpus[0].index = 0
+    metax.install_tool()
+    assert tool.read_energy(meter_host, sensors) == {"metax:1": 300}

@@ -10,8 +10,7 @@ from ctypes import c_int
 from itertools import combinations
 from typing import Any
 
-from hwlease import Device, DriverError, Host, Link, Sensor
-from hwlease.toolkit import Missing, labels, mark_unreadable, mib, pci_address, warn_of_ecc, watts
+from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
 from hwlease_musa import cards, tool
 
 INTERVAL_S = 0.25
@@ -41,7 +40,7 @@ class Mtml:
         try:
             import pymtml
         except ImportError:
-            raise Missing("mthreads-ml-py is not installed") from None
+            raise toolkit.Missing("mthreads-ml-py is not installed") from None
         self.api = pymtml
         try:
             pymtml.mtmlLibraryInit()
@@ -92,7 +91,11 @@ def _load_failure(message: str) -> DriverError:
     broken = [
         reason for reason in reasons if not reason.startswith("libmtml.so") or "cannot open" not in reason
     ]
-    return DriverError(f"cannot load libmtml: {broken[0]}") if broken else Missing("libmtml is not installed")
+    return (
+        DriverError(f"cannot load libmtml: {broken[0]}")
+        if broken
+        else toolkit.Missing("libmtml is not installed")
+    )
 
 
 def devices(host: Host) -> list[Device]:
@@ -104,9 +107,10 @@ def devices(host: Host) -> list[Device]:
     version = mtml.try_call(
         mtml.api.mtmlSystemGetDriverVersion, mtml.try_call(mtml.api.mtmlLibraryInitSystem)
     )
-    found = [device.replace(labels=labels(driver_version=version)) for device in found]
+    labels = toolkit.labels(driver_version=version)
+    found = [device.replace(labels=labels) for device in toolkit.without_repeated_uuids(found)]
     # libmtml has no call that lists compute processes, so they are taken from mthreads-gmi's table.
-    return mark_unreadable(tool.add_processes(host, found))
+    return toolkit.mark_unreadable(tool.add_processes(host, found))
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
@@ -151,17 +155,17 @@ def _card(host: Host, mtml: Mtml, index: int) -> Device:
     power_w = _power(mtml, handle, errors)
     ecc = (api.MTML_MEMORY_ERROR_TYPE_UNCORRECTED, api.MTML_VOLATILE_ECC, api.MTML_MEMORY_LOCATION_DRAM)
     uncorrected = try_call(api.mtmlMemoryGetEccErrorCounter, memory, *ecc)
-    warn_of_ecc(host, index, uncorrected)
+    toolkit.warn_of_ecc(host, index, uncorrected)
     return cards.make_device(
         index,
         try_call(api.mtmlDeviceGetName, handle),
         errors=errors,
         files=_nodes(mtml, handle),
         uuid=try_call(api.mtmlDeviceGetUUID, handle) or None,
-        pci=pci_address(pci.sbdf) if pci else None,
+        pci=toolkit.pci_address(pci.sbdf) if pci else None,
         numa_node=_numa_node(mtml, handle),
-        memory_total_mib=mib(try_call(api.mtmlMemoryGetTotal, memory), "B"),
-        memory_used_mib=mib(try_call(api.mtmlMemoryGetUsed, memory), "B"),
+        memory_total_mib=toolkit.mib(try_call(api.mtmlMemoryGetTotal, memory), "B"),
+        memory_used_mib=toolkit.mib(try_call(api.mtmlMemoryGetUsed, memory), "B"),
         utilization=load,
         power_w=power_w,
         # The header declares a signed temperature, but mthreads-ml-py 2.4.3 reads it as unsigned.
@@ -182,7 +186,7 @@ def _nodes(mtml: Mtml, handle: Any) -> list[str]:
 
 
 def _power(mtml: Mtml, handle: Any, errors: list[str] | None = None) -> float | None:
-    return watts((mtml.try_call(mtml.api.mtmlDeviceGetPowerUsage, handle, errors=errors) or 0) / 1000)
+    return toolkit.watts((mtml.try_call(mtml.api.mtmlDeviceGetPowerUsage, handle, errors=errors) or 0) / 1000)
 
 
 def _numa_node(mtml: Mtml, handle: Any) -> int | None:

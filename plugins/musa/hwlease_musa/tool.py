@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
-
-from hwlease import Device, DriverError, Host, Link, Sensor
-from hwlease.toolkit import Missing, Tool, link_matrix, mark_unreadable, process_error, with_process_fault
+from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
 from hwlease_musa import FOLDERS, TOOL, cards, table
 from hwlease_musa.visibility import VARIABLE
 
@@ -32,16 +29,15 @@ def devices(host: Host) -> list[Device]:
     """
     gmi = _gmi(host)
     listed = gmi.ask(table.parse_table) or []
-    no_output, process_fault = not gmi.said.strip(), gmi.fault or process_error(gmi.said)
+    no_output, process_fault = not gmi.said.strip(), gmi.fault or toolkit.process_error(gmi.said)
     reported = {card.index: card for card in gmi.ask_twice(table.parse_report, *_REPORT_ARGUMENTS) or ()}
     if not listed and not reported:
         raise gmi.failure(_NO_OUTPUT_FIX if no_output else _FAILURE_FIX)
     for failed_call in gmi.refusals:
         host.note(failed_call)
     merged = reported | {card.index: _with_uuid_and_power(card, reported.get(card.index)) for card in listed}
-    return mark_unreadable(
-        [with_process_fault(host, merged[index], process_fault) for index in sorted(merged)]
-    )
+    found = [toolkit.with_process_fault(host, merged[index], process_fault) for index in sorted(merged)]
+    return toolkit.mark_unreadable(toolkit.without_repeated_uuids(found))
 
 
 def add_processes(host: Host, devices: Sequence[Device]) -> list[Device]:
@@ -50,8 +46,8 @@ def add_processes(host: Host, devices: Sequence[Device]) -> list[Device]:
     try:
         gmi = _gmi(host)
         listed = gmi.ask(table.parse_table, timeout=OPTIONAL_CALL_TIMEOUT_S) or []
-        fault = process_error(gmi.said) if listed else gmi.refusals[0]
-    except Missing as missing:
+        fault = toolkit.process_error(gmi.said) if listed else gmi.refusals[0]
+    except toolkit.Missing as missing:
         host.note(f"processes are unknown, so only memory in use makes a card busy: {missing}")
         return list(devices)
     except DriverError as failure:
@@ -61,8 +57,8 @@ def add_processes(host: Host, devices: Sequence[Device]) -> list[Device]:
     def completed(device: Device) -> Device:
         if card := by_address.get(device.pci or ""):
             device = device.replace(**{field: getattr(card, field) for field in _PROCESS_FIELDS})
-            return with_process_fault(host, device, fault)
-        return with_process_fault(host, device, fault or f"{TOOL} does not list card {device.index}")
+            return toolkit.with_process_fault(host, device, fault)
+        return toolkit.with_process_fault(host, device, fault or f"{TOOL} does not list card {device.index}")
 
     return [completed(device) for device in devices]
 
@@ -70,7 +66,7 @@ def add_processes(host: Host, devices: Sequence[Device]) -> list[Device]:
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
     """Return the links in `mthreads-gmi topo -m`, or [] if this release lacks that call."""
     matrix = _gmi(host).require(str, "topo", "-m", timeout=OPTIONAL_CALL_TIMEOUT_S)
-    return link_matrix(matrix or "", "GPU", _LINK_KINDS)
+    return toolkit.link_matrix(matrix or "", "GPU", _LINK_KINDS)
 
 
 def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
@@ -80,8 +76,8 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return watts by sensor id from a new JSON report, leaving out any sensor without a reading."""
-    reported = _gmi(host).ask(table.parse_report, *_REPORT_ARGUMENTS) or ()
-    watts = {cards.sensor_id(card.index): card.power_w for card in reported}
+    reported = toolkit.by_original_index(host, _gmi(host).ask(table.parse_report, *_REPORT_ARGUMENTS) or ())
+    watts = {cards.sensor_id(index): card.power_w for index, card in reported.items()}
     return {sensor.id: power for sensor in sensors if (power := watts.get(sensor.id))}
 
 
@@ -89,10 +85,10 @@ def _with_uuid_and_power(device: Device, reported: Device | None) -> Device:
     """Copy the UUID and power from the JSON report's card, unless that card has another PCI address."""
     if reported is None or reported.pci not in (None, device.pci):
         return device
-    return attrs.evolve(device, uuid=reported.uuid, power_w=reported.power_w)
+    return device.replace(uuid=reported.uuid, power_w=reported.power_w)
 
 
-def _gmi(host: Host) -> Tool:
+def _gmi(host: Host) -> toolkit.Tool:
     # Unset MUSA_VISIBLE_DEVICES so that the tool lists every card. It is not known whether the tool obeys
     # that variable.
-    return Tool(host, [TOOL], FOLDERS, env={VARIABLE: None}, fix=_INSTALL_FIX)
+    return toolkit.Tool(host, [TOOL], FOLDERS, env={VARIABLE: None}, fix=_INSTALL_FIX)

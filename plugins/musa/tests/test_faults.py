@@ -2,6 +2,7 @@
 
 import pytest
 
+from hwlease import Host
 from hwlease.framework.devices import why_busy
 from hwlease_musa import library, tool
 
@@ -9,11 +10,12 @@ from .servers import IDLE, Gpu, install_tool, report, table
 
 
 @pytest.mark.parametrize("source", [library, tool])
-def test_a_loaded_card_is_busy_if_the_table_of_processes_fails(machine, mtml, source):
+@pytest.mark.parametrize("status", [0, 2])
+def test_a_loaded_card_is_busy_if_the_table_of_processes_fails(machine, mtml, source, status):
     gpus = [Gpu(0, load=100, used=900), Gpu(1, load=0, used=2)]
     mtml(gpus)
     install_tool(machine, gpus)
-    machine.add_tool("mthreads-gmi", "Error: failed to initialize mtml.\n", status=2)
+    machine.add_tool("mthreads-gmi", "Error: failed to initialize mtml.\n", status=status)
     assert [bool(why_busy(device)) for device in source.devices(machine)] == [True, False]
     assert "processes cannot be listed" in machine.remarks[-1]
 
@@ -45,3 +47,20 @@ def test_a_lone_card_is_unhealthy_if_the_tool_gives_errors_for_readings(machine,
 def test_a_program_that_only_renders_makes_its_card_busy(machine):
     install_tool(machine, [Gpu(0, used=400, processes=((900, "Xorg", 90), (77, "blender", 300)))])
     assert why_busy(tool.devices(machine)[0]) == "in use by pid 77"
+
+
+@pytest.mark.parametrize("source", [library, tool])
+def test_cards_that_report_one_uuid_are_told_apart_by_their_addresses(machine, mtml, monkeypatch, source):
+    monkeypatch.setattr(Gpu, "uuid", IDLE[0].uuid)
+    mtml(IDLE)
+    install_tool(machine, IDLE)
+    assert [(device.uuid, device.healthy) for device in source.devices(machine)] == [(None, None)] * 3
+
+
+def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(machine):
+    install_tool(machine, [Gpu(0, power=50), Gpu(1, power=300)])
+    sensors, meter_host = tool.sensors(machine, tool.devices(machine)), Host(machine.environ)
+    assert tool.read_energy(meter_host, sensors) == {"musa:0": 50, "musa:1": 300}
+    renumbered = report([Gpu(1, power=310)]).replace('"Index": "1"', '"Index": "0"')
+    machine.add_tool("mthreads-gmi -q --json", renumbered)
+    assert tool.read_energy(meter_host, sensors) == {"musa:1": 310}
