@@ -72,22 +72,28 @@ def measure() -> Iterator[Row]:
 
         # Parsing takes so long that it is timed once, and not in turn with each query.
         parsing_s = timed(parse_every_line)()
-        for flags, is_first in (
-            ("--since 1d", True),
-            ("", True),
-            ("", False),
-            ("--since 1d", False),
-            ("--name sweep-1*", False),
-            ("--failed", False),
+        with open(env["HWLEASE_HISTORY"]) as file:
+            oldest_id = json.loads(file.readline())["id"]
+        for words, is_first in (
+            (f"show {oldest_id}", True),
+            ("history --since 1d", True),
+            ("history --since 1d --csv", True),
+            ("history --name sweep-7 --json", True),
+            ("history --failed", True),
+            ("history", True),
+            ("history", False),
+            ("history --since 1d", False),
+            ("history --name sweep-1*", False),
+            ("history --failed", False),
         ):
-            query = command([BIN / "hwlease", "history", *flags.split()], env)
+            query = command([BIN / "hwlease", *words.split()], env)
             yield compare(
-                f"{f'history {flags}'.strip()}, {JOBS:,} jobs{', first query' if is_first else ''}",
+                f"{words}, {JOBS:,} jobs{', first query' if is_first else ''}",
                 without_cache(query) if is_first else query,
                 "json.loads of each line",
                 lambda: parsing_s,
                 target=None if is_first else 0.15,
-                rounds=1 if is_first else 5,
+                rounds=3,
                 best=True,
             )
 

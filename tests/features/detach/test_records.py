@@ -41,6 +41,15 @@ def test_the_history_has_jobs_that_were_cancelled_gave_up_or_were_lost_in_a_rebo
     assert "125 lost" in jobs.ask("history")[1]
     rows = {row["id"]: row for row in csv.DictReader(jobs.ask("history", "--csv")[1].splitlines())}
     assert (rows[running]["wall_s"], rows[running]["device_hours"]) == ("", "")
+    for job in (running, waiting):
+        for report in (listed[job], jobs.show(job)):
+            figures = [report[key] for key in ("wall_s", "cpu_s", "peak_rss_mib")]
+            assert [*figures, report["energy"]["total_j"]] == [None] * 4
+    assert [job for job in endings if listed[job]["waited_s"] is None] == [waiting]
+    assert [job for job in endings if jobs.show(job)["started"]] == [running]
+    totals = json.loads(jobs.ask("history", "--json")[1])["totals"]
+    assert (totals["unmeasured"], totals["untimed"]) == (1, 1)
+    assert "at least 0.0000 device-hours (1 job lost)" in jobs.ask("history")[1]
 
 
 def test_a_job_whose_launcher_is_killed_is_not_lost(jobs):

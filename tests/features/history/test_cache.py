@@ -3,11 +3,14 @@
 import json
 import os
 import stat
+from contextlib import closing
 
 import pytest
 
 from features.history.lines import EPOCH, line
-from hwlease.features.history import store
+from hwlease.errors import Error
+from hwlease.features.history import blocks, store
+from hwlease.features.history.filters import Filters
 
 QUERIES = [("--since", f"@{EPOCH + 2500}"), (), ("--failed",), ("--name", "job1*")]
 LINES = [line(f"job{n}", n * 100, 10 + n, exit_code=n % 3) for n in range(30)]
@@ -62,13 +65,38 @@ def test_answers_follow_any_edit(file, check, edit):
     check()
 
 
-def test_a_query_parses_only_the_block_that_is_still_growing(file, command, monkeypatch):
+@pytest.fixture
+def parsed(monkeypatch):
+    """The lines that are parsed in full, on a host with one CPU."""
+    lines, read_entry = [], blocks.read_entry
+    monkeypatch.setattr(blocks, "read_entry", lambda text: lines.append(text) or read_entry(text))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    return lines
+
+
+def test_a_query_parses_only_the_block_that_is_still_growing(file, command, parsed):
     command("history")
     file.write_text("".join(LINES) + line("new", 9000, 5))
-    parsed, read_entry = [], store.read_entry
-    monkeypatch.setattr(store, "read_entry", lambda text: parsed.append(text) or read_entry(text))
+    parsed.clear()
     assert json.loads(command("history", "--json").out)["totals"]["jobs"] == 31
     assert 1 <= len(parsed) <= 4
+
+
+@pytest.mark.parametrize("query", [("--name", "rare"), ("--since", f"@{EPOCH + 9000}"), ("--failed",)])
+def test_a_first_query_parses_only_the_lines_that_match(file, command, parsed, monkeypatch, query):
+    monkeypatch.setattr(store, "BLOCK_BYTES", 8000)
+    rare, usual = line("rare", 9000, 5, exit_code=1), line("usual", 0, 5, exit_code=0)
+    file.write_text((usual * 4 + rare + usual * 5) * 3)
+    assert json.loads(command("history", "--json", *query).out)["totals"]["jobs"] == 3
+    assert set(parsed) == {rare.encode()}
+
+
+def test_a_file_that_is_edited_during_a_query_gives_no_wrong_lines(file):
+    with closing(store.History(str(file), os.environ)) as history:
+        first, *_ = history.find(Filters())
+        file.write_text("".join(reversed(LINES)))
+        with pytest.raises(Error, match="edited while"):
+            first.lines()
 
 
 def test_the_cache_is_private_and_goes_with_the_history(file, command):

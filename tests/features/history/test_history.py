@@ -13,7 +13,7 @@ import pytest
 import hwlease
 from hwlease.engine.energy.result import Energy, SensorEnergy
 from hwlease.engine.jobs import history
-from hwlease.features.history import store
+from hwlease.features.history import blocks, store
 from support import REPOSITORY
 
 
@@ -134,6 +134,7 @@ def test_totals_count_shares_as_fractions_and_only_a_jobs_own_energy(record, lis
         "unmeasured": 1,
         "incomplete": 0,
         "estimated": 0,
+        "untimed": 0,
     }
     assert "2.25 device-hours, at least 525.0 J of their own (1 job not measured)" in command("history").out
 
@@ -157,7 +158,8 @@ def test_a_nested_job_counts_once(record, listed, outer, flags, hours, joules):
 
 
 def test_damaged_lines_are_skipped_and_counted(record, file, command, monkeypatch):
-    monkeypatch.setattr(store, "LONGEST_LINE_BYTES", 200_000)
+    for module in (store, blocks):
+        monkeypatch.setattr(module, "LONGEST_LINE_BYTES", 200_000)
     good = report().to_dict()
     wrong = [
         {"wall_s": float("nan")},

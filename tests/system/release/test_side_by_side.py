@@ -121,6 +121,24 @@ def test_one_reads_the_others_history_and_resumes_its_batch(sim, first, second):
         assert ([job["exit_code"] for job in json.loads(done.stdout)["jobs"]], done.stderr) == ([0, 1, 0], "")
 
 
+def test_the_release_reads_the_lines_of_jobs_that_were_lost_or_never_started(sim):
+    submit = ("run", "--detach", "-n", "4", "--", "true")
+    held = run(sim, "new", "reserve", "--for", "1h").stdout.strip()
+    lost, cancelled = (run(sim, "new", *submit).stdout.strip() for _ in range(2))
+    dependent = run(sim, "new", "run", "--detach", "--after", cancelled, "--", "true").stdout.strip()
+    [pid] = [each["pid"] for each in status(sim, "new")["waiting"] if each["id"] == lost]
+    os.kill(pid, signal.SIGKILL)
+    run(sim, "new", "stop", cancelled)
+    run(sim, "new", "wait", lost, dependent)
+    run(sim, "new", "stop", held)
+    run(sim, "new", "wait", held)
+    done = run(sim, "old", "history", "--json")
+    listing = json.loads(done.stdout)
+    endings = {held: "exit", lost: "lost", cancelled: "cancelled", dependent: "dependency"}
+    assert {job["id"]: job["ended"] for job in listing["jobs"]} == endings
+    assert (listing["totals"]["failed"], done.stderr) == (3, "")
+
+
 @pytest.fixture
 def old_plugins(sim):
     """Put the release's plugins ahead of this checkout's."""

@@ -28,11 +28,11 @@ def is_report(fields: dict[str, Any]) -> bool:
     return all(key in fields and isinstance(fields[key], kind) for key, kind in _KEYS_THAT_ARE_USED.items())
 
 
-def reports_with(path: str | None, key: str, start: str) -> Iterator[dict[str, Any]]:
-    """Yield the reports in which the text under a key begins with `start`, from the last to the first."""
+def reports_with(path: str | None, key: str, text: str, as_prefix: bool = False) -> Iterator[dict[str, Any]]:
+    """Yield the reports that have a text under a key, or one that begins so, from the last to the first."""
     if path is None or not os.path.isfile(path):
         return
-    needle = f'"{key}": {json.dumps(start)[:-1]}'.encode()
+    needle = f'"{key}": {json.dumps(text)}'.encode()[: -1 if as_prefix else None]
     # An empty file cannot be mapped, which raises ValueError.
     with (
         suppress(OSError, ValueError),
@@ -43,7 +43,7 @@ def reports_with(path: str | None, key: str, start: str) -> Iterator[dict[str, A
         while (found := data.rfind(needle, 0, line_start)) >= 0:
             line_start = data.rfind(b"\n", 0, found) + 1
             data.seek(line_start)
-            if (report := _parse(data.readline())) and (report[key] or "").startswith(start):
+            if (report := _parse(data.readline())) and (report[key] or "").startswith(text):
                 yield report
 
 

@@ -157,6 +157,19 @@ def finish_as_lost(record: JobRecord) -> None:
             os.rename(ended_path, record.path)  # A later command tries again.
 
 
+def has_started(ended: str, waited_s: float | None) -> bool:
+    """Return whether a finished job ever ran. One that was lost while it waited has no `waited_s`."""
+    return ended not in history.NEVER_STARTED and waited_s is not None
+
+
+def without_placeholders(report: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored report as it is shown.
+
+    Nobody knows how long a lost job ran. The files say 0, since the first release takes null for damage.
+    """
+    return report | {"wall_s": None} if report.get("ended") == "lost" else report
+
+
 def _ended_path(path: str) -> str:
     unfinished, name = os.path.split(path)
     return os.path.join(os.path.dirname(unfinished), name)

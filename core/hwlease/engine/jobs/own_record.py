@@ -44,7 +44,8 @@ class OwnRecord:
         records = JobRecords(environ)
         try:
             self._path = records.create(
-                _as_lost(report), {**details, "history_file": self._history_file, "submitted": report.started}
+                _as_lost(report) | {"waited_s": None},
+                {**details, "history_file": self._history_file, "submitted": report.started},
             )
         except OSError as error:
             raise Error(

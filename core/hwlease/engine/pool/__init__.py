@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from hwlease.engine.jobs.exec import find_program
     from hwlease.engine.jobs.history import NEVER_STARTED, history_path
     from hwlease.engine.jobs.job import Job
-    from hwlease.engine.jobs.job_records import JobRecords
+    from hwlease.engine.jobs.job_records import JobRecords, has_started, without_placeholders
     from hwlease.engine.jobs.own_record import OwnRecord
     from hwlease.engine.jobs.report import Report, is_success
     from hwlease.engine.jobs.report_file import (
@@ -155,7 +155,11 @@ else:
                 "LiveRecord",
                 "SHORTEST_PREFIX",
             ),
-            "hwlease.engine.jobs.job_records": ("JobRecords",),
+            "hwlease.engine.jobs.job_records": (
+                "without_placeholders",
+                "has_started",
+                "JobRecords",
+            ),
             "hwlease.engine.jobs.own_record": ("OwnRecord",),
             "hwlease.engine.jobs.descendants": ("KEEPER_NAME",),
             "hwlease.engine.pool.dependencies": (
@@ -237,6 +241,7 @@ __all__ = [
     "enter_lease",
     "exec_pinned",
     "find_program",
+    "has_started",
     "history_path",
     "hold_reservation",
     "holds_other_data",
@@ -266,5 +271,6 @@ __all__ = [
     "use",
     "user_name",
     "wait_for_report",
+    "without_placeholders",
     "write_report",
 ]

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from hwlease._base.units import format_cpu_list, utc_timestamp
+from hwlease.engine.jobs.job_records import has_started, without_placeholders
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.pool.live_jobs import LiveRecord
 from hwlease.engine.pool.lookup import KnownJob
@@ -34,15 +35,18 @@ def describe_job(store: Store, job: KnownJob) -> dict[str, Any]:
         "jobs": None,
     }
     if job.report:
-        return details | job.report
+        details |= without_placeholders(job.report)
+        # The history dates every job, even one that never started.
+        ran = has_started(job.report["ended"], job.report.get("waited_s", 0))
+        return details if ran else details | {"started": None}
     if job.live:
         details |= _from_store(store, job.live)
     if job.record:
-        has_started = recorded.get("has_started", False)
-        known = _KNOWN_AT_SUBMISSION + (_KNOWN_AT_GRANT if has_started else ())
+        is_granted = recorded.get("has_started", False)
+        known = _KNOWN_AT_SUBMISSION + (_KNOWN_AT_GRANT if is_granted else ())
         details |= {key: job.record.report.get(key) for key in known}
         if not isinstance(job.live, LeaseRecord):
-            details["state"] = "running" if has_started else "waiting"
+            details["state"] = "running" if is_granted else "waiting"
     return details
 
 

@@ -87,10 +87,11 @@ class JobFinder:
         as_id = called.strip().lower()
         if not as_id:
             raise UsageError("the job's id or name is empty; did the command that should print it fail?")
+        if is_id(as_id) and (job := self._with_id(as_id)):
+            return job
         may_be_prefix = len(as_id) >= SHORTEST_PREFIX and is_id(as_id.ljust(12, "0"))
         ids = (
-            ([as_id] if is_id(as_id) and self._with_id(as_id) else [])
-            or self._unfinished_named(called)
+            self._unfinished_named(called)
             or self._last_named(called)
             or (self._starting_with(as_id) if may_be_prefix else [])
         )
@@ -148,7 +149,9 @@ class JobFinder:
         return max(candidates, key=_end_time, default=None)
 
     def _starting_with(self, prefix: str) -> list[str]:
-        reports = islice(reports_with(self._history_file, "id", prefix), _MOST_REPORTS_FOR_PREFIX)
+        reports = islice(
+            reports_with(self._history_file, "id", prefix, as_prefix=True), _MOST_REPORTS_FOR_PREFIX
+        )
         recorded = self._records.unfinished_ids() + self._records.ended_ids()
         ids = _distinct(self._live, recorded, (report["id"] for report in reports))
         return [each for each in ids if each.startswith(prefix)]

@@ -13,7 +13,7 @@ from hwlease._base.messages import printable
 from hwlease._base.units import format_duration, format_share
 from hwlease.cli.job_arguments import JOB_HELP, find_job
 from hwlease.cli.views.job_label import as_written
-from hwlease.engine.pool import NEVER_STARTED, Store, describe_job, describe_outcome
+from hwlease.engine.pool import Store, describe_job, describe_outcome
 
 EXAMPLE = """\
 hwlease show train
@@ -52,8 +52,7 @@ def _rows(job: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
     yield "share", format_share(job["memory_mib"], job["memory_fraction"])
     yield "CPUs", job["cpus"]
     yield "submitted", _local_time(job["submitted"])
-    if job["ended"] not in NEVER_STARTED:
-        yield "started", _local_time(job["started"])
+    yield "started", _local_time(job["started"])
     yield "until", _local_time(job["until"])
     yield "ran for", format_duration(job["wall_s"]) if job["wall_s"] else None
     yield "log", job["log"]

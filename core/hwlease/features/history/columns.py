@@ -5,16 +5,15 @@ Python takes seconds to go through a million jobs. Built-in functions go through
 
 from __future__ import annotations
 
-import fnmatch
-import re
 from array import array
-from collections.abc import Iterable, Sequence
-from itertools import compress, zip_longest
-from operator import itemgetter
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from operator import add
 from typing import Any, NamedTuple
 
-from hwlease.engine.pool import NEVER_STARTED
+from hwlease.engine.pool import has_started
 from hwlease.features.history.entry import HistoryEntry
+from hwlease.features.history.filters import Filters
 
 # These are the bits of `Columns.flags`.
 FAILED = 1
@@ -25,6 +24,8 @@ MEASURED = 16
 SHARE = 32
 WHOLE_SECONDS = 64
 """The job's start is known only to the second, so it may have been up to a second later."""
+UNTIMED = 128
+"""The job was lost while it held devices, so nobody knows for how long it did."""
 
 Parts = tuple[str, ...]
 """The names of devices or of CPU sensors, each of which begins with the host's name."""
@@ -33,14 +34,6 @@ _ARRAY_TYPES = {
     "flags": "B",
     **dict.fromkeys(("starts", "wall_s", "device_counts", "device_j", "cpu_j"), "d"),
 }
-
-
-class Filters(NamedTuple):
-    """The flags of `hwlease history` that choose jobs."""
-
-    since: float | None = None
-    name: str | None = None
-    failed: bool = False
 
 
 class Columns(NamedTuple):
@@ -73,25 +66,14 @@ class Columns(NamedTuple):
         for column, items in zip(self._columns(), more._columns(), strict=True):
             column.extend(items)
 
-    def matching(self, filters: Filters) -> Columns:
-        jobs = self
-        if (since := filters.since) is not None:
-            jobs = jobs._where([at + s >= since for at, s in zip(jobs.starts, jobs.wall_s, strict=True)])
-        if filters.failed:
-            jobs = jobs._where([flags & FAILED for flags in jobs.flags])
-        if filters.name is not None:
-            pattern = re.compile(fnmatch.translate(filters.name))
-            names = {filters.name, *filter(pattern.match, filter(None, set(jobs.names)))}
-            jobs = jobs._where([name in names for name in jobs.names])
-        return jobs
+    def ends(self) -> Iterator[float]:
+        return map(add, self.starts, self.wall_s)
 
-    def _where(self, chosen: Sequence[int]) -> Columns:
-        if all(chosen):
+    def matching(self, filters: Filters) -> Columns:
+        positions = filters.positions(self.ends(), self.names, (flags & FAILED for flags in self.flags))
+        if len(positions) == len(self.names):
             return self
-        positions = list(compress(range(len(chosen)), chosen))
-        if len(positions) < 2:  # itemgetter returns a tuple only for two items or more.
-            return Columns.of([column[position] for position in positions] for column in self._columns())
-        return Columns.of(map(itemgetter(*positions), self._columns()))
+        return Columns.of([column[position] for position in positions] for column in self._columns())
 
     def _columns(self) -> Iterable[Any]:
         return self
@@ -115,10 +97,12 @@ class RowMaker:
             flags |= SHARE
         if job.started_ms is None:
             flags |= WHOLE_SECONDS
+        if job.is_lost and job.devices:
+            flags |= UNTIMED
         cpu_sensors: Parts = ()
         device_j = cpu_j = 0.0
         if energy.lease_j is None:
-            flags |= 0 if job.ended in NEVER_STARTED else UNMEASURED
+            flags |= UNMEASURED if has_started(job.ended, job.waited_s) else 0
         else:
             flags |= MEASURED
             own = energy.own_sensors()

@@ -6,14 +6,16 @@ import argparse
 import gc
 import os
 import sys
+from collections.abc import Iterable
+from contextlib import closing
 from datetime import datetime
 
 from hwlease._base.messages import plural, say
 from hwlease.engine.pool import add_lost_jobs_to_history, history_path
 from hwlease.errors import UsageError
 from hwlease.features.history import output
-from hwlease.features.history.columns import Filters
-from hwlease.features.history.store import History
+from hwlease.features.history.filters import Filters
+from hwlease.features.history.store import Block, History
 
 EXAMPLE = """\
 hwlease history --since 7d --failed
@@ -52,9 +54,20 @@ def _parse_since(text: str) -> float:
 def execute(args: argparse.Namespace) -> int:
     """Print the jobs that match the filters, as a table, JSON or CSV."""
     add_lost_jobs_to_history(os.environ)
-    path = history_path(os.environ)
-    history = History(path, os.environ) if path else None
-    blocks = history.find(Filters(args.since, args.name, args.failed)) if history else ()
+    if path := history_path(os.environ):
+        with closing(History(path, os.environ)) as history:
+            _print(history.find(Filters(args.since, args.name, args.failed)), args)
+        _report_skipped_lines(history)
+        return 0
+    _print((), args)
+    if os.environ.get("HWLEASE_HISTORY", "").lower() == "off":
+        say("no history is kept, since HWLEASE_HISTORY is `off`")
+    else:
+        say("no history is kept, since this user has no home folder; set HOME or HWLEASE_HISTORY")
+    return 0
+
+
+def _print(blocks: Iterable[Block], args: argparse.Namespace) -> None:
     # A long history makes millions of objects and no cycles. Searching them would double a query's time.
     gc.disable()
     try:
@@ -67,13 +80,6 @@ def execute(args: argparse.Namespace) -> int:
     finally:
         gc.enable()
     sys.stdout.flush()
-    if history:
-        _report_skipped_lines(history)
-    elif os.environ.get("HWLEASE_HISTORY", "").lower() == "off":
-        say("no history is kept, since HWLEASE_HISTORY is `off`")
-    else:
-        say("no history is kept, since this user has no home folder; set HOME or HWLEASE_HISTORY")
-    return 0
 
 
 def _report_skipped_lines(history: History) -> None:

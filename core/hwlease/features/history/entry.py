@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import math
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from hwlease.engine.pool import is_success
+from hwlease.engine.pool import is_success, without_placeholders
 
 _LARGEST_AMOUNT = 1e18
 """A number this large can only be damage. Refusing it keeps the totals finite, as JSON requires."""
@@ -77,14 +77,21 @@ class _Energy(msgspec.Struct, gc=False):
         )
 
 
-class Timing(msgspec.Struct, kw_only=True, gc=False):
-    """When a job ran. This is several times quicker to read from a line than a `HistoryEntry`."""
+class Outline(msgspec.Struct, kw_only=True, gc=False):
+    """What the filters test about a job. It is quicker to read from a line than a `HistoryEntry`."""
 
     schema: Literal[0, 1]
     started: str
     started_ms: Annotated[int, msgspec.Meta(ge=0, lt=1000)] | None = None
     """The milliseconds that `started` leaves out. The first release did not write them."""
     wall_s: Amount
+    name: str | None
+    exit_code: int
+    ended: str = "exit"
+
+    @property
+    def succeeded(self) -> bool:
+        return is_success(self.ended, self.exit_code)
 
     def start_time(self) -> float:
         """Return the Unix time of the job's start. Raises ValueError if `started` is no usable date."""
@@ -93,17 +100,23 @@ class Timing(msgspec.Struct, kw_only=True, gc=False):
             raise ValueError(self.started)
         return seconds + self.started_ms / 1000 if self.started_ms else seconds
 
+    def end_time(self) -> float:
+        """Return the Unix time of the job's end, or infinity if `started` is no usable date."""
+        try:
+            return self.start_time() + self.wall_s
+        except DAMAGE:
+            return math.inf
 
-class HistoryEntry(Timing, kw_only=True, gc=False):
+
+class HistoryEntry(Outline, kw_only=True, gc=False):
     """One finished job. The fields are keys of its report."""
 
     id: str | None
-    name: str | None
     parent: str | None = None
     host: str
     command: tuple[str, ...]
-    exit_code: int
-    ended: str = "exit"
+    waited_s: Any = 0
+    """Only whether this is None matters, so no other value makes the line damaged."""
     signal: Annotated[int, msgspec.Meta(ge=0, lt=256)] | None = None
     devices: tuple[_Device, ...]
     memory_mib: Amount | None = None
@@ -114,10 +127,6 @@ class HistoryEntry(Timing, kw_only=True, gc=False):
     stop_reason: str | None = None
 
     @property
-    def succeeded(self) -> bool:
-        return is_success(self.ended, self.exit_code)
-
-    @property
     def device_count(self) -> float:
         """How many devices the job had. A share of a quarter of a device's memory counts as 0.25."""
         if not (share_mib := self.memory_mib):
@@ -125,11 +134,16 @@ class HistoryEntry(Timing, kw_only=True, gc=False):
         return sum(min(1.0, share_mib / (device.memory_total_mib or share_mib)) for device in self.devices)
 
     @property
+    def is_lost(self) -> bool:
+        """Whether the job's supervisors vanished, so that its `wall_s` is only a placeholder."""
+        return self.ended == "lost"
+
+    @property
     def device_hours(self) -> float:
         return self.device_count * self.wall_s / 3600
 
 
-read_timing = msgspec.json.Decoder(Timing).decode
+read_outline = msgspec.json.Decoder(Outline).decode
 _read_entry = msgspec.json.Decoder(HistoryEntry).decode
 
 
@@ -141,29 +155,17 @@ def read_entry(line: bytes) -> HistoryEntry:
     except DAMAGE:
         pass
     # msgspec refuses the lone surrogates that stand for bytes of a command line that are not UTF-8.
-    report = _read_report(line)
+    report = _DECODER.decode(line.decode("utf-8-sig"))
     if isinstance(report["schema"], int) and report["schema"] > 1:
         raise NewerFormat
     return msgspec.convert(report, HistoryEntry)
 
 
-def end_of_all(lines: Iterable[bytes]) -> float:
-    """Return a time by which all the lines' jobs had ended. Raises one of the errors in `DAMAGE`."""
-    timings = list(map(read_timing, lines))
-    starts = [datetime.fromisoformat(timing.started) for timing in timings]
-    if min(starts).timestamp() < 0:
-        raise ValueError(min(starts))
-    # The extra second stands for `started_ms`.
-    return max(starts).timestamp() + 1 + max([timing.wall_s for timing in timings])
-
-
 def report_json(line: bytes) -> str:
     """Return the whole report on a line that `read_entry` accepts, as JSON in ASCII."""
-    return line.decode().strip() if line.isascii() else json.dumps(_read_report(line))
-
-
-def _read_report(line: bytes) -> Any:
-    return _DECODER.decode(line.decode("utf-8-sig"))
+    if line.isascii() and b'"lost"' not in line:
+        return line.decode().strip()
+    return json.dumps(without_placeholders(json.loads(line)))
 
 
 def _finite(text: str) -> float:

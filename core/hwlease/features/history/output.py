@@ -8,8 +8,9 @@ import os
 import shlex
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Reversible
 from datetime import datetime, timezone
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from hwlease._base.csv_cells import csv_safe
@@ -32,11 +33,11 @@ _CSV_COLUMNS: dict[str, Callable[[HistoryEntry], object]] = {
     "parent": lambda job: job.parent,
     "host": lambda job: job.host,
     "started": lambda job: datetime.fromisoformat(job.started).astimezone(timezone.utc).isoformat(),
-    "wall_s": lambda job: None if job.ended == "lost" else job.wall_s,
+    "wall_s": lambda job: None if job.is_lost else job.wall_s,
     "exit_code": lambda job: job.exit_code,
     "ended": lambda job: job.ended,
     "devices": lambda job: " ".join(device.key for device in job.devices),
-    "device_hours": lambda job: None if job.ended == "lost" else round(job.device_hours, 9),
+    "device_hours": lambda job: None if job.is_lost else round(job.device_hours, 9),
     "lease_j": lambda job: job.energy.lease_j,
     "command": lambda job: shlex.join(job.command),
     "lease_j_complete": lambda job: _about_energy(job, not job.energy.is_lower_bound()),
@@ -59,7 +60,7 @@ def print_json(blocks: Iterable[Block]) -> None:
     for block in blocks:
         print("," if jobs.ids else "", ",\n  ".join(map(report_json, block.lines())), sep="\n  ", end="")
         jobs.extend(block.jobs)
-    print(f'],\n "totals": {json.dumps(add_up(jobs).to_dict())}}}')
+    print(f'],\n "totals": {json.dumps(add_up(jobs)._asdict())}}}')
 
 
 def print_csv(blocks: Iterable[Block]) -> None:
@@ -77,10 +78,11 @@ def _about_energy(job: HistoryEntry, fact: bool) -> str | None:
 def print_table(blocks: Iterable[Block], most_rows: int | None) -> None:
     from hwlease.cli.views import tables
 
-    jobs, shown = Columns.of(), deque[bytes](maxlen=most_rows)
+    jobs, last_blocks = Columns.of(), deque[Block](maxlen=most_rows)
     for block in blocks:
         jobs.extend(block.jobs)
-        shown.extend(block.lines(most_rows))
+        last_blocks.append(block)
+    shown = _last_lines(last_blocks, most_rows or len(jobs.ids))
     console, totals = tables.console(), add_up(jobs)
     if not shown:
         console.print("No finished jobs.")
@@ -89,6 +91,11 @@ def print_table(blocks: Iterable[Block], most_rows: int | None) -> None:
     console.print(_summary(totals), soft_wrap=True)
     if totals.jobs > len(shown):
         console.print(f"The table has the last {len(shown)}; --all draws every one.")
+
+
+def _last_lines(blocks: Reversible[Block], count: int) -> list[bytes]:
+    backwards = (line for block in reversed(blocks) for line in reversed(block.lines()))
+    return list(islice(backwards, count))[::-1]
 
 
 def _table(entries: list[HistoryEntry], width: int) -> Table:
@@ -128,7 +135,7 @@ def _note(job: HistoryEntry) -> str:
 
 
 def _time(job: HistoryEntry) -> str | None:
-    return None if job.ended in (*NEVER_STARTED, "lost") else format_duration(job.wall_s)
+    return None if job.is_lost or job.ended in NEVER_STARTED else format_duration(job.wall_s)
 
 
 def _energy(job: HistoryEntry) -> str | None:
@@ -140,7 +147,8 @@ def _energy(job: HistoryEntry) -> str | None:
 
 
 def _outcome(job: HistoryEntry) -> str:
-    words = str(job.exit_code), _ENDINGS.get(job.ended, "stopped"), job.signal and signal_name(job.signal)
+    ending = "given back" if job.succeeded and job.stopped_by else _ENDINGS.get(job.ended, "stopped")
+    words = str(job.exit_code), ending, job.signal and signal_name(job.signal)
     # Whoever reads a history knows which jobs they have stopped themselves, unless they gave a reason.
     is_news = job.stopped_by and (job.stop_reason or job.stopped_by != user_name(os.geteuid()))
     outcome = " ".join(word for word in (*words, is_news and f"by {job.stopped_by}") if word)
@@ -152,7 +160,10 @@ def _summary(totals: Totals) -> str:
     if totals.failed:
         jobs += f" ({totals.failed} failed)"
     hours = f"{totals.device_hours:.2f}" if totals.device_hours >= 0.1 else f"{totals.device_hours:.4f}"
-    return f"{jobs}, {hours} device-hours, {_total_energy(totals)}"
+    usage = f"{hours} device-hours"
+    if totals.untimed:
+        usage = f"at least {usage} ({plural(totals.untimed, 'job')} lost)"
+    return f"{jobs}, {usage}, {_total_energy(totals)}"
 
 
 def _total_energy(totals: Totals) -> str:

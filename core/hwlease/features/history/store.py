@@ -1,167 +1,122 @@
 """Reading the history file, whose lines may be incomplete, edited, out of order or from a later release.
 
-Every query reads the whole file, in blocks of whole lines. It parses only those that are not in the cache.
+Every query reads the whole file, in blocks of whole lines, and spreads the blocks over the CPUs.
 """
 
 from __future__ import annotations
 
-import io
-import math
 import os
 import stat
-from collections.abc import Iterator, Mapping
-from itertools import filterfalse
-from operator import add
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import IO, NamedTuple
+
+from xxhash import xxh3_128_digest
 
 from hwlease.errors import Error
-from hwlease.features.history.block_cache import BlockCache
-from hwlease.features.history.columns import Columns, Filters, RowMaker
-from hwlease.features.history.entry import DAMAGE, NewerFormat, end_of_all, read_entry, read_timing
+from hwlease.features.history.block_cache import NO_ENTRY, BlockCache
+from hwlease.features.history.blocks import LONGEST_LINE_BYTES, Contents, find_in_block
+from hwlease.features.history.columns import Columns
+from hwlease.features.history.filters import Filters
+from hwlease.features.history.workers import map_in_parallel
 
 BLOCK_BYTES = 2 << 20
-LONGEST_LINE_BYTES = 32 << 20
 
 
 class Block(NamedTuple):
-    """A part of the file, and the jobs in it that match a query."""
+    """The jobs that match a query in one part of the file, and a function that reads that part."""
 
-    data: bytes
     jobs: Columns
+    read: Callable[[], bytes]
 
-    def lines(self, last: int | None = None) -> list[bytes]:
-        """Return the line of each job, or only of the `last` few."""
-        data, offsets = self.data, self.jobs.offsets[-last:] if last else self.jobs.offsets
-        return [data[offset : data.find(b"\n", offset) + 1 or None] for offset in offsets]
+    def lines(self) -> list[bytes]:
+        """Return the line of each job. Raises `Error` if the file has been edited since they were found."""
+        data = self.read()
+        return [data[offset : data.find(b"\n", offset) + 1 or None] for offset in self.jobs.offsets]
 
 
-class _Contents(NamedTuple):
-    """What has been read from a block. The cache saves it as a tuple, and each array in it as bytes."""
+class _Span(NamedTuple):
+    """Where a block is in the file."""
 
-    line_count: int
-    latest_end: float
-    """A Unix time by which all jobs had ended. It is infinite if a line does not say when its job ended."""
-    columns: tuple[Any, ...] | None = None
-    """The jobs, or None if only their times have been read."""
-    damaged: tuple[tuple[int, float], ...] = ()
-    """The number within the block of each damaged line, and when its job ended."""
-    too_new: int = 0
+    number: int
+    start: int
+    size: int
 
 
 class History:
-    """A history file, which has one job's report on each line. A missing file is an empty history."""
+    """An open history file, which has one job's report on each line. A missing file is an empty history.
+
+    Raises:
+        Error: The file cannot be opened.
+    """
 
     def __init__(self, path: str, environ: Mapping[str, str]) -> None:
         self.path = path
         self.damaged: list[int] = []
-        """The numbers of the lines that were skipped as unreadable, unless they are too old to matter."""
+        """The numbers of the lines that were skipped as unreadable, except those that cannot have matched."""
         self.too_new = 0
         """How many lines were skipped because they are in a later release's format."""
         self._cache = BlockCache(environ, path)
+        self._file = open(self._open(), "rb")  # noqa: SIM115
+
+    def close(self) -> None:
+        self._file.close()
 
     def find(self, filters: Filters) -> Iterator[Block]:
-        """Return an iterator over the blocks that have matching jobs, in the order of the file.
+        """Yield the blocks that have matching jobs, in the order of the file."""
+        spans, first_line = list(_spans(self._file)), 1
+        results = map_in_parallel(partial(self._find_in, filters), spans)
+        for (contents, digest), span in zip(results, spans, strict=True):
+            self.damaged += [first_line + position for position in contents.damaged]
+            self.too_new += contents.too_new
+            first_line += contents.line_count
+            if (jobs := Columns.of(contents.columns)).offsets:
+                yield Block(jobs, partial(self._read_again, span, digest))
+        self._cache.keep_only(sum(span.size >= BLOCK_BYTES for span in spans))
 
-        A file that cannot be opened raises `Error` here, before the caller has printed anything.
-        """
+    def _open(self) -> int:
         try:
             # Without O_NONBLOCK, opening a FIFO would wait for a writer.
             fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:
-            self._cache.keep_only(0)
-            return iter(())
+            return os.open(os.devnull, os.O_RDONLY)
         except OSError as error:
             raise self._unreadable(str(error.strerror)) from None
         if not stat.S_ISREG(os.fstat(fd).st_mode):
             os.close(fd)
             raise self._unreadable("it is not a regular file")
-        return self._find(fd, filters)
+        return fd
 
     def _unreadable(self, why: str) -> Error:
         return Error(f"cannot read the history in {self.path}: {why}; HWLEASE_HISTORY names another file")
 
-    def _find(self, fd: int, filters: Filters) -> Iterator[Block]:
-        since = -math.inf if filters.since is None else filters.since
-        lines_before = full_blocks = 0
-        with open(fd, "rb") as file:
-            for number, data in enumerate(_blocks(file)):
-                contents = self._contents(number, data, since)
-                if contents.columns and contents.latest_end >= since:
-                    self.damaged += [lines_before + line for line, end in contents.damaged if end >= since]
-                    self.too_new += contents.too_new
-                    if (jobs := Columns.of(contents.columns).matching(filters)).offsets:
-                        yield Block(data, jobs)
-                lines_before += contents.line_count
-                full_blocks += len(data) >= BLOCK_BYTES
-        self._cache.keep_only(full_blocks)
-
-    def _contents(self, number: int, data: bytes, since: float) -> _Contents:
-        """Return a block's contents. The jobs may be left out if they all ended before `since`."""
+    def _find_in(self, filters: Filters, span: _Span) -> tuple[Contents, bytes]:
+        data, digest = self._read(span)
         # The file's last block changes with every job, so saving it would gain nothing.
-        is_full = len(data) >= BLOCK_BYTES
-        saved = self._cache.load(number, data) if is_full else None
-        contents = cached = _Contents(*saved) if saved else None
-        if contents is None and since > -math.inf:
-            contents = _read_times(data, since)
-        if contents is None or (contents.columns is None and contents.latest_end >= since):
-            contents = _read_jobs(data)
-        if is_full and contents is not cached:
-            self._cache.save(number, data, tuple(contents))
-        return contents
+        entry = self._cache.entry(span.number, digest) if span.size >= BLOCK_BYTES else NO_ENTRY
+        return find_in_block(data, filters, entry), digest
+
+    def _read(self, span: _Span) -> tuple[bytes, bytes]:
+        data = os.pread(self._file.fileno(), span.size, span.start)
+        return data, xxh3_128_digest(data)
+
+    def _read_again(self, span: _Span, earlier_digest: bytes) -> bytes:
+        data, digest = self._read(span)
+        if digest != earlier_digest:
+            raise Error(f"the history in {self.path} was edited while it was being read; try again")
+        return data
 
 
-def _blocks(file: IO[bytes]) -> Iterator[bytes]:
-    """Yield the file, up to its present size, in blocks of whole lines.
+def _spans(file: IO[bytes]) -> Iterator[_Span]:
+    """Divide the file, up to its present size, into blocks of whole lines.
 
     An overlong line is cut, so that a damaged file cannot fill the memory.
     """
-    start, size = 0, os.fstat(file.fileno()).st_size
+    number, start, size = 0, 0, os.fstat(file.fileno()).st_size
     while start < size:
-        # Finding the block's end first lets one read fetch it, with no second copy to join two pieces.
         file.seek(min(start + BLOCK_BYTES, size) - 1)
         rest = file.readline(LONGEST_LINE_BYTES + 1)
-        data = os.pread(file.fileno(), file.tell() - start, start)
+        yield _Span(number, start, file.tell() - start)
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(LONGEST_LINE_BYTES)
-        yield data
-        start = file.tell() if rest else size
-
-
-def _read_times(data: bytes, since: float) -> _Contents | None:
-    """Return a block's contents without the jobs, or None if its last job has ended since `since`."""
-    lines = io.BytesIO(data).readlines()
-    if not lines or _end_time(lines[-1]) >= since:
-        return None
-    try:
-        return _Contents(len(lines), end_of_all(filterfalse(bytes.isspace, lines)))
-    except DAMAGE:
-        return None
-
-
-def _read_jobs(data: bytes) -> _Contents:
-    lines, make_row = io.BytesIO(data).readlines(), RowMaker().row
-    rows, damaged, too_new, offset = [], [], 0, 0
-    for number, line in enumerate(lines, 1):
-        try:
-            if len(line) > LONGEST_LINE_BYTES:
-                damaged.append((number, math.inf))
-            elif not line.isspace():
-                rows.append(make_row(offset, read_entry(line)))
-        except NewerFormat:
-            too_new += 1
-        except DAMAGE:
-            damaged.append((number, _end_time(line)))
-        offset += len(line)
-    jobs = Columns.of(zip(*rows, strict=True))
-    ends = [*map(add, jobs.starts, jobs.wall_s), *(end for _, end in damaged)]
-    latest_end = math.inf if too_new else max(ends, default=-math.inf)
-    return _Contents(len(lines), latest_end, tuple(jobs), tuple(damaged), too_new)
-
-
-def _end_time(line: bytes) -> float:
-    """Return when a line's job ended, or infinity if that cannot be read quickly."""
-    try:
-        timing = read_timing(line)
-        return timing.start_time() + timing.wall_s
-    except DAMAGE:
-        return math.inf
+        number, start = number + 1, file.tell() if rest else size

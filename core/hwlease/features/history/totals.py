@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import mul
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hwlease.features.history.columns import (
     ESTIMATED,
@@ -14,6 +14,7 @@ from hwlease.features.history.columns import (
     INCOMPLETE,
     MEASURED,
     UNMEASURED,
+    UNTIMED,
     Columns,
     Parts,
 )
@@ -21,7 +22,7 @@ from hwlease.features.history.overlaps import ROUNDING_S, Overlaps
 
 
 class Totals(NamedTuple):
-    """The sums over the jobs that `hwlease history` lists."""
+    """The sums over the jobs that `hwlease history` lists. The fields are the keys in its JSON."""
 
     jobs: int
     failed: int
@@ -34,18 +35,8 @@ class Totals(NamedTuple):
     """How many jobs add only a part of their own energy to `lease_j`."""
     estimated: int
     """How many jobs add an estimate to `lease_j`: from power samples, or for a part of their time."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the totals as `hwlease history --json` prints them."""
-        return {
-            "jobs": self.jobs,
-            "failed": self.failed,
-            "device_hours": self.device_hours,
-            "lease_j": self.lease_j,
-            "unmeasured": self.unmeasured,
-            "incomplete": self.incomplete,
-            "estimated": self.estimated,
-        }
+    untimed: int
+    """How many jobs are missing from `device_hours`, because they were lost."""
 
 
 def add_up(jobs: Columns) -> Totals:
@@ -79,6 +70,7 @@ def add_up(jobs: Columns) -> Totals:
         unmeasured=having(UNMEASURED),
         incomplete=having(INCOMPLETE),
         estimated=having(ESTIMATED),
+        untimed=having(UNTIMED),
     )
 
 
