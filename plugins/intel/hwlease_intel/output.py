@@ -100,8 +100,8 @@ def parse_links(text: str) -> list[Link]:
 
 def _discovery_fields(text: str) -> list[Mapping[str, str]]:
     """Return the fields of each card, as text and under the keys of the JSON form."""
-    if start := re.search(r"^\s*(?=\{)", text, re.M):
-        return _json_fields(text[start.end() :])
+    if start := re.search(r'\{\s*("|$)', text):
+        return _json_fields(text[start.start() :])
     cards: list[dict[str, str]] = []
     rows = [row for block in _blocks_of_rows(text) for row in block] or _rows_without_borders(text)
     for row in rows[1:]:

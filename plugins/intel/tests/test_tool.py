@@ -232,3 +232,9 @@ def test_a_list_without_borders_gives_the_same_cards():
     assert output.parse_discovery(plain) == output.parse_discovery(text)
     with pytest.raises(DriverError, match="cut off"):
         output.parse_discovery(plain[:-9])
+
+
+def test_no_card_is_lost_if_a_warning_runs_into_the_json():
+    listed = [{"device_id": n, "vendor_name": "Intel", "pci_bdf_address": f"0000:0{n}:00.0"} for n in (0, 1)]
+    text = json.dumps({"device_list": listed}, indent=4)
+    assert [card.number for card in output.parse_discovery(f"[Info] starting...{text}")] == [0, 1]
