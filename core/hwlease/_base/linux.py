@@ -109,7 +109,7 @@ def die_with_parent(signal: int = 9) -> None:
     require_linux("die_with_parent()")
     if signal not in signals.valid_signals():
         raise UsageError(f"{signal!r} is not a signal; pass one such as signal.SIGTERM")
-    call_libc("prctl", _PR_SET_PDEATHSIG, signal, 0, 0, 0)
+    signal_on_parents_death(signal)
     mp_parent = sys.modules["multiprocessing"].parent_process() if "multiprocessing" in sys.modules else None
     if mp_parent and mp_parent.pid != os.getppid():
         # Our real parent is multiprocessing's forkserver, which stays alive as long as any worker does. So
@@ -117,6 +117,11 @@ def die_with_parent(signal: int = 9) -> None:
         signal_on_hangup(mp_parent.sentinel, signal, os.getpid())
     if _orphaned() or (mp_parent and not mp_parent.is_alive()):
         os.kill(os.getpid(), signal)
+
+
+def signal_on_parents_death(signal: int) -> None:
+    """Have the kernel signal this process when its parent dies. That still holds after an exec."""
+    call_libc("prctl", _PR_SET_PDEATHSIG, signal, 0, 0, 0)
 
 
 def signal_on_hangup(pipe: int, signal: int, target: int) -> None:

@@ -1,12 +1,17 @@
 """`reserve`, and `--in`."""
 
+import json
 import os
 import signal
+from datetime import datetime
+
+import pytest
 
 from hwlease.engine.jobs.device_use import JobProcesses, holders_inside
+from hwlease.engine.jobs.report import Report, as_given_back
 from hwlease.engine.pool import Store
 from hwlease.records import Device
-from support import HWLEASE
+from support import HWLEASE, until
 
 SAVES = "trap 'echo saving; read line < gate; echo saved; exit 0' TERM; echo running; sleep 100 & wait"
 
@@ -51,6 +56,47 @@ def test_stopping_a_reservation_stops_the_jobs_inside_and_waits_for_them(jobs, s
     jobs.open_gate()
     assert (stop.wait(), jobs.wait(inside), jobs.show(inside)["stop_reason"]) == (0, 143, "going home")
     assert (jobs.wait(behind), jobs.show(behind)["ended"]) == (69, "cancelled")
+    assert (jobs.wait(held), jobs.show(held)["signal"], jobs.show(held)["stop_reason"]) == (
+        0,
+        None,
+        "going home",
+    )
+    failed = json.loads(jobs.ask("history", "--failed", "--json")[1])["jobs"]
+    assert {each["id"] for each in failed} == {inside, behind}
+    assert "0 given back" in jobs.ask("history")[1] and "was given back" in jobs.ask("show", held)[1]
+
+
+def test_a_reservation_that_another_user_or_a_watcher_stops_has_failed():
+    for stopped_by in ("root", None):
+        report = Report(command=("sleep",), user="ada", ended="stopped", exit_code=143, stopped_by=stopped_by)
+        assert as_given_back(report) is report
+
+
+@pytest.mark.parametrize(
+    ("killed", "ended"),
+    [("launcher", "launcher_died"), ("keeper", "keeper_died"), ("launcher keeper", "lost")],
+)
+def test_jobs_keep_their_devices_and_deadline_if_their_reservations_supervisors_are_killed(
+    jobs, sim, killed, ended
+):
+    held = jobs.submit("reserve", "-n", "4", "--for", "1h")
+    inside = jobs.run("--in", held, "--", *jobs.gated)
+    jobs.until_logged(inside, "running")
+    launcher, deadline = jobs.launcher(held), datetime.fromisoformat(jobs.show(held)["until"])
+    [keeper] = until(lambda: [each for each in launcher.children() if each.children()], "the keeper's child")
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for name in killed.split():
+            {"launcher": launcher, "keeper": keeper}[name].send_signal(number)
+    assert jobs.wait(held) != 0 and jobs.show(held)["ended"] == ended
+    until(lambda: sim.granted("-n", "3"), "the release of the idle devices")
+    assert not sim.granted("-n", "4")
+    [lease] = jobs.status()["leases"]
+    assert (
+        lease["id"] == inside
+        and abs((datetime.fromisoformat(lease["until"]) - deadline).total_seconds()) < 60
+    )
+    assert (jobs.ask("stop", inside, "--reason", "mine")[0], jobs.wait(inside)) == (0, 143)
+    assert jobs.show(inside)["stop_reason"] == "mine"
 
 
 def test_a_reservation_that_waits_cannot_be_entered_and_ctrl_c_cancels_it(jobs, sim):

@@ -124,6 +124,13 @@ def as_stopped(report: Report) -> Report:
     )
 
 
+def as_given_back(report: Report) -> Report:
+    """Correct the report of a reservation, for which a stop by its own user is a normal end."""
+    if report.stopped_by != report.user:
+        return report
+    return attrs.evolve(report, ended="exit", exit_code=0, signal=None)
+
+
 def is_success(ended: str, exit_code: int) -> bool:
     """Judge a job by its report's fields. One that was told to stop has failed, even if it exits with 0."""
     return ended == "exit" and exit_code == 0
@@ -142,7 +149,7 @@ def closing_line(report: Report, watchers_words: Sequence[str] = ()) -> str:
 def _how_it_ended(report: Report) -> str:
     status = f"(exit {report.exit_code})"
     killed = f"was killed by {signal_name(report.signal)}" if report.signal else None
-    if report.ended == "exit":
+    if report.ended == "exit" and not report.stopped_by:
         return f"{killed} {status}" if killed else f"exited with {report.exit_code}"
     by = f" by {report.stopped_by}" if report.stopped_by else ""
     reason = f"{report.stop_reason}; " if report.stop_reason else ""

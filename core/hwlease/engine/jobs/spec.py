@@ -38,6 +38,8 @@ class JobSpec(NamedTuple):
     report_file: str | None = None
     record_file: str | None = None
     """The record of a detached job, which gets its report too."""
+    is_reservation: bool = False
+    """Whether the job does no work, and only keeps its lease for other jobs."""
     quiet: bool = True
     ends_lease: bool = False
     """Whether the job's owner releases the lease as soon as the job has ended, as a batch does."""

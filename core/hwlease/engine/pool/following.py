@@ -75,6 +75,8 @@ def describe_outcome(report: Mapping[str, Any] | None) -> str:
     if report is None:
         return "has ended without a report in your history"
     status = report["exit_code"]
+    if report["ended"] == "exit" and report.get("stopped_by"):
+        return "was given back"
     how = {
         "abandoned": "abandoned its background work",
         "time_limit": "reached its time limit",

@@ -28,15 +28,17 @@ _RECHECK_S = 0.1
 def hold_reservation(lease: Lease, seconds: float, record: OwnRecord, quiet: bool) -> None:
     """Hold a lease for some seconds, until its own deadline, or until the reservation is stopped.
 
-    The jobs inside have inherited the deadline. If the reservation ends earlier, they are asked to stop. Each
-    keeps its own devices during its grace.
+    The jobs inside have inherited the deadline. If the reservation is stopped earlier, they are asked to stop
+    too, and each keeps its own devices during its grace. If one of its supervisors is killed, they run on.
     """
     held_grant = lease._held_grant
     left_s = seconds if (limit_s := held_grant.seconds_left()) is None else min(seconds, limit_s)
     command = [_sleep_program(), f"{left_s:.3f}"]
 
     def prepare(spec: JobSpec) -> JobSpec:
-        return record.hand_to_supervisors(spec._replace(time_limit_s=left_s + _OVERTIME_S))
+        return record.hand_to_supervisors(
+            spec._replace(time_limit_s=left_s + _OVERTIME_S, is_reservation=True)
+        )
 
     # With this, `hwlease stop` takes the reservation for running until the jobs inside are gone too.
     with announce_job(held_grant.store, lease.id):
@@ -49,7 +51,7 @@ def hold_reservation(lease: Lease, seconds: float, record: OwnRecord, quiet: boo
             on_start=lambda _: None,
             prepare=prepare,
         )
-        if held_grant.seconds_left() != 0:
+        if held_grant.seconds_left() != 0 and report.ended != "keeper_died":
             reason = report.stop_reason or (None if report.stopped_by else "its reservation has ended")
             request = StopRequest(report.stopped_by or report.user, reason)
             _stop_leases_inside(held_grant.store, lease.id, held_grant.grant, request)
