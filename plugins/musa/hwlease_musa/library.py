@@ -74,7 +74,7 @@ class Mtml:
         return None
 
     def _query(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a function, and repeat it once if it fails, so that a passing fault changes no reading."""
+        """Call a function, and repeat it once if it fails, so that a brief fault changes no reading."""
         try:
             return function(*arguments)
         except self.api.MTMLError:

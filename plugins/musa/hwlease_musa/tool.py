@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
-from hwlease_musa import FOLDERS, TOOL, cards, table
+from hwlease_musa import FOLDERS, TOOL, cards, report, table
 from hwlease_musa.visibility import VARIABLE
 
 INTERVAL_S = 3
@@ -30,7 +30,7 @@ def devices(host: Host) -> list[Device]:
     gmi = _gmi(host)
     listed = gmi.ask(table.parse_table) or []
     no_output, process_fault = not gmi.said.strip(), gmi.fault or toolkit.process_error(gmi.said)
-    reported = {card.index: card for card in gmi.ask_twice(table.parse_report, *_REPORT_ARGUMENTS) or ()}
+    reported = {card.index: card for card in gmi.ask_twice(report.parse_report, *_REPORT_ARGUMENTS) or ()}
     if not listed and not reported:
         raise gmi.failure(_NO_OUTPUT_FIX if no_output else _FAILURE_FIX)
     for failed_call in gmi.refusals:
@@ -76,7 +76,7 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return watts by sensor id from a new JSON report, leaving out any sensor without a reading."""
-    reported = toolkit.by_original_index(host, _gmi(host).ask(table.parse_report, *_REPORT_ARGUMENTS) or ())
+    reported = toolkit.by_original_index(host, _gmi(host).ask(report.parse_report, *_REPORT_ARGUMENTS) or ())
     watts = {cards.sensor_id(index): card.power_w for index, card in reported.items()}
     return {sensor.id: power for sensor in sensors if (power := watts.get(sensor.id))}
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import hwlease_musa as plugin
 from hwlease import DriverError
 from hwlease.framework.devices import why_busy
-from hwlease_musa.table import parse_report, parse_table
+from hwlease_musa.report import parse_report
+from hwlease_musa.table import parse_table
 from support import CAPTURES, needs_captures
 
 from .servers import BUSY, IDLE, LAYOUTS, Gpu, install_tool, report, table
