@@ -103,11 +103,11 @@ V1 = Interface("dcmi", ("chip_info_v2", "chip_info"), "pcie_info_v2", "die_v2", 
 V2 = Interface("dcmiv2", ("chip_info",), "pcie_info", "die_id", "proc_mem_info", 2, 13)
 
 
-class Dcmi:
+class Dcmi(CLibrary):
     """The loaded and initialised library. The constructor raises `DriverError` if either step fails."""
 
     def __init__(self, host: Host) -> None:
-        self.c = CLibrary(host, ["libdcmi.so", *library_paths(host)], STATUSES)
+        super().__init__(host, ["libdcmi.so", *library_paths(host)], STATUSES)
         try:
             self.version = self._start()
         except CallError as error:
@@ -116,11 +116,11 @@ class Dcmi:
     def _start(self) -> Interface:
         """Initialise the library and return its interface. On a 950, `dcmi_init` answers "not supported"."""
         try:
-            self.c.call("dcmi_init")
+            self.call("dcmi_init")
         except CallError as error:
-            if error.status not in (None, UNSUPPORTED) or not self.c.has("dcmiv2_init"):
+            if error.status not in (None, UNSUPPORTED) or not self.has("dcmiv2_init"):
                 raise
-            self.c.call("dcmiv2_init")
+            self.call("dcmiv2_init")
             return V2
         return V1
 
@@ -139,9 +139,9 @@ class Dcmi:
         """Return the ids of the cards. Raise `CallError` if the library cannot list them."""
         count, ids = c_int(), (c_int * MAX_CARDS)()
         if self.version is V1:
-            self.c.query("dcmi_get_card_list", byref(count), ids, MAX_CARDS)
+            self.query("dcmi_get_card_list", byref(count), ids, MAX_CARDS)
         else:
-            self.c.query("dcmiv2_get_device_list", ids, byref(count), MAX_CARDS)
+            self.query("dcmiv2_get_device_list", ids, byref(count), MAX_CARDS)
         return list(ids[: max(count.value, 0)])
 
     def slots(self, card: int) -> list[int]:
@@ -149,9 +149,9 @@ class Dcmi:
         if self.version is V2:
             return [0]
         count = c_int()
-        self.c.query("dcmi_get_device_num_in_card", card, byref(count))
+        self.query("dcmi_get_device_num_in_card", card, byref(count))
         slots = range(min(count.value, MAX_CARDS))
-        return [slot for slot in slots if not self.c.read_int(c_int, "dcmi_get_device_type", card, slot)]
+        return [slot for slot in slots if not self.read_int(c_int, "dcmi_get_device_type", card, slot)]
 
     def logical_id(self, card: int, slot: int) -> int:
         """Return the id that ASCEND_RT_VISIBLE_DEVICES takes for a chip. Raise `CallError` on failure."""
@@ -159,7 +159,7 @@ class Dcmi:
             return card
         logical = c_int()
         # Unlike the other calls on a chip, this one takes its output pointer as the first argument.
-        self.c.query("dcmi_get_device_logic_id", byref(logical), card, slot)
+        self.query("dcmi_get_device_logic_id", byref(logical), card, slot)
         return logical.value
 
     def physical_id(self, logical: int) -> int | None:
@@ -167,11 +167,11 @@ class Dcmi:
         if self.version is V2:
             # A 950's node is numbered by its logical id (Ascend/mind-cluster, api/k8s.md in the manual).
             return logical
-        return self.c.read_int(c_uint, "dcmi_get_device_phyid_from_logicid", logical)
+        return self.read_int(c_uint, "dcmi_get_device_phyid_from_logicid", logical)
 
     def driver_version(self) -> str | None:
         """Return the driver's version, or None if the call fails."""
-        return self.c.read_text(64, f"{self.version.prefix}_get_driver_version")
+        return self.read_text(64, f"{self.version.prefix}_get_driver_version")
 
 
 def library_paths(host: Host) -> list[str]:

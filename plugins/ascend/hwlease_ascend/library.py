@@ -27,10 +27,11 @@ INTERVAL_S = 0.5
 
 _HEALTH = {0: "OK", 1: "Warning", 2: "Alarm", 3: "Critical"}
 _LINKS = {1: "SYS", 2: "PHB", 3: "HCCS", 4: "PXB", 5: "PIX", 6: "SIO", 7: "HCCS_SW", 8: "UB"}
-# These statuses mean that a query is missing, unsupported, not permitted or not allowed in a container. They
-# do not mean that the chip is faulty.
-_QUERY_UNAVAILABLE = (None, UNSUPPORTED, -8002, -8013)
-# A process list that is merely not permitted does exist, so it may hide a job.
+# These statuses mean that a query is unsupported, not permitted or not allowed in a container. They do not
+# mean that the chip is faulty.
+_QUERY_UNAVAILABLE = (UNSUPPORTED, -8002, -8013)
+# These statuses mean that there is no process list. "Not permitted" is left out, because such a list exists
+# and may hold a job.
 _NO_PROCESS_LIST = (UNSUPPORTED, -8013)
 
 
@@ -49,7 +50,7 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
     ]
     found = []
     for (a, address_a), (b, address_b) in combinations(addresses, 2):
-        if label := _LINKS.get(dcmi.c.read_int(c_int, function, *address_a, *address_b) or 0):
+        if label := _LINKS.get(dcmi.read_int(c_int, function, *address_a, *address_b) or 0):
             found.append(chips.to_link(a, b, label))
     return found
 
@@ -109,7 +110,7 @@ def _match_npu_smi(found: Sequence[Chip]) -> list[Chip]:
 
 
 def _read_chip(dcmi: Dcmi, card: int, slot: int) -> Chip:
-    c, version, address = dcmi.c, dcmi.version, dcmi.address(card, slot)
+    version, address = dcmi.version, dcmi.address(card, slot)
     try:
         logical, health = dcmi.logical_id(card, slot), _health(dcmi, address)
     except CallError as error:
@@ -117,17 +118,17 @@ def _read_chip(dcmi: Dcmi, card: int, slot: int) -> Chip:
             raise
         logical, health = None, str(error)
     info = next(
-        filter(None, (c.read(ChipInfo, dcmi.function_name(call), *address) for call in version.chip_info)),
+        filter(None, (dcmi.read(ChipInfo, dcmi.function_name(call), *address) for call in version.chip_info)),
         None,
     )
-    pcie = c.read(PcieInfo, dcmi.function_name(version.pcie), *address)
-    die = c.read(DieId, dcmi.function_name(version.die), *address, version.die_kind)
-    with c.errors(_QUERY_UNAVAILABLE) as errors:
-        load = c.read_int(c_uint, dcmi.function_name("utilization_rate"), *address, version.load_kind)
-        temperature_c = c.read_int(c_int, dcmi.function_name("temperature"), *address)
+    pcie = dcmi.read(PcieInfo, dcmi.function_name(version.pcie), *address)
+    die = dcmi.read(DieId, dcmi.function_name(version.die), *address, version.die_kind)
+    with dcmi.errors(_QUERY_UNAVAILABLE) as errors:
+        load = dcmi.read_int(c_uint, dcmi.function_name("utilization_rate"), *address, version.load_kind)
+        temperature_c = dcmi.read_int(c_int, dcmi.function_name("temperature"), *address)
         power_w = _chip_power(dcmi, address)
     # The whole query fails if one process cannot be read (dcmi_get_npu_proc_mem_info in hicann/driver).
-    with c.errors(_NO_PROCESS_LIST) as process_errors:
+    with dcmi.errors(_NO_PROCESS_LIST) as process_errors:
         processes = _processes(dcmi, address)
     total_mib, used_mib = _memory(dcmi, address)
     return Chip(
@@ -159,25 +160,20 @@ def _pci(info: PcieInfo | None) -> str | None:
 
 
 def _health(dcmi: Dcmi, address: tuple[int, ...]) -> str | None:
-    level = c_uint()
-    try:
-        dcmi.c.query(dcmi.function_name("health"), *address, byref(level))
-    except CallError as error:
-        return None if error.status in _QUERY_UNAVAILABLE else str(error)
-    return chips.health_from(_HEALTH.get(level.value, "UNKNOWN"))
+    with dcmi.errors(_QUERY_UNAVAILABLE) as errors:
+        level = dcmi.read_int(c_uint, dcmi.function_name("health"), *address)
+    return next(iter(errors), None) if level is None else chips.health_from(_HEALTH.get(level, "UNKNOWN"))
 
 
 def _memory(dcmi: Dcmi, address: tuple[int, ...]) -> tuple[int | None, int | None]:
     """Return the total and used MiB of the chip's HBM, or of its DDR memory if it has no HBM."""
-    hbm = HbmInfo()
-    try:
-        dcmi.c.query(dcmi.function_name("hbm_info"), *address, byref(hbm))
-    except CallError as error:
-        if error.status not in (None, UNSUPPORTED):
-            return None, None
-    if hbm.total_mib:
+    with dcmi.errors([UNSUPPORTED]) as errors:
+        hbm = dcmi.read(HbmInfo, dcmi.function_name("hbm_info"), *address)
+    if errors:
+        return None, None
+    if hbm and hbm.total_mib:
         return hbm.total_mib, hbm.used_mib
-    ddr = dcmi.c.read(DdrInfo, "dcmi_get_device_memory_info_v3", *address) if dcmi.version is V1 else None
+    ddr = dcmi.read(DdrInfo, "dcmi_get_device_memory_info_v3", *address) if dcmi.version is V1 else None
     if ddr is None or not ddr.total_mib:
         return None, None
     return ddr.total_mib, ddr.total_mib - ddr.available_mib if ddr.available_mib <= ddr.total_mib else None
@@ -185,12 +181,12 @@ def _memory(dcmi: Dcmi, address: tuple[int, ...]) -> tuple[int | None, int | Non
 
 def _processes(dcmi: Dcmi, address: tuple[int, ...]) -> tuple[Process, ...]:
     entries = (ProcessInfo * MAX_PROCESSES)()
-    count = dcmi.c.read_int(c_int, dcmi.function_name(dcmi.version.processes), *address, entries)
+    count = dcmi.read_int(c_int, dcmi.function_name(dcmi.version.processes), *address, entries)
     return tuple(Process(entry.pid, mib(entry.bytes, "B")) for entry in entries[: max(count or 0, 0)])
 
 
 def _chip_power(dcmi: Dcmi, address: tuple[int, ...]) -> float | None:
-    return watts((dcmi.c.read_int(c_int, dcmi.function_name("power_info"), *address) or 0) / 10)
+    return watts((dcmi.read_int(c_int, dcmi.function_name("power_info"), *address) or 0) / 10)
 
 
 def _sensor_power(dcmi: Dcmi, card: int, slot: int) -> float | None:
@@ -201,9 +197,9 @@ def _sensor_power(dcmi: Dcmi, card: int, slot: int) -> float | None:
     """
     deciwatts = c_int()
     try:
-        dcmi.c.call(dcmi.function_name("power_info"), *dcmi.address(card, slot), byref(deciwatts))
+        dcmi.call(dcmi.function_name("power_info"), *dcmi.address(card, slot), byref(deciwatts))
     except CallError as error:
         if error.status != UNSUPPORTED or dcmi.version is not V1:
             return None
-        deciwatts = dcmi.c.read(c_int, "dcmi_mcu_get_power_info", card) or c_int()
+        deciwatts = dcmi.read(c_int, "dcmi_mcu_get_power_info", card) or c_int()
     return watts(deciwatts.value / 10)

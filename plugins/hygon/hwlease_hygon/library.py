@@ -22,6 +22,8 @@ _HYGON_VENDOR_ID = 0x1D94
 _MEMORY_VRAM = _TEMP_EDGE = _TEMP_CURRENT = _POWER_SENSOR = 0
 _LINK_XGMI = 2
 _NOT_SUPPORTED, _NO_PERMISSION, _NOT_FOUND, _TOO_SMALL = 2, 4, 10, 11
+# These statuses do not mean that the card is faulty.
+_QUERY_UNAVAILABLE = (_NOT_SUPPORTED, _NO_PERMISSION)
 _STATUSES = {
     1: "bad argument",
     _NOT_SUPPORTED: "not supported",
@@ -103,7 +105,7 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return joules for counters and watts for sampled sensors, by sensor id. Failed reads are omitted."""
     rsmi = host.once(_open)
     readers = {"counter": _joules, "sampled": _watts}
-    return {s.id: value for s in sensors if (value := readers[s.method](rsmi, s.devices[0]))}
+    return {each.id: value for each in sensors if (value := readers[each.method](rsmi, each.devices[0]))}
 
 
 def _open(host: Host) -> toolkit.CLibrary:
@@ -122,16 +124,11 @@ def _open(host: Host) -> toolkit.CLibrary:
 
 def _device(host: Host, rsmi: toolkit.CLibrary, index: int) -> Device:
     host.report_progress()
-    total, fault = c_uint64(), None
-    try:
-        rsmi.query("rsmi_dev_memory_total_get", index, _MEMORY_VRAM, byref(total))
-    except toolkit.CallError as error:
-        total.value = 0
-        # A missing function (status None), an unsupported call or a lack of permission does not mean that the
-        # card is faulty.
-        fault = None if error.status in (None, _NOT_SUPPORTED, _NO_PERMISSION) else str(error)
+    with rsmi.errors(_QUERY_UNAVAILABLE) as faults:
+        total = rsmi.read_int(c_uint64, "rsmi_dev_memory_total_get", index, _MEMORY_VRAM)
+    used = rsmi.read_int(c_uint64, "rsmi_dev_memory_usage_get", index, _MEMORY_VRAM)
     unique_id = rsmi.read_int(c_uint64, "rsmi_dev_unique_id_get", index)
-    with rsmi.errors((_NOT_SUPPORTED, _NO_PERMISSION)) as errors:
+    with rsmi.errors(_QUERY_UNAVAILABLE) as errors:
         millidegrees = rsmi.read_int(c_int64, "rsmi_dev_temp_metric_get", index, _TEMP_EDGE, _TEMP_CURRENT)
         load, power_w = rsmi.read_int(c_uint32, "rsmi_dev_busy_percent_get", index), _watts(rsmi, index)
     device = Device(
@@ -139,16 +136,14 @@ def _device(host: Host, rsmi: toolkit.CLibrary, index: int) -> Device:
         name=_name(rsmi, index),
         uuid=toolkit.hsa_uuid(f"{unique_id or 0:016x}"),
         pci=_pci_address(rsmi.read_int(c_uint64, "rsmi_dev_pci_id_get", index)),
-        memory_total_mib=toolkit.mib(total.value, "B") or None,
-        memory_used_mib=toolkit.mib(
-            rsmi.read_int(c_uint64, "rsmi_dev_memory_usage_get", index, _MEMORY_VRAM), "B"
-        ),
+        memory_total_mib=toolkit.mib(total, "B") or None,
+        memory_used_mib=toolkit.mib(used, "B"),
         labels=toolkit.labels(architecture=_architecture(rsmi, index)),
         utilization=load,
         power_w=power_w,
         temperature_c=None if millidegrees is None else millidegrees / 1000,
-        healthy=False if fault else None,
-        fault=fault,
+        healthy=False if faults else None,
+        fault=next(iter(faults), None),
     )
     return toolkit.with_errors(device, errors)
 

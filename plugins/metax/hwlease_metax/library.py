@@ -211,13 +211,13 @@ def _device(host: Host, mxsml: toolkit.CLibrary, index: int) -> Device:
         reason = f"its driver did not load: {error}" if limited else str(error)
         return Device(index=index, name=cards.UNKNOWN_MODEL, pci=pci, healthy=False, fault=reason)
     name = _text(info.name) or cards.UNKNOWN_MODEL
-    memory, fault = _memory(mxsml, index)
+    with mxsml.errors((_NOT_SUPPORTED, _NO_PERMISSION)) as faults:
+        memory = mxsml.read(Memory, "mxSmlGetMemoryInfo", index)
     with mxsml.errors((_NOT_SUPPORTED, _NO_PERMISSION)) as errors:
         hundredths = mxsml.read_int(c_int32, "mxSmlGetTemperatureInfo", index, _TEMP_HOTSPOT)
         load, power_w = _utilization(mxsml, index, info.brand), _watts(mxsml, index)
     available = mxsml.read_int(c_int32, "mxSmlGetDeviceState", index)
-    if available == 0:
-        fault = _unavailable_reason(mxsml, index)
+    fault = _unavailable_reason(mxsml, index) if available == 0 else next(iter(faults), None)
     device = Device(
         index=index,
         name=name.removesuffix(cards.VF_SUFFIX) + cards.VF_SUFFIX
@@ -244,18 +244,6 @@ def _driver_version(mxsml: toolkit.CLibrary, index: int) -> str | None:
         mxsml.call("mxSmlGetDeviceVersion", index, _VERSION_DRIVER, text, byref(c_uint32(len(text))))
         return _text(text.value)
     return None
-
-
-def _memory(mxsml: toolkit.CLibrary, index: int) -> tuple[Memory | None, str | None]:
-    """Return the card's memory and None, or None and the fault that made the call fail.
-
-    A missing function, an unsupported call or a lack of permission is no fault of the card, so both are None.
-    """
-    try:
-        mxsml.query("mxSmlGetMemoryInfo", index, byref(memory := Memory()))
-    except toolkit.CallError as error:
-        return None, None if error.status in (None, _NOT_SUPPORTED, _NO_PERMISSION) else str(error)
-    return memory, None
 
 
 def _unavailable_reason(mxsml: toolkit.CLibrary, index: int) -> str:
