@@ -6,9 +6,6 @@ import re
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _READING = re.compile(rf"\s*(-?{_NUMBER})\s*°?([A-Za-z%]{{0,5}})\s*")
-_SIZE = rf"(?:(?<![\w.-])({_NUMBER}) ?([KMGT]i?B)?)?"
-# Either size may be missing, as in `N/A / 32768MiB`.
-_USED_AND_TOTAL = re.compile(rf"{_SIZE} ?[/(] ?{_SIZE}")
 # No device draws this much. A larger reading is a driver's marker for "unknown", such as 2**32 - 1
 # milliwatts.
 _MOST_WATTS = 10_000
@@ -67,7 +64,9 @@ def mib(size: str | int | None, unit: str = "MiB") -> int | None:
 
 def used_and_total_mib(cell: str) -> tuple[int | None, int | None]:
     """Return the two sizes in a cell such as `858/65536 MiB`, `1 GB / 24 GB` or `4MiB(16384MiB)`."""
-    for used, used_unit, total, total_unit in _USED_AND_TOTAL.findall(cell):
+    # Either size may be missing, as in `N/A / 32768MiB`.
+    size = rf"(?:(?<![\w.-])({_NUMBER}) ?([KMGT]i?B)?)?"
+    for used, used_unit, total, total_unit in re.findall(rf"{size} ?[/(] ?{size}", cell):
         if unit := total_unit or used_unit:
             return mib(used, used_unit or unit), mib(total, unit)
     return None, None
