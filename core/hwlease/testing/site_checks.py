@@ -1,4 +1,4 @@
-"""The conformance checks of site hooks. In use, a mistake in one of these costs only a warning."""
+"""The conformance checks of site hooks. Outside the tests, a mistake in such a hook only causes a warning."""
 
 from __future__ import annotations
 

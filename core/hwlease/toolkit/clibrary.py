@@ -29,7 +29,7 @@ class CLibrary:
     """A vendor's C library, loaded with ctypes.
 
     Its symbols stay local, because some vendors' libraries export the same names as another vendor's.
-    `query` and the `read` methods repeat a failed call once, so that a passing fault changes no reading.
+    `query` and the `read` methods repeat a failed call once, so that a brief fault changes no reading.
 
     Args:
         host: The host that the hook was given.

@@ -1,4 +1,4 @@
-"""What the sysfs folder of a card holds under amdgpu, and under Hygon's driver, which is derived from it."""
+"""Reading a card's sysfs files under amdgpu, and under Hygon's driver, which is derived from it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from hwlease.toolkit.values import number, watts
 
 
 def hsa_uuid(unique_id: str | None) -> str | None:
-    """Return a hexadecimal unique id as the runtime spells it, `GPU-` and 16 digits, or None if it is none.
+    """Return a hexadecimal unique id as the runtime spells it (`GPU-` and 16 digits), or None if invalid.
 
     An APU reports 0. Hygon's BW cards report a serial number of 14 characters instead
     (Bccccccs/generic_automation_v27_NS_RL100_PF_RULE_2, tests/test_starccm_gpu_preflight_hygon.py).

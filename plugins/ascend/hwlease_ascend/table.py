@@ -77,17 +77,18 @@ def _chip(header: Sequence[Row], rows: Sequence[Row], earlier: Sequence[Chip]) -
     if not id_and_name or any(len(row) <= status + 1 for row in rows) or pci_address(rows[0][status]):
         raise DriverError(f"has a row that is not understood, {' | '.join(rows[0])!r:.120}")
     card, health = int(id_and_name[1]), health_from(rows[0][status])
-    slot = sum(chip.card == card for chip in earlier)
     id_names = " ".join(header[1][:status]).split()
     lower = rows[1] if len(rows) > 1 else [""] * len(rows[0])
     ids = dict(zip(id_names, map(integer, " ".join(lower[:status]).split()), strict=False))
     index = next((ids.get(name) for name in ("Device", "Phy-ID") if name in id_names), card)
+    if (slot := ids.get("Chip")) is None:
+        slot = sum(chip.card == card for chip in earlier)
     upper_readings = _readings(header[0][status + 1 :], rows[0][status + 1 :])
     readings = _readings(header[1][status + 1 :], lower[status + 1 :])
     used_mib, total_mib = _memory(readings)
     return Chip(
         card,
-        slot if ids.get("Chip") is None else ids["Chip"] or 0,
+        slot,
         smi_index=index,
         # The 950's table has no Chip column, and its NPU ID is the logical id.
         logical=ids.get("Device") if "Chip" in id_names else card,
@@ -98,7 +99,7 @@ def _chip(header: Sequence[Row], rows: Sequence[Row], earlier: Sequence[Chip]) -
         memory_total_mib=total_mib,
         memory_used_mib=used_mib,
         utilization=integer(readings.get("AICore") or readings.get("NPU Util")),
-        power_w=watts(number(upper_readings.get("Power"))),
+        power_w=watts(upper_readings.get("Power")),
         temperature_c=number(upper_readings.get("Temp")),
         errors=tuple(errors_in(" ".join((*rows[0][status + 1 :], *lower[status + 1 :])))),
     )
@@ -126,19 +127,16 @@ def _add_process(chips: list[Chip], header: Row, row: Row) -> None:
     if row[0].lower().startswith("no running") or process_error(" ".join(row)):
         return
     column = header.index("Process id")
-    location = re.fullmatch(r"(\d+)(?: (\d+))?", " ".join(row[:column]))
+    found = re.fullmatch(r"(\d+)(?: (\d+))?", " ".join(row[:column]))
+    card_and_slot = (int(found[1]), int(found[2] or 0)) if found else None
     pid = integer(row[column]) if len(row) >= len(header) else None
-    owners = [
-        n
-        for n, chip in enumerate(chips)
-        if location and chip[:2] == (int(location[1]), int(location[2] or 0))
-    ]
-    if pid is None or not owners:
+    position = next((at for at, chip in enumerate(chips) if (chip.card, chip.slot) == card_and_slot), None)
+    if pid is None or position is None:
         raise DriverError(f"has a process row that fits no chip, {' | '.join(row)!r:.120}")
     # Match cells to headings from the right, because a `|` in a process's name adds a cell to the row.
     sizes = [value for name, value in zip(header[::-1], row[::-1], strict=False) if "memory" in name.lower()]
-    owner = chips[owners[0]]
-    chips[owners[0]] = owner._replace(processes=(*owner.processes, Process(pid, integer("".join(sizes[:1])))))
+    process = Process(pid, integer(sizes[0]) if sizes else None)
+    chips[position] = chips[position]._replace(processes=(*chips[position].processes, process))
 
 
 def parse_map(text: str) -> dict[tuple[int, int], int]:

@@ -115,9 +115,7 @@ def _text(element: Element, path: str) -> str:
 
 
 def _watts(gpu: Element) -> float | None:
-    return next(
-        filter(None, (toolkit.watts(toolkit.number(gpu.findtext(path))) for path in _POWER_PATHS)), None
-    )
+    return next(filter(None, (toolkit.watts(gpu.findtext(path)) for path in _POWER_PATHS)), None)
 
 
 def _usage(gpu: Element, owner: Element, processes: Iterable[Element]) -> Usage:

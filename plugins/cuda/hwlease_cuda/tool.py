@@ -65,7 +65,7 @@ def _query_power(smi: toolkit.Tool) -> dict[int, float | None]:
     smi.ask(str, "--query-gpu=index,power.draw", "--format=csv,noheader,nounits")
     # Parse the output whatever the exit status, so that one lost GPU does not discard the others' rows.
     rows = re.findall(r"(?m)^\s*(\d+)\s*,([^,\n]*)\n", smi.said)
-    return {int(index): toolkit.watts(toolkit.number(power)) for index, power in rows}
+    return {int(index): toolkit.watts(power) for index, power in rows}
 
 
 def _smi(host: Host) -> toolkit.Tool:

@@ -79,7 +79,7 @@ def parent_uuids(host: Host) -> dict[int, str]:
     """Create the map from index to UUID of the GPUs in MIG mode. Get it with `host.once(parent_uuids)`.
 
     Such a GPU is not listed as a device, but CUDA_VISIBLE_DEVICES may still name it by UUID.
-    `cards.to_devices` fills the map, and `inherited` reads it.
+    `conversion.to_devices` fills the map, and `inherited` reads it.
     """
     return {}
 

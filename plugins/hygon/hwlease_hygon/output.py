@@ -14,7 +14,7 @@ from hwlease_hygon.cards import Process
 FieldsByCard = dict[int, dict[str, str]]
 """Maps a card's index to the values that the tool printed for it, keyed by lower-case field name."""
 
-ERROR_FIELD = "complaint"
+ERROR_FIELD = "error line"
 """The key in `FieldsByCard` for an error that the tool printed about a card in place of its values."""
 
 # In recorded output, some releases label a card DCU and others HCU. AMD's tool uses the label GPU, so these

@@ -23,12 +23,12 @@ def _is_set_up(folder: str) -> bool:
     """Return whether `hwlease lab init` has been run. Until then, the other hooks are never called."""
     if not os.path.isdir(folder):
         return False
-    # Deleting one subfolder must not lift the limits, and a user who is shut out must at least be warned.
+    # Deleting one subfolder must not lift the limits, and a user who cannot enter the folder must be warned.
     has_subfolder = any(os.path.exists(f"{folder}/{name}") for name in ("drains", "usage"))
     return has_subfolder or not os.path.exists(f"{folder}/.")
 
 
-# The `adjust` hooks come last, so that no other plugin can undo a drain or pass a limit.
+# The `adjust` hooks come last, so that no other plugin can undo a drain or exceed a limit.
 @hwlease.hookimpl(trylast=True)
 def hwlease_adjust_devices(host: hwlease.Host, devices: list[hwlease.Device]) -> list[hwlease.Device] | None:
     from hwlease_lab.drains import mark_drained, read_drains

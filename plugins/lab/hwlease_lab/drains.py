@@ -37,13 +37,14 @@ class Drain(NamedTuple):
         return f"drained by {self.by} on {self.date}" + (f": {self.reason}" if self.reason else "")
 
     def covered(self, devices: Sequence[hwlease.Device]) -> list[hwlease.Device]:
-        """Return those of the devices that are drained. A UUID decides, and else the PCI address does."""
+        """Return those of the devices that are drained. They are found by UUID, or else by PCI address."""
         if same := _with_uuid(devices, [self.uuid] if self.uuid else []):
             return same
         pci = next((device.pci for device in _with_uuid(devices, self.slices)), self.pci)
         return [device for device in devices if self._is_in_place(device, pci)]
 
     def _is_in_place(self, device: hwlease.Device, pci: str | None) -> bool:
+        """Return whether a device is where the drained one was, and is not known to be a replacement."""
         if not pci:
             return device.key == self.key
         if device.pci != pci:

@@ -33,11 +33,13 @@ def _excess(request: hwlease.Request, settings: Settings) -> str | None:
     if (most := settings.get("max_devices")) is not None and count > most:
         return f"{toolkit.plural(int(most), 'device')} in one request, not {count}"
     if (longest_s := settings.get("max_time_limit")) and (request.time_limit_s or 0) > longest_s:
-        return f"a time limit of {_exactly(longest_s)}, not {_exactly(request.time_limit_s or 0)}"
+        return (
+            f"a time limit of {_exact_duration(longest_s)}, not {_exact_duration(request.time_limit_s or 0)}"
+        )
     return None
 
 
-def _exactly(seconds: float) -> str:
+def _exact_duration(seconds: float) -> str:
     """Write a duration without rounding, so that the user can ask for just that."""
     parts = []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):

@@ -1,4 +1,4 @@
-"""Reading `limits.toml`. A mistake in it costs a warning and one setting, and all the others still hold."""
+"""Reading `limits.toml`. A setting with a mistake is ignored with a warning, and the others still apply."""
 
 from __future__ import annotations
 
