@@ -113,6 +113,11 @@ def test_a_run_that_never_leaves_the_queue_replaces_an_earlier_success(sim, earl
         waiter.send_signal(number)
         waiter.wait()
         assert outcome(earlier) == expected
+        report = json.loads(earlier.read_text())
+        if number == signal.SIGKILL:
+            assert (report["waited_s"], report["wall_s"]) == (None, None)
+        else:
+            assert report["waited_s"] > 0
 
 
 def test_no_earlier_success_stands_when_both_supervisors_are_killed(sim, earlier):

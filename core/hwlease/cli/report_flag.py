@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import signal
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -27,11 +28,14 @@ def guard_report(args: argparse.Namespace) -> Iterator[None]:
     Raises:
         UsageError: The report cannot be written to that path.
     """
+    began = time.monotonic()
 
     def unstarted(exit_code: int) -> Report:
-        return Report(command=args.command, exit_code=exit_code, name=args.name)
+        waited_s = round(time.monotonic() - began, 3)
+        return Report(command=args.command, exit_code=exit_code, name=args.name, waited_s=waited_s)
 
-    replace_earlier_report(args.report, unstarted(Error.exit_code), ended=_UNFINISHED)
+    unknown = {"waited_s": None, "wall_s": None}
+    replace_earlier_report(args.report, unstarted(Error.exit_code), ended=_UNFINISHED, **unknown)
     try:
         args.report = _check_report_path(args.report)
         yield

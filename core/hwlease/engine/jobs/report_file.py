@@ -63,7 +63,7 @@ def write_report(path: str, report: Report) -> None:
     )
 
 
-def replace_earlier_report(path: str, report: Report, **overrides: str) -> None:
+def replace_earlier_report(path: str, report: Report, **overrides: str | None) -> None:
     """Replace the report at a path, so that it is not taken for this run's. Without one, do nothing."""
     if read_report(path) is not None:
         try:
