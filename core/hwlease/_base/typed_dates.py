@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 
 from dateutil import parser  # type: ignore[import-untyped]
@@ -79,7 +80,12 @@ def _latest(text: str, now: datetime, **order: bool) -> datetime:
         default, step = today, relativedelta(weeks=1)
     else:
         default, step = today, relativedelta(days=1)
-    return moment if (moment := read(default)) <= now else read(default - step)
+    # Not every month has a 31st, and the latest 29 February may be eight years ago.
+    for steps_back in range(9):
+        with suppress(ValueError):
+            if (moment := read(default - step * steps_back)) <= now:
+                return moment
+    raise ValueError(text)
 
 
 def _zone_offset(name: str | None, offset_s: int | None) -> int | None:
