@@ -62,7 +62,8 @@ class Watcher:
     def finish(self) -> Mapping[str, Any] | None:
         """Return what becomes `plugins.NAME` in the report, as values that JSON can hold, or None.
 
-        This is called once when the job has ended, and has a second to return.
+        This is called once when the job has ended. Together with `closing_words` it has a quarter of a
+        second, which does not include the time in which it waits for a CPU or a disk.
         """
         return None
 

@@ -6,7 +6,7 @@ import _pickle as pickle
 import argparse
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 from hwlease._base.entry_points import EntryPoint
@@ -74,13 +74,19 @@ def pack_values(args: argparse.Namespace, names: Iterable[str]) -> bytes:
 
 def values_for_watchers(entry_points: Iterable[EntryPoint], packed: bytes) -> argparse.Namespace:
     """Return the `options` of `hwlease_watch_job`: what the user gave, and the other flags' defaults."""
+    given = pickle.loads(packed) if packed else {}
+    return argparse.Namespace(**_all_defaults(tuple(entry_points)) | given)
+
+
+@cache  # A watcher's process serves many jobs of a batch, and building the parsers is half of its work.
+def _all_defaults(entry_points: tuple[EntryPoint, ...]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for entry_point in entry_points:
         # A plugin whose flags cannot be added must not cost the other plugins their watchers.
         with suppress(PluginFailure):
             parser, plugin = _PluginParser("hwlease"), load_once(entry_point)
             values |= plugin.call("add_options", partial(_defaults, parser), parser=parser)
-    return argparse.Namespace(**values | (pickle.loads(packed) if packed else {}))
+    return values
 
 
 def _defaults(parser: _PluginParser, _: object) -> dict[str, Any]:

@@ -202,10 +202,41 @@ def test_a_device_that_a_job_has_leased_itself_is_not_outside(sim):
     assert not has_own_lease(job.ppid(), 0)
 
 
-WAITS_FOR_THE_NEXT_JOB = """
+HANGS = {
+    "start": "time.sleep(600)",
+    "observe": "return type('W', (hwlease.Watcher,), {'interval_s': 0.1, 'observe': hang})()",
+    "finish": "return type('W', (hwlease.Watcher,), {'finish': hang})()",
+    "words": "return type('W', (hwlease.Watcher,), {'closing_words': spin})()",
+}
+HANGING = """
+def hang(*_):
+    log()
+    time.sleep(600)
+
+def spin(_):
+    while True:
+        pass
+
+@hookimpl
+def hwlease_watch_job():
+    {}
+"""
+
+
+def test_a_watcher_may_hang_in_any_call(sim):
+    for name, body in HANGS.items():
+        install_site(sim, HANGING.format(body), f"in_{name}")
+    job = sim.hold()
+    until(lambda: logged(sim))
+    stderr = job.communicate()[1]
+    assert job.returncode == 0
+    assert all(f"in_{name} plugin's watcher, as it did not finish in time" in stderr for name in HANGS)
+
+
+WAITS_FOR_THE_NEXT_LEASE = """
 class Late(hwlease.Watcher):
     def finish(self):
-        while not os.path.exists("started-2"):
+        while not os.path.exists("leased-2"):
             time.sleep(0.01)
         return {"finished": True}
 
@@ -215,11 +246,65 @@ def hwlease_watch_job():
 """
 
 
-def test_a_late_watcher_does_not_delay_a_batchs_next_job(sim):
-    install_site(sim, WAITS_FOR_THE_NEXT_JOB)
-    assert (
-        sim.execute([HWLEASE, "batch", "-n", "4", "--repeat", "2", "--", "touch", "started-{job}"]).returncode
-        == 0
+@pytest.fixture
+def late(sim):
+    """A host whose watcher finishes only once `leased-2` exists, and is waited for without a limit."""
+    install_site(sim, WAITS_FOR_THE_NEXT_LEASE)
+    (folder := sim.folder / "patient").mkdir()
+    (folder / "sitecustomize.py").write_text(
+        "from hwlease.engine.jobs import watcher_clock as c; c._ALLOWANCE_S = c._LONGEST_CALL_S = 600"
     )
-    results = (sim.folder / "batch.logs/results.jsonl").read_text()
-    assert results.count('"finished"') == 2
+    sim.environ["PYTHONPATH"] += f":{folder}"
+    return sim
+
+
+def results_of(machine):
+    return [
+        json.loads(line) for line in (machine.folder / "batch.logs/results.jsonl").read_text().splitlines()
+    ]
+
+
+def test_a_late_watcher_does_not_delay_the_job_after_a_failed_one(late):
+    command = ["sh", "-c", "touch leased-{job}; [ {job} = 2 ]"]
+    assert late.hwlease("batch", "-n", "4", "--repeat", "2", "--retries", "1", "--", *command).returncode == 1
+    results = sorted(results_of(late), key=lambda each: each["job"])
+    assert [(each["attempt"], each["exit_code"]) for each in results] == [(1, 1), (2, 1), (1, 0)]
+    assert all(each["plugins"] == {"site": {"finished": True}} for each in results)
+
+
+def test_fail_fast_frees_the_devices_and_starts_nothing_while_a_watcher_is_late(late):
+    batch = late.start([HWLEASE, "batch", "-n", "4", "--repeat", "2", "--fail-fast", "--", "false"])
+    assert any("failed with exit 1" in line for line in batch.stderr)
+    assert late.hwlease("run", "-n", "4", "--", "touch", "leased-2").returncode == 0
+    assert batch.wait() == 1 and [each["job"] for each in results_of(late)] == [1]
+
+
+RELEASES = """
+import asyncio, threading, hwlease
+
+def lease_again():
+    with hwlease.Pool().acquire(4):
+        open("leased-2", "w").close()
+
+if __name__ == "__main__":
+    lease = hwlease.Pool().acquire(4)
+    job = lease.spawn(["sleep", "600"])
+    threading.Thread(target=lease_again).start()
+    {}
+    print(job.poll().plugins)
+"""
+
+
+@pytest.mark.parametrize("release", ["lease.release()", "asyncio.run(lease.release_async())"])
+def test_a_release_frees_the_devices_before_it_waits_for_a_late_watcher(late, release):
+    assert late.python(RELEASES.format(release)) == "{'site': {'finished': True}}\n"
+
+
+def test_a_late_watcher_does_not_delay_an_executors_next_task(late):
+    program = """
+import os, hwlease
+with hwlease.Executor(devices=4) as executor:
+    futures = [executor.submit(os.mkdir, f"leased-{number}") for number in (1, 2)]
+print([future.result() for future in futures])
+"""
+    assert late.python(program) == "[None, None]\n"

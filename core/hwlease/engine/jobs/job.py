@@ -22,11 +22,11 @@ from hwlease.engine.jobs.protocol import (
     Downward,
     Ended,
     Failed,
+    Gone,
     Relay,
     Started,
     Stop,
     Stopping,
-    Succeeded,
 )
 from hwlease.engine.jobs.publish import say_unless_stalled
 from hwlease.engine.jobs.report import Report
@@ -79,8 +79,8 @@ class Job:
         self._lost_supervisors = self._fd_given_out = self._end_was_seen = False
         self._is_being_stopped = False
         """Whether the job is being stopped, by anyone. Only the owner of reused launchers is told."""
-        self._awaits_only_watchers = False
-        """Whether the job's processes are gone, so that its lease can end before its report has come."""
+        self._early_report: Report | None = None
+        """How the job has ended, if the lease need not wait for the whole report. See `Gone`."""
         self._lock, self._owner_pid = threading.RLock(), os.getpid()
         with ExitStack() as on_failure:
             on_failure.callback(self._close_pipes)
@@ -141,8 +141,8 @@ class Job:
                     self._pid = pid
                 case Stopping():
                     self._is_being_stopped = True
-                case Succeeded():
-                    self._awaits_only_watchers = True
+                case Gone(ended):
+                    self._early_report = ended.report(self._command)
                 case Ended(_, history_problem) as ended:
                     self._report = ended.report(self._command)
                     if history_problem and history_problem not in _said:
@@ -216,9 +216,11 @@ class Job:
             Timeout: The job is still running after `timeout`. It is not stopped.
             Error: Both supervisors were killed, so there is no report.
         """
-        seconds = parse_timeout(timeout)
+        return self._wait_for(self.poll, parse_timeout(timeout))
+
+    def _wait_for(self, poll: Callable[[], Report | None], seconds: float | None = None) -> Report:
         deadline = math.inf if seconds is None else time.monotonic() + seconds
-        while (report := self.poll()) is None:
+        while (report := poll()) is None:
             if (left_s := deadline - time.monotonic()) <= 0:
                 raise self._timed_out()
             if (fd := self._launcher.fd) >= 0:
@@ -227,9 +229,14 @@ class Job:
 
     async def wait_async(self, timeout: float | str | None = None) -> Report:
         """Do what `wait` does, as a coroutine. Many tasks may wait, and cancelling one stops no job."""
+        return await self._wait_for_async(self.poll, parse_timeout(timeout))
+
+    async def _wait_for_async(
+        self, poll: Callable[[], Report | None], seconds: float | None = None
+    ) -> Report:
         from hwlease.engine.jobs.async_job import until_ended
 
-        wait = until_ended(self.poll, self._lock, lambda: self._launcher.fd, parse_timeout(timeout))
+        wait = until_ended(poll, self._lock, lambda: self._launcher.fd, seconds)
         if (report := await run_async(wait)) is None:
             raise self._timed_out()
         return report
@@ -275,6 +282,13 @@ class Job:
         """Do what `stop` does, as a coroutine. If it is cancelled, the job is still stopped."""
         self.stop(grace, wait=False)
         return await self.wait_async()
+
+    def _stop_for_release(self) -> None:
+        with self._lock:
+            self._launcher.send(Stop(ends_lease=True))
+
+    def _poll_for_release(self) -> Report | None:
+        return self.poll() or self._early_report
 
 
 def _copy_of(stream: int | IO[Any], name: str) -> int:

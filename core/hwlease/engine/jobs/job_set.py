@@ -14,6 +14,7 @@ class JobSet:
 
     def __init__(self) -> None:
         self._jobs: list[Job] = []
+        self._stopped: list[Job] = []
 
     def add(self, job: Job) -> None:
         self._jobs.append(job)
@@ -30,15 +31,20 @@ class JobSet:
 
     def running(self) -> list[Job]:
         """Return the jobs whose supervisors have neither reported their end nor been killed."""
-        return [job for job in self._jobs if not job._collect()]
+        return [job for job in self._jobs if not (job._collect() or job._early_report)]
 
     def stop_all(self) -> bool:
         """Stop the jobs and wait for them. Return False if one lost both supervisors and may still run."""
-        jobs = [job for job in self._jobs if not job._awaits_only_watchers]
+        jobs = self._stopped = [job for job in self._jobs if not job._early_report]
+        for job in jobs:
+            job._stop_for_release()
         for job in jobs:
             with suppress(Error):
-                job.stop(wait=False)
-        for job in jobs:
+                job._wait_for(job._poll_for_release)
+        return not any(job._lost_supervisors for job in jobs)
+
+    def wait_for_reports(self) -> None:
+        """Wait for the reports of the jobs that `stop_all` has stopped. A watcher may have made them late."""
+        for job in self._stopped:
             with suppress(Error):
                 job.wait()
-        return not any(job._lost_supervisors for job in jobs)

@@ -9,6 +9,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import attrs
@@ -24,19 +25,20 @@ from hwlease.engine.jobs.descendants import Descendants
 from hwlease.engine.jobs.job_fds import JobFds, announce_stop, send_job
 from hwlease.engine.jobs.keeper import RELAYED, run_keeper
 from hwlease.engine.jobs.protocol import (
+    Command,
     Downward,
     Ended,
     Failed,
+    Gone,
     Published,
     Relay,
     Started,
     Stop,
     Stopping,
-    Succeeded,
     Upward,
 )
 from hwlease.engine.jobs.publish import publish, say_unless_stalled
-from hwlease.engine.jobs.report import Report, as_stopped, is_success, with_outcome
+from hwlease.engine.jobs.report import Report, as_given_back, as_stopped, with_outcome
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.jobs.witness import Witness
 from hwlease.errors import CommandError, Shortage
@@ -73,6 +75,8 @@ class Launcher:
             self.close()
             raise
         self._is_stopping = self._group_was_stopped = False
+        self._ends_lease = False
+        """Whether the owner will release the lease as soon as it hears that the job's processes are gone."""
         self._job_pid: int | None = None
         self._unrelayed: list[Caught] = []
         self.history_problem: str | None = None
@@ -98,6 +102,7 @@ class Launcher:
         Raises `CommandError` or `Shortage` if the job cannot be started.
         """
         self._is_stopping, self._job_pid, self._unrelayed = False, None, []
+        self._ends_lease = spec.ends_lease
         meter = JobMeter(spec.energy, self._probes)
         self._probes.stop_keeping()
         ended, watchers = None, self._start_watchers(spec, fds)
@@ -123,11 +128,16 @@ class Launcher:
                 watchers.ask_to_finish()
             energy = meter.finish(ended.short_report.cpu_s if ended else None)
             if watchers and not ended:
-                watchers.collect()
+                # The error of a job that never started needs no summary, and so does not wait for one.
+                while not watchers.wait_a_moment() and self._job_pid:
+                    pass
+                watchers.close()
         if ended:
             report = ended.report(spec.report.command)
             if self._group_was_stopped:
                 report = as_stopped(report)
+            if spec.is_reservation:
+                report = as_given_back(report)
         else:
             # From here on, every child of this process is taken for one of the job's.
             self._watcher_probes.stop_keeping()
@@ -140,11 +150,7 @@ class Launcher:
         release()
         fds.close_lease()
         if watchers:
-            # After a failure a batch needs the report first, or --fail-fast would start another job.
-            may_release = spec.ends_lease and is_success(report.ended, report.exit_code)
-            if may_release and fds.owner and not watchers.finish_promptly():
-                fds.owner.send(Succeeded())
-            watchers.collect()
+            self._wait_for_summaries(watchers, report, fds.owner)
         report = attrs.evolve(report, energy=energy, plugins=watchers.summaries if watchers else {})
         self.history_problem = publish(spec, report, watchers.closing_words if watchers else ())
         return report
@@ -155,6 +161,21 @@ class Launcher:
         from hwlease.engine.jobs.watchers import Watchers
 
         return Watchers(spec, self._keeper_pid, self._watcher_probes, fds.stderr)
+
+    def _wait_for_summaries(self, watchers: Watchers, report: Report, owner: Upward | None) -> None:
+        """Wait for the watchers. If one is late, let the owner release the lease meanwhile."""
+        while not watchers.wait_a_moment():
+            with suppress(EOFError):
+                while owner and not owner.closed and poll_readable([owner.fd], 0):
+                    self._receive_command(owner)
+            if owner and self._ends_lease:
+                owner.send(Gone(Ended.of(report)))
+                owner = None
+
+    def _receive_command(self, owner: Upward) -> Command:
+        command = owner.receive()
+        self._ends_lease |= isinstance(command, Stop) and command.ends_lease
+        return command
 
     def confirm_report(self) -> None:
         """Tell the keeper that the report is out. If the launcher dies first, the keeper publishes it."""
@@ -187,7 +208,7 @@ class Launcher:
                     say_unless_stalled(f"stopping the job: {reason}", job_fds.stderr)
             if owner and owner.fd in readable:
                 try:
-                    self._keeper.send(owner.receive())
+                    self._keeper.send(self._receive_command(owner))
                 except EOFError:  # A job ends with the program that spawned it.
                     fds.remove(owner.fd)
                     self._keeper.send(Stop())

@@ -32,6 +32,8 @@ class Stop(NamedTuple):
     reached_group: int | None = None
     """A process group whose members have all had SIGTERM already."""
     reason: str | None = None
+    ends_lease: bool = False
+    """Whether the owner is releasing the lease, and so wants `Gone` if the report is late."""
 
 
 class Relay(NamedTuple):
@@ -56,10 +58,6 @@ class Stopping:
     """The job's processes are about to be ended. `announce_stop` sends this to an owner too."""
 
 
-class Succeeded:
-    """A batch's job has succeeded and its processes are gone, but its report waits for a late watcher."""
-
-
 class Ended(NamedTuple):
     """Every process of the job is gone."""
 
@@ -79,6 +77,13 @@ class Ended(NamedTuple):
         return attrs.evolve(self.short_report, command=command)
 
 
+class Gone(NamedTuple):
+    """The job's lease may be released, although the report that will follow still waits for a watcher."""
+
+    ended: Ended
+    """How the job has ended. Its report lacks the energy and the watchers' summaries."""
+
+
 class Failed(NamedTuple):
     """The job could not be started."""
 
@@ -90,7 +95,7 @@ class Idle:
 
 
 Command = Run | Stop | Relay | Published
-Event = Started | Stopping | Succeeded | Ended | Failed | Idle | Shortage
+Event = Started | Stopping | Gone | Ended | Failed | Idle | Shortage
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")

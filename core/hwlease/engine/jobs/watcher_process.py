@@ -11,11 +11,13 @@ from hwlease._base import waits
 from hwlease._base.channel import Channel
 from hwlease._base.entry_points import EntryPoint
 from hwlease._base.messages import shortened
+from hwlease._base.procfs import own_pid
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import Shortage
 from hwlease.framework import site_hooks, validation
 from hwlease.framework.plugin import Plugin, PluginFailure, load_once
 from hwlease.framework.plugin_flags import values_for_watchers
+from hwlease.framework.stdout import stop_diverting
 from hwlease.site_records import LeaseInfo
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ _LONGEST_WARNING, _LONGEST_PHRASE = 1000, 200
 def watch(launcher: Channel, entry_point: EntryPoint, spec: JobSpec, keeper_pid: int) -> None:
     """Run as a probe's task, until the launcher says that the job has ended."""
     began, report = time.monotonic(), spec.report
+    launcher.send(("calling", own_pid()))
+    stop_diverting()
     site_hooks.adopt_environ(spec.hook_environ)
     share = report.memory_mib, report.memory_fraction
     lease = LeaseInfo(
@@ -37,6 +41,7 @@ def watch(launcher: Channel, entry_point: EntryPoint, spec: JobSpec, keeper_pid:
     try:
         plugin, options = load_once(entry_point), values_for_watchers(spec.flag_hooks, spec.flag_values)
         watcher = plugin.call("watch_job", validation.watcher, lease=lease, options=options)
+        launcher.send(("returned", None))
         if watcher is None:
             launcher.receive()
         else:
@@ -74,9 +79,11 @@ class _Session:
                 either = [reader.read(self._watcher.interval_s), self._end_of_job()]
                 if (reading := waits.run(waits.together(either, enough=1)).get(0)) is None:
                     return
+                self._launcher.send(("calling", own_pid()))
                 with self._plugin.guard("its watcher's observe"):
                     self._watcher.observe(reading)
                     validation.watcher(self._watcher)  # It may have changed its interval.
+                self._launcher.send(("returned", None))
                 self._pass_on_messages()
                 due = asked_at + reader.pause_s(self._watcher.interval_s)
 

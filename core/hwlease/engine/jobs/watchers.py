@@ -12,14 +12,11 @@ from hwlease._base.channel import Channel
 from hwlease._base.waits import poll_readable
 from hwlease.engine.jobs.publish import say_unless_stalled
 from hwlease.engine.jobs.spec import JobSpec
+from hwlease.engine.jobs.watcher_clock import WatcherClock
 from hwlease.errors import Shortage
 from hwlease.framework.probe import Probe, ProbeCache
 
-_PROMPT_S = 0.05
-_FINISH_S = 1.0
-"""How long a job's report waits for the summaries."""
-_START_S = 2.0
-"""After a short job the wait lasts until this long after its start, since a plugin may still be loading."""
+_MOMENT_S = 0.02
 
 
 class Watchers:
@@ -33,9 +30,8 @@ class Watchers:
     """
 
     def __init__(self, spec: JobSpec, keeper_pid: int, probes: ProbeCache, stderr: int) -> None:
-        self._probes, self._stderr, self._began = probes, stderr, time.monotonic()
-        self._running: dict[int, tuple[str, Probe]] = {}
-        self._finish_by = 0.0
+        self._probes, self._stderr = probes, stderr
+        self._running: dict[int, tuple[str, Probe, WatcherClock]] = {}
         self.summaries: dict[str, Any] = {}
         self.closing_words: list[str] = []
         for entry_point in spec.watch_hooks:
@@ -44,7 +40,7 @@ class Watchers:
             except Shortage as shortage:
                 self._warn_of_loss(entry_point.name, str(shortage))
             else:
-                self._running[probe.channel.fd] = entry_point.name, probe
+                self._running[probe.channel.fd] = entry_point.name, probe, WatcherClock()
 
     @property
     def fds(self) -> list[int]:
@@ -52,48 +48,56 @@ class Watchers:
 
     def receive(self, fd: int) -> str | None:
         """Act on a watcher's next message, and return the reason if it asks for a stop."""
-        name, probe = self._running[fd]
+        name, probe, clock = self._running[fd]
         try:
             kind, value = probe.channel.receive()
         except (EOFError, Shortage):
-            self._running.pop(fd)[1].close()
+            self._kill(fd)
             self._warn_of_loss(name, "its process crashed or exited")
             return None
-        if kind == "warning":
+        if kind == "calling":
+            clock.note_call(value)
+        elif kind == "returned":
+            clock.note_return()
+        elif kind == "warning":
             say_unless_stalled(value, self._stderr)
         elif kind == "summary":
             self.summaries[name] = value
         elif kind == "closing words":
             self.closing_words.append(value)
         elif kind == "finished":
-            self._probes.put(*self._running.pop(fd))
+            del self._running[fd]
+            self._probes.put(name, probe)
         elif kind == "gave up":
-            self._running.pop(fd)[1].close()
+            self._kill(fd)
         return value if kind == "stop" else None
 
     def ask_to_finish(self) -> None:
         """Tell the watchers that the job has ended."""
-        self._finish_by = max(time.monotonic() + _FINISH_S, self._began + _START_S)
-        for _, probe in self._running.values():
+        for _, probe, clock in self._running.values():
+            clock.note_end_of_job()
             probe.channel.send("finish")
 
-    def finish_promptly(self) -> bool:
-        """Wait a moment for the summaries, and return whether every watcher has finished."""
-        self._receive_until(time.monotonic() + _PROMPT_S)
-        return not self._running
-
-    def _receive_until(self, deadline: float) -> None:
-        while self._running and (ready := poll_readable(self.fds, deadline - time.monotonic())):
+    def wait_a_moment(self) -> bool:
+        """Wait briefly for the summaries, and return whether none is missing. Kill a watcher that hangs."""
+        last_deadline = max((clock.deadline for *_, clock in self._running.values()), default=0)
+        until = min(time.monotonic() + _MOMENT_S, last_deadline)
+        while self._running and (ready := poll_readable(self.fds, until - time.monotonic())):
             for fd in ready:
                 self.receive(fd)
+        for fd, (name, _, clock) in list(self._running.items()):
+            if clock.is_overdue_after(_MOMENT_S):
+                self._kill(fd)
+                self._warn_of_loss(name, "it did not finish in time")
+        return not self._running
 
-    def collect(self) -> None:
-        """Wait for the summaries, and kill the watchers that have not given theirs in time."""
-        self._receive_until(self._finish_by)
-        while self._running:
-            _, (name, probe) = self._running.popitem()
-            probe.close()
-            self._warn_of_loss(name, "it did not finish in time")
+    def close(self) -> None:
+        """Kill the watchers that have not finished."""
+        for fd in self.fds:
+            self._kill(fd)
+
+    def _kill(self, fd: int) -> None:
+        self._running.pop(fd)[1].close()
 
     def _warn_of_loss(self, name: str, why: str) -> None:
         say_unless_stalled(f"going on without the {name} plugin's watcher, as {why}", self._stderr)

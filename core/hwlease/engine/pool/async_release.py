@@ -23,15 +23,18 @@ async def end_after_jobs(
         running_jobs: Returns the jobs that still run. Another task may start one at any `await`.
         end: Ends the lease. Its argument says whether to wait for the jobs, or to leave the lease to them.
     """
+    stopped: list[Job] = []
     try:
         while True:
             if lock.acquire(blocking=False):
                 try:
                     if not running_jobs():
-                        return end(True)
+                        end(True)
+                        break
                 finally:
                     lock.release()
-            await _stop(running_jobs())
+            stopped += (jobs := running_jobs())
+            await _stop(jobs)
     except BaseException:
         if lock.acquire(blocking=False):
             try:
@@ -41,17 +44,19 @@ async def end_after_jobs(
         else:
             Thread(target=end, args=(False,)).start()
         raise
+    for job in stopped:  # A watcher may have made a report late.
+        with suppress(Error):
+            await job.wait_async()
 
 
 async def _stop(jobs: Sequence[Job]) -> None:
     if not jobs:
         await asyncio.sleep(_RETRY_S)  # Another thread has the lease's lock.
     for job in jobs:
-        with suppress(Error):
-            job.stop(wait=False)
+        job._stop_for_release()
     for job in jobs:
         try:
-            await job.wait_async()
+            await job._wait_for_async(job._poll_for_release)
         except Shortage:
             await asyncio.sleep(_RETRY_S)  # There is no descriptor to sleep on, so the caller polls.
         except Error:

@@ -23,7 +23,8 @@ from hwlease.features.batch.outcome_record import finish_record, start_record
 from hwlease.features.batch.plan import Plan
 from hwlease.features.batch.progress import Progress
 from hwlease.features.batch.results import EarlierResults, ResultsFolder
-from hwlease.features.batch.scheduler import ENDING_SIGNALS, BatchOptions, Scheduler
+from hwlease.features.batch.scheduler import BatchOptions, Scheduler
+from hwlease.features.batch.signals import ENDING_SIGNALS
 from hwlease.features.batch.stderr import Stderr
 from hwlease.features.batch.sweep import Sweep
 from hwlease.features.batch.tasks import Task, TaskSource

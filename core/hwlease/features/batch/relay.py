@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import signal
 from contextlib import suppress
 
 from hwlease.engine.pool import Job
 from hwlease.features.batch.tasks import Task
-
-RELAYED_SIGNALS = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
 def relay(number: int, job: Job, task: Task) -> None:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import signal
 import subprocess
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
 import attrs
 
 from hwlease._base.messages import plural, printable
-from hwlease._base.signals import SignalReader
-from hwlease._base.units import format_cpus, format_duration
+from hwlease._base.units import format_cpus
 from hwlease._base.waits import Wait, poll_readable
 from hwlease.engine.pool import (
     Job,
@@ -30,20 +27,17 @@ from hwlease.engine.pool import (
     is_success,
     read_stop_request,
 )
-from hwlease.errors import CommandError, Error, Shortage, Timeout
+from hwlease.errors import CommandError, Error, Shortage
 from hwlease.features.batch.display import Display
 from hwlease.features.batch.pending_lease import PendingLease
 from hwlease.features.batch.progress import Failure, Progress, RunningTask
-from hwlease.features.batch.relay import RELAYED_SIGNALS, relay
 from hwlease.features.batch.results import ResultsFolder
 from hwlease.features.batch.shell import Shell
+from hwlease.features.batch.shortages import Shortages
+from hwlease.features.batch.signals import BatchSignals
 from hwlease.features.batch.steering import Avoidance, Steering
 from hwlease.features.batch.tasks import Attempt, Identity, Task
 
-ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_SHORTAGE_PAUSE_S = 1.0
-_SHORTAGE_PAUSE_BESIDE_JOBS_S = 30.0
-"""Each try uses processes that the running jobs may need, so it is better to wait for one to end."""
 _EXPLAIN_AVOIDANCE_AFTER_S = 30.0
 _STOP_CHECK_S = 1.0
 
@@ -90,16 +84,13 @@ class Scheduler:
         self._pending: PendingLease | None = None
         self._running: dict[int, _Running] = {}
         """The running jobs, by the descriptor that becomes readable when each one ends."""
-        self._shell = Shell()
+        self._late: dict[int, _Running] = {}
+        """The jobs whose leases have been released, but whose results still wait for a watcher."""
+        self._shell, self._shortages = Shell(), Shortages(options.wait_s, display.note)
         self.steering = Steering(options.request)
         self._may_start_jobs, self._has_started_a_job = True, False
         self._explained: set[str] = set()
         """The reasons for waiting that were shown since the last job started."""
-        self._paused_until: float | None = None
-        """When to try again after a shortage of processes or descriptors, unless a job ends first."""
-        self._short_since: float | None = None
-        """When the present shortage began. It lasts until a job has run to its end."""
-        self._warned_of_shortage = False
         self._announced: set[Attempt] = set()
         """The unfinished attempts that were shown as started. A shortage can make one start many times."""
         self.stop_request: StopRequest | None = None
@@ -110,45 +101,46 @@ class Scheduler:
         """The first error that kept the batch from going on, if there was one."""
 
     def run(self, tasks: Iterator[Task], earlier_attempts: Mapping[Identity, int]) -> None:
-        """Run the tasks, and return when no job is running and no more will start.
-
-        The signals that it handles stay blocked afterwards, so that a late one cannot cut the summary short.
-        """
+        """Run the tasks, and return when no job is running and no more will start."""
         self._new_attempts = (
             Attempt(task, earlier_attempts.get(task.identity, 0) + 1, self._options.retries) for task in tasks
         )
-        # A signal that this process ignores, such as SIGHUP under nohup, stays ignored.
-        handled = (*ENDING_SIGNALS, *RELAYED_SIGNALS)
-        signals = SignalReader(n for n in handled if signal.getsignal(n) is not signal.SIG_IGN)
         try:
-            while self._request_next_lease() or self._running:
-                woken = self._sleep(signals.fd)
-                self._obey_stop_request()
-                for fd in self._running.keys() & woken:
-                    self._collect(fd)
-                if signals.fd in woken:
-                    for caught in signals.drain():
-                        self._handle_signal(caught.number)
-                self._review_avoidance()
-                self._start_if_granted()
-                self._sync()
+            with closing(BatchSignals(self._display.note)) as signals:
+                while self._request_next_lease() or self._running or self._late:
+                    woken = self._sleep(signals.fd)
+                    self._obey_stop_request()
+                    self._collect(woken)
+                    if signals.fd in woken:
+                        self._obey_signals(signals)
+                    self._review_avoidance()
+                    self._start_if_granted()
+                    self._sync()
         finally:
             self._stop_starting_jobs()
             self._service.store.forget_stop(self._batch.id)
-            os.close(signals.fd)
         if (request := self.stop_request) and (self._progress.not_run or self._progress.interrupted):
             self.error = self.error or Stopped(f"the batch was stopped {request.describe()}", *request)
 
     def _sleep(self, signals_fd: int) -> list[int]:
         self._display.refresh()
         self._batch.update(self._progress.counts(self._may_start_jobs))
-        fds, limits = [signals_fd, *self._running], [_STOP_CHECK_S, self._display.refresh_s]
+        fds, limits = (
+            [signals_fd, *self._running, *self._late],
+            [_STOP_CHECK_S, self._display.refresh_s, self._shortages.pause_s],
+        )
         if self._pending:
             fds += self._pending.fds
             limits.append(self._pending.timeout_s)
-        if self._paused_until is not None:
-            limits.append(self._paused_until - time.monotonic())
         return poll_readable(fds, min(seconds for seconds in limits if seconds is not None))
+
+    def _obey_signals(self, signals: BatchSignals) -> None:
+        signals.handle([(attempt.task, job) for attempt, _, job in self._running.values()])
+        self.signal = signals.interrupted_by
+        if self.signal:
+            self._stop_starting_jobs()
+            # Stopping a job that has already ended closes its descriptor, which must not be polled again.
+            self._collect(list(self._running))
 
     def _obey_stop_request(self) -> bool:
         """Start no more jobs if `hwlease stop` has asked the batch to stop, and return whether it has.
@@ -164,25 +156,30 @@ class Scheduler:
 
     def _request_next_lease(self) -> bool:
         """Ask for the next attempt's lease if another job may start. Return True if an attempt is waiting."""
-        if self._paused_until is not None and self._may_start_jobs and time.monotonic() < self._paused_until:
+        if self._may_start_jobs and (self._shortages.pause_s or 0) > 0:
             return True
-        options, idle, self._paused_until = self._options, not self._running, None
+        self._shortages.end_pause()
         # --wait does not limit the time spent behind the batch's own jobs. So a wait has no timeout while
         # any of them runs, and is restarted with one when the last has ended.
-        timeout_s = options.wait_s if idle else None
+        timeout_s = None if self._running else self._options.wait_s
         if self._pending and timeout_s is not None and not self._pending.has_timeout:
             self._restart_wait()
-        if not self._pending and self._may_start_jobs and len(self._running) < options.most_running:
-            attempt = (
-                self._repeated_attempts.popleft()
-                if self._repeated_attempts
-                else next(self._new_attempts, None)
-            )
-            if attempt:
-                avoidance, ask = self._avoidance(attempt), partial(self._ask, attempt.task)
-                wait = self.steering.wait_for_lease(ask, avoidance, timeout_s)
-                self._pending = PendingLease(attempt, wait, avoidance, has_timeout=timeout_s is not None)
+        if not self._pending and (attempt := self._next_attempt()):
+            avoidance, ask = self._avoidance(attempt), partial(self._ask, attempt.task)
+            wait = self.steering.wait_for_lease(ask, avoidance, timeout_s)
+            self._pending = PendingLease(attempt, wait, avoidance, has_timeout=timeout_s is not None)
         return self._pending is not None
+
+    def _next_attempt(self) -> Attempt | None:
+        # Late jobs count too, so that under `-j 1` each result is recorded before the next job starts.
+        if not self._may_start_jobs or len(self._running) + len(self._late) >= self._options.most_running:
+            return None
+        if not self._repeated_attempts:
+            return next(self._new_attempts, None)
+        # A task's results must be recorded in the order of its attempts.
+        if any(late.attempt.task == self._repeated_attempts[0].task for late in self._late.values()):
+            return None
+        return self._repeated_attempts.popleft()
 
     def _ask(self, task: Task, request: Request, timeout_s: float | None) -> Wait[Lease]:
         return self._service.wait_for_lease(
@@ -236,7 +233,8 @@ class Scheduler:
                 if not self._obey_stop_request():
                     report = self._report_not_started(attempt, error)
                     report = attrs.evolve(report, stopped_by=error.stopped_by, stop_reason=error.reason)
-                    self._record_outcome(attempt, report)
+                    self._record(attempt, report)
+                    self._judge(attempt, report)
         except Shortage as error:
             self._withdraw()
             self._delay(attempt, error)
@@ -247,15 +245,9 @@ class Scheduler:
 
     def _delay(self, attempt: Attempt, shortage: Shortage) -> None:
         """Put an attempt back, because no process or descriptor was left to start it."""
-        now, wait_s = time.monotonic(), self._options.wait_s
         self._repeated_attempts.appendleft(attempt)
-        self._paused_until = now + (_SHORTAGE_PAUSE_BESIDE_JOBS_S if self._running else _SHORTAGE_PAUSE_S)
-        self._short_since = self._short_since or now
-        if not self._warned_of_shortage:
-            self._warned_of_shortage = True
-            self._display.note(f"waiting: {shortage}")
-        if not self._running and wait_s is not None and now - self._short_since >= wait_s:
-            self._give_up(Timeout(f"no job could start within {format_duration(wait_s)}: {shortage}"))
+        if timeout := self._shortages.add(shortage, beside_jobs=bool(self._running)):
+            self._give_up(timeout)
 
     def _start(self, attempt: Attempt, lease: Lease) -> None:
         task = attempt.task
@@ -296,15 +288,22 @@ class Scheduler:
             log.write(f"hwlease: {printable(str(error))}\n".encode())
         return Report(command=attempt.task.command, exit_code=error.exit_code, name=attempt.task.name)
 
-    def _collect(self, fd: int) -> None:
-        """If the job has ended, release its lease and record its result."""
+    def _collect(self, fds: Sequence[int]) -> None:
+        for fd in fds:
+            if fd in self._running:
+                self._collect_running(fd)
+            elif fd in self._late:
+                self._collect_late(fd)
+
+    def _collect_running(self, fd: int) -> None:
+        """If the job has ended, release its lease and act on its result."""
         attempt, lease, job = self._running[fd]
         outcome: Report | Shortage | None
         try:
-            if (outcome := job.poll()) is None:
-                if job._awaits_only_watchers:
-                    lease.release()
-                return
+            if not (outcome := job.poll()):
+                if not (outcome := job._early_report):
+                    return
+                self._late[fd] = self._running[fd]
         except Shortage as error:
             outcome = error
         except CommandError as error:
@@ -319,19 +318,34 @@ class Scheduler:
         if isinstance(outcome, Shortage):
             self._restart_wait()
             self._delay(attempt, outcome)
-        else:
-            self._paused_until = self._short_since = None
-            self._record_outcome(attempt, outcome)
-            if self._pending and self._pending.avoidance.tries_at_once:
-                self._restart_wait()  # The devices that it would rather have may be free now.
+            return
+        self._shortages.clear()
+        if fd not in self._late:
+            self._record(attempt, outcome)
+        self._judge(attempt, outcome)
+        if self._pending and self._pending.avoidance.tries_at_once:
+            self._restart_wait()  # The devices that it would rather have may be free now.
 
-    def _record_outcome(self, attempt: Attempt, report: Report) -> None:
-        task, number, retries_left, _ = attempt
-        self._announced.discard(attempt)
+    def _collect_late(self, fd: int) -> None:
+        attempt, _, job = self._late[fd]
         try:
-            self._results.append(task, number, report)
+            report = job.poll()
+        except Error:  # Both supervisors were killed, but they had said how the job ended.
+            report = job._early_report
+        if report:
+            del self._late[fd]
+            self._record(attempt, report)
+
+    def _record(self, attempt: Attempt, report: Report) -> None:
+        try:
+            self._results.append(attempt.task, attempt.number, report)
         except Error as error:
             self._give_up(error)
+
+    def _judge(self, attempt: Attempt, report: Report) -> None:
+        """Count and show an attempt's outcome, and decide on a retry."""
+        task, number, retries_left, _ = attempt
+        self._announced.discard(attempt)
         if report.leftovers:
             self._progress.add_leftovers(task, report.leftovers)
         will_retry = failed = False
@@ -368,31 +382,6 @@ class Scheduler:
             running = plural(len(self._running), "running job")
             self._display.note(f"starting no more jobs, and waiting for {running} (Ctrl-C stops them): {why}")
         self._stop_starting_jobs()
-
-    def _handle_signal(self, number: int) -> None:
-        if number in ENDING_SIGNALS:
-            self._interrupt(number)
-        else:
-            for attempt, _, job in self._running.values():
-                relay(number, job, attempt.task)
-
-    def _interrupt(self, number: int) -> None:
-        # The first signal stops the jobs, and only a later Ctrl-C kills them. A single hang-up, or a single
-        # expiry of `timeout`, often delivers its signal twice.
-        if self.signal and number != signal.SIGINT:
-            return
-        kill = self.signal is not None
-        self.signal = self.signal or number
-        self._stop_starting_jobs()
-        for running in self._running.values():
-            with suppress(Error):  # `_collect` meets the same error, and reports it.
-                running.job.stop(0 if kill else None, wait=False)
-        if self._running:
-            jobs = plural(len(self._running), "job")
-            self._display.note(f"killing {jobs}" if kill else f"stopping {jobs}; another Ctrl-C kills")
-        # `stop` closes the descriptor of a job that has already ended, so the loop must not poll it again.
-        for fd in list(self._running):
-            self._collect(fd)
 
     def _stop_starting_jobs(self) -> None:
         self._may_start_jobs = False

@@ -1,0 +1,65 @@
+"""Telling a watcher that hangs from one that is only slow because the machine is busy."""
+
+from __future__ import annotations
+
+import os
+import time
+
+_LONGEST_CALL_S = 2.0
+"""A watcher that has been in one call for this long is taken to hang, whatever it is doing."""
+_ALLOWANCE_S = 0.25
+"""How long a watcher may sleep or compute once its job has ended."""
+
+
+class WatcherClock:
+    """Decides when to stop waiting for a watcher's summary.
+
+    The time in which the watcher's process waits for a CPU or a disk is not taken from its allowance. Nor is
+    the time in which it computes at its start, since a plugin may import large libraries.
+    """
+
+    def __init__(self) -> None:
+        self._pid: int | None = None
+        self._call_began = time.monotonic()
+        self._is_in_call, self._is_starting = True, True
+        self._used_s = 0.0
+        self._cpu_s: float | None = None
+
+    def note_call(self, pid: int) -> None:
+        self._pid, self._call_began, self._is_in_call = pid, time.monotonic(), True
+
+    def note_return(self) -> None:
+        self._call_began, self._is_in_call, self._is_starting = time.monotonic(), False, False
+
+    def note_end_of_job(self) -> None:
+        if not self._is_in_call:
+            self._call_began = time.monotonic()
+
+    @property
+    def deadline(self) -> float:
+        """The monotonic time by which the watcher's present call must have returned."""
+        return self._call_began + _LONGEST_CALL_S
+
+    def is_overdue_after(self, waited_s: float) -> bool:
+        """Count a short wait that has just ended, and return whether the watcher's time is up."""
+        # A process that has not yet said its pid has not had a CPU.
+        if self._pid is not None:
+            is_asleep, cpu_s = _read_activity(self._pid)
+            if is_asleep:
+                self._used_s += waited_s
+            elif self._cpu_s is not None and not self._is_starting:
+                self._used_s += cpu_s - self._cpu_s
+            self._cpu_s = cpu_s
+        return self._used_s >= _ALLOWANCE_S or time.monotonic() >= self.deadline
+
+
+def _read_activity(pid: int) -> tuple[bool, float]:
+    """Return whether a process is asleep or suspended, and the CPU time that it has used."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read().rpartition(b")")[2].split()
+        state, ticks = fields[0], int(fields[11]) + int(fields[12])
+    except (OSError, IndexError):
+        return True, 0.0
+    # State R includes waiting for a CPU, and D is waiting for a disk.
+    return state not in (b"R", b"D"), ticks / os.sysconf("SC_CLK_TCK")
