@@ -150,10 +150,10 @@ SHORT_OF_PROCESSES = """
 import hwlease
 with hwlease.Pool().acquire() as lease:
     try:
-        lease.spawn(["true"])
+        lease.spawn(["./script"])
     except hwlease.errors.Shortage as shortage:
         print(shortage)
-    assert lease.spawn(["true"]).wait().exit_code == 0
+    assert lease.spawn(["./script"]).wait().exit_code == 0
 """
 
 
@@ -161,6 +161,8 @@ with hwlease.Pool().acquire() as lease:
 def test_whichever_fork_fails_the_owner_hears_of_a_shortage(sim, failing):
     sim.environ["HWLEASE_PLUGINS"] = "-watch"  # A job goes on without a watcher that cannot be forked.
     (sim.folder / "sitecustomize.py").write_text(FAILING_FORK)
+    (sim.folder / "script").write_text("true")  # Without a #! line, a spawned job needs a fork too.
+    (sim.folder / "script").chmod(0o755)
     env = {"PYTHONPATH": str(sim.folder), "FAILING_FORK": str(failing)}
     spawn = sim.execute([sys.executable, "-c", SHORT_OF_PROCESSES], env=env | {"FORKS": "spawn.count"})
     assert (spawn.returncode, spawn.stderr) == (0, "") and "`ulimit -u`" in spawn.stdout
@@ -213,6 +215,19 @@ def test_every_job_starts_in_the_same_state(sim):
     sim.hwlease("batch", "-j", "1", "--grid", "n=1,2,3", "--", sys.executable, "state.py", "{n}")
     logs = [log.read_text() for log in (sim.folder / "batch.logs").glob("*.log")]
     assert [json.loads(text) for text in (spawned, *logs)] == [expected] * 4
+
+
+def test_a_spawned_program_is_found_from_its_own_folder(command, tmp_path, monkeypatch):
+    for name in ("here", "there"):
+        (program := tmp_path / name / "bin/job").parent.mkdir(parents=True)
+        program.write_text(f'#!/bin/sh\necho {name} "$0" "$1" "$WORD"')
+        program.chmod(0o755)
+    monkeypatch.chdir(tmp_path / "here")
+    env = {"PATH": "bin", "WORD": os.fsdecode(b"a=\xff")}
+    with hwlease.Pool().acquire() as lease:
+        job = lease.spawn(["job", ""], env=env, cwd="../there", stdout=subprocess.PIPE)
+        with job.stdout:
+            assert job.stdout.read() == b"there bin/job  a=\xff\n"
 
 
 def test_a_history_that_cannot_be_written_is_mentioned_once(sim):

@@ -12,13 +12,13 @@ from hwlease._base.children import raising_shortage
 from hwlease.errors import CommandError
 
 
-def find_program(command: Sequence[str], environ: Mapping[str, str]) -> str:
-    """Return the file that a shell would run for a command, or raise `CommandError`."""
+def find_program(command: Sequence[str], environ: Mapping[str, str], cwd: str = "") -> str:
+    """Return the file that a shell in `cwd` would run for a command, or raise `CommandError`."""
     name = command[0]
     folders = [""] if "/" in name else os.get_exec_path(environ)
     paths = [os.path.join(folder, name) for folder in folders if name]
     for path in paths:
-        if os.path.isfile(path) and os.access(path, os.X_OK):
+        if os.path.isfile(file := os.path.join(cwd, path)) and os.access(file, os.X_OK):
             return path
     if found := next(filter(os.path.exists if "/" in name else os.path.isfile, paths), None):
         problem = "is a directory" if os.path.isdir(found) else "is not executable; try `chmod +x`"

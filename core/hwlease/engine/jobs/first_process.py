@@ -1,4 +1,4 @@
-"""What a job's first process does between the keeper's fork and the exec of the user's program."""
+"""Forking a job's first process, and what that does before the exec of the user's program."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ import fcntl
 import math
 import os
 import signal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import raising_shortage
+from hwlease._base.children import fork, raising_shortage
+from hwlease._base.linux import signal_on_parents_death
 from hwlease.engine.jobs.exec import exec_program
-from hwlease.engine.jobs.job_fds import split_fds
+from hwlease.engine.jobs.job_fds import JobFds, join_fds, split_fds
 from hwlease.engine.jobs.spec import JobSpec
-from hwlease.errors import CommandError
+from hwlease.errors import CommandError, Shortage
 
 _FIRST_INHERITED_FD = 200
 """Shell scripts redirect low descriptors, as in `exec 3>log`, which would close the lease's."""
@@ -24,7 +26,27 @@ _OUR_TORCHRUN_GRACE = "HWLEASE_SHUTDOWN_TIMEOUT"
 """A copy of the value that hwlease set, by which a nested hwlease tells that value from a user's."""
 
 
-def exec_job(
+def fork_job(
+    spec: JobSpec, fds: JobFds, blocked_signals: Iterable[int], before_exec: Callable[[int], None]
+) -> int:
+    """Start a job's first process, and return its pid. Raises `CommandError` or `Shortage`.
+
+    `before_exec` is called with that pid while the process still blocks the keeper's signals.
+    """
+    pid, start_channel = fork(_exec_job, (spec, blocked_signals), join_fds(fds.streams, fds.lease))
+    with closing(start_channel):
+        before_exec(pid)
+        start_channel.send("start")
+        try:
+            raise start_channel.receive()
+        except EOFError:  # The exec succeeded, and that closed the channel.
+            return pid
+        except (CommandError, Shortage):
+            os.waitpid(pid, 0)
+            raise
+
+
+def _exec_job(
     start_channel: Channel, fds: Sequence[int], spec: JobSpec, blocked_signals: Iterable[int]
 ) -> None:
     """Prepare this process, wait for the keeper's message on `start_channel`, and run the job's command.
@@ -40,7 +62,7 @@ def exec_job(
         if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked_signals)
-        exec_program(command, _with_grace(spec.environ, spec.grace_s))
+        exec_program(command, job_environ(spec))
     except EOFError:
         return
     except CommandError as error:
@@ -49,20 +71,32 @@ def exec_job(
         start_channel.send(CommandError(f"cannot run {command[0]!r}: {error.strerror}"))
 
 
-def _with_grace(environ: Mapping[str, str], grace_s: float) -> Mapping[str, str]:
-    """Tell torchrun the job's grace, so that it does not kill a rank that still has time to save."""
+def job_environ(spec: JobSpec) -> Mapping[str, str]:
+    """Return a job's variables. They tell torchrun the grace, or it could kill a rank that is saving."""
+    environ, grace_s = spec.environ, spec.grace_s
     if environ.get(_TORCHRUN_GRACE) not in (None, environ.get(_OUR_TORCHRUN_GRACE)):
         return environ
     return {**environ, **dict.fromkeys((_TORCHRUN_GRACE, _OUR_TORCHRUN_GRACE), str(math.ceil(grace_s)))}
 
 
+def copy_for_job(lease_fds: Sequence[int]) -> list[int]:
+    """Return copies that survive an exec, so that the lease lasts even if both supervisors are killed."""
+    lowest, copies = min(_FIRST_INHERITED_FD, os.sysconf("SC_OPEN_MAX") // 2), []
+    with ExitStack() as on_failure:
+        for fd in lease_fds:
+            copies.append(fcntl.fcntl(fd, fcntl.F_DUPFD, lowest))
+            on_failure.callback(os.close, copies[-1])
+        on_failure.pop_all()
+    return copies
+
+
 def _prepare(streams: Sequence[int], lease_fds: Sequence[int], spec: JobSpec) -> None:
     for number, fd in enumerate(streams):
         os.dup2(fd, number)
-    # The job keeps these copies open, so its lease lasts even if both of its supervisors are killed.
-    lowest = min(_FIRST_INHERITED_FD, os.sysconf("SC_OPEN_MAX") // 2)
-    for fd in lease_fds:
-        fcntl.fcntl(fd, fcntl.F_DUPFD, lowest)
+    copy_for_job(lease_fds)
+    if spec.is_reservation:
+        # Without supervisors nobody could stop it, and it would keep idle devices for hours.
+        signal_on_parents_death(signal.SIGKILL)
     if spec.cwd is not None:
         os.chdir(spec.cwd)
     if spec.umask is not None:

@@ -11,22 +11,21 @@ import math
 import os
 import signal
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 import attrs
 
 from hwlease._base.channel import Channel
-from hwlease._base.children import fork, raising_shortage
 from hwlease._base.linux import become_subreaper, name_process
 from hwlease._base.procfs import own_peak_rss_kib
 from hwlease._base.signals import SignalReader
 from hwlease._base.waits import poll_readable
 from hwlease.engine.energy.result import Energy
 from hwlease.engine.jobs.descendants import KEEPER_NAME, Descendants, is_in_group
-from hwlease.engine.jobs.first_process import exec_job
-from hwlease.engine.jobs.job_fds import JobFds, announce_stop, detach_stdin_and_stdout, join_fds, receive_job
+from hwlease.engine.jobs.first_process import fork_job
+from hwlease.engine.jobs.job_fds import JobFds, announce_stop, detach_stdin_and_stdout, receive_job
 from hwlease.engine.jobs.protocol import Ended, Failed, Published, Relay, Started, Stop, Stopping, Upward
 from hwlease.engine.jobs.publish import call_ending_hooks, publish, say_unless_stalled
 from hwlease.engine.jobs.report import Ending, Report, with_outcome
@@ -111,7 +110,7 @@ class _KeptJob:
         spec, fds, processes = self._spec, self._fds, self._processes
         with announce_job(spec.store, spec.lease_id):
             began = time.monotonic()
-            self._start(fds, blocked_signals, in_launchers_group)
+            self._start(blocked_signals, in_launchers_group)
             deadline = began + (math.inf if spec.time_limit_s is None else spec.time_limit_s)
             while processes.reap_and_check() and processes.first_status is None and self._ended is None:
                 if (left_s := deadline - time.monotonic()) <= 0:
@@ -141,32 +140,24 @@ class _KeptJob:
             stop_reason=self._stop_reason if ended == "stopped" else None,
         )
 
-    def _start(self, fds: JobFds, blocked_signals: Iterable[int], in_launchers_group: bool) -> None:
-        with nullcontext() if in_launchers_group else _new_process_group() as group:
-            arguments = self._spec, blocked_signals
-            pid, start_channel = fork(exec_job, arguments, join_fds(fds.streams, fds.lease))
-            if group:
-                with suppress(ProcessLookupError):
-                    os.setpgid(pid, group)
-        self._processes.first_pid = pid
-        fds.close_stdin_and_stdout()
+    def _start(self, blocked_signals: Iterable[int], in_launchers_group: bool) -> None:
         if in_launchers_group:
-            os.setsid()
-            # Pass on the signals that reached the process group before the job was in it. The job still
-            # blocks them, so one that it has received itself is not delivered twice.
-            for caught in self._signals.drain():
-                os.kill(pid, caught.number)
+            pid = fork_job(self._spec, self._fds, blocked_signals, before_exec=self._leave_group)
         else:
+            from hwlease.engine.jobs.own_group import start_in_own_group
+
             self._signals.drain()  # These were meant for an earlier job.
-        with closing(start_channel):
-            start_channel.send("start")
-            try:
-                raise start_channel.receive()
-            except EOFError:  # The exec succeeded, and that closed the channel.
-                self._launcher.send(Started(pid))
-            except (CommandError, Shortage):
-                os.waitpid(pid, 0)
-                raise
+            pid = start_in_own_group(self._spec, self._fds, blocked_signals)
+        self._processes.first_pid = pid
+        self._fds.close_stdin_and_stdout()
+        self._launcher.send(Started(pid))
+
+    def _leave_group(self, job_pid: int) -> None:
+        os.setsid()
+        # Pass on the signals that reached the process group before the job was in it. The job still blocks
+        # them, so one that it has received itself is not delivered twice.
+        for caught in self._signals.drain():
+            os.kill(job_pid, caught.number)
 
     def _announce_leftovers(self, jobs_stderr: int, ran_s: float) -> tuple[Ending, tuple[str, ...]]:
         """Name the processes that outlive the first one. Return how the job has ended, and their names."""
@@ -245,20 +236,3 @@ class _KeptJob:
                 self._grace_s = grace_s
             self._processes.kill_at = min(self._processes.kill_at, time.monotonic() + grace_s)
         self._ended = self._ended or why
-
-
-@contextmanager
-def _new_process_group() -> Iterator[int]:
-    """Yield the id of a new process group, which a child may join during the `with` block.
-
-    The job must not lead its group, as it does not under `hwlease run`: in a leader `os.setsid()` fails, and
-    the `setsid` program forks and exits. So another process founds the group, and is killed at once.
-    Any program would do, and spawning one is quicker than a fork.
-    """
-    with raising_shortage():
-        leader = os.posix_spawn("/proc/self/exe", [KEEPER_NAME, "--version"], {}, setpgroup=0)
-    os.kill(leader, signal.SIGKILL)
-    try:
-        yield leader
-    finally:
-        os.waitpid(leader, 0)

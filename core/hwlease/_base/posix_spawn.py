@@ -1,0 +1,80 @@
+"""Starting a program without copying this process, as a fork would.
+
+`os.posix_spawn` does not serve. It cannot change the folder, and with glibc the program would start with
+signals 32 and 33 ignored, which Python has no way to name.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+from hwlease._base.linux import libc
+
+# These are `POSIX_SPAWN_SETPGROUP`, `SETSIGDEF` and `SETSIGMASK` in the `spawn.h` of both glibc and musl.
+_FLAGS = 0x02 | 0x04 | 0x08
+_STRUCT_BYTES = 1024
+"""More than either library's `posix_spawnattr_t` or `posix_spawn_file_actions_t` has."""
+
+
+def is_available() -> bool:
+    """Return whether `spawn` works here, as it does since glibc 2.29 and musl 1.1.24."""
+    return hasattr(libc(), "posix_spawn_file_actions_addchdir_np")
+
+
+def spawn(
+    program: str,
+    command: Sequence[str],
+    environ: Mapping[str, str],
+    *,
+    streams: Sequence[int],
+    folder: str,
+    group: int,
+    blocked_signals: Iterable[int],
+) -> int:
+    """Start a program in a process group, and return its pid. Raises OSError if it cannot be executed."""
+    attributes, actions = (ctypes.create_string_buffer(_STRUCT_BYTES) for _ in range(2))
+    with ExitStack() as stack:
+        for name, struct_ in (("posix_spawnattr", attributes), ("posix_spawn_file_actions", actions)):
+            _call(f"{name}_init", struct_)
+            stack.callback(_call, f"{name}_destroy", struct_)
+        _call("posix_spawnattr_setflags", attributes, _FLAGS)
+        _call("posix_spawnattr_setpgroup", attributes, group)
+        _call("posix_spawnattr_setsigmask", attributes, _signal_set(blocked_signals))
+        _call("posix_spawnattr_setsigdefault", attributes, _signals_to_reset())
+        for number, fd in enumerate(streams):
+            _call("posix_spawn_file_actions_adddup2", actions, fd, number)
+        _call("posix_spawn_file_actions_addchdir_np", actions, os.fsencode(folder))
+        pid, variables = ctypes.c_int(), [f"{name}={value}" for name, value in environ.items()]
+        arguments = os.fsencode(program), actions, attributes, _strings(command), _strings(variables)
+        _call("posix_spawn", ctypes.byref(pid), *arguments)
+    return pid.value
+
+
+def _call(function: str, *arguments: Any) -> None:
+    if code := getattr(libc(), function)(*arguments):
+        raise OSError(code, os.strerror(code))
+
+
+def _strings(texts: Sequence[str]) -> Any:
+    """Return a C array of strings that ends with a null pointer."""
+    return (ctypes.c_char_p * (len(texts) + 1))(*map(os.fsencode, texts))
+
+
+def _signal_set(numbers: Iterable[int]) -> bytes:
+    return struct.pack("16L", sum(1 << (number - 1) for number in numbers), *[0] * 15)
+
+
+@cache
+def _signals_to_reset() -> bytes:
+    """Return the signals that Python ignores for itself, and the C library's own unless they are ignored."""
+    with open("/proc/self/status", "rb") as status:
+        ignored = int(status.read().partition(b"\nSigIgn:")[2].split(b"\n")[0].strip() or b"0", 16)
+    librarys_own = [number for number in range(32, signal.SIGRTMIN) if not ignored >> (number - 1) & 1]
+    return _signal_set([signal.SIGPIPE, signal.SIGXFSZ, *librarys_own])
