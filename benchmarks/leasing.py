@@ -87,16 +87,14 @@ def hand_off_in_a_queue(length: int) -> Iterator[Trial]:
     """
 
     async def serve(parent: Connection) -> None:
-        pool, told = hwlease.Pool(), asyncio.Event()
-        asyncio.get_running_loop().add_reader(parent, told.set)
+        pool, orders = hwlease.Pool(), asyncio.Queue[bool]()
+        asyncio.get_running_loop().add_reader(parent, lambda: orders.put_nowait(parent.recv()))
 
         async def waiter() -> None:
             while True:
                 with await pool.acquire_async():
                     parent.send((time.perf_counter(), released))
-                    await told.wait()
-                    told.clear()
-                    parent.recv()
+                    await orders.get()
                     released[0] = time.perf_counter()
                 await asyncio.sleep(SETTLE_S / 2)
 

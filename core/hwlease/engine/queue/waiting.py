@@ -23,6 +23,7 @@ from hwlease.engine.queue.predecessor import Predecessor, PredecessorSearch
 from hwlease.engine.queue.reasons import describe_turn
 from hwlease.engine.queue.shown_request import shown_request
 from hwlease.engine.store import queue_entries
+from hwlease.engine.store.arrivals import Arrival, may_have_been_passed
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.fifo_watcher import FifoWatcher
 from hwlease.engine.store.format1 import read_waiter
@@ -123,10 +124,12 @@ class _Waiter:
         )
         place = place_for(self._store, demand, listing)
         self._own = queue_entries.OwnQueueEntry(self._store, waiter, listing, place)
+        self._arrival = Arrival(self._store)
         self._passes = PassCounter(self._store)
         self._search = PredecessorSearch(self._store)
         self._watcher = FifoWatcher(self._store)
         self._earlier: Sequence[queue_entries.QueueEntry] = ()
+        self._listed_at = -math.inf
         self._joined_at = self._fault_since = time.monotonic()
         self._queued_before_fault: set[str] = set()
         """The ids of the waiters that were in the queue when the present fault began."""
@@ -135,15 +138,18 @@ class _Waiter:
         """Whether this waiter has learned of an outage from one that it sleeps behind."""
 
     def join(self) -> None:
+        self._arrival.announce()
         self._own.publish()
 
     def close(self) -> None:
         self._own.close()
+        self._arrival.end()
         self._watcher.close()
 
     def until_granted(self) -> Wait[Granted | Blocked]:
         retry_s = _FIRST_RETRY_S
-        self._list_earlier()
+        last = queue_entries.last_entry(self._store, self._list_earlier())
+        self._arrival.note_joined(is_last=last == self._own.entry)
         while True:
             while time.monotonic() < self._deadline and (predecessor := self._find_predecessor()):
                 with closing(predecessor.fifo):
@@ -161,12 +167,14 @@ class _Waiter:
             )
             ended = yield from self._sleep(self._watcher.fds, self._pause_s(retry_s))
             self._watcher.forget(ended)
-            self._list_earlier()
+            # A hand-off goes to the first waiter, and listing a long queue would take most of its time.
+            if self._earlier or may_have_been_passed(self._store, self._listed_at):
+                self._list_earlier()
             retry_s = _FIRST_RETRY_S if ended else min(4 * retry_s, _SLOWEST_RETRY_S)
 
     def _list_earlier(self) -> list[str]:
         """Remember the waiters ahead of this one, which may include new ones, and return the listing."""
-        listing = self._store.listing()
+        self._listed_at, listing = time.monotonic(), self._store.listing()
         self._earlier = queue_entries.read_queue(self._store, ahead_of=self._own.entry, listing=listing)
         self._own.note_waiters_ahead(len(self._earlier))
         self._passes.count(self._earlier)
@@ -318,6 +326,7 @@ class _Waiter:
         while True:
             ended = yield Sleep(fds, min(until - time.monotonic(), self._own.next_tick_s))
             raise_if_stopped(self._store, self._acquisition.owner.id)
+            self._arrival.end_if_due()
             if self._own.next_tick_s <= 0 and self._own.tick():
                 self._list_earlier()
                 return ended
