@@ -6,7 +6,10 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
+
+from hwlease._base.descriptors import explain_exhaustion
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 """Linux gives the initial PID namespace this fixed inode number (PROC_PID_INIT_INO)."""
@@ -65,14 +68,29 @@ class ProcessInfo(NamedTuple):
                 os.close(proc_fd)
 
 
+@cache
+def boot_id() -> str:
+    """Return the id that the kernel has given this boot, or "" if a sandbox hides it."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id", "rb", buffering=0) as file:
+            return file.readall().decode().strip()
+    except OSError as error:
+        explain_exhaustion(error)
+        return ""
+
+
+def namespace(kind: str) -> str:
+    """Return the name of one of this process's namespaces, or "" if the kernel was built without the kind."""
+    try:
+        return os.readlink(f"/proc/self/ns/{kind}")
+    except OSError:
+        return ""
+
+
 def pid_namespace() -> str | None:
     """Return the name of this process's PID namespace, or None if it is the host's."""
-    try:
-        name = os.readlink("/proc/self/ns/pid")
-    except OSError:
-        # The kernel was built without PID namespaces.
-        return None
-    return None if name == _HOST_PID_NAMESPACE else name
+    name = namespace("pid")
+    return None if name in ("", _HOST_PID_NAMESPACE) else name
 
 
 def sees_host_pids() -> bool:

@@ -114,7 +114,7 @@ def test_stores_at_different_paths_stay_independent(host, monkeypatch, tmp_path)
 
 def test_hosts_that_share_a_file_may_have_cards_at_the_same_address(host, monkeypatch):
     assert host.lease([card(0, pci="0000:10:00.0")])
-    monkeypatch.setattr(container_files, "_boot_id", lambda: "another host")
+    monkeypatch.setattr(container_files, "boot_id", lambda: "another host")
     assert host.lease([card(0, pci="0000:10:00.0", uuid="acme-bbbbbbbb")])
     assert not host.lease([card(0, pci="0000:10:00.0")])
 

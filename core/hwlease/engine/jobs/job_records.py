@@ -13,10 +13,10 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from typing import Any, NamedTuple
 
 from hwlease._base.files import append_json_line, make_folders, user_folder
+from hwlease._base.procfs import boot_id
 from hwlease.engine.jobs import history
 from hwlease.engine.jobs.history_search import is_report
 from hwlease.engine.store.directory import is_id
@@ -47,7 +47,8 @@ class JobRecord(NamedTuple):
     @property
     def is_local(self) -> bool:
         """Whether the job was submitted on this host. Several hosts may share one home folder."""
-        return bool(self.details.get("boot_id") == boot_id() or self.report["host"] == os.uname().nodename)
+        is_same_boot = boot_id() and self.details.get("boot_id") == boot_id()
+        return bool(is_same_boot or self.report["host"] == os.uname().nodename)
 
     def is_unsupervised(self) -> bool:
         """Return whether the supervisors are known to be gone. Another host's locks may not show here."""
@@ -56,12 +57,6 @@ class JobRecord(NamedTuple):
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 return True
         return False
-
-
-@cache
-def boot_id() -> str:
-    with open("/proc/sys/kernel/random/boot_id") as file:
-        return file.read().strip()
 
 
 class JobRecords:

@@ -22,6 +22,7 @@ from hwlease.framework.devices import why_busy, working_pids
 from hwlease.records import Device
 
 _DRIVER_LAG_S = 5
+"""How long after a job's end a driver may still report its memory as used."""
 
 
 class StoreSnapshot:
@@ -124,12 +125,12 @@ class StoreSnapshot:
         is_use_in_doubt = self.available.outside != self.persistent_outside_mib
         return self.behind is not None and (self.has_corrected_a_waiter or is_use_in_doubt)
 
-    def discount_lingering_use(self, last_leased: dict[str, float], read_at: float | None = None) -> None:
+    def discount_lingering_use(self, last_leased: dict[str, float], read_at: float) -> None:
         """Leave recently leased devices out of `persistent_outside_mib`, and update `last_leased`.
 
         For up to 5 s after a lease ends, the driver may still report its memory as used. If that counted as a
         process outside hwlease, the first waiter would look blocked for good, and later requests would
-        overtake it. `read_at` is the monotonic time at which the reading began, by default now.
+        overtake it. `read_at` is the monotonic time at which the reading began.
         """
         now, outside = time.monotonic(), self.available.outside
         for option in self.demand.options:
@@ -138,7 +139,7 @@ class StoreSnapshot:
         self.persistent_outside_mib = {
             name: mib
             for name, mib in outside.items()
-            if (now if read_at is None else read_at) - last_leased.get(name, -math.inf) > _DRIVER_LAG_S
+            if read_at - last_leased.get(name, -math.inf) > _DRIVER_LAG_S
         }
 
     @cached_property

@@ -17,6 +17,7 @@ from hwlease import records
 from hwlease._base import waits
 from hwlease._base.entry_points import EntryPoint
 from hwlease._base.log import debug
+from hwlease._base.procfs import boot_id, namespace
 from hwlease._base.waits import Wait
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.private_files import PATIENCE_S, PrivateFile
@@ -89,22 +90,15 @@ def installation_identity(entry_point: EntryPoint, environ: Mapping[str, str]) -
     names = [name for name in environ if name in _SETTINGS or any(map(name.__contains__, words))]
     code = sys.prefix, os.stat(records.__file__).st_mtime_ns, entry_point.name, entry_point.target
     variables = sorted((name, environ[name]) for name in names)
-    return ascii((code, _read("/proc/sys/kernel/random/boot_id"), variables))
+    return ascii((code, boot_id(), variables))
 
 
 def view_identity() -> str:
     """Return text that is equal for processes to which the kernel shows the same devices, pids and clock."""
-    namespaces = []
-    for kind in ("mnt", "pid", "user", "time"):
-        with suppress(OSError):
-            namespaces.append(os.readlink(f"/proc/self/ns/{kind}"))
-    return ascii((_read("/proc/self/cgroup"), namespaces, os.getegid(), os.getgroups()))
-
-
-def _read(path: str) -> bytes | None:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return file.readall()
-    return None
+    cgroup, namespaces = b"", [namespace(kind) for kind in ("mnt", "pid", "user", "time")]
+    with suppress(OSError), open("/proc/self/cgroup", "rb", buffering=0) as file:
+        cgroup = file.readall()
+    return ascii((cgroup, namespaces, os.getegid(), os.getgroups()))
 
 
 def values_of(names: Iterable[str], environ: Mapping[str, str]) -> Variables:

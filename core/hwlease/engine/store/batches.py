@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from hwlease._base.json_types import expect
 from hwlease.engine.store.claims import Claims
-from hwlease.engine.store.directory import Store, is_id, new_id
+from hwlease.engine.store.directory import BATCH, Store, is_id, new_id
 from hwlease.engine.store.format1 import (
     abridged,
     owner_fields,
@@ -25,8 +25,6 @@ from hwlease.engine.store.format1 import (
 )
 from hwlease.engine.store.model import Owner
 from hwlease.errors import Error
-
-BATCH = "batch1."
 
 
 class BatchCounts(NamedTuple):

@@ -11,9 +11,9 @@ import os
 import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
 
 from hwlease._base.descriptors import CloseOnForkFd, explain_exhaustion
+from hwlease._base.procfs import boot_id
 from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.ranges import WHOLE_RANGE, Ranges, size
 from hwlease.framework.devices import stable_names
@@ -140,17 +140,7 @@ def _names_on_files(names: Iterable[str]) -> list[str]:
     # Hosts may share a file over a network, and have cards at the same PCI addresses. The boot id tells them
     # apart. A UUID goes without it, because some runtimes give each container a boot id of its own.
     return [
-        name if name.startswith("uuid:") else f"{_boot_id()}|{name}"
+        name if name.startswith("uuid:") else f"{boot_id()}|{name}"
         for name in names
         if name.startswith(("pci:", "uuid:", "shares:", "exclusive:"))
     ]
-
-
-@cache
-def _boot_id() -> str:
-    try:
-        with open("/proc/sys/kernel/random/boot_id", "rb") as file:
-            return file.read().decode().strip()
-    except OSError as error:
-        explain_exhaustion(error)
-        return ""

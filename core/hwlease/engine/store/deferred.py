@@ -10,11 +10,9 @@ from contextlib import suppress
 
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.store import queue_entries
-from hwlease.engine.store.directory import DRAFT, HOLDER, REQUEST, WAITER, Store, is_id, new_id
+from hwlease.engine.store.directory import DEFERRED, DRAFT, HOLDER, REQUEST, WAITER, Store, is_id, new_id
 from hwlease.engine.store.format1 import private_text, read_waiter, waiter_text
 from hwlease.engine.store.model import WaiterRecord
-
-DEFERRED = "after1."
 
 
 def read_deferred(store: Store) -> list[WaiterRecord]:

@@ -7,12 +7,11 @@ user can write a record, so every value is checked when it is read.
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from hwlease._base.json_types import expect, expect_or_none
-from hwlease._base.procfs import own_pid, pid_namespace, read_process
+from hwlease._base.procfs import namespace, own_pid, pid_namespace, read_process
 from hwlease._base.units import format_cpu_list, parse_cpu_list
 from hwlease.engine.store.directory import LEASE, PRIVATE, REQUEST, Store
 from hwlease.engine.store.model import (
@@ -72,28 +71,21 @@ def lease_text(owner: Owner, since: float, until: float | None, grant: Grant) ->
 
 def _container_fields() -> dict[str, Any]:
     """Return what identifies this process to readers in other PID namespaces, if it is in a container."""
-    if (namespace := pid_namespace()) is None:
+    if (name := pid_namespace()) is None:
         return {}
     process = read_process(own_pid())
-    return {"pid_namespace": namespace, "start_ticks": process and process.start_ticks}
+    return {"pid_namespace": name, "start_ticks": process and process.start_ticks}
 
 
 def private_text(owner: Owner, deadline: float | None = None) -> str | None:
     """Return the contents of a record's private file, or None if it would add nothing to the record.
 
-    `deadline` is the end of a lease's time limit on the monotonic clock, which nobody can set.
+    `deadline` is the end of a lease's time limit on the monotonic clock, which nobody can set. Its times
+    compare only within one time namespace.
     """
     if deadline is not None:
-        return json.dumps({"command": owner.command, "deadline": deadline, "clock": _monotonic_clock_id()})
+        return json.dumps({"command": owner.command, "deadline": deadline, "clock": namespace("time")})
     return None if owner.command == public_command(owner.command) else json.dumps({"command": owner.command})
-
-
-def _monotonic_clock_id() -> str:
-    """Return the name of this process's time namespace. Monotonic times compare only within one."""
-    try:
-        return os.readlink("/proc/self/ns/time")
-    except OSError:
-        return ""
 
 
 def read_command(store: Store, record: LeaseRecord | WaiterRecord) -> tuple[str, ...]:
@@ -114,7 +106,7 @@ def read_deadline(store: Store, record: LeaseRecord) -> float | None:
     """Return the monotonic time at which a lease's time limit ends, if this process can know it."""
     private = _read_private(store, LEASE + record.owner.id, record.uid)
     try:
-        return _date(private["deadline"]) if private["clock"] == _monotonic_clock_id() else None
+        return _date(private["deadline"]) if private["clock"] == namespace("time") else None
     except (KeyError, TypeError, ValueError):
         return None
 

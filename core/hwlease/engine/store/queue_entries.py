@@ -217,15 +217,17 @@ class OwnQueueEntry:
             self.entry = self.entry._replace(demand_digest=_digest_of(demand))
             self.publish()
         elif self._waiter != before:
-            with suppress(OSError):
-                self._store.replace(self._record_name, waiter_text(self._waiter))
+            self._rewrite_record()
 
     def stop_giving_way(self) -> None:
         """Let no further request be placed ahead of this waiter."""
         if self._waiter.gives_way:
             self._waiter = self._waiter._replace(gives_way=False)
-            with suppress(OSError):
-                self._store.replace(self._record_name, waiter_text(self._waiter))
+            self._rewrite_record()
+
+    def _rewrite_record(self) -> None:
+        with suppress(OSError):
+            self._store.replace(self._record_name, waiter_text(self._waiter))
 
     def note_waiters_ahead(self, count: int) -> None:
         self._waiters_ahead = count
