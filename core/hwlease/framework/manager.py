@@ -34,6 +34,7 @@ class Plugins:
         modules = list(modules) if isinstance(modules, Iterator) else modules
         to_import, left_out = choose_plugins(environ, modules)
         self.modules = tuple(modules)
+        self._implementing: dict[str, list[Plugin]] = {}
         self._can_be_shown: set[tuple[str, ...]] = set()
         self.inactive: dict[str, Backend] = left_out
         """The backends that were left out, failed or found no hardware, each with the reason."""
@@ -69,7 +70,10 @@ class Plugins:
 
     def implementing(self, hook: str) -> list[Plugin]:
         """Return the detected plugins that implement a hook, with the highest priority first."""
-        return [self.loaded[name] for name in self.detected if self.loaded[name].implements(hook)]
+        if hook not in self._implementing:
+            detected = (self.loaded[name] for name in self.detected)
+            self._implementing[hook] = [plugin for plugin in detected if plugin.implements(hook)]
+        return self._implementing[hook].copy()
 
     def has_site_hooks(self, name: str) -> bool:
         """Return whether a plugin has site hooks, or seems to if it could not be loaded."""
@@ -108,6 +112,7 @@ class Plugins:
             except PluginFailure as failure:
                 debug(__name__, f"plugin {plugin.name} is passed over for the CPUs: {failure}")
                 priority = self.detected.pop(plugin.name).priority
+                self._implementing.clear()
                 self.inactive[plugin.name] = failure.as_backend(plugin.name, priority)
             else:
                 debug(__name__, f"plugin {plugin.name} describes the CPUs")
