@@ -168,6 +168,8 @@ class Worker:
         request["devices"] = request["devices"] or 1
         finished, running = os.pipe()
         with self._acquire(request) as lease, self._using(lease, request, group):
+            # Each child waits for four leases in a row, and has an alarm of its own for each wait.
+            signal.alarm(5 * STUCK_S)
             children = [
                 fork(self._journal, self._take_nested_leases, lease, group, member) for member in (1, 2)
             ]
@@ -176,8 +178,6 @@ class Worker:
             while time.monotonic() < leave_at and not select.select([finished], [], [], 0.02)[0]:
                 self._pool.status()  # This writes the lease's record again if it has been deleted.
         os.close(finished)
-        # Each child waits for four leases in a row, and has an alarm of its own for each wait.
-        signal.alarm(5 * STUCK_S)
         for child in children:
             os.waitpid(child, 0)
 
@@ -259,6 +259,7 @@ class Worker:
         if not (submitted := self._hwlease_as(uid, "run", "-dq", *after, *self._run_arguments(group))):
             return
         job_id = submitted.stdout.strip()
+        signal.alarm((2 if after else 1) * STUCK_S)  # The two jobs wait one after the other.
         # A fault may have killed the job, a supervisor or both jobs' launchers.
         if not (waited := self._hwlease_as(uid, "wait", job_id, statuses=(1, 124, 125, 137, 143))):
             return
