@@ -25,6 +25,8 @@ class Probe:
     """
 
     def __init__(self, forker: Forker, task: Callable[..., None], *arguments: Any) -> None:
+        self.is_idle: Callable[[Channel], bool] = lambda _: True
+        """Says whether a probe that is kept has returned from its last task, and so can take another."""
         with raising_shortage(), fork_lock:
             self._kill_pipe_read, self._kill_pipe_write = map(CloseOnForkFd, os.pipe())
         try:
@@ -48,7 +50,7 @@ class ProbeCache:
     """Starts probes. With `keep`, it holds each backend's finished probe for one more task.
 
     `hwlease run` lists the devices and then measures the job's energy. Using one probe for both spares it
-    loading the driver a second time.
+    loading the driver a second time. A batch's launcher likewise keeps its probes from one job to the next.
     """
 
     def __init__(self, forker: Forker, keep: bool = False) -> None:
@@ -58,13 +60,13 @@ class ProbeCache:
     def get_or_start(self, backend: str, task: Callable[..., None], *arguments: Any) -> Probe:
         """Run a task in the backend's finished probe if one was kept, and otherwise in a new probe."""
         if probe := self._finished.pop(backend, None):
-            if probe.channel.send((task, arguments)):
+            if probe.is_idle(probe.channel) and probe.channel.send((task, arguments)):
                 return probe
             probe.close()
         return Probe(self.forker, task, *arguments)
 
     def put(self, backend: str, probe: Probe) -> None:
-        """Take back a probe whose task has returned, and either keep it or close it."""
+        """Take back a probe whose task is over, and either keep it or close it."""
         if self._keep and backend not in self._finished:
             self._finished[backend] = probe
         else:
@@ -73,6 +75,9 @@ class ProbeCache:
     def stop_keeping(self) -> None:
         """Close the probes that were kept, and keep no more."""
         self._keep = False
+        self.close_kept()
+
+    def close_kept(self) -> None:
         while self._finished:
             self._finished.popitem()[1].close()
 

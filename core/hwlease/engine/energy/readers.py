@@ -71,7 +71,7 @@ def answer_requests(
     members: LeaseMembers,
     own_devices: set[int],
 ) -> None:
-    """Run in a probe, and reply to each request with one answer for each sensor.
+    """Run in a probe, and reply to each request with one answer for each sensor, until it is told "finish".
 
     The sensors among `costly` are read once for all of this user's jobs. From time to time the probe also
     says which of the indices in `own_devices` have a process from outside the lease.
@@ -96,11 +96,7 @@ def answer_requests(
         except (PluginFailure, Shortage) as fault:
             return {sensor.id: str(fault)[:500] for sensor in asked}
 
-    while True:
-        try:
-            channel.receive()
-        except EOFError:
-            return
+    while channel.receive() != "finish":
         answers = {sensor_id: file.read() for sensor_id, file in files.items()}
         if unshared:
             answers |= read(unshared)
@@ -113,6 +109,9 @@ def answer_requests(
         channel.send(("answers", [answers[sensor.id] for sensor in sensors]))
         if (used_from_outside := watch.check_if_due()) is not None:
             channel.send(("used_from_outside", used_from_outside))
+    for file in files.values():
+        file.close()
+    channel.send("finished")
 
 
 def _list_devices(load: Callable[[], tuple[Plugin, Host]], since: float) -> SharedReading:

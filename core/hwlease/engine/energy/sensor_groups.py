@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from hwlease._base.waits import poll_readable
 from hwlease.engine.energy import totals
 from hwlease.engine.energy.outsiders import LeaseMembers
 from hwlease.engine.energy.readers import VALUE_BYTES, Answer, SensorFile, answer_requests
@@ -15,6 +17,7 @@ from hwlease.framework.probe import Probe
 from hwlease.host import Host, probe_timeout
 
 if TYPE_CHECKING:
+    from hwlease._base.channel import Channel
     from hwlease.engine.energy.plan import SensorPlan
     from hwlease.framework.probe import ProbeCache
     from hwlease.records import Sensor
@@ -23,6 +26,8 @@ SHORTEST_INTERVAL_S = 0.01
 """The lower limit on a sensor's interval, so that a plugin cannot make the sampler use a whole core."""
 RESTART_PAUSE_S = 5
 """How long to wait before replacing a failed probe, so that a broken driver is not loaded in a tight loop."""
+_FINISH_S = 0.02
+"""How long the next job waits for a kept probe. A new probe would take longer to load its driver."""
 
 
 class SensorGroup:
@@ -122,6 +127,8 @@ class ProbeGroup(SensorGroup):
         """When the unanswered request was sent, or None if there is none."""
         self._fresh_as_of = -math.inf
         """When the latest answered request was sent. The totals are at least as recent as this."""
+        self._is_healthy = False
+        """Whether the probe's latest answer had a value for every sensor."""
         self._start_probe()
 
     def _start_probe(self) -> None:
@@ -172,6 +179,7 @@ class ProbeGroup(SensorGroup):
         match message:
             case "answers", answers:
                 self._record(answers)
+                self._is_healthy = not any(isinstance(answer, str) for answer in answers)
                 self._fresh_as_of, self._asked_at = self._asked_at or self._fresh_as_of, None
             case "driver_took", seconds:
                 for energy_total in self.totals:
@@ -194,11 +202,27 @@ class ProbeGroup(SensorGroup):
                 energy_total.outside_use = first, min(last, self._checked_at)
 
     def _give_up(self, why: str) -> None:
+        self._is_healthy = False
         self.close()
         self._record_failure(why)
         self.due = totals.now() + RESTART_PAUSE_S if self._restarts else math.inf
 
     def close(self) -> None:
-        if self.probe:
+        """End the probe, unless it works well and may be kept for the next job."""
+        if self.probe and self._is_healthy and self._asked_at is None and not self._restarts:
+            self.probe.channel.send("finish")
+            self.probe.is_idle = _has_finished
+            self._probes.put(self._backend, self.probe)
+        elif self.probe:
             self.probe.close()
         self.probe = self._asked_at = None
+
+
+def _has_finished(channel: Channel) -> bool:
+    """Skip what a probe has said for its last job. It may still be looking for outside processes."""
+    deadline = totals.now() + _FINISH_S
+    with suppress(EOFError, Shortage):
+        while poll_readable([channel.fd], deadline - totals.now()):
+            if channel.receive() == "finished":
+                return True
+    return False

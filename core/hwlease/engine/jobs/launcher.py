@@ -47,12 +47,15 @@ from hwlease.framework.probe import ProbeCache
 if TYPE_CHECKING:
     from hwlease.engine.jobs.watchers import Watchers
 
+_KEEP_PROBES_S = 1.0
+"""How long an idle launcher keeps its energy probes. An open driver prevents the reset of a card."""
+
 
 class Launcher:
     """Makes this process a launcher, and forks its keeper. The process must have only one thread.
 
     Args:
-        probes: Starts the probes that measure a job's energy.
+        probes: Starts the probes that measure a job's energy, and may keep them for the next job.
         shares_group: Whether the job stays in this process's group. Such a launcher runs only one job.
 
     Raises:
@@ -88,8 +91,11 @@ class Launcher:
 
     def wait_for_next_job(self, fd: int) -> bool:
         """Return True once `fd` is readable, or False if the keeper dies or SIGTERM arrives first."""
+        fds = [fd, self._keeper.fd, self._signals.fd]
         while self.has_keeper:
-            readable = poll_readable([fd, self._keeper.fd, self._signals.fd], None)
+            if not (readable := poll_readable(fds, _KEEP_PROBES_S)):
+                self._probes.close_kept()
+                readable = poll_readable(fds, None)
             if self._keeper.fd in readable or any(each.number == signal.SIGTERM for each in self._drain()):
                 break
             if fd in readable:
@@ -104,7 +110,8 @@ class Launcher:
         self._is_stopping, self._job_pid, self._unrelayed = False, None, []
         self._ends_lease = spec.ends_lease
         meter = JobMeter(spec.energy, self._probes)
-        self._probes.stop_keeping()
+        if not spec.ends_lease:  # Only a launcher that is reused gets another job.
+            self._probes.stop_keeping()
         ended, watchers = None, self._start_watchers(spec, fds)
         try:
             meter.start()
@@ -140,6 +147,7 @@ class Launcher:
                 report = as_given_back(report)
         else:
             # From here on, every child of this process is taken for one of the job's.
+            self._probes.stop_keeping()
             self._watcher_probes.stop_keeping()
             self._close_witness()
             announce_stop(spec, fds)

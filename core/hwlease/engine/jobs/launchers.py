@@ -85,7 +85,7 @@ class Launchers:
 def _run_launcher(channel: Channel, _: Sequence[int]) -> None:
     """Supervise one job after another, until the program that started this launcher closes `channel`."""
     os.setsid()
-    program, launcher = Upward(channel), Launcher(ProbeCache(DirectForker()), shares_group=False)
+    program, launcher = Upward(channel), Launcher(ProbeCache(DirectForker(), keep=True), shares_group=False)
     program.send(Idle())
     with closing(launcher), suppress(EOFError):
         while launcher.wait_for_next_job(program.fd):
