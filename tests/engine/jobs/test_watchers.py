@@ -1,5 +1,7 @@
 import json
 import os
+import select
+from pathlib import Path
 
 import psutil
 import pytest
@@ -277,6 +279,16 @@ def test_fail_fast_frees_the_devices_and_starts_nothing_while_a_watcher_is_late(
     assert any("failed with exit 1" in line for line in batch.stderr)
     assert late.hwlease("run", "-n", "4", "--", "touch", "leased-2").returncode == 0
     assert batch.wait() == 1 and [each["job"] for each in results_of(late)] == [1]
+
+
+def test_waiters_are_woken_while_a_watcher_is_late(late):
+    job = late.hold()
+    [path] = [each for each in Path(late.environ["HWLEASE_DIR"]).iterdir() if each.is_fifo()]
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as fifo:
+        job.stdin.close()
+        select.select([fifo], [], [])
+    (late.folder / "leased-2").touch()
+    assert job.wait() == 0
 
 
 RELEASES = """

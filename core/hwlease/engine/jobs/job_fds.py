@@ -43,6 +43,10 @@ class JobFds:
     def close_stderr(self) -> None:
         self._stderr.close()
 
+    def close_fifo(self) -> None:
+        """Close the lease's last descriptor. Waiters wake only when every copy of that FIFO is closed."""
+        self._lease[-1].close()
+
     def close_lease(self) -> None:
         for each in self._lease:
             each.close()

@@ -72,6 +72,7 @@ def run_keeper(channel: Channel, _: Sequence[int], in_launchers_group: bool) -> 
 
 def _wait_until_published(launcher: Upward, fds: JobFds) -> bool:
     """Return True once the launcher has published the report, or False if it dies first."""
+    fds.close_fifo()  # The lease may be released long before that, if a watcher is late.
     with suppress(EOFError):
         while not launcher.closed:
             # If `hwlease run` is suspended it cannot release the lease, whose only job is now over.
