@@ -19,8 +19,8 @@ case $1 in
         </gpu>"
     done
     echo "</nvidia_smi_log>" ;;
---query-gpu=index,power.draw)
-    for n in $gpus; do echo "$n, 70.00"; done ;;
+--query-gpu=index,power.draw,pci.bus_id)
+    for n in $gpus; do echo "$n, 70.00, 00000000:${n}A:00.0"; done ;;
 topo)
     printf '\tGPU%s' $gpus
     for row in $gpus; do

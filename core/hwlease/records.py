@@ -246,6 +246,8 @@ class Sensor(Record):
     """A file that holds the raw value as an integer. The core reads it, in place of `hwlease_read_energy`."""
     devices: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
     """The indices of the devices whose energy the sensor measures."""
+    addresses: tuple[str | None, ...] = ()
+    """The PCI address of each of `devices`, for `toolkit.current_indices`. The core fills this in."""
     package: int | None = None
     """The number of the CPU package (socket) whose energy the sensor measures."""
     in_total: bool = True
@@ -261,7 +263,8 @@ class Sensor(Record):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the sensor as `hwlease ls --json` prints it."""
-        return attrs.asdict(self, recurse=False) | {"devices": list(self.devices)}
+        fields = attrs.asdict(self, recurse=False, filter=lambda field, _: field.name != "addresses")
+        return fields | {"devices": list(self.devices)}
 
 
 class Cpu(NamedTuple):

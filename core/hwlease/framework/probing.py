@@ -267,7 +267,11 @@ def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sen
             raise
         host.note(f"no energy sensors: {failure}")
         return None
-    return tuple(attrs.evolve(sensor, backend=plugin.name) for sensor in sensors)
+    addresses = {device.index: device.pci for device in devices}
+    return tuple(
+        sensor.replace(backend=plugin.name, addresses=tuple(map(addresses.get, sensor.devices)))
+        for sensor in sensors
+    )
 
 
 def _reported_links(plugin: Plugin, host: Host, devices: Sequence[Device]) -> list[Link]:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     )
     from hwlease.toolkit.files import driver_files, drm_nodes
     from hwlease.toolkit.hip_masks import HIP_MASKS, hip_variables, hip_visible
-    from hwlease.toolkit.identity import by_original_index, without_repeated_uuids
+    from hwlease.toolkit.identity import current_indices, watts_by_sensor, without_repeated_uuids
     from hwlease.toolkit.kfd_cards import hsa_uuid, hwmon_files, power_file, power_w, uncorrected_errors
     from hwlease.toolkit.masks import has_nvidia, pick
     from hwlease.toolkit.matrix import link_matrix
@@ -66,7 +66,7 @@ else:
             ),
             "hwlease.toolkit.files": ("driver_files", "drm_nodes"),
             "hwlease.toolkit.hip_masks": ("HIP_MASKS", "hip_variables", "hip_visible"),
-            "hwlease.toolkit.identity": ("by_original_index", "without_repeated_uuids"),
+            "hwlease.toolkit.identity": ("current_indices", "watts_by_sensor", "without_repeated_uuids"),
             "hwlease.toolkit.kfd_cards": (
                 "hsa_uuid",
                 "hwmon_files",
@@ -104,9 +104,9 @@ __all__ = [
     "append_json_line",
     "bar",
     "blocks",
-    "by_original_index",
     "cells",
     "csv_safe",
+    "current_indices",
     "device_entries",
     "driver_files",
     "drm_nodes",
@@ -146,6 +146,7 @@ __all__ = [
     "user_name",
     "warn_of_ecc",
     "watts",
+    "watts_by_sensor",
     "with_errors",
     "with_process_fault",
     "with_processes",

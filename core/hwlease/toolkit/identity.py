@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
-from hwlease.host import Host
-from hwlease.records import Device
+from hwlease.records import Device, Sensor
 
 
 def without_repeated_uuids(devices: Sequence[Device]) -> list[Device]:
@@ -15,18 +15,38 @@ def without_repeated_uuids(devices: Sequence[Device]) -> list[Device]:
     return [device if counts[device.uuid] == 1 else device.replace(uuid=None) for device in devices]
 
 
-def by_original_index(host: Host, devices: Sequence[Device]) -> dict[int, Device]:
-    """Return the devices by the index that each had at the first call with this host, for sampling power.
+def current_indices(sensor: Sensor, address_at: Callable[[int], str | None]) -> list[int]:
+    """Return the indices that a sensor's devices have now, leaving out those that have gone.
 
     When a card drops off the bus, the later cards may get lower indices (seen on Iluvatar's BI-V100 with
-    driver 3.0.1). So a device is recognised by its PCI address, and by its index only if it has no address.
+    driver 3.0.1). So a device is recognised by its PCI address, and by its index only if that is unknown.
+
+    Args:
+        sensor: A sensor that `hwlease_read_energy` was given.
+        address_at: A function that returns the PCI address of the card that has an index now, or None.
     """
-    current = {device.pci or device.index: device for device in devices}
-    if not (original := host.once(_original_indices)):
-        original |= {key: device.index for key, device in current.items()}
-    return {index: current[key] for key, index in original.items() if key in current}
+    found = []
+    for original, address in zip_longest(sensor.devices, sensor.addresses):
+        matches = (index for index in range(original, -1, -1) if not address or address_at(index) == address)
+        if (index := next(matches, None)) is not None:
+            found.append(index)
+        elif address_at(original) is None:
+            found.append(original)
+    return found
 
 
-def _original_indices(host: Host) -> dict[str | int, int]:
-    """Create the map that `by_original_index` keeps through `host.once`."""
-    return {}
+def watts_by_sensor(sensors: Sequence[Sensor], devices: Sequence[Device]) -> dict[str, float]:
+    """Return each sampled sensor's watts by its id, from the first of its devices that reports power.
+
+    Args:
+        sensors: The sensors that `hwlease_read_energy` was given.
+        devices: The devices as they are now. Only `index`, `pci` and `power_w` are used.
+    """
+    addresses = {device.index: device.pci for device in devices}
+    watts = {device.index: device.power_w for device in devices}
+    return {
+        sensor.id: power
+        for sensor in sensors
+        if sensor.method == "sampled"
+        and (power := next(filter(None, map(watts.get, current_indices(sensor, addresses.get))), None))
+    }

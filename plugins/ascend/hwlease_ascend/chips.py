@@ -6,7 +6,7 @@ chip the same index and identity.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -195,10 +195,23 @@ def to_sensors(
     ]
 
 
-def card_and_slot(sensor: Sensor) -> tuple[int, int]:
-    """Return the card and slot to query for a sensor's power. A whole card's power is read from slot 0."""
-    card, _, slot = sensor.id.removeprefix("ascend:").partition(".")
-    return int(card), int(slot or 0)
+def cards_and_slots(
+    sensors: Sequence[Sensor], address_of: Callable[[int], str | None]
+) -> dict[str, tuple[int, int]]:
+    """Return the card and slot to query for each sensor's power, by its id. A whole card is read at slot 0.
+
+    `address_of` returns the PCI address that a card has now.
+    """
+    places = {}
+    for sensor in sensors:
+        card, _, slot = sensor.id.removeprefix("ascend:").partition(".")
+        if sensor.devices == (int(card),) and not slot:
+            # The card's id may be its logical id, as on a 950, and then depends on the other cards.
+            for index in toolkit.current_indices(sensor, address_of):
+                places[sensor.id] = index, 0
+        else:
+            places[sensor.id] = int(card), int(slot or 0)
+    return places
 
 
 def to_link(a: int, b: int, label: str) -> Link:

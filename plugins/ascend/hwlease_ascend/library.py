@@ -67,8 +67,8 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return watts by sensor id, leaving out any sensor that cannot be read now."""
     dcmi = host.once(Dcmi)
-    readings = {sensor.id: _sensor_power(dcmi, *chips.card_and_slot(sensor)) for sensor in sensors}
-    return {name: power for name, power in readings.items() if power}
+    places = chips.cards_and_slots(sensors, lambda card: _pci(dcmi, dcmi.address(card, 0)))
+    return {name: power for name, place in places.items() if (power := _sensor_power(dcmi, *place))}
 
 
 def _read_chips(host: Host) -> list[Chip]:
@@ -121,7 +121,6 @@ def _read_chip(dcmi: Dcmi, card: int, slot: int) -> Chip:
         filter(None, (dcmi.read(ChipInfo, dcmi.function_name(call), *address) for call in version.chip_info)),
         None,
     )
-    pcie = dcmi.read(PcieInfo, dcmi.function_name(version.pcie), *address)
     die = dcmi.read(DieId, dcmi.function_name(version.die), *address, version.die_kind)
     with dcmi.errors(_QUERY_UNAVAILABLE) as errors:
         load = dcmi.read_int(c_uint, dcmi.function_name("utilization_rate"), *address, version.load_kind)
@@ -137,7 +136,7 @@ def _read_chip(dcmi: Dcmi, card: int, slot: int) -> Chip:
         logical=logical,
         physical=None if logical is None else dcmi.physical_id(logical),
         name=(info.name.decode(errors="replace").strip() if info else "") or "Ascend",
-        pci=_pci(pcie),
+        pci=_pci(dcmi, address),
         die=chips.format_die_id(list(die or ())),
         health=health,
         memory_total_mib=total_mib,
@@ -153,7 +152,8 @@ def _read_chip(dcmi: Dcmi, card: int, slot: int) -> Chip:
     )
 
 
-def _pci(info: PcieInfo | None) -> str | None:
+def _pci(dcmi: Dcmi, address: tuple[int, ...]) -> str | None:
+    info = dcmi.read(PcieInfo, dcmi.function_name(dcmi.version.pcie), *address)
     if info is None or not any(bytes(info)):
         return None
     return f"{info.domain & 0xFFFFFFFF:04x}:{info.bus:02x}:{info.device:02x}.{info.function:x}"

@@ -41,8 +41,10 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Run `npu-smi info` and return watts by sensor id, leaving out any sensor without a reading."""
-    watts = {(chip.card, chip.slot): chip.power_w for chip in _listed_chips(host)}
-    return {sensor.id: power for sensor in sensors if (power := watts.get(chips.card_and_slot(sensor)))}
+    listed = _listed_chips(host)
+    watts = {(chip.card, chip.slot): chip.power_w for chip in listed}
+    places = chips.cards_and_slots(sensors, {chip.card: chip.pci for chip in listed if not chip.slot}.get)
+    return {name: power for name, place in places.items() if (power := watts.get(place))}
 
 
 def _npu_smi(host: Host) -> Tool:

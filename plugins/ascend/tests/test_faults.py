@@ -6,6 +6,7 @@ import hwlease_ascend as plugin
 from hwlease import DriverError
 from hwlease.framework.devices import why_busy
 from hwlease_ascend import library, tool
+from lost_cards import start_measuring
 
 from .servers import SERVERS, board_310b, changed, info, install_tool, mapping
 
@@ -104,3 +105,14 @@ def test_containers_share_the_library_and_the_tool(machine):
     assert plugin.hwlease_container_files(machine) == []
     files = [str(machine.add_file(path)) for path in paths]
     assert plugin.hwlease_container_files(machine) == files
+
+
+@pytest.mark.parametrize("source", ["library", "tool"])
+def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(machine, dcmi, source):
+    """A 950 is numbered by its logical id. Other models have card ids, which do not change."""
+    install = dcmi if source == "library" else lambda npus: install_tool(machine, npus)
+    first, second = SERVERS["950"]
+    install([first, second])
+    read = start_measuring(machine, "ascend")
+    install([first._replace(bus=second.bus, power=500)])
+    assert read() == {"ascend:1": 500}

@@ -67,12 +67,3 @@ def power_sensor(board: Board, interval_s: float) -> Sensor:
         interval_s=interval_s,
         fault=None if any(device.power_w for device in board) else "the driver gives no power for it",
     )
-
-
-def watts_by_sensor(sensors: Sequence[Sensor], watts: Mapping[int, float | None]) -> dict[str, float]:
-    """Return the watts of each sampled sensor by its id, from the first of its chips that is in `watts`."""
-    values = {}
-    for sensor in sensors:
-        if sensor.method == "sampled" and (value := next(filter(None, map(watts.get, sensor.devices)), None)):
-            values[sensor.id] = value
-    return values

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from ctypes import c_uint32
+from functools import partial
 from typing import Any
 
 from hwlease import Device, Host, Link, Sensor, toolkit
@@ -55,12 +56,11 @@ def _device(host: Host, lib: Cndev, index: int, handle: int) -> Device:
     healthy, fault = (False, chips.PROHIBITED) if mode == _PROHIBITED else _health(lib, handle)
     if ecc := lib.optional(cndev.Ecc, "cndevGetECCInfo", handle):
         toolkit.warn_of_ecc(host, index, ecc.uncorrected)
-    pci = lib.optional(cndev.Pci, "cndevGetPCIeInfoV2", handle)
     device = Device(
         index=index,
         name=lib.model(handle) or chips.UNKNOWN_MODEL,
         uuid=_uuid(lib.optional(cndev.Uuid, "cndevGetUUID", handle)),
-        pci=pci and chips.address(pci.address),
+        pci=_address(lib, handle),
         labels=_labels(lib, handle),
         shareable=mode != _EXCLUSIVE,
         memory_total_mib=memory.total if has_memory else None,
@@ -194,11 +194,15 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return each counter's millijoules and each sampled sensor's watts by id. Failed reads are omitted."""
     lib = host.once(Cndev)
-    values, watts = {}, {}
+    values = {}
     for sensor in sensors:
-        for index, handle in _handles(lib, sensor.devices).items():
-            if sensor.method == "sampled":
-                watts[index] = _power_w(lib, handle)
-            elif millijoules := lib.energy_mj(handle):
-                values[sensor.id] = millijoules
-    return values | boards.watts_by_sensor(sensors, watts)
+        read = lib.energy_mj if sensor.method == "counter" else partial(_power_w, lib)
+        indices = toolkit.current_indices(sensor, lambda at: _address(lib, _handles(lib, [at]).get(at)))
+        if value := next(filter(None, map(read, _handles(lib, indices).values())), None):
+            values[sensor.id] = value
+    return values
+
+
+def _address(lib: Cndev, handle: int | None) -> str | None:
+    pci = None if handle is None else lib.optional(cndev.Pci, "cndevGetPCIeInfoV2", handle)
+    return chips.address(pci.address) if pci else None

@@ -47,8 +47,11 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     cnmon = _cnmon(host)
     if not (found := cnmon.ask(table.parse_devices)):
         raise cnmon.failure()
-    watts = {index: device.power_w for index, device in toolkit.by_original_index(host, found).items()}
-    return boards.watts_by_sensor(sensors, watts)
+    if not any(device.pci for device in found) and any(any(sensor.addresses) for sensor in sensors):
+        # Release 4.20 prints the addresses only in `cnmon info`.
+        cards = cnmon.require(info.parse_cards, "info") or {}
+        found = [info.with_details(device, cards.get(device.index, {})) for device in found]
+    return toolkit.watts_by_sensor(sensors, found)
 
 
 def shared_files(host: Host) -> list[str]:

@@ -3,8 +3,9 @@
 import pytest
 
 import hwlease_cambricon as plugin
+from lost_cards import start_measuring
 
-from .fakes import board, chip, read
+from .fakes import board, chip, read, table
 
 
 def sensors_of(machine):
@@ -72,11 +73,16 @@ def test_the_tools_watts_never_stand_in_for_a_counter(cndev, cnmon, machine):
     assert plugin.hwlease_read_energy(machine, sensors) == {"cambricon:1": 27}
 
 
-def test_a_lost_card_does_not_give_its_sensor_to_the_next(cnmon, machine):
-    cnmon.set_chips(chip(1, watts=30), chip(2, watts=140))
-    sensors = sensors_of(machine)
-    plugin.hwlease_read_energy(machine, sensors)
-    remembered = dict(machine._memo)
-    cnmon.set_chips(chip(2, watts=140))
-    machine._memo.update(remembered)
-    assert plugin.hwlease_read_energy(machine, sensors) == {"cambricon:1": 140}
+def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(source, machine):
+    source.set_chips(chip(1), chip(2))
+    read_sensors = start_measuring(machine, "cambricon")
+    source.set_chips(chip(2, watts=90))
+    assert read_sensors() == {"cambricon:1": 90}
+
+
+def test_a_sensor_follows_its_card_where_the_table_has_no_addresses(cnmon, machine):
+    cnmon.set_chips(chip(1), chip(2))
+    read_sensors = start_measuring(machine, "cambricon")
+    cnmon.set_chips(chip(2))
+    machine.add_tool("cnmon", table(chip(2, watts=90), release="4.20.11"))
+    assert read_sensors() == {"cambricon:1": 90}

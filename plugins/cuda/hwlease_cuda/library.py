@@ -139,14 +139,14 @@ def _card(index: int, gpu: _Gpu, models: dict[str, dict[str, Any]]) -> Card:
     name = gpu.get("Name")
     if name and name not in models:
         models[name] = _model_fields(gpu)
-    pci, rates, mig_mode = gpu.get("PciInfo"), gpu.get("UtilizationRates"), gpu.get("MigMode")
+    rates, mig_mode = gpu.get("UtilizationRates"), gpu.get("MigMode")
     temperature = gpu.get("TemperatureV", pynvml.NVML_TEMPERATURE_GPU)
     temperature = temperature or gpu.get("Temperature", pynvml.NVML_TEMPERATURE_GPU)
     return Card(
         index=index,
         name=name or cards.UNKNOWN_MODEL,
         uuid=gpu.get("UUID") or None,
-        pci=toolkit.pci_address(pci.busId) if pci else None,
+        pci=_address(gpu),
         minor=gpu.get("MinorNumber"),
         drives_display=bool(gpu.get("DisplayActive")),
         utilization=rates.gpu if rates else None,
@@ -173,6 +173,10 @@ def _model_fields(gpu: _Gpu) -> dict[str, Any]:
         # Only the driver for Windows has driver models (nvml.h). An older one has only version 1.
         "under_windows": bool(gpu.get("DriverModel") or gpu.get("DriverModel_v1")),
     }
+
+
+def _address(gpu: _Gpu) -> str | None:
+    return toolkit.pci_address(pci.busId) if (pci := gpu.get("PciInfo")) else None
 
 
 def _watts(gpu: _Gpu) -> float | None:
@@ -300,9 +304,10 @@ def _millijoules(gpu: _Gpu) -> int | None:
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return millijoules or watts by sensor id, leaving out any sensor that cannot be read now."""
-    values: dict[str, float] = {}
-    for sensor in sensors:
-        gpu = _gpu(host, sensor.devices[0])
-        if (value := _millijoules(gpu) if sensor.method == "counter" else _watts(gpu)) is not None:
-            values[sensor.id] = value
-    return values
+    readers = {"counter": _millijoules, "sampled": _watts}
+    return {
+        sensor.id: value
+        for sensor in sensors
+        for index in toolkit.current_indices(sensor, lambda index: _address(_gpu(host, index)))
+        if (value := readers[sensor.method](_gpu(host, index))) is not None
+    }

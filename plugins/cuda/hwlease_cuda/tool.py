@@ -17,7 +17,7 @@ class _Learned:
 
     def __init__(self, host: Host) -> None:
         self.power_needs_report = False
-        self.without_power: set[int] = set()
+        self.without_power: set[str] = set()
 
 
 def devices(host: Host) -> list[Device]:
@@ -44,28 +44,28 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return watts by sensor id. Counters are left out, because only NVML can read them."""
-    ids = {
-        sensor.devices[0]: sensor.id for sensor in sensors if sensor.method == "sampled" and not sensor.fault
-    }
-    if not ids:
+    if not (sampled := [sensor for sensor in sensors if sensor.method == "sampled" and not sensor.fault]):
         return {}
     learned = host.once(_Learned)
-    watts = {} if learned.power_needs_report else _query_power(_smi(host))
+    watts = {} if learned.power_needs_report else toolkit.watts_by_sensor(sampled, _query_power(_smi(host)))
     # `power.draw` is an average, which some GPUs report as N/A. The XML report may still have their
     # instantaneous power.
-    missing = {index for index in ids if not watts.get(index)} - learned.without_power
+    missing = {sensor.id for sensor in sampled} - watts.keys() - learned.without_power
     if missing or learned.power_needs_report:
-        watts = {card.index: card.power_w for card in _cards(host)}
-        learned.power_needs_report = any(map(watts.get, missing))
-        learned.without_power |= {index for index in missing if not watts.get(index)}
-    return {ids[index]: power for index, power in watts.items() if index in ids and power is not None}
+        gpus = [Device(index=c.index, name=c.name, pci=c.pci, power_w=c.power_w) for c in _cards(host)]
+        watts = toolkit.watts_by_sensor(sampled, gpus)
+        learned.power_needs_report = not missing.isdisjoint(watts)
+        learned.without_power |= missing - watts.keys()
+    return watts
 
 
-def _query_power(smi: toolkit.Tool) -> dict[int, float | None]:
-    smi.ask(str, "--query-gpu=index,power.draw", "--format=csv,noheader,nounits")
+def _query_power(smi: toolkit.Tool) -> list[Device]:
+    smi.ask(str, "--query-gpu=index,power.draw,pci.bus_id", "--format=csv,noheader,nounits")
     # Parse the output whatever the exit status, so that one lost GPU does not discard the others' rows.
-    rows = re.findall(r"(?m)^\s*(\d+)\s*,([^,\n]*)\n", smi.said)
-    return {int(index): toolkit.watts(power) for index, power in rows}
+    return [
+        Device(index=int(index), name="", pci=toolkit.pci_address(address), power_w=toolkit.watts(power))
+        for index, power, address in re.findall(r"(?m)^\s*(\d+)\s*,([^,\n]*),?(.*)\n", smi.said)
+    ]
 
 
 def _smi(host: Host) -> toolkit.Tool:

@@ -14,6 +14,7 @@ COMPUTE_MODES = {0: "Default", 2: "Prohibited", 3: "Exclusive_Process"}
 ERRORS = {3: "N/A", 4: "Insufficient Permissions", 10: "Timeout", 999: "Unknown Error"}
 MODEL = "NVIDIA H100 80GB HBM3"
 LIBRARY_NOT_FOUND = 12
+POWER_QUERY = "nvidia-smi --query-gpu=index,power.draw,pci.bus_id --format=csv,noheader,nounits"
 
 
 def uuid(index, slot=None):

@@ -5,7 +5,7 @@ import pytest
 
 from hwlease.testing import Conformance
 
-from .servers import NvmlStandIn, install_tool
+from .servers import POWER_QUERY, NvmlStandIn, install_tool
 
 
 @pytest.fixture(autouse=True)
@@ -33,5 +33,6 @@ class TestCuda(Conformance):
     def populate(self, host):
         install_tool(host, {}, {})
         host.add_tool(
-            "nvidia-smi --query-gpu=index,power.draw --format=csv,noheader,nounits", "0, 61\n1, 70\n"
+            POWER_QUERY,
+            "0, 61\n1, 70\n",
         )

@@ -8,8 +8,9 @@ from pynvml import NVML_ERROR_NOT_SUPPORTED as UNSUPPORTED
 
 import hwlease_cuda as cuda
 from hwlease import DriverError
+from lost_cards import start_measuring
 
-from .servers import failing, install_tool, mig, uuid
+from .servers import POWER_QUERY, bus_id, failing, install_tool, mig, uuid
 
 
 def links(host):
@@ -181,3 +182,18 @@ def test_mig_instances_have_one_sensor_and_no_link_between_them(nvml, machine):
     nvml.show(mig(1, 2, 3))
     assert [(sensor.id, sensor.name) for sensor in sensors(machine)] == [("cuda:0", "NVIDIA H100 80GB HBM3")]
     assert links(machine) == {}
+
+
+@pytest.mark.parametrize("source", ["library", "query", "report"])
+def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(nvml, machine, source):
+    nvml.show(*[failing(UNSUPPORTED, "TotalEnergyConsumption")] * 2)
+    if source != "library":
+        nvml.uninstall()
+        install_tool(machine, {}, {})
+    read = start_measuring(machine, "cuda")
+    survivor = {"pci": bus_id(1), "power_mw": 300_000}
+    nvml.show(survivor)
+    install_tool(machine, survivor)
+    if source == "query":
+        machine.add_tool(POWER_QUERY, f"0, 300, {bus_id(1)}\n")
+    assert read() == {"cuda:1": 300}

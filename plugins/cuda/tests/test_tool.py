@@ -15,9 +15,8 @@ from hwlease.testing import FakeHost
 from hwlease_cuda import tool
 from support import CAPTURES, needs_captures
 
-from .servers import failing, install_tool, list_entry, mig, report, uuid
+from .servers import POWER_QUERY, failing, install_tool, list_entry, mig, report, uuid
 
-POWER_QUERY = "nvidia-smi --query-gpu=index,power.draw --format=csv,noheader,nounits"
 LOST = "Unable to determine the device handle for GPU0000:2A:00.0: Unknown Error\n"
 
 

@@ -105,7 +105,12 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return joules for counters and watts for sampled sensors, by sensor id. Failed reads are omitted."""
     rsmi = host.once(_open)
     readers = {"counter": _joules, "sampled": _watts}
-    return {each.id: value for each in sensors if (value := readers[each.method](rsmi, each.devices[0]))}
+    return {
+        sensor.id: value
+        for sensor in sensors
+        for index in toolkit.current_indices(sensor, partial(_pci_address, rsmi))[:1]
+        if (value := readers[sensor.method](rsmi, index))
+    }
 
 
 def _open(host: Host) -> toolkit.CLibrary:
@@ -135,7 +140,7 @@ def _device(host: Host, rsmi: toolkit.CLibrary, index: int) -> Device:
         index=index,
         name=_name(rsmi, index),
         uuid=toolkit.hsa_uuid(f"{unique_id or 0:016x}"),
-        pci=_pci_address(rsmi.read_int(c_uint64, "rsmi_dev_pci_id_get", index)),
+        pci=_pci_address(rsmi, index),
         memory_total_mib=toolkit.mib(total, "B") or None,
         memory_used_mib=toolkit.mib(used, "B"),
         labels=toolkit.labels(architecture=_architecture(rsmi, index)),
@@ -163,8 +168,9 @@ def _name(rsmi: toolkit.CLibrary, index: int) -> str:
     )
 
 
-def _pci_address(bits: int | None) -> str | None:
+def _pci_address(rsmi: toolkit.CLibrary, index: int) -> str | None:
     """Unpack the result of `rsmi_dev_pci_id_get`. Bits 28 to 31 number a partition, and are ignored."""
+    bits = rsmi.read_int(c_uint64, "rsmi_dev_pci_id_get", index)
     return f"{bits >> 32:04x}:{bits >> 8 & 0xFF:02x}:{bits >> 3 & 0x1F:02x}.{bits & 7}" if bits else None
 
 

@@ -99,13 +99,27 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
 
     The table has no energy counter, so the counter sensors that `library` created are omitted.
     """
-    ids = {sensor.devices[0]: sensor.id for sensor in sensors if sensor.method == "sampled"}
-    if not ids:
+    if all(sensor.method == "counter" for sensor in sensors):
         return {}
     smi = _smi(host)
     if not (rows := smi.ask(output.parse_table)):
         raise smi.failure()
-    return {ids[index]: watts for index, values in rows.items() if index in ids and (watts := _watts(values))}
+    # The table has no addresses. They cost a call, so they are read only when the table's cards change.
+    addresses = host.once(_addresses)
+    if addresses.keys() != rows.keys() and any(any(sensor.addresses) for sensor in sensors):
+        buses = smi.require(output.parse_fields, "--showbus") or {}
+        addresses.clear()
+        addresses |= {index: _pci_address(buses.get(index, {})) for index in rows}
+    listed = [
+        Device(index=index, name="", pci=addresses.get(index), power_w=_watts(values))
+        for index, values in rows.items()
+    ]
+    return toolkit.watts_by_sensor(sensors, listed)
+
+
+def _addresses(host: Host) -> dict[int, str | None]:
+    """Create the PCI addresses by index that `read_energy` keeps through `host.once`."""
+    return {}
 
 
 def _smi(host: Host) -> toolkit.Tool:

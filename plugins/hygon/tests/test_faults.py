@@ -5,6 +5,7 @@ import pytest
 from hwlease import DriverError
 from hwlease.framework.devices import why_busy
 from hwlease_hygon import library, tool
+from lost_cards import start_measuring
 
 from .conftest import INVENTORY
 
@@ -55,3 +56,18 @@ def test_a_lone_card_whose_readings_are_errors_is_unhealthy(hygon, machine):
     hygon.cards[0].use = hygon.cards[0].watts = hygon.cards[0].temp = "ERR!"
     hygon.install_tool("", INVENTORY)
     assert [source.devices(machine)[0].healthy for source in (library, tool)] == [False, False]
+
+
+@pytest.mark.parametrize("source", ["library", "tool"])
+def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(hygon, machine, source):
+    del hygon.cards[2:]
+    getattr(hygon, f"install_{source}")()
+    read = start_measuring(machine, "hygon")
+    del hygon.cards[0]
+    hygon.cards[0].index, hygon.cards[0].watts = 0, 300
+    if source == "library":
+        hygon.set_answers({"pci 0": hygon.cards[0].bus << 8, "power 0 0": 300 * 10**6})
+        hygon.set_answers({"pci 1": "!1", "power 1 0": "!1"})
+    else:
+        hygon.install_tool()
+    assert read() == {"hygon:1": 300}

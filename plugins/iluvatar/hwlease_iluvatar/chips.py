@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from hwlease import Device, Host, Link, Sensor, toolkit
+from hwlease import Device, Link, Sensor, toolkit
 
 UNKNOWN_MODEL = "Iluvatar GPU"
 HUNG_WATTS = 65535
@@ -103,13 +103,13 @@ def board_sensors(chips: Iterable[Chip], interval_s: float) -> list[Sensor]:
     ]
 
 
-def power_readings(host: Host, sensors: Sequence[Sensor], chips: Sequence[Chip]) -> dict[str, float]:
+def power_readings(sensors: Sequence[Sensor], chips: Sequence[Chip]) -> dict[str, float]:
     """Return the watts of each sensor by its id. Sensors whose chips or power are missing are omitted."""
-    by_index = {chip.device.index: chip for chip in chips}
-    listed = toolkit.by_original_index(host, [chip.device for chip in chips])
+    addresses = {chip.device.index: chip.device.pci for chip in chips}
     values = {}
     for sensor in sensors:
-        board = [by_index[listed[index].index] for index in sensor.devices if index in listed]
+        indices = toolkit.current_indices(sensor, addresses.get)
+        board = [chip for chip in chips if chip.device.index in indices]
         if len(board) == len(sensor.devices) and (watts := _board_watts(board)):
             values[sensor.id] = watts
     return values

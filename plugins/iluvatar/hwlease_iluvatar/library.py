@@ -232,4 +232,4 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
         own_w = toolkit.watts(ixml.power("nvmlDeviceGetPowerUsage", handle))
         device = Device(index=index, name=chips.UNKNOWN_MODEL, pci=ixml.pci(handle), power_w=own_w)
         current.append(Chip(device, board_w=ixml.power("ixmlDeviceGetBoardPowerUsage", handle)))
-    return chips.power_readings(host, sensors, current)
+    return chips.power_readings(sensors, current)

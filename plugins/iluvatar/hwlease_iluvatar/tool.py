@@ -43,7 +43,7 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Run ixsmi again, and return the watts of each sensor by its id. Unknown readings are omitted."""
     # `--query-gpu` is not used. Users report that its power field is `power.draw` in 3.x releases and
     # `gpu.power.draw` later, and that an unknown field fails the whole call.
-    return chips.power_readings(host, sensors, _chips(host))
+    return chips.power_readings(sensors, _chips(host))
 
 
 def _smi(host: Host) -> toolkit.Tool:

@@ -3,7 +3,8 @@
 import pytest
 
 import hwlease_iluvatar as iluvatar
-from hwlease import DriverError, Host
+from hwlease import DriverError
+from lost_cards import start_measuring
 
 from .fakes import chip, table
 
@@ -52,9 +53,7 @@ def test_a_lease_and_its_sensor_follow_a_card_whose_index_shifts(machine):
     hung, held = chip(0x21, watts=65535, temperature=0), chip(0x25, watts=57)
     machine.add_tool("ixsmi", table(hung, held))
     machine.hold()
-    sensors = iluvatar.hwlease_energy(machine, iluvatar.hwlease_enumerate(machine))
-    meter_host = Host(machine.environ)
-    assert iluvatar.hwlease_read_energy(meter_host, sensors) == {"iluvatar:1": 57}
+    read = start_measuring(machine, "iluvatar")
     machine.add_tool("ixsmi", table(held))
-    assert iluvatar.hwlease_read_energy(meter_host, sensors) == {"iluvatar:1": 57}
+    assert read() == {"iluvatar:1": 57}
     assert [(each["index"], each["state"]) for each in machine.ls()["devices"]] == [(0, "leased")]

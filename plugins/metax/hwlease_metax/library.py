@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import byref, c_char, c_int32, c_int64, c_uint32, c_uint64
+from functools import partial
 from typing import Literal
 
 from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
@@ -184,7 +185,17 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return millijoules for counters and watts for sampled sensors, by id. Failed reads are omitted."""
     mxsml = host.once(_open)
     readers = {"counter": _millijoules, "sampled": _watts}
-    return {each.id: value for each in sensors if (value := readers[each.method](mxsml, each.devices[0]))}
+    return {
+        sensor.id: value
+        for sensor in sensors
+        for index in toolkit.current_indices(sensor, partial(_address, mxsml))[:1]
+        if (value := readers[sensor.method](mxsml, index))
+    }
+
+
+def _address(mxsml: toolkit.CLibrary, index: int) -> str | None:
+    info = mxsml.read(DeviceInfo, "mxSmlGetDeviceInfo", index)
+    return toolkit.pci_address(_text(info.address)) if info else None
 
 
 def _open(host: Host) -> toolkit.CLibrary:

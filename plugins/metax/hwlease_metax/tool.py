@@ -70,14 +70,12 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
 
     The table has no energy counter, so the counter sensors that `library` created are omitted.
     """
-    if not (sampled := [sensor for sensor in sensors if sensor.method == "sampled"]):
+    if all(sensor.method == "counter" for sensor in sensors):
         return {}
     smi = _smi(host)
     if not (table := smi.ask(output.parse_table)):
         raise smi.failure()
-    listed = toolkit.by_original_index(host, [card.device for card in table.cards])
-    watts = {index: device.power_w for index, device in listed.items()}
-    return {sensor.id: power for sensor in sampled if (power := watts.get(sensor.devices[0]))}
+    return toolkit.watts_by_sensor(sensors, [card.device for card in table.cards])
 
 
 def is_installed(host: Host) -> bool:

@@ -2,9 +2,10 @@
 
 import pytest
 
-from hwlease import DriverError, Host
+from hwlease import DriverError
 from hwlease.framework.devices import why_busy
 from hwlease_metax import library, tool
+from lost_cards import start_measuring
 
 
 @pytest.mark.parametrize(("status", "busy"), [(4, True), (8, True), (3, False)])
@@ -50,13 +51,16 @@ def test_a_lone_card_whose_readings_are_errors_is_unhealthy(metax, machine):
     assert [source.devices(machine)[0].healthy for source in (library, tool)] == [False, False]
 
 
-def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(metax, machine):
+@pytest.mark.parametrize("source", ["library", "tool"])
+def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(metax, machine, source):
     metax.set_gpu_count(2)
-    metax.gpus[1].watts = 300
-    metax.install_tool()
-    sensors, meter_host = tool.sensors(machine, tool.devices(machine)), Host(machine.environ)
-    assert tool.read_energy(meter_host, sensors) == {"metax:0": 57, "metax:1": 300}
+    getattr(metax, f"install_{source}")()
+    read = start_measuring(machine, "metax")
     del metax.gpus[0]
-    metax.gpus[0].index = 0
-    metax.install_tool()
-    assert tool.read_energy(meter_host, sensors) == {"metax:1": 300}
+    metax.gpus[0].index, metax.gpus[0].watts = 0, 300
+    if source == "library":
+        metax.set_answers(0, info=f"{metax.gpus[0].pci} GPU-1 2 0 MXC500", rails="300000")
+        metax.set_answers(1, info="!6", rails="!6")
+    else:
+        metax.install_tool()
+    assert read() == {"metax:1": 300}

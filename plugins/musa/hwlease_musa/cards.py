@@ -24,21 +24,11 @@ def make_device(
     return toolkit.with_errors(device, errors)
 
 
-def sensor_id(index: int) -> str:
-    """Return the id of the power sensor of the card with this index."""
-    return f"musa:{index}"
-
-
-def index_of(sensor: Sensor) -> int:
-    """Return the index of the card that a sensor measures."""
-    return int(sensor.id.removeprefix("musa:"))
-
-
 def sensors(devices: Sequence[Device], interval_s: float) -> list[Sensor]:
     """Return a sensor of sampled power for each card, because libmtml's header has no energy counter."""
     return [
         Sensor(
-            id=sensor_id(device.index),
+            id=f"musa:{device.index}",
             name=f"{device.name} {device.index}",
             method="sampled",
             devices=[device.index],

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from ctypes import c_int
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -136,8 +137,13 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return watts by sensor id, leaving out any sensor that cannot be read now."""
     mtml = host.once(Mtml)
-    handles = {sensor.id: mtml.try_call(mtml.handle, cards.index_of(sensor)) for sensor in sensors}
-    return {name: power for name, handle in handles.items() if (power := _power(mtml, handle))}
+    handle_at = partial(mtml.try_call, mtml.handle)
+    return {
+        sensor.id: power
+        for sensor in sensors
+        for index in toolkit.current_indices(sensor, lambda index: _address(mtml, handle_at(index)))
+        if (power := _power(mtml, handle_at(index)))
+    }
 
 
 def _card(host: Host, mtml: Mtml, index: int) -> Device:
@@ -147,7 +153,7 @@ def _card(host: Host, mtml: Mtml, index: int) -> Device:
         handle = mtml.handle(index)
     except api.MTMLError as error:
         return cards.make_device(index, None, f"libmtml cannot open it: {error}")
-    memory, pci = try_call(api.mtmlDeviceInitMemory, handle), try_call(api.mtmlDeviceGetPciInfo, handle)
+    memory = try_call(api.mtmlDeviceInitMemory, handle)
     errors: list[str] = []
     gpu = try_call(api.mtmlDeviceInitGpu, handle, errors=errors)
     load = try_call(api.mtmlGpuGetUtilization, gpu, errors=errors)
@@ -162,7 +168,7 @@ def _card(host: Host, mtml: Mtml, index: int) -> Device:
         errors=errors,
         files=_nodes(mtml, handle),
         uuid=try_call(api.mtmlDeviceGetUUID, handle) or None,
-        pci=toolkit.pci_address(pci.sbdf) if pci else None,
+        pci=_address(mtml, handle),
         numa_node=_numa_node(mtml, handle),
         memory_total_mib=toolkit.mib(try_call(api.mtmlMemoryGetTotal, memory), "B"),
         memory_used_mib=toolkit.mib(try_call(api.mtmlMemoryGetUsed, memory), "B"),
@@ -172,6 +178,11 @@ def _card(host: Host, mtml: Mtml, index: int) -> Device:
         temperature_c=None if temperature is None else c_int(temperature).value,
         healthy=None if uncorrected is None else True,
     )
+
+
+def _address(mtml: Mtml, handle: Any) -> str | None:
+    pci = mtml.try_call(mtml.api.mtmlDeviceGetPciInfo, handle)
+    return toolkit.pci_address(pci.sbdf) if pci else None
 
 
 def _nodes(mtml: Mtml, handle: Any) -> list[str]:

@@ -76,9 +76,7 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     """Return watts by sensor id from a new JSON report, leaving out any sensor without a reading."""
-    reported = toolkit.by_original_index(host, _gmi(host).ask(report.parse_report, *_REPORT_ARGUMENTS) or ())
-    watts = {cards.sensor_id(index): card.power_w for index, card in reported.items()}
-    return {sensor.id: power for sensor in sensors if (power := watts.get(sensor.id))}
+    return toolkit.watts_by_sensor(sensors, _gmi(host).ask(report.parse_report, *_REPORT_ARGUMENTS) or ())
 
 
 def _with_uuid_and_power(device: Device, reported: Device | None) -> Device:

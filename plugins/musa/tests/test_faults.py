@@ -2,9 +2,9 @@
 
 import pytest
 
-from hwlease import Host
 from hwlease.framework.devices import why_busy
 from hwlease_musa import library, tool
+from lost_cards import start_measuring
 
 from .servers import IDLE, Gpu, install_tool, report, table
 
@@ -57,10 +57,11 @@ def test_cards_that_report_one_uuid_are_told_apart_by_their_addresses(machine, m
     assert [(device.uuid, device.healthy) for device in source.devices(machine)] == [(None, None)] * 3
 
 
-def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(machine):
-    install_tool(machine, [Gpu(0, power=50), Gpu(1, power=300)])
-    sensors, meter_host = tool.sensors(machine, tool.devices(machine)), Host(machine.environ)
-    assert tool.read_energy(meter_host, sensors) == {"musa:0": 50, "musa:1": 300}
-    renumbered = report([Gpu(1, power=310)]).replace('"Index": "1"', '"Index": "0"')
-    machine.add_tool("mthreads-gmi -q --json", renumbered)
-    assert tool.read_energy(meter_host, sensors) == {"musa:1": 310}
+@pytest.mark.parametrize("source", ["library", "tool"])
+def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(machine, mtml, monkeypatch, source):
+    install = mtml if source == "library" else lambda gpus: install_tool(machine, gpus)
+    install([Gpu(0, power=50), Gpu(1, power=300)])
+    read = start_measuring(machine, "musa")
+    monkeypatch.setattr(Gpu, "bus", Gpu(1).bus)
+    install([Gpu(0, power=310)])
+    assert read() == {"musa:1": 310}

@@ -50,7 +50,7 @@ class SharedPower:
         self, entry_point: EntryPoint, environ: Mapping[str, str], sensors: Sequence[Sensor]
     ) -> None:
         self._environ, self._sensors = environ, sensors
-        ids = sorted((sensor.id, sensor.devices, sensor.scale) for sensor in sensors)
+        ids = sorted((sensor.id, sensor.devices, sensor.addresses, sensor.scale) for sensor in sensors)
         identity = f"power {installation_identity(entry_point, environ)} {view_identity()} {ids!a}"
         self._file = PrivateFile(Store(environ), identity)
         self._oldest_s = _FIRST_SAMPLE_AGE_S
