@@ -5,6 +5,10 @@ from __future__ import annotations
 from hwlease import Device, DeviceUse, LeaseInfo
 
 
+def is_simulated(device: Device) -> bool:
+    return device.backend == "sim"
+
+
 def label(device: Device) -> str:
     """Return a name such as `cuda:0`, or `cuda:0/3.0` for a part of a card."""
     return f"{device.backend}:{device.index}" + ("" if device.part is None else f"/{device.part}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import hwlease
 from hwlease import Device, DeviceUse, JobReading, LeaseInfo
-from hwlease_watch.attribution import label
+from hwlease_watch.attribution import is_simulated, label
 
 
 class Bounds:
@@ -45,7 +45,7 @@ class Bounds:
         if reading.fault:
             yield "whether the job keeps to its lease while the driver fails"
             return
-        for use in (each for each in reading.devices if each.device.backend != "sim"):
+        for use in (each for each in reading.devices if not is_simulated(each.device)):
             name = label(use.device)
             if use.job_pids is None:
                 yield f"whether the job keeps to its lease while its processes on {name} cannot be identified"

@@ -17,7 +17,8 @@ def describe_energy(parts: Sequence[Part]) -> str:
     if not measured:
         return f"{duration}, energy unknown"
     has_gaps = any(any(map(math.isnan, part.power_w)) for part in measured)
-    return f"{'at least ' * has_gaps}{toolkit.format_joules(sum(map(_joules, measured)))} in {duration}"
+    joules = toolkit.format_joules(sum(map(_joules, measured)))
+    return f"at least {joules} in {duration}" if has_gaps else f"{joules} in {duration}"
 
 
 def _joules(part: Part) -> float:

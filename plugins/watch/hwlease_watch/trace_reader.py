@@ -95,14 +95,15 @@ class _Reader:
                 yield text
 
     def _find_columns(self, lines: Iterator[str]) -> list[int]:
-        """Read up to the header, and return the position of each of `COLUMNS` in it."""
+        """Read up to the header, note its delimiter, and return the position of each of `COLUMNS`."""
         is_empty = True
         for _, line in zip(range(_LINES_BEFORE_HEADER), lines, strict=False):
             is_empty = is_empty and line.isspace()
-            for self._delimiter in ",;\t":
-                cells = next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True))
+            for delimiter in ",;\t":
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
                 names = [re.sub(r"[\s-]", "_", cell.strip().lower()) for cell in cells]
                 if set(names) >= set(COLUMNS):
+                    self._delimiter = delimiter
                     return [names.index(name) for name in COLUMNS]
         problem = "is empty" if is_empty else f"has no header with the columns {','.join(COLUMNS)}"
         raise UsageError(f"{self._path} {problem}; `hwlease run --trace FILE` writes a trace")

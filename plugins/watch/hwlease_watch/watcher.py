@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import hwlease
 from hwlease import JobReading, LeaseInfo
-from hwlease_watch.attribution import Attribution
+from hwlease_watch.attribution import Attribution, is_simulated
 from hwlease_watch.bounds import Bounds
 from hwlease_watch.summary import Summary
 
@@ -33,21 +33,21 @@ class JobWatcher(hwlease.Watcher):
         self._summary, self._bounds, self._enforce = Summary(attribution), Bounds(lease), enforce
         self._idle_timer = self._trace = None
         self._last_doubts: set[str] = set()
-        is_simulated = any(device.backend == "sim" for device in lease.devices)
-        if idle_timeout_s and lease.devices and not is_simulated:
+        shows_no_use = any(map(is_simulated, lease.devices))
+        if idle_timeout_s and lease.devices and not shows_no_use:
             from hwlease_watch.idle import IdleTimer
 
             self._idle_timer = IdleTimer(idle_timeout_s, attribution)
         elif idle_timeout_s:
-            why = "simulated devices show no use" if is_simulated else "it has no devices"
+            why = "simulated devices show no use" if shows_no_use else "it has no devices"
             self.warn(f"cannot judge whether the job is idle, as {why}")
-        if enforce and is_simulated:
+        if enforce and shows_no_use:
             self.warn("cannot judge whether the job keeps to its lease, as simulated devices show no use")
         if trace:
             from hwlease_watch.trace_writer import TraceWriter
 
             self._trace, self.wants_power = TraceWriter(trace, lease, attribution, self.warn), True
-        self.interval_s = math.inf if is_simulated and not trace else self._next_interval_s(age_s=0)
+        self.interval_s = math.inf if shows_no_use and not trace else self._next_interval_s(age_s=0)
 
     def observe(self, reading: JobReading) -> None:
         self._summary.add(reading)

@@ -165,7 +165,8 @@ def test_a_log_that_cannot_be_written_ends_the_batch_and_keeps_the_results(sweep
 def test_a_terminal_gets_a_bar_and_its_loss_costs_no_results(sweep):
     sweep.write("true", "false", "sleep 100 # [bold]")
     screen, terminal = pty.openpty()
-    batch = sweep.start(stderr=terminal, env={"TERM": "xterm", "COLUMNS": "100", "NO_COLOR": "1"})
+    # A terminal whose size is unknown reports 0 columns.
+    batch = sweep.start(stderr=terminal, env={"TERM": "xterm", "COLUMNS": "0", "NO_COLOR": "1"})
     os.close(terminal)
     shown, wanted = b"", (b"2/3  1 running", b"1 failed", b" left", b"sleep 100 # [bold]", b"with exit 1")
     with suppress(OSError):

@@ -42,7 +42,7 @@ def simulate(fails, seed, jobs=200, devices="01234567", failing_s=1):
 def test_a_bad_device_costs_a_few_jobs_and_is_named(bad, failing_s):
     for seed in range(5):
         suspects, failures, blamed = simulate(lambda _, device, rng: device in bad, seed, failing_s=failing_s)
-        assert blamed <= set(bad) == set(suspects.to_report())
+        assert blamed <= set(bad) == set(suspects.named_in_summary())
         assert max(failures.values()) <= 8
 
 
@@ -52,7 +52,7 @@ def test_a_device_that_breaks_midway_is_found_among_other_failures():
 
     for seed in range(5):
         suspects, _, blamed = simulate(fails, seed, jobs=400)
-        assert blamed == {"3"} == set(suspects.to_report())
+        assert blamed == {"3"} == set(suspects.named_in_summary())
 
 
 OWN_REASONS = {
@@ -71,7 +71,7 @@ OWN_REASONS = {
 def test_jobs_that_fail_for_their_own_reasons_blame_no_device(fails, failing_s):
     for seed in range(20):
         suspects, _, blamed = simulate(fails, seed, jobs=100, failing_s=failing_s)
-        assert not blamed and not suspects.to_report()
+        assert not blamed and not suspects.named_in_summary()
 
 
 def test_a_suspect_gets_one_job_after_a_pause_and_a_success_clears_it():

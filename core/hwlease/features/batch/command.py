@@ -10,20 +10,20 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from hwlease._base.environ import original_cpus
 from hwlease._base.messages import plural, printable
 from hwlease._base.signals import exit_by_signal
-from hwlease.cli.request_flags import add_request_flags, count, request_from
+from hwlease.cli.request_flags import add_request_flags, count
 from hwlease.engine.pool import Hardware, OwnBatch, Service, find_program
 from hwlease.errors import UsageError
 from hwlease.features.batch.display import Display, summary
 from hwlease.features.batch.file import BatchFile
 from hwlease.features.batch.grid import Grid
+from hwlease.features.batch.options import BatchOptions, options_from
 from hwlease.features.batch.outcome_record import finish_record, start_record
 from hwlease.features.batch.plan import Plan
 from hwlease.features.batch.progress import Progress
 from hwlease.features.batch.results import EarlierResults, ResultsFolder
-from hwlease.features.batch.scheduler import BatchOptions, Scheduler
+from hwlease.features.batch.scheduler import Scheduler
 from hwlease.features.batch.signals import ENDING_SIGNALS
 from hwlease.features.batch.stderr import Stderr
 from hwlease.features.batch.sweep import Sweep
@@ -39,9 +39,6 @@ hwlease batch --repeat 8 --name 'try-{job}' -- python train.py --out out/{job}""
 TAKES_COMMAND = True
 TAKES_PLUGIN_FLAGS = True
 
-_FDS_PER_JOB = 5
-_RESERVED_FDS = 192
-"""File descriptors kept free, mostly for the waiting job, which opens one for each lease that it watches."""
 _LAST_WRITE_S = 1.0
 """How long an interrupted batch waits for stderr's reader to take the summary."""
 
@@ -87,7 +84,7 @@ def on_bad_flags(flags: Sequence[str], command: Sequence[str]) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     """Run the batch, and return 1 if a job failed and 0 otherwise."""
-    options, folder = _options(args), _log_folder(args)
+    options, folder = options_from(args), _log_folder(args)
     plan = Plan(_commands(args), 1 if args.repeat is None else args.repeat, args.name)
     sweep = Sweep(args.file, folder)
     if args.inside is not None:
@@ -150,14 +147,14 @@ def _run(
             scheduler = Scheduler(service, batch, options, results, progress, display)
             scheduler.run(earlier.remaining(plan), earlier.attempts)
         if record:
-            finish_record(record, scheduler, progress)
+            finish_record(record, scheduler)
     service.wait_for_site_hooks()
-    status = _finish(scheduler, progress, results, stderr, args.quiet)
+    _finish(scheduler, progress, results, stderr, args.quiet)
     if detached:
-        detached.end_batch(status)
+        detached.end_batch(scheduler.exit_status)
     elif scheduler.signal:
         exit_by_signal(scheduler.signal)
-    return status
+    return scheduler.exit_status
 
 
 def _announce_earlier_job(log: str, stderr: Stderr, detached: DetachedJob | None) -> None:
@@ -178,8 +175,8 @@ def _list_commands(tasks: Iterable[Task]) -> None:
 
 def _finish(
     scheduler: Scheduler, progress: Progress, results: ResultsFolder, stderr: Stderr, quiet: bool
-) -> int:
-    """Print the summary, and return the exit status or raise the error that ended the batch."""
+) -> None:
+    """Print the summary, and raise the error that ended the batch unless a signal has interrupted it."""
     if results.was_deleted:
         stderr.say(f"{results.path} was deleted while the batch ran, and has been written again")
     failed_before_any_job = scheduler.error and progress.not_run == progress.total
@@ -191,26 +188,13 @@ def _finish(
             stderr.say(line)
     if scheduler.signal:
         stderr.drain(_LAST_WRITE_S)
-        return 128 + scheduler.signal
+        return
     if stderr.is_behind or scheduler.error:
         # Nothing is leased any more, so the batch may block on stderr, provided that a signal can end it.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
         stderr.drain(None)
     if scheduler.error:
         raise scheduler.error
-    return 1 if progress.failed else 0
-
-
-def _options(args: argparse.Namespace) -> BatchOptions:
-    if args.jobs == 0:
-        raise UsageError("-j 0 would run nothing; leave it out to run as many jobs at once as fit")
-    request = request_from(args)
-    most = max(1, (os.sysconf("SC_OPEN_MAX") - _RESERVED_FDS) // _FDS_PER_JOB)
-    # No lease limits the jobs that ask for neither devices nor CPUs, so run one of them for each CPU.
-    default = most if request.wants_devices or request.cpus else len(original_cpus())
-    return BatchOptions(
-        request, min(args.jobs or default, most), args.wait, args.grace, args.retries, args.fail_fast
-    )
 
 
 def _commands(args: argparse.Namespace) -> TaskSource:
@@ -259,6 +243,8 @@ def _display(progress: Progress, stderr: Stderr, quiet: bool) -> Display:
 
         from hwlease.features.batch.bar import Bar
 
-        if (console := Console(file=stderr)).is_interactive:
+        # A terminal whose size is unknown reports 0, and rich would then print nothing.
+        environ = dict(os.environ.items() - {("COLUMNS", "0"), ("LINES", "0")})
+        if (console := Console(file=stderr, _environ=environ)).is_interactive:
             return Bar(progress, stderr, console)
     return Display(progress, stderr, failures_only=quiet)

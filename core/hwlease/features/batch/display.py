@@ -6,8 +6,8 @@ import time
 
 from hwlease._base.messages import plural
 from hwlease._base.signals import signal_name
-from hwlease._base.units import format_duration
-from hwlease.engine.pool import Report, is_success
+from hwlease._base.units import format_cpus, format_duration
+from hwlease.engine.pool import Lease, Report, is_success
 from hwlease.features.batch.progress import Progress, RunningTask
 from hwlease.features.batch.stderr import Stderr
 from hwlease.features.batch.tasks import Task
@@ -50,6 +50,13 @@ class Display:
     def _note_event(self, task: Task, event: str) -> None:
         count = f"[{self._progress.finished}/{self._progress.total}]"
         self.note(f"{count} {_label(task)} {event}: {_short_command(task)}")
+
+
+def describe_lease(lease: Lease) -> str:
+    """Name a lease's devices, as in `cuda 0,1`, or its CPUs if it has no devices."""
+    if devices := lease.devices:
+        return f"{devices[0].backend} {','.join(str(device.index) for device in devices)}"
+    return format_cpus(lease.cpus) if lease.cpus else ""
 
 
 def _outcome(report: Report) -> str:

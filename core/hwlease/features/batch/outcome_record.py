@@ -11,7 +11,6 @@ import sys
 
 from hwlease.engine.pool import OwnRecord, Report, Stopped, history_path
 from hwlease.errors import Error
-from hwlease.features.batch.progress import Progress
 from hwlease.features.batch.scheduler import Scheduler
 
 
@@ -29,17 +28,13 @@ def start_record(batch_id: str, name: str | None) -> OwnRecord | None:
     return record
 
 
-def finish_record(record: OwnRecord, scheduler: Scheduler, progress: Progress) -> None:
+def finish_record(record: OwnRecord, scheduler: Scheduler) -> None:
     """Give the record the status with which the batch is about to exit."""
-    if scheduler.signal:
-        status = 128 + scheduler.signal
-    else:
-        status = scheduler.error.exit_code if scheduler.error else int(bool(progress.failed))
     request = scheduler.stop_request if isinstance(scheduler.error, Stopped) else None
     record.finish(
         record.batch_report(
             ended="stopped" if scheduler.signal or request else "exit",
-            exit_code=status,
+            exit_code=scheduler.exit_status,
             stopped_by=request.stopped_by if request else None,
             stop_reason=request.reason if request else None,
         )

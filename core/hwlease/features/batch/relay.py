@@ -39,6 +39,7 @@ def relay(number: int, job: Job, task: Task) -> None:
 
 
 def _handles(pid: int, number: int) -> bool:
+    """Return whether a process has a handler for a signal."""
     with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
         for line in status:
             if line.startswith(b"SigCgt:"):

@@ -198,7 +198,7 @@ class ResultsFolder:
         """Return the path of the file in which a running job's shell notes that a pipeline has failed."""
         return f"{self.log_path(task)}.failed"
 
-    def remove_failure_file(self, task: Task) -> None:
+    def _remove_failure_file(self, task: Task) -> None:
         with suppress(OSError):
             os.unlink(self.failure_file(task))
 
@@ -206,7 +206,7 @@ class ResultsFolder:
     def log(self, task: Task, attempt: int) -> Iterator[BinaryIO]:
         """Open and lock a task's log. New output goes after that of any earlier attempt."""
         self._restore_if_deleted()
-        self.remove_failure_file(task)
+        self._remove_failure_file(task)
         path = self.log_path(task)
         with _explain_errors(f"write {path}"):
             log = open(path, "a+b", buffering=0)  # noqa: SIM115
@@ -234,7 +234,7 @@ class ResultsFolder:
             self._unsynced = True
             self._restore_if_deleted()
             append_json_line(self._fd, result)
-        self.remove_failure_file(task)
+        self._remove_failure_file(task)
 
     def sync(self) -> None:
         """Flush any new results to the disk."""

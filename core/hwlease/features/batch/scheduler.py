@@ -13,7 +13,6 @@ from typing import NamedTuple
 import attrs
 
 from hwlease._base.messages import plural, printable
-from hwlease._base.units import format_cpus
 from hwlease._base.waits import Wait, poll_readable
 from hwlease.engine.pool import (
     Job,
@@ -28,7 +27,8 @@ from hwlease.engine.pool import (
     read_stop_request,
 )
 from hwlease.errors import CommandError, Error, Shortage
-from hwlease.features.batch.display import Display
+from hwlease.features.batch.display import Display, describe_lease
+from hwlease.features.batch.options import BatchOptions
 from hwlease.features.batch.pending_lease import PendingLease
 from hwlease.features.batch.progress import Failure, Progress, RunningTask
 from hwlease.features.batch.results import ResultsFolder
@@ -40,17 +40,6 @@ from hwlease.features.batch.tasks import Attempt, Identity, Task
 
 _EXPLAIN_AVOIDANCE_AFTER_S = 30.0
 _STOP_CHECK_S = 1.0
-
-
-class BatchOptions(NamedTuple):
-    """The command line's choices of how to run the jobs. Each job makes the same request."""
-
-    request: Request
-    most_running: int
-    wait_s: float | None
-    grace_s: float | None
-    retries: int
-    fail_fast: bool
 
 
 class _Running(NamedTuple):
@@ -122,13 +111,18 @@ class Scheduler:
         if (request := self.stop_request) and (self._progress.not_run or self._progress.interrupted):
             self.error = self.error or Stopped(f"the batch was stopped {request.describe()}", *request)
 
+    @property
+    def exit_status(self) -> int:
+        """The status with which the batch exits once `run` has returned."""
+        if self.signal:
+            return 128 + self.signal
+        return self.error.exit_code if self.error else int(bool(self._progress.failed))
+
     def _sleep(self, signals_fd: int) -> list[int]:
         self._display.refresh()
         self._batch.update(self._progress.counts(self._may_start_jobs))
-        fds, limits = (
-            [signals_fd, *self._running, *self._late],
-            [_STOP_CHECK_S, self._display.refresh_s, self._shortages.pause_s],
-        )
+        fds = [signals_fd, *self._running, *self._late]
+        limits = [_STOP_CHECK_S, self._display.refresh_s, self._shortages.pause_s]
         if self._pending:
             fds += self._pending.fds
             limits.append(self._pending.timeout_s)
@@ -276,7 +270,7 @@ class Scheduler:
             self._has_started_a_job = True
             for warning in lease.warnings:
                 self._display.note(warning)
-        self._progress.running[task.number] = RunningTask(task, _describe_lease(lease), time.monotonic())
+        self._progress.running[task.number] = RunningTask(task, describe_lease(lease), time.monotonic())
         if attempt not in self._announced:
             self._announced.add(attempt)
             self._display.started(self._progress.running[task.number])
@@ -391,10 +385,3 @@ class Scheduler:
         if self._pending:
             self._pending.withdraw()
             self._pending = None
-
-
-def _describe_lease(lease: Lease) -> str:
-    """Name a lease's devices, as in `cuda 0,1`, or its CPUs if it has no devices."""
-    if devices := lease.devices:
-        return f"{devices[0].backend} {','.join(str(device.index) for device in devices)}"
-    return format_cpus(lease.cpus) if lease.cpus else ""

@@ -90,7 +90,7 @@ class Steering:
         """Return a line for each device that seems to kill its jobs."""
         return [
             f"{self._names[key]} may be faulty: {_evidence(streak)}; to leave it out, add --exclude {key}"
-            for key, streak in self._suspects.to_report().items()
+            for key, streak in self._suspects.named_in_summary().items()
         ]
 
 

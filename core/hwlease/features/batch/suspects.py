@@ -127,7 +127,7 @@ class Suspects:
         """Return the devices that get no more jobs."""
         return {device: streak for device, streak in self._streaks.items() if streak.is_blamed}
 
-    def to_report(self) -> dict[str, Streak]:
+    def named_in_summary(self) -> dict[str, Streak]:
         """Return the devices that the summary names.
 
         A short sweep ends before a device can be blamed. If only suspects had failures in it, those are named
