@@ -54,6 +54,25 @@ def test_tables_keep_their_columns_and_a_command_has_one_placeholder():
     assert outputs(table) == [expected.replace("7z a plans | tee", "command2".ljust(16))]
 
 
+@pytest.mark.parametrize(
+    ("heading", "row"),
+    [
+        ("PID  Command  DeviceID  SHR  MEM", "4242  {}  0  0  9216  "),
+        ("|  Card  MI  PID  Command Line  MLU Memory Usage |", "|  0   /  4242 {} 16 MiB |"),
+        ("|  GPU  PID  Process Name  GTT_MEM  VRAM_MEM  CU % |", "|  0  4242  {}  0.0 B  3.8 GB  0.5 % |"),
+        ("|  GPU  PID  Process Name  VRAM_MEM  SDMA |", "|  0  4242  {}  N/A  12 us |"),
+    ],
+    ids=["xpu-smi", "cnmon", "amd-smi", "amd-smi with times"],
+)
+def test_a_command_is_replaced_with_its_arguments_and_its_figures_are_kept(heading, row):
+    command = "moon.py --pin 8812 0.25"
+    assert outputs(f"{heading}\n{row.format(command)}") == [f"{heading}\n{row.format('command1'.ljust(23))}"]
+    # The tool may list itself, or may not know a process's name.
+    for public in ("x-smi", "N/A", ""):
+        text = f"{heading}\n{row.format(public)}"
+        assert outputs(text) == [text]
+
+
 def test_a_row_without_a_heading_is_known_by_its_pid():
     command = " ".join(psutil.Process().cmdline())
     assert outputs(f"{os.getpid()};{command};5", pids=[os.getpid()]) == [f"{os.getpid()};command1;5"]

@@ -34,11 +34,13 @@ _LABELS = {
 _UNKNOWN = re.compile(r"(?i)\W*(N/?A|none|null|unknown|not \w+|(0x)?0*)\W*")
 _UUID = re.compile(r"(0x)?[0-9a-f]{15,16}", re.I)
 _PROCESS_HEADING = re.compile(r"\D*\bPID\b\D*\b(name|process|process_name|command|cmd)\b\D*", re.I)
-# The three groups of a process's row are its leading numbers and types, its command, and its trailing numbers
-# and memory sizes. An example is `| 0  4242  C  python train.py  20MiB |`.
+_QUANTITY = r"(?:\d[\d.]* ?(?:[KMGTPE]?i?B|%|[mµun]?s)(?![^\s|,]))"
+# A process's row has ids and types, a command, and then figures: `| 0  4242  C  python train.py  20MiB |`.
 _PROCESS_ROW = re.compile(
-    r"([\s|]*(?:(?:\d+(?:[-/]s?\d+)?|N/A|[CGM](?:\+[CG])?)[\s|,]+){2,})"
-    r"([^\s|].*?)((?:[\s|,]+(?:\d+ ?(?:[KMG]i?B)?|N/?A))*[\s|]*)"
+    rf"(?:[\s|,]*(?!{_QUANTITY})(?:\d+(?:[-/]s?\d+)?|/|N/A|[CGM](?:\+[CG])?)(?=[\s|,]))+"
+    r"(?:[\s|,]+(?P<command>[^\s|].*?))??"
+    # A bare number after a single space is one of the command's arguments, and not a column.
+    rf"(?:[\s|,]+(?:{_QUANTITY}|N/?A|(?<![^\s|,]\s)\d[\d.]*))*[\s|]*"
 )
 _HOME = re.compile(r"/(?:home\d*|Users)/([\w.@-]+)")
 # The kernel chooses these paths, so a host named node1 must not change /sys/devices/system/node/node1.
@@ -60,7 +62,9 @@ def redacted(
         public: Words to keep, even if a user or the host has one of them as its name.
         public_in_paths: More words to keep where they are the name of a file or a folder.
     """
-    redactor = _Redactor({"root", "localhost", *public}, _device_processes(recording))
+    # A plugin must recognise its own tool in a list of processes, or the card would look busy in a replay.
+    tool_names = [tool.name for tool in recording.tools]
+    redactor = _Redactor({"root", "localhost", *public, *tool_names}, _device_processes(recording))
     for kind, name in _local_names(environ, recording):
         redactor.placeholder(kind, name)
     for path, text in recording.files.items():
@@ -236,7 +240,9 @@ class _Redactor:
             cells = re.split(r"(\s*[|,]\s*)", line)
             if in_process_table and (row := _PROCESS_ROW.fullmatch(line)):
                 # Other text columns next to the command, such as the user, are replaced together with it.
-                lines[number] = row[1] + self.placeholder("command", row[2]).ljust(len(row[2])) + row[3]
+                if command := row["command"]:
+                    hidden = self.placeholder("command", command).ljust(len(command))
+                    lines[number] = line[: row.start("command")] + hidden + line[row.end("command") :]
                 has_rows = True
             elif headed := {
                 at: kind for at, cell in enumerate(cells) if (kind := _kind_of_heading(cell.strip()))
