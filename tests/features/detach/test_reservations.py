@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from datetime import datetime
 
 import pytest
@@ -33,15 +34,28 @@ def test_jobs_and_batches_draw_on_a_reservations_devices_and_cpus(jobs, sim, two
     assert processes.use_of(device).job_pids == (inside.pid,)
 
 
+def fill_a_brief_reservation(jobs, sim):
+    """Return a reservation, a job that runs in it and one that waits. A slow machine gets a longer one."""
+    for seconds in (1.5, 6, 24):
+        deadline = time.monotonic() + seconds
+        held = jobs.submit("reserve", "--for", f"{seconds}s")
+        inside = sim.start([HWLEASE, "run", "--in", held, "--", "sh", "-c", SAVES])
+        inside.stdout.readline()
+        behind = sim.start([HWLEASE, "run", "--in", held, "--", "true"])
+        behind.stderr.readline()
+        if time.monotonic() < deadline:
+            return held, inside, behind
+        jobs.kill_everything()
+    pytest.fail("three commands took over 24 s to start")
+
+
 def test_when_the_time_is_up_the_jobs_inside_get_their_grace_and_no_more_start(jobs, sim):
     sim.environ["HWLEASE_SIMULATE"] = "1"
-    held = jobs.submit("reserve", "--for", "1.5s")
-    inside = jobs.run("--in", held, "--", "sh", "-c", SAVES)
-    behind = sim.start([HWLEASE, "run", "--in", held, "--", "true"])
-    jobs.until_logged(inside, "saving")
+    held, inside, behind = fill_a_brief_reservation(jobs, sim)
+    assert inside.stdout.readline() == "saving\n"
     assert (jobs.wait(held), behind.wait(), sim.granted()) == (0, 69, False)
     jobs.open_gate()
-    assert jobs.wait(inside) == 124 and "saved" in jobs.ask("logs", inside)[1]
+    assert (inside.stdout.readline(), inside.wait()) == ("saved\n", 124)
     assert jobs.ask("run", "--in", held, "--", "true")[0] == 2
 
 
