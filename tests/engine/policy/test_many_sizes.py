@@ -12,6 +12,8 @@ from hwlease.engine.queue.acquisition import Acquisition
 @pytest.mark.parametrize(("step_mib", "time_limit"), [(1, None), (-1, None), (-1, "10m")])
 def test_they_are_served_in_order_with_a_few_attempts_each(sim, monkeypatch, step_mib, time_limit):
     sim.enter(monkeypatch)
+    # On a loaded machine, joining the queue 60 times blocks the loop until the waiters count as suspended.
+    monkeypatch.setattr("hwlease.engine.store.queue_entries.STALE_S", 600)
     pool, order, attempts, try_once = hwlease.Pool(), [], [], Acquisition.try_once
     monkeypatch.setattr(Acquisition, "try_once", lambda *a, **k: attempts.append(1) or try_once(*a, **k))
 

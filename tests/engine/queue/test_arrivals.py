@@ -1,6 +1,8 @@
-"""The first waiter takes a freed device without listing the queue, unless another has gone ahead of it."""
+"""Which of the sleeping waiters takes a freed device, whichever of them wakes first."""
 
+import os
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -54,3 +56,17 @@ def test_a_waiter_that_was_passed_while_it_slept_gives_way(service, monkeypatch,
             assert not is_granted_on_waking(passed)
             assert is_granted_on_waking(ahead)
         assert is_granted_on_waking(passed)
+
+
+def test_waiters_that_were_held_up_together_keep_their_order(service, monkeypatch):
+    holder = service.acquire(make_request(), 0)
+    with queued(service) as first, queued(service) as second:
+        holder.release()
+        for fifo in Path(service.store.path).glob("wait1.*"):
+            os.utime(fifo, (-1000, -1000))
+        with monkeypatch.context() as stalled:
+            stalled.setattr(queue_entries.OwnQueueEntry, "next_tick_s", -1000)
+            assert not is_granted_on_waking(second)
+            assert not is_granted_on_waking(first)
+        assert not is_granted_on_waking(second)
+        assert is_granted_on_waking(first)

@@ -125,7 +125,9 @@ def test_a_hung_driver_does_not_hold_a_waiter_beyond_its_timeout(machine, driver
             pool.acquire(timeout=0.3)
 
 
-def test_a_freed_card_is_taken_while_the_next_slow_reading_is_under_way(machine, driver):
+def test_a_freed_card_is_taken_while_the_next_slow_reading_is_under_way(machine, driver, monkeypatch):
+    monkeypatch.setattr(shared, "RECENT_IF_SLOW_S", 600)
+    monkeypatch.setattr(driver_acquisition, "_REREAD_S", 0)  # The waiter reads as soon as it has joined.
     holder = hwlease.Pool().acquire()
     machine.add_file("/delay", "0.6")
     with ThreadPoolExecutor(1) as thread:

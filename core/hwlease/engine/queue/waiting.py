@@ -36,6 +36,11 @@ _FIRST_RETRY_S = 0.001
 _FIRST_REREAD_S = 0.25
 """The shortest pause between retries that read the hardware. A driver is slow to notice a job's end."""
 _SLOWEST_RETRY_S = 2.0
+_AFTER_STALL_S = 0.05
+"""A waiter that was held up, as by a blocked event loop, pauses for this long before it goes on.
+
+Earlier waiters that were held up with it look suspended until they have run again too.
+"""
 _UNWATCHED_RETRY_S = 0.1
 """How often a waiter retries if it could not watch every FIFO."""
 _MOST_LEASES_AT_ARRIVAL = 2048
@@ -162,9 +167,7 @@ class _Waiter:
                 return granted
             if time.monotonic() >= self._deadline:
                 return self._blocked
-            self._watcher.watch(
-                self._list_earlier(), self._blocked.candidates.demand, self._blocked.consulted
-            )
+            self._watch_blockers()
             ended = yield from self._sleep(self._watcher.fds, self._pause_s(retry_s))
             self._watcher.forget(ended)
             # A hand-off goes to the first waiter, and listing a long queue would take most of its time.
@@ -181,6 +184,9 @@ class _Waiter:
         if self._passes.is_used_up:
             self._own.stop_giving_way()
         return listing
+
+    def _watch_blockers(self) -> None:
+        self._watcher.watch(self._list_earlier(), self._blocked.candidates.demand, self._blocked.consulted)
 
     def _find_predecessor(self) -> Predecessor | None:
         if self._blocked.may_pass_soon:
@@ -273,6 +279,10 @@ class _Waiter:
         This returns None at the deadline, so that a hung driver cannot hold the request beyond it.
         """
         retry_s = math.inf
+        if not self._watcher.fds:
+            # We have just joined or slept behind another waiter, so a lease may have ended unseen.
+            self._watch_blockers()
+            retry_s = _FIRST_RETRY_S
         while time.monotonic() < self._deadline:
             if ended := (yield from self._sleep(self._watcher.fds, retry_s)):
                 self._watcher.forget(ended)
@@ -327,8 +337,11 @@ class _Waiter:
             ended = yield Sleep(fds, min(until - time.monotonic(), self._own.next_tick_s))
             raise_if_stopped(self._store, self._acquisition.owner.id)
             self._arrival.end_if_due()
-            if self._own.next_tick_s <= 0 and self._own.tick():
+            late_s = -self._own.next_tick_s
+            if late_s >= 0 and self._own.tick():
                 self._list_earlier()
                 return ended
+            if late_s > queue_entries.TICK_S:
+                yield Sleep((), _AFTER_STALL_S)
             if ended or time.monotonic() >= until or (predecessor and predecessor.may_be_passed()):
                 return ended
