@@ -8,6 +8,9 @@ from collections.abc import Iterable, Sequence
 from itertools import compress, count
 from typing import NamedTuple
 
+Summary = tuple[float, tuple[str | None, ...]]
+"""A Unix time by which some jobs had all ended, and their distinct names."""
+
 
 class Filters(NamedTuple):
     """The flags of `hwlease history` that choose jobs."""
@@ -15,6 +18,11 @@ class Filters(NamedTuple):
     since: float | None = None
     name: str | None = None
     failed: bool = False
+
+    def rule_out(self, summary: Summary) -> bool:
+        """Return whether the summary is enough to tell that none of its jobs matches."""
+        latest_end, names = summary
+        return not self.positions([latest_end] * len(names), names, [True] * len(names))
 
     def positions(
         self, ends: Iterable[float], names: Sequence[str | None], failures: Iterable[object]
