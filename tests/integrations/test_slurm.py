@@ -129,5 +129,12 @@ def test_a_drivers_text_cannot_add_a_line_or_a_setting():
 def test_comments_say_what_keeps_slurms_numbers_right():
     assert "CUDA_DEVICE_ORDER" not in describe(device(0), device(1))
     assert "CUDA_DEVICE_ORDER=PCI_BUS_ID" in describe(device(0), device(1, name="X2"))
-    text = describe(device(0, visible_id="1"), device(1, visible_id="0"), variables=["ZE_AFFINITY_MASK"])
-    assert "=COMPOSITE" in text and "ConstrainDevices=yes" in text
+    assert "=COMPOSITE" in describe(device(0), variables=["ZE_AFFINITY_MASK"])
+
+
+def test_the_lines_are_in_the_runtimes_order():
+    links = [hwlease.Link(backend="acme", a=0, b=1, kind="fabric")]
+    text = describe(*(device(index, visible_id=number) for index, number in enumerate("201")), links=links)
+    assert column(text, "File") == ["/dev/acme1", "/dev/acme2", "/dev/acme0"]
+    assert column(text, "Links") == ["-1,0,1", "0,-1,0", "1,0,-1"]
+    assert "ConstrainDevices" not in text

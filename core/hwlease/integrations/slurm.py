@@ -73,11 +73,16 @@ def gres_conf(inventory: Inventory, vendors: Sequence[Vendor], node_name: str) -
 
 def _resource(vendor: Vendor, is_first: bool) -> _Resource:
     """Name a vendor's devices. Only one can have `gpu`, since all its lines share flags and numbering."""
-    devices = sorted(vendor.devices, key=lambda device: device.index)
+    devices = sorted(vendor.devices, key=_runtime_number)
     if not is_first:
         return _Resource(_word(devices[0].backend), _NO_FLAG, devices)
     flags = (flag for variable, flag in _FLAGS.items() if variable in vendor.variables)
     return _Resource("gpu", next(flags, _NO_FLAG), devices)
+
+
+def _runtime_number(device: Device) -> int:
+    """Return the number that selects a device in its vendor's variable. For AMD it may not be the index."""
+    return int(device.visible_id) if device.visible_id.isdecimal() else device.index
 
 
 def _check_nodes(devices: Sequence[Device]) -> None:
@@ -134,10 +139,7 @@ def _why_cgroup_is_needed(resource: _Resource) -> str | None:
     if resource.flag == _NO_FLAG:
         return f"Slurm sets no variable for the {backend} devices"
     # Without a cgroup, Slurm puts the positions of a job's lines into the variable.
-    numbers = [
-        int(each.visible_id) if each.visible_id.isdecimal() else each.index for each in resource.devices
-    ]
-    if numbers != list(range(len(numbers))):
+    if list(map(_runtime_number, resource.devices)) != list(range(len(resource.devices))):
         return f"Slurm numbers the {backend} devices differently from their runtime"
     return None
 

@@ -90,3 +90,15 @@ def test_a_batch_inside_an_allocation_stays_on_the_allocated_devices(slurm, node
     slurm.run("srun", f"--chdir={node.folder}", *bound, HWLEASE, "batch", "jobs.txt", "-n", "1")
     neighbour.communicate()
     assert sorted(path.name for path in node.folder.glob("on-*")) == ["on-4", "on-5", "on-6", "on-7"]
+
+
+def test_slurm_numbers_unlinked_devices_as_their_runtime_does(machine):
+    nodes = [machine.folder / f"render{minor}" for minor in range(3)]
+    for path in nodes:
+        path.symlink_to("/dev/null")
+    cards = [{"files": [str(path)], "visible_id": number} for path, number in zip(nodes, "201", strict=True)]
+    add_vendor(machine, "acme", cards)
+    with Namespace() as namespace:
+        slurm = Slurm(namespace, machine, machine.hwlease("slurm-gres").stdout)
+        listed = slurm.run("sh", "-c", "slurmd -G 2>&1")
+    assert re.findall(r"File=\S+/render(\d)", listed) == ["1", "2", "0"]
