@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
 from acme import install_plugin
 from hwlease import UsageError
+from hwlease.features.recording.recorder import require_unused
 from hwlease.testing import replay
 from hwlease.testing.recording import Recording, Tool
 from support import CAPTURES, needs_captures
@@ -134,6 +136,12 @@ def test_it_never_overwrites(machine, folder):
     assert "never overwrites" in done.stderr
     assert os.listdir(machine.folder / "kept") == ["notes"]
     assert (machine.folder / "kept" / "notes").read_text() == "mine"
+
+
+def test_a_folder_that_cannot_be_listed_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "listdir", Mock(side_effect=PermissionError))
+    with pytest.raises(UsageError, match="never overwrites"):
+        require_unused(str(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from hwlease._base.version import VERSION
@@ -15,7 +14,7 @@ from hwlease.framework.plugin import PluginFailure
 from hwlease.framework.probing import ReadOptions
 
 
-def examine(service: Service) -> tuple[Inventory, dict[str, Any]]:
+def diagnose(service: Service) -> tuple[Inventory, dict[str, Any]]:
     """Read the host, and return its inventory and the findings that `doctor --json` prints."""
     plugins = service.hardware.plugins
     inventory = service.hardware.read(ReadOptions(sensors=True, links=True, reuse_links=False))
@@ -35,14 +34,6 @@ def examine(service: Service) -> tuple[Inventory, dict[str, Any]]:
         "store": {"path": service.store.path, "status": "ok" if is_usable else "failed", "detail": detail},
         "advice": advice_for(plugins, inventory),
     }
-
-
-def show(inventory: Inventory, findings: dict[str, Any], as_json: bool) -> None:
-    """Print what `examine` returned."""
-    if as_json:
-        print(json.dumps(findings, indent=1))
-    else:
-        _draw(findings, inventory)
 
 
 def _with_optional_hook_failures(backend: Backend, plugins: Plugins) -> Backend:
@@ -66,7 +57,8 @@ def _with_container_note(backend: Backend, inventory: Inventory) -> Backend:
     return backend.replace(notes=(*backend.notes, note))
 
 
-def _draw(findings: dict[str, Any], inventory: Inventory) -> None:
+def draw(inventory: Inventory, findings: dict[str, Any]) -> None:
+    """Print what `diagnose` returned, as a table and lines of text."""
     from hwlease.cli.views.inventory import describe_cpus, label
     from hwlease.cli.views.tables import add_row, console, plain, state, table
 

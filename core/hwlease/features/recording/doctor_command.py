@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 
 from hwlease.engine.pool import Hardware, Service
 from hwlease.features.recording import diagnosis
@@ -32,12 +33,15 @@ def execute(args: argparse.Namespace) -> int:
 
         recorder.require_unused(args.record)
     hardware = Hardware(single_threaded=True)
-    inventory, findings = diagnosis.examine(Service(hardware))
+    inventory, findings = diagnosis.diagnose(Service(hardware))
     if args.record is not None:
         replays = recorder.record(hardware.plugins, hardware.forker, inventory, args.record)
         findings["recording"] = {"path": args.record, "replays": replays}
         findings["advice"].append(f"Recorded in {args.record}. {_REVIEW_ADVICE}")
         if replays is False:
             findings["advice"].append(_DOES_NOT_REPLAY)
-    diagnosis.show(inventory, findings, args.json)
+    if args.json:
+        print(json.dumps(findings, indent=1))
+    else:
+        diagnosis.draw(inventory, findings)
     return 0

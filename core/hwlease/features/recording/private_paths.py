@@ -19,7 +19,7 @@ _STANDARD_NAME = re.compile(
     r"|dev|shm|proc|sys|fs|cgroup2?|unified|systemd|cpu(,cpu)?acct|cpu(set)?|memory|pids"
     r"|(system|user|machine)\.slice|[Xx]org"
     r"|(site|dist)-packages|python[\d.]*|\w+-linux-gnu|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so[\d.]*"
-    # These two are the placeholders of `redaction.py`.
+    # These two are the placeholders of `private_words.py`.
     r"|(user|host)\d{1,3}"
 )
 _SYSTEM_PATH = re.compile(
@@ -43,13 +43,13 @@ _PATH_FORMS = (
 )
 
 
-def names_in_source(modules: Iterable[str]) -> set[str]:
-    """Return the names in the string constants of these modules' packages, as `hyhal` in `"/opt/hyhal"`.
+def names_in_source(packages: Iterable[str]) -> set[str]:
+    """Return the names in the string constants of these packages, as `hyhal` in `"/opt/hyhal"`.
 
     They are public, and a replay needs them, because the plugin will look for the same paths again.
     """
     names: set[str] = set()
-    for package in {module.partition(".")[0] for module in modules}:
+    for package in packages:
         with suppress(ImportError, ValueError, OSError):
             if not (spec := importlib.util.find_spec(package)):
                 continue

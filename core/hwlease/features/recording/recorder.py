@@ -35,7 +35,11 @@ from hwlease.testing.replay_host import replay_with_variables
 
 def require_unused(folder: str) -> None:
     """Raise `UsageError` unless the folder is new or empty."""
-    if not folder or (os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder))):
+    try:
+        is_used = bool(os.listdir(folder))
+    except OSError:
+        is_used = os.path.lexists(folder)
+    if is_used or not folder:
         raise UsageError(f"--record never overwrites, so it takes a new or empty folder, not {folder!r}")
 
 
@@ -64,14 +68,10 @@ def record(plugins: Plugins, forker: Forker, inventory: Inventory, folder: str) 
             )
     recorder.variable("HWLEASE_PROBE_TIMEOUT")
     recorder.recording.versions, recorder.recording.found = _versions(plugins), inventory.to_dict()
-    # Keep the vendors' names even if a user has one. Redacting a user named nvidia would damage NVIDIA's
-    # output.
+    # Keep the vendors' names, since redacting a user named nvidia would damage NVIDIA's output.
     public = {word for name in plugins.loaded for word in (name, *plugins.traits(name).aliases)}
-    entry_points = (plugin.entry_point for plugin in plugins.loaded.values())
-    modules = [
-        each.target.partition(":")[0] for each in entry_points if not each.target.startswith("hwlease.")
-    ]
-    recording = redacted(recorder.recording, plugins.environ, public, names_in_source(modules))
+    packages = {re.split(r"[.:]", plugin.entry_point.target)[0] for plugin in plugins.loaded.values()}
+    recording = redacted(recorder.recording, plugins.environ, public, names_in_source(packages - {"hwlease"}))
     try:
         recording.save(Path(folder))
     except OSError as error:

@@ -99,8 +99,7 @@ class RecordingHost(Host):
     def find(self, folder: str, pattern: str) -> list[str]:
         if folder.startswith(("/dev", "/sys")):
             return super().find(folder, pattern)
-        # Elsewhere, record only the names that match. The other names in a folder such as /opt may be
-        # private.
+        # Record only the names that match, since the others in a folder such as /opt may be private.
         paths = self._real_host.find(folder, pattern)
         self._report("listing", folder, [path.rpartition("/")[2] for path in paths])
         return paths
