@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 from harness import Row, compare, own_state, report, timed
+from resting import cpu_seconds
 
 import hwlease
 from hwlease._base import waits
@@ -80,18 +81,13 @@ def windows(count: int) -> Iterator[Row]:
             )
 
 
-def children_cpu_s() -> float:
-    """Return the child processes' CPU time. It comes from schedstat, since stat counts in steps of 10 ms."""
-    stats = (Path(f"/proc/{child.pid}/schedstat").read_text() for child in psutil.Process().children())
-    return sum(int(stat.split()[0]) for stat in stats) / 1e9
-
-
 def background(work: str) -> Row:
     """Measure the share of one core that this process and its probes use while the program sleeps."""
     time.sleep(1.5)  # Leave the cost of starting up and of the first readings out of the figure.
-    before_s = children_cpu_s() + time.process_time()
+    processes = [psutil.Process(), *psutil.Process().children()]
+    before_s = cpu_seconds(processes)
     time.sleep(WATCH_S)
-    spent_s = time.process_time() + children_cpu_s() - before_s
+    spent_s = cpu_seconds(processes) - before_s
     return Row(work, "one core", 100 * spent_s / WATCH_S, 0.1, "%", f"{spent_s * 1000:.3g} ms in {WATCH_S} s")
 
 

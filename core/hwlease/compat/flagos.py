@@ -8,8 +8,6 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import attrs
-
 from hwlease._base.environ import original_environ
 from hwlease.compat.flagos_locks import LockFile
 from hwlease.engine.pool import Hardware, Lease, Service, make_request
@@ -241,8 +239,7 @@ class DeviceManager:
             for gpu_id in map(str, candidates)
             if gpu_id not in known and gpu_id not in self._discovered_ids
         }
-        inventory = attrs.evolve(
-            inventory,
+        inventory = inventory.replace(
             devices=(*inventory.devices, *undetected.values()),
             backends=(Backend(name=self._backend, status="ok", detail="FlagOS's device manager"),),
         )
@@ -260,11 +257,11 @@ class DeviceManager:
         """
         index, uuid = (int(gpu_id), None) if gpu_id.isdecimal() else (0, gpu_id)
         device = Device(backend=self._backend, index=index, visible_id=gpu_id, name=_UNDETECTED, uuid=uuid)
-        return attrs.evolve(device, key=key_of(device))
+        return device.replace(key=key_of(device))
 
     def _try_lease(self, device: Device, inventory: Inventory) -> Lease | None:
         """Try to lease a device by the given inventory, since a new one would lack the made-up devices."""
-        return self._service.try_acquire(make_request(1), attrs.evolve(inventory, devices=(device,)))
+        return self._service.try_acquire(make_request(1), inventory.replace(devices=(device,)))
 
     def _lock_file(self, device: Device) -> LockFile:
         return LockFile(self._folder, _number(device) or device.visible_id)

@@ -25,8 +25,7 @@ LONGEST_LABEL = 200
 Sample = tuple[Mapping[str, object], float | None]
 """A sample's labels and value. A sample whose value is None is not exported."""
 
-# Each row has a metric's name, the `Device` field that it shows, the factor between their units, and its
-# help.
+# Each row has a metric's name, its field in `Device`, the factor between their units, and its help text.
 _READINGS = (
     ("memory_bytes", "memory_total_mib", MIB, "The device's memory."),
     ("memory_used_bytes", "memory_used_mib", MIB, "The device's memory that is in use."),

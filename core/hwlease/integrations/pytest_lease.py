@@ -151,13 +151,12 @@ class PytestLease:
         self.release()
         with _as_pytest_errors():
             if self._assigned_keys:
-                request = self._request._replace(device_ids=tuple(json.loads(self._assigned_keys)))
-                self.lease = self._service.acquire(
-                    request._replace(name="pytest worker"), _REPLACEMENT_WAIT_S
-                )
+                keys = tuple(json.loads(self._assigned_keys))
+                request = self._request._replace(device_ids=keys, name="pytest worker")
+                self.lease = self._service.acquire(request, _REPLACEMENT_WAIT_S)
             else:
                 request = self._request_for(workers) if workers else self._request
-                self.lease = self._service.acquire(request, self._wait_s, _announce_wait)
+                self.lease = self._service.acquire(request, self._wait_s, lambda why: say(f"waiting: {why}"))
             self._workers = workers
             self.lease.apply()
         return self.lease
@@ -219,7 +218,3 @@ class PytestLease:
             line += f", a share of {share}"
         line += f", for {plural(self._workers, 'worker')}" if self._workers else ""
         return [f"hwlease: {printable(text)}" for text in (line, *lease.warnings)]
-
-
-def _announce_wait(reason: str) -> None:
-    say(f"waiting: {reason}")

@@ -11,7 +11,10 @@ Keys = tuple[str, ...]
 
 
 class WorkerSets:
-    """The legal sets of some devices of one model. The run's lease must be one, and so must each worker's."""
+    """The legal sets of some devices of one model.
+
+    The lease of the whole run must be a legal set, and so must each worker's part of it.
+    """
 
     def __init__(self, legal: LegalSets, devices: Sequence[Device], per_worker: int) -> None:
         self._legal, self._devices, self._per_worker = legal, devices, per_worker
@@ -46,13 +49,14 @@ class WorkerSets:
         return 0
 
     def _grantable(self, count: int) -> list[Keys]:
-        """Return the sets that a request for `count` devices could get, or one that stands for them all."""
+        """Return the sets that a request for `count` devices could get. If any is legal, return one."""
         if (sets := self._sets_of(count)) is not None:
             return sets
-        # If the lease may be any set and a worker's may not, only all the devices are sure to divide.
+        # An arbitrary set may hold no legal set for a worker, so then only a lease of all devices is safe.
         is_sure = self._worker_sets is None or count == len(self._devices)
         return [tuple(device.key for device in self._devices[:count])] if is_sure else []
 
     def _sets_of(self, count: int) -> list[Keys] | None:
+        """Return the legal sets of `count` devices, or None if every set of that size is legal."""
         orders = self._legal.among([self._devices], count)
         return None if orders is None else [orders[mask] for mask in sorted(orders)]

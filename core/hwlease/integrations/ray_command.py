@@ -14,7 +14,7 @@ EXAMPLE = 'ray start --head --resources="$(hwlease ray-resources)"'
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It takes no options."""
+    """Add nothing, since this command has no options."""
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -14,6 +14,7 @@ _NOT_STARTED = ("waiting", "ready", "constrained")
 _memory_limits: dict[Worker, Any] = {}
 """The workers that are paused here, each with the fraction of its memory at which Dask would pause it."""
 _giving_back: set[Worker] = set()
+"""The paused workers that return their tasks to the scheduler, because their lease must wait."""
 
 
 def pause(worker: Worker) -> None:

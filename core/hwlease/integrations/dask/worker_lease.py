@@ -10,14 +10,7 @@ from typing import NamedTuple
 from distributed import Worker
 
 from hwlease._base import waits
-from hwlease.engine.pool import (
-    LONGEST_NAME,
-    Hardware,
-    Lease,
-    Request,
-    Service,
-    runtime_already_started,
-)
+from hwlease.engine.pool import LONGEST_NAME, Hardware, Lease, Request, Service, runtime_already_started
 from hwlease.errors import Error, UsageError
 from hwlease.framework.devices import main_devices
 from hwlease.framework.manager import Plugins
@@ -25,6 +18,8 @@ from hwlease.framework.probing import ReadOptions
 
 
 class _Applied(NamedTuple):
+    """The lease that this process runs under, and the request that it was granted for."""
+
     lease: Lease
     request: Request
     plugins: Plugins
@@ -65,9 +60,8 @@ def _has_too_few_cpus(service: Service, request: Request) -> bool:
     """Return whether devices would stay idle if each worker had to have a CPU of its own."""
     inventory = service.inventory(ReadOptions(topology=False))
     visible = [device for device in inventory.devices if device.state != "hidden"]
-    return len(inventory.cpus.allowed) < len(main_devices(visible, inventory.traits)) // (
-        request.devices or 1
-    )
+    most_workers = len(main_devices(visible, inventory.traits)) // (request.devices or 1)
+    return len(inventory.cpus.allowed) < most_workers
 
 
 def give_up(worker: Worker) -> None:
