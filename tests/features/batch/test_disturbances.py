@@ -24,9 +24,9 @@ import sys
 from hwlease.cli.main import main
 from hwlease.engine.pool import Job, Lease
 from hwlease.errors import Shortage
-from hwlease.features.batch import scheduler
+from hwlease.features.batch import shortages as pauses
 
-scheduler._SHORTAGE_PAUSE_S = 0.01
+pauses._PAUSE_S = 0.01
 name = sys.argv.pop(1)
 owner, shortages = {"spawn": Lease, "poll": Job}[name], [1, 2]
 original = getattr(owner, name)
