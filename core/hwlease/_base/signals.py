@@ -1,16 +1,21 @@
 """Receiving signals through a file descriptor, and exiting because of one."""
 
 import os
+import select
 import signal
 import struct
 from collections.abc import Iterable
-from typing import NamedTuple, NoReturn
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn
 
+from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.linux import call_libc
 
 # These two come from Linux's `siginfo.h` and `signalfd.h`.
 _SI_KERNEL = 0x80
-_RECORD_BYTES = 128
+_RECORD = struct.Struct("I4xiI112x")
+
+_earlier_handlers: dict[int, Any] = {}
 
 
 class Caught(NamedTuple):
@@ -20,30 +25,68 @@ class Caught(NamedTuple):
     from_kernel: bool
     """This is true for a terminal's keys, such as Ctrl-C, which reach the whole foreground process group."""
     sender: int
-    """The pid of the process that sent it, or 0."""
+    """The pid of the process that sent it, or 0 if the kernel did or another thread received it."""
 
 
 class SignalReader:
-    """Blocks some signals and makes `fd` readable when one arrives, so that `poll` can wait for them."""
+    """Blocks some signals and makes `fd` readable when one arrives, so that `poll` can wait for them.
 
-    is_expected = False
-    """Whether this process has a reader or may yet make one. Its other threads must then block signals."""
+    The kernel gives a signal to any thread that has not blocked it, such as those that NumPy starts when a
+    plugin imports it. So each signal also gets a handler, and Python then writes its number to a pipe.
+    """
 
     def __init__(self, numbers: Iterable[int]) -> None:
-        SignalReader.is_expected = True
-        wanted = set(numbers)
-        signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
-        mask = struct.pack("16L", sum(1 << (number - 1) for number in wanted), *[0] * 15)
-        self.fd = call_libc("signalfd", -1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
+        self._numbers = set(numbers)
+        signal.pthread_sigmask(signal.SIG_BLOCK, self._numbers)
+        mask = struct.pack("16L", sum(1 << (number - 1) for number in self._numbers), *[0] * 15)
+        self._signal_fd = call_libc("signalfd", -1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
+        self._from_threads, self._wakeup_fd = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._either = select.epoll()
+        for fd in (self._signal_fd, self._from_threads):
+            self._either.register(fd, select.EPOLLIN)
+        self.fd = self._either.fileno()
+        signal.set_wakeup_fd(self._wakeup_fd, warn_on_full_buffer=False)
+        for number in self._numbers:
+            # A signal that is ignored must stay so for the programs that this process starts.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                _earlier_handlers.setdefault(number, signal.signal(number, lambda *_: None))
 
     def drain(self) -> list[Caught]:
         """Return the signals that have arrived since the last call, without waiting for any."""
-        try:
-            data = os.read(self.fd, 64 * _RECORD_BYTES)
-        except BlockingIOError:
-            return []
-        records = (struct.unpack_from("IiiI", data, at) for at in range(0, len(data), _RECORD_BYTES))
-        return [Caught(number, code == _SI_KERNEL, sender) for number, _, code, sender in records]
+        arrived = []
+        for fd, _ in self._either.poll(0):
+            # Another thread may have taken the signal since the poll.
+            with suppress(BlockingIOError):
+                data = os.read(fd, 64 * _RECORD.size)
+                if fd == self._signal_fd:
+                    records = _RECORD.iter_unpack(data)
+                    arrived += [Caught(number, code == _SI_KERNEL, pid) for number, code, pid in records]
+                else:
+                    arrived += [Caught(number, False, 0) for number in self._numbers.intersection(data)]
+        return arrived
+
+    def close(self) -> None:
+        """Stop reading. The signals still have no effect, until `restore_handlers` and an unblocking."""
+        signal.set_wakeup_fd(-1)
+        self._either.close()
+        for fd in (self._signal_fd, self._from_threads, self._wakeup_fd):
+            os.close(fd)
+
+
+def unblock_in_this_thread() -> None:
+    """Unblock a `SignalReader`'s signals, so that the programs that this thread starts can receive them."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _earlier_handlers)
+
+
+def restore_handlers() -> None:
+    """Put back the handlers that a `SignalReader` has replaced. The signals stay blocked."""
+    if _earlier_handlers:
+        signal.set_wakeup_fd(-1)
+    while _earlier_handlers:
+        signal.signal(*_earlier_handlers.popitem())
+
+
+register_own_fork_hooks(child=restore_handlers)
 
 
 def exit_by_signal(number: int) -> NoReturn:

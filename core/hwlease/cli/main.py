@@ -12,7 +12,7 @@ from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.linux import require_linux
 from hwlease._base.log import debug_traceback
 from hwlease._base.messages import say
-from hwlease._base.signals import SignalReader, exit_by_signal, exit_on_signals_as_init
+from hwlease._base.signals import exit_by_signal, exit_on_signals_as_init
 from hwlease._base.version import VERSION
 from hwlease.cli import startup
 from hwlease.cli.commands import load_command
@@ -23,7 +23,6 @@ def main() -> NoReturn:
     startup.postpone_garbage_collection()
     _open_closed_streams()
     exit_on_signals_as_init()
-    SignalReader.is_expected = True
     try:
         try:
             _run(sys.argv[1:])

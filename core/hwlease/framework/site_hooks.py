@@ -14,9 +14,8 @@ from typing import Any, TypeVar
 
 from hwlease._base.entry_points import EntryPoint
 from hwlease._base.messages import say
-from hwlease._base.signals import SignalReader
+from hwlease._base.signals import unblock_in_this_thread
 from hwlease.errors import Shortage, Unsatisfiable
-from hwlease.framework import hook_signals
 from hwlease.framework.plugin import Plugin, PluginFailure, load_once
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host, probe_timeout
@@ -97,8 +96,7 @@ def _call_in_time(name: str, hook: str, call: Callable[[], T], limit_s: float) -
     errors: list[BaseException] = []
 
     def run() -> None:
-        if SignalReader.is_expected:
-            hook_signals.block_in_this_thread()
+        unblock_in_this_thread()
         try:
             answers.append(call())
         except BaseException as error:

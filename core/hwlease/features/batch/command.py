@@ -11,7 +11,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from hwlease._base.messages import plural, printable
-from hwlease._base.signals import exit_by_signal
+from hwlease._base.signals import exit_by_signal, restore_handlers
 from hwlease.cli.request_flags import add_request_flags, count
 from hwlease.engine.pool import Hardware, OwnBatch, Service, find_program
 from hwlease.errors import UsageError
@@ -191,6 +191,7 @@ def _finish(
         return
     if stderr.is_behind or scheduler.error:
         # Nothing is leased any more, so the batch may block on stderr, provided that a signal can end it.
+        restore_handlers()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
         stderr.drain(None)
     if scheduler.error:

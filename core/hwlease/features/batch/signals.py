@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -56,4 +55,4 @@ class BatchSignals:
             self._note(f"killing {count}" if kill else f"stopping {count}; another Ctrl-C kills")
 
     def close(self) -> None:
-        os.close(self.fd)
+        self._reader.close()

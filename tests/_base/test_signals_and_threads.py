@@ -1,11 +1,12 @@
-"""A site hook's thread takes no signal from a launcher, yet the programs that it starts can be signalled."""
+"""A plugin's threads take no signal from a job, and the programs that a hook starts can be signalled."""
 
 import signal
+import sys
 
 import pytest
 
 from site_plugins import install_site, logged
-from support import HWLEASE
+from support import HWLEASE, until
 
 STARTS_PROGRAMS = """
 import subprocess
@@ -57,3 +58,41 @@ def test_signals_reach_the_job_while_a_hook_hangs(sim):
     assert launcher.stdout.readline() == "go\n"
     launcher.send_signal(signal.SIGUSR1)
     assert launcher.wait() == 7
+
+
+STARTS_A_THREAD = """
+import threading
+
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+@hookimpl
+def hwlease_job_env():
+    pass
+"""
+SAVES = """
+import signal
+numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
+signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+open("ready", "w").close()
+with open("received", "w") as file:
+    file.write(signal.sigwait(numbers).name)
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "sent", "received", "status"),
+    [
+        ("run", "SIGUSR1", "SIGUSR1", 0),
+        ("run", "SIGINT", "SIGINT", 0),
+        ("run", "SIGTERM", "SIGTERM", 143),
+        ("batch --repeat 1", "SIGUSR1", "SIGUSR1", 0),
+        ("batch --repeat 1", "SIGINT", "SIGTERM", -signal.SIGINT),
+    ],
+)
+def test_signals_reach_the_job_if_a_plugin_has_started_a_thread(sim, command, sent, received, status):
+    install_site(sim, STARTS_A_THREAD)
+    process = sim.start([HWLEASE, *command.split(), "--", sys.executable, "-c", SAVES])
+    until((sim.folder / "ready").exists)
+    process.send_signal(signal.Signals[sent])
+    assert process.wait() == status, process.stderr.read()
+    assert (sim.folder / "received").read_text() == received
