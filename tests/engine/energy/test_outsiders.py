@@ -69,6 +69,16 @@ def test_a_device_is_shared_once_an_outside_process_arrives(host, started_meter)
     assert scopes(meter.finish()) == ["shared", "lease"]
 
 
+def test_an_outside_process_is_seen_on_the_right_card_after_an_earlier_card_is_lost(host, started_meter):
+    first, second = {"pci": "0000:01:00.0"}, {"pci": "0000:02:00.0"}
+    cards(host, first, second)
+    meter = started_meter()
+    cards(host, second | {"pids": [OUTSIDER]})
+    sampler = meter._sampler
+    until(lambda: sampler.used_from_outside(meter._start, sampler.snapshot()))
+    assert scopes(meter.finish()) == ["lease", "shared"]
+
+
 def test_a_meter_tells_the_processes_of_its_lease_from_others(host, monkeypatch):
     monkeypatch.setenv("HWLEASE_DEVICES", "acme-0,acme-1")
     monkeypatch.setenv("HWLEASE_ID", "ours")

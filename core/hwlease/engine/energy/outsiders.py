@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -59,20 +59,26 @@ class OutsiderWatch:
     """Lists one backend's devices from time to time, to notice outside processes that arrive during a job."""
 
     def __init__(
-        self, members: LeaseMembers, indices: set[int], read: Callable[[float], SharedReading]
+        self,
+        members: LeaseMembers,
+        addresses: Mapping[int, str | None],
+        read: Callable[[float], SharedReading],
     ) -> None:
-        """`read` returns a reading that began at or after a monotonic time. Other jobs may have taken it."""
-        self._members, self._indices, self._read = members, indices, read
+        """`addresses` has the PCI address of each device to watch, by the index that it had at the start.
+
+        `read` returns a reading that began at or after a monotonic time. Other jobs may have taken it.
+        """
+        self._members, self._addresses, self._read = members, addresses, read
         self._checked_at, self._pause_s = time.monotonic(), SHORTEST_PAUSE_S / 2
 
     def check_if_due(self) -> set[int] | None:
         """Return the indices of the devices that have an outside process, or None if no check was made."""
-        if time.monotonic() < self._checked_at + self._pause_s or not self._indices:
+        if time.monotonic() < self._checked_at + self._pause_s or not self._addresses:
             return None
         found, self._pause_s = None, SHORTEST_PAUSE_S
         with suppress(PluginFailure, OSError):
             suspected = self._with_outsiders(
-                self._indices, max(self._checked_at, time.monotonic() - _OLDEST_READING_S)
+                set(self._addresses), max(self._checked_at, time.monotonic() - _OLDEST_READING_S)
             )
             # One of the lease's own processes may have ended just after the driver listed it, so ask twice.
             found = suspected and self._with_outsiders(suspected, time.monotonic())
@@ -84,5 +90,17 @@ class OutsiderWatch:
         self._pause_s = max(SHORTEST_PAUSE_S, PAUSE_PER_SECOND_OF_LISTING * reading.took_s)
         if isinstance(reading.outcome, PluginFailure):
             raise reading.outcome
-        devices = (device for device in reading.outcome.devices if device.index in indices)
-        return {device.index for device in devices if self._members.share_with_outsider(device)}
+        devices = reading.outcome.devices
+        return {
+            index
+            for index in indices
+            if any(map(self._members.share_with_outsider, self._devices_that_had(index, devices)))
+        }
+
+    def _devices_that_had(self, index: int, devices: Sequence[Device]) -> list[Device]:
+        """Find a card and its slices. If an earlier card has dropped off the bus, its index has changed."""
+        address = self._addresses[index]
+        unmoved = [
+            each for each in devices if each.index == index and (not address or each.pci in (address, None))
+        ]
+        return unmoved or [each for each in devices if address and each.pci == address]

@@ -84,7 +84,9 @@ def answer_requests(
     shared = [sensor for sensor in sensors if sensor in costly]
     unshared = [sensor for sensor in sensors if not sensor.path and sensor not in shared]
     load = partial(load_in_probe, entry_point, environ, channel)
-    watch = OutsiderWatch(members, own_devices, partial(_list_devices, load))
+    addresses = dict(pair for each in sensors for pair in zip(each.devices, each.addresses, strict=False))
+    watched = {index: addresses.get(index) for index in own_devices}
+    watch = OutsiderWatch(members, watched, partial(_list_devices, load))
     if shared:
         from hwlease.engine.readings.power import SharedPower
 
