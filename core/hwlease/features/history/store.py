@@ -64,6 +64,9 @@ class History:
 
     def find(self, filters: Filters) -> Iterator[Block]:
         """Yield the blocks that have matching jobs, in the order of the file."""
+        # Once glibc has freed a buffer this large, it stops returning each block's memory to the kernel.
+        # Fetching that memory again would add a fifth to the time of a first query.
+        bytes(8 * BLOCK_BYTES)
         spans, first_line = list(_spans(self._file)), 1
         results = map_in_parallel(partial(self._find_in, filters), spans)
         for (contents, digest), span in zip(results, spans, strict=True):
