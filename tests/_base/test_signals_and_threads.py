@@ -1,6 +1,10 @@
 """A plugin's threads take no signal from a job, and the programs that a hook starts can be signalled."""
 
+import ctypes
+import os
+import shutil
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -96,3 +100,46 @@ def test_signals_reach_the_job_if_a_plugin_has_started_a_thread(sim, command, se
     process.send_signal(signal.Signals[sent])
     assert process.wait() == status, process.stderr.read()
     assert (sim.folder / "received").read_text() == received
+
+
+def test_a_script_may_end_its_helpers_if_a_plugin_has_started_a_thread(sim):
+    install_site(sim, STARTS_A_THREAD)
+    process = sim.start([HWLEASE, "run", "--", "sh", "-c", "trap '' TERM; sleep 0.1; kill 0; sleep 0.1"])
+    assert process.wait() == 0, process.stderr.read()
+
+
+NAMES_SIGNALS = """
+import signal
+numbers = [signal.SIGUSR1, signal.SIGUSR2]
+signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+print("ready", flush=True)
+for _ in numbers:
+    print(signal.sigwait(numbers).name, flush=True)
+"""
+
+
+def test_a_second_copy_of_a_signal_to_the_group_is_not_relayed(sim):
+    launcher = sim.start([HWLEASE, "run", "--", sys.executable, "-c", NAMES_SIGNALS])
+    assert launcher.stdout.readline() == "ready\n"
+    launcher.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, launcher.pid, os.WSTOPPED)
+    # A copy that is sent to one thread is not merged with the other, just like one that a thread has taken.
+    assert ctypes.CDLL(None).tgkill(launcher.pid, launcher.pid, signal.SIGUSR1) == 0
+    os.killpg(launcher.pid, signal.SIGUSR1)
+    assert launcher.stdout.readline() == "SIGUSR1\n"
+    launcher.send_signal(signal.SIGUSR2)
+    launcher.send_signal(signal.SIGCONT)
+    assert launcher.stdout.readline() == "SIGUSR2\n"
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_preloaded_library_may_have_a_signal_handler(sim):
+    source = """
+        #include <signal.h>
+        static void handle(int number) {}
+        __attribute__((constructor)) static void install(void) { signal(SIGHUP, handle); }
+    """
+    library = sim.folder / "handler.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source.encode(), check=True)
+    done = sim.hwlease("run", "-q", "--", "true", env={"LD_PRELOAD": str(library)})
+    assert (done.returncode, done.stderr) == (0, "")

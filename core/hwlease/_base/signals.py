@@ -13,7 +13,7 @@ from hwlease._base.linux import call_libc
 
 # These two come from Linux's `siginfo.h` and `signalfd.h`.
 _SI_KERNEL = 0x80
-_RECORD = struct.Struct("I4xiI112x")
+_RECORD = struct.Struct("I4xi116x")
 
 _earlier_handlers: dict[int, Any] = {}
 
@@ -24,8 +24,6 @@ class Caught(NamedTuple):
     number: int
     from_kernel: bool
     """This is true for a terminal's keys, such as Ctrl-C, which reach the whole foreground process group."""
-    sender: int
-    """The pid of the process that sent it, or 0 if the kernel did or another thread received it."""
 
 
 class SignalReader:
@@ -49,7 +47,8 @@ class SignalReader:
         for number in self._numbers:
             # A signal that is ignored must stay so for the programs that this process starts.
             if signal.getsignal(number) is not signal.SIG_IGN:
-                _earlier_handlers.setdefault(number, signal.signal(number, lambda *_: None))
+                # Python gives None for a handler that a library in LD_PRELOAD has set, and cannot restore it.
+                _earlier_handlers.setdefault(number, signal.signal(number, lambda *_: None) or signal.SIG_DFL)
 
     def drain(self) -> list[Caught]:
         """Return the signals that have arrived since the last call, without waiting for any."""
@@ -59,10 +58,9 @@ class SignalReader:
             with suppress(BlockingIOError):
                 data = os.read(fd, 64 * _RECORD.size)
                 if fd == self._signal_fd:
-                    records = _RECORD.iter_unpack(data)
-                    arrived += [Caught(number, code == _SI_KERNEL, pid) for number, code, pid in records]
+                    arrived += [Caught(n, code == _SI_KERNEL) for n, code in _RECORD.iter_unpack(data)]
                 else:
-                    arrived += [Caught(number, False, 0) for number in self._numbers.intersection(data)]
+                    arrived += [Caught(number, False) for number in self._numbers.intersection(data)]
         return arrived
 
     def close(self) -> None:

@@ -244,7 +244,12 @@ class Launcher:
         # A quick job may send a signal itself before the keeper has told this process the job's pid.
         while self._unrelayed and self._job_pid is not None:
             caught = self._unrelayed.pop(0)
-            group = os.getpgrp() if self._witness and self._witness.reached_group(caught) else None
+            sender = self._witness.sender_to_group(caught) if self._witness else None
+            group = None if sender is None else os.getpgrp()
+            if group is not None:
+                # Under `timeout`, this process has a second copy of the signal.
+                arrived = self._unrelayed + self._drain()
+                self._unrelayed = [each for each in arrived if each.number != caught.number]
             if caught.number == signal.SIGINT and self._is_stopping:
                 self._keeper.send(Stop(grace_s=0.0))
             elif caught.number != signal.SIGTERM:
@@ -252,7 +257,7 @@ class Launcher:
             elif group is None:
                 self._keeper.send(Stop())
             # A script that ends its own helpers with `kill 0` is not being stopped.
-            elif caught.sender != self._job_pid:
+            elif sender != self._job_pid:
                 self._group_was_stopped |= not self._is_stopping
                 self._keeper.send(Stop(reached_group=group))
 

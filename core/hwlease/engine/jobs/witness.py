@@ -30,19 +30,17 @@ class Witness:
     def __init__(self) -> None:
         self._pid, self._channel = fork(_answer, (), ())
 
-    def reached_group(self, caught: Caught) -> bool:
-        """Return whether a signal that the launcher has received was sent to its whole process group."""
+    def sender_to_group(self, caught: Caught) -> int | None:
+        """Return who sent a signal to the whole process group, or None if only the launcher received it."""
         self._channel.send(caught.number)
         while not poll_readable([self._channel.fd], _RESUME_AFTER_S):
             os.kill(self._pid, signal.SIGCONT)
         try:
-            witnessed: bool = self._channel.receive()
+            sender: int | None = self._channel.receive()
         except EOFError:
             # The witness was killed. Of the kernel's signals, only a terminal's keys go to the whole group.
-            return caught.from_kernel and caught.number in (signal.SIGINT, signal.SIGQUIT)
-        if witnessed:
-            signal.sigtimedwait([caught.number], 0)  # Under `timeout`, the launcher has a second copy.
-        return witnessed
+            return 0 if caught.from_kernel and caught.number in (signal.SIGINT, signal.SIGQUIT) else None
+        return sender
 
     def close(self) -> None:
         self._channel.close()
@@ -55,4 +53,5 @@ def _answer(launcher: Channel, _: Sequence[int]) -> None:
     name_process(WITNESS_NAME)
     with suppress(EOFError):
         while True:
-            launcher.send(signal.sigtimedwait([launcher.receive()], _SAME_SIGNAL_S) is not None)
+            received = signal.sigtimedwait([launcher.receive()], _SAME_SIGNAL_S)
+            launcher.send(received.si_pid if received else None)
