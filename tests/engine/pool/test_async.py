@@ -130,6 +130,20 @@ def test_spawn_itself_refuses_a_command_that_cannot_run(pool, tmp_path):
     assert not pool.status().leases
 
 
+def test_spawn_takes_the_programs_own_subclass_of_str(pool, tmp_path):
+    class Text(str):
+        """No other process can load this class."""
+
+    async def main():
+        async with await pool.acquire_async(name=Text("sweep")) as lease:
+            environ = {Text("STATUS"): Text("3")}
+            job = lease.spawn(["/bin/sh", "-c", Text("exit $STATUS")], env=environ, cwd=Text(tmp_path))
+            return await job.wait_async()
+
+    report = asyncio.run(main())
+    assert (report.exit_code, report.name) == (3, "sweep")
+
+
 def test_a_pool_has_loaded_its_plugins_before_the_first_request(pool, monkeypatch):
     monkeypatch.setattr("hwlease.engine.readings.hardware.Plugins", pytest.fail)
     with asyncio.run(pool.acquire_async()) as lease:

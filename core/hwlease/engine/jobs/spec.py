@@ -17,7 +17,10 @@ DEFAULT_GRACE_S = 60.0
 
 
 class JobSpec(NamedTuple):
-    """What to run and how. The job's owner sends this to the launcher, which sends it to the keeper."""
+    """What to run and how. The job's owner sends this to the launcher, which sends it to the keeper.
+
+    A program's strings go through `str.__str__`, since those processes cannot load its subclasses of `str`.
+    """
 
     report: Report
     """The parts of the report that are known before the job starts, which include its command."""
@@ -87,7 +90,7 @@ def checked_command(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...
         raise UsageError(
             f"a command is a list of strings, as in ['python', 'train.py'], not {command!r:.200}"
         )
-    return words
+    return tuple(map(str.__str__, words))
 
 
 def checked_environment(environ: Mapping[str, str]) -> Mapping[str, str]:
@@ -97,4 +100,4 @@ def checked_environment(environ: Mapping[str, str]) -> Mapping[str, str]:
     for name, value in environ.items():
         if not (isinstance(name, str) and isinstance(value, str)) or "=" in name or "\0" in name + value:
             raise UsageError(f"{name!r:.80}: {value!r:.80} cannot be a variable; env= takes strings")
-    return {name: value for name, value in environ.items() if name}
+    return {str.__str__(name): str.__str__(value) for name, value in environ.items() if name}
