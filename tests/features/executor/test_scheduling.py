@@ -128,6 +128,20 @@ def test_a_handled_sigterm_is_judged_as_under_run_and_ends_the_worker(pool, most
     assert stopped.report.id != alone.report.id
 
 
+def terminate_a_child():
+    if (child := os.fork()) == 0:
+        handle_sigterm()
+        os._exit(0)
+    os.waitpid(child, 0)
+    return os.getpid()
+
+
+def test_a_sigterm_to_a_tasks_child_does_not_end_the_worker(pool, monkeypatch):
+    monkeypatch.setattr("hwlease.features.executor.scheduler._IDLE_S", 60)
+    with hwlease.Executor(1, max_tasks_per_child=None) as executor:
+        assert executor.submit(terminate_a_child).result() == executor.submit(os.getpid).result()
+
+
 def test_an_earlier_tasks_handler_does_not_keep_an_idle_worker_from_sigterm(pool, monkeypatch):
     monkeypatch.setattr("hwlease.features.executor.scheduler._IDLE_S", 60)
     with hwlease.Executor(1, max_tasks_per_child=None) as executor:

@@ -6,6 +6,7 @@ import os
 import signal
 from contextlib import suppress
 
+from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.waits import poll_readable
 
 _PIPE_BYTES = 65536
@@ -20,6 +21,8 @@ class SigtermWatch:
     def __init__(self) -> None:
         self._fd, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+        # A SIGTERM to a child that the task has forked, such as a data worker, is not one to this process.
+        register_own_fork_hooks(child=lambda: signal.set_wakeup_fd(-1))
 
     def has_come(self) -> bool:
         """Return whether a SIGTERM has come since the last call."""
