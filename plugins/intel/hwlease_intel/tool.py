@@ -67,7 +67,8 @@ def read(host: Host, in_sysfs: Sequence[Card]) -> Answer:
     if listed:
         answer = _with_details(smi, listed, table_fault)
         cards = [card for card in answer.cards if not card.is_integrated] or answer.cards
-        # If every card counted as busy, a request would wait for as long as the tool stays broken.
+        # A card that cannot be read counts as busy. If that goes for all of them, fail instead, or a
+        # request would wait for as long as the tool stays broken.
         if all(card.pci in answer.faults and card.memory_used_mib is None for card in cards):
             raise DriverError(answer.faults[cards[0].pci], fix)
         return answer
