@@ -84,7 +84,7 @@ def readings(host: Host, pci: str) -> Readings:
         return None
 
     load = first_number([path(pci, "gpu_busy_percent")])
-    # The first temperature is the chip's edge. The MI300 lacks it, and its next is the hottest spot.
+    # The first sensor measures the chip's edge. The MI300 lacks that one, so it reports its hottest spot.
     millidegrees = first_number(toolkit.hwmon_files(host, pci, r"temp\d_input"))
     microwatts = first_number(toolkit.hwmon_files(host, pci, "power1_(average|input)"))
     return Readings(
