@@ -138,7 +138,7 @@ def _why_cgroup_is_needed(resource: _Resource) -> str | None:
     backend = resource.devices[0].backend
     if resource.flag == _NO_FLAG:
         return f"Slurm sets no variable for the {backend} devices"
-    # Without a cgroup, Slurm puts the positions of a job's lines into the variable.
+    # Without a cgroup, Slurm fills the visibility variable with the devices' positions in gres.conf.
     if list(map(_runtime_number, resource.devices)) != list(range(len(resource.devices))):
         return f"Slurm numbers the {backend} devices differently from their runtime"
     return None
