@@ -122,7 +122,7 @@ class PrivateFile:
             except BlockingIOError:
                 with closing(lock), suppress(FileNotFoundError):
                     status = os.fstat(lock.fd)
-                    # A holder that has only just taken the lock has not yet written its time on it.
+                    # The mtime is the holder's deadline (see `_renew`). A new holder gets 1 s to set it.
                     is_overdue = waited_s > 1 and not 0 < status.st_mtime - time.monotonic() < _UNUSED_S
                     if is_overdue and status.st_nlink:
                         os.unlink(name, dir_fd=folder.fd)
