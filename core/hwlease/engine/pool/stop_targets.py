@@ -103,7 +103,8 @@ def _job_called(records: Sequence[LiveRecord], called: str) -> LiveRecord | None
     by_id = [each for each in by_prefix if each.owner.id == as_id]
     by_name = [each for each in records if each.owner.name == called]
     matches = _own(by_id) or (by_id if is_root else []) or _without_batch_members(_own(by_name))
-    # Root may have meant another user's job named `2024`, so that must not stop the job whose id starts so.
+    # If another user's job is named `2024`, root's `stop 2024` probably means that job. It must not stop a
+    # different one whose id starts with 2024.
     if not matches and not (is_root and by_name):
         matches = by_prefix if is_root else _own(by_prefix)
     if len(matches) > 1:
