@@ -31,7 +31,7 @@ def with_visible_ids(host: Host, devices: Sequence[Device]) -> list[Device]:
     If the inherited variables leave only one tile of a card, its mask names that tile alone.
     """
     cards = masks.in_runtime_order(devices)
-    # A card's number is right under COMPOSITE however many tiles it has.
+    # COMPOSITE numbers whole cards instead of tiles, so it works even if the number of tiles is unknown.
     hierarchy = masks.hierarchy(host, cards) if masks.are_tiles_known(cards) else COMPOSITE
     allowed = masks.allowed_tiles(host, devices) or []
     all_tiles = [tile for card in cards for tile in masks.tiles_of(card)]
