@@ -56,10 +56,26 @@ def parse_info(text: str) -> list[Chip]:
                 chips.append(_chip(header, rows[start : start + 2], chips))
         elif header and not rows[0][0].startswith("npu-smi"):
             raise DriverError(f"has a header that is not understood, {' | '.join(header[0])!r:.120}")
-    version, fault = re.search(r"\bVersion:\s*(\d[^\s|]*)", text), process_error(text)
-    return [
-        chip._replace(driver_version=version[1] if version else None, process_fault=fault) for chip in chips
-    ]
+    found = re.search(r"\bVersion:\s*(\d[^\s|]*)", text)
+    version = found[1] if found else None
+    fault = process_error(text) or _check_process_table(text, chips, version) if chips else None
+    return [chip._replace(driver_version=version, process_fault=fault) for chip in chips]
+
+
+def _check_process_table(text: str, chips: Sequence[Chip], version: str | None) -> str | None:
+    """Return a fault if the table of processes is missing. Raise `DriverError` if it ends early.
+
+    Output that is cut off at a border looks whole, but that table has a row for every card. Recorded output
+    has the table from version 23 on, except on a 310B.
+    """
+    last = chips[-1]
+    if re.search(r"Process\s+id", text):
+        has_processes = any(chip.processes for chip in chips if chip.card == last.card)
+        if not has_processes and not re.search(rf"No\s+running[^|\d]*({last.card}\b|\|)", text):
+            raise DriverError(f"is cut off before the processes of card {last.card}")
+    elif (version or "") >= "23" and ("HBM-Usage" in text or ("310P" in last.name and last.pci)):
+        return "`npu-smi info` ends before its table of processes"
+    return None
 
 
 def _rows(lines: Sequence[str], require_complete: bool = True) -> list[Row]:

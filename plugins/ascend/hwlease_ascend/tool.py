@@ -56,6 +56,9 @@ def _npu_smi(host: Host) -> Tool:
 def _listed_chips(host: Host) -> list[Chip]:
     npu_smi = _npu_smi(host)
     listed = npu_smi.ask(table.parse_info, "info")
+    if listed and listed[0].process_fault:
+        # If the output was cut off before the processes, chips may be missing too.
+        listed = npu_smi.ask(table.parse_info, "info")
     if not listed and "There is no NPU card" not in npu_smi.said:
         raise npu_smi.failure(fix_for(npu_smi.said))
     return listed or []

@@ -117,10 +117,14 @@ def info(npus, process_table=True, container_pids=False):
         headings = ("NPU ID" if is_950 else "NPU  Chip", "Process id", "Process name", "Process memory(MB)")
         extra_heading, extra_cell = (["Process id in container"], [12]) if container_pids else ([], [])
         lines += [thin, _row(*headings, *extra_heading), thick]
-        for npu in npus:
-            place = npu.card if is_950 else f"{npu.card}  {npu.slot}"
-            rows = [_row(place, pid, job, mib, *extra_cell) for pid, job, mib in npu.processes]
-            lines += [*(rows or [_row(f"No running processes found in NPU {npu.card}")]), thick]
+        for card in dict.fromkeys(npu.card for npu in npus):
+            rows = [
+                _row(card if is_950 else f"{card}  {npu.slot}", pid, job, mib, *extra_cell)
+                for npu in npus
+                if npu.card == card
+                for pid, job, mib in npu.processes
+            ]
+            lines += [*(rows or [_row(f"No running processes found in NPU {card}")]), thick]
     return "\n".join(lines) + "\n"
 
 

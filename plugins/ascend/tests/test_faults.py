@@ -116,3 +116,17 @@ def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(machin
     read = start_measuring(machine, "ascend")
     install([first._replace(bus=second.bus, power=500)])
     assert read() == {"ascend:1": 500}
+
+
+def test_a_table_that_ends_between_two_chips_is_asked_for_again(machine, monkeypatch):
+    npus = SERVERS["910b"]
+    machine.add_tool("npu-smi info", info(npus[:2], process_table=False))
+    run = machine.run
+
+    def run_and_recover(*arguments, **options):
+        output = run(*arguments, **options)
+        install_tool(machine, npus)
+        return output
+
+    monkeypatch.setattr(machine, "run", run_and_recover)
+    assert [device.pids_fault for device in tool.devices(machine)] == [None] * len(npus)

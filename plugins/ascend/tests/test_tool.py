@@ -182,7 +182,8 @@ def test_a_table_cut_anywhere_gives_right_records_or_fails(server):
             assert "cut off" in str(error)
             continue
         assert all(
-            chip in (correct, correct._replace(processes=()))
+            chip == correct
+            or (chip.process_fault and chip._replace(process_fault=None) == correct._replace(processes=()))
             for chip, correct in zip(chips, whole, strict=False)
         )
         last = text[:end].rpartition("\n")[2]

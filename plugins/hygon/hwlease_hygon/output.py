@@ -60,7 +60,7 @@ def parse_fields(text: str) -> FieldsByCard:
 
     A unit moves from the name to the value, so `Memory (MiB): 2` gives `{"memory": "2 MiB"}`.
 
-    Raises `DriverError` if the output ends before the separator line that closes a section.
+    Raises `DriverError` if the output is cut off.
     """
     cards: FieldsByCard = {}
     section_ended = True
@@ -74,7 +74,14 @@ def parse_fields(text: str) -> FieldsByCard:
             section_ended = True
     if not section_ended:
         raise DriverError("is cut off inside a section")
+    require_last_line(text)
     return cards
+
+
+def require_last_line(text: str) -> None:
+    """Raise `DriverError` if the output has the tool's opening line, but lacks its closing line."""
+    if re.search(r"System\s+Management\s+Interface", text) and not re.search(r"End\s+of\s.*Log", text):
+        raise DriverError("is cut off before its last line")
 
 
 def card_errors(text: str) -> FieldsByCard:

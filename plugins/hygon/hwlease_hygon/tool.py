@@ -132,6 +132,7 @@ def _smi(host: Host) -> toolkit.Tool:
 def _complete_processes(text: str) -> list[cards.Process]:
     if not text.endswith("\n"):
         raise DriverError("is cut off")
+    output.require_last_line(text)
     return output.parse_processes(text)
 
 

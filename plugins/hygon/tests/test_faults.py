@@ -71,3 +71,16 @@ def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(hygon,
     else:
         hygon.install_tool()
     assert read() == {"hygon:1": 300}
+
+
+def test_an_inventory_that_ends_between_two_sections_is_asked_for_in_parts(hygon, machine, smi):
+    hygon.install_tool()
+    whole = tool.devices(machine)
+    machine.add_tool(f"hy-smi {INVENTORY}", smi.fields(hygon.cards, "--showbus").partition("==== End")[0])
+    assert tool.devices(machine) == whole
+
+
+def test_a_list_that_ends_between_two_processes_is_not_idleness(hygon, machine, smi):
+    hygon.install_tool()
+    machine.add_tool("hy-smi --showpids", smi.pids(hygon.cards).partition("==== End")[0])
+    assert all("cut off" in device.pids_fault for device in tool.devices(machine))

@@ -47,7 +47,11 @@ def parse_devices(text: str) -> list[Device]:
     processes = _processes(process_rows)
     starts = range(0, len(device_rows), len(header))
     found = [_device(header, device_rows[start : start + len(header)], processes) for start in starts]
-    labels, fault = toolkit.labels(driver_version=parse_versions(text)[1]), toolkit.process_error(text)
+    version, fault = parse_versions(text)[1], toolkit.process_error(text)
+    # Output that is cut off at a border looks whole, but release 4 has a row even if there is no process.
+    if not process_rows and (version or "") >= "4":
+        fault = fault or "`ixsmi` ends before its processes"
+    labels = toolkit.labels(driver_version=version)
     return [device.replace(labels=labels, pids_fault=fault) for device in found]
 
 

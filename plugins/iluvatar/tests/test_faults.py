@@ -52,3 +52,8 @@ def test_chips_that_report_one_uuid_are_told_apart_by_their_addresses(ixml, mach
     ixml.set_chips(*chips)
     machine.add_tool("ixsmi -q -x", report(*chips))
     assert [device.uuid for device in source.devices(machine)] == [None, None]
+
+
+def test_a_table_that_ends_before_its_processes_is_not_idleness(machine):
+    machine.add_tool("ixsmi", table(LOADED).partition("Processes")[0].rpartition("\n")[0])
+    assert "ends before" in why_busy(tool.devices(machine)[0])

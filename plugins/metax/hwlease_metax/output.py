@@ -84,6 +84,14 @@ def parse_processes(text: str) -> ProcessesByIndex:
     return found
 
 
+def process_fault(text: str) -> str | None:
+    """Return why the output may lack processes, which it lists last, or None if it has them all."""
+    is_whole = re.search(r"no\s+process|End\s+of\s+Log", text, re.I) or parse_processes(text)
+    return toolkit.process_error(text) or (
+        None if is_whole else "the tool's output ends before its processes"
+    )
+
+
 def parse_list(text: str) -> list[Device]:
     """Return the devices in the output of `mx-smi -L`. Raises `DriverError` if it ends inside a row.
 

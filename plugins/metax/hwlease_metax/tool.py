@@ -5,6 +5,7 @@ The tool's table has the readings, and its `-L` list has the UUIDs. Either one i
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
@@ -26,7 +27,7 @@ def devices(host: Host) -> list[Device]:
     if smi.fault and host.find("/dev", r"sgpu\d+"):
         # Only the table says whether this container owns a card or just a slice of it.
         raise DriverError(smi.fault, cards.FIX)
-    process_fault = toolkit.process_error(smi.said)
+    process_fault = output.process_fault(smi.said) if table else None
     rows = table.cards if table else []
     host.once(_boards).update({card.device.index: card.board for card in rows})
     if table and table.only_slices:
@@ -46,7 +47,9 @@ def devices(host: Host) -> list[Device]:
         host.warn(f"{smi.name} counts {table.attached} GPUs, but shows only {len(found)}")
     processes = table.processes if table else smi.ask(output.parse_processes, "--show-process") or {}
     if table is None:
-        process_fault = smi.fault or toolkit.process_error(smi.said)
+        # A release that lacks the call prints no banner, and has no list of processes to cut off.
+        check = output.process_fault if re.search(r"smi\s+version:", smi.said) else toolkit.process_error
+        process_fault = smi.fault or check(smi.said)
     in_order = [toolkit.with_process_fault(host, found[index], process_fault) for index in sorted(found)]
     return cards.complete_devices(host, in_order, processes)
 

@@ -64,3 +64,10 @@ def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(metax,
     else:
         metax.install_tool()
     assert read() == {"metax:1": 300}
+
+
+@pytest.mark.parametrize("call", ["mx-smi", "mx-smi --show-process"])
+def test_output_that_ends_before_the_processes_is_not_idleness(metax, machine, smi, call):
+    metax.install_tool("-L")
+    machine.add_tool(call, "mx-smi  version: 2.3.0\n" + smi.table(metax.gpus).removesuffix(smi.processes([])))
+    assert all("ends before" in device.pids_fault for device in tool.devices(machine))

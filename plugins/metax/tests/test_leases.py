@@ -20,7 +20,7 @@ def test_leases_made_through_the_library_and_the_tool_exclude_each_other(metax, 
 
 def test_slices_in_two_containers_do_not_block_each_other(machine, smi):
     for minor in (3, 4):
-        machine.add_tool("mx-smi", smi.slices((minor, 0)))
+        machine.add_tool("mx-smi", smi.slices((minor, 0)) + smi.processes([]))
         machine.hold("--wait", "0")
     assert machine.ask("run", "--wait", "0", "--", "true").returncode == 75
 

@@ -71,8 +71,8 @@ def test_a_card_with_no_readings_is_unhealthy(metax, machine, smi):
     assert devices[2].power_w is None, "350W is the power limit, not a reading"
 
 
-def test_warnings_and_a_missing_process_box_are_tolerated(metax, machine, smi):
-    table = smi.table(metax.gpus).removesuffix(smi.processes([]))
+def test_warnings_are_tolerated(metax, machine, smi):
+    table = smi.table(metax.gpus)
     machine.add_tool("mx-smi", f"WARNING: old firmware\n{table}3 fans are slow\n", stderr="deprecated")
     assert len(tool.devices(machine)) == 4
     assert machine.remarks == []
@@ -95,7 +95,7 @@ def test_a_card_in_slicing_mode_is_busy_and_its_slices_are_not_listed(metax, mac
 
 def test_in_a_container_a_slice_is_the_device(metax, machine, smi):
     metax.install_tool("-L")
-    machine.add_tool("mx-smi", smi.slices((12, 0), (4, 1), (5, 1)))
+    machine.add_tool("mx-smi", smi.slices((12, 0), (4, 1), (5, 1)) + smi.processes([]))
 
     devices = plugin.hwlease_enumerate(machine)
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from hwlease import Device, DriverError, toolkit
-from hwlease_musa import cards
+from hwlease_musa import TOOL, cards
 
 _STARTS_WITH_INDEX = re.compile(r"\d+(?![^\s|])")
 _PROCESS = re.compile(r"\d+\s+\d+\s")
@@ -37,6 +37,13 @@ def parse_table(text: str) -> list[Device]:
     version = re.search(r"Driver\s+Version:[ \t]*(\S+)", upper)
     labels = toolkit.labels(driver_version=version[1] if version else None)
     return [card.replace(labels=labels) for card in found]
+
+
+def process_fault(text: str) -> str | None:
+    """Return why the plain table may lack processes, which it lists last, or None if it has them all."""
+    lower = text.partition("Processes:")[2]
+    is_whole = "No running" in lower or any(_PROCESS.match(line.strip()) for line in lower.splitlines())
+    return toolkit.process_error(text) or (None if is_whole else f"`{TOOL}` ends before its processes")
 
 
 def _complete_lines(text: str) -> list[str]:

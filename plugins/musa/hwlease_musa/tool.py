@@ -29,7 +29,8 @@ def devices(host: Host) -> list[Device]:
     """
     gmi = _gmi(host)
     listed = gmi.ask(table.parse_table) or []
-    no_output, process_fault = not gmi.said.strip(), gmi.fault or toolkit.process_error(gmi.said)
+    no_output = not gmi.said.strip()
+    process_fault = table.process_fault(gmi.said) if listed else gmi.fault or toolkit.process_error(gmi.said)
     reported = {card.index: card for card in gmi.ask_twice(report.parse_report, *_REPORT_ARGUMENTS) or ()}
     if not listed and not reported:
         raise gmi.failure(_NO_OUTPUT_FIX if no_output else _FAILURE_FIX)
@@ -46,7 +47,7 @@ def add_processes(host: Host, devices: Sequence[Device]) -> list[Device]:
     try:
         gmi = _gmi(host)
         listed = gmi.ask(table.parse_table, timeout=OPTIONAL_CALL_TIMEOUT_S) or []
-        fault = toolkit.process_error(gmi.said) if listed else gmi.refusals[0]
+        fault = table.process_fault(gmi.said) if listed else gmi.refusals[0]
     except toolkit.Missing as missing:
         host.note(f"processes are unknown, so only memory in use makes a card busy: {missing}")
         return list(devices)

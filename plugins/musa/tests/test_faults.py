@@ -65,3 +65,11 @@ def test_a_sensor_follows_its_card_when_an_earlier_card_drops_off_the_bus(machin
     monkeypatch.setattr(Gpu, "bus", Gpu(1).bus)
     install([Gpu(0, power=310)])
     assert read() == {"musa:1": 310}
+
+
+@pytest.mark.parametrize("source", [library, tool])
+def test_a_table_that_ends_before_its_processes_is_not_idleness(machine, mtml, source):
+    gpus = [Gpu(0, load=100, used=900)]
+    mtml(gpus)
+    machine.add_tool("mthreads-gmi", table(gpus).partition("Processes:")[0])
+    assert "ends before" in why_busy(source.devices(machine)[0])
