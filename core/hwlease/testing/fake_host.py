@@ -73,7 +73,7 @@ class FakeHost(Host):
         """
         file = Path(self.path(path))
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, encoding="utf-8")
+        file.write_text(text, encoding="utf-8", errors="surrogateescape")
         self._memo.clear()
         return file
 

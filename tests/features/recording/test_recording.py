@@ -231,3 +231,15 @@ def test_a_tool_in_a_private_folder_replays(machine, recorded, how):
     assert findings["recording"]["replays"] is True
     assert len(Recording.load(machine.folder / "recording").found["devices"]) == 2
     assert "moon" not in recorded_text(machine)
+
+
+def test_a_binary_file_is_replayed_byte_for_byte(recorded, machine):
+    content = b"x\0\1\3\xff\xfe\0 /ab/cd \0\r\n\x80\0"
+    machine.add_file("/sys/class/x/energy").write_bytes(content)
+    install_plugin(
+        machine, "x", PLUGIN.replace('host.environ.get("X_TOKEN")', 'host.path("/sys/class/x/energy")')
+    )
+    recorded()
+    host = replay(machine.folder / "recording", machine.folder / "replayed")
+    with open(host.path("/sys/class/x/energy"), "rb") as file:
+        assert file.read() == content

@@ -122,6 +122,9 @@ class PathRedactor:
 
     def file(self, path: str, text: str) -> str:
         """Return a file's text with the private names in its paths or cgroups replaced."""
+        if path.startswith("/sys/") and "\0" in text:
+            # In a binary file such as AMD's gpu_metrics, a byte may be a slash by chance.
+            return text
         if _cgroups_in(path, text):
             return re.sub(r"/.*", lambda group: self._cgroup(group[0]), text)
         if path.endswith(("/mounts", "/mountinfo")):

@@ -79,7 +79,7 @@ class RecordingHost(Host):
         real, head = self._real_host.path(path), None
         if path.startswith(("/sys/", "/proc/")) and os.path.isfile(real):
             with suppress(OSError), open(os.open(real, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
-                head = (file.read(_HEAD_BYTES) or b"").decode(errors="replace")
+                head = (file.read(_HEAD_BYTES) or b"").decode(errors="surrogateescape")
         self._report("file", path, head)
         return real
 
