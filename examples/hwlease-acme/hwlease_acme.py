@@ -45,9 +45,9 @@ def hwlease_visible_env(devices: Sequence[Device]) -> dict[str, str]:
 
 @hwlease.hookimpl
 def hwlease_energy(devices: Sequence[Device]) -> list[Sensor]:
-    # The counters are in millijoules.
+    # The counters are in millijoules. Ids hold the UUID, since indices shift if a card fails.
     return [
-        Sensor(id=f"acme:{card.index}", name=card.name, method="counter", scale=1e-3, devices=[card.index])
+        Sensor(id=f"acme:{card.uuid}", name=card.name, method="counter", scale=1e-3, devices=[card.index])
         for card in devices
     ]
 
@@ -55,4 +55,4 @@ def hwlease_energy(devices: Sequence[Device]) -> list[Sensor]:
 @hwlease.hookimpl
 def hwlease_read_energy(host: Host) -> dict[str, float]:
     output = host.run(["acme-smi", "--energy"], env={"ACME_VISIBLE_DEVICES": None}, timeout=5)
-    return {f"acme:{index}": int(mj) for index, mj in re.findall(r"(\d+), (\d+) mJ", output.stdout)}
+    return {f"acme:{uuid}": int(mj) for uuid, mj in re.findall(r"(\S+), (\d+) mJ", output.stdout)}

@@ -35,7 +35,7 @@ def test_a_job_gets_the_examples_free_card_and_its_energy(machine):
     done = machine.hwlease("run", "--backend", "acme", "--report", "report.json", "--", *job)
     assert (done.returncode, done.stdout) == (0, "0\n")
     [sensor] = json.loads((machine.folder / "report.json").read_text())["energy"]["sensors"]
-    assert sensor["id"] == "acme:0"
+    assert sensor["id"] == "acme:acme-7f3a91c2"
     assert sensor["joules"] >= 5
 
 

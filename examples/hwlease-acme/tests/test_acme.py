@@ -14,7 +14,7 @@ class TestAcme(Conformance):
     def populate(self, host: FakeHost) -> None:
         host.add_file("/dev/acme0")
         host.add_tool("acme-smi --list", LIST)
-        host.add_tool("acme-smi --energy", "0, 81250 mJ\n1, 940100 mJ\n")
+        host.add_tool("acme-smi --energy", "acme-7f3a91c2, 81250 mJ\nacme-02be44d7, 940100 mJ\n")
 
 
 def test_a_card_with_a_process_is_busy(tmp_path: Path) -> None:
