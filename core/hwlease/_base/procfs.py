@@ -101,6 +101,15 @@ def sees_host_pids() -> bool:
     return pid_namespace() is None
 
 
+def has_handler(pid: int, number: int) -> bool:
+    """Return whether a process has a handler for a signal."""
+    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"SigCgt:"):
+                return bool(int(line.split()[1], 16) >> (number - 1) & 1)
+    return False
+
+
 def _send_signal(proc_fd: int, pid: int, number: int) -> None:
     try:
         signal.pidfd_send_signal(proc_fd, number)

@@ -61,6 +61,37 @@ def test_a_stopped_trainer_can_still_print_through_tee(sim, line):
     assert (sim.folder / "log").read_text() == "ready\nsaved\n"
 
 
+SAVER = """
+import signal, sys
+signal.signal(signal.SIGTERM, lambda *_: None)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("ready", flush=True)
+while signal.SIGTERM not in signal.sigpending():
+    signal.sigtimedwait([], 0.01)
+signal.sigtimedwait([], 0.1)
+print("saved")
+"""
+
+
+def test_a_stopped_trainer_can_still_print_through_any_filter(sim):
+    sim.environ["PATH"] += os.pathsep + os.defpath
+    copy = '"$1" -uc "import sys; sys.stdout.writelines(sys.stdin)"'
+    line = f'"$@" | while read -r line; do echo "$line"; done | cat | {copy}'
+    job = sim.start([*RUN, "--", "bash", "-c", line, "bash", sys.executable, "-c", SAVER])
+    assert job.stdout.readline() == "ready\n"
+    job.terminate()
+    assert job.communicate()[0] == "saved\n"
+
+
+def test_a_program_whose_input_is_cut_off_by_a_stop_is_stopped_too(sim):
+    sim.environ["PATH"] += os.pathsep + os.defpath
+    line = "sh -c 'echo ready; exec sleep 90' | { read -r line; echo $line; exec sleep 90; }"
+    job = sim.start([*RUN, "--grace", "1h", "--", "bash", "-c", line])
+    assert job.stdout.readline() == "ready\n"
+    job.terminate()
+    assert job.wait(60) == 143
+
+
 def test_a_process_whose_parent_passes_nothing_on_gets_sigterm_before_sigkill(sim):
     parent = (
         "import signal, subprocess; signal.signal(signal.SIGTERM, lambda *_: None)\n"

@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from hwlease._base.procfs import ProcessInfo, descendants, own_pid
+from hwlease._base.procfs import ProcessInfo, descendants, has_handler, own_pid
 
 KEEPER_NAME = "hwlease-keeper"
 WITNESS_NAME = "signal-witness"
 """This lacks the word hwlease, so that `pkill -USR1 hwlease` does not look like a signal to a whole group."""
 
 _SHELLS = ("sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "mksh", "yash", "csh", "tcsh", "fish")
-_LOG_FILTERS = ("tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "ts", "tr", "gzip", "zstd", "logger")
+_LOG_FILTERS = (
+    *("tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "ts", "tr", "sort", "pv", "logger"),
+    *("gzip", "pigz", "bzip2", "xz", "zstd"),
+)
 """Programs that people pipe a job's output through. Each exits by itself at the end of its input."""
 _LAST_CALL_SHARE, _LONGEST_LAST_CALL_S = 0.2, 5.0
 """In the last fifth of the grace, and at most its last 5 s, any process that has not had SIGTERM gets it."""
@@ -118,9 +121,24 @@ def _is_shell(process: ProcessInfo) -> bool:
 
 
 def _log_filters(processes: Sequence[ProcessInfo]) -> set[int]:
-    """Return the pids of the filters that read what another of these processes prints."""
-    outputs = {process.pipe(fd) for process in processes for fd in (1, 2)} - {None}
-    return {each.pid for each in processes if each.name in _LOG_FILTERS and each.pipe(0) in outputs}
+    """Return the pids of the filters that read what another of these processes prints.
+
+    Any program is a filter if SIGTERM would kill it while a process before it in the pipeline handles that
+    signal, as in `train | perl stamp.pl`. The trainer in `zcat data | train` is none.
+    """
+    filters = {each for each in _readers(processes, processes) if each.name in _LOG_FILTERS}
+    writers = {each for each in processes if has_handler(each.pid, signal.SIGTERM) and not _is_shell(each)}
+    unreached = filters.union(set(processes) - writers)
+    while writers := _readers(unreached, writers):
+        unreached -= writers
+        filters |= writers
+    return {each.pid for each in filters}
+
+
+def _readers(processes: Iterable[ProcessInfo], writers: Iterable[ProcessInfo]) -> set[ProcessInfo]:
+    """Return the processes whose stdin is a pipe to which one of the writers prints."""
+    outputs = {writer.pipe(fd) for writer in writers for fd in (1, 2)} - {None}
+    return {each for each in processes if each.pipe(0) in outputs}
 
 
 def _without_nested_jobs(processes: Sequence[ProcessInfo]) -> list[ProcessInfo]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from hwlease._base.procfs import has_handler
 from hwlease.engine.pool import Job
 from hwlease.features.batch.tasks import Task
 
@@ -22,7 +23,7 @@ def relay(number: int, job: Job, task: Task) -> None:
         if (
             shell
             and (command := shell.cmdline())[-1:] == [task.command[-1]]
-            and not _handles(job.pid, number)
+            and not has_handler(job.pid, number)
         ):
             children = shell.children()
             for child in children:
@@ -33,15 +34,6 @@ def relay(number: int, job: Job, task: Task) -> None:
                         programs.append(child)
     if not programs:
         job.send_signal(number)
-    for program in [each for each in programs if _handles(each.pid, number)] or programs:
+    for program in [each for each in programs if has_handler(each.pid, number)] or programs:
         with suppress(psutil.Error):
             program.send_signal(number)
-
-
-def _handles(pid: int, number: int) -> bool:
-    """Return whether a process has a handler for a signal."""
-    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
-        for line in status:
-            if line.startswith(b"SigCgt:"):
-                return bool(int(line.split()[1], 16) >> (number - 1) & 1)
-    return False
