@@ -29,6 +29,12 @@ from support import HWLEASE, until
         ("bash -s secret", "bash"),
         ("bash -lc 'sh -c \"A=secret train secret\"' secret", "train"),
         ("'train --token secret'", "train"),
+        ("python 'train.py --token secret'", "python train.py"),
+        ("python -m 'pkg.train secret'", "python -m pkg.train"),
+        ("python token=secret train.py", "python token"),
+        ("python 'login(\"secret\")'", "python login"),
+        ("bash 'curl -H secret host'", "bash curl"),
+        ("'train secret /bin/python' secret", "train"),
     ],
 )
 def test_only_the_program_and_script_are_public_directly_and_in_a_shell_line(line, shown):

@@ -27,15 +27,19 @@ def public_command(command: tuple[str, ...]) -> tuple[str, ...]:
         if "=" in word:
             continue
         if os.path.basename(word) not in _WRAPPERS:
-            return _program_and_script(word, command[position + 1 :])
+            program = _without_arguments(word)
+            return tuple(map(_without_arguments, _program_and_script(program, command[position + 1 :])))
         wrapper = (word,)
     return wrapper
 
 
+def _without_arguments(word: str) -> str:
+    """Cut a word that is no file's name, as when a user has quoted `train.py --token X` by mistake."""
+    name = word.partition("=")[0].partition("(")[0].split()
+    return word if name == [word] or os.path.exists(word) else "".join(name[:1])
+
+
 def _program_and_script(program: str, arguments: Sequence[str]) -> tuple[str, ...]:
-    if len(words := program.split()) > 1 and not os.path.exists(program):
-        # The user has quoted a whole command by mistake.
-        return (words[0],)
     name = os.path.basename(program).rstrip("0123456789.")
     if name in _SHELLS:
         return _of_shell(program, arguments)
