@@ -5,9 +5,14 @@ import pytest
 
 @pytest.mark.parametrize(
     "command",
-    [("env", "CUDA_VISIBLE_DEVICES=0", "touch", "ran"), ("sh", "-c", "SIM_VISIBLE_DEVICES=0,1 touch ran")],
+    [
+        ("env", "CUDA_VISIBLE_DEVICES=0", "touch", "ran"),
+        ("sh", "-c", "SIM_VISIBLE_DEVICES=0,1 touch ran"),
+        ("sh", "-c", "SIM_VISIBLE_DEVICES=$GPU touch ran"),
+    ],
 )
 def test_fixed_devices_are_refused(sim, command):
+    sim.environ["GPU"] = "1"
     done = sim.hwlease("run", "--", *command)
     assert done.returncode == 2
     assert "overrides the lease" in done.stderr and "--device" in done.stderr

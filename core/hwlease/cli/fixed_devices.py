@@ -21,6 +21,8 @@ _SELECTION = re.compile(rf"(?!\w*_NOSET_)({DEVICE_VARIABLE})\+?=(.*)", re.DOTALL
 _ASSIGNMENT_OR_REDIRECTION = re.compile(r"\w+\+?=|\d*[<>]")
 # The line itself may give a variable a fixed value, as in `GPU=0` or `for gpu in 0 1`.
 _SET_TO_A_NUMBER = re.compile(r"""(?<![\w-])(\w+)(?:=|\s+in\s+)(?:["'{]?\d|\$\(seq )""")
+# A value may also be computed, as in `$(({job} % 4))`, or have a number as its default, as in `${GPU:-0}`.
+_YIELDS_A_NUMBER = re.compile(r"\$\(\(|\$\{\w+:?[-=]\d|HWLEASE_JOB")
 _NO_DEVICE = ("", "-1", "none", "void", "nodevfiles")
 _PROGRAMS_THAT_ASSIGN = ("env", "sudo")
 _BUILTINS_THAT_ASSIGN = ("export", "declare", "typeset", "readonly", "local")
@@ -84,9 +86,13 @@ def _is_fixed(value: str, line: str) -> bool:
     """Return False for a value that hides all devices, or that may come from the lease."""
     if not re.search("[$`]", value):
         return value.strip().lower() not in _NO_DEVICE
-    if re.search(rf"\$\{{?(?:{DEVICE_VARIABLE}|HWLEASE_)", line):
+    if re.search(rf"\$\{{?(?:{DEVICE_VARIABLE}|HWLEASE_(?!JOB))", line):
         return False
-    return not set(_SET_TO_A_NUMBER.findall(line)).isdisjoint(re.findall(r"\w+", value))
+    numbers = {
+        *_SET_TO_A_NUMBER.findall(line),
+        *(name for name, text in os.environ.items() if text[:1].isdigit()),
+    }
+    return bool(_YIELDS_A_NUMBER.search(value) or numbers.intersection(re.findall(r"\w+", value)))
 
 
 def _without_quotes(word: str) -> str:
