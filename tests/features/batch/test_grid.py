@@ -54,6 +54,7 @@ def test_other_braces_are_left_alone():
         (["model.lr=1"], "{model.lr}{model.rl}", "has {model.rl}, but"),
         (["model.lr=1"], "{model.lr}{modle.lr}", "has {modle.lr}, but"),
         (["l=[1,2],[3,4]"], "{l}", r"comma inside brackets.*\\,"),
+        (['prompt="cat,dog",bird'], "{prompt}", r"comma inside brackets or quotes.*\\,"),
         (["flag=,--amp"], "{flag}", "flag='',--amp"),
         (["lr=1,"], "{lr}", "empty value"),
         (["prompt=a cat, sitting"], "{prompt}", "space after a comma"),

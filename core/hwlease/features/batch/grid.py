@@ -21,6 +21,8 @@ _EMPTY_VALUE = "''"
 _OTHER_COMMA = re.compile(r"[\uff0c\u3001\uff64\ufe50\ufe51\u060c]")
 # `seed=$(seq 3)` and `lr=0.1;0.3` are lists that lack their commas.
 _NUMBERS_WITHOUT_COMMAS = re.compile(r"-?[\d.][\d.eE+-]*(?:[\s;\uff1b]+-?[\d.][\d.eE+-]*)+")
+# Quotes that reach hwlease are part of a value, so they would not keep `"a,b"` together.
+_COMMA_IN_QUOTES = re.compile(r"""(?:^|,)\s*(["'])(?:(?!\1)[^,])*(?<!\\),(?:(?!\1).)*\1\s*(?:,|$)""")
 # The shell replaces `<(COMMAND)` with such a path.
 _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,9})\b")
 
@@ -159,9 +161,9 @@ def _parse_axis(text: str) -> tuple[str, list[Range | str]]:
             f"--grid {text!r:.80} looks like a list, but has only one value; put a plain comma (,) between "
             f"the values, or if it is one value, write it in the command in place of {{{name}}}"
         )
-    if any(_has_open_bracket(value) for value in values[:-1]):
+    if any(_has_open_bracket(value) for value in values[:-1]) or _COMMA_IN_QUOTES.search(found[2]):
         raise UsageError(
-            f"--grid {text!r:.80} has a comma inside brackets, which would split the value; "
+            f"--grid {text!r:.80} has a comma inside brackets or quotes, which would split the value; "
             "write \\, for each such comma, inside quotes: 'sizes=[1\\,2],[3\\,4]'"
         )
     return name, parsed
