@@ -60,6 +60,12 @@ def test_a_job_whose_launcher_is_killed_is_not_lost(jobs):
     assert [each["ended"] for each in jobs.history()] == ["launcher_died"]
 
 
+def test_a_lost_job_may_have_run_until_it_was_noticed(jobs):
+    record("aaaa00000001", started="2020-01-15T00:00:00+00:00")
+    assert "2020-01-1" in jobs.ask("history", "--since", "1h")[1]
+    assert "aaaa" not in jobs.ask("history", "--since", "2200-01-01")[1]
+
+
 def test_a_job_on_another_host_with_the_same_home_folder_is_not_lost(jobs):
     record("aaaa00000001")
     record("aaaa00000002", host="elsewhere")

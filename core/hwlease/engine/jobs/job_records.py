@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from hwlease._base.files import append_json_line, make_folders, user_folder
 from hwlease._base.procfs import boot_id
+from hwlease._base.units import utc_timestamp
 from hwlease.engine.jobs import history
 from hwlease.engine.jobs.history_search import is_report
 from hwlease.engine.store.directory import is_id
@@ -147,7 +148,7 @@ def finish_as_lost(record: JobRecord) -> None:
         try:
             # The supervisors may have written more between the reading of the record and their death.
             if (latest := _read(ended_path)) and (history_file := latest.details.get("history_file")):
-                history.append_fields(history_file, latest.report)
+                history.append_fields(history_file, latest.report | {"found_lost": utc_timestamp()})
         except OSError:
             os.rename(ended_path, record.path)  # A later command tries again.
 

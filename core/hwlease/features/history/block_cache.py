@@ -16,7 +16,7 @@ from hwlease._base.files import make_folders, user_folder
 from hwlease._base.version import VERSION
 
 _CHECKSUM_BYTES = 16
-_LAYOUT = 3
+_LAYOUT = 4
 """Raise this whenever the saved values change their form or their meaning."""
 
 

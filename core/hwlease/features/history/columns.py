@@ -45,6 +45,7 @@ class Columns(NamedTuple):
     names: list[str | None]
     parents: list[str | None]
     starts: array[float]
+    """A lost job has no duration, and stands at the latest time at which it can have ended."""
     wall_s: array[float]
     flags: array[int]
     devices: list[Parts]
@@ -117,12 +118,13 @@ class RowMaker:
                     cpu_j += sensor.joules or 0
             cpu_j = min(cpu_j, energy.lease_j) if job.devices else energy.lease_j
             device_j = energy.lease_j - cpu_j
+        start = job.start_time()
         return (
             offset,
             job.id,
             share(job.name, job.name),
             share(job.parent, job.parent),
-            job.start_time(),
+            job.end_time() if job.found_lost else start,
             job.wall_s,
             flags,
             *held,

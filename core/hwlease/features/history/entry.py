@@ -88,6 +88,8 @@ class Outline(msgspec.Struct, kw_only=True, gc=False):
     name: str | None
     exit_code: int
     ended: str = "exit"
+    found_lost: str | None = None
+    """When a lost job was noticed. Its end is unknown, and it may have run until then."""
 
     @property
     def succeeded(self) -> bool:
@@ -95,15 +97,13 @@ class Outline(msgspec.Struct, kw_only=True, gc=False):
 
     def start_time(self) -> float:
         """Return the Unix time of the job's start. Raises ValueError if `started` is no usable date."""
-        seconds = datetime.fromisoformat(self.started).timestamp()
-        if not 0 <= seconds < _LATEST_TIME:
-            raise ValueError(self.started)
+        seconds = _unix_time(self.started)
         return seconds + self.started_ms / 1000 if self.started_ms else seconds
 
     def end_time(self) -> float:
         """Return the Unix time of the job's end, or infinity if `started` is no usable date."""
         try:
-            return self.start_time() + self.wall_s
+            return _unix_time(self.found_lost) if self.found_lost else self.start_time() + self.wall_s
         except DAMAGE:
             return math.inf
 
@@ -166,6 +166,12 @@ def report_json(line: bytes) -> str:
     if line.isascii() and b'"lost"' not in line:
         return line.decode().strip()
     return json.dumps(without_placeholders(json.loads(line)))
+
+
+def _unix_time(date: str) -> float:
+    if not 0 <= (seconds := datetime.fromisoformat(date).timestamp()) < _LATEST_TIME:
+        raise ValueError(date)
+    return seconds
 
 
 def _finite(text: str) -> float:

@@ -39,7 +39,7 @@ class Outlines:
     def _latest_end(self) -> float:
         # Converting each date to a Unix time would add a third to a query's time.
         try:
-            starts = [datetime.fromisoformat(job.started) for job in self._jobs]
+            starts = [datetime.fromisoformat(job.found_lost or job.started) for job in self._jobs]
             latest_start = max(starts).timestamp() if min(starts).timestamp() >= 0 else math.inf
         except DAMAGE:
             return math.inf
