@@ -40,6 +40,13 @@ def test_status_counts_the_jobs_of_a_batch_until_it_is_killed(sweep, command):
     assert pool.status().batches == () and not list(store.glob("*batch1.*"))
 
 
+def test_others_can_read_no_file_that_has_a_line_of_the_batch(sweep):
+    sweep.write("TOKEN=secret true")
+    assert sweep.run(umask=0o022).returncode == 0
+    with_token = [file for file in sweep.logs.iterdir() if "secret" in file.read_text()]
+    assert [file.stat().st_mode & 0o777 for file in with_token] == [0o600]
+
+
 def test_a_batch_that_starts_no_more_jobs_has_none_to_run(sweep, command):
     sweep.write(sweep.wait_for_file("go"), "false", "true", "true")
     process = sweep.start("-j2", "--fail-fast")

@@ -132,7 +132,8 @@ class ResultsFolder:
         # If a file has the folder's name, `os.open` gives the clearer error: "Not a directory".
         with suppress(FileExistsError):
             os.makedirs(self.folder)
-        fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        # The results are private, as the history is, since their commands can hold tokens.
+        fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             with _explain_errors(f"lock {self.path}"):
                 if not _try_to_lock(fd):
