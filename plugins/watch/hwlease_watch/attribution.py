@@ -24,13 +24,23 @@ class Attribution:
     def __init__(self, lease: LeaseInfo) -> None:
         self._is_share = lease.memory_fraction is not None
         self._pids_at_grant = {each.key: set(each.pids) - set(each.passive_pids) for each in lease.devices}
+        self._with_unseen_user = {
+            each.key
+            for each in lease.devices
+            if not self._pids_at_grant[each.key] and (each.memory_used_mib or 0) > each.idle_memory_mib
+        }
+        """The devices that were in use at the grant by an unlisted process, as of another container."""
 
     def is_shared(self, device: Device) -> bool:
-        # A whole device is shared too while it has a process from before the grant, as under `--allow busy`.
-        return self._is_share or not self._pids_at_grant[device.key].isdisjoint(device.pids)
+        # A whole device is shared too while it may have a process from before the grant (`--allow busy`).
+        earlier = self._pids_at_grant[device.key]
+        may_remain = bool(earlier and device.pids_fault) or not earlier.isdisjoint(device.pids)
+        return self._is_share or may_remain or device.key in self._with_unseen_user
 
     def may_show_others_load(self, use: DeviceUse) -> bool:
         """Return whether the utilization may be another job's. Drivers give one figure for a whole device."""
+        if use.device.key in self._with_unseen_user:
+            return True
         return (self.is_shared(use.device) or bool(use.job_pids)) and use.other_pids != ()
 
     def memory_mib(self, use: DeviceUse) -> int | None:

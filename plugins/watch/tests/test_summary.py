@@ -2,7 +2,11 @@ import pytest
 
 from hwlease import DeviceUse
 
-from .readings import PAIR, SHARE, UNREAD, WHOLE, Watched, device, in_container, use
+from .readings import OTHER, PAIR, SHARE, UNREAD, WHOLE, Watched, device, in_container, use
+
+# With `--allow busy`, a whole device may be in use when it is granted.
+BESIDE_LISTED = WHOLE.replace(devices=(device(pids=[OTHER]),))
+BESIDE_UNLISTED = WHOLE.replace(devices=(device(memory_used_mib=50000),))
 
 
 def test_the_mean_is_over_time_and_devices_and_the_peak_is_that_of_one_device():
@@ -21,6 +25,14 @@ def test_the_mean_is_over_time_and_devices_and_the_peak_is_that_of_one_device():
         (WHOLE, use(70, mib=0, others_mib=5000), 70, 5000),
         (WHOLE, in_container(70), 70, 1000),
         (WHOLE, DeviceUse(device(utilization=70, memory_used_mib=9000, idle_memory_mib=81920)), 70, None),
+        (BESIDE_UNLISTED, in_container(70, used_mib=50000), None, None),
+        (BESIDE_UNLISTED, use(70), None, 1000),
+        (
+            BESIDE_LISTED,
+            DeviceUse(device(utilization=70, memory_used_mib=9000, pids_fault="ERR")),
+            None,
+            None,
+        ),
         (SHARE, use(70), 70, 1000),
         (SHARE, use(70, others_mib=5000), None, 1000),
         (SHARE, in_container(70), None, None),
