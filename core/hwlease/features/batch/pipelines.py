@@ -29,6 +29,7 @@ _hwlease_copy() {
   trap '' HUP INT QUIT TERM USR1 USR2 ALRM; exec SPARE<&0 2>/dev/null
   { command -p cat <&SPARE || echo closed_$1=1 >&REPORT; } &
 }
+_hwlease_note() { [ $1 = 0 ] || echo $1 >> "$_hwlease_failure"; }
 _hwlease_judge() (
   set +eux; IFS=' '; n=0 result=0
   while read -r report && [ "${report%=*}" != status_0 ]; do eval "_hwlease_$report"; done
@@ -58,6 +59,9 @@ _LEFT_ALONE = re.compile(r"PIPESTATUS|pipefail|lastpipe|\bjobs -[a-z]+ *\|")
 # `tail -f` exits once its reader has gone. Behind a `cat`, it would wait until it had more to write.
 _WATCHES_ITS_READER = re.compile(r"(?<![\w.-])tail\s")
 _KILL = re.compile(r"\bp?kill(?:all)?\b")
+# A `wait` with no pid exits with 0 whatever it waited for. A line that knows the pids can judge for itself.
+_BARE_WAIT = re.compile(r"\bwait\s*(?:$|[;&|)#])")
+_USES_PIDS = re.compile(r"\$\{?!|\bjobs -")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
 # `loss=$(evaluate | tail -1)` has the status of the commands inside it. Nested ones are not followed.
 _ASSIGNED_OUTPUT = re.compile(r'\w+=("?)\$\((?!\()((?:(?!="?\$\().)*)\)\1')
@@ -77,7 +81,7 @@ class _SpareFds(NamedTuple):
 
 def script_that_checks_stages(line: str, is_bash: bool) -> str | None:
     """Return a script that runs a line and fails if a stage does, or None if the line needs none."""
-    if "|" not in line or _LEFT_ALONE.search(line):
+    if not ("|" in line or "wait" in line) or _LEFT_ALONE.search(line):
         return None
     pipelines, spare = parse(line, is_bash), sorted(set("3456789").difference(_USED_FD.findall(line)))
     if pipelines is None or len(spare) < 2:
@@ -90,15 +94,16 @@ def script_that_checks_stages(line: str, is_bash: bool) -> str | None:
 
 
 class _Rewriter:
-    """Copies parts of a line, and replaces each pipeline in them that has several stages."""
+    """Copies parts of a line, and replaces each pipeline in them that could hide a failure."""
 
     def __init__(self, line: str, fds: _SpareFds, is_bash: bool) -> None:
         self._line, self._fds, self._is_bash = line, fds, is_bash
         self._has_kill = bool(_KILL.search(line))
+        self._ignores_background = bool(_BARE_WAIT.search(line)) and not _USES_PIDS.search(line)
 
     def rewrite(self, start: int, end: int, pipelines: Sequence[Pipeline], is_tested: bool) -> str:
         replacements = (
-            (each.stages[0].start, each.stages[-1].end, self._pipeline(each, is_tested or each.is_tested))
+            (each.stages[0].start, each.stages[-1].end, self._checked(each, is_tested or each.is_tested))
             for each in pipelines
             # In `monitor | tee log & train; kill $!`, the signal must reach the stages, and not a wrapper.
             if not (each.is_in_background and self._has_kill)
@@ -111,6 +116,12 @@ class _Rewriter:
             parts += [self._line[start:first], text]
             start = last
         return "".join([*parts, self._line[start:end]])
+
+    def _checked(self, pipeline: Pipeline, is_tested: bool) -> str:
+        text = self._pipeline(pipeline, is_tested)
+        if pipeline.is_in_background and self._ignores_background and not is_tested:
+            return f"(trap '_hwlease_note $?' EXIT; ( {text} ))"
+        return text
 
     def _pipeline(self, pipeline: Pipeline, is_tested: bool) -> str:
         if len(pipeline.stages) == 1:

@@ -56,7 +56,10 @@ class Shell:
     def is_too_long_to_check(self, line: str) -> bool:
         """Return True if a line's rewritten pipelines would not fit in a variable."""
         # A short line with few pipes need not be rewritten to be measured.
-        if 4 * len(line) + _MOST_BYTES_ADDED_FOR_A_PIPE * line.count("|") < LONGEST_COMMAND_BYTES // 2:
+        if (
+            4 * len(line) + _MOST_BYTES_ADDED_FOR_A_PIPE * sum(map(line.count, "|&"))
+            < LONGEST_COMMAND_BYTES // 2
+        ):
             return False
         script = script_that_checks_stages(line, self.is_bash) or ""
         return len(script.encode()) > LONGEST_COMMAND_BYTES - 2 * _PATH_MAX
