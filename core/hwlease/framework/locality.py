@@ -28,11 +28,11 @@ def near_cpus(host: Host, pci: str) -> tuple[int, ...]:
 
 
 def is_compute_only(host: Host, pci: str) -> bool:
-    """Return whether the PCI class is that of a 3D controller, such as a T4, or of an accelerator.
+    """Return whether the PCI class is that of a 3D controller (a T4), a co-processor or an accelerator.
 
     A driver's own fields do not tell: nvidia-smi says that a display is attached to an H100.
     """
-    return (host.read(f"{PCI_DEVICES}/{pci}/class") or "").startswith(("0x0302", "0x12"))
+    return (host.read(f"{PCI_DEVICES}/{pci}/class") or "").startswith(("0x0302", "0x0b40", "0x12"))
 
 
 def pci_links(host: Host, devices: Sequence[Device]) -> list[Link]:

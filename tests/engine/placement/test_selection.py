@@ -199,11 +199,12 @@ def test_a_slice_is_no_display_card_and_counts_towards_the_size_of_its_card():
     [
         ("0x030200", 15360, True),
         ("0x120000", 15360, True),
+        ("0x0b4000", 15360, True),
         ("0x030000", 15360, False),
         ("0x030200", 4096, False),
         ("", 15360, False),
     ],
-    ids=["T4", "accelerator", "VGA", "laptop GPU", "unknown class"],
+    ids=["T4", "accelerator", "Hygon DCU", "VGA", "laptop GPU", "unknown class"],
 )
 def test_a_small_card_is_used_if_its_pci_class_shows_a_compute_card(
     machine, monkeypatch, pci_class, mib, is_used
