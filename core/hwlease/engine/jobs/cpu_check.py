@@ -5,10 +5,11 @@ Linux lets any process widen its mask, and no variable stops `numactl` or MPICH'
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 
-from hwlease._base.procfs import ProcessInfo, cpu_list
-from hwlease._base.units import format_cpu_list, parse_cpu_list
+from hwlease._base.procfs import ProcessInfo
+from hwlease._base.units import format_cpu_list
 
 _SEARCH_EVERY = 10
 """After this many calls, when a launcher has started its ranks, only one call in this many searches."""
@@ -48,6 +49,6 @@ class CpuCheck:
 
     def _foreign_cpus(self, pid: int) -> set[int]:
         try:
-            return set(parse_cpu_list(cpu_list(pid))) - self._cpus
+            return os.sched_getaffinity(pid) - self._cpus
         except OSError:
             return set()
