@@ -36,7 +36,7 @@ def suite(host, tests=USES_ITS_LEASE, conftest=""):
     (host.folder / "pytest.ini").write_text("[pytest]\nfilterwarnings = error\n")
     # Unrelated plugins would only slow each worker's start.
     host.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p hwlease -p xdist"}
-    return lambda *flags, **env: host.execute([*PYTEST, *flags], env=env)
+    return lambda *flags, **env: host.execute([*PYTEST, *flags], env=env, timeout=110)
 
 
 def seen(host, variable="SIM_VISIBLE_DEVICES"):

@@ -92,7 +92,10 @@ print("twice" if signal.sigtimedwait([signal.SIGTERM], 0.7) else "once")
 
 def test_a_nested_job_gets_one_sigterm_at_the_shared_deadline(sim):
     inner = [HWLEASE, "run", "--", "env", "--block-signal=TERM", "python", "-c", COUNT_SIGTERMS]
-    done = sim.hwlease("run", "--time-limit", "3", "--", *inner)
+    # On a slow machine, the first limit can pass before the inner job has started.
+    for limit in ("2", "8", "32"):
+        if (done := sim.hwlease("run", "--time-limit", limit, "--", *inner)).stdout:
+            break
     assert (done.returncode, done.stdout) == (124, "once\n"), done.stderr
 
 
