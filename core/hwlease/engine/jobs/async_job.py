@@ -15,7 +15,7 @@ from hwlease._base.waits import Sleep, Wait
 from hwlease.engine.jobs.report import Report
 
 _RECHECK_S = 1.0
-"""How often a waiter polls the job anyway, in case another thread has received the report."""
+"""How often a waiting task polls the job unprompted, in case another thread has received the report."""
 
 
 def until_ended(
@@ -30,14 +30,16 @@ def until_ended(
         timeout_s: The longest time to wait, or None to wait for ever.
     """
     deadline = math.inf if timeout_s is None else time.monotonic() + timeout_s
-    # This comes first, because in a forked child the lock may be held by a thread that no longer exists.
+    # Poll before taking the lock. In a forked child the lock may be held for ever by a thread that no longer
+    # exists, and `poll` raises an error there instead of waiting for it.
     if report := poll():
         return report
     with ExitStack() as stack:
         with lock, raising_shortage():
             if report := poll():
                 return report
-            # Whoever sees the job's end closes its descriptor, which must not happen while a loop watches it.
+            # The first thread or task that sees the job's end closes the connection. An event loop must not
+            # watch a closed descriptor, so it gets a duplicate.
             fd = stack.enter_context(shared_fd(lock, lambda: os.dup(get_fd())))
         while (report := poll()) is None and (left_s := deadline - time.monotonic()) > 0:
             yield Sleep([fd], min(left_s, _RECHECK_S))

@@ -1,6 +1,7 @@
 """Noticing that a process of a job has been bound to CPUs outside the job's lease.
 
-Linux lets any process widen its mask, and no variable stops `numactl` or MPICH's `-bind-to` from doing so.
+Linux lets any process change its own CPU affinity, and no environment variable stops `numactl` or MPICH's
+`-bind-to` from moving a process off the leased CPUs.
 """
 
 from __future__ import annotations
@@ -12,11 +13,14 @@ from hwlease._base.procfs import ProcessInfo
 from hwlease._base.units import format_cpu_list
 
 _SEARCH_EVERY = 10
-"""After this many calls, when a launcher has started its ranks, only one call in this many searches."""
+"""Only one call in this many searches the job's processes.
+
+The first calls all search, because a program such as `mpiexec` binds its ranks when the job starts.
+"""
 
 
 class CpuCheck:
-    """Compares the masks of a job's processes with its CPUs. `running` lists the processes."""
+    """Compares the CPU affinity of a job's processes with its leased CPUs. `running` lists the processes."""
 
     def __init__(self, cpus: Iterable[int], running: Callable[[], Sequence[ProcessInfo]]) -> None:
         self._cpus, self._running = set(cpus), running
@@ -25,9 +29,10 @@ class CpuCheck:
         """The pids that the last search found outside the CPUs."""
 
     def new_warning(self) -> str | None:
-        """Return the job's one warning, once two searches in a row have found a process outside.
+        """Return a warning, at most once, if two searches in a row find the same process on unleased CPUs.
 
-        One search is not enough, because a rank is outside for a moment before `hwlease pin` brings it back.
+        One search is not enough, because `mpiexec` may bind a rank to other CPUs for a moment, until the
+        rank's `hwlease pin` moves it back.
         """
         self._calls += 1
         is_due = self._outside or self._calls < _SEARCH_EVERY or self._calls % _SEARCH_EVERY == 0

@@ -11,7 +11,11 @@ from hwlease._base.procfs import ProcessInfo, descendants, has_handler, own_pid
 
 KEEPER_NAME = "hwlease-keeper"
 WITNESS_NAME = "signal-witness"
-"""This lacks the word hwlease, so that `pkill -USR1 hwlease` does not look like a signal to a whole group."""
+"""The name of the process that detects signals to a whole process group (see `witness.py`).
+
+The name lacks the word hwlease. Otherwise `pkill -USR1 hwlease` would hit the witness too, and the launcher
+would conclude that the whole group, including the job, has had the signal.
+"""
 
 _SHELLS = ("sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "mksh", "yash", "csh", "tcsh", "fish")
 _LOG_FILTERS = (
@@ -86,7 +90,8 @@ class Descendants:
         while self.reap_and_check():
             running, left_s = self.running(), self.kill_at - time.monotonic()
             parents = {me}
-            # Shells count only now, since a trap may go on to start a program that saves the job's work.
+            # Signal the children of shells in the first round only. A child that appears later may have been
+            # started by the shell's SIGTERM trap in order to save the job's work.
             if is_first_round:
                 parents.update(process.pid for process in running if _is_shell(process))
                 terminated.update(each[:2] for each in running if is_in_group(each.pid, self.signalled_group))
@@ -123,8 +128,9 @@ def _is_shell(process: ProcessInfo) -> bool:
 def _log_filters(processes: Sequence[ProcessInfo]) -> set[int]:
     """Return the pids of the filters that read what another of these processes prints.
 
-    Any program is a filter if SIGTERM would kill it while a process before it in the pipeline handles that
-    signal, as in `train | perl stamp.pl`. The trainer in `zcat data | train` is none.
+    Besides the programs in `_LOG_FILTERS`, any program counts that has no SIGTERM handler while an earlier
+    process of its pipeline has one, such as `perl` in `train | perl stamp.pl`. The trainer in `zcat data |
+    train` does not count, because `zcat` has no handler.
     """
     filters = {each for each in _readers(processes, processes) if each.name in _LOG_FILTERS}
     writers = {each for each in processes if has_handler(each.pid, signal.SIGTERM) and not _is_shell(each)}
@@ -144,7 +150,8 @@ def _readers(processes: Iterable[ProcessInfo], writers: Iterable[ProcessInfo]) -
 def _without_nested_jobs(processes: Sequence[ProcessInfo]) -> list[ProcessInfo]:
     """Leave out the processes of nested jobs. Their keepers send SIGTERM, and a second could abort a save.
 
-    Their witnesses are left out too, since a launcher would take that SIGTERM for one to its whole group.
+    The witnesses of nested jobs are left out too. If a witness got SIGTERM, its launcher would conclude that
+    the nested job has had the signal already, and would not pass it on.
     """
     keepers = {process.pid for process in processes if process.name == KEEPER_NAME}
     below: set[int] = set()

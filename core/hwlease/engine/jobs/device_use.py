@@ -22,8 +22,9 @@ from hwlease.watching import DeviceUse
 class JobProcesses:
     """Recognises a job's processes.
 
-    They descend from its keeper, which adopts the job's orphans. Those of the jobs that `--in` has put inside
-    its lease count too, or a reservation would always look idle. `holders_inside` returns their launchers.
+    A job's processes descend from its keeper, which adopts the job's orphans. The processes of other jobs
+    that `--in` has put inside this job's lease count too, or a reservation would always look idle.
+    `holders_inside` returns the pids of those jobs' launchers.
     """
 
     def __init__(self, keeper_pid: int, holders_inside: Callable[[], Set[int]] = frozenset) -> None:
@@ -47,7 +48,8 @@ class JobProcesses:
         lineage = [pid, *ancestors(pid)]
         if self._keeper_pid not in lineage[1:] and self._holders_inside().isdisjoint(lineage):
             return False
-        # In a container the pid may be the host's. An open device node tells, if the device has one here.
+        # In a container the driver may report the host's pid, which can equal the pid of an unrelated process
+        # here. So if the device's nodes exist here, check that the process has one of them open.
         return not any(map(os.path.exists, device.files)) or is_local_process(pid, device.files)
 
     def has_own_lease(self, use: DeviceUse, store: Store) -> bool:
@@ -55,7 +57,8 @@ class JobProcesses:
         holders, keeper_pid = _holders_of(store, use.device), self._keeper_pid
 
         def is_under_lease(pid: int) -> bool:
-            # A lease around this job may hold the device too, but that does not give it to this job.
+            # Ignore the keeper's ancestors. One of them may hold a parent lease on the device, which does not
+            # entitle this job to use it.
             lineage = takewhile(lambda each: each != keeper_pid, [pid, *ancestors(pid)])
             return not holders.isdisjoint(lineage) or not os.path.exists(f"/proc/{pid}")
 
@@ -69,7 +72,7 @@ def _holders_of(store: Store, device: Device) -> set[int]:
 
 
 def holders_inside(store: Store, lease_id: str) -> set[int]:
-    """Return the pids of the processes that hold leases on a lease's devices."""
+    """Return the pids of this user's processes that hold nested leases on the devices of a lease."""
     return _holders(store, lambda grant: lease_id in grant.device_scopes)
 
 
@@ -85,11 +88,11 @@ def _shows_that_job_is_absent(device: Device, others: tuple[int, ...]) -> bool:
     if others:
         # In a container, a pid that names no process there may be the host's pid of one of the job's.
         return sees_host_pids() or all(is_local_process(pid, device.files) for pid in others)
-    # Some drivers list no processes at all.
+    # Some drivers never list processes, so an empty list counts only if the memory is idle too.
     return memory_shows_use(device) and (device.memory_used_mib or 0) <= device.idle_memory_mib
 
 
 def unread(device: Device) -> DeviceUse:
-    """Return the entry for a leased device that a reading lacks. Nothing that was measured earlier stays."""
+    """Return the entry for a leased device that is missing from a reading, with all measurements cleared."""
     measured = dict.fromkeys(("memory_used_mib", "utilization", "power_w", "temperature_c"))
     return DeviceUse(device.replace(**measured, pids=(), passive_pids=(), pid_memory_mib={}))

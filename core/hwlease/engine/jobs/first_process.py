@@ -1,4 +1,4 @@
-"""Forking a job's first process, and what that does before the exec of the user's program."""
+"""Forking a job's first process, and preparing that process for the exec of the user's program."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import CommandError, Shortage
 
 _FIRST_INHERITED_FD = 200
-"""Shell scripts redirect low descriptors, as in `exec 3>log`, which would close the lease's."""
+"""The lowest number for the lease's descriptors in a job. A script's `exec 3>log` would close a low one."""
 
 _TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 """The whole seconds that torchrun leaves its ranks before it kills them. Its default is 30."""
@@ -72,7 +72,10 @@ def _exec_job(
 
 
 def job_environ(spec: JobSpec) -> Mapping[str, str]:
-    """Return a job's variables. They tell torchrun the grace, or it could kill a rank that is saving."""
+    """Return a job's environment, in which torchrun's shutdown timeout is the job's grace period.
+
+    With its default timeout, torchrun could kill a rank that is still saving. A user's own value is kept.
+    """
     environ, grace_s = spec.environ, spec.grace_s
     if environ.get(_TORCHRUN_GRACE) not in (None, environ.get(_OUR_TORCHRUN_GRACE)):
         return environ
@@ -80,7 +83,7 @@ def job_environ(spec: JobSpec) -> Mapping[str, str]:
 
 
 def copy_for_job(lease_fds: Sequence[int]) -> list[int]:
-    """Return copies that survive an exec, so that the lease lasts even if both supervisors are killed."""
+    """Copy the lease's descriptors for the job, so that the lease lasts even if both supervisors die."""
     lowest, copies = min(_FIRST_INHERITED_FD, os.sysconf("SC_OPEN_MAX") // 2), []
     with ExitStack() as on_failure:
         for fd in lease_fds:
@@ -95,7 +98,7 @@ def _prepare(streams: Sequence[int], lease_fds: Sequence[int], spec: JobSpec) ->
         os.dup2(fd, number)
     copy_for_job(lease_fds)
     if spec.is_reservation:
-        # Without supervisors nobody could stop it, and it would keep idle devices for hours.
+        # If a reservation outlived its supervisors, nobody could stop it and its devices would stay idle.
         signal_on_parents_death(signal.SIGKILL)
     if spec.cwd is not None:
         os.chdir(spec.cwd)

@@ -29,7 +29,7 @@ def is_report(fields: dict[str, Any]) -> bool:
 
 
 def reports_with(path: str | None, key: str, text: str, as_prefix: bool = False) -> Iterator[dict[str, Any]]:
-    """Yield the reports that have a text under a key, or one that begins so, from the last to the first."""
+    """Yield the reports whose `key` is `text`, or with `as_prefix` begins with it, newest first."""
     if path is None or not os.path.isfile(path):
         return
     needle = f'"{key}": {json.dumps(text)}'.encode()[: -1 if as_prefix else None]

@@ -52,7 +52,7 @@ _BOTH_KILLED = (
 )
 
 _said: set[str] = set()
-"""The problems with the history that this process has mentioned. Every later job would have the same."""
+"""The history errors that this process has printed. Each is printed once, not again for every job."""
 
 
 class Job:
@@ -78,7 +78,7 @@ class Job:
         self._command = spec.report.command
         self._lost_supervisors = self._fd_given_out = self._end_was_seen = False
         self._is_being_stopped = False
-        """Whether the job is being stopped, by anyone. Only the owner of reused launchers is told."""
+        """Whether anyone is stopping the job. This is known only if launchers are reused, as in a batch."""
         self._early_report: Report | None = None
         """How the job has ended, if the lease need not wait for the whole report. See `Gone`."""
         self._lock, self._owner_pid = threading.RLock(), os.getpid()
@@ -95,8 +95,9 @@ class Job:
             on_failure.pop_all()
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        # A lease refers to each of its jobs until that has ended, so this stops no job. While Python exits,
-        # the modules' globals may be gone already, which is why `is_finalizing` is an argument.
+        # Closing the connection stops a running job. That cannot happen here, because a lease keeps a
+        # reference to each job until the job has ended. `is_finalizing` is a default argument because the
+        # module's globals may already be gone while Python exits.
         if not is_finalizing() and hasattr(self, "_launcher"):
             self._launcher.close()
 
@@ -106,10 +107,10 @@ class Job:
 
     @property
     def pid(self) -> int:
-        """The pid of the job's first process. If `spawn` has not waited for the job's start, this does."""
+        """The pid of the job's first process. If the job is still starting, reading this waits for it."""
         self._wait_for_start()
         if self._starts_in_background and not self._pid:
-            self.poll()  # This raises the reason.
+            self.poll()  # The job failed to start, and `poll` raises the error.
         return self._pid
 
     def _wait_for_start(self) -> None:
@@ -127,7 +128,7 @@ class Job:
             self._receive_event()
 
     def _collect(self) -> bool:
-        """Return whether the job has ended. If so, free its descriptor unless the caller may wait on that."""
+        """Return whether the job has ended. If so, close its connection, unless `fileno()` gave it out."""
         with self._lock:
             self._receive_waiting_events()
             if self._is_over and not self._fd_given_out:
@@ -183,7 +184,8 @@ class Job:
         with self._lock:
             self._fd_given_out = True
             if self._is_over and self._launcher.closed and not self._end_was_seen:
-                # `_collect` has freed the descriptor. A socket whose other end is closed is readable too.
+                # `_collect` has closed the connection, but the caller needs a readable descriptor. A new
+                # socket whose other end is closed is always readable.
                 ours, theirs = Channel.pair()
                 theirs.close()
                 self._launcher = Downward(ours)

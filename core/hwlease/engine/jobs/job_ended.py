@@ -1,4 +1,4 @@
-"""Calling `hwlease_job_ended`, which the supervisor that has published a job's report does afterwards."""
+"""Calling the `hwlease_job_ended` hooks. The supervisor that has published the job's report calls them."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def notify_job_ended(spec: JobSpec, report: Report) -> None:
 
 
 def has_ended(store: Store, lease_id: str) -> bool:
-    """Return whether no process holds a lease. In a store that can no longer be opened, none does."""
+    """Return whether no process holds a lease any more. If the store cannot be opened, return True."""
     try:
         with store.claims() as claims:
             return not lease_is_held(claims, lease_id)

@@ -36,7 +36,7 @@ class JobFds:
         return [each.fd for each in self._lease]
 
     def close_stdin_and_stdout(self) -> None:
-        """Call this once the job has them. If they are pipes, the other end must see the job close them."""
+        """Close these copies once the job has its own, or a pipe would stay open after the job closed it."""
         self._stdin.close()
         self._stdout.close()
 
@@ -44,7 +44,7 @@ class JobFds:
         self._stderr.close()
 
     def close_fifo(self) -> None:
-        """Close the lease's last descriptor. Waiters wake only when every copy of that FIFO is closed."""
+        """Close this copy of the lease's FIFO. Waiters wake only when every copy is closed."""
         self._lease[-1].close()
 
     def close_lease(self) -> None:
@@ -93,9 +93,9 @@ def detach_stdin_and_stdout() -> None:
 
 
 def announce_stop(spec: JobSpec, fds: JobFds) -> None:
-    """Tell the owner that its job is about to get SIGTERM, so that it can distrust what the job says next.
+    """Tell a batch that its job is about to get SIGTERM, so that it does not mistake the exit for success.
 
-    Only the owner of reused launchers expects its connection to become readable before the job has ended.
+    Other owners are not told, because `Job.fileno()` promises to become readable only when the job ends.
     """
     if spec.ends_lease and fds.owner:
         fds.owner.send(Stopping())

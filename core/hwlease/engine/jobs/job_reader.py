@@ -1,7 +1,7 @@
 """Taking the readings that a job's watcher is given.
 
-Drivers are asked in probes, so a watcher can finish even if one hangs. The devices come from the shared
-readings, so the watchers of all of a user's jobs cost a driver no more calls than one.
+Drivers are called in probes, so a watcher can finish even if a driver hangs. All of a user's watchers share
+their readings of the devices, so many watchers cause no more driver calls than a single one.
 """
 
 from __future__ import annotations
@@ -29,16 +29,19 @@ from hwlease.records import Device, Sensor
 from hwlease.watching import JobReading
 
 _PAUSE_PER_SECOND_OF_READING = 5
-"""Some vendors' tools serve one caller at a time, and watchers must leave them free for requests."""
+"""Readings are at least this many times as far apart as one reading takes.
+
+Some vendors' tools serve one caller at a time, so constant watching would delay requests for leases.
+"""
 _POWER_TIMEOUT_S = 1.0
 _RARELY_S = 60.0
 
 _forker = DirectForker()
-"""This outlasts a job, so that the probes of one job of a batch are reaped when the next starts its own."""
+"""One forker serves all jobs of a batch, so that it reaps one job's probes when it starts the next's."""
 
 
 class JobReader:
-    """Reads one job's devices, and with `power` its sensors. `began` is the monotonic time of its start."""
+    """Reads one job's devices, and with `power` its sensors. `began` is the job's monotonic start time."""
 
     def __init__(self, spec: JobSpec, keeper_pid: int, began: float, power: bool) -> None:
         self._leased, self._began, environ = spec.report.devices, began, spec.hook_environ
@@ -124,7 +127,7 @@ class _Source:
             channel = self.start()
             channel.send(question)
             while (yield Sleep([channel.fd], self._timeout_s)):
-                # None only says that the driver still answers.
+                # A probe sends None to show that it is still making progress, which restarts the timeout.
                 if (answer := channel.receive()) is not None:
                     return answer
             fault = f"no answer in {self._timeout_s:g} s"
@@ -172,5 +175,5 @@ def _answer_with_power(channel: Channel, plan: SensorPlan) -> None:
 
 
 def _read_only_as_needed(sensor: Sensor) -> Sensor:
-    """Spare the driver the calls between two readings, for a counter that cannot wrap around meanwhile."""
+    """Return the sensor with a long interval if it is a counter that never wraps, to save driver calls."""
     return sensor.replace(interval_s=_RARELY_S) if sensor.method == "counter" and not sensor.range else sensor

@@ -24,9 +24,9 @@ from hwlease.engine.store.directory import is_id
 
 _UNFINISHED, _SUFFIX = "unfinished", ".jsonl"
 _OWN_KEY = "detached"
-"""The key of what a record has beyond a report."""
+"""The key under which a record keeps its `details`, the fields that a report does not have."""
 _RESERVED_BYTES = 128
-"""The length of a record's first line. That is blank, unless the disk was too full to append the outcome."""
+"""The length of a record's first line, which reserves room for the outcome in case the disk fills up."""
 
 
 class JobRecord(NamedTuple):
@@ -35,7 +35,7 @@ class JobRecord(NamedTuple):
     path: str
     report: dict[str, Any]
     details: dict[str, Any]
-    """What is no part of a report, such as the job's `kind`, and whether it `has_started`."""
+    """The fields that a report does not have, such as the job's `kind` and `has_started`."""
 
     @property
     def id(self) -> str:
@@ -89,7 +89,7 @@ class JobRecords:
 
     def read(self, job_id: str) -> JobRecord | None:
         """Return a job's record, or None if it is missing or damaged."""
-        # In this order, a record that is moved meanwhile is not missed.
+        # Records move from `unfinished` to the ended folder, so this order finds one that is being moved.
         return _read(f"{self._unfinished}/{job_id}{_SUFFIX}") or _read(f"{self._ended}/{job_id}{_SUFFIX}")
 
     def create(self, report: Mapping[str, Any], details: Mapping[str, Any]) -> str:
@@ -135,7 +135,8 @@ def finish(path: str, report: Mapping[str, Any]) -> None:
             outcome = {key: report[key] for key in ("ended", "exit_code", "signal", "wall_s")}
             with open(path, "r+b", buffering=0) as file:
                 file.write(json.dumps(outcome).encode().ljust(_RESERVED_BYTES))
-        # The file system's own clock may be behind, and a batch would seem to end before its last job.
+        # The modification time serves as the job's end time. Set it from this host's clock, because a file
+        # server's clock may be behind, and a batch would then seem to end before its last job.
         with suppress(OSError):
             os.utime(path, (now := time.time(), now))
         os.rename(path, _ended_path(path))
@@ -161,7 +162,8 @@ def has_started(ended: str, waited_s: float | None) -> bool:
 def without_placeholders(report: dict[str, Any]) -> dict[str, Any]:
     """Return a stored report as it is shown.
 
-    Nobody knows how long a lost job ran. The files say 0, since the first release takes null for damage.
+    A lost job's `wall_s` is unknown, so it is shown as None. It is stored as 0, because the first release
+    treats a report whose `wall_s` is null as damaged.
     """
     return report | {"wall_s": None} if report.get("ended") == "lost" else report
 

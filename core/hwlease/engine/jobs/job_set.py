@@ -20,7 +20,7 @@ class JobSet:
         self._jobs.append(job)
 
     def forget_ended(self) -> None:
-        """Let go of the jobs that have ended, so that those that nobody polls do not use up descriptors."""
+        """Drop the jobs that have ended. Otherwise each job that is never polled would keep a descriptor."""
         readable = {-1, *poll_readable([fd for job in self._jobs if (fd := job._launcher.fd) >= 0], 0)}
         # A job that has lost its supervisors may still be running, and `stop_all` has to say so.
         self._jobs = [
@@ -44,7 +44,7 @@ class JobSet:
         return not any(job._lost_supervisors for job in jobs)
 
     def wait_for_reports(self) -> None:
-        """Wait for the reports of the jobs that `stop_all` has stopped. A watcher may have made them late."""
+        """Wait for the reports of the jobs that `stop_all` has stopped, which a slow watcher can delay."""
         for job in self._stopped:
             with suppress(Error):
                 job.wait()

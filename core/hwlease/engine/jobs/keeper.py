@@ -42,7 +42,7 @@ RELAYED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.
 _STORE_CHECK_S = 1.0
 _LEFTOVER_WAIT_S = 0.5
 _GROWTH_BEFORE_EXEC = 1.25
-"""A bound on the size that the keeper's fork reaches before its exec, as a multiple of the keeper's."""
+"""The most memory that the job's first process uses before its exec, as a multiple of the keeper's."""
 
 
 def run_keeper(channel: Channel, _: Sequence[int], in_launchers_group: bool) -> None:
@@ -72,10 +72,13 @@ def run_keeper(channel: Channel, _: Sequence[int], in_launchers_group: bool) -> 
 
 def _wait_until_published(launcher: Upward, fds: JobFds) -> bool:
     """Return True once the launcher has published the report, or False if it dies first."""
-    fds.close_fifo()  # The lease may be released long before that, if a watcher is late.
+    # A slow watcher can delay the report until long after the lease is released. Close the FIFO now, or this
+    # copy would keep the waiters asleep until then.
+    fds.close_fifo()
     with suppress(EOFError):
         while not launcher.closed:
-            # If `hwlease run` is suspended it cannot release the lease, whose only job is now over.
+            # A launcher that stays silent may be suspended, as after Ctrl-Z. Under `hwlease run` it is the
+            # one that releases the lease, so release the lease for it: the only job is over.
             if not poll_readable([launcher.fd], _STORE_CHECK_S) and not fds.owner:
                 withdraw_through(fds.lease)
             if isinstance(launcher.receive(), Published):
@@ -127,7 +130,8 @@ class _KeptJob:
                 else:
                     announce_stop(spec, fds)
                 processes.end_all(self._grace_s)
-        # Linux counts the time between fork and exec too, so even `true` seems as large as the keeper.
+        # Linux's peak includes the time between fork and exec, when the job is a copy of the keeper. So even
+        # `true` seems as large as the keeper, and only a clearly larger peak is the job's own.
         is_jobs_peak = processes.peak_rss_kib > own_peak_rss_kib() * _GROWTH_BEFORE_EXEC
         return with_outcome(
             spec.report,
@@ -147,7 +151,7 @@ class _KeptJob:
         else:
             from hwlease.engine.jobs.own_group import start_in_own_group
 
-            self._signals.drain()  # These were meant for an earlier job.
+            self._signals.drain()  # Discard the signals that were meant for an earlier job.
             pid = start_in_own_group(self._spec, self._fds, blocked_signals)
         self._processes.first_pid = pid
         self._fds.close_stdin_and_stdout()
@@ -170,7 +174,7 @@ class _KeptJob:
         is_expected = processes.signalled_group is not None
         if is_expected or not processes.reap_and_check() or not (running := processes.running()):
             return "exit", ()
-        # A job that has failed by itself keeps its own status, which says more.
+        # Only a job that exited with 0 can count as abandoned. A failed job keeps its own exit status.
         abandoned = processes.first_status == 0 and leftovers.were_abandoned(
             running, exited_s_ago=time.monotonic() - exited_at, ran_s=ran_s
         )

@@ -103,9 +103,10 @@ class Launcher:
         return False
 
     def supervise(self, spec: JobSpec, fds: JobFds, release: Callable[[], None] = lambda: None) -> Report:
-        """Run a job to its end, call `release`, and publish the report. Then call `confirm_report`.
+        """Run a job to its end, call `release`, and publish the report.
 
-        Raises `CommandError` or `Shortage` if the job cannot be started.
+        The caller must call `confirm_report` afterwards. Raises `CommandError` or `Shortage` if the job
+        cannot be started.
         """
         self._is_stopping, self._job_pid, self._unrelayed = False, None, []
         self._ends_lease = spec.ends_lease
@@ -135,7 +136,8 @@ class Launcher:
                 watchers.ask_to_finish()
             energy = meter.finish(ended.short_report.cpu_s if ended else None)
             if watchers and not ended:
-                # The error of a job that never started needs no summary, and so does not wait for one.
+                # Wait for the watchers' summaries only if the job has started. Otherwise there is no report
+                # to put them in.
                 while not watchers.wait_a_moment() and self._job_pid:
                     pass
                 watchers.close()
@@ -146,7 +148,8 @@ class Launcher:
             if spec.is_reservation:
                 report = as_given_back(report)
         else:
-            # From here on, every child of this process is taken for one of the job's.
+            # The keeper has died. `_end_orphans` treats every child of this process as part of the job, so
+            # end the probes and the witness first.
             self._probes.stop_keeping()
             self._watcher_probes.stop_keeping()
             self._close_witness()
@@ -225,7 +228,8 @@ class Launcher:
                     if ended := self._receive_event(owner):
                         return ended
                 except (EOFError, Shortage) as error:
-                    # A keeper that gives up after the job has started leaves its processes to this one.
+                    # The keeper has died or run out of resources. If the job has started, its processes may
+                    # still run, and the caller must end them instead of raising the error.
                     if isinstance(error, Shortage) and self._job_pid is None:
                         raise
                     self._keeper.close()
@@ -235,19 +239,20 @@ class Launcher:
         """Return the signals that have arrived, other than SIGCHLD."""
         arrived = self._signals.drain()
         if any(caught.number == signal.SIGCHLD for caught in arrived):
-            # The keeper may have been suspended, and the job's time limit would be suspended with it.
+            # SIGCHLD may mean that the keeper was suspended. Resume it, since it enforces the time limit.
             os.kill(self._keeper_pid, signal.SIGCONT)
         return [caught for caught in arrived if caught.number != signal.SIGCHLD]
 
     def _relay_signals(self) -> None:
         self._unrelayed += self._drain()
-        # A quick job may send a signal itself before the keeper has told this process the job's pid.
+        # Hold signals back until the keeper has reported the job's pid. The job itself may have sent one
+        # already, and recognising that takes the pid.
         while self._unrelayed and self._job_pid is not None:
             caught = self._unrelayed.pop(0)
             sender = self._witness.sender_to_group(caught) if self._witness else None
             group = None if sender is None else os.getpgrp()
             if group is not None:
-                # Under `timeout`, this process has a second copy of the signal.
+                # `timeout` signals first this process and then its whole group, so drop the second copy.
                 arrived = self._unrelayed + self._drain()
                 self._unrelayed = [each for each in arrived if each.number != caught.number]
             if caught.number == signal.SIGINT and self._is_stopping:

@@ -21,9 +21,9 @@ from hwlease.framework.probe import ProbeCache
 class Launchers:
     """Gives each job a launcher. With `reuse`, a launcher and its keeper stay for the next job.
 
-    Forking those two is most of what a short job costs, so `hwlease batch` reuses them. Only one thread may
-    do that. It also does not wait for each job to start, so a `CommandError` comes from `Job.poll()`,
-    and a `Shortage` may too.
+    Forking those two processes is most of what a short job costs, so `hwlease batch` reuses them. With
+    `reuse`, only one thread may start jobs. Nor does the caller wait for each job to start, so a
+    `CommandError` is raised later, by `Job.poll()`, and a `Shortage` may be too.
     """
 
     def __init__(self, forker: Forker, reuse: bool = False) -> None:
@@ -52,7 +52,10 @@ class Launchers:
     def start_in_background(
         self, spec: JobSpec, streams: Sequence[int], lease_fds: Sequence[int]
     ) -> Downward:
-        """Do what `start` does, but wait for no process. The first event may then be a bare `Shortage`."""
+        """Start a job as `start` does, but without waiting for its launcher to come up.
+
+        If the launcher cannot start, the first event is a `Shortage` that is not wrapped in `Failed`.
+        """
         return Downward(self._forker.start(_run_launcher_once, spec, fds=join_fds(streams, lease_fds)))
 
     def close(self) -> None:
@@ -75,7 +78,7 @@ class Launchers:
         for fd in poll_readable(list(self._kept), 0) if self._kept else ():
             launcher = self._kept.pop(fd)
             with suppress(EOFError, Shortage):
-                # If its connection is still readable after the event, the launcher has died since.
+                # An idle launcher sends nothing after `Idle`, so a readable connection means that it died.
                 if isinstance(launcher.receive(), Idle) and not poll_readable([fd], 0):
                     return launcher
             launcher.close()
@@ -98,7 +101,9 @@ def _run_launcher_once(owner: Channel, job_fds: Sequence[int], spec: JobSpec) ->
     os.setsid()
     fds = JobFds(*split_fds(job_fds), owner=os.dup(owner.fd))
     with closing(Launcher(ProbeCache(DirectForker()), shares_group=False)) as launcher:
-        owner.close()  # Until here it was needed to report a `Shortage`.
+        # `fds` has a copy. The original stayed open so that a `Shortage` from `Launcher()` could be sent on
+        # it.
+        owner.close()
         _run_job(launcher, spec, fds, on_idle=lambda: None)
 
 
@@ -117,7 +122,8 @@ def _run_job(launcher: Launcher, spec: JobSpec, fds: JobFds, on_idle: Callable[[
             outcome = Failed(shortage)
         except CommandError as error:
             outcome = Failed(error)
-        # This comes first, so that the program finds the launcher idle when it sees the job end.
+        # Send `Idle` before the outcome, so that the program can reuse this launcher as soon as it sees the
+        # job end.
         if launcher.has_keeper and not spec.job_ended_hooks:
             on_idle()
         fds.close_stderr()

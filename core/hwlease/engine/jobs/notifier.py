@@ -81,7 +81,7 @@ class Notifier:
                 each.close()
 
     def add_lease(self, lease: LeaseInfo) -> None:
-        """Begin the time for which a lease is held."""
+        """Record that a lease was granted just now, and tell the notifier about it."""
         with fork_lock:
             if self._pid != os.getpid():  # A forked child has none of its parent's leases.
                 self._reset()
@@ -132,7 +132,8 @@ class Notifier:
             self._channel.close()
         try:
             self._channel = self._forker.start(_run_notifier, self._hooks, self._environ, self._store)
-            # A program that exits kills its fork server, which by then must have started the notifier.
+            # Wait until the notifier runs. The program kills its fork server when it exits, so a notifier
+            # that had not been forked by then would never start.
             self._channel.receive()
         except (Error, EOFError) as error:
             site_hooks.warn(f"a lease that is not released will not reach hwlease_lease_ended: {error}")
@@ -196,7 +197,7 @@ def _run_notifier(
                     handed_over += leases.values()
         for granted in [each for each in handed_over if has_ended(store, str(each.lease.id))]:
             handed_over.remove(granted)
-            # A batch's jobs may end faster than a slow hook returns.
+            # Each call gets a thread, because a batch's jobs may end faster than a slow hook returns.
             call = threading.Thread(target=_call_hooks, args=(hooks, environ, granted, time.monotonic()))
             call.start()
             calls = [*filter(threading.Thread.is_alive, calls), call]

@@ -25,8 +25,8 @@ def start_in_own_group(spec: JobSpec, fds: JobFds, blocked_signals: Iterable[int
             os.setpgid(pid, group)
 
     with _new_process_group() as group:
-        # A fork is a quarter of what a short job costs. It is still needed to run a script that has no #!
-        # line, and it explains why a command cannot be run.
+        # Prefer posix_spawn, because a fork is a quarter of what a short job costs. If that fails, fall back
+        # on `fork_job`, which can run a script without a #! line and gives a precise error.
         if posix_spawn.is_available():
             with suppress(OSError, UnicodeError, CommandError):
                 return _start_without_fork(spec, fds, blocked_signals, group)
@@ -34,7 +34,7 @@ def start_in_own_group(spec: JobSpec, fds: JobFds, blocked_signals: Iterable[int
 
 
 def _start_without_fork(spec: JobSpec, fds: JobFds, blocked_signals: Iterable[int], group: int) -> int:
-    """Give this process what the job must inherit, for as long as it takes to start the job."""
+    """Start the job with posix_spawn. This process briefly takes the umask and CPUs for it to inherit."""
     command, folder = spec.report.command, spec.cwd or os.curdir
     with ExitStack() as undo:
         for fd in copy_for_job(fds.lease):
@@ -55,7 +55,8 @@ def _start_without_fork(spec: JobSpec, fds: JobFds, blocked_signals: Iterable[in
 
 
 def _restore_affinity(cpus: set[int]) -> None:
-    # The CPUs may have gone offline, and an error here would have the job started a second time.
+    # This fails if the CPUs have gone offline. The job is running by now, but the caller would take an
+    # OSError for a failed start, and start the job a second time.
     with suppress(OSError):
         os.sched_setaffinity(0, cpus)
 
@@ -64,9 +65,10 @@ def _restore_affinity(cpus: set[int]) -> None:
 def _new_process_group() -> Iterator[int]:
     """Yield the id of a new process group, which a child may join during the `with` block.
 
-    The job must not lead its group, as it does not under `hwlease run`: in a leader `os.setsid()` fails, and
-    the `setsid` program forks and exits. So another process founds the group, and is killed at once.
-    Any program would do, and spawning one is quicker than a fork.
+    The job must not be the group's leader, and under `hwlease run` it is not either. In a leader
+    `os.setsid()` fails, and the `setsid` program forks and exits at once. So a throwaway process creates the
+    group. It is killed immediately, and the group exists until it is reaped. Which program it runs does not
+    matter.
     """
     with raising_shortage():
         leader = os.posix_spawn("/proc/self/exe", [KEEPER_NAME, "--version"], {}, setpgroup=0)

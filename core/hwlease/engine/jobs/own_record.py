@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from hwlease.engine.jobs.spec import JobSpec
 
 MOST_DETACHED_JOBS = 500
-"""Each is a process of about 12 MiB while it waits, so this keeps one user's to about 6 GiB."""
+"""A waiting detached job is a process of about 12 MiB, so this limits one user to about 6 GiB."""
 
 
 class OwnRecord:
@@ -52,7 +52,8 @@ class OwnRecord:
                 f"cannot keep the job's record in {records.state_folder}: {error.strerror}; "
                 "XDG_STATE_HOME names another folder"
             ) from None
-        # Counting after the record exists keeps simultaneous submissions from all taking the last place.
+        # Count only after creating the record. Otherwise simultaneous submissions could all see room for one
+        # more job, and together exceed the limit.
         if _has_too_many(records):
             self.discard()
             raise UsageError(
@@ -66,7 +67,7 @@ class OwnRecord:
             os.unlink(self._path)
 
     def note_start(self, report: Report | None = None) -> None:
-        """Record that the job has its lease, or that a batch has its first. `report` describes that lease."""
+        """Record that the job, or a batch's first job, has got its lease. `report` describes that lease."""
         self.has_started, self._report = True, report or self._report
         with suppress(OSError):
             job_records.update(self._path, _as_lost(self._report), has_started=True)
@@ -92,7 +93,7 @@ class OwnRecord:
         return attrs.evolve(self._report, wall_s=self._age_s(), energy=energy, **outcome)
 
     def finish(self, report: Report) -> None:
-        """Record an end that no supervisor has published. Those who wait for the job then go on."""
+        """Record an end that no supervisor has published, which lets `hwlease wait` return."""
         job_records.finish(self._path, report.to_dict())
 
     def _age_s(self) -> float:

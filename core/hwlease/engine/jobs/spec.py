@@ -19,7 +19,8 @@ DEFAULT_GRACE_S = 60.0
 class JobSpec(NamedTuple):
     """What to run and how. The job's owner sends this to the launcher, which sends it to the keeper.
 
-    A program's strings go through `str.__str__`, since those processes cannot load its subclasses of `str`.
+    Strings that a program passed must be converted to plain `str` first. The supervisors could not unpickle a
+    subclass of `str` that the program defines.
     """
 
     report: Report
@@ -37,7 +38,7 @@ class JobSpec(NamedTuple):
     history_file: str | None
     cwd: str | None = None
     umask: int | None = None
-    """Where this or `cwd` is None, the job inherits the launcher's."""
+    """If `umask` or `cwd` is None, the job inherits the launcher's value."""
     report_file: str | None = None
     record_file: str | None = None
     """The record of a detached job, which gets its report too."""
@@ -47,7 +48,7 @@ class JobSpec(NamedTuple):
     ends_lease: bool = False
     """Whether the job's owner releases the lease as soon as the job has ended, as a batch does."""
     hook_environ: Mapping[str, str] = {}
-    """The environment in which the plugins that the following fields name are called."""
+    """The environment in which the plugins' hooks, listed in the next fields, are called."""
     job_ended_hooks: Sequence[EntryPoint] = ()
     watch_hooks: Sequence[EntryPoint] = ()
     watched_backends: Sequence[EntryPoint] = ()
@@ -55,7 +56,7 @@ class JobSpec(NamedTuple):
     flag_values: bytes = b""
     """What the user gave for the plugins' flags, as `plugin_flags.pack_values` returns it."""
     device_parent: str | None = None
-    """The one field of a `LeaseInfo` that the report lacks."""
+    """`LeaseInfo.device_parent`. Watchers get the other fields of their `LeaseInfo` from the report."""
 
 
 def with_site_hooks(

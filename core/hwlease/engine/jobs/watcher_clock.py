@@ -14,8 +14,8 @@ _ALLOWANCE_S = 0.25
 class WatcherClock:
     """Decides when to stop waiting for a watcher's summary.
 
-    The time in which the watcher's process waits for a CPU or a disk is not taken from its allowance. Nor is
-    the time in which it computes at its start, since a plugin may import large libraries.
+    The watcher may use `_ALLOWANCE_S` after its job has ended. Time in which its process waits for a CPU or a
+    disk does not count. Nor does CPU time during its start, since a plugin may import large libraries.
     """
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class WatcherClock:
 
     def is_overdue_after(self, waited_s: float) -> bool:
         """Count a short wait that has just ended, and return whether the watcher's time is up."""
-        # A process that has not yet said its pid has not had a CPU.
+        # A watcher sends its pid first of all. Without one it is still waiting for a CPU, which is free.
         if self._pid is not None:
             is_asleep, cpu_s = _read_activity(self._pid)
             if is_asleep:

@@ -62,7 +62,7 @@ class _Session:
 
     def run(self, spec: JobSpec, keeper_pid: int, began: float) -> None:
         self._pass_on_messages()
-        # A job that ends before this costs no reading, and not even the imports for one.
+        # Delay the first reading, so that a very short job pays neither for it nor for its imports.
         first_at = began + min(self._watcher.interval_s, _FIRST_READING_AFTER_S)
         wants_readings = self._watcher.interval_s != math.inf
         if wants_readings and (self._watcher.wants_power or not self._job_ends_before(first_at)):
@@ -82,7 +82,7 @@ class _Session:
                 self._launcher.send(("calling", own_pid()))
                 with self._plugin.guard("its watcher's observe"):
                     self._watcher.observe(reading)
-                    validation.watcher(self._watcher)  # It may have changed its interval.
+                    validation.watcher(self._watcher)  # `observe` may have set an invalid interval.
                 self._launcher.send(("returned", None))
                 self._pass_on_messages()
                 due = asked_at + reader.pause_s(self._watcher.interval_s)

@@ -1,4 +1,4 @@
-"""The launcher's end of a job's watchers. Each runs in a probe, so that it can hold up nothing.
+"""The launcher's side of a job's watchers. Each runs in a probe, so that it cannot block the launcher.
 
 With a watching plugin installed every launch imports this module, so all other work is left to the probes.
 """

@@ -38,7 +38,8 @@ class Witness:
         try:
             sender: int | None = self._channel.receive()
         except EOFError:
-            # The witness was killed. Of the kernel's signals, only a terminal's keys go to the whole group.
+            # The witness was killed, so guess. The only signals that the kernel sends to the whole group are
+            # those of Ctrl-C and Ctrl-\. The kernel's pid is given as 0.
             return 0 if caught.from_kernel and caught.number in (signal.SIGINT, signal.SIGQUIT) else None
         return sender
 
