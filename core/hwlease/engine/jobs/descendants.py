@@ -46,7 +46,7 @@ class Descendants:
         self.kill_at = float("inf")
         """The monotonic time at which the grace ends. `pause` may make it earlier while `end_all` runs."""
         self.signalled_group: int | None = None
-        """A process group that somebody else has sent SIGTERM, so that its members must not get another."""
+        """A process group whose members have had SIGTERM from somebody else, and must not get a second."""
         self._pause, self._since = pause, since
 
     def reap_and_check(self) -> bool:

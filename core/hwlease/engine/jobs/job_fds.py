@@ -93,9 +93,11 @@ def detach_stdin_and_stdout() -> None:
 
 
 def announce_stop(spec: JobSpec, fds: JobFds) -> None:
-    """Tell a batch that its job is about to get SIGTERM, so that it does not mistake the exit for success.
+    """Tell the owner that its job is about to get SIGTERM.
 
-    Other owners are not told, because `Job.fileno()` promises to become readable only when the job ends.
+    An `Executor` needs this because a task that handles SIGTERM may return early, with an incomplete result.
+    The owner of a job from `Lease.spawn` is not told: `Job.fileno()` must become readable only at the job's
+    end.
     """
     if spec.ends_lease and fds.owner:
         fds.owner.send(Stopping())

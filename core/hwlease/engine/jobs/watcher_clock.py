@@ -42,7 +42,7 @@ class WatcherClock:
 
     def is_overdue_after(self, waited_s: float) -> bool:
         """Count a short wait that has just ended, and return whether the watcher's time is up."""
-        # A watcher sends its pid first of all. Without one it is still waiting for a CPU, which is free.
+        # A watcher's first act is to send its pid. Until then it is waiting for a CPU, which does not count.
         if self._pid is not None:
             is_asleep, cpu_s = _read_activity(self._pid)
             if is_asleep:
