@@ -9,7 +9,7 @@ from collections.abc import Collection
 from hwlease.host import Host
 
 TOLERATED_CPUS = 0.25
-"""The average number of CPUs that daemons may use."""
+"""How many CPUs' worth of work daemons may do on the leased CPUs before those count as shared."""
 TOLERATED_FRACTION = 0.05
 """The work that the kernel's threads may do for the job, as a fraction of the job's own CPU time."""
 TOLERATED_S = 0.2

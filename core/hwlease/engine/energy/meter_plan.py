@@ -39,7 +39,8 @@ class MeterPlan:
         else:
             chosen = [device for device in inventory.devices if device.state != "hidden"]
             if not all(device.integrated for device in inventory.devices):
-                # Beside cards, an integrated GPU is measured only on request, as it is leased.
+                # On a host that has cards, an integrated GPU is measured only if the caller names it, just as
+                # it is leased only on request.
                 chosen = [device for device in chosen if not device.integrated]
             absent = [
                 (f"{backend.name} devices", backend.detail)
@@ -85,7 +86,7 @@ def _as_list(devices: DeviceNames) -> list[Device | str | int]:
 def _matches(devices: Sequence[Device], given: Device | str | int) -> list[Device]:
     name = given.key if isinstance(given, Device) else given
     found = [device for device in devices if name in (device.key, device.index)]
-    # An index means a card, although another vendor's integrated GPU may have it too.
+    # If a card and another vendor's integrated GPU have the same index, the index means the card.
     return [device for device in found if not device.integrated] or found
 
 

@@ -19,7 +19,10 @@ SHORTEST_PAUSE_S = 2.0
 _OLDEST_READING_S = 10
 """A check uses another job's reading of the devices if that is no older than this."""
 PAUSE_PER_SECOND_OF_LISTING = 200
-"""Listing the devices can take a second with a vendor's tool. This keeps it to 0.5% of a job's time."""
+"""The pause between checks, as a multiple of the time that one listing of the devices takes.
+
+A vendor's tool can take a second. This factor limits the listing to 0.5% of a job's time.
+"""
 
 
 class LeaseMembers(NamedTuple):
@@ -38,8 +41,9 @@ class LeaseMembers(NamedTuple):
         from hwlease._base.container_pids import is_local_process
 
         if not is_local_process(pid, device.files):
-            # On the host, `hidepid` hides only other users' processes. In a container the driver gives the
-            # host's pids, so even the lease's own processes cannot be looked up.
+            # The process cannot be looked up. On the host that means another user's process, which `hidepid`
+            # hides. In a container it means nothing, since the driver gives the host's pids even for the
+            # lease's own processes.
             return sees_host_pids()
         lineage = [pid, *ancestors(pid)]
         return self.pid not in lineage and not any(map(self._has_lease_id, lineage))
@@ -80,7 +84,8 @@ class OutsiderWatch:
             suspected = self._with_outsiders(
                 set(self._addresses), max(self._checked_at, time.monotonic() - _OLDEST_READING_S)
             )
-            # One of the lease's own processes may have ended just after the driver listed it, so ask twice.
+            # A process of the lease that ended just after the driver listed it looks like an outsider. So
+            # confirm a suspicion with a second reading.
             found = suspected and self._with_outsiders(suspected, time.monotonic())
         self._checked_at = time.monotonic()
         return found
@@ -98,7 +103,10 @@ class OutsiderWatch:
         }
 
     def _devices_that_had(self, index: int, devices: Sequence[Device]) -> list[Device]:
-        """Find a card and its slices. If an earlier card has dropped off the bus, its index has changed."""
+        """Return the card that had `index` at the start, and its slices.
+
+        Indices shift when an earlier card drops off the bus. The card is then found by its PCI address.
+        """
         address = self._addresses[index]
         unmoved = [
             each for each in devices if each.index == index and (not address or each.pci in (address, None))

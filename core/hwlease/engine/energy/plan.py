@@ -37,14 +37,14 @@ class SensorPlan(NamedTuple):
     lease_id: str | None = None
     """For a Meter, the `HWLEASE_ID` of the lease's other processes, such as the other ranks of a job."""
     costly: Sequence[Sensor] = ()
-    """The host's power sensors that are read seldom, as through a tool. One sample serves all jobs."""
+    """The power sensors that are slow to read, as through a vendor's tool. All jobs share their samples."""
 
     @property
     def readable(self) -> list[Sensor]:
         return [sensor for sensor in self.scopes if sensor.fault is None]
 
     def energy(self, outcomes: Outcomes, used_from_outside: Collection[SensorKey] = ()) -> Energy:
-        """Return the result, given each readable sensor's outcome and those whose part others have used."""
+        """Return the result from the sensors' outcomes. Those in `used_from_outside` count as shared."""
         sensors = []
         for sensor, scope in self.scopes.items():
             key = sensor.backend, sensor.id
@@ -79,7 +79,8 @@ def plan(
     """Choose the sensors of these devices and of the host itself.
 
     `exclusive` is false if other jobs may use the devices too, as with a share. `cpus` are the leased CPUs.
-    By default any use of a device is an outside process's, as is the case before a job has started.
+    `has_outsider` says whether a process outside the lease uses a device. Its default counts any use, which
+    is right before the job has started.
     """
     keys, held = {device.key for device in devices}, set(cpus)
     ours = {(device.backend, device.index) for device in devices}
@@ -116,8 +117,9 @@ def _is_costly(sensor: Sensor) -> bool:
 def _may_have_unseen_siblings(inventory: Inventory, device: Device) -> bool:
     """Return whether the device's card may have other parts, which a container is not shown.
 
-    A card can be cut into slices in many ways, so the visible ones never prove that there are no more. Slices
-    have their card's index. The chips of a card each have their own, and a card of chips has two.
+    The answer is always yes for a slice: a card can be cut in many ways, so the visible slices never prove
+    that there are no more. A card of chips has two, so the answer is no if the other chip is visible. Slices
+    are recognised by sharing their card's index, whereas each chip has its own.
     """
     if device.part is None:
         return False

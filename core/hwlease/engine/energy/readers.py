@@ -73,8 +73,8 @@ def answer_requests(
 ) -> None:
     """Run in a probe, and reply to each request with one answer for each sensor, until it is told "finish".
 
-    The sensors among `costly` are read once for all of this user's jobs. From time to time the probe also
-    says which of the indices in `own_devices` have a process from outside the lease.
+    The samples of the sensors in `costly` are shared among all of this user's jobs. From time to time the
+    probe also reports which of the device indices in `own_devices` have a process from outside the lease.
     """
     # A scheduler such as Slurm ends a job by signalling all its processes. The probe must survive that to
     # take the last reading.

@@ -27,7 +27,7 @@ SHORTEST_INTERVAL_S = 0.01
 RESTART_PAUSE_S = 5
 """How long to wait before replacing a failed probe, so that a broken driver is not loaded in a tight loop."""
 _FINISH_S = 0.02
-"""How long the next job waits for a kept probe. A new probe would take longer to load its driver."""
+"""How long a job waits for a kept probe to finish the previous job's work, before it starts a new probe."""
 
 
 class SensorGroup:
@@ -61,7 +61,7 @@ class FileGroup(SensorGroup):
         super().__init__(sensors)
         self._files = [SensorFile(host, str(sensor.path)) for sensor in sensors]
         self._healthy: list[tuple[totals.CounterTotal, int]] | None = None
-        """Each total with its file's descriptor. It is None unless the last `read()` of all succeeded."""
+        """Each total with its file's descriptor, or None unless the last `read()` could read every file."""
 
     def read(self) -> None:
         """Read every counter, and handle wraps, failed reads and files that have vanished."""
@@ -192,7 +192,11 @@ class ProbeGroup(SensorGroup):
                 self.due = totals.now() + self._timeout_s
 
     def _record_outside_use(self, indices: set[int]) -> None:
-        """Assume that an outside process came just after the previous check, and stays until the next."""
+        """Widen or close each sensor's period of outside use. `indices` are the devices in such use now.
+
+        Checks are seconds apart, so assume that an outside process came just after the previous check, and
+        stays until a check no longer finds it.
+        """
         earlier, self._checked_at = self._checked_at, totals.now()
         for energy_total in self.totals:
             first, last = energy_total.outside_use
@@ -219,7 +223,10 @@ class ProbeGroup(SensorGroup):
 
 
 def _has_finished(channel: Channel) -> bool:
-    """Skip what a probe has said for its last job. It may still be looking for outside processes."""
+    """Discard a kept probe's messages from its last job, and return whether it finishes in time.
+
+    The probe may still be busy looking for processes outside that job's lease.
+    """
     deadline = totals.now() + _FINISH_S
     with suppress(EOFError, Shortage):
         while poll_readable([channel.fd], deadline - totals.now()):

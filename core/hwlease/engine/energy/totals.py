@@ -141,10 +141,10 @@ class CounterTotal(EnergyTotal):
         # part that draws far less than PEAK_W may have a small counter that is safe to read rarely.
         self.longest_gap_s = max(wrap_s, 2 * sensor.interval_s + 1)
         self.ordinary_up_to: float = -1
-        """A next reading between `raw` and this value needs no other check. It is -1 after any fault."""
+        """The highest next reading that `FileGroup.states` may add without checks. It is -1 after a fault."""
         self._suspended_s = suspended_s()
         self._moved = (math.nan, math.inf)
-        """The latest value that `add` was given, and when it was first given."""
+        """The counter's latest value, and the time at which it was first seen."""
         self._is_frozen = False
         self._before_jump: float | None = None
         """The value before an impossible step. It is kept until the counter next moves."""
@@ -170,7 +170,8 @@ class CounterTotal(EnergyTotal):
     def _check_for_freeze(self, raw: float, at: float) -> None:
         """Record a loss at every reading of a frozen counter, so that each window in that time reports it.
 
-        That includes the reading at which it moves again, which may hold energy from before the window.
+        The first reading at which the counter moves again is a loss too, because its step may include energy
+        that was used before the window opened.
         """
         value, since = self._moved
         is_frozen = raw == value and at - since > max(FROZEN_S, self._longest_zero_s())
@@ -205,7 +206,8 @@ class CounterTotal(EnergyTotal):
         units_per_watt = (gap_s + LONGEST_STEP_S) / self.sensor.scale
         step = raw - origin
         if step < 0:
-            # A wrap differs from a reset by the energy that was left below the top of the range.
+            # The counter fell. That is a wrap only if the part could have used up the rest of the range in
+            # the time available. Otherwise the counter was reset.
             peak_w = self._impossible_w if self.sensor.devices else PEAK_W
             if not self.sensor.range or self.sensor.range - origin > peak_w * units_per_watt:
                 return None
@@ -235,7 +237,7 @@ class SampledTotal(EnergyTotal):
     def allow_for_slow_driver(self, took_s: float) -> None:
         """Count the time that a reading took as part of the interval between readings."""
         interval_s = self.sensor.interval_s + min(took_s, SLOWEST_SAMPLE_S)
-        # It never shrinks, since that would take back energy that a window has already reported.
+        # `_hold_s` never shrinks, since that could take back energy that a window has already reported.
         self._hold_s = max(self._hold_s, 3 * interval_s + 3)
 
     def _advance(self, raw: float, at: float) -> None:

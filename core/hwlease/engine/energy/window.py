@@ -37,7 +37,7 @@ class Window:
     _earlier: tuple[float, Outcomes] = (0.0, {})
     """The seconds and outcomes of the earlier times that the window was open, added up."""
     _sampler: Sampler | None = None
-    """The sampler that took `_start` and `_end`. It is None once that interval is part of `_earlier`."""
+    """The sampler that took `_start` and `_end`, or None once their interval has been added to `_earlier`."""
     _used_from_outside: frozenset[SensorKey] = frozenset()
     _plan: SensorPlan | None = None
     """The sensors that count, if the window measures only some of the meter's devices."""
