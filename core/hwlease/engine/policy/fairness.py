@@ -1,9 +1,9 @@
 """What a request may take without delaying the waiters ahead of it.
 
-Devices and CPUs are reserved for each earlier waiter. If enough devices are free for it, only that many are
-reserved. If too few are free, every device that it could use is reserved, so that a stream of small requests
-cannot starve it. The same goes for CPUs. Where a runtime accepts only certain sets, "enough" means one of
-those sets.
+Devices and CPUs are reserved for each earlier waiter. If enough devices are free for a waiter, only as many
+as it needs are reserved. If too few are free, every device that it could use is reserved, so that a stream of
+small requests cannot starve it. The same goes for CPUs. Where a vendor's runtime accepts only certain
+combinations of devices (legal sets), "enough" means one such combination.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ class Remainder(NamedTuple):
 
     available: Availability
     behind: WaiterRecord | None
-    """The waiter whose reservation left too little for the request, or None if enough is left."""
+    """The waiter for which so much was reserved that too little is left, or None if enough is left."""
 
 
 def reserve_for_earlier(
@@ -64,10 +64,11 @@ def reserve_for_earlier(
 def is_alike(earlier_demand: Demand, demand: Demand) -> bool:
     """Return whether two demands want amounts of the same devices and CPUs, as shares of 20 and 30 GiB do.
 
-    Whenever the earlier one is blocked, all that the later one could use is then reserved for it. So the
-    later one need not try before the earlier one is served, unless `may_pass` says so.
+    While the earlier demand is blocked, everything that the later demand could use is reserved for it. So the
+    later waiter need not try for a grant until the earlier one is served, unless `may_pass` is true.
     """
-    # A short job can pass a waiter that holds up an earlier long job, and so find more available than that.
+    # A short job may jump ahead of some waiter that a long job must stay behind. So the short job may be
+    # grantable although the earlier long job is blocked.
     if demand.may_backfill and not earlier_demand.may_backfill:
         return False
     return _resources(earlier_demand) == _resources(demand)
@@ -98,8 +99,9 @@ def _may_backfill(
     persistent_outside_mib: Mapping[str, int],
     remaining_blockers: Callable[[WaiterRecord], Sequence[Grant]],
 ) -> bool:
-    # A short job may jump ahead of a waiter while the leases that the waiter found on arrival still block it.
-    # Once those end, no more jobs jump ahead, so it waits at most one time limit longer.
+    # A short job may jump ahead of a waiter while the leases that existed at the waiter's arrival still block
+    # that waiter. Once those leases end, no more jobs jump ahead, so the waiter is delayed by at most one
+    # short job's time limit.
     return demand.may_backfill and _blocked_by(
         remaining_blockers(waiter), waiter.demand, persistent_outside_mib
     )
@@ -114,7 +116,8 @@ def _competing_part(earlier_demand: Demand, own_demand: Demand) -> Demand | None
     """Return the part of an earlier demand that competes with our own, or None if no part does."""
     scopes = own_demand.device_scope, own_demand.cpu_scope
     if scopes != (HOST, HOST) and scopes != (earlier_demand.device_scope, earlier_demand.cpu_scope):
-        # The earlier waiter may be waiting for our parent lease to end. Waiting for it would be a deadlock.
+        # Our request is nested, and the earlier waiter draws from a different lease or from the host. It may
+        # be waiting for our parent lease to end, so waiting behind it would be a deadlock.
         return None
     if earlier_demand.device_scope != own_demand.device_scope:
         earlier_demand = earlier_demand._replace(device_count=0, groups=())
@@ -159,7 +162,7 @@ def _reserve(earlier_demand: Demand, own_demand: Demand, available: Availability
 
 
 def _least_useful(earlier_demand: Demand, own_demand: Demand, available: Availability) -> list[DeviceOption]:
-    """Return free devices that would serve an earlier waiter, with the fewest that our own request can use.
+    """Choose free devices for an earlier waiter, taking as few as possible that our request could use.
 
     The list is empty if the waiter is blocked.
     """
@@ -178,9 +181,9 @@ def _least_useful(earlier_demand: Demand, own_demand: Demand, available: Availab
 class _TakenOrReserved:
     """An `Availability.taken` function that also counts reserved units as taken.
 
-    A reservation is counted under the names that its claim would lock, so that it also holds for the other
-    devices on the same memory. Wrapping one in another merges the two, so that a long queue does not build a
-    deep chain of calls.
+    Reserved units are counted under the names that the waiter's claim would lock, so they also count against
+    other devices that have the same memory. If `base` is a `_TakenOrReserved` too, the two are merged, so
+    that a long queue does not build a deep chain of calls.
     """
 
     def __init__(self, base: Callable[[ClaimNames], int], reserved: Iterable[tuple[ClaimNames, int]]) -> None:

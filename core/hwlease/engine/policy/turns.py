@@ -1,8 +1,8 @@
 """Where a new request joins the queue, so that users take turns.
 
 A user's load is the number of devices that they hold and wait for. A new request goes ahead of the requests
-at the back of the queue whose users have a higher load than its own. Its place is then fixed, so every waiter
-sorts the queue alike and none can defer to another in a circle.
+at the back of the queue whose users have a higher load than its own user. A request's place never changes
+afterwards, so all waiters agree on the order, and no two can end up waiting for each other.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 MOST_PASSES = 8
-"""Once this many requests have gone ahead of a user's first request, it stops giving way."""
+"""Once this many later requests have gone ahead of a user's first waiting request, no more may pass it."""
 _ROOM_AT_THE_FRONT = 10**9
 
 
@@ -44,10 +44,12 @@ def places_ahead(user: int, devices: float, queue: Sequence[Turn], held: Mapping
     places = None
     for position in reversed(range(len(queue))):
         turn, load = queue[position], loads_before[position]
-        # The load must be higher both without the two requests and with them. So nobody passes the request
-        # of a user who has nothing else, and a request for eight devices does not pass a user who has two.
+        # The waiter's user must have the higher load, both before and after the waiting request and the new
+        # request are added to their users' loads. So nobody passes a user who has no other lease or request,
+        # and a request for eight devices does not pass a user whose load is two.
         is_surplus = load > loads[user] and load + turn.devices > loads[user] + devices
-        # A request that draws on its own parent lease takes nothing from the host, so it shields nobody.
+        # Stop at the first waiter that may not be passed. A nested request has `devices` 0, as it takes
+        # nothing from the host, so the search continues past it.
         if turn.user == user or not turn.gives_way or not (is_surplus or not turn.devices):
             break
         lowest = queue[position - 1].place + 1 if position else max(0, turn.place - _ROOM_AT_THE_FRONT)
