@@ -57,15 +57,16 @@ class Blocked(NamedTuple):
     reread_after_s: float
     """How soon to read the hardware again even if no lease ends."""
     retry_reads_hardware: bool
-    """Whether a retry may read the hardware, which is slow. It may unless leases alone block it."""
+    """Whether a retry is likely to read the hardware, which is slow. It is False if leases alone block."""
     depends_on_use: bool
     """Whether the reading showed use that no lease accounts for."""
     fault: Literal["driver", "devices"] | None = None
-    """Whether the driver has stopped answering, or too few devices work. The other fields then come from the
-    last reading that could have served the request.
+    """`driver` if the driver has stopped answering, or `devices` if too few devices work.
+
+    With a fault, the other fields come from the last reading that could have served the request.
     """
     may_pass_soon: bool = False
-    """Whether an earlier waiter may lose its turn in a few seconds, which no FIFO would signal."""
+    """Whether the request may be allowed to pass an earlier waiter soon. No FIFO signals that event."""
 
     @property
     def explanation(self) -> str:
@@ -148,7 +149,7 @@ class Acquisition:
         return None
 
     def may_reuse(self, latest: Reading) -> bool:
-        """Return whether a recent reading of the drivers would spare the request a new one at its grant."""
+        """Return whether the request may be granted from a recent reading, without taking a new one."""
         return False
 
     def first_reading(self) -> Wait[Reading]:
@@ -156,7 +157,7 @@ class Acquisition:
         return self.readings.reading(since=0, limit_s=self._reading_limit_s)
 
     def assume_just_leased(self, claim_names: Iterable[str]) -> None:
-        """Take use that these devices show in the next seconds for what a finished job has left behind."""
+        """Treat any use of these devices in the next seconds as left over from a job that has just ended."""
         self._last_leased.update(dict.fromkeys(claim_names, time.monotonic()))
 
     def _claim_from(
@@ -233,8 +234,8 @@ class Acquisition:
     def _time_limit_s(self, claims: Claims) -> float | None:
         """Return the lease's time limit, which ends no later than that of the lease around it.
 
-        A nested lease keeps its devices after its parent ends. Without this, a short job that has jumped the
-        queue could hold them for ever.
+        A nested lease keeps its devices after its parent ends. If it did not inherit the limit, a job that
+        jumped the queue because of a short time limit could keep the devices for ever in a nested lease.
         """
         own_s, inherited_s = self.request.time_limit_s, self._parent_lookup.seconds_left(claims)
         if own_s is None or inherited_s is None:

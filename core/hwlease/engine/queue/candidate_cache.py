@@ -17,8 +17,9 @@ class CandidateCache:
     def __init__(self) -> None:
         self._entries: dict[object, tuple[Inventory, Candidates]] = {}
         self._only_on_request: set[tuple[str | None, str | None, str]] = set()
-        """The key of each device that was found to be used only on request, after the backend and the model
-        that were asked for.
+        """The devices that were left out because they must be asked for by name, such as a display card.
+
+        Each entry holds the request's backend, the request's model and the device's key.
         """
 
     def get(
@@ -38,7 +39,8 @@ class CandidateCache:
     def _keep_to_main_devices(self, candidates: Candidates) -> None:
         """Raise `Unsatisfiable` if a waiter or a batch would move to a display card or an integrated GPU.
 
-        Such a device looks like the host's best when the other cards vanish or stop reporting their memory.
+        Display cards and integrated GPUs are chosen by default only if the host has no other devices. That
+        seems to be the case when the main cards vanish or stop reporting their memory.
         """
         backend, model = candidates.request.backend, candidates.request.model
         for obstacle, candidate in candidates.rejected:

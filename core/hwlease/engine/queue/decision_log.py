@@ -134,7 +134,7 @@ def _deciding_rule(
     for winner, loser in pairs:
         for rule, winning_value, losing_value in zip(_RANK_RULES, winner, loser, strict=True):
             if winning_value != losing_value:
-                # Only better links make a device with more load win.
+                # If the chosen device ranks worse, it has more load and was chosen for its better links.
                 return rule if winning_value < losing_value else "best links"
     backend = placement.devices[0].backend
     if backend not in candidates.scores:

@@ -1,4 +1,4 @@
-"""A request's time outside the queue, during which `status` shows it and `stop` can end it."""
+"""Deferred requests, which wait for other jobs before they queue. `status` and `stop` still reach them."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Deferral:
         raise_if_stopped(self._store, self._id)
 
     def let_earlier_go_first(self, succeeded_ids: Sequence[str]) -> Wait[None]:
-        """Wait until this user's earlier requests that waited for the same jobs have their places."""
+        """Wait until this user's earlier deferred requests that are now ready have joined the queue."""
         for other in reversed(read_deferred(self._store)):
             awaited = other.request.get("after")
             is_earlier = other.uid == os.geteuid() and other.owner.since < self._record.owner.since

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from hwlease.engine.queue.passing import WaiterReview
 
 _REREAD_BUSY_S = 2.0
-"""How often a waiter reads the hardware while a device is busy or the driver fails. No FIFO ends those."""
+"""How often a waiter reads the hardware while a device is busy or the driver fails.
+
+No FIFO signals the end of either condition, so the waiter has to poll.
+"""
 _REREAD_UNHEALTHY_S = 5.0
 """How often a waiter reads the hardware while a device is unhealthy."""
 _REREAD_S = 30.0
@@ -31,7 +34,7 @@ _SECOND_TRY_AFTER_S = 1.0
 _QUICK_READING_S = 0.2
 """Where a reading takes no longer than this, a waiter takes a new one before its grant."""
 _LATE_READING_S = 3.0
-"""A reading is late once it has taken this long, besides three times what the last one took."""
+"""A reading is late once it has taken this long plus three times the duration of the previous reading."""
 
 
 class DriverAcquisition(Acquisition):
@@ -39,7 +42,10 @@ class DriverAcquisition(Acquisition):
 
     _is_continued = False
     _usable: Reading | None = None
-    """The latest reading whose devices could serve the request. Once there is one, faults only delay it."""
+    """The latest reading whose devices could serve the request.
+
+    Once the request has had such a reading, a hardware fault makes it wait instead of being refused.
+    """
     _review: WaiterReview | None = None
 
     def continue_last_grant(self) -> None:
@@ -139,7 +145,8 @@ class DriverAcquisition(Acquisition):
 
         if not self._review:
             self._review = WaiterReview()
-            # A lease may have ended just before this request was made, which it cannot have seen.
+            # This request is new, so it cannot know whether a lease has just ended. Assume that unexplained
+            # use of a device is left over from such a lease.
             self.assume_just_leased(possibly_lingering(reading))
         review, snapshot = self._review, super().take_snapshot(claims, reading, earlier)
         snapshot.correct_waiter = lambda snapshot, waiter: review.corrected(snapshot, reading, waiter)
@@ -151,7 +158,10 @@ class DriverAcquisition(Acquisition):
         return False
 
     def _note_leased_devices(self) -> None:
-        """Remember what is leased now, because a job that ends during a slow reading still shows in it."""
+        """Remember which devices are leased before the first reading starts.
+
+        A job that ends during a slow reading still shows in the reading, and would look like outside use.
+        """
         if not self.readings.latest:
             with self.store.claims() as claims:
                 for lease in read_live_leases(self.store, claims):
@@ -165,7 +175,8 @@ class DriverAcquisition(Acquisition):
         if (usable := self._usable) and _backends(usable) - _backends(reading):
             from hwlease.engine.queue.faults import describe_outage
 
-            # This comes first, because the request must not move to another vendor's devices.
+            # A backend has lost all its devices. Check for that before trying to claim, or the request could
+            # be granted another vendor's devices.
             blocked = self._blocked_by_fault(usable)
             wanted = {device.backend for device in blocked.candidates.devices.values()}
             if reason := describe_outage(wanted, reading.inventory):
@@ -185,7 +196,10 @@ class DriverAcquisition(Acquisition):
         return outcome
 
     def _blocked_by_fault(self, usable: Reading) -> Blocked:
-        """Return a `Blocked` that lacks its reason. Raises `Unsatisfiable` if no fault is to blame."""
+        """Return the `Blocked` for a hardware fault. The caller fills in its `reason` and `fault`.
+
+        Raises `Unsatisfiable` if even the reading from before the fault can no longer serve the request.
+        """
         with self.store.claims() as claims:
             blocked = self._blocked(self.take_snapshot(claims, usable, ()), usable, "reason")
         return blocked._replace(
@@ -197,7 +211,7 @@ class DriverAcquisition(Acquisition):
 
     def _blocked_by_leases(self, old: Reading, explain: Detail) -> Blocked | None:
         """Return `Blocked` if leases alone leave too little of the devices in an old reading."""
-        # Do not refuse a request because of an old reading, since the hardware may have recovered.
+        # Do not judge by an old reading that lacks a backend, since that backend may have recovered.
         if self._usable and _backends(self._usable) - _backends(old):
             return None
         with self.store.claims(inventory=old.inventory) as claims, suppress(Unsatisfiable):

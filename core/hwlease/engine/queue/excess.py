@@ -10,7 +10,7 @@ from hwlease.framework.devices import memory_shows_use, working_pids
 from hwlease.records import Device
 
 Owners = Mapping[int, Sequence[LeaseRecord]]
-"""The leases of each of a device's processes that can be looked up here."""
+"""The leases of each process on a device, by pid. Processes that cannot be looked up here are left out."""
 
 
 def share_sizes(claim_names: ClaimNames, scope: str, leases: Sequence[LeaseRecord]) -> dict[str, int]:
@@ -18,7 +18,8 @@ def share_sizes(claim_names: ClaimNames, scope: str, leases: Sequence[LeaseRecor
     sizes: Counter[str] = Counter()
     live_ids = {lease.owner.id for lease in leases}
     for lease in leases:
-        # A nested lease is part of its parent's size, for as long as the parent lasts.
+        # A nested lease's memory is included in its parent's size, so count the nested lease only once its
+        # parent has ended.
         drawn_from = lease.grant.device_scopes[-1]
         if (drawn_from == scope or drawn_from not in live_ids) and (name := _outermost_id(lease, scope)):
             held = (each.units for each in lease.grant.devices if each.claim_names.overlaps(claim_names))
@@ -27,13 +28,13 @@ def share_sizes(claim_names: ClaimNames, scope: str, leases: Sequence[LeaseRecor
 
 
 def _outermost_id(lease: LeaseRecord, scope: str) -> str | None:
-    """Return the id of the lease directly inside a scope that this lease is, or is nested in."""
+    """Of a lease and its ancestors, return the id of the one that draws directly from `scope`, if any."""
     chain = (*lease.grant.device_scopes, lease.owner.id)
     return chain[chain.index(scope) + 1] if scope in chain[:-1] else None
 
 
 def excess_by_process(device: Device, scope: str, owners: Owners, sizes: Mapping[str, int]) -> int:
-    """Add up what each share's own processes use beyond its size. One share's spare room is not another's."""
+    """Add up what each share's processes use beyond its size. Room left in other shares offsets nothing."""
     used: Counter[frozenset[str]] = Counter()
     for pid, leases in owners.items():
         if ids := frozenset(filter(None, (_outermost_id(lease, scope) for lease in leases))):
@@ -44,9 +45,9 @@ def excess_by_process(device: Device, scope: str, owners: Owners, sizes: Mapping
 def excess_by_total(device: Device, taken: int, outside_mib: int, owners: Owners, sizes: list[int]) -> int:
     """Return the excess that the device's total use shows. `sizes` are those of its shares, oldest first.
 
-    The total does not say whose the memory is. Once it proves that some share uses too much, the newest
-    shares are assumed not to have started. Otherwise each new share would seem to explain part of the excess,
-    and make room for the next.
+    The total does not say which share uses the memory. Once the total proves that some share exceeds its
+    size, assume that the newest shares have not allocated anything yet. Otherwise granting a new share would
+    raise the allowed total and hide part of the excess, which would make room for yet another share.
     """
     pids = working_pids(device)
     listed_mib = sum(device.pid_memory_mib.get(pid, 0) for pid in pids)
@@ -58,10 +59,10 @@ def excess_by_total(device: Device, taken: int, outside_mib: int, owners: Owners
         # The list of processes is incomplete, so any number of the shares may be at work.
         allowed_mib, unstarted = taken, sizes[1:]
     elif all(pid in owners for pid in pids):
-        # `excess_by_process` knows which shares have started.
+        # Every process is known, so `excess_by_process` already accounts for shares that have not started.
         allowed_mib, unstarted = taken, []
     else:
-        # Each process belongs to one share, so the processes together may use at most the largest shares.
+        # Each process belongs to one share, so N processes may together use at most the N largest shares.
         allowed_mib, unstarted = taken - sum(sorted(sizes, reverse=True)[len(pids) :]), sizes[len(pids) :]
     if used_mib - outside_mib <= allowed_mib + idle_mib:
         return 0

@@ -1,7 +1,8 @@
 """Whether a request may pass a waiter that is blocked by use outside hwlease, or by a failed device.
 
-The two read the hardware at different times, so for some seconds they can disagree about that. The waiter
-keeps its turn meanwhile.
+The request and the waiter read the hardware at different times. So for some seconds the waiter's record can
+say that it is blocked from outside, although the request sees usable devices. The waiter keeps its turn
+during that time.
 """
 
 from __future__ import annotations
@@ -31,8 +32,8 @@ def possibly_lingering(reading: Reading) -> Iterator[str]:
 class WaiterReview:
     """Corrects the records of waiters that have not yet noticed that their devices are usable again.
 
-    A waiter may see the hardware differently for good, as in a container. So its record is believed again
-    once it has had time to look.
+    A waiter in another container may see different hardware permanently. So the correction ends once the
+    waiter has had time for a new reading, and its record is then trusted as it is.
     """
 
     def __init__(self) -> None:

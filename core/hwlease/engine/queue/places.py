@@ -16,9 +16,10 @@ from hwlease.engine.store.queue_entries import QueueEntry
 
 
 def place_for(store: Store, demand: Demand, listing: Sequence[str]) -> int | None:
-    """Return a place ahead of other users' surplus requests, or None for the back of the queue."""
+    """Return a place ahead of requests whose users have a higher load, or None for the back of the queue."""
     user, last = os.geteuid(), queue_entries.last_entry(store, listing)
-    # A user who floods the queue would otherwise read all of it for each request.
+    # Nobody passes their own request. Returning early spares a user who submits many requests from reading
+    # the whole queue for each.
     if last is None or queue_entries.owner_of(store, last) == user:
         return None
     sizes = {option.claim_name: option.capacity_mib for option in demand.options}
@@ -29,7 +30,8 @@ def place_for(store: Store, demand: Demand, listing: Sequence[str]) -> int | Non
             held[lease.uid] += _devices_held(lease.grant, sizes)
     if not (places := places_ahead(user, _devices_wanted(demand), queue, held)):
         return None
-    # The middle leaves room on both sides, and chance keeps apart two requests that arrive together.
+    # Choose from the middle third, to leave places on both sides for later requests. Choose at random, so
+    # that two requests that arrive together get different places.
     third = len(places) // 3
     return places[third + int.from_bytes(os.urandom(8), "big") % (third + 1)]
 
@@ -47,7 +49,7 @@ def _turns(store: Store, entries: Sequence[QueueEntry], sizes: dict[str, int]) -
 
 
 def _devices_wanted(demand: Demand) -> float:
-    """Return what a demand adds to its user's load. Without devices, all the host's CPUs count as one."""
+    """Return what a demand adds to its user's load. A demand for CPUs alone adds its fraction of all CPUs."""
     if option := next(demand.options, None) if demand.device_count else None:
         fraction = min(1.0, option.units / max(1, option.capacity_mib))
         return demand.device_count * fraction if demand.device_scope == HOST else 0
@@ -62,7 +64,7 @@ def _devices_held(grant: Grant, sizes: Mapping[str, int]) -> float:
 
 
 class PassCounter:
-    """Counts the requests that go ahead of a waiter while it is the first of its user's."""
+    """Counts the later requests that go ahead of a waiter while no request of its own user is ahead of it."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -75,7 +77,8 @@ class PassCounter:
 
     def count(self, earlier: Sequence[QueueEntry]) -> None:
         """Take note of the waiters that are ahead now."""
-        # A later request of a user who has many must go on giving way, or it would shield all before it.
+        # Count only for a user's first waiter. If the last of a user's many waiters stopped giving way, no
+        # new request could get past it, and so none could pass the ones before it either.
         user = os.geteuid()
         if any(queue_entries.owner_of(self._store, entry) == user for entry in reversed(earlier)):
             self._known = None

@@ -20,11 +20,11 @@ class Predecessor:
 
     def __init__(self, store: Store, fifo: CloseOnForkFd, record: WaiterRecord | None = None) -> None:
         self._store, self.fifo, self.record = store, fifo, record
-        """The record is None if the predecessor asks for exactly the same."""
+        """The predecessor's record, or None if its demand is identical to that of the waiter behind it."""
         self._version: object = None
 
     def may_be_passed(self) -> bool:
-        """Return whether it has become suspended, or blocked by processes outside hwlease."""
+        """Return whether the predecessor is now suspended, or blocked by processes outside hwlease."""
         if queue_entries.is_suspended(self.fifo):
             return True
         # Every waiter asks this once a second, so the record is read only if it has been written again.
@@ -52,7 +52,7 @@ class PredecessorSearch:
     def _find_alike(
         self, earlier: Sequence[QueueEntry], own: QueueEntry, blocked: Blocked
     ) -> Predecessor | None:
-        # Of the waiters that ask for the same, only the first keeps its record up to date.
+        # Among waiters with the same demand, the others sleep, and only the first updates its record.
         first_entries: dict[str, QueueEntry] = {}
         for entry in earlier:
             first_entries.setdefault(entry.demand_digest, entry)

@@ -130,6 +130,7 @@ def _describe_held(lease: LeaseRecord, snapshot: StoreSnapshot, devices: bool, c
 
 
 def _describe_owner(owner: Owner, uid: int) -> str:
-    # A reason goes into a file that everyone can read, and an earlier release's record has a whole command.
+    # Every user can read the reason, so the command's arguments must be filtered. This release does that when
+    # it writes a record, but an earlier release's record holds the whole command.
     what = owner.name or " ".join(public_command(owner.command))
     return printable(f"{user_name(uid)}'s '{shortened(what, 40)}' ({describe_pid(owner)})")

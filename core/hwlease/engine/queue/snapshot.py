@@ -86,7 +86,7 @@ class StoreSnapshot:
         self.available = Availability(self._taken_or_used, self.unleased.cpus, outside)
 
     def _shows_only_a_siblings_lease(self, device: Device) -> bool:
-        """Return whether a device looks busy only because it has the same memory as an exclusive lease."""
+        """Return whether a device looks busy only because a device that shares its memory is leased whole."""
         if working_pids(device) or device.busy_reason or device.pids_fault:
             return False
         return self.unleased.taken(claim_names_for(device, is_share=True)) >= WHOLE_DEVICE
@@ -116,12 +116,12 @@ class StoreSnapshot:
 
     @property
     def depends_on_use(self) -> bool:
-        """Whether the request may become possible because use falls, which no FIFO signals."""
+        """Whether the request may become grantable when processes free memory. No FIFO signals that event."""
         return bool(self.available.outside or (self.excess_mib and self.unleased.suffices(self.demand)))
 
     @property
     def may_pass_soon(self) -> bool:
-        """Whether the waiter that blocks the request may turn out to be blocked from outside in seconds."""
+        """Whether the waiter ahead may soon prove to be blocked from outside, and so may then be passed."""
         is_use_in_doubt = self.available.outside != self.persistent_outside_mib
         return self.behind is not None and (self.has_corrected_a_waiter or is_use_in_doubt)
 

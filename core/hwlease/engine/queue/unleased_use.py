@@ -59,8 +59,9 @@ def unleased_use(
 ) -> UnleasedUse:
     """Return what is used on a busy device beyond the `taken` units that leases hold on it.
 
-    `leases` is called only if needed, because it reads every lease's record. A container with its own store
-    leaves no record here, so if it holds a share, a process without a known lease may be its job.
+    `leases` is called only if needed, because it reads every lease's record. `has_unrecorded_shares` says
+    that a container with its own store holds a share of the device. That share has no record here, so a
+    process without a known lease may belong to it and does not count as an outsider.
     """
     if taken >= WHOLE_DEVICE:
         return UnleasedUse()
@@ -90,7 +91,7 @@ def nested_excess_mib(
     """Return what the shares inside a parent lease use beyond the `taken` units that they hold."""
     owners, sizes = _owners(device, leases), share_sizes(claim_names, parent.owner.id, leases)
     excess_mib = excess_by_process(device, parent.owner.id, owners, sizes)
-    # If the parent is itself a share, the device's total includes the use of its neighbours.
+    # If the parent is itself a share, the device's total includes other shares' use, so it proves nothing.
     if not parent.grant.is_share:
         excess_mib = max(excess_mib, excess_by_total(device, taken, 0, owners, list(sizes.values())))
     return _comparable(device, excess_mib)

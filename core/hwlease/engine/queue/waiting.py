@@ -1,8 +1,9 @@
 """Waiting in the queue for a grant.
 
 A waiter sleeps on the FIFOs of the leases and waiters that block it, and tries again when one of them ends.
-Of the waiters that ask for the same devices and CPUs, in whatever amounts, only the first watches the leases.
-Each of the others watches one before it, so a freed device wakes a few of them however long the queue is.
+Among waiters that compete for the same devices and CPUs, only the first watches the leases. Each of the
+others watches an earlier waiter, its predecessor. So a freed device wakes only a few waiters, however long
+the queue is.
 """
 
 from __future__ import annotations
@@ -37,23 +38,25 @@ _FIRST_REREAD_S = 0.25
 """The shortest pause between retries that read the hardware. A driver is slow to notice a job's end."""
 _SLOWEST_RETRY_S = 2.0
 _AFTER_STALL_S = 0.05
-"""A waiter that was held up, as by a blocked event loop, pauses for this long before it goes on.
+"""How long a waiter pauses after it has been unable to run, for example because its event loop was blocked.
 
-Earlier waiters that were held up with it look suspended until they have run again too.
+Earlier waiters in the same event loop were stalled too, and look suspended until they have run again. Without
+the pause, this waiter would pass them.
 """
 _UNWATCHED_RETRY_S = 0.1
 """How often a waiter retries if it could not watch every FIFO."""
 _MOST_LEASES_AT_ARRIVAL = 2048
 """This limit keeps a waiter's record small. It is part of the store's format."""
 _READ_AHEAD_FOR_READINGS, _LONGEST_READ_AHEAD_S = 30, 60
-"""A waiter keeps a recent reading at hand for as long as this many readings take, up to this limit.
+"""A new waiter reads the hardware repeatedly, so that it can take a freed device without a slow reading.
 
-After a longer wait, the time of one more reading matters less than the driver calls that it would save.
+It does so for the duration of 30 readings, and at most 60 s. After a longer wait, one more reading at the
+grant adds little, and is not worth the constant driver calls.
 """
 _SHORT_FAULT_S = 5
-"""Devices that are gone for longer than this let later requests pass a waiter that needs them."""
+"""If a waiter's devices have been gone for this long, later requests may pass that waiter."""
 _OWN_OUTAGE_S = 30
-"""How long a waiter's driver may fail after it has answered a newcomer, before others may pass it."""
+"""Others may pass a waiter whose driver still fails this long after it has worked for a later request."""
 _MOST_RECORDS_SEARCHED = 16
 """How far from the front of the queue a waiter looks for the first one that wants the same devices."""
 
@@ -161,7 +164,8 @@ class _Waiter:
                     yield from self._sleep_behind(predecessor)
                 retry_s = _FIRST_RETRY_S
                 self._list_earlier()
-                # We have not watched the leases, and the one before us may have left because one ended.
+                # We did not watch the leases while we slept. The predecessor may have left because a lease
+                # ended, so use that the driver still shows may be left over from that lease.
                 self._acquisition.assume_just_leased(self._blocked.candidates.devices)
             if granted := (yield from self._try()):
                 return granted
@@ -170,7 +174,8 @@ class _Waiter:
             self._watch_blockers()
             ended = yield from self._sleep(self._watcher.fds, self._pause_s(retry_s))
             self._watcher.forget(ended)
-            # A hand-off goes to the first waiter, and listing a long queue would take most of its time.
+            # The first waiter skips the listing unless a request may have gone ahead of it. Listing a long
+            # queue would be most of the delay before it takes a freed device.
             if self._earlier or may_have_been_passed(self._store, self._listed_at):
                 self._list_earlier()
             retry_s = _FIRST_RETRY_S if ended else min(4 * retry_s, _SLOWEST_RETRY_S)
@@ -206,7 +211,7 @@ class _Waiter:
         yield from self._sleep([predecessor.fifo.fd], math.inf, predecessor)
 
     def _pass_on_outage(self) -> None:
-        """If the waiter that reads the hardware for us has met an outage, say so and wake the next waiter."""
+        """If the first waiter for our devices reports a failed driver, tell the user and the next waiter."""
         first, knew_of_outage = self._first_alike(), self._knows_of_outage
         self._knows_of_outage = first is not None and first.reason.startswith(OUTAGE)
         if first and self._knows_of_outage and not knew_of_outage:
@@ -241,7 +246,9 @@ class _Waiter:
         due, took_s = latest.ended + self._blocked.reread_after_s, latest.took_s
         read_ahead_s = min(_READ_AHEAD_FOR_READINGS * took_s, _LONGEST_READ_AHEAD_S)
         if self._acquisition.may_reuse(latest) and time.monotonic() < self._joined_at + read_ahead_s:
-            # The pause spares the driver when several devices are freed one just after another.
+            # Start the next reading `margin_s` early enough to end while the latest is still recent. But
+            # leave `pause_s` between readings, to spare the driver when several devices are freed in quick
+            # succession.
             margin_s = pause_s = min(max(took_s, 0.1), 1)
             in_time = latest.recent_until - took_s - margin_s
             due = min(due, max(in_time, max(latest.ended, self._joined_at) + pause_s))
@@ -263,8 +270,8 @@ class _Waiter:
     def _explain_unfinished_reading(self, was_due: bool) -> None:
         """Correct the reason of a request whose deadline has come during a reading.
 
-        A reading that was not simply due means that leases no longer block the request, so a reason that
-        names their holders is out of date.
+        `was_due` says that the reading was a periodic one. Any other reading began because leases had stopped
+        blocking the request, so a reason that names their holders is out of date.
         """
         if was_due or self._blocked.fault:
             return
@@ -274,7 +281,7 @@ class _Waiter:
             self._blocked = self._blocked._replace(reason=NO_ANSWER, holders="")
 
     def _meanwhile(self) -> Wait[Granted | None]:
-        """While the hardware is read, keep ticking, and take a freed device if the last reading allows it.
+        """During a reading, keep our queue entry alive, and take a freed device if the last reading allows.
 
         This returns None at the deadline, so that a hung driver cannot hold the request beyond it.
         """
@@ -305,7 +312,8 @@ class _Waiter:
         if blocked.fault == "devices":
             may_be_passed = time.monotonic() > self._fault_since + _SHORT_FAULT_S
         elif blocked.fault == "driver" and self._is_own_outage():
-            # Those who ask for the same wake only if our demand changes.
+            # Waiters with the same demand sleep behind us, and wake only if our demand changes. So publish a
+            # demand without devices, which lets them try for themselves.
             demand, may_be_passed = demand._replace(device_count=0, groups=()), True
         self._own.update(demand, blocked.reason, may_be_passed)
         if is_new_fault and blocked.fault == "driver":
@@ -314,7 +322,8 @@ class _Waiter:
     def _is_own_outage(self) -> bool:
         """Return whether the driver fails only for us, as when a container has lost its devices.
 
-        A request that joined the queue during our outage and does not wait for the driver has been answered.
+        The evidence is a request for devices that joined the queue during our outage, and whose reason names
+        no outage: the driver must have answered that request.
         """
         if self._answered_newcomer_at == math.inf:
             for entry in queue_entries.read_queue(self._store):
