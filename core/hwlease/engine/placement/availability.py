@@ -40,7 +40,7 @@ class Availability(NamedTuple):
         return masks
 
     def fitting_together(self, options: Sequence[DeviceOption]) -> list[DeviceOption]:
-        """Leave out the shares that fit by themselves, but not beside the others on the same memory."""
+        """Drop options until the rest fit all at once. Shares of devices that have one memory may not."""
         kept, planned = [], dict[str, int]()
         for option in reversed(options):
             if memory := option.claim_names.shared_memory:

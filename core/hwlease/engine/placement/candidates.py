@@ -33,7 +33,7 @@ class Candidates(NamedTuple):
     demand: Demand
     parents: ParentLeases
     devices: dict[str, Device]
-    """The devices by their claim names, in the order in which a job gets them unless `orders` says."""
+    """The devices by claim name, in the order in which a job gets them, unless `orders` gives another."""
     orders: Orders
     """The order of the devices in each of the demand's legal sets."""
     bounds: dict[str, Ranges]
@@ -171,7 +171,7 @@ def _select(
     parent: LeaseRecord | None,
     plugins: Plugins,
 ) -> tuple[dict[str, Obstacle], list[str]]:
-    """Return why the request does not mean some of the devices, by their keys, and notes for the grant."""
+    """Return the reasons for leaving devices out, by device key, and the notes to show with the grant."""
     has_fault = any(backend.status in FAULTY for backend in inventory.backends)
     kinds = {(device.backend, device.memory_total_mib, device.integrated) for device in devices}
     if not request.conditions and not has_fault and len(kinds) == 1:
@@ -232,7 +232,8 @@ def _group_by_model(
     for device in devices:
         candidate = make_candidate(device, share, parent)
         obstacle = _find_obstacle(candidate, request, device.backend in whole_only)
-        # A refusal must not advise asking for a device that would be too small anyway.
+        # Keep "too_small" over any other reason. A refusal for another reason would advise a flag that
+        # selects this device, which would still be too small.
         if obstacle != "too_small":
             obstacle = left_out.get(device.key, obstacle)
         if obstacle:

@@ -113,7 +113,7 @@ def _best_of(
     options: Sequence[DeviceOption],
     best_by: Callable[[RankOf], list[DeviceOption]],
 ) -> list[DeviceOption]:
-    """Return what `best_by` chooses by rank. Devices with load are avoided if that costs no links.
+    """Return what `best_by` chooses by rank, but ignore load if that gives better-linked devices.
 
     Load on a free device is often left over from a job that has just ended, whereas poor links would slow the
     new job for as long as it runs.

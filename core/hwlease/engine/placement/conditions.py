@@ -12,7 +12,10 @@ from hwlease.records import Device
 
 _LONGEST_MODEL = 200
 _LEAST_PERCENT_OF_SIZE = 93
-"""Drivers and ECC keep some memory for themselves. A card that is sold as 24 GB may report 22.5 GiB."""
+"""A device meets `--min-memory` if it reports at least this percentage of the size.
+
+Drivers and ECC keep some memory for themselves, so a card that is sold as 24 GB may report 22.5 GiB.
+"""
 
 
 def parse_model(model: object) -> str:

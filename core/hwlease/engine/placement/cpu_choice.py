@@ -73,8 +73,8 @@ def choose_cpus(
     The preferences, strongest first, are for CPUs that are not isolated, cores that no other lease uses,
     CPUs near the devices, the fastest kind of core, and the fewest L3 caches, nodes and packages.
 
-    If the devices are near different CPUs, each device gets a part of `count` near it. Where `count` came
-    from `auto_count` with the same `cpu_sharing_devices`, those are the parts that it added up.
+    If the devices are near different CPUs, each device gets part of `count` from the CPUs near it. With
+    `--cpus auto`, each device gets the number that `auto_count` worked out for it.
     """
     remaining = {cpu.id: cpu for cpu in cpus.layout if cpu.id in free}
     if len(remaining) < count:

@@ -39,8 +39,8 @@ def cpu_demand(
     if parents.cpus:
         pool &= frozenset(parents.cpus.grant.cpus)
     if request.cpus == "auto" and pool:
-        # The devices are not chosen yet, so estimate from the last ones. `place` counts again once it has
-        # chosen.
+        # The devices are not chosen yet, so estimate with the highest indices, which `place` prefers. `place`
+        # counts again once it has chosen.
         likely = groups[0][-device_count:] if groups else []
         devices, options = [each.device for each in likely], [each.option for each in likely]
         needed = auto_cpu_count(inventory.cpus, pool, devices, options, sharing_devices)
@@ -69,7 +69,10 @@ def auto_cpu_count(
 def _sharing_devices(
     wanted: Sequence[Device], inventory: Inventory, parent: LeaseRecord | None, plugins: Plugins
 ) -> list[Device]:
-    """Return the devices that CPUs are kept for. One that is used only on request counts only if wanted."""
+    """Return the devices among which `--cpus auto` divides the CPUs.
+
+    A display card or an integrated GPU counts only if it is among the `wanted` devices.
+    """
     if parent:
         return [device for device in inventory.devices if held_by_parent(parent, device)]
     keys = {device.key for device in (*main_devices(inventory.devices, plugins.traits), *wanted)}

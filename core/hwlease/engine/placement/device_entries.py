@@ -11,7 +11,7 @@ from hwlease.errors import UsageError
 from hwlease.records import Device
 
 SHORTEST_UUID_PREFIX = 8
-"""A shorter entry of a device list that is all digits is an index."""
+"""The fewest characters that can name a device by its UUID. A shorter entry of digits is an index."""
 
 
 def parse_device_list(listed: object) -> tuple[tuple[str, ...], str | None]:
@@ -30,7 +30,7 @@ def parse_device_list(listed: object) -> tuple[tuple[str, ...], str | None]:
 def parse_exclusions(listed: object) -> tuple[str, ...]:
     """Return the entries of a list of devices to leave out, which may be empty or name a device twice."""
     items = [item for item in _items(listed) if str(item).strip()]
-    # An entry that names no device is ignored, so a slip such as `3.7` or `gpu3` must be caught here.
+    # An exclusion that matches no device is no error later, so reject a typo such as `3.7` or `gpu3` here.
     for entry in _entries([item for item in items if not isinstance(item, Device)]):
         if not _could_name_a_device(entry):
             raise _not_a_list([entry])

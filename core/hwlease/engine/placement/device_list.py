@@ -65,7 +65,7 @@ def find_excluded(
             found = [d for d in devices if d.backend == backend and is_named_by(d, entry.partition(":")[2])]
         else:
             raise UsageError(f"cannot exclude {entry!r:.80}: {unknown_backend(plugins, name)}")
-        # With one backend chosen, the others' devices have not been read.
+        # Do not report `rocm:0` as missing if no rocm device is listed: that backend may not have been read.
         if not found and (name is None or any(d.backend == plugins.resolve(name) for d in devices)):
             missing.append(entry)
         keys.update(device.key for device in found)

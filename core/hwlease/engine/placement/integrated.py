@@ -25,7 +25,7 @@ def without_unwanted_integrated(
     if request.backend:
         return inventory
     with_cards = {device.backend for device in inventory.devices if not device.integrated}
-    # A backend that has failed probably has cards.
+    # If there are no cards, keep the integrated GPUs. A backend that has failed probably has cards, though.
     failed = {backend.name for backend in inventory.backends if backend.status in FAULTY}
     if not with_cards and not any(plugin.name in failed for plugin in plugins.implementing("enumerate")):
         return inventory

@@ -1,4 +1,4 @@
-"""Placement on a backend whose runtime accepts only certain sets. Other backends do not import this."""
+"""Placement on a backend whose runtime accepts only certain combinations of devices: its legal sets."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ Groups = list[list[Candidate]]
 
 
 def keep_legal(legal: LegalSets, groups: Groups, count: int) -> tuple[Groups, Orders]:
-    """Return the candidates that are in a legal set, and those sets. There are no sets if any is legal.
+    """Return the candidates that are in some legal set, and those sets.
 
-    A candidate that is in no set must go, or it would be kept free for a waiter that cannot use it.
+    No sets are returned if every combination is legal. A candidate that is in no set is dropped, or it would
+    be kept free for a waiter that cannot use it.
     """
     by_index = [sorted(group, key=lambda each: each.device.index) for group in groups]
     if (orders := legal.among([[each.device for each in group] for group in by_index], count)) is None:

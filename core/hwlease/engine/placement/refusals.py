@@ -1,4 +1,4 @@
-"""Saying why a request cannot have devices, and what would let it. A grant needs none of these messages."""
+"""The messages that say why a request cannot have devices, and how to get them. Grants do not import this."""
 
 from __future__ import annotations
 
@@ -121,7 +121,7 @@ def no_devices(request: Request, inventory: Inventory, plugins: Plugins) -> Unsa
 
 
 def main_devices_lost(left: Device) -> Unsatisfiable:
-    """Return the error for a request that has only a device left which it did not mean earlier."""
+    """Return the error for a request whose only remaining device is a display card or an integrated GPU."""
     return Unsatisfiable(
         f"the host's main devices are gone or cannot be read, and its {left.name} is used only on request"
         f"{_way_out('only_on_request', left, '')}. `hwlease ls` shows what is here."
@@ -139,7 +139,7 @@ def with_default_backend(refusal: Unsatisfiable, name: str) -> Unsatisfiable:
 def no_such_model(
     request: Request, devices: Sequence[Device], is_nested: bool, inventory: Inventory
 ) -> Unsatisfiable:
-    """Return the error for a model that none of the devices is of."""
+    """Return the error for a `--model` that matches no device."""
     models = Counter(device.name for device in devices)
     listed = ", ".join(f"{name} ({number})" for name, number in models.items()) or "none"
     where = _source(request, is_nested)

@@ -116,7 +116,8 @@ def make_request(
         memory=None if memory is None else Share(memory).text,
         cpus=cpus if isinstance(cpus, int) else "auto" if cpus else 0,
         allow=_allowances(allow) if allow else frozenset(),
-        name=name and str.__str__(name),  # A job's supervisors cannot load a program's own `StrEnum`.
+        # Convert to a plain `str`, because a job's supervisors cannot unpickle a program's own `StrEnum`.
+        name=name and str.__str__(name),
         time_limit_s=None if time_limit is None else parse_time_limit(time_limit),
         exclude=excluded,
         model=model,

@@ -1,6 +1,6 @@
-"""Which of a host's devices a request means, by its own conditions and by the defaults.
+"""Selecting the devices that a request may draw from, by its conditions and by the defaults.
 
-A plain request on a host whose devices are all alike means all of them, and does not import this module.
+A request without conditions, on a host whose devices are all alike, selects all and does not import this.
 """
 
 from __future__ import annotations
@@ -19,16 +19,16 @@ if TYPE_CHECKING:
 
 
 class Selection:
-    """Narrows some devices down to those that a request means.
+    """Narrows some devices down to those that a request may draw from.
 
-    Whether a device is leased, busy, unhealthy or excluded never changes which vendor or kind of device the
-    request means. Otherwise a CUDA program would get a display card or an NPU whenever the GPUs were taken.
+    The vendor and the kind of device are chosen without regard to which devices are leased, busy, unhealthy
+    or excluded. Otherwise a CUDA program would get a display card or an NPU whenever the GPUs were taken.
     """
 
     def __init__(self, request: Request, devices: Sequence[Device], plugins: Plugins) -> None:
         self._request, self._devices, self._plugins = request, devices, plugins
         self.left_out: dict[str, Obstacle] = {}
-        """Why each device that the request does not mean is left out, by its key."""
+        """The reason for each device that is left out, by the device's key."""
         self.notes: list[str] = []
         """What the user should be told with the grant."""
 
@@ -44,7 +44,7 @@ class Selection:
         if min_memory := request.min_memory:
             from hwlease.engine.placement.conditions import has_memory
 
-            # This replaces any earlier reason, since asking for such a device would not help.
+            # This reason replaces any earlier one, whose advice would lead to a device that is too small.
             small = (device.key for device in self._devices if not has_memory(device, min_memory))
             self.left_out.update(dict.fromkeys(small, "too_little_memory"))
         if uses_defaults:
@@ -73,7 +73,8 @@ class Selection:
         """Leave out the devices that are used only on request, unless there are no others."""
         remaining = self._remaining()
         main = main_devices(remaining, self._plugins.traits)
-        # A backend that has failed probably has devices, so a host with one does have others.
+        # A failed backend probably has main devices, so do not fall back on an integrated GPU or a display
+        # card, unless the request names a backend or a model.
         is_asked_for = self._request.backend or self._request.model
         if main or (not is_asked_for and _failed_backends(inventory, self._plugins)):
             others = {device.key for device in remaining} - {device.key for device in main}
@@ -101,7 +102,8 @@ class Selection:
         from hwlease.engine.placement.device_list import find_excluded
 
         keys, missing = find_excluded(self._request.exclude, inventory.devices, self._plugins)
-        # The number of devices that a list asks for leaves out the excluded ones, whatever else they lack.
+        # "excluded" must replace any earlier reason, because `resolve` subtracts the devices with that reason
+        # from the number that a device list asks for.
         self.left_out.update(dict.fromkeys(keys, "excluded"))
         if missing:
             self.notes.append(f"--exclude {','.join(missing):.80} names no device here; see `hwlease ls`")

@@ -40,11 +40,13 @@ def make_candidate(device: Device, share: Share | None, parent: LeaseRecord | No
     if share:
         need_mib = share.mib_of(total_mib)
     if need_mib is not None and not device.shareable:
-        # With room for this share alone, it needs the device's first units, so any two shares collide.
+        # The device allows only one process. Shrinking its capacity to this share makes every share claim the
+        # device's first units, so any two shares collide.
         capacity_mib = min(capacity_mib, need_mib)
     claim_names = claim_names_for(device, is_share=need_mib is not None)
     if units < WHOLE_DEVICE:
-        # The parent's share of each device is already set apart from its shares of the others.
+        # Inside a parent's share, check only this device. The parent's shares of devices that have the same
+        # memory were kept apart when the parent was granted.
         claim_names = claim_names._replace(checked=ClaimNames.of(device).checked)
     return Candidate(device, DeviceOption(claim_names, capacity_mib, need_mib), bounds)
 

@@ -1,4 +1,4 @@
-"""A request as the site's `hwlease_adjust_request` hooks want it."""
+"""Applying the site's `hwlease_adjust_request` hooks to a request."""
 
 from __future__ import annotations
 
