@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hwlease.engine.readings.shared import SharedBackend, SharedReading
 
 _ASK_FOR_EXTRAS_AGAIN_S = 60
-"""Sensors or links that were missing twice in a row are not asked for again for this long."""
+"""Sensors and links are a reading's extras. If some are missing twice in a row, retry after this long."""
 
 
 class Reading(NamedTuple):
@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     began: float
     ended: float
     recent_until: float = math.inf
-    """The time until which the reading may serve a hand-off."""
+    """The monotonic time until which a waiter may be granted a freed device on the basis of this reading."""
     running_pids: frozenset[int] = frozenset()
     """Those of the devices' processes that could be seen running after the reading."""
     lacks_extras: bool = False
@@ -128,7 +128,7 @@ class InventoryCache:
         self.has_real_hardware = self._is_adjusted or any(map(needs_probe, asked))
         """If this is false, as with the simulator, nothing can change and the first reading stays true.
 
-        Devices that a site adjusts count as real, since it can take them out of use and bring them back.
+        Devices count as real if a `hwlease_adjust_devices` hook exists, since it can change them at any time.
         """
         self._latest: Reading | None = None
         """The latest reading as the drivers gave it."""
@@ -139,7 +139,7 @@ class InventoryCache:
         self._with_extras: Inventory | None = None
         """The latest inventory whose sensors and links were read with it."""
         self._extras_until = math.inf
-        """The time at which to ask for them again, if some were missing."""
+        """The time at which to read the sensors and links again, if some were missing."""
         self._started_early: Wait[Reading] | None = None
 
     @classmethod
@@ -151,7 +151,7 @@ class InventoryCache:
 
     @property
     def latest(self) -> Reading | None:
-        """The latest reading however old it is, without ended processes, and as the site wants it now."""
+        """The latest reading, however old, without ended processes and with the site's hooks applied."""
         if self._latest and self._latest.running_pids:
             self._latest = self._latest.without_ended_processes()
         return self._adjusted(self._latest) if self._latest and self._is_adjusted else self._latest
@@ -161,7 +161,8 @@ class InventoryCache:
 
         given, last = reading.inventory, self._last_adjusted
         inventory = adjust_devices(self.plugins, given)
-        # A request's candidates are worked out again whenever the inventory is a different object.
+        # If nothing has changed, return the same object as last time. `CandidateCache` compares inventories
+        # by identity, and would otherwise resolve every request again.
         if last and last[0] is given and last[1].devices == inventory.devices:
             inventory = last[1]
         self._last_adjusted = given, inventory
@@ -172,7 +173,9 @@ class InventoryCache:
 
         def first_reading() -> Wait[Reading]:
             reading = yield from self._read(time.monotonic(), recent=False, limit_s=limit_s)
-            yield Sleep((), 0)  # `start_now` needs a sleep, and another process's reading may be at hand.
+            # `start_now` runs a wait up to its first sleep, so there must be one. `_read` does not sleep if
+            # another process's reading is ready.
+            yield Sleep((), 0)
             return reading
 
         if self.has_real_hardware:
@@ -180,7 +183,7 @@ class InventoryCache:
 
     def reading(self, since: float, recent: bool = False, limit_s: float | None = None) -> Wait[Reading]:
         """Return the latest reading if it will do, or else wait for one. See `Reader.read`."""
-        # Even if ours is recent, another process may have taken a newer one.
+        # With `recent`, our own recent reading is not enough: another process may have saved a newer one.
         will_do = self._latest and (not self.has_real_hardware or self._latest.began >= since)
         if will_do and (latest := self.latest):
             return latest
@@ -190,12 +193,13 @@ class InventoryCache:
         return self._adjusted(reading) if self._is_adjusted else reading
 
     def _read(self, since: float, recent: bool, limit_s: float | None) -> Wait[Reading]:
-        """Read the devices. The rest is read again only if there are new devices, or if some of it failed."""
+        """Read the devices. CPUs, sensors and links are reread only if devices changed or a read failed."""
         read = partial(self._reader.read, only=self._backends, since=since, recent=recent, limit_s=limit_s)
         if (earlier := self._with_extras) and earlier.devices and time.monotonic() < self._extras_until:
             reading = yield from read(ReadOptions(topology=False))
             inventory = reading.inventory
-            # A backend that has failed lists no devices, and its extras will be needed again afterwards.
+            # Compare only the backends that answered. A failed backend lists no devices, but its sensors and
+            # links must be kept for when it recovers.
             answered = {device.backend for device in inventory.devices}
             before = [device for device in earlier.devices if device.backend in answered]
             if identities(inventory.devices) == identities(before):

@@ -67,12 +67,15 @@ class Hardware:
         return adjust_devices(self.plugins, inventory)
 
     def start_reading(self, request: Request, timeout_s: float | None = None) -> None:
-        """Start the probes that a request needs. The caller must make it straight after, with this limit."""
+        """Start the probes that a request needs, ahead of time.
+
+        The caller must make the request straight afterwards, with the same `timeout_s`.
+        """
         self._adjusted_early = request, self.adjusted(request)
         self.cache_for(self._adjusted_early[1]).start_reading(timeout_s or None)
 
     def adjusted(self, request: Request) -> Request:
-        """Return a request as the site's plugins want it. Raises `Unsatisfiable` if one refuses it."""
+        """Return a request as the site's hooks have adjusted it. Raises `Unsatisfiable` if one refuses it."""
         if not self.plugins.implementing("adjust_request"):
             return request
         early, self._adjusted_early = self._adjusted_early, None

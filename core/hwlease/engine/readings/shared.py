@@ -1,7 +1,7 @@
 """Readings of one backend that the processes of one user share, if they see the same hardware.
 
-A vendor's tool takes seconds, and some serve one caller at a time. So one process reads, and its reading
-serves every process that asked before it began.
+A vendor's tool can take seconds, and some serve one caller at a time. So only one process reads, and its
+reading serves every process that asked before the reading began.
 """
 
 import math
@@ -29,7 +29,7 @@ from hwlease.records import Device, Link
 
 SLOW_READING_S = 0.5
 RECENT_S, RECENT_IF_SLOW_S = 1.0, 10.0
-"""How long a reading may serve hand-offs, and how long if it took more than `SLOW_READING_S`."""
+"""How long a reading counts as recent. The second value is for one that took more than `SLOW_READING_S`."""
 _FAILURE_LASTS_TIMES, _LONGEST_FAILURE_S = 20, 600
 """A failed reading counts as recent for this many times as long as it took, up to this limit."""
 _ASK_FOR_LINKS_AGAIN_S = 600
@@ -67,11 +67,11 @@ class SharedReading(NamedTuple):
     def recent_until(self) -> float:
         """The time until which the reading may serve a hand-off."""
         if not isinstance(self.outcome, BackendReading):
-            # Otherwise one vendor's broken tool would delay each job on another vendor's devices. A request
-            # that needs this backend asks for a new reading.
+            # A failure stays recent for long, or every job on another vendor's devices would wait for the
+            # broken tool again. A request that needs this backend asks for a new reading anyway.
             return self.ended + RECENT_S + min(_FAILURE_LASTS_TIMES * self.took_s, _LONGEST_FAILURE_S)
         limit_s = RECENT_IF_SLOW_S if self.took_s > SLOW_READING_S else RECENT_S
-        # A reading that takes ten seconds would otherwise be too old before it has served anyone.
+        # Allow some time after the end too, or a reading that takes ten seconds would never be recent.
         return max(self.began + limit_s, self.ended + limit_s / 2)
 
 
@@ -85,7 +85,7 @@ class _KnownLinks(NamedTuple):
 
 
 def installation_identity(entry_point: EntryPoint, environ: Mapping[str, str]) -> str:
-    """Return text that is equal for processes that run the same plugin alike, in the same boot."""
+    """Return text that is equal for processes with the same plugin, vendor variables and boot."""
     words = (*_VENDORS_WORDS, f"{entry_point.name.upper()}_")
     names = [name for name in environ if name in _SETTINGS or any(map(name.__contains__, words))]
     code = sys.prefix, os.stat(records.__file__).st_mtime_ns, entry_point.name, entry_point.target
@@ -118,7 +118,7 @@ def _running_pids(devices: Sequence[Device]) -> frozenset[int]:
 
 
 class SharedBackend:
-    """The shared readings of one backend. Its links are kept apart, since they are asked for once a boot."""
+    """The shared readings of one backend. Links between devices are read once a boot, into their own file."""
 
     def __init__(self, entry_point: EntryPoint, environ: Mapping[str, str]) -> None:
         self._name, self._environ = entry_point.name, environ
@@ -231,7 +231,8 @@ class SharedBackend:
     def _save_links(self, outcome: BackendReading, variables: Variables) -> None:
         until, devices = math.inf, identities(outcome.devices)
         if not outcome.has_plugins_links:
-            # The call may have failed only this once, or the tool may have no such call.
+            # The plugin gave no links. That may be a passing failure, so ask again next time. After a second
+            # time, assume that the tool cannot give links, and wait before asking again.
             earlier = self._known_links(as_of=-math.inf)
             is_second_time = earlier is not None and earlier.devices == devices
             if earlier and is_second_time and earlier.until == math.inf:

@@ -1,7 +1,7 @@
-"""The devices as the site's `hwlease_adjust_devices` hooks want them seen.
+"""Applying the site's `hwlease_adjust_devices` hooks to an inventory.
 
-The hooks run after the shared readings, so a reading holds only what the driver said, and a change of policy
-needs no new one.
+Each process runs the hooks on its own copy of a shared reading. So the shared reading holds only what the
+driver said, and a change in the site's policy takes effect without a new reading.
 """
 
 from __future__ import annotations

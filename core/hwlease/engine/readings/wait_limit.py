@@ -14,7 +14,11 @@ from hwlease.framework.discovery import EXTRAS_TIMEOUT_S
 from hwlease.framework.plugin import PluginFailure
 
 _SILENCE_S = EXTRAS_TIMEOUT_S
-"""Any driver may be silent for this long. With less, a hung call for links would cost the devices too."""
+"""Any driver may be silent for this long.
+
+A probe gives up on a hung call for links after this time, and still returns the devices. A shorter limit here
+would lose those devices too.
+"""
 _LONGEST_S = 20
 """A driver that is slow but answers gets this long in all, unless the limit is longer."""
 
