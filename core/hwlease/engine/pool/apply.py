@@ -70,7 +70,7 @@ class AppliedLease:
         self._confinement: Confinement | None = None
 
     def apply(self, changes: Mapping[str, str | None], listed: Sequence[Device], strict: bool) -> None:
-        """Set the variables and pin the process. `listed` is the reading from which the lease was granted."""
+        """Set the variables and pin the process. `listed` has all devices of the reading behind the grant."""
         global _current
         if self._cpus:
             # Leave the thread-pool variables to the Confinement, which knows that some of them must not

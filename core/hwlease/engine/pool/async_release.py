@@ -44,7 +44,7 @@ async def end_after_jobs(
         else:
             Thread(target=end, args=(False,)).start()
         raise
-    for job in stopped:  # A watcher may have made a report late.
+    for job in stopped:  # A slow watcher can delay a report beyond the release.
         with suppress(Error):
             await job.wait_async()
 
