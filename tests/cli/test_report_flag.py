@@ -128,3 +128,8 @@ def test_no_earlier_success_stands_when_both_supervisors_are_killed(sim, earlier
             os.kill(process.pid, number)
     launcher.wait()
     assert outcome(earlier) == ("unfinished", 125)
+
+
+def test_other_users_cannot_read_the_arguments_in_a_new_report(sim):
+    sim.hwlease("run", "--report", "new.json", "--", "true", "--token=secret", umask=0o022)
+    assert (sim.folder / "new.json").stat().st_mode & 0o777 == 0o600

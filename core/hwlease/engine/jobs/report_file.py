@@ -83,7 +83,8 @@ def _write(path: str, fields: dict[str, Any], like: str) -> None:
             stream.write(text)
         return
     path, earlier = os.path.realpath(path), os.stat(like) if os.path.isfile(like) else None
-    write_atomically(path, text, mode=0o600 if earlier else 0o666, sync=True)
+    # A report holds the whole command, whose arguments may be secret.
+    write_atomically(path, text, mode=0o600, sync=True)
     if earlier:
         # Only root may give a file away, and some file systems have no owners or modes at all.
         with suppress(OSError):
