@@ -32,7 +32,10 @@ class SigtermWatch:
 
     def comes_before(self, fd: int) -> bool:
         """Wait until `fd` is readable, and return False then. Return True if a SIGTERM comes first."""
-        while self._fd in poll_readable([self._fd, fd], None):
+        while True:
+            readable = poll_readable([self._fd, fd], None)
+            # A signal that arrives together with a task is written to the pipe only after the poll returns.
             if self.has_come():
                 return True
-        return False
+            if fd in readable:
+                return False
