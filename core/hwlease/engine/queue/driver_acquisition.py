@@ -171,7 +171,7 @@ class DriverAcquisition(Acquisition):
     def _claim_or_sit_out(
         self, reading: Reading, earlier: Sequence[QueueEntry] | None, explain: Detail
     ) -> Wait[Granted | Blocked]:
-        """Try for a grant. If only an earlier reading could have served the request, it is blocked."""
+        """Try for a grant. If the hardware has failed since `_usable`, return `Blocked` and do not raise."""
         if (usable := self._usable) and _backends(usable) - _backends(reading):
             from hwlease.engine.queue.faults import describe_outage
 

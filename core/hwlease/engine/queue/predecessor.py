@@ -43,7 +43,7 @@ class PredecessorSearch:
         """Pairs of an earlier waiter's digest and our own, whose demands are known not to be alike."""
 
     def find(self, earlier: Sequence[QueueEntry], own: QueueEntry, blocked: Blocked) -> Predecessor | None:
-        """Return the nearest waiter that asks for the same, or else for another amount of the same."""
+        """Return the nearest earlier waiter whose demand is the same, or else one whose demand `is_alike`."""
         for entry in reversed(earlier):
             if entry.demand_digest == own.demand_digest and (fifo := self._watch(entry)):
                 return Predecessor(self._store, fifo)
