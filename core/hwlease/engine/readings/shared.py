@@ -65,7 +65,7 @@ class SharedReading(NamedTuple):
 
     @property
     def recent_until(self) -> float:
-        """The time until which the reading may serve a hand-off."""
+        """The monotonic time until which a waiter may be granted a freed device from this reading."""
         if not isinstance(self.outcome, BackendReading):
             # A failure stays recent for long, or every job on another vendor's devices would wait for the
             # broken tool again. A request that needs this backend asks for a new reading anyway.
@@ -130,7 +130,7 @@ class SharedBackend:
         self._own_reading_began = self._answered_us_at = -math.inf
 
     def note_answer(self) -> None:
-        """Note that the driver has answered a call of our reading. If it is slow, tell those who wait."""
+        """Note that the driver has answered a call. If the reading is slow, tell the waiting processes."""
         self._answered_us_at = time.monotonic()
         if self._answered_us_at > self._own_reading_began + SLOW_READING_S:
             self._progress_file.save(self._answered_us_at)

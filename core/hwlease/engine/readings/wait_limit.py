@@ -41,7 +41,7 @@ def within_limit(reading: Wait[SharedReading], backend: SharedBackend, limit_s: 
 
 
 def _patient_until(backend: SharedBackend, began: float) -> float:
-    """Return the monotonic time until which the driver's silence could still be that of a healthy one."""
+    """Return the monotonic time until which a silent driver may be healthy, judged by its past speed."""
     answered_at = max(began, backend.answered_at)
     silence_s = max(_SILENCE_S + 2 * (answered_at - began), 2 * backend.last_took_s)
     return min(answered_at + silence_s, began + _LONGEST_S)
