@@ -65,7 +65,7 @@ class AppliedLease:
         self.lease_id, self._devices, self._cpus, self._plugins = lease_id, devices, cpus, plugins
         self.keys = tuple(device.key for device in devices)
         self.is_ignored = False
-        """Whether a runtime had already started on other devices."""
+        """Whether the lease has no effect, because a vendor's runtime had started on other devices."""
         self._before: dict[str, str | None] = {}
         self._confinement: Confinement | None = None
 

@@ -33,8 +33,8 @@ def acquire_after(
 ) -> Lease:
     """Block until the jobs, if there are any, have succeeded, and then until the request is granted.
 
-    `timeout_s` limits only the second wait. `on_wait` is called with the reason when either begins.
-    A detached job has its `lease_id` before it asks.
+    `timeout_s` limits only the second wait. `on_wait` is called with the reason when either wait begins.
+    `lease_id` is the id to give the lease. A detached job passes it, because its id is chosen at submission.
 
     Raises:
         DependencyFailed: One of the jobs has not succeeded.
@@ -60,7 +60,7 @@ def acquire_after(
         deferral.raise_if_stopped()
         lease = yield from service.wait_with(acquisition, timeout_s, on_queued)
         try:
-            deferral.raise_if_stopped()  # Reading the hardware may have taken seconds.
+            deferral.raise_if_stopped()  # A stop may have come during the seconds that the reading took.
         except Error:
             lease.release()
             raise
@@ -86,7 +86,8 @@ def _until_all_succeed(
     def follow(job: KnownJob) -> Wait[None]:
         report = yield from wait_for_report(service.store, service.hardware.environ, job)
         if report is None or not is_success(report["ended"], report["exit_code"]):
-            deferral.raise_if_stopped()  # One `hwlease stop` may have named both jobs.
+            # If one `hwlease stop` named both jobs, report this job as stopped, not as a failed dependency.
+            deferral.raise_if_stopped()
             raise DependencyFailed(f"the job will not start, as {job.label} {describe_outcome(report)}")
         del awaited[job.id]
         if awaited:

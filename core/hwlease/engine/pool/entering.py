@@ -12,7 +12,7 @@ from hwlease.errors import UsageError
 
 
 def enter_lease(job: KnownJob) -> None:
-    """Make this process's requests and CPUs those of a process that runs inside one of the user's leases.
+    """Set up this process as if it had been started inside a job's lease: its variables and its CPUs.
 
     Raises:
         UsageError: The job holds no lease on this host now.
@@ -20,7 +20,7 @@ def enter_lease(job: KnownJob) -> None:
     if not isinstance(lease := job.live, LeaseRecord):
         raise UsageError(f"cannot run inside {job.label}: {_why_no_lease(job)}")
     changes: dict[str, str | None] = {"HWLEASE_ID": job.id, "HWLEASE_CPUS": None}
-    # A job never gets a CPU outside the mask that hwlease was started under.
+    # A job never gets a CPU outside the CPU affinity that hwlease was started with.
     if cpus := set(lease.grant.cpus).intersection(original_cpus()):
         from hwlease.engine.affinity.threads import thread_env
         from hwlease.framework.manager import Plugins

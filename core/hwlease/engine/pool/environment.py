@@ -84,7 +84,10 @@ def job_environment(
 
 
 def without_confinement(plugins: Plugins, base: Mapping[str, str]) -> Mapping[str, str]:
-    """Undo the pool sizes of `apply()` or `confine()` for a job, which does not inherit their pinning."""
+    """Return a job's base environment without the thread-pool sizes that `apply()` or `confine()` set.
+
+    Those sizes suit this process's narrowed CPUs, and a job does not inherit that pinning.
+    """
     if not cpus_are_remembered():
         return base
     from hwlease.engine.affinity.threads import set_by_hwlease, thread_env

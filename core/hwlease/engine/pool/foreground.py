@@ -64,7 +64,8 @@ def run_in_foreground(
     except BaseException:
         lease.release()
         raise
-    # From here on the lease is not released on an error: only the supervisors know when the job is gone.
+    # From here on an error must not release the lease, because the job may be running. Only the supervisors
+    # know when it is gone.
     try:
         with closing(launcher):
             spec = spec._replace(report_file=report_file, quiet=quiet)

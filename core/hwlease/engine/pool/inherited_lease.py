@@ -34,7 +34,8 @@ def inherited_lease(environ: Mapping[str, str]) -> Lease | None:
         return None
     store = Store(environ)
     with store.claims() as claims:
-        ParentLookup(store, environ).find(claims)  # This waits for a deleted record to be written again.
+        # If the record was deleted, this waits for it to be restored.
+        ParentLookup(store, environ).find(claims)
         record = read_lease(store, lease_id) if lease_is_held(claims, lease_id) else None
     if record is None:
         return None
@@ -47,7 +48,8 @@ class InheritedLease(Lease):
     """A lease that another process holds. It can be read here, but neither released nor given more jobs."""
 
     def __init__(self, record: LeaseRecord, environ: Mapping[str, str]) -> None:
-        # The base class's state is that of a lease's holder, so every member that uses it is replaced.
+        # `Lease.__init__` is not called, since it sets up the state of a lease's holder. This class overrides
+        # the members that would use that state.
         self._record, self._grant, self._environ = record, record.grant, environ
         self.id, self.name, self.cpus = record.owner.id, record.owner.name, record.grant.cpus
 

@@ -36,7 +36,7 @@ def describe_job(store: Store, job: KnownJob) -> dict[str, Any]:
     }
     if job.report:
         details |= without_placeholders(job.report)
-        # The history dates every job, even one that never started.
+        # The history gives every job a `started` time, even one that never started.
         ran = has_started(job.report["ended"], job.report.get("waited_s", 0))
         return details if ran else details | {"started": None}
     if job.live:

@@ -90,7 +90,10 @@ class Lease:
         self._applied: AppliedLease | None = None
         self._lock, self._request = threading.RLock(), request
         self._open_blocks: list[None] = []
-        """One item for each open `with` block. `use()` gives nested callers and other threads this lease."""
+        """One item for each open `with` block. The lease is released when the last block ends.
+
+        There can be several, because `use()` returns the same lease to nested callers and to other threads.
+        """
         self.id: str = self._held_grant.id
         """The lease's id, as `hwlease status` shows it."""
         self.name: str | None = request.name
@@ -141,7 +144,7 @@ class Lease:
 
     @property
     def until(self) -> datetime | None:
-        """When the time limit of this lease or of one around it ends, if any. Its jobs are stopped then."""
+        """When the time limit of this lease or of a parent lease ends, if any. Its jobs are stopped then."""
         if (until := self._held_grant.until) is None:
             return None
         from datetime import datetime, timezone
@@ -205,7 +208,8 @@ class Lease:
         from hwlease.engine.jobs.job import Job
         from hwlease.engine.jobs.job_set import JobSet
 
-        # This comes first, because in a forked child the lock may be held by a thread that no longer exists.
+        # Check before taking the lock. In a forked child the lock may be held for ever by a thread that no
+        # longer exists.
         self._require_held()
         if cwd is not None and not (isinstance(cwd, str | os.PathLike) and os.path.isdir(cwd)):
             raise UsageError(f"cwd={cwd!r} is not a directory")
@@ -217,7 +221,8 @@ class Lease:
             jobs = self._jobs = self._jobs or JobSet()
             try:
                 jobs.forget_ended()
-                # The job would otherwise get the folder and the umask that the fork server started with.
+                # Pass this process's present folder and umask. The job would otherwise inherit those that the
+                # fork server started with.
                 launchers = self._get_launchers()
                 spec = spec._replace(
                     cwd=absolute(cwd or os.curdir), umask=umask(), ends_lease=launchers.reuse
@@ -293,7 +298,8 @@ class Lease:
         try:
             self._end(wait=True)
         except BaseException:
-            # The program may have no reference left with which to try again, as after a `with` block.
+            # The wait was interrupted. Let the lease end with its jobs, because the program may be unable to
+            # call `release` again, as after a `with` block.
             self._end(wait=False)
             raise
 

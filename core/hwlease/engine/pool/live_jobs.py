@@ -20,7 +20,8 @@ LiveRecord = LeaseRecord | WaiterRecord | BatchRecord
 def live_records(store: Store) -> list[LiveRecord]:
     """Return the deferred requests, the queue in its order, the leases and the batches of all users.
 
-    They are read in the order in which a request goes through those states, so none is missed on its way.
+    Deferred requests are read first, then the queue, then the leases. A request moves through those states in
+    the same order, so one that moves on during the reading is not missed.
     """
     found: dict[str, LiveRecord] = {each.owner.id: each for each in read_deferred(store)}
     for entry in queue_entries.read_queue(store):

@@ -45,7 +45,7 @@ class KnownJob(NamedTuple):
 
 
 def is_lost(store: Store, record: JobRecord) -> bool:
-    """Return whether an unfinished job is gone. One that outlives its supervisors still holds its lease."""
+    """Return whether an unfinished job is lost: its supervisors are gone, and nothing holds its lease."""
     if not record.is_unsupervised():
         return False
     with suppress(Error), store.claims() as claims:
@@ -118,7 +118,7 @@ class JobFinder:
 
     def _unfinished_named(self, name: str) -> list[str]:
         owners = {each.owner.id: each.owner for each in self._live.values() if each.owner.name == name}
-        # A batch gives its name to its jobs too.
+        # A batch's jobs have the batch's name too. Leave them out, so that the name means the batch.
         ids = [job_id for job_id, owner in owners.items() if owner.batch not in owners]
         records = [each for each in self._records.unfinished() if each.report["name"] == name]
         here = _distinct(ids, (each.id for each in records if each.is_local))
@@ -137,8 +137,9 @@ class JobFinder:
     def _latest(self, last_to_first: Iterable[dict[str, Any]]) -> dict[str, Any] | None:
         """Return the report of the job that ended last.
 
-        A lost job joins the history only when it is noticed, which may be after it was run again. A lost
-        batch keeps its place, since the lines before it are those of its own jobs.
+        That is usually the last report. But a lost job is added to the history only when somebody notices the
+        loss, which may be after a rerun has ended, so its report is compared with the earlier ones by time. A
+        lost batch is not compared, because the earlier reports with its name are those of its own jobs.
         """
         candidates = []
         for report in last_to_first:

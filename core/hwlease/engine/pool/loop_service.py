@@ -1,4 +1,4 @@
-"""The service of a loop that runs many jobs in a program that goes on afterwards."""
+"""The service for a program that runs many jobs and then goes on, such as one with an `Executor`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from hwlease.engine.readings.hardware import Hardware
 
 
 class LoopService(Service):
-    """Reuses its jobs' supervisors, and makes no start or release wait. Each lease must have only one job."""
+    """A service that reuses its jobs' supervisors. Each lease must have only one job.
+
+    `spawn` does not wait for a job's start, and a release does not wait for the site's hooks.
+    """
 
     def __init__(self, hardware: Hardware) -> None:
         super().__init__(hardware, reuse_launchers=True)

@@ -55,7 +55,8 @@ def discover(*, plugins: Sequence[str] = ()) -> Inventory:
     except Shortage:
         raise
     except Error:
-        # A scheduler that keeps its own books has no need of the store.
+        # The store is unusable. Still return the devices, for a caller such as a scheduler that tracks their
+        # use itself and takes no leases.
         return in_order(inventory)
     return service.mark_leased(inventory)
 
@@ -228,7 +229,7 @@ class Pool:
 
 def _load_ahead(hardware: Hardware) -> None:
     """Load now what the first `acquire_async` and `spawn` would otherwise block an event loop to load."""
-    with suppress(Error):  # The first request raises it again.
+    with suppress(Error):  # If loading fails, the first request tries again and raises the error.
         _ = hardware.plugins
     if "asyncio" in sys.modules:
         for module in _MODULES_OF_REQUESTS_AND_JOBS:

@@ -24,7 +24,10 @@ from hwlease.errors import Timeout
 # A KeyboardInterrupt can leave this lock held, which must not block the same thread's next call.
 _lock = threading.RLock()
 _calling_threads: weakref.WeakSet[threading.Thread] | None = weakref.WeakSet()
-"""The threads that have called `use`, without the main one. It is None once the user has been told."""
+"""The threads other than the main one that have called `use`.
+
+It becomes None once the user has been told that all threads share one lease.
+"""
 
 
 def _renew_lock() -> None:
@@ -39,7 +42,7 @@ register_own_fork_hooks(child=_renew_lock)
 def current_lease() -> Lease | None:
     """Return the lease that is applied to this process, or else the one that it runs inside, or else None.
 
-    The latter is inherited, as from `hwlease run`, and its `release()` raises.
+    A lease that the process runs inside, as under `hwlease run`, is inherited: its `release()` raises.
 
     Raises:
         Error: The process has inherited a lease, but the store cannot be read.
@@ -129,7 +132,8 @@ def _replace(old: Lease | None, service: Service, request: Request, timeout_s: f
 
     try:
         lease = next_lease(service, request, old, lambda each: service.acquire(each, timeout_s, on_wait))
-        # The next call is compared with this one as it was typed, and not as it may have been narrowed.
+        # A repeated `use()` compares its request with `_request`. So store the request as the caller gave it,
+        # since `next_lease` may have narrowed it to particular devices.
         lease._request = request
         if old:
             old.release()
@@ -137,7 +141,8 @@ def _replace(old: Lease | None, service: Service, request: Request, timeout_s: f
         for line in [f"granted {lease!r}"] * has_waited + lease.warnings:
             notify(line)
     except BaseException:
-        # A KeyboardInterrupt can come before the new lease has reached the variable.
+        # Find the new lease among those held, because a KeyboardInterrupt can come after the grant but before
+        # `lease` is assigned.
         for held in held_leases():
             if held._hardware is service.hardware:
                 held.release()
@@ -146,7 +151,10 @@ def _replace(old: Lease | None, service: Service, request: Request, timeout_s: f
 
 
 def _note_calling_thread() -> None:
-    """Say once that threads share the lease, since those of Optuna's `n_jobs` may each expect a device."""
+    """If several threads call `use`, say once that they all share one lease.
+
+    A user of Optuna's `n_jobs`, for example, may expect each thread to get its own device.
+    """
     global _calling_threads
     if _calling_threads is None or (thread := threading.current_thread()) is threading.main_thread():
         return

@@ -1,4 +1,4 @@
-"""Getting the next lease of a process, which may have one applied, or a runtime that has started."""
+"""Getting a new lease for `use()` when a lease is already applied or a vendor's runtime has started."""
 
 from __future__ import annotations
 
@@ -37,9 +37,11 @@ def next_lease(
         return _lease_for_runtime(service, request, candidates, runtime, listed, old, acquire)
     if not old:
         return acquire(request)
-    # To wait while holding it would be to wait for ever for its devices, or for a process that does the same.
+    # Release the old lease before waiting. Otherwise this process could wait for its own devices, or deadlock
+    # with another process that also waits while it holds a lease.
     old.release()
-    # A runtime may have started unseen, as CUDA does under WSL2, so the same devices are the safe choice.
+    # Prefer the old lease's devices. A runtime may have started on them undetected, as CUDA does under WSL2,
+    # and it could not move to others.
     if old.devices:
         narrowed = _narrowed(request, candidates, [device.key for device in old.devices])
         if narrowed and (lease := service.try_acquire(narrowed)):
@@ -105,7 +107,8 @@ def _has_no_other_process(device: Device) -> bool:
 def _would_get_back(service: Service, old: Lease, candidates: Candidates) -> bool:
     """Return whether the new request would get the old lease's devices as soon as that is released.
 
-    If it did not, another job could be given a device on which this process still has its memory.
+    Otherwise releasing the old lease is unsafe: another job could get a device on which this process still
+    has memory allocated.
     """
     if any(rivals_of(old)):
         return False

@@ -19,9 +19,12 @@ from hwlease.engine.store.stop_requests import StopRequest, place_stop_request
 from hwlease.errors import Error
 
 _OVERTIME_S = 5.0
-"""A reservation succeeds by sleeping until its deadline. Its keeper steps in only this much later."""
+"""How much longer a reservation's time limit is than its `sleep`.
+
+The `sleep` must exit first, or the reservation would be reported as having reached its time limit.
+"""
 _JOB_START_S = 5.0
-"""How long a lease inside may take to start its job."""
+"""How long a lease that is nested in the reservation may take to start its job."""
 _RECHECK_S = 0.1
 
 
@@ -40,7 +43,7 @@ def hold_reservation(lease: Lease, seconds: float, record: OwnRecord, quiet: boo
             spec._replace(time_limit_s=left_s + _OVERTIME_S, is_reservation=True)
         )
 
-    # With this, `hwlease stop` takes the reservation for running until the jobs inside are gone too.
+    # Keep the job marker locked until the nested jobs are gone, so that `hwlease stop` waits for them too.
     with announce_job(held_grant.store, lease.id):
         report = run_in_foreground(
             lease,
@@ -67,7 +70,7 @@ def _stop_leases_inside(store: Store, lease_id: str, grant: Grant, request: Stop
     give_up_at = time.monotonic() + _JOB_START_S
     while True:
         with store.claims() as claims:
-            # A lease that was granted a moment ago has its claims, but no record yet.
+            # Check the claims, because a lease that was granted a moment ago has no record yet.
             is_in_use = _has_claims_inside(claims, lease_id, grant)
             inside = [each for each in read_live_leases(store, claims) if each.grant.parent == lease_id]
             # A program that holds a lease itself, and runs no job on it, cannot be stopped.

@@ -36,9 +36,10 @@ class Runtime(NamedTuple):
     """What shows it, such as `has /dev/kfd open`."""
 
     def devices(self, plugins: Plugins, listed: Sequence[Device]) -> tuple[str, ...] | None:
-        """Return the keys of the devices that it has started on, or None if they cannot be known.
+        """Return the keys of the devices that the runtime has started on, or None if they are unknown.
 
-        This leaves out the lease that is applied now. `listed` is a reading of the host's devices.
+        A lease that is applied now is not considered; `apply.runtime_devices` does that. `listed` is a
+        reading of the host's devices.
         """
         if _started_under_lease is not None:
             return _started_under_lease
@@ -98,7 +99,10 @@ def _mapped_files() -> set[str]:
 
 
 def _is_affected(plugins: Plugins, backend: str, devices: Collection[Device]) -> bool:
-    """Return False if a lease leaves a backend alone, as one on NVIDIA's cards does an integrated GPU."""
+    """Return whether a lease on these devices would change the variables that a backend's runtime reads.
+
+    For example, a lease on NVIDIA cards may set no variable for another vendor's integrated GPU.
+    """
     plugin = plugins.loaded[backend]
     if plugin.implements("visible_env") and all(device.backend != backend for device in devices):
         with suppress(PluginFailure), to_stderr():
@@ -113,13 +117,13 @@ def remember_devices(keys: tuple[str, ...] | None) -> None:
 
 
 def remember_environ_at_fork() -> None:
-    """Take this environment for the one that the process was started with. A forked child calls this."""
+    """In a forked child, remember the present environment as the one that the process started with."""
     global _forked_with
     _forked_with = dict(os.environ)
 
 
 def _environ_at_exec() -> dict[str, str]:
-    # A process that has changed its user may not read its own file.
+    # A process that has changed its uid may be refused its own /proc/self/environ.
     with suppress(OSError):
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         return dict(entry.split("=", 1) for entry in entries if "=" in entry)

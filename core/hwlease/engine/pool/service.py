@@ -73,8 +73,9 @@ class Service:
     ) -> Lease:
         """Block until the request is granted. `wait_for_lease` describes the arguments and the errors."""
         acquisition = self.acquisition(request)
-        # A KeyboardInterrupt can come at any line up to the return. So each method that returns a lease has
-        # its own `try`: a context manager would run lines of its own after the lease is made.
+        # A KeyboardInterrupt can come at any line up to the return, and must not leak the lease. So each
+        # method that returns a lease has its own `try`. A shared context manager would not do, because an
+        # interrupt inside its `__exit__` would come after the grant and skip the cleanup.
         try:
             return waits.run(self._wait(acquisition, timeout_s, on_wait))
         except BaseException as error:

@@ -15,7 +15,7 @@ _MARKER = "HWLEASE_SHARE_VARS"
 _CONTEXT_MIB = 768
 """Room for the runtime's context and libraries, which the frameworks' limits leave out."""
 _LIMIT_PER_SHARE = 0.9
-"""The part of a share that the frameworks may use where its size in MiB is unknown."""
+"""The fraction of a share that the frameworks may use if the share's size in MiB is unknown."""
 _JAX_DEFAULT_FRACTION = 0.75
 
 
@@ -59,10 +59,11 @@ def placement_fraction(placement: Placement) -> float | None:
 
 def _framework_limits(fraction: float, mib: int | None) -> dict[str, str]:
     limit_mib = mib and max(mib - _CONTEXT_MIB, (mib + 1) // 2)
-    # A limit of 0 would mean no limit to CuPy, so a tiny share gets the least that four decimals can say.
+    # Never round the limit down to 0, which CuPy takes to mean no limit.
     limit = max(0.0001, fraction * (limit_mib / mib if mib and limit_mib else _LIMIT_PER_SHARE))
     return {
-        # JAX allocates all of this at once, so more than its default could starve the job's other libraries.
+        # JAX allocates this whole fraction at its start. Do not exceed JAX's default, or too little could be
+        # left for the job's other libraries.
         "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{round(min(limit, _JAX_DEFAULT_FRACTION), 4):g}",
         # TensorFlow has no variable for a limit. This one stops it from taking the whole device at its start.
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",

@@ -23,7 +23,7 @@ def dry_run_variables(
 
 
 def site_variables(plugins: Plugins, lease: LeaseInfo) -> dict[str, str | None]:
-    """Merge the hooks' answers, of which a later one wins. None can change which devices the job sees."""
+    """Merge the hooks' variables. A later hook wins, but no hook can change which devices the job sees."""
     reserved = {*LEASE_VARIABLES, "HWLEASE_DIR", *plugins.visible_env(lease.devices)}
     variables: dict[str, str | None] = {}
     for plugin in in_call_order(plugins.implementing("job_env"), "job_env"):

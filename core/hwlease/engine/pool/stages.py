@@ -1,4 +1,4 @@
-"""Reading how far requests have come, from their FIFOs and claims."""
+"""Reading each request's stage (waiting, running and so on) from its FIFO and its claims."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ class HeldLease:
     name: str | None = None
     user: str | None = None
     pid: int | None = None
-    """The process that took the lease, as the caller numbers it. It is None if a container hides it."""
+    """The lease holder's pid in the caller's PID namespace, or None if it cannot be seen from there."""
     command: tuple[str, ...] = ()
     """The whole command of your own lease, and only the program and script of another user's."""
     devices: tuple[str, ...]
@@ -76,7 +76,7 @@ class WaitingRequest:
     name: str | None
     user: str
     pid: int | None
-    """The waiting process, as the caller numbers it. It is None if a container hides it."""
+    """The waiting process's pid in the caller's PID namespace, or None if it cannot be seen from there."""
     command: tuple[str, ...]
     request: dict[str, Any]
     """The number of `devices`, and the other options that the user gave."""
@@ -222,7 +222,7 @@ def _device_of(held: DeviceGrant, by_name: Mapping[str, Device]) -> Device | Non
 def _unrecorded(
     claims: Claims, records: Sequence[LeaseRecord], inventory: Inventory, among: HeldLease | None = None
 ) -> HeldLease | None:
-    """Return the devices and CPUs that are claimed but in no record. With `among`, check only its own."""
+    """Return the devices and CPUs that are claimed but in no record. `among` limits which are checked."""
     taken = Occupancy(claims, HOST)
     recorded = {
         name
@@ -273,7 +273,7 @@ def _waiting_requests(store: Store) -> list[WaitingRequest]:
         fifo.close()
         if not (waiter := read_waiter(store, entry.id)):
             continue
-        # Of the waiters that ask for the same, only the first retries, so only its reason is up to date.
+        # Among waiters with the same demand only the first retries, so only its reason is up to date.
         first = first_by_demand.get(entry.demand_digest)
         reason = f"{first.reason}; {first.id} asked the same first" if first else waiter.reason
         reason = "stopped; others pass it until it is continued" if suspended else reason
@@ -321,8 +321,8 @@ def _stray_processes(device: Device, records: Sequence[LeaseRecord]) -> list[Str
     for pid in working_pids(device):
         visible = is_local_process(pid, device.files)
         own = leases_of(pid, records) if visible else []
-        # On a leased device, a pid that we cannot look up is most likely the job's own, as the host numbers
-        # it.
+        # In a container the driver may give the host's pids. So on a leased device, a pid that we cannot look
+        # up is most likely the job's own.
         if any(_holds(record, device) for record in own) or (leased and not visible):
             continue
         user, command = _user_and_command(pid) if visible else (None, ())

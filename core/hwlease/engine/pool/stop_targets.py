@@ -25,7 +25,8 @@ def jobs_to_stop(
 ) -> list[LiveRecord]:
     """Return the jobs that the words mean, or all of this user's if there are none.
 
-    A batch stands for its jobs, which are left out. Raises `UsageError` if any word is unusable.
+    A batch's jobs are left out if the batch is returned, since stopping the batch stops them. Raises
+    `UsageError` if any word is unusable.
     """
     records = live_records(store)
     words = _split_lists(records, words)
@@ -135,13 +136,13 @@ def _has_yet_to_start(record: LiveRecord) -> bool:
 
 
 def batch_members(records: Iterable[LiveRecord], batches: Iterable[LiveRecord]) -> list[LiveRecord]:
-    """Return the leases and waiters of some batches. Another user's record cannot claim to be one."""
+    """Return the leases and waiters of some batches. A record counts only if the batch's user owns it."""
     keys = {(each.owner.id, each.uid) for each in batches if isinstance(each, BatchRecord)}
     return [each for each in records if (each.owner.batch, each.uid) in keys]
 
 
 def _without_batch_members(records: Sequence[LiveRecord]) -> list[LiveRecord]:
-    """Leave out the jobs whose batch is among the records, since that stands for them."""
+    """Leave out the jobs whose batch is among the records, since stopping the batch stops them."""
     member_ids = {each.owner.id for each in batch_members(records, records)}
     return [each for each in records if each.owner.id not in member_ids]
 

@@ -3,9 +3,9 @@
 This puts a stop request for each of them in the store, and the job's keeper, the waiter or the batch finds it
 and obeys. No signal is sent, so a reused pid cannot be hit, and stopping works across containers.
 
-A job that ends, or a waiter that leaves, makes room for the waiters behind it. So the requests are placed
-from the back of the queue to the front, and those for running jobs last. A waiter looks for its request once
-more when it is granted, so none starts on the devices that the same stop has freed.
+A job that ends, or a waiter that leaves, makes room for the waiters behind it. So the stop requests are
+placed from the back of the queue to the front, and those for running jobs last. A waiter looks for its stop
+request once more when it is granted, so it cannot start on devices that the same `hwlease stop` has freed.
 """
 
 from __future__ import annotations
@@ -55,7 +55,8 @@ def stop_jobs(
         on_slow: Is called once, with the jobs that are still there, if this takes over 3 s.
     """
     for job in jobs:
-        # If something is in the way of one request, this raises before any job has been stopped.
+        # `is_placed` raises if another user's file has the stop request's name. Find that out for every job
+        # before stopping any.
         is_placed(store, job.owner.id, job.uid)
     batches = [job for job in jobs if isinstance(job, BatchRecord)]
     asked = [*jobs, *(job for job in _members(store, batches) if isinstance(job, WaiterRecord))]
@@ -64,7 +65,7 @@ def stop_jobs(
     try:
         for job in _back_to_front(store, asked, present):
             stopping.ask(job, present[job.owner.id])
-        # The batches start nothing more, so this listing has all of their jobs.
+        # The batches have been asked to stop and start no more jobs, so this listing has all their jobs.
         for job in _members(store, batches):
             if isinstance(job, WaiterRecord) or not only_waiting:
                 stopping.ask(job, "waiting" if isinstance(job, WaiterRecord) else "held")
@@ -88,9 +89,10 @@ def _members(store: Store, batches: Sequence[BatchRecord]) -> list[LiveRecord]:
 def _back_to_front(
     store: Store, jobs: Sequence[LiveRecord], present: Mapping[str, Stage]
 ) -> list[LiveRecord]:
-    """Sort jobs so that none can be held up by an earlier one in the list."""
+    """Sort jobs so that stopping one cannot let a job later in the list start."""
     places = {entry.id: place for place, entry in enumerate(read_queue(store))}
-    # A batch takes its waiter out of the queue. It comes just before that waiter, which it would replace.
+    # A batch is sorted just before its own waiter. If the waiter were stopped first, the batch would queue
+    # another in its place.
     places_of_batches = {job.owner.batch: places[job.owner.id] for job in jobs if job.owner.id in places}
 
     def rank(job: LiveRecord) -> tuple[float, bool, float]:
@@ -106,7 +108,8 @@ def _back_to_front(
 def _wait_for_batches(store: Store, batches: Sequence[BatchRecord], only_waiting: bool) -> set[str]:
     """Give batches a moment to exit, or with `only_waiting` to obey. Return the ids of those that have not.
 
-    A batch may be suspended, so this does not wait for ever. It leaves the request for such a batch to find.
+    A batch may be suspended, so this does not wait for ever. A suspended batch's stop request stays in the
+    store, and the batch obeys it when it is continued.
     """
     deadline, ids = time.monotonic() + stages.SETTLING_S, {batch.owner.id for batch in batches}
     while ids:
@@ -129,15 +132,16 @@ class _Stopping:
         self._slow_at = time.monotonic() + _SLOW_S
         self._stops: dict[str, _Stop] = {}
         self._old_waiters: list[_Stop] = []
-        """The latest waiters to be asked, if an earlier release runs them. They all ask for `_old_demand`."""
+        """The waiters of an earlier release that were asked but may not have left. All want `_old_demand`."""
         self._old_demand: Demand | None = None
 
     def ask(self, job: LiveRecord, stage: Stage) -> None:
         """Place a job's request. Call this for the jobs in the order of `_back_to_front`."""
         if job.owner.id in self._stops:
             return
-        # An earlier release's waiter looks for a request only once a second, and would use any room that it
-        # got meanwhile. So it must be gone first. But a waiter that asks for the same leaves it no room.
+        # An earlier release's waiter looks for a stop request only once a second, and would start on any
+        # devices that were freed meanwhile. So wait for such waiters to leave before stopping this job. That
+        # is needless if this job is a waiter with the same demand, since it is blocked just as they are.
         if self._old_waiters and not (isinstance(job, WaiterRecord) and job.demand == self._old_demand):
             self._wait_for(self._old_waiters)
             self._old_waiters = []
@@ -158,7 +162,7 @@ class _Stopping:
         return Outcome(job, stop.stopped_at, stop.stage)
 
     def withdraw_from_leases(self) -> None:
-        """Remove the requests for leases, since one would also end the next job that its program starts."""
+        """Remove the stop requests of leases that last, or each would stop its lease's next job too."""
         for job_id, stop in self._stops.items():
             if stop.stage in ("running", "held"):
                 self._store.forget_stop(job_id)
@@ -178,7 +182,11 @@ class _Stopping:
 
 
 def _may_be_of_earlier_release(waiter: WaiterRecord) -> bool:
-    """A record names no release, but an earlier one never gives way, and has no requests without a demand."""
+    """Guess whether an earlier release wrote a waiter's record, which does not name its version.
+
+    An earlier release never sets `gives_way`. A deferred request lacks that key too, but it is recognised by
+    its empty demand.
+    """
     return not waiter.gives_way and bool(waiter.demand.device_count or waiter.demand.cpu_count)
 
 
