@@ -1,7 +1,8 @@
-"""How the first waiter knows that it is still the first, without listing a long queue at each hand-off.
+"""How the first waiter knows that nobody has gone ahead of it, without listing a long queue again.
 
-A new waiter locks a marker before it joins. If it finds itself at the back, it unlocks the marker at once.
-Otherwise it keeps the marker until every listing that was made without it is too old to be trusted.
+A new waiter locks a marker before it joins the queue. If it finds itself at the back, it unlocks the marker
+at once. If it has gone ahead of others, it keeps the marker locked for `TRUSTED_S`, by which time every
+listing from before its arrival has expired. So a recent listing is still valid if the marker is unlocked.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The records of running batches.
 
-Only a batch's next job is in the queue, so the rest can be seen only here. Leasing does not depend on these
-records, and earlier releases ignore them.
+Only a batch's next job is in the queue, so these records are the only way to see how many jobs remain.
+Leasing does not depend on them, and earlier releases ignore them.
 """
 
 from __future__ import annotations

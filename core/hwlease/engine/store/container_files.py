@@ -30,8 +30,8 @@ class ClaimsWithContainerFiles(Claims):
     that cannot be opened or locked is passed over. Names take the store's path as a prefix, so stores at
     different paths stay independent.
 
-    A claim is set on the files after the store, and ended there first. A claim that shows only on the files
-    is therefore one of another store.
+    A claim is set in the store first and on the files second, and it is ended in the reverse order. So a
+    claim that shows on the files but not in this store belongs to another store.
     """
 
     def __init__(
@@ -123,7 +123,7 @@ def _open(path: str, status: os.stat_result, prefix: str) -> Claims:
     # Opening a device node can start the device, and opening a FIFO wakes its writer.
     if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
         raise OSError(0, "It is neither a regular file nor a directory")
-    # A program that is open only for reading can still be run and upgraded.
+    # The file may be a program. Opening it only for reading does not stop it from being run or upgraded.
     file = Claims([(CloseOnForkFd.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), prefix)])
     try:
         # A lock on the whole file, as a backup program may take, would look like a claim on every device.
@@ -137,8 +137,9 @@ def _open(path: str, status: os.stat_result, prefix: str) -> Claims:
 
 def _names_on_files(names: Iterable[str]) -> list[str]:
     """Return the names that are claimed on the files. Those in a parent lease's scope are not."""
-    # Hosts may share a file over a network, and have cards at the same PCI addresses. The boot id tells them
-    # apart. A UUID goes without it, because some runtimes give each container a boot id of its own.
+    # Several hosts may share the file over a network, and have cards at the same PCI addresses. So the name
+    # includes the host's boot id. A UUID is unique without it, and is left bare so that it still matches
+    # under container runtimes that give each container its own boot id.
     return [
         name if name.startswith("uuid:") else f"{boot_id()}|{name}"
         for name in names

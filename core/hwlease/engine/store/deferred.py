@@ -1,6 +1,7 @@
 """Deferred requests, which wait for other jobs to succeed before they join the queue.
 
-Each has a waiter's record, and a FIFO whose name keeps it out of the queue. So it holds up nobody.
+A deferred request has a record like a waiter's. Its FIFO has a different prefix in its name, so the request
+is not part of the queue and delays nobody.
 """
 
 from __future__ import annotations
@@ -86,7 +87,7 @@ class OwnDeferredEntry:
         self._store.rename(draft, self._fifo_name)
 
     def close(self, keep_record: bool = False) -> None:
-        """Remove the files. A request that has joined the queue has written its record anew, and keeps it."""
+        """Remove the files. Pass `keep_record` if the request is queued: the record is now the waiter's."""
         if self._pid == os.getpid():
             self._store.remove(self._fifo_name)
             if not keep_record:

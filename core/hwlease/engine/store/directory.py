@@ -39,9 +39,12 @@ BATCH = "batch1."
 STOP = "stop1."
 DRAFT = "draft1."
 PRIVATE = "private1."
-"""This is followed by the name of a record. The file has what only the record's owner may read."""
+"""The prefix of a record's private file, which holds what only the record's owner may read.
+
+The rest of the file's name is the name of the record.
+"""
 READINGS = "readings1."
-"""This is followed by a uid. The folder has the readings that this user's processes share."""
+"""The prefix, followed by a uid, of the folder with the readings that one user's processes share."""
 
 FORMAT_DIR = "format1"
 
@@ -143,7 +146,8 @@ class Store:
         try:
             os.mkdir(draft)
             os.chmod(draft, 0o700)
-            # A store must never be empty. Otherwise another process's rename would replace it, locks and all.
+            # A store must never be empty, because `rename` replaces an empty directory. A process that lost
+            # the race to create the store would otherwise replace it, and hide the locks on it.
             make_folders(f"{draft}/{FORMAT_DIR}", 0o755)
             os.chmod(f"{draft}/{FORMAT_DIR}", 0o755)
             os.chmod(draft, 0o1777)
@@ -349,7 +353,7 @@ class Store:
         return None
 
     def ask_to_stop(self, lease_id: str) -> None:
-        """Ask this user's job or waiter to stop. `stop_requests` also says who asked. Raises `OSError`.
+        """Ask this user's job or waiter to stop, without recording who asked or why. Raises `OSError`.
 
         The stop request is a directory, whose owner proves who asked. A file would not, because another user
         could make a hard link to any file of ours.

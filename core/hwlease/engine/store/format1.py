@@ -80,8 +80,8 @@ def _container_fields() -> dict[str, Any]:
 def private_text(owner: Owner, deadline: float | None = None) -> str | None:
     """Return the contents of a record's private file, or None if it would add nothing to the record.
 
-    `deadline` is the end of a lease's time limit on the monotonic clock, which nobody can set. Its times
-    compare only within one time namespace.
+    `deadline` is the end of a lease's time limit on the monotonic clock, which nobody can set. The time
+    namespace is stored with it, because monotonic times from different namespaces cannot be compared.
     """
     if deadline is not None:
         return json.dumps({"command": owner.command, "deadline": deadline, "clock": namespace("time")})
@@ -144,9 +144,12 @@ def demand_fields(demand: Demand) -> dict[str, Any]:
 def _legal_sets_fields(demand: Demand) -> tuple[Sequence[Sequence[DeviceOption]], dict[str, Any]]:
     """Return the `groups` of a waiter that has legal sets, and the keys that describe those sets.
 
-    Overlapping sets, spelled out, could exceed the size of a record. So `groups` has sets that do not
-    overlap, and then each remaining device alone. A reader that knows only `groups` keeps one of those sets
-    free or else every device, which serves the waiter as well. So some masks can be left out too.
+    Writing every legal set as a group could make the record too large. So `groups` holds only sets that do
+    not overlap, followed by each remaining device alone. A release that knows only `groups` then keeps one of
+    those sets free, or else every device, and either is enough for the waiter.
+
+    `legal_sets` holds the sets as bit masks. Any one set serves the waiter, so if there are too many, only an
+    evenly spaced selection is written.
     """
     options, covered = list(demand.options), 0
     bits: list[list[int]] = []

@@ -31,7 +31,7 @@ class HeldGrant:
         since = time.time()
         self.id, self.grant, self.store, self._claims = owner.id, grant, store, claims
         self.until = None if limit_s is None else since + limit_s
-        """The end of the time limit as a date. It is only shown, because the wall clock can be set."""
+        """The end of the time limit as a date, for display. `_deadline` enforces it, as clocks can be set."""
         self._deadline = None if limit_s is None else time.monotonic() + limit_s
         self.record = lease_text(owner, since, self.until, grant), private_text(owner, self._deadline)
         self._pid = os.getpid()
@@ -48,7 +48,8 @@ class HeldGrant:
         except OSError as error:
             if not is_full(error):
                 raise
-            # Waiters also retry on a timer. This descriptor only takes the FIFO's place in `fds`.
+            # The store is full, so go without a FIFO: waiters also retry on a timer. /dev/null stands in for
+            # it, because the last of `fds` must be the FIFO.
             self._fifo = CloseOnForkFd.open(os.devnull, os.O_RDONLY)
         self.store.write(LEASE + self.id, self.record)
 
@@ -123,7 +124,8 @@ def lease_ids(listing: Iterable[str]) -> set[str]:
 
 def holder_fifos(listing: Iterable[str], demand: Demand) -> list[str]:
     """Return the FIFO names of the leases that hold a kind of resource that the demand needs."""
-    # A lease tagged "dc" holds both kinds. Each letter of the demand's tag is the tag of a lease of one kind.
+    # A FIFO's tag is "d" for devices, "c" for CPUs or "dc" for both. Leases tagged "dc" always match.
+    # Unpacking the demand's own tag into letters adds "d", "c" or both.
     tags = ("dc", *_fifo_tag(demand.device_count, demand.cpu_count))
     prefixes = tuple(f"{HOLDER}{tag}." for tag in tags)
     return [name for name in listing if name.startswith(prefixes)]

@@ -36,7 +36,7 @@ class ClaimNames(NamedTuple):
         return cls((by_index,), (by_index, marker))
 
     def in_memory_group(self, group: str, is_share: bool) -> "ClaimNames":
-        """Return these names with those that a lease needs on a device that has its memory in common.
+        """Return these names, plus those needed on a device whose memory other devices use too.
 
         Shares of all the group's devices claim their units under one name, so they are counted together.
         Exclusive leases do not exclude each other, but each may use all the memory, so they exclude shares.
@@ -114,7 +114,7 @@ class Demand(NamedTuple):
 
     device_count: int
     groups: tuple[tuple[DeviceOption, ...], ...]
-    """The possible devices, usually one group for each model. A lease takes all of its own from one group."""
+    """The possible devices, usually in one group for each model. A lease draws from a single group."""
     device_scope: str
     cpu_count: int
     cpu_pool: frozenset[int]
@@ -123,7 +123,10 @@ class Demand(NamedTuple):
     may_backfill: bool
     """Whether the job is short enough to jump the queue."""
     legal_sets: tuple[int, ...] = ()
-    """If there are any, a lease takes exactly one. Each is a mask in which bit N stands for option N."""
+    """The combinations of devices that the vendor's runtime accepts, or () if it accepts any.
+
+    A lease takes exactly one combination. Each is a bit mask in which bit N stands for option N.
+    """
 
     @property
     def options(self) -> Iterator[DeviceOption]:
@@ -202,12 +205,12 @@ class Owner(NamedTuple):
     id: str
     name: str | None
     pid: int
-    """As the process knows itself. owner_pids.py says what that means in another PID namespace."""
+    """The pid in the owner's own PID namespace. `owner_pids.py` translates it for other namespaces."""
     command: tuple[str, ...]
-    """A record that was read from the store has only the part that every user may see."""
+    """The command. In a record that was read from the store, it is only the part that all users may see."""
     since: float
     pid_namespace: str | None = None
-    """This and `start_ticks` are known only in a record that was written in a container."""
+    """The owner's PID namespace. It and `start_ticks` are set only if the owner runs in a container."""
     start_ticks: int | None = None
     batch: str | None = None
     """The id of the batch that the lease or the waiter belongs to."""

@@ -74,12 +74,14 @@ class ParentLookup:
         if record.until is None or not lease_is_held(claims, record.owner.id):
             return None
         if (deadline := read_deadline(self._store, record)) is None:
-            # The lease of another user or of an earlier release has only a date. If that has passed although
-            # the lease lasts, the clock may have been set.
+            # The lease of another user or of an earlier release has only a wall-clock deadline. If that has
+            # passed although the lease is still held, the clock may have been set, so ignore it.
             return left_s if (left_s := record.until - time.time()) > 0 else None
         if (left_s := deadline - time.monotonic()) > 0:
             return left_s
-        # A job in its grace period may take a nested lease to save its work. Its own keeper ends that too.
+        # The parent's time is up. If its job is still in its grace period, allow a nested lease without a
+        # limit, so that the job can save its work. The parent's keeper kills any nested job too when the
+        # grace period ends.
         return None if lease_has_job(claims, record.owner.id) else 0.0
 
     def _live_lease(self, claims: Claims, lease_id: str) -> LeaseRecord | None:

@@ -33,5 +33,6 @@ def describe_pid(owner: Owner) -> str:
 def _is_in_our_namespace(owner: Owner) -> bool:
     if owner.pid_namespace:
         return owner.pid_namespace == pid_namespace()
-    # The first release names no namespace even in a container. The host's own pid 1 takes no leases.
+    # The record names no namespace, so it was written on the host, or in a container by the first release.
+    # Pid 1 must be a container's, because the host's init process takes no leases.
     return sees_host_pids() and owner.pid != 1

@@ -155,7 +155,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _renew(lock: CloseOnForkFd, patience_s: float) -> Wait[None]:
-    """Keep writing on the lock's file the monotonic time until which others should wait for us."""
+    """Keep setting the lock file's mtime to the monotonic time until which others should wait for us."""
     while True:
         with suppress(OSError):
             os.utime(lock.fd, (0, time.monotonic() + patience_s))
@@ -163,7 +163,10 @@ def _renew(lock: CloseOnForkFd, patience_s: float) -> Wait[None]:
 
 
 def _delete_unused(folder_fd: int) -> None:
-    """Delete the files of logins and containers that are gone. Each of those has files of its own."""
+    """Delete the files that have not been written for a while.
+
+    Each login session and container writes its own files, which would otherwise pile up after it has ended.
+    """
     for name in os.listdir(folder_fd):
         with suppress(OSError):
             age_s = time.time() - os.lstat(name, dir_fd=folder_fd).st_ctime

@@ -19,7 +19,7 @@ _TRAINING_LAUNCHERS = ("torchrun", "deepspeed", "accelerate")
 
 @lru_cache(maxsize=64)
 def public_command(command: tuple[str, ...]) -> tuple[str, ...]:
-    """Return a command's program, and its script if it has one. A shell's `-c` gives those of its line."""
+    """Return a command's program and its script, if any. For `sh -c LINE`, return those of the line."""
     wrapper: tuple[str, ...] = ()
     for position, word in enumerate(command):
         if word.startswith("-"):
@@ -34,7 +34,7 @@ def public_command(command: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _without_arguments(word: str) -> str:
-    """Cut a word that is no file's name, as when a user has quoted `train.py --token X` by mistake."""
+    """Cut any arguments off a word that names no file, such as a quoted `train.py --token X`."""
     name = word.partition("=")[0].partition("(")[0].split()
     return word if name == [word] or os.path.exists(word) else "".join(name[:1])
 

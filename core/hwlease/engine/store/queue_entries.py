@@ -22,12 +22,15 @@ from hwlease.engine.store.model import Demand, WaiterRecord
 TICK_S = 1.0
 """How often a waiter touches its FIFO to show that it is not suspended."""
 _SLOW_TICK_S = 3.0
-"""How often it does that far back in a long queue, where the ticks of hundreds of waiters add up."""
+"""How often a waiter far back in a long queue touches its FIFO. Hundreds of waiters' ticks add up."""
 _FAR_BACK = 16
 STALE_S = 3.0
 """A waiter that has not touched its FIFO for this long counts as suspended."""
 _ROOM_NS = 1_000_000
-"""The room that is left for other places after a waiter whose arrival seems to lie in the future."""
+"""The gap between a new waiter's place and the last waiter's, if that one's lies in the future.
+
+That happens when the clock has been set back. The gap leaves places for requests that go between the two.
+"""
 
 
 class QueueEntry(NamedTuple):
@@ -64,7 +67,8 @@ def read_queue(
         ahead_of: If given, only the entries that are served before this one are returned.
         listing: The result of `store.listing()`, if the caller has it already.
     """
-    # "~" sorts after every digit and letter. Comparing names spares parsing those of later waiters.
+    # Compare whole names with this bound first, so that the names of later waiters need not be parsed. "~"
+    # sorts after every digit and letter.
     last = f"{WAITER}{ahead_of.arrival}.~" if ahead_of else f"{WAITER}~"
     entries = []
     for name in store.listing() if listing is None else listing:
@@ -109,18 +113,19 @@ def tick_s_behind(waiters_ahead: int) -> float:
 
 
 def touch(fifo: CloseOnForkFd, tick_s: float = TICK_S) -> None:
-    """Put the time of both clocks on a waiter's FIFO. It is enough that one of them looks recent.
+    """Write the monotonic time and the wall time on a waiter's FIFO. It counts as alive if either is recent.
 
-    The monotonic clock, in the access time, is right when the wall clock has just been set. The wall clock
-    serves earlier releases, and containers that have a monotonic clock of their own.
-    A waiter that ticks slowly writes times that lie ahead, so that it may be as late as any other.
+    The monotonic time goes in the atime, and stays right when the wall clock is set. The wall time goes in
+    the mtime, for earlier releases and for containers that have their own monotonic clock.
+
+    A waiter that ticks slowly writes times in the future, so that it does not look suspended between ticks.
     """
     lead_ns = int((tick_s - TICK_S) * 1e9)
     os.utime(fifo.fd, ns=(time.monotonic_ns() + lead_ns, time.time_ns() + lead_ns))
 
 
 def _next_arrival(store: Store, listing: Iterable[str]) -> str:
-    """Return the arrival time of a new waiter. It is the latest, even if the clock has been set back."""
+    """Return a new waiter's arrival time, which sorts last even if the clock has been set back."""
     arrival = f"{time.time_ns():020}"
     later_names = [name for name in listing if name >= WAITER + arrival]
     for entry in reversed(read_queue(store, listing=later_names)):
@@ -181,7 +186,8 @@ class OwnQueueEntry:
     def publish(self) -> None:
         """Create the waiter's FIFO and record. If the store is deleted or full, the next tick tries again.
 
-        An old FIFO is closed last, so the waiter is never missing from the queue. That wakes its watchers.
+        If the waiter already has a FIFO, that one is closed only after the new one exists, so the waiter is
+        never missing from the queue. Closing it wakes the waiters that were watching it.
         """
         self._touched, self._tick_s, old_fifo = time.monotonic(), TICK_S, self._fifo
         try:

@@ -1,4 +1,4 @@
-"""Records that are written when the store's file system is full, as data loaders often leave /dev/shm.
+"""Writing records when the store's file system is full, as happens when data loaders fill /dev/shm.
 
 A full tmpfs refuses the contents of files, but still takes their names. Such a record is therefore a
 directory of empty files, whose names hold its text in pieces: `VERSION.COUNT.NUMBER.BASE64`.

@@ -1,8 +1,8 @@
 """Stop requests that say who asked, and why.
 
-A request is a directory that belongs to the job's user, which is all that earlier releases look for. Who
-and why are a record in the names of its files (see `record_folders`). So a third user can neither read nor
-change them, and they can be written when a job has filled the store's file system.
+A stop request is a directory that belongs to the job's user, which is all that earlier releases look for. Who
+asked and why is encoded in the names of the files inside (see `record_folders`). So other users can neither
+read nor change it, and it can be written even when a job has filled the store's file system.
 """
 
 from __future__ import annotations
@@ -52,7 +52,8 @@ def read_stop_request(store: Store, job_id: str) -> StopRequest | None:
         return None
     fields, uid = store.read(STOP + job_id) or ({}, None)
     status = store.stat(STOP + job_id)
-    # An earlier release makes an empty directory, in which a loose umask lets anyone create files.
+    # An earlier release makes an empty directory, in which a loose umask could let anyone forge the files. So
+    # trust the contents only if nobody else can write there.
     is_private = uid == os.geteuid() and status and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     # The store's owner could rename a request, and so give one job's reason to another.
     if not is_private or fields.get("id") != job_id:
@@ -73,7 +74,7 @@ def place_stop_request(store: Store, job_id: str, uid: int, request: StopRequest
     """
     if is_placed(store, job_id, uid):
         return
-    # The request gets its name last, so that nobody obeys it before it says who asked.
+    # Write a draft and rename it, so that the job never sees a request that does not yet say who asked.
     draft = DRAFT + new_id()
     text = json.dumps({"id": job_id, "by": request.stopped_by, "reason": request.reason})
     try:
@@ -100,7 +101,8 @@ def is_placed(store: Store, job_id: str, uid: int) -> bool:
         return False
     if stat.S_ISDIR(found.st_mode) and found.st_uid == uid:
         return True
-    # A rename also gets rid of a directory that is not empty.
+    # Something else has the request's name. Rename it first, which frees the name even if it is a directory
+    # that cannot be emptied.
     aside = DRAFT + new_id()
     try:
         with suppress(FileNotFoundError):
@@ -118,7 +120,8 @@ def _give_away(path: str, text: str, uid: int) -> None:
     """Make a user the owner of the record at a path."""
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        # The store's owner could have put another of root's directories in its place.
+        # Check that this is still our draft. The store's owner could have swapped in another of root's
+        # directories, which root would then give away.
         if os.fstat(fd).st_uid != os.geteuid() or record_folders.read(fd) != text.encode():
             raise ValueError("the request was replaced")
         os.fchown(fd, uid, -1)
