@@ -14,12 +14,12 @@ _NO_MPI_BINDING = {
 }
 """The settings that make `--bind-to none` the default of Open MPI 5 and of Open MPI 4.
 
-Otherwise mpirun binds rank 0 to the host's first core, whatever mask it was started with.
+Otherwise mpirun binds rank 0 to the host's first core, whichever CPUs mpirun itself was pinned to.
 """
 _IGNORE_MPI_BINDING = {"PRTE_MCA_rtc": "^hwloc", "OMPI_MCA_rtc": "^hwloc"}
 """The settings that switch off the component with which Open MPI 5 and Open MPI 4 bind ranks.
 
-Ranks then keep the job's mask even under `--bind-to core`. MPICH's launcher has no such setting.
+Ranks then stay on the job's CPUs even under `--bind-to core`. MPICH's launcher has no such setting.
 """
 
 
@@ -35,7 +35,7 @@ def binding_env(cpus: Collection[int], environ: Mapping[str, str]) -> tuple[dict
     if len(cpus) < os.sysconf("SC_NPROCESSORS_ONLN"):
         changes |= {name: value for name, value in _IGNORE_MPI_BINDING.items() if not environ.get(name)}
     undone: dict[str, str | None] = {}
-    # GNU OpenMP checks OMP_PLACES against the mask, but not this list.
+    # GNU OpenMP keeps OMP_PLACES within the process's CPUs, but obeys GOMP_CPU_AFFINITY unchecked.
     if (listed := environ.get("GOMP_CPU_AFFINITY")) and not _is_within(listed, set(cpus)):
         undone["GOMP_CPU_AFFINITY"] = None
     if "norespect" in environ.get("KMP_AFFINITY", ""):

@@ -118,9 +118,10 @@ class Confinement:
             update_environ(binding)
             undo.callback(_set_sizes, plugins, threads.set_by_hwlease(os.environ))
             undo.callback(size_pools(plugins, count))
-            # A library that is loaded during the confinement has no earlier size to return to. This step runs
-            # first on restore, and sizes every pool for the earlier CPUs. The step above then gives the
-            # libraries that were already loaded their own earlier sizes.
+            # A library that is loaded during the confinement has no earlier size to return to. Undo steps run
+            # in reverse, so on restore this step first sizes every pool for the earlier CPUs. The undo
+            # function from `size_pools` then gives the libraries that were already loaded their own earlier
+            # sizes.
             undo.callback(_limit_loaded_pools, plugins, earlier_count)
             if outside := openmp_workers.pin_workers(cpus, count):
                 openmp_workers.warn_of_binding(outside)

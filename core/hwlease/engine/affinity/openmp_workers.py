@@ -11,9 +11,12 @@ from hwlease.engine.affinity.pinning import pin_process
 
 
 def pin_workers(cpus: Collection[int], threads: int) -> set[int]:
-    """Start and pin the workers that a runtime would otherwise start later, on the CPUs that it first found.
+    """Start the workers of each loaded OpenMP runtime now, and pin them to `cpus`.
 
-    Return the CPUs outside `cpus` to which a runtime binds threads in a way that pinning cannot undo.
+    A runtime binds a new worker to the CPUs that it found when it was loaded, so a worker that started later
+    would escape the pinning.
+
+    Returns the CPUs outside `cpus` to which a runtime binds threads in a way that pinning cannot undo.
     """
     bound_to: set[int] = set()
     for runtime in map(Runtime, loaded_runtimes()):

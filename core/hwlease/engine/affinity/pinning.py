@@ -93,8 +93,9 @@ def _pin_this_thread(wanted: set[int]) -> None:
 def _pin_threads(wanted: set[int]) -> tuple[set[int], bool]:
     """Pin each listed thread once. Return those that had to be moved, and whether every thread was seen."""
     threads = _threads()
-    # The kernel's listing skips live threads if another thread ends during it (see `next_tid` in Linux's
-    # fs/proc/base.c). It is complete if it matches a later count and all its threads outlive that count.
+    # The kernel's listing of threads can skip a live thread if another ends during the listing (see
+    # `next_tid` in Linux's fs/proc/base.c). So the listing counts as complete only if its length equals the
+    # kernel's count taken afterwards, and every listed thread still exists in the loop below.
     saw_all = _thread_count() in (len(threads), None)
     moved = set()
     for thread in threads:

@@ -1,9 +1,9 @@
 """Recovering the CPUs of a job's process whose mask was set by a launcher or by OpenMP.
 
-`mpirun --bind-to core` binds a rank to a core that may lie outside the lease. With OMP_PROC_BIND set, a
-program that has loaded OpenMP, such as torchrun, starts all its children on one CPU. No variable records
-either, so we look at the process's ancestors. A mask that the user has set elsewhere in the job, as with
-taskset, is left as it is.
+Here a launcher is a program that starts ranks, such as mpirun or torchrun. `mpirun --bind-to core` binds a
+rank to a core that may lie outside the lease. With OMP_PROC_BIND set, a program that has loaded OpenMP, such
+as torchrun, starts all its children on one CPU. No variable records the CPUs that the process had before, so
+we look at its ancestors. A mask that the user has set inside the job, as with taskset, is left as it is.
 """
 
 from __future__ import annotations
@@ -60,9 +60,11 @@ def recover_cpus(environ: Mapping[str, str]) -> bool:
 
 
 def mask_before_launcher(environ: Mapping[str, str], leased: set[int]) -> set[int]:
-    """Return the mask of the launcher that started this rank, or `leased` if OpenMP has hidden that mask.
+    """Return the CPUs that this rank had before its launcher or OpenMP bound it.
 
-    If there is no launcher, or a process between it and this one has changed the mask, return our own.
+    That is the launcher's CPU mask, or `leased` if OpenMP has narrowed the launcher's mask too. If there is
+    no launcher, or a process between the launcher and this one has changed the mask, return this process's
+    own.
     """
     cpus, ancestors = set(original_cpus()), _ancestors_in_job(environ.get("HWLEASE_ID"))
     may_be_narrowed = bool(leased) and openmp_binds(environ)
@@ -78,8 +80,8 @@ def mask_before_launcher(environ: Mapping[str, str], leased: set[int]) -> set[in
             rank = set()
         if ancestor.mask != cpus:
             break
-        # OpenMP puts the main thread on the first of its CPUs. If that is not the lease's first, the user had
-        # narrowed the mask before.
+        # OpenMP binds the main thread to the first CPU that it may use. If that is the lease's first CPU,
+        # assume that the ancestor had the whole lease. Otherwise the user had narrowed its mask.
         if may_be_narrowed and min(leased) in cpus and loaded_runtimes(ancestor.pid):
             return leased
     return cpus

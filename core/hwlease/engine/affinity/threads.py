@@ -60,8 +60,9 @@ def fixed_variables(plugins: Plugins, host: Host) -> set[str]:
             if plugin.implements("fixed_thread_vars"):
                 fixed.update(plugin.call("fixed_thread_vars", validation.names, host=host))
             elif plugin.implements("limit_threads"):
-                # This plugin resizes loaded libraries itself, so they do not need their variables, and a
-                # library may object to a change. ACME_THREADS counts as the variable of the module `acme`.
+                # This plugin resizes loaded libraries itself, so their variables need not change, and a
+                # loaded library may object to a change. A variable is matched to its library by its first
+                # word: ACME_THREADS is fixed once the module `acme` is imported.
                 names = plugin.call("thread_env", validation.variables, host=host, threads=1)
                 fixed.update(name for name in names if name.partition("_")[0].lower() in sys.modules)
     return fixed
