@@ -101,8 +101,7 @@ def _run_launcher_once(owner: Channel, job_fds: Sequence[int], spec: JobSpec) ->
     os.setsid()
     fds = JobFds(*split_fds(job_fds), owner=os.dup(owner.fd))
     with closing(Launcher(ProbeCache(DirectForker()), shares_group=False)) as launcher:
-        # `fds` has a copy. The original stayed open so that a `Shortage` from `Launcher()` could be sent on
-        # it.
+        # `fds` has a copy. The original was kept only to report a `Shortage` from `Launcher()`.
         owner.close()
         _run_job(launcher, spec, fds, on_idle=lambda: None)
 

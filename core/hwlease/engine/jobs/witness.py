@@ -38,8 +38,8 @@ class Witness:
         try:
             sender: int | None = self._channel.receive()
         except EOFError:
-            # The witness was killed, so guess. The only signals that the kernel sends to the whole group are
-            # those of Ctrl-C and Ctrl-\. The kernel's pid is given as 0.
+            # The witness was killed, so guess. A SIGINT or SIGQUIT from the kernel was typed at a terminal,
+            # which signals the whole group. The sender 0 stands for the kernel.
             return 0 if caught.from_kernel and caught.number in (signal.SIGINT, signal.SIGQUIT) else None
         return sender
 
