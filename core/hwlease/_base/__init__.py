@@ -1,1 +1,1 @@
-"""Plumbing that any program could use: processes, descriptors, units and messages. It knows no lease."""
+"""General code for processes, descriptors, units and messages. Nothing in this package deals with leases."""

@@ -6,11 +6,14 @@ import asyncio
 from collections.abc import Sequence
 
 _sleepers: dict[tuple[asyncio.AbstractEventLoop, int], set[asyncio.Event]] = {}
-"""The events to set when a descriptor is readable. A loop keeps only one callback for each descriptor."""
+"""The event of each sleeping task, by loop and descriptor.
+
+A loop keeps only one callback for each descriptor, so that callback has to wake all of these tasks.
+"""
 
 
 async def sleep_in_loop(fds: Sequence[int], seconds: float | None) -> None:
-    """Sleep until one of `fds` is readable or `seconds` pass. Other tasks may sleep on the same ones."""
+    """Sleep until one of `fds` is readable or `seconds` pass. Several tasks may share a descriptor."""
     loop, woken = asyncio.get_running_loop(), asyncio.Event()
     timer = None if seconds is None else loop.call_later(seconds, woken.set)
     try:

@@ -1,4 +1,4 @@
-"""Answers that are slow to find, kept in the user's cache folder. Losing one of them costs only time."""
+"""A cache of results that are slow to compute. Losing a cached result costs only time."""
 
 from __future__ import annotations
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-# Import the C modules directly. Nothing from `pickle` and `socket` is needed, and they add 3 ms to a launch.
+# Import the C modules `_pickle` and `_socket` directly. Their Python wrappers, `pickle` and `socket`, would
+# add 3 ms to a launch and have nothing that this module needs.
 import _pickle as pickle
 import _socket as socket
 import errno
@@ -23,8 +24,8 @@ _MAX_FDS = 16
 class Channel(CloseOnForkFd):
     """One end of a socket pair that carries Python objects, and optionally file descriptors with them.
 
-    A process that lacks the processes or descriptors to do its task sends a `Shortage`, and receiving that
-    message raises it.
+    A child process that cannot do its task, because it has run out of processes or descriptors, sends a
+    `Shortage` exception as its message. `receive()` raises that exception in the receiving process.
     """
 
     __slots__ = ("_message",)
@@ -74,7 +75,8 @@ class Channel(CloseOnForkFd):
     def peek(self) -> Any:
         """Wait for the next message, and return it again at each call until `discard()`.
 
-        A caller that acts on the message first and discards it afterwards loses none to a KeyboardInterrupt.
+        If a KeyboardInterrupt comes while the caller acts on a message, the message is not lost: it has not
+        been discarded yet, so the next call returns it again.
         """
         self._read_up_to(_HEADER_BYTES)
         self._read_up_to(_HEADER_BYTES + int.from_bytes(self._message[:_HEADER_BYTES], "big"))
@@ -111,7 +113,7 @@ class Channel(CloseOnForkFd):
 
 
 class _BorrowedSocket(socket.socket):
-    """A blocking socket object that never closes its descriptor, since a `Channel` owns that."""
+    """A blocking socket object that never closes its descriptor, which belongs to a `Channel`."""
 
     def __init__(self, fd: int) -> None:
         super().__init__(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)

@@ -31,7 +31,7 @@ class Forker(Protocol):
     def start(self, task: Task, *arguments: Any, fds: Sequence[int] = ()) -> Channel:
         """Start the task with its own copies of `fds`, and return a channel to it.
 
-        A `Shortage` is raised either here or by the channel's first `receive()`.
+        If no process can be started, `Shortage` is raised either here or by the channel's first `receive()`.
         """
 
     def close(self) -> None:
@@ -51,7 +51,10 @@ class DirectForker:
         return channel
 
     def close(self) -> None:
-        """Reap the children, which must have been told to end. Give up on any that is stuck in a driver."""
+        """Reap the children, which the caller must already have told to exit.
+
+        A child that is stuck in a driver call may never exit, so stop waiting after `_EXIT_TIMEOUT_S`.
+        """
         deadline = time.monotonic() + _EXIT_TIMEOUT_S
         while self._reap() and time.monotonic() < deadline:
             time.sleep(0.001)
@@ -98,7 +101,11 @@ def fork(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> tuple[int,
 
 
 def _fork_uninterrupted() -> int:
-    """Fork with SIGINT blocked. A KeyboardInterrupt in a fork hook is discarded, which would lose Ctrl-C."""
+    """Fork with SIGINT blocked.
+
+    Otherwise a Ctrl-C could raise KeyboardInterrupt inside a fork hook. Exceptions in fork hooks are
+    discarded, so the program would ignore that Ctrl-C.
+    """
     blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         return os.fork()
@@ -122,7 +129,7 @@ def run_child(task: Task, arguments: Sequence[Any], fds: Sequence[int]) -> NoRet
 
 
 def is_open(fd: int) -> bool:
-    """Return whether a descriptor is open. A daemon may have closed the streams that a child inherits."""
+    """Return whether a descriptor is open. Even stdin, stdout and stderr may be closed in a daemon."""
     try:
         os.fstat(fd)
     except OSError:

@@ -1,4 +1,4 @@
-"""Telling which process a pid means, where the pid may come from another PID namespace."""
+"""Finding the process that a pid refers to, when the pid may come from another PID namespace."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ _NON_DRIVER_MAJORS = {1, 4, 5, *range(136, 144)}
 
 
 def is_local_process(pid: int, device_files: Collection[str]) -> bool:
-    """Return whether a pid that a driver lists on a device names the process that has that pid in /proc.
+    """Return whether the process with this pid in /proc is the one that a driver lists on a device.
 
-    In a container, some drivers give the container's pids and others the host's, which may by chance name an
-    unrelated process. So there the process must have one of the device's files open, or if those are unknown,
-    any driver's.
+    Inside a container, some drivers report the container's pids and others report the host's. A host pid may
+    by chance equal the pid of an unrelated process in the container. So in a container, a process matches
+    only if it has one of `device_files` open or, if `device_files` is empty, a device file of any driver.
     """
     if sees_host_pids():
         return os.path.exists(f"/proc/{pid}")

@@ -14,7 +14,10 @@ from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease.errors import Shortage
 
 fork_lock = threading.RLock()
-"""Hold this from opening a descriptor until it is wrapped. Other threads cannot fork in between."""
+"""Hold this lock from opening a descriptor until it is wrapped in a `CloseOnForkFd`.
+
+Every fork takes the lock too, so no other thread can fork a child that would keep the descriptor open.
+"""
 
 _open: set[CloseOnForkFd] = set()
 
@@ -22,7 +25,7 @@ _open: set[CloseOnForkFd] = set()
 class CloseOnForkFd:
     """A descriptor that is closed by `close()` and in a forked child, but never by the garbage collector.
 
-    It takes over `fd`, whose number changes if it is that of a standard stream.
+    The object takes ownership of `fd`. If `fd` is 0, 1 or 2, it is moved to a higher number.
     """
 
     __slots__ = ("fd",)
@@ -49,10 +52,11 @@ class CloseOnForkFd:
 
 
 def above_streams(fd: int) -> int:
-    """Return a new descriptor as it is, or move it to a higher number if it is 0, 1 or 2.
+    """Return `fd`, or if it is 0, 1 or 2, move it to a higher number and return that number.
 
-    A program whose standard streams are closed gets those numbers for the next files that it opens. It would
-    then print into ours, or close it by redirecting the stream.
+    If a program has closed its standard streams, the next files that it opens get the numbers 0, 1 and 2. If
+    a file of hwlease's kept one of those numbers, the program could print into that file, or close it by
+    redirecting the stream.
     """
     if not 0 <= fd <= 2:
         return fd

@@ -1,7 +1,8 @@
 """The entry points of the installed distributions.
 
-Importing importlib_metadata and scanning with it would add over a third to a launch. So its answer is cached,
-and is used for as long as no `entry_points.txt` on `sys.path` has been added, changed or removed.
+Importing importlib_metadata and scanning with it would add over a third to the time of a launch. So the
+result of a scan is cached, and is used until an `entry_points.txt` on `sys.path` is added, changed or
+removed.
 """
 
 import os
@@ -37,7 +38,8 @@ def installed(group: str, environ: Mapping[str, str]) -> list[EntryPoint]:
     files = _entry_point_files()
     if files is None:
         return _scan(group)
-    # Each virtual environment has other folders, and so a cache file of its own.
+    # The file's name has a checksum of the folders on `sys.path`, so that each virtual environment gets its
+    # own cache file.
     cache = Cache(environ, f"entry-points-{group}-{_checksum(list(files)):08x}")
     with suppress(TypeError, ValueError):
         checksums, rows = cache.load()
@@ -70,9 +72,10 @@ def _scan(group: str) -> list[EntryPoint]:
 
 
 def _entry_point_files() -> dict[str, list[tuple[object, ...]]] | None:
-    """Identify the current version of every `entry_points.txt`, for each folder of `sys.path`.
+    """Return the inode, size and change time of every `entry_points.txt`, by folder of `sys.path`.
 
-    Returns None if a zip archive or a custom finder could hold more of them. The cache is then not used.
+    Return None if a zip archive or a custom finder could provide further entry points. Changes to those
+    cannot be detected, so the cache is then not used.
     """
     for finder in sys.meta_path:
         name = getattr(finder, "__name__", type(finder).__name__)

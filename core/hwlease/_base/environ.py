@@ -50,12 +50,15 @@ def openmp_binds(environ: Mapping[str, str]) -> bool:
 
 
 def cpus_are_remembered() -> bool:
-    """Return whether `remember_cpus` has set the answer of `original_cpus()`."""
+    """Return whether `original_cpus()` now returns CPUs that were given to `remember_cpus`."""
     return _remembered_cpus is not None
 
 
 def remember_cpus(cpus: tuple[int, ...] | None) -> tuple[int, ...] | None:
-    """Set the answer of `original_cpus()`, and return the earlier setting. None means the current mask."""
+    """Make `original_cpus()` return `cpus`, and return the previous setting.
+
+    With None, `original_cpus()` goes back to reading the process's current CPU mask.
+    """
     global _remembered_cpus
     earlier, _remembered_cpus = _remembered_cpus, cpus
     return earlier

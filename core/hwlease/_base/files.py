@@ -14,8 +14,9 @@ from hwlease.errors import UsageError
 def user_folder(environ: Mapping[str, str], variable: str, default: str) -> str | None:
     """Return hwlease's folder under an XDG variable, or else under `default` in the user's home folder.
 
-    Under `sudo -E` the variables name another user's folders, where our files would lock that user out. The
-    home folder then comes from the password database. The result is None if that has none either.
+    Under `sudo -E`, HOME and the XDG variables still name the calling user's folders, and that user could not
+    change files that root created there. So a folder that another user owns is skipped, and the home folder
+    is taken from the password database instead. Return None if the database has no home folder either.
     """
     home = environ.get("HOME", "")
     for base in (environ.get(variable, ""), os.path.join(home, default)):
@@ -29,7 +30,8 @@ def user_folder(environ: Mapping[str, str], variable: str, default: str) -> str 
 def _is_another_users(path: str, home: str) -> bool:
     if not hasattr(os, "geteuid"):
         return False
-    # Outside the home folder, an ordinary user may have chosen a group's folder that a colleague owns.
+    # An ordinary user may point an XDG variable at a shared folder that a colleague owns. So the owner is
+    # checked only for root, and for a path inside HOME.
     return (os.geteuid() == 0 or path.startswith(os.path.join(home or "~", ""))) and bool(other_owner(path))
 
 
@@ -42,9 +44,11 @@ def _home_in_password_database() -> str:
 
 
 def other_owner(path: str) -> tuple[int, int] | None:
-    """Return the uid and gid of a path, or of the nearest folder above it, if that is another user's own.
+    """Return the uid and gid that own a path, or None unless the owner is another user.
 
-    Root's folders do not count, and neither do those that are made for everyone, as /tmp is.
+    If the path does not exist, the nearest existing folder above it is examined.
+
+    The result is also None if root is the owner, or if the folder has the sticky bit, as /tmp does.
     """
     while not os.path.exists(path) and path != os.path.dirname(path):
         path = os.path.dirname(path)
@@ -63,7 +67,8 @@ def make_folders(path: str, mode: int) -> list[str]:
         os.mkdir(path, mode)
     except FileExistsError:
         return created
-    # Adding only the missing bits keeps the set-group-id bit that a group's folder passes on.
+    # The umask may have removed bits of `mode`. Add them to the actual mode rather than replace it, to keep
+    # the set-group-id bit that the folder may have inherited from a group's folder.
     if (actual := stat.S_IMODE(os.stat(path).st_mode)) & mode != mode:
         os.chmod(path, actual | mode)
     return [*created, path]
@@ -106,8 +111,9 @@ def write_atomically(path: str, text: str, *, mode: int = 0o666, sync: bool = Fa
 def append_json_line(fd: int, record: Mapping[str, object]) -> None:
     """Append a record to a file of JSON lines. `fd` must be open for reading and for appending.
 
-    If a crash cut the last line short, the record starts on a new line. The record is one write, so the
-    lines of concurrent writers never mix. Only a full disk cuts a write short, and the next one then raises.
+    If a crash cut the last line short, the record starts on a new line. The record goes out in one `write`
+    call, so the lines of concurrent writers never mix. That call writes only a part if the disk is full, and
+    the call for the remainder then raises `OSError`.
     """
     size = os.fstat(fd).st_size
     is_cut_short = size > 0 and os.pread(fd, 1, size - 1) != b"\n"

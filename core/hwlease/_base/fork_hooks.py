@@ -65,7 +65,8 @@ def register_fork_hooks(
 def register_own_fork_hooks(*, before: Hook | None = None, parent: Hook | None = None, child: Hook) -> None:
     """Register permanent hooks for hwlease's own state.
 
-    After a fork they run before any user's hook, so that a user's `child` hook can safely take a lease.
+    After a fork they run before the hooks of `register_fork_hooks`. So hwlease's state has been reset by the
+    time a user's `child` hook runs, and that hook can safely take a lease.
     """
     _own.append(ForkHooks(before, parent, child))
 

@@ -33,7 +33,8 @@ class ForkServer:
 
     def __init__(self) -> None:
         self._server: _ServerProcess | None = None
-        # A KeyboardInterrupt can leave this lock held, which must not block the same thread's next call.
+        # A KeyboardInterrupt can leave this lock held. It is reentrant so that the interrupted thread does
+        # not deadlock at its next call.
         self._send_lock = threading.RLock()
         self._pid = os.getpid()
 
@@ -78,7 +79,8 @@ class _ServerProcess:
         self.requests, theirs = Channel.pair()
         self._owner_pid = os.getpid()
         try:
-            # The server never changes its folder, so the relative entries of `sys.path` stay right.
+            # The server inherits our working folder and never leaves it, so relative entries of `sys.path`
+            # mean the same there as here.
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *sys.path],
                 stdin=theirs.fd,
@@ -98,8 +100,8 @@ class _ServerProcess:
             self._process.kill()
             self._process.wait()
         else:
-            # We are a forked copy of the owner, so the server is not ours to kill. Setting a return code
-            # keeps Popen from warning that its process is still running.
+            # This process is a forked child of the one that started the server, and that parent still needs
+            # the server. Setting a return code keeps Popen from warning that its process is still running.
             self._process.returncode = 0
 
 

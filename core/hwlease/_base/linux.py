@@ -55,16 +55,19 @@ def name_process(name: str) -> None:
 
 
 def set_command_line(words: Iterable[str]) -> None:
-    """Change the command line that `ps` shows and `pkill -f` searches. It cannot grow longer than it was.
+    """Change the command line that `ps` shows and `pkill -f` searches. It is cut to its old length.
 
-    The kernel reads it from this process's memory, at the addresses in fields 48 and 49 of `stat`. Python
-    uses a copy, so `sys.argv` is not affected. Where a sandbox forbids the write, nothing changes.
+    The kernel reads the command line from this process's memory, between the addresses in fields 48 and 49 of
+    /proc/self/stat. Python keeps its own copy, so `sys.argv` is not affected. If a sandbox forbids writing to
+    that memory, nothing changes.
     """
     with suppress(OSError, ValueError):
         with open("/proc/self/stat", "rb", buffering=0) as stat:
             start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
         if end - start != len(os.fsencode("\0".join(sys.orig_argv))) + 1:
-            return  # These are the arguments of a tool that runs Python, such as valgrind, and it needs them.
+            # The command line is not Python's own, so Python runs under a tool such as valgrind. That tool
+            # still needs its arguments, so do not overwrite them.
+            return
         text = os.fsencode("\0".join(words))[: end - start - 1].ljust(end - start, b"\0")
         with open("/proc/self/mem", "r+b", buffering=0) as memory:
             os.pwrite(memory.fileno(), text, start)
@@ -73,7 +76,8 @@ def set_command_line(words: Iterable[str]) -> None:
 def umask() -> int | None:
     """Return the umask, or None before Linux 4.7.
 
-    `os.umask` can read it only by changing it, which would affect files that other threads are creating.
+    `os.umask` can read the umask only by changing it, which would affect files that other threads are
+    creating.
     """
     with open("/proc/self/status", "rb", buffering=0) as status:
         found = status.read(256).partition(b"\nUmask:")[2]
@@ -85,7 +89,10 @@ _forking_pid = os.getpid()
 
 
 def _remember_parent() -> None:
-    """Record, in a forked child, the pid that forked it. `os.getppid()` is wrong if that has already died."""
+    """In a forked child, record the parent's pid.
+
+    `os.getppid()` would give the wrong pid if the parent had already died and the child had been adopted.
+    """
     global _parent_pid, _forking_pid
     _parent_pid, _forking_pid = _forking_pid, os.getpid()
 
@@ -120,12 +127,15 @@ def die_with_parent(signal: int = 9) -> None:
 
 
 def signal_on_parents_death(signal: int) -> None:
-    """Have the kernel signal this process when its parent dies. That still holds after an exec."""
+    """Have the kernel signal this process when its parent dies. The setting survives an exec."""
     call_libc("prctl", _PR_SET_PDEATHSIG, signal, 0, 0, 0)
 
 
 def signal_on_hangup(pipe: int, signal: int, target: int) -> None:
-    """Have the kernel signal `target` when a pipe's last writer closes it. A negative target is a group."""
+    """Have the kernel signal the pid `target` when a pipe's last writer closes it.
+
+    A negative `target` means a process group, as in `os.kill`.
+    """
     import fcntl
 
     fcntl.fcntl(pipe, fcntl.F_SETSIG, signal)
@@ -139,10 +149,11 @@ def _orphaned() -> bool:
 
     if os.getppid() != _parent_pid:
         return True
-    # The parent may have died before hwlease was imported, so that `_parent_pid` is the process that adopted
-    # us. Unless we lead our session, we inherited it from our original parent, so a parent in another session
-    # has adopted us. The exception is a parent that left the session after starting us, as a job's keeper
-    # does. In that case our grandparent is still in our session.
+    # If the original parent died before hwlease was imported, `_parent_pid` is already the process that
+    # adopted us, and the check above misses the death. So compare sessions. A process inherits its session
+    # from its original parent, unless it leads a session of its own. A parent in another session has
+    # therefore adopted us, with one exception: a parent may leave the session after starting us, as a job's
+    # keeper does. In that case our grandparent is still in our session.
     try:
         session, parent = os.getsid(0), read_process(os.getppid())
         if parent is None or session in (os.getpid(), os.getsid(parent.pid)):

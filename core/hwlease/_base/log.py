@@ -1,7 +1,7 @@
 """Debug messages, which go through `logging`.
 
 Importing `logging` would slow every launch. So messages are dropped unless `HWLEASE_DEBUG` is set or the
-program has imported `logging` itself, since otherwise no handler can exist.
+program has imported `logging` itself. A program that has not imported it cannot have a handler for them.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def debug_traceback(error: BaseException) -> None:
 
 
 def is_logged(module: str) -> bool:
-    """Return whether a module's debug messages go anywhere. Ask before building one that is costly."""
+    """Return whether a module's debug messages are logged. Check this before building a costly message."""
     if is_debugging():
         _log_to_stderr()
     elif "logging" not in sys.modules:
@@ -36,7 +36,7 @@ def is_logged(module: str) -> bool:
 
 
 def debug(module: str, message: str) -> None:
-    """Log a decision. `module` is the caller's `__name__`, which names the logger."""
+    """Log a debug message. `module` is the caller's `__name__`, which names the logger."""
     if is_logged(module):
         import logging
 
@@ -49,7 +49,7 @@ def _log_to_stderr() -> None:
 
     logger = logging.getLogger("hwlease")
     logger.setLevel(logging.DEBUG)
-    # A program that has set up logging already would otherwise show each message twice.
+    # If the program already has a handler, adding ours would show each message twice.
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))

@@ -19,7 +19,9 @@ def plural(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape the characters that could control a terminal or reorder a line, as in another user's job name.
+    """Escape the characters that could control a terminal or reorder a line.
+
+    They may occur in text that hwlease prints but did not write, such as the name of another user's job.
 
     A tab becomes a space, so that it cannot shift a table's columns. All other text stays as it is.
     """

@@ -1,7 +1,8 @@
 """Asking a process's OpenMP runtimes where they put threads, and which CPUs the process had before.
 
-With a variable such as OMP_PROC_BIND set, GNU OpenMP binds the main thread to one CPU as soon as it is
-loaded, for example by `import torch`. LLVM's and Intel's runtimes do so when they are first used.
+A *place* is OpenMP's word for a set of CPUs that a thread can be bound to. With a variable such as
+OMP_PROC_BIND set, GNU OpenMP binds the main thread to the first place as soon as the runtime is loaded, for
+example by `import torch`. LLVM's and Intel's runtimes do so when they are first used.
 """
 
 from __future__ import annotations
@@ -30,10 +31,11 @@ def mask_before_binding(mask: set[int], environ: Mapping[str, str]) -> set[int]:
     if ignores_mask(environ) or not loaded_runtimes():
         return mask
     if places := gnu_places(environ):
-        # If the main thread is no longer on the first place, the program has chosen its mask.
+        # GNU OpenMP binds the main thread to the first place. If the thread has any other mask, the program
+        # has set that mask on purpose, so keep it.
         return set().union(*places) if mask == places[0] else mask
-    # Asking LLVM's or Intel's runtime for its places would make it bind the calling thread. Once it has bound
-    # the main thread, its other threads are on the other places.
+    # Asking LLVM's or Intel's runtime for its places would make it bind the calling thread. Those runtimes
+    # spread the process's threads over the places, so combine the masks of all threads instead.
     cpus = set(mask)
     for thread in os.listdir("/proc/self/task") if os.readlink("/proc/self") == str(os.getpid()) else ():
         with suppress(ProcessLookupError):
@@ -47,14 +49,15 @@ def ignores_mask(environ: Mapping[str, str]) -> bool:
 
 
 def gnu_places(environ: Mapping[str, str]) -> list[set[int]]:
-    """Return the sets of CPUs that GNU OpenMP binds threads to, if together they are the mask that it found.
+    """Return GNU OpenMP's places, if together they cover all the CPUs that it found at its start.
 
-    The list is empty otherwise, as with OMP_PLACES="cores(1)", or if that runtime is not loaded.
+    Return an empty list if they cover fewer, as with OMP_PLACES="cores(1)", or if GNU OpenMP is not loaded.
     """
     if ignores_mask(environ):
         return []
     runtimes = [Runtime(path) for path in loaded_runtimes() if _is_gnu(path)]
-    # A second copy of the runtime has found the mask that the first one left, and so has fewer places.
+    # Several wheels may each load a copy of the runtime. The first copy narrows the main thread's mask, so
+    # later copies find fewer CPUs. The copy with the most places therefore saw the original mask.
     return max((each.places for each in runtimes if len(each.cpus) == each.cpus_found), key=len, default=[])
 
 
@@ -63,10 +66,12 @@ def _is_gnu(path: str) -> bool:
 
 
 class Runtime:
-    """A loaded OpenMP runtime. Making this record starts LLVM's or Intel's, which may bind the caller.
+    """A loaded OpenMP runtime.
+
+    Creating this object initializes LLVM's or Intel's runtime, which may then bind the calling thread.
 
     Attributes:
-        places: The sets of CPUs that it puts threads on. No runtime can be given others once it has started.
+        places: The sets of CPUs that the runtime binds threads to. They are fixed once it has started.
         cpus: The CPUs of all the places.
         cpus_found: How many CPUs the process had when the runtime started.
     """
@@ -88,14 +93,18 @@ class Runtime:
 
     @property
     def binds_workers_once(self) -> bool:
-        """Whether a worker keeps a mask that it is given after its start.
+        """Whether the runtime binds each worker thread only once, so that a mask set afterwards lasts.
 
-        Even with no variable set, LLVM's and Intel's runtimes start each worker on their one place, which is
-        the mask that they first found. They then keep their workers for good, whereas GNU's replaces them.
+        Even with no variable set, LLVM's and Intel's runtimes bind each new worker to their single place,
+        which is the process's mask when the runtime started. They keep those workers until the process ends,
+        whereas GNU's runtime replaces its workers.
         """
         return len(self.places) == 1 and not _is_gnu(self._path)
 
     def start_workers(self, threads: int) -> None:
-        """Run a parallel region that does nothing. All three runtimes export GNU's function for that."""
+        """Make the runtime create its worker threads, by running a parallel region that does nothing.
+
+        LLVM's and Intel's runtimes export GNU's `GOMP_parallel` too.
+        """
         with suppress(AttributeError):
             self._library.GOMP_parallel(self._library.omp_get_thread_num, None, threads, 0)

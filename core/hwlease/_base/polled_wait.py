@@ -1,4 +1,4 @@
-"""Running a wait inside a loop that also watches other descriptors."""
+"""Running a `Wait` (see `waits.py`) inside a loop that also watches other descriptors."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 class PolledWait(Generic[T]):
-    """A wait that its owner advances without blocking, after each sleep on `fds` for up to `timeout_s`."""
+    """A `Wait` that never blocks its caller.
+
+    The caller's loop sleeps on `fds` for up to `timeout_s`, and then calls `advance()`.
+    """
 
     def __init__(self, wait: Wait[T]) -> None:
         self._wait = wait
@@ -26,7 +29,10 @@ class PolledWait(Generic[T]):
         return None if self._due is None else self._due - time.monotonic()
 
     def advance(self) -> T | None:
-        """Go on if one of `fds` is readable or the timeout is over. Return the result if the wait ends."""
+        """Resume the wait if one of `fds` is readable or the timeout is over.
+
+        Return the wait's result if it has ended, and otherwise None.
+        """
         woken = poll_readable(self.fds, 0) if self.fds else []
         if not woken and (self._due is None or time.monotonic() < self._due):
             return None
@@ -40,5 +46,5 @@ class PolledWait(Generic[T]):
         return None
 
     def withdraw(self) -> None:
-        """Give up the wait. A request for a lease leaves the queue."""
+        """Abandon the wait. If it was waiting for a lease, its request leaves the queue."""
         self._wait.close()

@@ -1,7 +1,8 @@
-"""Starting a program without copying this process, as a fork would.
+"""Starting a program with `posix_spawn`, which avoids the cost of copying this process with a fork.
 
-`os.posix_spawn` does not serve. It cannot change the folder, and with glibc the program would start with
-signals 32 and 33 ignored, which Python has no way to name.
+This calls the C library directly, because `os.posix_spawn` has two faults. It cannot set the program's
+working folder. And with glibc it starts the program with signals 32 and 33 ignored, which Python cannot
+prevent because it rejects those signal numbers.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from hwlease._base.linux import libc
 # These are `POSIX_SPAWN_SETPGROUP`, `SETSIGDEF` and `SETSIGMASK` in the `spawn.h` of both glibc and musl.
 _FLAGS = 0x02 | 0x04 | 0x08
 _STRUCT_BYTES = 1024
-"""More than either library's `posix_spawnattr_t` or `posix_spawn_file_actions_t` has."""
+"""A buffer size that fits `posix_spawnattr_t` and `posix_spawn_file_actions_t` in both glibc and musl."""
 
 
 def is_available() -> bool:
@@ -73,7 +74,11 @@ def _signal_set(numbers: Iterable[int]) -> bytes:
 
 @cache
 def _signals_to_reset() -> bytes:
-    """Return the signals that Python ignores for itself, and the C library's own unless they are ignored."""
+    """Return the set of signals that the new program must get with their default actions.
+
+    These are SIGPIPE and SIGXFSZ, which Python ignores at its start, and the signals from 32 to below
+    SIGRTMIN, which the C library reserves. A reserved signal that this process already ignores is left out.
+    """
     with open("/proc/self/status", "rb") as status:
         ignored = int(status.read().partition(b"\nSigIgn:")[2].split(b"\n")[0].strip() or b"0", 16)
     librarys_own = [number for number in range(32, signal.SIGRTMIN) if not ignored >> (number - 1) & 1]

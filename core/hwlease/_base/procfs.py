@@ -16,8 +16,8 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _HIDDEN = -1
 """Stands for the start time of a process that /proc does not show.
 
-Where /proc is mounted with `hidepid`, it hides even a user's own process if that is not dumpable, as
-ssh-agent is not. Only its parent's list of children reveals it.
+If /proc is mounted with `hidepid`, it hides even a user's own process when that process has made itself
+non-dumpable, as ssh-agent does. Such a process can be found only in its parent's list of children.
 """
 
 
@@ -25,7 +25,7 @@ class ProcessInfo(NamedTuple):
     """One process as /proc showed it. These tuples sort from the oldest process to the youngest."""
 
     start_ticks: int
-    """When it started, in clock ticks since boot. This tells it from a later process with the same pid."""
+    """The start time in clock ticks since boot, which tells this process from a later one with its pid."""
     pid: int
     parent: int
     name: str
@@ -38,14 +38,14 @@ class ProcessInfo(NamedTuple):
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_ticks / os.sysconf("SC_CLK_TCK")
 
     def program(self) -> str:
-        """Return the name of the file that it executes. For a script that is the interpreter's name."""
+        """Return the name of the process's executable. For a script, that is the interpreter's name."""
         try:
             return os.path.basename(os.readlink(f"/proc/{self.pid}/exe")).removesuffix(" (deleted)")
         except OSError:
             return self.name
 
     def pipe(self, fd: int) -> str | None:
-        """Return a name for the pipe that it has open as a descriptor, or None if that is no pipe."""
+        """Return the name of the pipe that the process has open as `fd`, or None if `fd` is no pipe."""
         with suppress(OSError):
             if (target := os.readlink(f"/proc/{self.pid}/fd/{fd}")).startswith("pipe:"):
                 return target
@@ -80,7 +80,7 @@ def boot_id() -> str:
 
 
 def namespace(kind: str) -> str:
-    """Return the name of one of this process's namespaces, or "" if the kernel was built without the kind."""
+    """Return the name of this process's namespace of a kind such as `pid`, or "" if the kernel has none."""
     try:
         return os.readlink(f"/proc/self/ns/{kind}")
     except OSError:
@@ -96,7 +96,8 @@ def pid_namespace() -> str | None:
 def sees_host_pids() -> bool:
     """Return whether this process is in the host's PID namespace.
 
-    Most drivers report the host's pids. In a container those name no process, or an unrelated one.
+    Most drivers report pids of the host's namespace. Inside a container, such a pid refers either to no
+    process or to an unrelated one.
     """
     return pid_namespace() is None
 
@@ -154,7 +155,10 @@ def ancestors(pid: int) -> Iterator[int]:
 
 
 def own_pid() -> int:
-    """Return this process's pid in /proc. It is not `os.getpid()` if /proc is an outer PID namespace's."""
+    """Return the pid under which /proc lists this process.
+
+    That differs from `os.getpid()` if /proc was mounted in an outer PID namespace.
+    """
     return int(os.readlink("/proc/self"))
 
 
@@ -189,7 +193,7 @@ def descendants(since: ProcessInfo | None = None) -> list[ProcessInfo]:
 
 
 def _child_pids(pid: int) -> set[int]:
-    """Return the pids in a process's own lists of children. Some kernels are built without those lists."""
+    """Return the pids in /proc/PID/task/*/children. The set is empty if the kernel lacks those files."""
     found: set[int] = set()
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):

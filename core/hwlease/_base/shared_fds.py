@@ -1,4 +1,4 @@
-"""Descriptors that many waits sleep on, so that a thousand waits need only one."""
+"""Sharing one descriptor among waits that sleep on the same thing, so that they need not open one each."""
 
 from __future__ import annotations
 

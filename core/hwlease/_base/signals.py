@@ -23,14 +23,16 @@ class Caught(NamedTuple):
 
     number: int
     from_kernel: bool
-    """This is true for a terminal's keys, such as Ctrl-C, which reach the whole foreground process group."""
+    """Whether the kernel sent it, as it does to the whole foreground process group for Ctrl-C."""
 
 
 class SignalReader:
     """Blocks some signals and makes `fd` readable when one arrives, so that `poll` can wait for them.
 
-    The kernel gives a signal to any thread that has not blocked it, such as those that NumPy starts when a
-    plugin imports it. So each signal also gets a handler, and Python then writes its number to a pipe.
+    The signals are blocked in the calling thread and read from a signalfd. But the kernel may deliver a
+    signal to another thread that has not blocked it, such as one that NumPy started when a plugin imported
+    it. So each signal also gets a handler that does nothing, which makes Python write the signal's number to
+    a pipe. `fd` is an epoll descriptor that watches both the signalfd and the pipe.
     """
 
     def __init__(self, numbers: Iterable[int]) -> None:
@@ -45,9 +47,11 @@ class SignalReader:
         self.fd = self._either.fileno()
         signal.set_wakeup_fd(self._wakeup_fd, warn_on_full_buffer=False)
         for number in self._numbers:
-            # A signal that is ignored must stay so for the programs that this process starts.
+            # Programs that this process starts inherit an ignored signal, but not a handler. So an ignored
+            # signal, such as SIGHUP under nohup, gets no handler.
             if signal.getsignal(number) is not signal.SIG_IGN:
-                # Python gives None for a handler that a library in LD_PRELOAD has set, and cannot restore it.
+                # `signal.signal` returns None if C code set the earlier handler, as a library in LD_PRELOAD
+                # may. Python cannot restore such a handler, so the default is restored instead.
                 _earlier_handlers.setdefault(number, signal.signal(number, lambda *_: None) or signal.SIG_DFL)
 
     def drain(self) -> list[Caught]:
@@ -64,7 +68,7 @@ class SignalReader:
         return arrived
 
     def close(self) -> None:
-        """Stop reading. The signals still have no effect, until `restore_handlers` and an unblocking."""
+        """Stop reading. The signals have no effect until they are unblocked and `restore_handlers` runs."""
         signal.set_wakeup_fd(-1)
         self._either.close()
         for fd in (self._signal_fd, self._from_threads, self._wakeup_fd):

@@ -1,4 +1,4 @@
-"""Dates and times as people type them. dateutil reads them, and this module refuses to let it guess."""
+"""Parsing dates and times as people type them, with dateutil. Text that it would guess at is refused."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _WEEKDAYS = parser.parserinfo().weekday
 
 
 def read_date(text: str, now: datetime) -> datetime:
-    """Return the latest moment up to `now` that the text can mean, or a full date as it is.
+    """Parse a date or time. One that is incomplete, such as `5 Jan`, is the latest match up to `now`.
 
     Raises:
         UsageError: The order of the day and the month is unclear.
@@ -50,8 +50,8 @@ def _spelled_out(text: str, now: datetime) -> str:
     text = re.sub(r"^(\d{4})[年년] ?(\d+)[月월] ?(\d+)[日일]", r"\1-\2-\3 ", text)
     # dateutil follows POSIX, where UTC+8 is eight hours behind UTC. People mean eight hours ahead.
     text = re.sub(r"(UTC|GMT) ?(?=[+-]\d)", "", text)
-    # dateutil drops a fraction, and would read 9.30 as the ninth of the month. It would read the remains
-    # of a duration, as in `2 hours 5` or `3 mon`, as a time of day or a Monday.
+    # Refuse text that dateutil would misread. It reads `9.30` as the ninth of the month, and it reads a
+    # malformed duration such as `2 hours 5` or `3 mon` as a time of day or a Monday.
     if re.search(
         r"(?<![\d:.])\d+\.\d+(?![\d.])|\d ?([HMS]|HOURS?|MINUTES?|SECONDS?)(?![A-Z])|^\d+ ?MON$", text
     ):
@@ -64,8 +64,9 @@ def _latest(text: str, now: datetime, **order: bool) -> datetime:
         moment: datetime = parser.parse(text, default=default, tzinfos=_zone_offset, **order)
         return moment
 
-    # A field that the text leaves out follows the default, so two defaults show which fields those are. They
-    # are in leap years and in months of 31 days, so that every day exists, and on different weekdays.
+    # dateutil takes each field that the text leaves out from a default date. So parse the text with two
+    # defaults: a field that differs between the results was left out. Both defaults are in leap years and in
+    # months of 31 days, so that any day in the text exists, and they fall on different weekdays.
     one, other = read(datetime(2000, 1, 1)), read(datetime(2004, 3, 12))
     if one.year == other.year:
         return read(datetime(one.year, 1, 1))
@@ -80,7 +81,8 @@ def _latest(text: str, now: datetime, **order: bool) -> datetime:
         default, step = today, relativedelta(weeks=1)
     else:
         default, step = today, relativedelta(days=1)
-    # Not every month has a 31st, and the latest 29 February may be eight years ago.
+    # Step back until the text names an existing date that is not in the future. That can take several steps:
+    # not every month has a 31st, and the latest 29 February may be eight years ago.
     for steps_back in range(9):
         with suppress(ValueError):
             if (moment := read(default - step * steps_back)) <= now:
@@ -89,7 +91,10 @@ def _latest(text: str, now: datetime, **order: bool) -> datetime:
 
 
 def _zone_offset(name: str | None, offset_s: int | None) -> int | None:
-    """Return a zone's offset. Only UTC and the local names are known, since CST has three meanings."""
+    """Return a time zone's offset from UTC in seconds.
+
+    Names other than UTC and this host's own are refused, since a name such as CST has several meanings.
+    """
     if name is None or offset_s is not None:
         return offset_s
     if name not in time.tzname:

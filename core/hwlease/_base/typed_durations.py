@@ -12,7 +12,8 @@ from hwlease.errors import UsageError
 
 _LONGEST_TEXT = 100
 _NO_LIMIT = ("inf", "infinite", "infinity", "unlimited", "forever", "never", "none")
-# pytimeparse knows no bare numbers, milliseconds or years, and rounds 0.01m down to whole seconds.
+# These units are handled here, because pytimeparse does not accept bare numbers, milliseconds or years, and
+# it rounds a value such as 0.01m down to whole seconds.
 _SECONDS_PER_UNIT = {"": 1, "ms": 0.001, "m": 60, **dict.fromkeys(("y", "yr", "year", "years"), 365 * 86400)}
 
 
@@ -20,7 +21,8 @@ def seconds_in(typed: str, longest_s: float) -> float | None:
     """Return the seconds in a duration, or None if the text is not one.
 
     Raises:
-        UsageError: The text can be read in two ways. The message offers those of up to `longest_s`.
+        UsageError: The text has several meanings. The message suggests a spelling for each meaning that is at
+            most `longest_s` long.
     """
     if len(text := cleaned_quantity(typed)) > _LONGEST_TEXT:
         return None
@@ -31,13 +33,14 @@ def seconds_in(typed: str, longest_s: float) -> float | None:
     seconds = {form: _unambiguous_seconds(form) or 0 for form in readings}
     offered = [f"`{form}` for {readings[form]}" for form in readings if 0 < seconds[form] <= longest_s]
     if not offered:
-        # Every reading is 0, as in `0:00`, or else every reading is too long.
+        # Either every meaning is 0, as in `0:00`, or every meaning is too long, which the caller refuses. The
+        # ambiguity does not matter in either case.
         return min(seconds.values())
     raise UsageError(f"{typed!r} is ambiguous as a duration; write {', or '.join(offered)}")
 
 
 def _readings(text: str) -> dict[str, str]:
-    """Map each clear way to write an ambiguous duration to its meaning. Any other text has none."""
+    """For an ambiguous duration, map each unambiguous spelling to its meaning. Otherwise return {}."""
     if found := re.fullmatch(r"(\d+) ?: ?(\d+)", text):
         first, second = map(int, found.groups())
         return {f"{first}h{second}m": "hours and minutes", f"{first}m{second}s": "minutes and seconds"}

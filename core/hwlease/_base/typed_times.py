@@ -43,7 +43,7 @@ def parse_since(typed: str, now: datetime) -> float:
 
 
 def _likely_meanings(text: str, now: datetime) -> dict[str, str]:
-    """Map each clear way to write an ambiguous value to its meaning. Any other value has none."""
+    """For an ambiguous value, map each unambiguous spelling to its meaning. Otherwise return {}."""
     if re.fullmatch(r"\d+(\.\d*)?|\.\d+", text):
         return _meanings_of_number(text, now)
     if re.fullmatch(r"(?i)(last|this|past) (week|month|year)", text):
@@ -78,7 +78,8 @@ def _seconds_ago(text: str) -> float | None:
         return 0
     amount = re.sub(r"(?i)^(-|(the )?(last|past) )| ago$", "", text)
     amount = re.sub(r"(?i)^(an? |(?=hour$|day$))", "1 ", amount)
-    # Of Slurm's forms, `1-00:00:00` and `48:00:00` are no date or time. `09:30:00` and `2026-01` are.
+    # Slurm's `1-00:00:00` and `48:00:00` can only be durations. `09:30:00` and `2026-01` have the form of
+    # Slurm's durations too, but are left to be read as a time of day and a date.
     is_over_a_day = (found := re.fullmatch(r"(\d+):\d\d:\d\d", amount)) and int(found[1]) > 23
     is_iso_week = re.match(r"\d{4}W\d\d", amount)
     if is_iso_week or not (is_over_a_day or re.match(r"[\d.,]+ ?[A-Za-z]|\d+-\d+:", amount)):
@@ -86,7 +87,8 @@ def _seconds_ago(text: str) -> float | None:
     try:
         return parse_duration(amount)
     except UsageError:
-        # A duration that is ambiguous or too long keeps its message. `5 Jan` and `9am` are tried as dates.
+        # If the text has a duration's unit, it is ambiguous or too long, and the error says so. Other text,
+        # such as `5 Jan` or `9am`, may be a date, which the caller tries next.
         if re.fullmatch(r"(?i)[\d.,]+ ?([smhdwy]|mo|months?|years?|days?|h ?\d+)", amount):
             raise
         return None

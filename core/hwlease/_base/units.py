@@ -65,7 +65,7 @@ def utc_timestamp(seconds: float | None = None) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    # Anything longer would be rounded to "60.0s".
+    # From 59.95 s on, this form would round to "60.0s", so the form with minutes is used.
     if seconds < 59.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)

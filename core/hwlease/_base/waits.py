@@ -1,7 +1,7 @@
 """Waits: generators that let blocking code and asyncio code share one implementation.
 
-Where a function would block, it yields a `Sleep` instead. `run` then sleeps in `poll()`, and `run_async`
-sleeps in the event loop.
+Where a function would block, it yields a `Sleep` instead. Blocking code drives the generator with `run`,
+which sleeps in `poll()`. asyncio code drives it with `run_async`, which sleeps in the event loop.
 """
 
 import math
@@ -59,7 +59,10 @@ def call(function: Callable[[], T]) -> Wait[T]:
 
 
 def start_now(wait: Wait[T]) -> Wait[T]:
-    """Run a wait up to its first sleep now, and return a wait that does the rest. It must have a sleep."""
+    """Run a wait up to its first sleep now, and return a wait that does the rest.
+
+    The given wait must sleep at least once.
+    """
 
     def remainder(sleep: Sleep) -> Wait[T]:
         with closing(wait):
