@@ -164,7 +164,10 @@ class _Parser(argparse.ArgumentParser):
     """A parser that raises `UsageError`, so that a mistake gets one line like every other error."""
 
     lacks_plugin_flags = False
-    """Plugins are asked for their flags only for the help or an unknown flag, so most launches skip that."""
+    """Whether the plugins' flags have yet to be added.
+
+    Adding them takes time, so it is put off until help is shown or an unknown flag is met.
+    """
 
     def add_plugin_flags(self) -> list[str]:
         """Add the plugins' flags if they are still missing, and return the names of those that were added."""
@@ -179,7 +182,7 @@ class _Parser(argparse.ArgumentParser):
         return add_flags(self, having, plugins.environ)
 
     def format_help(self) -> str:
-        with suppress(UsageError):  # A mistake in one of hwlease's variables is no reason to withhold help.
+        with suppress(UsageError):  # Help must still be shown if an HWLEASE_ variable has a bad value.
             self.add_plugin_flags()
         return super().format_help()
 

@@ -15,7 +15,7 @@ def dry_run(hardware: Hardware, request: Request, args: argparse.Namespace) -> i
     if args.after:
         from hwlease.cli.job_arguments import find_dependencies
 
-        find_dependencies(args.after)  # A job that is misspelt is refused, as it is in a real run.
+        find_dependencies(args.after)  # Refuse an unknown job in `--after`, as a real run would.
     placement, (changes, warnings) = preview_request(Service(hardware), request, args.wait)
     if not args.quiet:
         for warning in warnings:

@@ -1,6 +1,6 @@
 """Finding a command that chooses its own devices, as `CUDA_VISIBLE_DEVICES=0 train` does.
 
-Such a job would leave its lease, and run on a device that another job may hold.
+Such a job would override the visibility variable of its lease, and could use another job's device.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _COMMAND_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 
 
 def mentions_device_variable(text: str) -> bool:
-    """Return False for a text that cannot select devices. This is much quicker than the two checks."""
+    """Return False if a text cannot select devices, so that the slow `fixed_devices_*` can be skipped."""
     return bool(_NAME_ENDING.search(text))
 
 
@@ -47,7 +47,9 @@ def fixed_devices_in_line(line: str) -> str | None:
 
 
 def fixed_devices_in_command(words: Sequence[str], line: str = "") -> str | None:
-    """Do the same for a program and its arguments. `line` is the line of shell that has them, if any.
+    """Return the cause and the fix if a program and its arguments select fixed devices, or else None.
+
+    `line` is the line of shell that the words come from, if there is one.
 
     An argument that only looks like an assignment, as in `grep CUDA_VISIBLE_DEVICES=0 log`, is left alone.
     """
@@ -83,7 +85,10 @@ def fixed_devices_in_command(words: Sequence[str], line: str = "") -> str | None
 
 
 def _is_fixed(value: str, line: str) -> bool:
-    """Return False for a value that hides all devices, or that may come from the lease."""
+    """Return whether a value that is assigned to a visibility variable names fixed devices.
+
+    A value that hides all devices does not, and neither does one that may be derived from the lease.
+    """
     if not re.search("[$`]", value):
         return value.strip().lower() not in _NO_DEVICE
     if re.search(rf"\$\{{?(?:{DEVICE_VARIABLE}|HWLEASE_(?!JOB))", line):

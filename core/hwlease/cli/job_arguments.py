@@ -18,7 +18,7 @@ def find_job(called: str) -> KnownJob:
 
 
 def find_dependencies(lists: Sequence[str]) -> list[KnownJob]:
-    """Return the jobs in some lists such as `a,b`, for a caller that will wait for their outcomes."""
+    """Return the jobs that lists such as `a,b` name. Refuse a job whose outcome cannot be waited for."""
     if not lists:
         return []
     finder = _finder()

@@ -45,7 +45,8 @@ def _run(
     lease = acquire_after(service, request, after, args.wait, on_wait, job.id if job else None)
     if job:
         job.take_lease(lease)
-    # Hundreds of jobs may wait at once, and each is smaller without the supervisors' code.
+    # Import the supervisors' code only after the wait. Hundreds of launchers may wait at once, and each takes
+    # less memory without it.
     from hwlease.cli.launch import run_job
 
     return run_job(lease, args, job.record if job else None)

@@ -1,4 +1,4 @@
-"""Pointing from a flag that hwlease lacks, such as Slurm's `--gres` or Docker's `--gpus`, to its own."""
+"""Suggesting hwlease's own flag in place of another tool's, such as Slurm's `--gres` or Docker's `--gpus`."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _NOTES = {
 def explain_unknown(
     word: str, words: Sequence[str], parser: argparse.ArgumentParser, takes_command: bool
 ) -> str:
-    """Return the message for a word that a parser does not know. `words` are all that it was given."""
+    """Return the message for a word that a parser does not know. `words` are all the parser's arguments."""
     problem = f"unexpected {word!r}"
     typed, equals, value = cleaned(word).partition("=")
     if not typed.startswith("-"):
@@ -71,7 +71,8 @@ def _rewritten(typed: str, flag: str, value: str) -> list[list[str]]:
         return [[flag, f"{found[1]}m{found[2]}s" if found[2] else f"{found[1]}m"]]
     if typed.startswith("--mem") and value.isdecimal():
         return [[flag, f"{value}M"]]
-    # Docker's `--cpuset-cpus 3` names one CPU, and its `--runtime runc` is no vendor.
+    # These values cannot be carried over. Docker's `--cpuset-cpus 3` means CPU number 3 and not three CPUs,
+    # and its `--runtime runc` names no backend.
     return [] if typed in ("--cpuset-cpus", "--runtime") else [[flag, value]]
 
 

@@ -20,10 +20,11 @@ _UNFINISHED = "unfinished"
 
 @contextmanager
 def guard_report(args: argparse.Namespace) -> Iterator[None]:
-    """Make `args.report` absolute, and keep that file true if the run inside this block writes no report.
+    """Make `args.report` absolute, and keep an earlier run's report from passing for this run's.
 
     An earlier report is replaced at once by one that says `unfinished`, since nothing can be written later if
-    both supervisors are killed or the power fails.
+    both supervisors are killed or the power fails. If the block raises before the job starts, the report is
+    updated with the error's exit status.
 
     Raises:
         UsageError: The report cannot be written to that path.
@@ -40,7 +41,8 @@ def guard_report(args: argparse.Namespace) -> Iterator[None]:
         args.report = _check_report_path(args.report)
         yield
     except (CommandError, Shortage) as error:
-        # The error matters more than the report, which a shortage of descriptors may also prevent.
+        # Writing the report can fail too, as when descriptors have run out. That failure must not hide the
+        # original error.
         with suppress(OSError):
             write_report(args.report, unstarted(error.exit_code))
         raise

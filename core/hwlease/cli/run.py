@@ -67,7 +67,7 @@ def _run(args: argparse.Namespace) -> int:
 
         return run_later(request, args)
     hardware = startup.start_reading_devices(request, args.wait)
-    # The rest of hwlease is imported only now, while the drivers answer.
+    # Import the rest of hwlease only now, so that the imports overlap with the probes' driver calls.
     if args.dry_run:
         from hwlease.cli.dry_run import dry_run
 
@@ -78,7 +78,8 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _refuse_fixed_devices(command: list[str]) -> None:
-    # Most commands assign no variable in capitals, and their launch should not pay for a shell parser.
+    # A visibility variable is assigned as in `CUDA_VISIBLE_DEVICES=0`. Most commands have nothing of that
+    # form, so this quick test spares their launch the import of the shell parser.
     if re.search(r"_[A-Z]+\+?=", " ".join(command)):
         from hwlease.cli.fixed_devices import fixed_devices_in_command
 

@@ -1,6 +1,6 @@
 """The structure of a line of shell: its quotes, commands and pipelines.
 
-This finds no syntax errors, which is left to the shell. It expands nothing and runs nothing.
+Syntax errors are left for the shell to find. This module expands nothing and runs nothing.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-# Each key is a place in a line, and its pattern finds the next thing that begins or ends a quoted part there.
+# Each key of `_NEXT_MARK` is the mark that opened the current quoted part, or "" outside all quotes. Its
+# pattern finds the next mark that has a meaning there: one that opens or closes a part, or a backslash.
 _IN_COMMANDS = r"""\\.?|\$['({]|['"`]|(?<![^\s;&|(])\#"""
 _NEXT_MARK = {
     # `((1 | 2))`, `<(sort a | uniq)`, `A=(1 2)` and `@(a|b)` are single words, unlike a subshell.
@@ -50,7 +51,7 @@ class Quoting:
         return '"' in self._open
 
     def mask(self, text: str) -> str:
-        """Return the next piece with `_` for each character that is quoted, escaped or substituted.
+        """Return the next piece of a command, with `_` for each quoted, escaped or substituted character.
 
         Positions stay the same, except that a comment is cut off. A backslash outside quotes is kept.
         """
@@ -89,7 +90,7 @@ class Pipeline:
 
     stages: list[Stage]
     is_tested: bool
-    """Whether the line allows for its failure, as in `if a`, `! a` and `a || b`."""
+    """Whether the line tests this pipeline's status, as for `a` in `if a`, `! a` and `a || b`."""
     is_in_background: bool = False
     """Whether an `&` follows it."""
 

@@ -1,6 +1,6 @@
 """Making the command line start and exit quickly.
 
-Every job pays for the launch of `hwlease run`, which is mostly imports. Each of these saves over 1% of it:
+Every job pays for the launch of `hwlease run`, which is mostly imports. Each measure below saves over 1%:
 
 - `main` collects no garbage and skips the interpreter's teardown, through the functions below.
 - `run` starts the drivers before it imports the rest of hwlease, through `start_reading_devices`.

@@ -45,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    """Stop the jobs. Return 1 if a pattern or `--all` has met a lease that cannot be stopped."""
+    """Stop the jobs. Return 1 if a pattern or `--all` has matched a lease that cannot be stopped."""
     if args.all and args.jobs:
         raise UsageError(f"--all stops every job of yours; leave out either --all or {args.jobs[0]!r}")
     if not (args.jobs or args.all or args.waiting):
@@ -56,7 +56,8 @@ def execute(args: argparse.Namespace) -> int:
     if not jobs:
         say("nothing was stopped, since " + _why_nothing(args))
         return 0
-    # A batch of an earlier release is recognized by its process, which may exit once its job is stopped.
+    # A batch that an earlier hwlease release runs can be recognized only by its process, which may exit once
+    # its job is stopped. So make the notices before stopping anything.
     notices = dict.fromkeys(filter(None, map(_batch_notice, jobs)))
     outcomes = stop_jobs(service.store, jobs, request, only_waiting=args.waiting, on_slow=_say_slow)
     for line in (*map(_describe, outcomes), *notices):

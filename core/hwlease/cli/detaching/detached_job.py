@@ -35,19 +35,22 @@ class Submission(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """Tells the submitter of a reservation that it has to wait for the grant."""
+    """Tells the submitter why a reservation is waiting. The submitter keeps waiting until the grant."""
 
     reason: str
 
 
 class Accepted(NamedTuple):
-    """Tells the submitter to print the id and exit. `state` follows the id in a message."""
+    """Tells the submitter to print the job's id and exit. `state` is text such as "has started"."""
 
     state: str
 
 
 class Refused(NamedTuple):
-    """Tells the submitter to fail. `earlier_output` is what would have gone to its stderr before."""
+    """Tells the submitter to exit with an error.
+
+    `earlier_output` is what the launcher had written to the log. The submitter prints it before the error.
+    """
 
     message: str
     exit_code: int
@@ -55,11 +58,16 @@ class Refused(NamedTuple):
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM came before the job had started. The engine undoes a request on this as it does on Ctrl-C."""
+    """Raised on SIGTERM before the job has started.
+
+    It is a KeyboardInterrupt so that the engine withdraws the job's request, as it does on Ctrl-C.
+    """
 
 
 class DetachedJob:
-    """A detached job, as its launcher sees it. One that fails before it is accepted leaves no log or record.
+    """A detached job, as its launcher sees it.
+
+    If the job fails before it is accepted, its log and record are removed.
 
     Args:
         job_id: The id that the job's request and lease must have.
@@ -78,7 +86,11 @@ class DetachedJob:
         self._is_accepted = False
 
     def leave_terminal(self, submitter_pipe: int) -> None:
-        """Give up everything of the submitter's that a logout would close, or that its caller waits on."""
+        """Start a new session, send output to the log, and close the descriptors of the user's shell.
+
+        A logout then cannot end the job, and a caller that reads the submitter's output, as in `id=$(...)`,
+        does not have to wait for the job to end.
+        """
         launcher_pid = os.getpid()
 
         def on_sigterm(number: int, _: object) -> None:
@@ -88,7 +100,8 @@ class DetachedJob:
             raise _Terminated
 
         signal.signal(signal.SIGTERM, on_sigterm)
-        # Nobody would know the id of a job whose submitter was killed before it had printed that.
+        # If the submitter is killed before the job is accepted, it never prints the id, and nobody would know
+        # of the job. So the submitter's death, which closes this pipe, sends the launcher SIGTERM.
         self._submitter_pipe = CloseOnForkFd(submitter_pipe)
         signal_on_hangup(self._submitter_pipe.fd, signal.SIGTERM, launcher_pid)
         os.setsid()
@@ -99,7 +112,10 @@ class DetachedJob:
         _close_inherited_fds(self._submission.command)
 
     def take_place(self, reason: str | None) -> None:
-        """Accept the job, since a request of it has joined the queue for `reason`, or (None) is granted."""
+        """Tell the submitter that the job's request has joined the queue, or has been granted.
+
+        `reason` says why the request waits, and is None if it has been granted.
+        """
         if reason is None and self._submission.kind == "batch" and not self.record.has_started:
             self.record.note_start()
         if reason is not None and self._submission.kind == "reservation":
@@ -109,7 +125,7 @@ class DetachedJob:
             self._accept(_STARTED if reason is None else f"is waiting: {reason}")
 
     def take_lease(self, lease: Lease, state: str = _STARTED) -> None:
-        """Note the grant of the job's lease. It is released if the submitter has given up meanwhile."""
+        """Tell the submitter that the job has its lease. Release the lease if the submitter has gone."""
         try:
             self._accept(state)
         except BaseException:
@@ -135,10 +151,11 @@ class DetachedJob:
             self.fail(_stopped_by_signal(status - _KILLED_BY_SIGNAL))
 
     def fail(self, cause: BaseException) -> None:
-        """Tell the submitter, if it is still there, and the record, why the launcher gives up."""
+        """Report why the launcher gives up: in the job's record, and to the submitter if it still waits."""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         error = _as_error(cause)
-        # A script must get an id whether the job before this one fails just before or just after submission.
+        # A job whose `--after` job has failed counts as submitted, and keeps its record. A script then gets
+        # an id whether that failure came just before or just after the submission.
         if not self._is_accepted and not isinstance(error, DependencyFailed):
             self.record.discard()
             self._submitter.send(Refused(str(error), error.exit_code, self._log.discard()))
@@ -161,7 +178,7 @@ class DetachedJob:
                 ended="stopped" if isinstance(error, Stopped) else "exit", **outcome
             )
         if self.record.has_started and not isinstance(error, CommandError | Shortage | Stopped):
-            return None  # The job may be running. Its keeper stops it and records that.
+            return None  # The job may still be running. Its keeper will stop it and record the outcome.
         ending = {Stopped: "cancelled", ParentEnded: "cancelled", DependencyFailed: "dependency"}.get(
             type(error), "not_started"
         )
@@ -191,10 +208,13 @@ def _stopped_by_signal(number: int) -> Stopped:
 
 
 def _close_inherited_fds(command: Sequence[str]) -> None:
-    """Close the shell's other descriptors, except those that the command names, as after `<(ls)`."""
+    """Close the descriptors above 2 that came from the user's shell.
+
+    Keep any that the command names, such as the /dev/fd/63 that the shell puts in place of `<(ls)`.
+    """
     for fd in map(int, os.listdir("/proc/self/fd")):
         is_named = any(word.endswith((f"/dev/fd/{fd}", f"/proc/self/fd/{fd}")) for word in command)
         with suppress(OSError):
-            # Python opens all of its own as not inheritable.
+            # Python opens its own descriptors as not inheritable, so an inheritable one came from the shell.
             if fd > 2 and os.get_inheritable(fd) and not is_named:
                 os.close(fd)

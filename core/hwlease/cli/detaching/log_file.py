@@ -25,7 +25,7 @@ class LogFile(NamedTuple):
     is_new: bool
 
     def discard(self) -> str:
-        """Remove the log of a refused job, unless it was there before. Return what was written to it."""
+        """Remove the log of a refused job, and return its text. Keep a file that existed before the job."""
         text = ""
         if self.is_new:
             with suppress(OSError), open(self.path, errors="replace") as file:

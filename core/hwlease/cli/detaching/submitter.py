@@ -19,11 +19,14 @@ from hwlease.errors import Error, UsageError
 from hwlease.host import Host
 
 Work = Callable[[DetachedJob], object]
-"""What the launcher does. It must call `take_place`, and raise `Error` if the job cannot start."""
+"""The function that the detached launcher runs.
+
+It must call the job's `take_place` or `take_lease`, and raise `Error` if the job cannot start.
+"""
 
 
 def submit(submission: Submission, work: Work) -> int:
-    """Do some work in a detached launcher. Print its id and return 0 once the job is accepted.
+    """Fork a detached launcher that calls `work`. Once the job is accepted, print its id and return 0.
 
     Raises:
         Error: The job was refused, and nothing of it is left.
@@ -60,7 +63,7 @@ def submit(submission: Submission, work: Work) -> int:
         say(
             f"use it with `hwlease run --in {job_id}`" if is_reservation else f"its output goes to {log.path}"
         )
-    # This is imported only after the fork, to keep each waiting launcher small.
+    # Import this module only after the fork, so that it takes no memory in a launcher that waits.
     from hwlease.cli.detaching.survival import survival_warnings
 
     for warning in survival_warnings(Host()):

@@ -1,4 +1,4 @@
-"""Warning at submission of what would end a detached job early: systemd at logout, or a job around it.
+"""Warning the user if a detached job would be ended early, by systemd at logout or by an enclosing job.
 
 The rules are those of logind.conf(5), and of `manager_shall_kill` in systemd's logind-core.c.
 """
@@ -50,9 +50,10 @@ def _kills_at_logout(host: Host, user: str) -> bool:
 
 
 def _settings(host: Host) -> Iterator[tuple[str, str]]:
-    """Yield logind's settings about killing, in the order in which they take effect."""
+    """Yield the `Kill...` settings of logind.conf and its drop-in files. Later ones take precedence."""
     main = next(filter(None, (host.read(f"{folder}/logind.conf") for folder in _CONFIG_FOLDERS)), "")
-    # A distribution chooses the default when it builds systemd, and the file shows that in a comment.
+    # Each distribution chooses the default of KillUserProcesses when it builds systemd. The main file shows
+    # that default as a commented-out line.
     yield from re.findall(r"^#(KillUserProcesses)=(\w+)$", main, re.M)[:1]
     drop_ins = {
         os.path.basename(path): path

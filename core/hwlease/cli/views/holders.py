@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 def holders_of(device: Device, leases: Sequence[HeldLease]) -> list[HeldLease]:
-    """Return the leases on a device that is `leased` or `shared`. A parent lease's devices are neither."""
+    """Return the leases on a device, or none unless its state is `leased` or `shared`.
+
+    Inside a lease, a device that only the parent lease holds is not in either state.
+    """
     if device.state not in ("leased", "shared"):
         return []
     return [lease for lease in leases if device.key in lease.devices]

@@ -76,7 +76,7 @@ def _held_by(console: Console, device: Device, lease: HeldLease, jobs: JobColumn
 
 
 def label(device: Device) -> str:
-    """Return a short name such as `cuda 0`. A slice that no number selects gets its part too: `cuda 0/1`."""
+    """Return a short name such as `cuda 0`. A slice with no number of its own is named as in `cuda 0/1`."""
     sliced = device.part is not None and not device.visible_id.isdigit()
     return f"{device.backend} {device.index}" + (f"/{device.part}" if sliced else "")
 

@@ -17,7 +17,10 @@ from hwlease.cli.views.job_label import as_written
 from hwlease.cli.views.shortening import shorten_all
 
 _WIDEST = 300
-"""Every row is padded to the longest, so one command that holds a whole script must not count in full."""
+"""The greatest width of the column.
+
+Every row is padded to the longest, so one command that holds a whole script would make all rows as long.
+"""
 _NARROWEST = 12
 """In a column that is narrower than this, a label takes several lines."""
 
@@ -51,7 +54,7 @@ class TextColumn:
 
 
 class JobColumn(TextColumn):
-    """Calls a job by its name, or else by its command. Jobs that have one name also show their commands."""
+    """A column that shows each job's name, or else its command. Jobs that share a name show both."""
 
     def __init__(self, jobs: Iterable[Job]) -> None:
         distinct = {(job.name, as_written(job.command)) for job in jobs}

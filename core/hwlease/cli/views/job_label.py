@@ -14,7 +14,8 @@ def as_written(command: Sequence[str]) -> str:
     match command:
         case [_, "--norc", "-c", line] | ["/bin/sh", "-c", line]:
             return line
-        # A line that has a pipeline is the last argument of a script that checks its stages.
+        # `hwlease batch` runs a line that has a pipeline through a wrapper script, and passes the original
+        # line as the last argument.
         case [shell, *_, "-c", script, name, line] if name == shell and "HWLEASE_SCRIPT" in script:
             return line
     # `shlex.join` would also quote a placeholder such as `{lr}`, and letters outside ASCII.

@@ -60,7 +60,8 @@ def _watch_on_screen(console: Console, service: Service) -> None:
         signal.signal(signal.SIGTSTP, suspend)
         live.start(refresh=True)
 
-    # Automatic refresh would start a thread, and this process must have only one to fork its probes.
+    # rich's automatic refresh would start a thread. This process forks its probes, which is safe only with
+    # one thread.
     live = Live(
         console=console, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
     )

@@ -11,7 +11,7 @@ from os.path import commonprefix
 from rich.cells import cell_len
 
 _LEADING_WORDS = 2
-"""These are usually the program and its script."""
+"""How many words at the start identify a sweep's commands. They are usually the program and its script."""
 _FLAG = re.compile(r"--?[^\W\d][^=]*")
 
 
@@ -22,7 +22,7 @@ def cut_middle(text: str, width: int, mark: str = "…") -> str:
     room = max(0, width - len(mark))
     head = _fitting(text, room // 3)
     tail = _fitting(text, room - cell_len(head), from_end=True)
-    # An accent must not be left without its letter.
+    # If the tail starts with a combining accent whose letter was cut off, drop the accent too.
     while tail and not cell_len(tail[0]):
         tail = tail[1:]
     return f"{head}{mark[:width]}{tail}"
@@ -37,9 +37,10 @@ def _fitting(text: str, width: int, from_end: bool = False) -> str:
 
 
 def shorten_all(texts: Collection[str], width: int, mark: str = "…") -> dict[str, str]:
-    """Return the short form of each of some different texts.
+    """Map each text to a form that fits in `width` cells.
 
-    A text loses its middle. If some would then look the same, they lose what they have in common instead.
+    Normally the middle of a text is cut out. If several texts would then look the same, the parts that they
+    have in common are cut out instead.
     """
     short = {text: cut_middle(text, width, mark) for text in texts}
     for family in _grouped(texts, _shape):
@@ -68,7 +69,10 @@ def _has_repeats(texts: Iterable[str]) -> bool:
 
 
 def _by_differing_words(family: list[str], width: int, mark: str) -> dict[str, str]:
-    """Keep the words that differ. If there is room, add their flags, and then words from the start."""
+    """Shorten a sweep's commands to the words in which they differ.
+
+    If there is room, also keep the flag before each of those words, and then the words at the start.
+    """
     rows = [text.split(" ") for text in family]
     columns = list(zip(*rows, strict=True))
     kept = {index for index, column in enumerate(columns) if len(set(column)) > 1}
@@ -90,7 +94,7 @@ def _only(words: list[str], kept: set[int], mark: str) -> str:
 
 
 def _by_differing_characters(texts: list[str], width: int, mark: str) -> dict[str, str]:
-    """Keep the stretch in which the texts differ, such as one folder of a long path."""
+    """Shorten texts to the characters in which they differ, such as one folder of a long path."""
     start = _common_length(texts)
     from_end = _common_length([text[start:][::-1] for text in texts])
     differing = max(map(len, texts)) - start - from_end

@@ -50,7 +50,7 @@ def state(name: str) -> Text:
 
 
 def table(*headings: str, title: str | None = None) -> Table:
-    """Return an empty table. A column is right-aligned if its heading ends in `>`, and wraps if in `*`."""
+    """Return an empty table. A heading that ends in `>` right-aligns its column, and `*` lets it wrap."""
     result = Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1)
     )
@@ -62,5 +62,5 @@ def table(*headings: str, title: str | None = None) -> Table:
 
 
 def add_row(to: Table, *cells: object) -> None:
-    """Add a row to a table, passing each cell that is only a value through `plain`."""
+    """Add a row to a table. A cell that is not already a `Cell` or a `Text` goes through `plain`."""
     to.add_row(*(cell if isinstance(cell, Cell | Text) else plain(cell) for cell in cells))
