@@ -45,9 +45,12 @@ _VENDORS = {
 }
 _UNDETECTED = "undetected"
 _HIDES_ALL = "-1"
-"""A lease on another vendor's devices sets MUSA's variable to this value, which must not select MUSA."""
+"""A lease on another vendor's devices sets MUSA_VISIBLE_DEVICES to this value, to hide MUSA's devices.
 
-# FlagOS's module does this when it is imported, and programs that import torch afterwards may rely on it.
+So this value must not be taken as the user's choice of a device type.
+"""
+
+# FlagOS's module sets this variable on import, and programs that import torch afterwards may rely on that.
 if any(map(os.environ.get, ("GEMS_VENDOR", "ASCEND_RT_VISIBLE_DEVICES", "MUSA_VISIBLE_DEVICES"))):
     os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
 
@@ -137,8 +140,8 @@ class DeviceManager:
         usable = [
             self._id_of(device) for device in dict.fromkeys(known.values()) if not _why_unusable(device)
         ]
-        # An id that the user gave is handed out even if it is not detected. An id that was found here is not,
-        # because its device has then disappeared.
+        # An id in `gpu_ids` is handed out even if no plugin detects its device. But if an id that was
+        # discovered here is no longer detected later, its device has disappeared and must not be handed out.
         self._discovered_ids = set(usable if gpu_ids is None else ())
         self.gpu_ids: list[GpuId] = (
             [int(each) if each.isdecimal() else each for each in usable]
@@ -217,7 +220,7 @@ class DeviceManager:
         return self._service.hardware.plugins.visible_env([device]).get(self._variable) or device.visible_id
 
     def _by_id(self, inventory: Inventory) -> dict[str, Device]:
-        """Return the devices by id, UUID and number. If two have one id, a visible device wins."""
+        """Map each device's id, UUID and number to the device. A visible device wins over a hidden one."""
         devices = sorted(inventory.devices, key=lambda device: device.state == "hidden")
         known: dict[str, Device] = {}
         for device in devices:
@@ -253,14 +256,15 @@ class DeviceManager:
     def _undetected_device(self, gpu_id: str) -> Device:
         """Make up a device for an id that no plugin detects.
 
-        A numeric id is claimed as an index, which also excludes a process that does detect that device.
+        A numeric id becomes the device's index. The claim on that index also keeps out a process whose plugin
+        does detect the device.
         """
         index, uuid = (int(gpu_id), None) if gpu_id.isdecimal() else (0, gpu_id)
         device = Device(backend=self._backend, index=index, visible_id=gpu_id, name=_UNDETECTED, uuid=uuid)
         return device.replace(key=key_of(device))
 
     def _try_lease(self, device: Device, inventory: Inventory) -> Lease | None:
-        """Try to lease a device by the given inventory, since a new one would lack the made-up devices."""
+        """Try to lease a device without a new reading, which would lack those of `_undetected_device`."""
         return self._service.try_acquire(make_request(1), inventory.replace(devices=(device,)))
 
     def _lock_file(self, device: Device) -> LockFile:

@@ -52,7 +52,7 @@ class LockFile:
         """
         if self.is_held():
             return False
-        # Remove a stale file. If that fails for a reason that matters, creating the new one fails too.
+        # Remove a stale lock file. Errors can be ignored here, since the `open` below then fails too.
         with suppress(OSError):
             os.makedirs(self._folder, exist_ok=True)
             os.unlink(self.path)
@@ -60,7 +60,8 @@ class LockFile:
             with open(self.path, "x") as file:
                 file.write(f"{os.getpid()}\n{time.time()}\n")
                 file.flush()
-                # A FlagOS program treats a lock file that it cannot read as stale.
+                # Make the file readable by all, since a FlagOS program treats one that it cannot read as
+                # stale.
                 os.fchmod(file.fileno(), 0o644)
         except FileExistsError:
             return False

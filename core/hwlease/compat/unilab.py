@@ -13,7 +13,7 @@ from hwlease.framework.manager import Plugins
 
 
 def apply_env_cpu_runtime(cpu_ids: Iterable[int] | None) -> None:
-    """Pin this process to some CPUs and size its thread pools, as `hwlease.confine` does, with no undo.
+    """Pin this process to some CPUs and size its thread pools. Unlike `hwlease.confine`, it has no undo.
 
     On a system other than Linux, it warns and only sizes the thread pools.
 
