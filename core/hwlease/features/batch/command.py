@@ -40,7 +40,7 @@ TAKES_COMMAND = True
 TAKES_PLUGIN_FLAGS = True
 
 _LAST_WRITE_S = 1.0
-"""How long an interrupted batch waits for stderr's reader to take the summary."""
+"""How long an interrupted batch waits for its summary to be written, if stderr's reader is slow."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -92,7 +92,8 @@ def execute(args: argparse.Namespace) -> int:
 
         run_inside(args.inside)
     if args.dry_run:
-        Hardware(single_threaded=True).adjusted(options.request)  # A site's refusal shows in a dry run too.
+        # This raises if a site's plugin refuses the request, so that a dry run shows the refusal too.
+        Hardware(single_threaded=True).adjusted(options.request)
         earlier = EarlierResults.read(folder) if args.resume else EarlierResults()
         if earlier.succeeded or earlier.attempts:
             sweep.require_same(earlier.done(plan))
@@ -190,7 +191,8 @@ def _finish(
         stderr.drain(_LAST_WRITE_S)
         return
     if stderr.is_behind or scheduler.error:
-        # Nothing is leased any more, so the batch may block on stderr, provided that a signal can end it.
+        # The batch holds no lease any more, so it may now block until stderr is read. Unblock the signals
+        # first, so that Ctrl-C can end that wait.
         restore_handlers()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
         stderr.drain(None)

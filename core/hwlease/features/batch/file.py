@@ -31,11 +31,12 @@ class BatchFile:
         self._line_numbers = array("L")
         self._shell = Shell()
         self._needs_syntax_check = array("L")
-        """The indices of the commands that are not plain."""
+        """The indices of the commands that the shell must check, which are those that fail `is_plain`."""
         try:
             self._add_lines(read_lines(path, self._name))
         except UsageError:
-            # An earlier syntax error, such as an open quote, may be why this line looks wrong.
+            # A syntax error in an earlier line, such as an unclosed quote, may be the real cause of this
+            # error. If there is one, report it instead.
             self._check_syntax()
             raise
         self._check_syntax()
@@ -68,7 +69,9 @@ class BatchFile:
 
     def _add_lines(self, lines: Iterator[tuple[int, str]]) -> None:
         for number, line in lines:
-            if "\0" in line:  # Even in a comment, NUL bytes may stand where a crash has wiped out commands.
+            # NUL bytes are refused even in a comment, since a crash can overwrite part of a file with them,
+            # and commands would then be missing.
+            if "\0" in line:
                 raise self._refusal(number, "a NUL byte: this is not text, or is damaged; save it as UTF-8")
             # Files that were joined with `cat` have a byte-order mark at each joint.
             if (text := line.lstrip("\ufeff").strip()) and text[0] != "#":
@@ -99,7 +102,8 @@ class BatchFile:
                 raise self._refusal(number, cause, line)
             number, line, piece = number + 1, following, piece[:-1]
             self._check_characters(number, line)
-            # Join with one space, so that `--resume` still knows the job if its indentation changes.
+            # Join the lines with one space. `--resume` recognizes a job by its text, which should not change
+            # when a continuation line is indented differently.
             if not is_quoted and (piece[-1:].isspace() or line[0].isspace()):
                 piece, following = _without_trailing_space(piece), f" {line.lstrip()}"
             pieces.append(piece)

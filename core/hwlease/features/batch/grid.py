@@ -21,7 +21,8 @@ _EMPTY_VALUE = "''"
 _OTHER_COMMA = re.compile(r"[\uff0c\u3001\uff64\ufe50\ufe51\u060c]")
 # `seed=$(seq 3)` and `lr=0.1;0.3` are lists that lack their commas.
 _NUMBERS_WITHOUT_COMMAS = re.compile(r"-?[\d.][\d.eE+-]*(?:[\s;\uff1b]+-?[\d.][\d.eE+-]*)+")
-# Quotes that reach hwlease are part of a value, so they would not keep `"a,b"` together.
+# Quotes that the user's shell has not removed are ordinary characters, so `"a,b"` would be split at its
+# comma. This pattern finds such a value, so that it can be refused.
 _COMMA_IN_QUOTES = re.compile(r"""(?:^|,)\s*(["'])(?:(?!\1)[^,])*(?<!\\),(?:(?!\1).)*\1\s*(?:,|$)""")
 # The shell replaces `<(COMMAND)` with such a path.
 _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,9})\b")
@@ -56,7 +57,7 @@ class Grid:
         self._check_words(self.texts())
 
     def _check_words(self, words: Sequence[str]) -> None:
-        """Refuse the words of the command and the values with which a job would run wrongly."""
+        """Refuse a word of the command, or a value of the grid, that would make a job run wrongly."""
         for word in words:
             if any(_is_inherited(int(fd)) for fd in _DESCRIPTOR_PATH.findall(word)):
                 raise UsageError(
@@ -170,7 +171,10 @@ def _parse_axis(text: str) -> tuple[str, list[Range | str]]:
 
 
 def _split_words(value: str) -> list[str]:
-    """Split at other scripts' commas between ASCII words. In a sentence, such a comma is punctuation."""
+    """Split a value at non-ASCII commas, such as the Chinese one, if every part is one ASCII word.
+
+    In any other value, such as a Chinese sentence, those commas are punctuation and are kept.
+    """
     parts = _OTHER_COMMA.split(value)
     return parts if all(part.strip().isascii() and len(part.split()) < 2 for part in parts) else [value]
 

@@ -47,7 +47,9 @@ def _read_blocks(path: str, name: str) -> Iterator[bytes]:
                 if max(stated_bytes, read_bytes) > LARGEST_FILE_MIB << 20:
                     raise UsageError(f"{name} is larger than {LARGEST_FILE_MIB} MiB; split it")
                 yield block
-                if len(block) < _BLOCK_BYTES:  # A terminal would wait for a second Ctrl-D.
+                # A short block means that the input has ended. On a terminal, reading again would wait for a
+                # second Ctrl-D.
+                if len(block) < _BLOCK_BYTES:
                     return
     except OSError as error:
         raise UsageError(f"cannot read the batch file {name!r}: {error.strerror}") from None

@@ -19,8 +19,9 @@ class Numbering:
     Args:
         succeeded: The numbers of the jobs that have succeeded. These are never given out again.
         started: The short digest of the job that last had each number.
-        remaining: The tasks that will be numbered. If a job that did not succeed is not among them, its
-            number is free, so a line usually keeps its number when a mistake in it is corrected.
+        remaining: The tasks that will be numbered. If a job that did not succeed is no longer among them, its
+            number becomes free. So when the user corrects a failed line, the new line usually gets the same
+            number.
     """
 
     def __init__(self, succeeded: Set[int], started: Mapping[int, str], remaining: Iterable[Task]) -> None:

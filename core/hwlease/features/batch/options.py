@@ -33,7 +33,8 @@ def options_from(args: argparse.Namespace) -> BatchOptions:
         raise UsageError("-j 0 would run nothing; leave it out to run as many jobs at once as fit")
     request = request_from(args)
     most = max(1, (os.sysconf("SC_OPEN_MAX") - _RESERVED_FDS) // _FDS_PER_JOB)
-    # No lease limits the jobs that ask for neither devices nor CPUs, so run one of them for each CPU.
+    # Jobs that ask for neither devices nor CPUs never wait for a lease, so they would all start at once. By
+    # default, run as many of them as there are CPUs.
     default = most if request.wants_devices or request.cpus else len(original_cpus())
     return BatchOptions(
         request, min(args.jobs or default, most), args.wait, args.grace, args.retries, args.fail_fast

@@ -1,7 +1,7 @@
 """The record of a named batch that is not detached.
 
-A batch gives its name to its jobs. Without a record of the whole, `hwlease wait NAME` and `--after NAME`
-would judge a finished batch by its last job alone.
+A batch gives its name to its jobs. Without a record of the batch itself, `hwlease wait NAME` and
+`--after NAME` would report the outcome of its last job as that of the whole batch.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from hwlease.features.batch.scheduler import Scheduler
 
 def start_record(batch_id: str, name: str | None) -> OwnRecord | None:
     """Return a new record, or None if the batch needs none or it cannot be written."""
-    # With no history, the name cannot be mistaken for one of the jobs.
+    # With the history off, finished jobs are not recorded, so none can be mistaken for the batch.
     if name is None or history_path(os.environ) is None:
         return None
     report = Report(command=("hwlease", *sys.argv[1:]), id=batch_id, name=name)

@@ -12,7 +12,7 @@ from hwlease.features.batch.tasks import Attempt
 
 
 class PendingLease(PolledWait[Lease]):
-    """An attempt's wait for its lease, and the terms on which it began."""
+    """One attempt's wait for a lease, with the devices that it avoids and whether it has a timeout."""
 
     def __init__(self, attempt: Attempt, wait: Wait[Lease], avoidance: Avoidance, has_timeout: bool) -> None:
         super().__init__(wait)

@@ -1,12 +1,12 @@
 """Rewriting a line's pipelines, so that a stage that fails is not hidden by the stages after it.
 
-A shell gives `train | tee log` the status of `tee`. Bash's `pipefail` does not serve: it also fails
-`yes | head`, whose first stage only met a closed pipe, and /bin/sh may lack it. So each stage reports its
-status on a spare descriptor, and a shell function judges the reports.
+A shell gives `train | tee log` the exit status of `tee`. Bash's `pipefail` is no solution: it also fails
+`yes | head`, where `yes` only wrote to a closed pipe, and /bin/sh may lack it. So each stage writes its
+status to a spare descriptor, and a shell function works out the pipeline's status from those reports.
 
-Most programs die of SIGPIPE at a closed pipe, but Python exits with 1 or 120, as it does after any error. To
-tell the two apart, a `cat` copies each stage's output to the next stage. It dies of SIGPIPE only if the stage
-wrote something that could no longer be delivered.
+Most programs die of SIGPIPE when they write to a closed pipe, but Python exits with 1 or 120, as it does
+after other errors. To tell a closed pipe from a real failure, a `cat` copies each stage's output to the next
+stage. That `cat` dies of SIGPIPE only if the stage wrote something after the next stage had stopped reading.
 """
 
 from __future__ import annotations
@@ -17,12 +17,17 @@ from typing import NamedTuple
 
 from hwlease.cli.shell_syntax import Pipeline, Stage, parse
 
-# `_hwlease_stage` keeps `$?` for a stage such as `echo $? | tee log`, and its trap also runs under `set -e`.
-# `_hwlease_copy` outlives signals, so that a job can still print while it saves its work. Nothing waits for
-# it, since a server that the stage has started may keep the pipe open, as in `sh start.sh | grep -q ready`.
-# For the same reason the reports end with that of the whole pipeline, which has the number 0.
-# `_hwlease_judge` takes the number of stages, and a file in which to note a hidden failure. It notes none for
-# SIGINT and SIGTERM, since the line may have ended a background stage on purpose.
+# These shell functions go before a rewritten line:
+# - `_hwlease_stage N` sets a trap that reports the status of stage N, even if `set -e` ends the stage. It
+#   leaves `$?` unchanged, for a stage such as `echo $? | tee log`. Stage 0 is the whole pipeline.
+# - `_hwlease_copy N` starts the `cat` after stage N. That `cat` ignores signals, so that a job that is being
+#   stopped can still print while it saves its work. Nothing waits for the `cat`, since a server that the
+#   stage has started may keep the pipe open, as in `sh start.sh | grep -q ready`.
+# - `_hwlease_note STATUS` writes the status of a failed background command to the failure file.
+# - `_hwlease_judge COUNT FILE` reads the reports of COUNT stages. It stops at the report of stage 0, since a
+#   `cat` that is still running would delay the end of its input. If a stage other than the last has failed,
+#   it writes the status to FILE. It does not do so for SIGINT and SIGTERM, since the line may have ended a
+#   background stage on purpose.
 _FUNCTIONS = """\
 _hwlease_stage() { set -- $? $1; trap "echo status_$2=\\$? >&REPORT" EXIT; return $1; }
 _hwlease_copy() {
@@ -49,21 +54,26 @@ _hwlease_judge() (
   exit $result
 )
 """
-# The shell has forgotten the failure in `train | tee log; evaluate` by the time the line ends.
+# In `train | tee log; evaluate`, the line's status is that of `evaluate`. So if the line ends with 0, these
+# last lines exit with the first status in the failure file instead.
 _LAST_LINES = """
 _hwlease_status=$?
 [ $_hwlease_status != 0 ] || [ ! -s "$_hwlease_failure" ] || read -r _hwlease_status < "$_hwlease_failure"
 exit $_hwlease_status"""
-# A line with one of these judges its own pipelines, or needs them to run in its own shell.
+# A line that has one of these words is not rewritten. Either it checks its pipelines itself, or it needs them
+# to run in its own shell, and rewriting would move them into subshells.
 _LEFT_ALONE = re.compile(r"PIPESTATUS|pipefail|lastpipe|\bjobs -[a-z]+ *\|")
-# `tail -f` exits once its reader has gone. Behind a `cat`, it would wait until it had more to write.
+# `tail -f` exits as soon as the next stage closes the pipe. With a `cat` in between, it would not notice
+# until it had more to write, so no `cat` is put after `tail`.
 _WATCHES_ITS_READER = re.compile(r"(?<![\w.-])tail\s")
 _KILL = re.compile(r"\bp?kill(?:all)?\b")
-# A `wait` with no pid exits with 0 whatever it waited for. A line that knows the pids can judge for itself.
+# A `wait` with no pid exits with 0 even if a background command failed, so the rewritten line notes such
+# failures. A line that uses `$!` or `jobs` is assumed to check its background commands itself.
 _BARE_WAIT = re.compile(r"\bwait\s*(?:$|[;&|)#])")
 _USES_PIDS = re.compile(r"\$\{?!|\bjobs -")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
-# `loss=$(evaluate | tail -1)` has the status of the commands inside it. Nested ones are not followed.
+# `loss=$(evaluate | tail -1)` gets the status of the pipeline inside it, so that pipeline is rewritten too. A
+# substitution that has another such assignment inside it is left as it is.
 _ASSIGNED_OUTPUT = re.compile(r'\w+=("?)\$\((?!\()((?:(?!="?\$\().)*)\)\1')
 # This finds the descriptors that a line uses itself, as in `9>lock` or `>&3`.
 _USED_FD = re.compile(r"\b\d(?=[<>])|(?<=[<>]&)\d")
@@ -73,7 +83,7 @@ FAILURE_FILE = "_hwlease_failure"
 
 
 class _SpareFds(NamedTuple):
-    """Two descriptors that a line does not use. /bin/sh knows none above 9."""
+    """Two descriptor numbers that a line does not use. /bin/sh allows only the numbers up to 9."""
 
     report: str
     stdout: str
@@ -105,7 +115,8 @@ class _Rewriter:
         replacements = (
             (each.stages[0].start, each.stages[-1].end, self._checked(each, is_tested or each.is_tested))
             for each in pipelines
-            # In `monitor | tee log & train; kill $!`, the signal must reach the stages, and not a wrapper.
+            # In `monitor | tee log & train; kill $!`, the background pipeline is not rewritten, since `kill`
+            # would then signal a wrapping subshell instead of the pipeline.
             if not (each.is_in_background and self._has_kill)
         )
         return self._replace(start, end, replacements)
@@ -129,8 +140,9 @@ class _Rewriter:
         (report, stdout), parts = self._fds, []
         for number, stage in enumerate(pipeline.stages, 1):
             text, stderr = self._stage(stage, is_tested), " 2>&1" if stage.pipe == "|&" else ""
-            # When a job is stopped, `tee` must outlive the program before it, or that program's next message
-            # would meet a closed pipe and abort its save. It exits by itself at the end of its input.
+            # When a job is stopped, `tee` must outlive the program that feeds it. Otherwise that program's
+            # next message would hit a closed pipe and kill it while it saves its work. So `tee` ignores these
+            # signals, and exits at the end of its input.
             if number > 1 and stage.words and stage.words[0][1] == "tee":
                 text = f"trap '' HUP INT TERM; {text}"
             parts.append(f"(_hwlease_stage {number} && :; ( {text} ){stderr} {report}>&- {stdout}>&-)")

@@ -14,8 +14,8 @@ from hwlease.features.batch.tasks import MOST_JOBS, Task, TaskSource, tasks_of
 class Plan:
     """The tasks of a batch, each made only when it is needed.
 
-    The whole source runs once before its first command runs again. So a batch that is cut short has the same
-    number of runs of every command, and a larger `--repeat` only adds jobs at the end.
+    The whole file or grid runs once before its first command runs again. So a batch that is cut short has run
+    all commands about equally often, and a larger `--repeat` only adds jobs at the end.
     """
 
     def __init__(self, source: TaskSource, repeats: int = 1, name: str | None = None) -> None:
@@ -45,7 +45,7 @@ class Plan:
         return tasks_of(chain.from_iterable(repeat(self._source, self._repeats)))
 
     def numbered(self, task: Task, number: int) -> Task:
-        """Return one of `tasks()` as it runs under this number."""
+        """Give a task from `tasks()` its final number, and fill in the placeholders that depend on it."""
         index = (task.number - 1) % len(self._source)
         command = self._source.numbered(index, number) or task.command
         name = self._name and fill_in(self._name, {JOB: str(number), **self._source.values(index)})

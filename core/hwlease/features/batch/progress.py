@@ -40,7 +40,7 @@ class Progress:
         self.failures: list[Failure] = []
         self.with_leftovers = 0
         self.leftovers: list[tuple[Task, tuple[str, ...]]] = []
-        """The first jobs that left processes behind for hwlease to end, with the names of those."""
+        """The first tasks whose jobs left processes running, each with the names of those processes."""
         self.began = time.monotonic()
         self._success_s = 0.0
 

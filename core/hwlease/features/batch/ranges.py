@@ -22,13 +22,13 @@ class Range(NamedTuple):
     first: int
     last: int
     step: int
-    """It is negative if the range counts down."""
+    """The step is negative if the range counts down."""
     digits: int
     """The length to which each number is padded with zeros."""
 
     @property
     def size(self) -> int:
-        # `len(range(...))` would overflow for a huge range, which has to be measured to be refused.
+        # `len(range(...))` would overflow for a huge range, whose size is needed in order to refuse it.
         return (self.last - self.first) // self.step + 1
 
     def values(self) -> Iterator[str]:

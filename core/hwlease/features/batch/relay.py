@@ -10,10 +10,10 @@ from hwlease.features.batch.tasks import Task
 
 
 def relay(number: int, job: Job, task: Task) -> None:
-    """Send a signal to a job's first process or, if that is only the shell of its line, to its programs.
+    """Send a signal to a job's first process or, if that is the shell of a batch line, to its programs.
 
-    The shell of `train > log` would die of the signal and take the job along. If some of the programs handle
-    the signal, the others are spared, so that `tee` survives in `train | tee log`.
+    The shell that runs `train > log` would die of the signal, which would end the job. If some of the
+    programs have a handler for the signal, only those get it, so that `tee` survives in `train | tee log`.
     """
     import psutil
 

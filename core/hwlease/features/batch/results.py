@@ -42,7 +42,7 @@ class EarlierResults:
         self.damaged_lines = 0
         self._succeeded_numbers: set[int] = set()
         self._started: dict[int, str] = {}
-        """The short digest of the job that last had each of the other numbers."""
+        """For each job number that has not succeeded, the short digest of the last command to have it."""
 
     @classmethod
     def read(cls, folder: str) -> EarlierResults:
@@ -84,7 +84,7 @@ class EarlierResults:
             self._started[number] = identity.short_digest
 
     def _add_logs(self, folder: str) -> None:
-        """Learn the numbers of unfinished jobs from their logs, since one that was killed has no result."""
+        """Find the numbers of unfinished jobs in the logs' names, since a killed job may have no result."""
         with os.scandir(folder) as entries:
             logs = [
                 (entry.stat(follow_symlinks=False).st_mtime_ns, int(found[1]), found[2])
@@ -168,7 +168,8 @@ class ResultsFolder:
                     return
             self._fd, old_fd = self._open_and_lock(), self._fd
             with open(old_fd, "rb") as old, open(self._fd, "ab", closefd=False) as new:
-                # An editor may have saved a copy in its place, which is then added to.
+                # The new file is not empty if an editor has replaced the old one with a copy. Keep that copy
+                # as it is, and append to it from now on.
                 if self.is_empty:
                     self.was_deleted = self._unsynced = True
                     old.seek(0)
@@ -219,7 +220,7 @@ class ResultsFolder:
             yield log
 
     def append(self, task: Task, attempt: int, report: Report) -> None:
-        """Record an attempt. It survives a kill of this process at once, and a power cut after `sync()`."""
+        """Record an attempt. The record survives a kill at once, and a power cut only after `sync()`."""
         result = report.to_dict() | {
             "schema": SCHEMA,
             "command": [portable(word) for word in task.command],

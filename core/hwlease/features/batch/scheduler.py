@@ -74,14 +74,17 @@ class Scheduler:
         self._running: dict[int, _Running] = {}
         """The running jobs, by the descriptor that becomes readable when each one ends."""
         self._late: dict[int, _Running] = {}
-        """The jobs whose leases have been released, but whose results still wait for a watcher."""
+        """The jobs that have ended and released their leases, but whose final report awaits a watcher."""
         self._shell, self._shortages = Shell(), Shortages(options.wait_s, display.note)
         self.steering = Steering(options.request)
         self._may_start_jobs, self._has_started_a_job = True, False
         self._explained: set[str] = set()
         """The reasons for waiting that were shown since the last job started."""
         self._announced: set[Attempt] = set()
-        """The unfinished attempts that were shown as started. A shortage can make one start many times."""
+        """The unfinished attempts that were shown as started, so that each is shown only once.
+
+        An attempt starts again after each shortage of processes or descriptors.
+        """
         self.stop_request: StopRequest | None = None
         """The request of `hwlease stop` for the whole batch, once there is one."""
         self.signal: int | None = None
@@ -139,7 +142,7 @@ class Scheduler:
     def _obey_stop_request(self) -> bool:
         """Start no more jobs if `hwlease stop` has asked the batch to stop, and return whether it has.
 
-        The running jobs get requests of their own, unless the user has given `--waiting`.
+        `hwlease stop` stops each running job itself, unless the user has given it `--waiting`.
         """
         if not self.stop_request and (request := read_stop_request(self._service.store, self._batch.id)):
             self.stop_request = request
@@ -165,7 +168,8 @@ class Scheduler:
         return self._pending is not None
 
     def _next_attempt(self) -> Attempt | None:
-        # Late jobs count too, so that under `-j 1` each result is recorded before the next job starts.
+        # A job whose final report is still awaited counts as running, so that under `-j 1` each result is
+        # recorded before the next job starts.
         if not self._may_start_jobs or len(self._running) + len(self._late) >= self._options.most_running:
             return None
         if not self._repeated_attempts:
@@ -195,7 +199,7 @@ class Scheduler:
         return self.steering.avoidance(attempt, (running.lease for running in self._running.values()))
 
     def _review_avoidance(self) -> None:
-        """Restart the wait if other devices should be avoided now, and say why a device stays idle."""
+        """Restart the wait if the devices to avoid have changed. If it lasts long, say which it avoids."""
         if not (pending := self._pending):
             return
         if pending.avoidance != self._avoidance(pending.attempt):
@@ -318,13 +322,14 @@ class Scheduler:
             self._record(attempt, outcome)
         self._judge(attempt, outcome)
         if self._pending and self._pending.avoidance.tries_at_once:
-            self._restart_wait()  # The devices that it would rather have may be free now.
+            # The job that has just ended may have freed devices that the waiting attempt prefers.
+            self._restart_wait()
 
     def _collect_late(self, fd: int) -> None:
         attempt, _, job = self._late[fd]
         try:
             report = job.poll()
-        except Error:  # Both supervisors were killed, but they had said how the job ended.
+        except Error:  # Both supervisors were killed before the final report, so use their early one.
             report = job._early_report
         if report:
             del self._late[fd]

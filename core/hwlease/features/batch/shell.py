@@ -20,10 +20,11 @@ _PATH_MAX = 4096
 _MOST_BYTES_ADDED_FOR_A_PIPE = 256
 
 _WRAPPER = "if { %s\n} then :; fi # ')\")`)\n"
-"""Wraps each command when many are checked as one script, so that two wrong lines cannot pair up.
+"""A template that wraps each command when many commands are checked as one script.
 
-The keywords make a syntax error of a block that one line opens and the next closes. The comment does the same
-for a quote, since it is no comment inside one.
+Two broken lines could otherwise cancel out, if one opens a block or a quote and the next closes it. The `if`
+makes an unclosed block a syntax error. The comment does the same for an unclosed quote: inside a quote it is
+not a comment, so its characters close the quote and leave a stray `)`.
 """
 
 
@@ -33,7 +34,8 @@ class Shell:
     def __init__(self) -> None:
         bash = shutil.which("bash")
         self.is_bash = bash is not None
-        # Under `ssh HOST COMMAND` bash would read ~/.bashrc, which may set the devices' variables.
+        # Without `--norc`, a bash that runs under `ssh HOST COMMAND` reads ~/.bashrc, which may overwrite the
+        # lease's visibility variables.
         self._program = (bash, "--norc") if bash else ("/bin/sh",)
 
     def command(self, text: str) -> tuple[str, ...]:
@@ -44,7 +46,7 @@ class Shell:
         """Return a command that runs a line and fails if a stage of a pipeline does, and its variables.
 
         The rewritten line is passed in a variable, so that reports and `ps` show the line as it was written.
-        It may create `failure_file`, which must not exist.
+        The command may create `failure_file`, which must not exist beforehand.
         """
         if not (script := script_that_checks_stages(line, self.is_bash)):
             return self.command(line), {}

@@ -10,11 +10,14 @@ from hwlease.errors import Shortage, Timeout
 
 _PAUSE_S = 1.0
 _PAUSE_BESIDE_JOBS_S = 30.0
-"""Each try uses processes that the running jobs may need, so it is better to wait for one to end."""
+"""The pause while other jobs of the batch run.
+
+Each try to start a job uses up processes that those jobs may need, so it is better to wait for one to end.
+"""
 
 
 class Shortages:
-    """Says when to try again after a shortage. `wait_s` is that of `--wait`, and `note` shows a message."""
+    """Decides when to try again after a shortage. `wait_s` is `--wait`, and `note` shows a message."""
 
     def __init__(self, wait_s: float | None, note: Callable[[str], None]) -> None:
         self._wait_s, self._note, self._has_warned = wait_s, note, False

@@ -41,14 +41,15 @@ class BatchSignals:
                     relay(caught.number, job, task)
 
     def _interrupt(self, number: int, jobs: Sequence[Job]) -> None:
-        # The first signal stops the jobs, and only a later Ctrl-C kills them. A single hang-up, or a single
-        # expiry of `timeout`, often delivers its signal twice.
+        # The first signal stops the jobs, and only a later SIGINT kills them. A second SIGHUP or SIGTERM is
+        # ignored, because closing a terminal, or the `timeout` command, often sends its signal twice.
         if self.interrupted_by and number != signal.SIGINT:
             return
         kill = self.interrupted_by is not None
         self.interrupted_by = self.interrupted_by or number
         for job in jobs:
-            with suppress(Error):  # The scheduler meets the same error, and reports it.
+            # The scheduler gets the same error when it polls the job, and reports it then.
+            with suppress(Error):
                 job.stop(0 if kill else None, wait=False)
         if jobs:
             count = plural(len(jobs), "job")

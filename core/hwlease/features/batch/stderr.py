@@ -23,8 +23,8 @@ class Stderr(io.StringIO):
     def __init__(self) -> None:
         super().__init__()
         self._backlog, self._dropped, self._fd = bytearray(), 0, 2
-        # A terminal can block after `poll` has found some room. Setting O_NONBLOCK on descriptor 2 would
-        # affect the user's shell too, so the terminal is opened again.
+        # A write to a terminal can block even after `poll` has reported room, so O_NONBLOCK is needed.
+        # Setting that flag on descriptor 2 would affect the user's shell too, so open the terminal again.
         if os.isatty(2):
             with suppress(OSError):
                 self._fd = os.open("/proc/self/fd/2", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
@@ -64,7 +64,7 @@ class Stderr(io.StringIO):
             if not self._poller.poll(timeout_ms):
                 return
             try:
-                # A pipe that has room takes this much without blocking.
+                # Once `poll` has reported room in a pipe, writing up to PIPE_BUF bytes does not block.
                 del self._backlog[: os.write(self._fd, self._backlog[: select.PIPE_BUF])]
             except BlockingIOError:
                 if seconds is not None:

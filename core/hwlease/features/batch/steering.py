@@ -29,7 +29,7 @@ class Avoidance(NamedTuple):
 
     @property
     def tries_at_once(self) -> bool:
-        """Whether the wait begins with a try for better devices than it would settle for."""
+        """Whether the attempt first tries, without waiting, for a lease that avoids `if_possible`."""
         return self.if_possible != self.while_waiting
 
 
@@ -63,7 +63,8 @@ class Steering:
         avoided = self._suspects.better_avoided(
             attempt.task.number, attempt.is_retry, set().union(*held), time.monotonic()
         )
-        # The batch's own jobs will free their devices, whereas other users may keep theirs for weeks.
+        # If one of the batch's own jobs holds good devices, they will be free when it ends, so wait for them.
+        # Otherwise the good devices may be held by other users for weeks, so avoid only the worst ones.
         if any(keys.isdisjoint(avoided) for keys in held):
             return Avoidance(avoided, avoided)
         worst = self._suspects.worse_than_waiting()
@@ -76,7 +77,11 @@ class Steering:
         return (yield from self._ask_without(ask, avoidance.while_waiting, timeout_s))
 
     def _ask_without(self, ask: Ask, keys: tuple[str, ...], timeout_s: float | None) -> Wait[Lease]:
-        """Wait for a lease without these devices, or without as many of the first as the host can spare."""
+        """Wait for a lease that excludes the devices in `keys`.
+
+        If the host has too few other devices for the request, allow those in `keys` again, starting from the
+        last.
+        """
         for count in range(len(keys), 0, -1):
             with suppress(Unsatisfiable):
                 exclude = (*self._request.exclude, *keys[:count])

@@ -1,9 +1,9 @@
 """Telling a device that kills its jobs from jobs that fail for their own reasons.
 
 A run of failures on one device proves little. A job that fails at once frees its device for the next job, so
-three bad lines in a row usually all land on the same one. Such a device is therefore only a *suspect*. It
+three bad lines in a row usually all land on the same device. Such a device is therefore only a *suspect*. It
 gets a single job now and then, with longer and longer pauses, and one success clears it. It is *blamed*, and
-gets no more jobs, when its failures are too many to be chance beside the results on the other devices.
+gets no more jobs, when it has too many failures to explain by chance, given how jobs fare on other devices.
 """
 
 from __future__ import annotations
@@ -40,7 +40,8 @@ class Streak:
     def is_paused(self, now: float) -> bool:
         """Return whether the device should get no job now.
 
-        The first pause lasts for one success elsewhere, or ten minutes where jobs take longer than that.
+        A suspect's first pause ends when one job succeeds on another device, or after ten minutes. Each
+        further task that fails on the suspect triples both limits.
         """
         if not self.is_suspect or self.is_blamed:
             return self.is_blamed
@@ -51,7 +52,11 @@ class Streak:
         )
 
     def chance(self) -> float:
-        """Return the chance of these failures on a device like the others, by the rule of succession."""
+        """Return the probability that a device as good as the others would fail this often in a row.
+
+        The chance of each failure is estimated from the other devices' results, by Laplace's rule of
+        succession.
+        """
         failures, jobs = self.failures_elsewhere, self.failures_elsewhere + self.successes_elsewhere
         return math.prod((failures + 1 + n) / (jobs + 2 + n) for n in range(len(self.tasks)))
 
@@ -90,8 +95,9 @@ class Suspects:
             streak.is_blamed |= self._is_beyond_chance(streak)
 
     def _is_beyond_chance(self, streak: Streak) -> bool:
-        # Each other failure could have begun such a streak too. Dividing by the square of their number keeps
-        # the sum of all those chances small, however long the sweep is.
+        # In a long sweep with many failures, some healthy device will have a streak by chance, since every
+        # failure can begin one. So the limit is divided by the square of the number of failures outside this
+        # streak, which keeps the total chance of blaming a healthy device small, however long the sweep is.
         limit = _LARGEST_CHANCE / (1 + self._failures - streak.attempts) ** 2
         return len(streak.tasks) >= _FAILURES_TO_BLAME and streak.chance() < limit
 
@@ -100,8 +106,9 @@ class Suspects:
     ) -> tuple[str, ...]:
         """Return the devices that a task should not get while there are others, the worst first.
 
-        A retry goes to no suspect, and to no device on which it has failed unless that has worked since. A
-        suspect that is in use gets no second job, although it may have room for another share.
+        A retry avoids every suspect. It also avoids a device on which its task has failed, unless a job has
+        succeeded there since. A suspect that is in use gets no second job, even if it has room for another
+        share.
         """
         return tuple(
             device
@@ -112,7 +119,7 @@ class Suspects:
         )
 
     def worse_than_waiting(self) -> frozenset[str]:
-        """Return the devices that have failed so often that it is better to queue behind other users."""
+        """Return the devices that fail so often that waiting for any other device is better."""
         return frozenset(
             device
             for device, streak in self._streaks.items()
@@ -130,8 +137,9 @@ class Suspects:
     def named_in_summary(self) -> dict[str, Streak]:
         """Return the devices that the summary names.
 
-        A short sweep ends before a device can be blamed. If only suspects had failures in it, those are named
-        that never worked, or whose jobs succeeded elsewhere.
+        A short sweep ends before a device has enough failures to be blamed. So if all of the sweep's failures
+        were on suspects, a suspect is named too if no job ever succeeded on it, or if tasks that failed on it
+        then succeeded on other devices.
         """
         only_suspects_failed = not self._working_device_has_failed and all(
             streak.is_suspect for streak in self._streaks.values()

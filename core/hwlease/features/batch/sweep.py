@@ -1,4 +1,4 @@
-"""Which sweep a log folder belongs to, so that `--resume` does not take another's results for its own."""
+"""Recording which sweep a log folder belongs to, so that `--resume` refuses another sweep's results."""
 
 from __future__ import annotations
 
@@ -44,14 +44,20 @@ class Sweep:
         self._variables: dict[str, str] = {}
 
     def _names_of(self, path: str) -> list[str]:
-        """Return a path in full and relative to the log folder. One of them survives a move of either."""
+        """Return a path in two forms: absolute, and relative to the log folder.
+
+        The absolute form still matches if only the log folder is moved, and the relative form if both are.
+        """
         real = os.path.realpath(path)
         return [portable(real), portable(os.path.relpath(real, os.path.realpath(self._folder)))]
 
     def require_same(self, succeeded: Iterable[Task]) -> None:
-        """Raise `UsageError` if the folder's results are another sweep's. `succeeded` would be skipped.
+        """Raise `UsageError` if the folder has the results of another sweep.
 
-        What the folder knows and this batch does not, such as the file behind stdin, is kept for `to_json`.
+        `succeeded` are the tasks that `--resume` would skip.
+
+        Recorded facts that this batch lacks, such as the file's path when this batch reads stdin, are kept so
+        that `to_json` writes them again.
         """
         places, variables = self._read()
         for key, wording in ("file", "of"), ("cwd", "of jobs that ran in"):
@@ -71,7 +77,8 @@ class Sweep:
             places = {key: list(stored[key]) for key in ("cwd", "file") if stored.get(key)}
             return places, dict(stored["variables"])
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            # Release 0.1.0 wrote no such file, and a user deletes it to resume a sweep that has changed.
+            # The file is missing if release 0.1.0 made the folder, or if the user has deleted the file in
+            # order to resume a sweep that has changed. There is then nothing to compare.
             return {}, {}
 
     def _refusal(self, whose: str) -> UsageError:
@@ -88,5 +95,5 @@ class Sweep:
 
 
 def _digest(name: str) -> str:
-    """Hash a variable's value. The hash is so short that it cannot give away a token."""
+    """Hash a variable's value. The hash has only three bytes, too few to recover a secret token from."""
     return hashlib.blake2b(os.environb.get(os.fsencode(name), b""), digest_size=3).hexdigest()

@@ -61,7 +61,7 @@ class Task(NamedTuple):
     identity: Identity
     name: str | None = None
     template: Command | None = None
-    """The command before `{job}` was filled in, if that changed it. The identity comes from this."""
+    """The command before `{job}` was filled in, or None if that changed nothing. `identity` hashes it."""
 
     @property
     def text(self) -> str:
@@ -84,7 +84,7 @@ class Attempt(NamedTuple):
 
 
 def portable(word: str) -> str:
-    """Return an argument or a path as a UTF-8 locale would read it, unless it is not UTF-8."""
+    """Decode an argument or a path as UTF-8, whatever the locale is. Invalid UTF-8 is left as it is."""
     try:
         return word if word.isascii() else os.fsencode(word).decode()
     except UnicodeError:
@@ -92,7 +92,7 @@ def portable(word: str) -> str:
 
 
 def digest_of(command: Sequence[str], line: int | None) -> bytes:
-    """Hash a command. For a line of a file the shell is left out, so that another shell can resume it."""
+    """Hash a command. For a batch file's line, omit the shell, so that `--resume` works with any shell."""
     words = command if line is None else ("", *command[-1:])
     text = "\0".join(map(portable, words))
     return hashlib.blake2b(text.encode(errors="surrogateescape"), digest_size=16).digest()

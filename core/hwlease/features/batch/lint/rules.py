@@ -33,7 +33,7 @@ _LOOKALIKE = re.compile(
 _BACKGROUND = re.compile(r"(?<![&<>|;])&(?![&>])")
 # `a & b; wait` waits for its background job, and `serve & train; kill $!` ends it on purpose.
 _WAIT_OR_KILL = re.compile(r"(?<![^\s;&|(])(?:wait|(?:[\w/]*/)?(?:p?kill|killall))(?![^\s;&|)])")
-# So does `trap 'kill $!' EXIT; serve & train`.
+# A `trap` can also end or wait for the background job, as in `trap 'kill $!' EXIT; serve & train`.
 _TRAP = re.compile(r"\btrap\s.{0,200}\b(?:wait|p?kill)\b")
 # In `train \ # the long run`, the backslash escapes the space, and the comment becomes arguments.
 _ESCAPED_COMMENT = re.compile(r"\\\s+#")

@@ -1,4 +1,7 @@
-"""Finding a line that only sets up its own shell, as the first lines of a script do, and so is no job."""
+"""Finding a line that does nothing but set up its shell, such as `cd runs` or `export SEED=1`.
+
+This module calls such a command a *setting*. Each line has its own shell, so a setting alone has no effect.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ _SETTING = re.compile(
 )
 # These separate the commands of `cd runs || exit 1; A=1 && B=2`.
 _SEPARATOR = re.compile(r";|&&|\|\|")
-# A redirection that only silences it leaves a setting a setting, as in `module load cuda 2>/dev/null`.
+# These redirections only discard output, so `module load cuda 2>/dev/null` still counts as a setting.
 _SILENCING = re.compile(r"[12&]?> ?/dev/null|2>&1")
 
 
