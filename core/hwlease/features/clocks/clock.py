@@ -13,7 +13,7 @@ from hwlease._base.units import LONGEST_DURATION_S, parse_duration
 from hwlease.errors import UsageError
 from hwlease.features.clocks import group, protocol
 
-# A rank may be away for many minutes while it compiles a model or writes a checkpoint.
+# Ranks may have to wait many minutes for one that compiles a model or writes a checkpoint.
 DEFAULT_TIMEOUT_S = 1800.0
 
 
@@ -120,8 +120,9 @@ class GlobalClock(_Clock):
 
     def _starts_period(self, due: bool, skip: object) -> bool:
         if self._ranks is None and self._period_start is None:
-            # Look again at the first call. Under torch.multiprocessing no variable says that there are
-            # several ranks, and the program may have created the clock before its process group.
+            # No other ranks were found when the clock was created, so look again at its first call. The
+            # program may have created its process group in between, and under torch.multiprocessing no
+            # variable would have shown that there are several ranks.
             self._join(group.find(None))
         if self._ranks is None:
             return due and not skip
@@ -129,7 +130,8 @@ class GlobalClock(_Clock):
         agreed = protocol.decide(message, self._ranks.combine(message, self._timeout), self)
         if not self._settings_checked:
             # Compare settings only after the first message has shown that all ranks are calling this clock.
-            # Otherwise they could send messages of different lengths.
+            # Otherwise one rank could send its settings while another sends an ordinary message, which is
+            # shorter.
             settings = protocol.encode_settings(self._every, self._first)
             protocol.check_settings(settings, self._ranks.combine(settings, self._timeout), self)
             self._settings_checked = True

@@ -30,8 +30,8 @@ _HOW_TO_START = {
 class RankGroup:
     """The ranks that one transport reaches.
 
-    All clocks on a transport share one group. If ranks call their clocks in different orders, the calls
-    therefore still pair up, and the ranks get an error instead of a hang.
+    All clocks on a transport share one group. If two ranks call different clocks, their messages therefore
+    still meet, and both ranks get an error instead of waiting for each other until the timeout.
     """
 
     def __init__(self, transport: Transport) -> None:

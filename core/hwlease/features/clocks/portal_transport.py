@@ -34,7 +34,7 @@ def _portal() -> Any:
 
 
 def _host_to_listen_on(port: int | str, address: str) -> str:
-    """Return the host that `port` or `portal.setup(host=...)` names, or else the one that replicas dial."""
+    """Return the host that `port` or `portal.setup(host=...)` names, or else the host in `address`."""
     settings = _portal().contextlib.context
     if chosen := str(port).rpartition(":")[0] or settings.serverkw.get("host"):
         return str(chosen)

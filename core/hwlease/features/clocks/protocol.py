@@ -1,8 +1,9 @@
 """The messages that ranks exchange at a `GlobalClock` call, and the decision that each rank draws from them.
 
 A transport has one operation: the bitwise OR of a few integers across all ranks. To check that the ranks have
-the same value, each sends the value and its complement. If two ranks differ in a bit, the OR has that bit set
-in both. It then matches what no rank sent, so all ranks notice the difference at the same call.
+the same value, each sends the value and its complement. If two ranks differ in a bit, that bit is set both in
+the OR of the values and in the OR of the complements. The result then differs from what any rank sent, so all
+ranks notice the difference at the same call.
 """
 
 from __future__ import annotations

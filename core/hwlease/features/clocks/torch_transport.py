@@ -57,8 +57,8 @@ class GlooTransport:
         options.timeout = left = _time_to(deadline)
         # A tensor made from a buffer is on the CPU, even if the program has set another default device.
         tensor = torch.frombuffer(values, dtype=torch.int64)
-        # Keep a reference to the work. If Gloo's thread held the last one, it would need the GIL to free the
-        # tensor, and that aborts a process whose interpreter is exiting.
+        # Keep a reference to the work object. If Gloo's thread dropped the last reference, that thread would
+        # take the GIL to free the tensor, and doing so while the interpreter exits aborts the process.
         self._work = group.allreduce([tensor], options)
         self._work.wait(left)
         return values
