@@ -102,7 +102,8 @@ def _working_commands() -> dict[str, Command]:
         if name != "help" and _PLAIN_WORD.fullmatch(name):
             with suppress(Exception):  # `hwlease help NAME` shows why a command is left out.
                 command = load_command(name)
-                # This adds the plugins' flags, and fails if shtab could not format a help text either.
+                # Formatting the help adds the plugins' flags to the parser. It also raises for a malformed
+                # help text, which would otherwise make shtab fail for all commands.
                 command.parser.format_help()
                 commands[name] = command
     return commands
@@ -121,5 +122,6 @@ def _describe_values(parser: argparse.ArgumentParser) -> None:
             vars(action).setdefault("complete", _PATHS[metavar])
         elif "|" in metavar:
             action.choices = [word for word in metavar.split("|") if word.isalpha() and word.islower()]
-        # zsh's script has the metavar unescaped, in a list that colons divide.
+        # shtab copies the metavar unescaped into a colon-separated list in zsh's script, so replace the
+        # characters that could break that list.
         action.metavar = re.sub(r"[^\w|=,]+", "_", metavar) or None
