@@ -1,1 +1,1 @@
-"""The commands for jobs that you walk away from: `logs`, `wait`, `show` and `reserve`."""
+"""The commands for detached jobs: `logs`, `wait`, `show` and `reserve`."""

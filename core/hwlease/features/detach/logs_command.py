@@ -61,7 +61,10 @@ class _Log:
         self._printed = start
 
     def print_up_to(self, limit: float) -> None:
-        """Print what is new. This ends even if the job writes faster than stdout is read."""
+        """Print the part of the log that has not been printed yet, up to the byte offset `limit`.
+
+        The size is read only once, so this returns even if the job writes faster than stdout is read.
+        """
         size = os.fstat(self._fd).st_size
         if size < self._printed:  # The user has emptied the file, to make room.
             self._printed, limit = 0, math.inf

@@ -44,7 +44,7 @@ def _hold(request: Request, args: argparse.Namespace, submission: Submission, jo
     hardware = startup.start_reading_devices(request, args.wait)
     service = Service(hardware, command=submission.command, flag_values=args.flag_values)
     lease = acquire_after(service, request, (), args.wait, job.take_place, job.id)
-    # A site's plugin, or a lease around this one, may have shortened the time.
+    # A site's plugin or a parent lease may have made the time limit shorter than `--for`.
     until = lease.until or datetime.now() + timedelta(seconds=args.time_limit)
     job.take_lease(lease, f"holds {describe_grant(lease)} until {until.astimezone():%Y-%m-%d %H:%M}")
     hold_reservation(lease, args.time_limit, job.record, args.quiet)
