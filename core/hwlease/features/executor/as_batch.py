@@ -1,4 +1,4 @@
-"""An executor as `hwlease status` and `hwlease stop` see it, which is as a batch."""
+"""Making an executor appear as a batch to `hwlease status` and `hwlease stop`."""
 
 from __future__ import annotations
 
@@ -13,11 +13,14 @@ from hwlease.features.executor.backlog import Backlog
 from hwlease.features.executor.outcomes import Outcome
 
 _UPDATE_S = 0.1
-"""The least time between two writes of the record. A write takes longer than an empty task."""
+"""The least time between two writes of the record. A write takes longer than running a trivial task."""
 
 
 class AsBatch:
-    """An executor's record in the store, which is there while it has work. Its scheduler's thread uses it."""
+    """An executor's record in the store, which exists while the executor has tasks.
+
+    Only the scheduler's thread calls its methods.
+    """
 
     def __init__(self, service: Service, name: str | None, backlog: Backlog) -> None:
         self._store, self._backlog = service.store, backlog
@@ -35,7 +38,7 @@ class AsBatch:
             self._failed += 1
 
     def update(self, running: int) -> None:
-        """Write the counts, unless that was done a moment ago."""
+        """Write the counts of tasks to the record, but at most once in `_UPDATE_S`."""
         if (now := time.monotonic()) >= self._next_update:
             self._next_update, total = now + _UPDATE_S, self._backlog.total
             to_run = total - self._succeeded - self._failed - running
@@ -44,7 +47,7 @@ class AsBatch:
     def check_for_stop(self) -> Stopped | None:
         """Return the error if `hwlease stop` has been run for the executor.
 
-        The running tasks get requests of their own, unless the user has given `--waiting`.
+        `hwlease stop` stops each running task itself, unless the user has given it `--waiting`.
         """
         if not self.stopped and (request := read_stop_request(self._store, self.id)):
             self.stopped = Stopped(f"the executor was stopped {request.describe()}", *request)

@@ -1,4 +1,4 @@
-"""The thread in which an executor's scheduler runs, and what other threads may ask of it."""
+"""The thread in which an executor's scheduler runs, and the methods by which other threads control it."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ class ShutDown(Error, RuntimeError):
 class Background:
     """Runs a scheduler in a thread that exists only while there is work.
 
-    The thread is no daemon, so Python finishes the tasks before it exits. And an executor that is dropped
-    without `shutdown` finishes them too, and then leaves nothing behind.
+    The thread is not a daemon thread, so Python finishes the tasks before it exits. If the program drops an
+    executor without calling `shutdown`, the thread still finishes the tasks and then ends.
     """
 
     def __init__(
@@ -67,7 +67,8 @@ class Background:
         with self.backlog.lock:
             self.require_open()
             if self._thread is None:
-                # Both threads start here, since Python 3.12.1 starts none after the main thread has ended.
+                # Start the delivery thread here too, rather than from the scheduler's thread. By then the
+                # main thread may have ended, after which Python 3.12.1 refuses to start threads.
                 self._delivery = delivery = Delivery()
                 thread = threading.Thread(
                     target=self._run, args=[delivery], name="hwlease-executor", daemon=False
@@ -92,11 +93,15 @@ class Background:
         self.backlog.wake()
 
     def wait(self) -> None:
-        """Wait until every future is done and every lease is released. In a callback, return at once."""
+        """Wait until every future is done and every lease is released.
+
+        In a future's callback, return at once, since the executor's thread would be waiting for itself.
+        """
         thread, delivery = self._thread, self._delivery
         if threading.current_thread() in (thread, delivery and delivery.thread):
             return
-        # In Python before 3.13, a Ctrl-C during a long `join` would mark the thread as ended.
+        # Wait on the condition rather than in `join`. Before Python 3.13, a Ctrl-C during `join` wrongly
+        # marks the thread as ended.
         with self._changed:
             self._changed.wait_for(lambda: self._thread is None)
         if thread:
@@ -104,7 +109,8 @@ class Background:
         self._service.wait_for_site_hooks()
 
     def _run(self, delivery: Delivery) -> None:
-        # A write to a worker that has died must fail, even in a program that lets SIGPIPE kill it.
+        # A write to a worker that has died must raise an error. If the program has restored SIGPIPE's default
+        # action, that write would otherwise kill the program.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
 
         def on_outcome(task: TaskFuture[Any], outcome: Outcome) -> None:
@@ -119,7 +125,8 @@ class Background:
                     # If this thread died, the waiting futures and `wait` would never end.
                     for task in self.backlog.take_all():
                         delivery.post(task, Outcome.not_started(error))
-                delivery.drain()  # A callback may submit more.
+                # A future's callback may submit more tasks, so run them all before looking for work again.
+                delivery.drain()
 
     def _work_off_backlog(self, options: WorkerOptions) -> None:
         scheduler = Scheduler(self.backlog, self._next_lease, self._batch, self._most_workers, options)
@@ -134,10 +141,12 @@ class Background:
         self._service.end_idle_supervisors()
 
     def _has_work(self) -> bool:
-        """Return whether this thread must go on. If not, the next task starts another."""
+        """Return whether this thread must go on. If it ends, the next `add` starts a new thread."""
         with self._changed:
             if self._thread is not threading.current_thread():
-                return False  # A Ctrl-C has cut `add` short.
+                # A Ctrl-C interrupted `add` after it had started this thread, but before it had stored the
+                # thread in `_thread`.
+                return False
             if self.backlog.first():
                 return True
             if self._is_shut_down:
@@ -158,6 +167,6 @@ class Background:
 
 
 def _program_was_interrupted() -> bool:
-    """Return whether a Ctrl-C has ended the main thread, and Python only waits for this one to exit."""
+    """Return whether a Ctrl-C has ended the main thread, so that Python only waits for this thread."""
     is_interrupt = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     return is_interrupt and not threading.main_thread().is_alive()

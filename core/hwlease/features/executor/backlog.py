@@ -17,7 +17,8 @@ class Backlog:
     """The waiting tasks in the order of their submission, and a descriptor that wakes the scheduler."""
 
     def __init__(self) -> None:
-        # The garbage collector may close the iterator of a `map`, which cancels tasks, while this is held.
+        # The lock is reentrant, because the garbage collector can run in a thread that holds it. The
+        # collector may close the iterator of `Executor.map`, which cancels tasks and so takes the lock again.
         self.lock = threading.RLock()
         self._tasks: deque[TaskFuture[Any]] = deque()
         self._wakeup: CloseOnForkFd | None = None
@@ -38,7 +39,7 @@ class Backlog:
                 self.wake()
 
     def note_cancelled(self) -> None:
-        """Count a task as cancelled. `first` removes it when its turn comes."""
+        """Subtract a cancelled task from `total`. The task stays in the backlog until `first` skips it."""
         if not self.is_inherited:
             with self.lock:
                 self.total -= 1
@@ -57,12 +58,15 @@ class Backlog:
         return None
 
     def take_first(self) -> TaskFuture[Any] | None:
-        """Remove the task that `first` has returned. Return it as running, or None if it is cancelled now."""
+        """Remove the task that `first` returned, and mark it as running.
+
+        Return the task, or None if it has been cancelled in the meantime.
+        """
         task = self._tasks.popleft()
         return task if task._begin() else None
 
     def take_all(self, submitted_by: float = math.inf) -> list[TaskFuture[Any]]:
-        """Remove the tasks that were submitted by a monotonic time, and return them as running."""
+        """Remove and return the tasks submitted up to a monotonic time, and mark them as running."""
         taken = []
         while (task := self.first()) and task._submitted <= submitted_by:
             if self.take_first():
@@ -73,7 +77,7 @@ class Backlog:
         self._tasks.appendleft(task)
 
     def open_wakeup(self) -> int:
-        """Return a descriptor that `wake` makes readable until `forget_wakeups`."""
+        """Return a descriptor that is readable from a call of `wake` until one of `forget_wakeups`."""
         with self.lock, fork_lock:
             self._wakeup = CloseOnForkFd(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
             return self._wakeup.fd

@@ -20,7 +20,10 @@ class ForEach(partial[Any]):
 
 
 def name_of(function: object) -> str:
-    """Return a callable's name. Other users see it, so it is never a `repr`, which could show arguments."""
+    """Return a callable's name for `hwlease status`.
+
+    Other users see the name, so it is never a `repr`, which could show the arguments of a `partial`.
+    """
     while isinstance(function, partial):
         function = function.func
     name = getattr(function, "__name__", None)

@@ -23,9 +23,12 @@ class Kind(IntEnum):
     RETURNED = 2
     RAISED = 3
     EXITING = 4
-    """The task has tried to end its process, as with `sys.exit`, so the worker takes no other."""
+    """The task tried to end its process, as with `sys.exit`, so the worker takes no more tasks."""
     SIGNALLED = 5
-    """The task has handled a SIGTERM, so the worker takes no other. Its answer follows this empty message."""
+    """The task has handled a SIGTERM, so the worker takes no more tasks.
+
+    This message is empty, and the task's answer follows it.
+    """
 
 
 class Message(NamedTuple):
@@ -36,16 +39,17 @@ class Message(NamedTuple):
 
 
 class Connection:
-    """Reads and writes messages on a socket. If that does not block, the methods raise `BlockingIOError`.
+    """Reads and writes messages on a socket.
 
-    They then go on at the next call, so that a gigabyte on its way to or from one worker delays no other.
+    On a non-blocking socket, `flush` and `receive` may raise `BlockingIOError`, and the next call continues
+    where they stopped. So a gigabyte on its way to or from one worker does not delay the other workers.
     """
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._unsent: deque[memoryview] = deque()
         self._kind: Kind | None = None
-        """The kind of the message that is being read, or None while its header is."""
+        """The kind of the message that is being read, or None until its header has been read."""
         self._buffer, self._filled = bytearray(_HEADER.size), 0
 
     @property

@@ -1,4 +1,4 @@
-"""What a task takes over from the program, as it was when the task was submitted."""
+"""The state of the program that a task's worker copies, as it was when the task was submitted."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ class Context(NamedTuple):
     environ: dict[str, str]
 
     def start_environ(self) -> dict[str, str]:
-        """Return the environment in which a new Python finds hwlease and the rest where the program did."""
+        """Return the environment for starting a worker, so that it has the program's `sys.path`."""
         return {**self.environ, "PYTHONPATH": os.pathsep.join(self.path), "PYTHONSAFEPATH": "1"}
 
     def adopt(self) -> None:
-        """Take over the context in a worker that was started with `start_environ`."""
+        """In a worker, set `sys.path` and `sys.argv`, and undo the changes that `start_environ` made."""
         sys.path[:], sys.argv[:] = self.path, self.argv
         update_environ({name: self.environ.get(name) for name in _START_VARIABLES})
 
@@ -40,7 +40,8 @@ def current_context() -> Context:
         folder = os.getcwd()
     except FileNotFoundError:
         raise UsageError("the working folder has been deleted; change to another with os.chdir") from None
-    # Decoding every variable would take longer than the rest of `submit`, so the raw ones are compared.
+    # Compare the undecoded bytes in `os.environ._data`. Decoding every variable would take longer than the
+    # rest of `submit`.
     state = folder, list(sys.path), list(sys.argv), dict(getattr(os.environ, "_data", os.environ))
     if (latest := _latest) is None or latest[0] != state:
         # Python ignores entries that are not text, such as a `Path` that somebody has appended.

@@ -1,4 +1,7 @@
-"""The thread that finishes futures, so that no slow callback or large result keeps a device idle."""
+"""The thread that sets futures' results and runs their callbacks.
+
+In the scheduler's thread, a slow callback or a large result would delay the next task and idle a device.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,8 @@ class Delivery:
 
     def __init__(self) -> None:
         self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        # The scheduler's thread waits for this one, and so keeps Python from exiting while it has work.
+        # This can be a daemon thread. The scheduler's thread, which is not one, waits for it, so Python does
+        # not exit before every result is delivered.
         self.thread = threading.Thread(target=self._run, name="hwlease-executor-results", daemon=True)
         self.thread.start()
 
@@ -42,4 +46,4 @@ class Delivery:
             except BaseException:
                 # A callback has called `sys.exit`, for example. The other futures must still be finished.
                 sys.excepthook(*sys.exc_info())
-            del deliver  # It refers to the result, which may be large.
+            del deliver  # Do not keep the result, which may be large, alive while waiting for the next.

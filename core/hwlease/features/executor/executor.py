@@ -70,10 +70,12 @@ class Executor(concurrent.futures.Executor):
             devices, device_ids, backend, memory, cpus, allow, name, time_limit, **conditions
         )
         if max_workers is None and not (request.wants_devices or request.cpus):
-            most_workers = len(original_cpus())  # The host grants any number of empty leases.
+            # A request for nothing is always granted, so without a limit all tasks would start at once.
+            most_workers = len(original_cpus())
         task_limit_s = math.inf
         if most_tasks > 1 and request.time_limit_s is not None:
-            # Each task has the whole limit, and so a lease that serves many cannot have it.
+            # The limit applies to each task. On a lease that serves several tasks it would limit their total,
+            # so `Worker` enforces it instead.
             task_limit_s, request = request.time_limit_s, request._replace(time_limit_s=None)
         service = LoopService(Hardware(plugins))
         try:
@@ -130,7 +132,8 @@ class Executor(concurrent.futures.Executor):
             iterables: The arguments.
             timeout: The iterator raises `TimeoutError` if a result is missing this long after the call.
             chunksize: How many items make one task, which has one process and one time limit.
-            options: What `concurrent.futures.Executor.map` takes besides, as `buffersize` in Python 3.14.
+            options: Further arguments of `concurrent.futures.Executor.map`, such as `buffersize` in Python
+                3.14.
         """
         if _limit(chunksize, "chunksize") == 1:
             return super().map(fn, *iterables, timeout=timeout, **options)

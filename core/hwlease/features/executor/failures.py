@@ -12,14 +12,14 @@ _LONGEST_SUMMARY = 500
 
 
 class RemoteTraceback(Exception):
-    """The cause of an exception that came from a worker. Its message is the traceback there."""
+    """The `__cause__` of an exception that came from a worker. Its message is the worker's traceback."""
 
 
 class Failure(NamedTuple):
-    """Why a task has no result. The text arrives even if the exception itself cannot."""
+    """Why a task has no result. The texts reach the program even if the exception cannot be pickled."""
 
     summary: str
-    """What happened, worded to follow the task's name."""
+    """What happened, as the rest of a sentence that begins with "task NAME"."""
     traceback: str
     pickled: bytes | None = None
 
@@ -37,7 +37,7 @@ class Failure(NamedTuple):
                 error = pickle.loads(self.pickled)
             except Exception as problem:
                 error = Error(f"{error}, and that exception cannot be unpickled here ({describe(problem)})")
-        # A frozen dataclass would refuse a plain assignment.
+        # Plain assignment would fail if the exception's class is a frozen dataclass.
         BaseException.__setattr__(error, "__cause__", RemoteTraceback(f"\n{self.traceback.rstrip()}"))
         return error
 

@@ -1,7 +1,8 @@
 """A worker's `__main__`, which holds copies of what a task uses from the program's script or notebook.
 
-The script itself is never run again. But `pickle` finds classes and functions by name, as when a task calls
-`torch.save(model)` or hands a function to a `multiprocessing.Pool`.
+A worker never runs the program's script. But `pickle` looks classes and functions up by name in `__main__`,
+as when a task calls `torch.save(model)` or passes a function to a `multiprocessing.Pool`. So they are put
+there.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ def define(definitions: dict[str, object]) -> None:
     import multiprocessing
 
     vars(sys.modules["__main__"]).update(definitions)
-    # Under `spawn` and `forkserver`, a child unpickles its parent's `_config` just before its own target.
+    # With the start methods `spawn` and `forkserver`, a child unpickles its parent's `_config` just before
+    # its target function. So an entry in `_config` can fill the child's `__main__` in time.
     config = getattr(multiprocessing.current_process(), "_config", {})
     config["hwlease_main"] = _Definitions(definitions)
 
@@ -41,7 +43,8 @@ class _Definitions:
         try:
             return _define_pickled, (b"".join(Pickler().pieces_of(self._definitions)),)
         except Exception:
-            # The task has put something like a lock into a global. The child may not need the definitions.
+            # The definitions can no longer be pickled, for example because the task has put a lock into a
+            # global that they use. Start the child without them, since it may not need them.
             return dict, ()
 
 

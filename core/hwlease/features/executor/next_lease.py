@@ -32,7 +32,7 @@ class NextLease:
         self._has_timeout = self._is_alone = self._was_granted = False
         self._last_said = ""
         self.is_queued = False
-        """Whether the request is in the host's queue, where it is a rival of the executor's workers."""
+        """Whether the request is in the host's queue. If so, `rivals_of` counts it like anyone else's."""
 
     @property
     def fds(self) -> Sequence[int]:
@@ -49,7 +49,7 @@ class NextLease:
         Args:
             task: The first task of the backlog.
             alone_since: The monotonic time since which the executor has no worker, or None if it has one.
-            any_name: Whether a request that was made for a task of another name will do.
+            any_name: Whether to keep a waiting request that was made for a task with a different name.
 
         Raises:
             Error: As `Pool.acquire` does.
@@ -58,7 +58,8 @@ class NextLease:
         timeout_s = None
         if alone_since is not None and self.timeout_s is not None:
             left_s = max(alone_since, task._submitted) + self.timeout_s - time.monotonic()
-            # A limit that has run out must not become 0, which would wait for a hung driver.
+            # Keep the timeout above 0 even if the time has run out. A timeout of 0 only rules out waiting in
+            # the queue, and would not limit the wait for a hung driver.
             timeout_s = max(left_s, min(self.timeout_s, 0.001))
         if (timeout_s is not None and not self._has_timeout) or not (
             any_name or task._name == self._task_name
@@ -77,7 +78,8 @@ class NextLease:
                 notify(warning)
             self._was_granted, self._last_said = True, ""
         elif alone_since and self.is_queued and time.monotonic() > alone_since + _EXPLAIN_AFTER_S:
-            # The request joined the queue behind the executor's own tasks, and now others are ahead of it.
+            # No reason was shown when the request joined the queue, since it was behind the executor's own
+            # tasks. Those have ended and it still waits, so tell the user now.
             self._say(self._last_said or "`hwlease status` says why")
         return lease
 

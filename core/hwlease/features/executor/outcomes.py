@@ -22,14 +22,14 @@ _SHARED_PROCESS = Energy.unmeasured("the task's process is reused, and `hwlease 
 
 
 class TaskFigures(NamedTuple):
-    """All that is measured of one task in a reused worker."""
+    """The times of one task in a reused worker. Nothing else can be measured for a single task there."""
 
     began: float
     waited_s: float
     wall_s: float
 
     def put_into(self, report: Report) -> Report:
-        """Return a worker's report without the figures that cover its other tasks too, and with these."""
+        """Turn a worker's report into this task's: set its times, and clear the figures of all tasks."""
         return attrs.evolve(
             report,
             started=utc_timestamp(self.began),
@@ -53,20 +53,21 @@ class Outcome(NamedTuple):
     def not_started(cls, error: BaseException) -> Outcome:
         """Return the outcome of a task that no worker has received."""
         exit_code = error.exit_code if isinstance(error, Error) else Error.exit_code
-        # Many tasks may fail for one reason, and each `raise` adds to an exception's traceback.
+        # Give each future its own copy of the error. Many tasks may fail with the same one, and every `raise`
+        # of a shared exception would add to its traceback.
         own_error = copy.copy(error) if isinstance(error, Error) else error
         own_error.__cause__ = error.__cause__
         return cls(partial(Report, command=(), exit_code=exit_code), own_error)
 
     @classmethod
     def of_live_worker(cls, answer: Message | BaseException, report: Report, figures: TaskFigures) -> Outcome:
-        """Return the outcome of a task whose worker lives on. `report` is the worker's, as at its start."""
+        """Return the outcome of a task whose worker still runs. `report` was made at the worker's start."""
         exit_code = 0 if _is_result(answer) else 1
         return cls(lambda: figures.put_into(attrs.evolve(report, ended="exit", exit_code=exit_code)), answer)
 
     @classmethod
     def cut_short(cls, name: str, report: Report) -> Outcome:
-        """Return the outcome of a task whose worker has ended without an answer that counts."""
+        """Return the outcome of a task whose worker ended, or was stopped, before the task had finished."""
         error = Error(f"task {name} {_how_it_ended(report)}")
         error.exit_code = report.exit_code or 1
         return cls(report, error)

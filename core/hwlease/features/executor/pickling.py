@@ -1,4 +1,4 @@
-"""Pickling tasks and their results: cloudpickle, corrected where it would surprise a task's author."""
+"""Pickling tasks and results with cloudpickle, plus fixes for exceptions, caches, classes and tensors."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self._pieces: Pieces = []
-        # The file must not refer to this object, or the two would keep a large pickle until a collection.
+        # `file` must not refer to this object. That would be a reference cycle, which would keep a large
+        # pickle in memory until the next garbage collection.
         file = SimpleNamespace(write=functools.partial(_add_piece, self._pieces))
         super().__init__(file, protocol=5)
 
@@ -62,9 +63,14 @@ class TaskPickler(Pickler):
         self._main: dict[str, object] = {}
 
     def pieces_of_call(self, function: object, args: object, kwargs: object) -> Pieces:
-        """Return the pieces that `load_call` reads. The function has its own, which many calls can share."""
+        """Return the pieces that `load_call` reads.
+
+        The function is pickled apart from its arguments, so that calls of one function have identical pieces
+        for it, which `Call` stores only once.
+        """
         self.dump(function)
-        # The last two are filled while the call is pickled, and so they are complete when their turn comes.
+        # `classes` and `_main` are filled while the function and its arguments are pickled. They come last,
+        # so they are complete by the time they are pickled themselves.
         return self.pieces_of((args, kwargs, self.classes, self._main))
 
     def reducer_override(self, value: Any) -> Any:
@@ -79,17 +85,19 @@ class TaskPickler(Pickler):
 
 
 class ResultPickler(Pickler):
-    """Pickles a result in a worker. `classes` is the `TaskPickler`'s, as it arrived with the task."""
+    """Pickles a result in a worker. `classes` is `TaskPickler.classes`, which arrived with the task."""
 
     def __init__(self, classes: dict[int, type]) -> None:
         super().__init__()
         self._program_ids = {id(copy): program_id for program_id, copy in classes.items()}
 
     def reducer_override(self, value: Any) -> Any:
-        # If a class's code went back, cloudpickle would overwrite the methods and attributes of the original.
+        # Send a class that came from the program back by its id. If its code were sent, cloudpickle would
+        # overwrite the methods and attributes of the program's original class.
         if id(value) in self._program_ids:
             return _sent_class, (self._program_ids[id(value)],)
-        # Unpickling a tensor would put it on the program's first device, which the program has not leased.
+        # Move a tensor on an accelerator to the CPU. Unpickling would otherwise put it on the program's first
+        # device, which the program has not leased.
         is_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
         if is_tensor and value.device.type not in ("cpu", "meta"):
             return value.detach().cpu().requires_grad_(value.requires_grad).__reduce_ex__(5)
@@ -130,7 +138,10 @@ def _is_unimportable(function: Any) -> bool:
 
 
 def _cached_function(number: int, function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    """Return a `functools.lru_cache` of a function. A reused worker keeps it, and with it a loaded model."""
+    """Return a worker's copy of a function that has a `functools.lru_cache`.
+
+    A reused worker keeps the cache from task to task, so a model that the function loads is loaded only once.
+    """
     if number not in _caches:
 
         @functools.wraps(function)
@@ -143,9 +154,10 @@ def _cached_function(number: int, function: Callable[..., Any], parameters: dict
 
 
 def _reduce_exception(error: Any) -> Any:
-    """Pickle an exception whose class has its own `__init__` so that unpickling does not call that.
+    """Pickle an exception so that unpickling does not call its class's own `__init__`.
 
-    Python would pass it the finished message, which fails or formats the message a second time.
+    By default, unpickling calls `__init__` with the exception's `args`, which usually hold the finished
+    message. An `__init__` that expects other arguments then fails, or formats the message a second time.
     """
     cls: Any = type(error)
     builtin = next(base for base in cls.__mro__ if base.__module__ == "builtins")

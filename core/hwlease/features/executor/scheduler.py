@@ -22,9 +22,12 @@ from hwlease.features.executor.tasks import TaskFuture
 from hwlease.features.executor.worker import Worker, WorkerOptions
 
 _IDLE_S = 0.5
-"""How long a reused worker waits for a task, so that a program that submits one after another keeps it."""
+"""How long an idle worker is kept, so that a program that submits tasks one by one can reuse it."""
 _RIVAL_CHECK_S = 0.05
-"""The least time between two looks at the queue for one worker. A look takes longer than an empty task."""
+"""The least time between two checks for a worker's *rivals*, the waiters that want its devices or CPUs.
+
+A check takes longer than running a trivial task.
+"""
 _LONGEST_SLEEP_S = 0.5
 
 
@@ -105,7 +108,8 @@ class Scheduler:
         elif (task := self._backlog.first()) is None:
             if not expects_tasks or time.monotonic() >= worker.idle_since + _IDLE_S:
                 worker.retire()
-        # A process reads many of its variables only when it starts.
+        # The task has another context, such as changed variables. It needs a new worker, since a process
+        # reads many variables only when it starts.
         elif (call := task._call) and call.context != worker.context:
             worker.retire()
         elif self._backlog.take_first():
@@ -139,7 +143,7 @@ class Scheduler:
         return lease is not None
 
     def _refuse(self, error: Exception) -> None:
-        """Fail the tasks that an error of the request applies to."""
+        """Handle an error from the request for a lease, by failing the tasks that it applies to."""
         if isinstance(error, Shortage):
             self._is_short_of_resources = bool(self._workers)
             if not self._workers:
@@ -148,7 +152,8 @@ class Scheduler:
             if not self._obey_stop_request():
                 self._fail(filter(None, [self._backlog.take_first()]), error)
         elif isinstance(error, Timeout) and (timeout_s := self._next_lease.timeout_s):
-            # The request's own timeout was only what was left of the first task's.
+            # The error names the request's timeout, which was only the time that the first task had left.
+            # Name the user's whole timeout instead.
             error = Timeout(
                 f"not granted within {format_duration(timeout_s)}: {str(error).partition(': ')[2]}"
             )
@@ -172,7 +177,10 @@ class Scheduler:
             worker.run(task)
 
     def _take_back(self, task: TaskFuture[Any], error: Exception | None) -> None:
-        """Deal with a task that no worker has read. It gets another if the error, if any, may pass."""
+        """Put a task that no worker has read back into the backlog.
+
+        If `error` is anything other than a `Shortage`, which may pass, fail the task instead.
+        """
         if error and not isinstance(error, Shortage):
             self._fail([task], error)
             return

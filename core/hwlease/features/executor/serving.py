@@ -18,7 +18,8 @@ from hwlease.features.executor.sigterm import SigtermWatch
 
 def serve() -> int | str | None:
     """Run tasks until there are no more, and return the argument for `sys.exit`."""
-    # A task that reads its stdin gets nothing, and no program that it starts inherits the connection.
+    # Move the connection off stdin. A task that reads stdin then gets nothing, and the programs that it
+    # starts do not inherit the connection.
     connection = Connection(os.dup(0))
     with open(os.devnull) as null:
         os.dup2(null.fileno(), 0)
@@ -35,10 +36,11 @@ def serve() -> int | str | None:
 
 
 def _serve_tasks(connection: Connection, folder: str, sigterm: SigtermWatch | None) -> int | str | None:
-    """Answer each task until the last. `sigterm` is None in a worker that gets only one."""
+    """Run tasks and send their answers. `sigterm` is None in a worker that runs only one task."""
     pid, status = os.getpid(), 0
     with suppress(EOFError, ConnectionError):
-        # A task's handler stays after it has returned, and may set a flag that would end the next task early.
+        # Exit if a SIGTERM comes between tasks. An earlier task's handler is still installed, and may have
+        # set a flag that would make the next task stop early.
         while not (sigterm and sigterm.comes_before(connection.fd)):
             body, exit_request = connection.receive().body, None
             try:
@@ -64,9 +66,9 @@ def _serve_tasks(connection: Connection, folder: str, sigterm: SigtermWatch | No
 
 
 def _run(body: bytearray, folder: str) -> tuple[Kind, Pieces]:
-    """Run one task, and return the answer. Only what is no `Exception`, such as `SystemExit`, is raised."""
+    """Run one task, and return the answer. `SystemExit` and other non-`Exception`s are not caught."""
     try:
-        os.chdir(folder)  # An earlier task may have left it.
+        os.chdir(folder)  # An earlier task may have changed the working folder.
         function, args, kwargs, classes, definitions = load_call(body)
     except Exception as error:
         advice = "; its modules must be importable from sys.path" if isinstance(error, ImportError) else ""

@@ -13,15 +13,17 @@ _PIPE_BYTES = 65536
 
 
 class SigtermWatch:
-    """Reads the number of each signal that has a handler, from a pipe into which Python writes it.
+    """Detects SIGTERM through the pipe to which Python writes the number of each signal that has a handler.
 
-    It misses a signal that a task takes with `sigwait`, and all once a task has called `set_wakeup_fd`.
+    It misses a signal that a task receives with `sigwait`, and every signal once a task has called
+    `set_wakeup_fd` itself.
     """
 
     def __init__(self) -> None:
         self._fd, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
-        # A SIGTERM to a child that the task has forked, such as a data worker, is not one to this process.
+        # A child that a task forks, such as a data loader's worker, would write to the same pipe. Its SIGTERM
+        # would then be mistaken for one to this process.
         register_own_fork_hooks(child=lambda: signal.set_wakeup_fd(-1))
 
     def has_come(self) -> bool:

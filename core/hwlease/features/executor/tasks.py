@@ -24,11 +24,11 @@ _shared_pieces: WeakValueDictionary[int, memoryview] = WeakValueDictionary()
 
 
 class Call(NamedTuple):
-    """A function and its arguments, pickled when they were submitted, so that later changes do not count."""
+    """A function and its arguments. They are pickled at submission, so later changes have no effect."""
 
     pieces: Pieces
     classes: dict[int, type]
-    """The classes that the result may refer to. They must last until it has been unpickled."""
+    """The classes that were sent with the call. This keeps them alive until the result is unpickled."""
     context: Context
 
     @classmethod
@@ -46,9 +46,13 @@ class Call(NamedTuple):
 
 
 def _shared_copy(piece: bytes | memoryview) -> bytes | memoryview:
-    """Return an unchanging copy of a piece. A thousand tasks that are given one data set share one copy."""
+    """Return an immutable copy of a piece of a pickle.
+
+    Equal large pieces share one copy, so a data set that is passed to a thousand tasks is stored once.
+    """
     if len(piece) < _SHARED_FROM_BYTES:
-        # The pickler shrinks a larger buffer, and keeping that would leave a gap in memory for each task.
+        # The pickler makes a small piece by shrinking a larger buffer. Keeping that object for each task
+        # would fragment memory, so copy it.
         return memoryview(piece).tobytes()
     digest = xxhash.xxh3_128_intdigest(piece)
     if (copy := _shared_pieces.get(digest)) is None:
@@ -78,7 +82,8 @@ class TaskFuture(Future[T]):
         """Cancel the task unless it has started, and return whether it is cancelled."""
         if not super().cancel():
             return False
-        # `wait` and `as_completed` would otherwise learn of this only when the task's turn comes.
+        # Tell `concurrent.futures.wait` and `as_completed` now. They would otherwise learn of the
+        # cancellation only when the scheduler reached this task.
         self._begin()
         with self._condition:
             call, self._call = self._call, None

@@ -31,7 +31,7 @@ class WorkerOptions(NamedTuple):
 
     most_tasks: float
     task_limit_s: float
-    """The time limit of each task in a reused worker. Any other worker's lease has the limit instead."""
+    """The time limit of each task in a reused worker. A one-task worker has the limit on its lease."""
     on_outcome: Callable[[TaskFuture[Any], Outcome], None]
 
 
@@ -66,21 +66,22 @@ class Worker:
         self._job_fd, self._task_count = self._job.fileno(), 0
         now, until = time.monotonic(), lease.until
         left_s = until.timestamp() - time.time() if until else math.inf
-        # A site or a parent lease may limit the lease. A task should not start when little of that is left.
+        # A site's plugin or a parent lease may give the lease a time limit. Start no task after half of that
+        # time has passed, since it might be cut short.
         self._last_start = now + left_s / 2
         self._task: TaskFuture[Any] | None = None
         self._answer: Message | None = None
-        """The task's answer, while it is kept until the worker has ended."""
+        """The task's answer, if it has arrived but is held back until the worker has ended."""
         self._task_began = self.idle_since = now
         self._deadline = self._slow_exit_at = math.inf
         self._is_stopping = self._is_over_limit = self._task_is_unread = False
         self._is_last_task = not self._is_reused
-        """Whether the answer counts only once the worker has ended, when its supervisors say how it did."""
+        """Whether to hold the answer back until the worker has ended and its report says how."""
         self._was_cut_short = False
         """Whether the worker was being stopped when its answer came."""
         self.has_ended = False
         self.unstarted: TaskFuture[Any] | None = None
-        """The task that the worker has ended without reading, if another worker may run it instead."""
+        """A task that the worker did not read before it ended, and that another worker may run."""
         self.start_error: Error | None = None
         """Why the process could not be started, if it could not."""
 
@@ -119,13 +120,14 @@ class Worker:
             self._socket.close()
             self._slow_exit_at = time.monotonic() + _SLOW_EXIT_S
             if not self._is_stopping:
-                # A thread that a task has left behind could otherwise keep a reused worker for ever.
+                # Set a deadline for the exit. If a task has left a thread running, the worker would otherwise
+                # never exit.
                 self._deadline = min(self._deadline, self._slow_exit_at + self._options.task_limit_s)
 
     def stop(self, grace_s: float | None = None) -> None:
         """End the worker as `hwlease stop` does."""
         self._is_stopping, self._deadline = True, math.inf
-        with suppress(Error):  # `_collect` meets the same error, and deals with it.
+        with suppress(Error):  # `_collect` gets the same error when it polls the job, and handles it.
             self._job.stop(grace_s, wait=False)
         self._collect()
 
@@ -133,7 +135,8 @@ class Worker:
         """Act on the descriptors that are ready, and on the time."""
         if self._socket.fd in ready:
             self._transfer()
-        # `_take_answer` may have received the report, after which the descriptor is not ready.
+        # Also check the job's state. `_take_answer` may already have read the job's report from `_job_fd`,
+        # which is then no longer readable.
         if self._job_fd in ready or self._job._is_over or self._job._early_report:
             self._collect()
             if self.is_idle and self._is_being_stopped():
@@ -170,7 +173,8 @@ class Worker:
         return self._is_stopping or self._job._is_being_stopped
 
     def _take_answer(self, answer: Message) -> None:
-        # A task that handles SIGTERM may return early. The notice of a stop is sent before that signal.
+        # A task that handles SIGTERM may have returned early because it was stopped. The supervisors announce
+        # a stop before they send SIGTERM, so read their events first to find out.
         self._job._receive_waiting_events()
         self._was_cut_short, self._deadline = self._is_being_stopped(), math.inf
         if self._was_cut_short or answer.kind is Kind.EXITING or self._is_last_task:
@@ -188,7 +192,7 @@ class Worker:
             self._options.on_outcome(task, outcome)
 
     def _finish_early(self, answer: Message | BaseException) -> None:
-        """Finish the task while the worker lives on, and so has no report yet."""
+        """Finish the task while its worker still runs, without waiting for the worker's final report."""
         self._finish(Outcome.of_live_worker(answer, self._report_at_start, self._task_figures()))
 
     def _task_figures(self) -> TaskFigures:
@@ -221,15 +225,19 @@ class Worker:
         if answer and self._answer_counts(report):
             self._finish(Outcome(report, answer))
         elif self._task_is_unread and self._task_count > 1 and not self._is_stopping:
-            self.unstarted = self._task  # The process had died after the task before.
+            self.unstarted = self._task  # The worker died between tasks, so this task never began.
         elif self._task:
             self._finish(Outcome.cut_short(self._task._name, report))
 
     def _answer_counts(self, report: Report) -> bool:
-        """Return whether the task ran to its end. It has if only the exit of its process was cut short."""
+        """Return whether the held-back answer comes from a task that ran to its end.
+
+        That is also so if the worker was stopped after it had answered, while it was exiting.
+        """
         if report.ended in ("exit", "abandoned"):
             return True
-        # A SIGTERM that is sent to every process, as by systemd, may reach the worker before its supervisors.
+        # `_was_cut_short` is reliable only if the supervisors announced the stop before the worker got
+        # SIGTERM. When systemd, say, signals every process at once, the worker may get the signal first.
         was_announced = (
             report.ended == "time_limit" or self._is_stopping or bool(report.stopped_by or report.stop_reason)
         )
