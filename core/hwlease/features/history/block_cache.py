@@ -17,7 +17,7 @@ from hwlease._base.version import VERSION
 
 _CHECKSUM_BYTES = 16
 _LAYOUT = 4
-"""Raise this whenever the saved values change their form or their meaning."""
+"""The version of the cache's format. Increase it when the saved values change in form or meaning."""
 
 
 class BlockCache:
@@ -35,7 +35,7 @@ class BlockCache:
         return CacheEntry(os.path.join(self._folder, str(number)), self._context + block_digest)
 
     def keep_only(self, count: int) -> None:
-        """Delete the files of all but the first `count` blocks, as after the history was cut short."""
+        """Delete the files of all but the first `count` blocks, in case the history has become shorter."""
         with suppress(OSError):
             if _is_private(self._folder):
                 for name in set(os.listdir(self._folder)).difference(map(str, range(count))):
@@ -45,8 +45,9 @@ class BlockCache:
 class CacheEntry(NamedTuple):
     """The file of one block. No method raises an error.
 
-    The file begins with a checksum of `key`, which stands for the block's bytes, and of the saved value. The
-    value is therefore used only if both are unchanged, whatever has happened to the history's size and times.
+    The file begins with a checksum over `key` and the saved value. `key` includes a digest of the block's
+    bytes. So a value is used only if neither the block nor the value has changed, and the cache never depends
+    on the history file's size or modification time.
     """
 
     path: str

@@ -1,7 +1,8 @@
 """Finding a query's jobs in one block of the history, with as little parsing as possible.
 
-A block that is not in the cache is parsed in two steps. The first reads only what the filters test, from
-every line, since lines may be out of order. The second is several times slower, and reads the chosen lines.
+A block is a run of whole lines, of about 2 MiB. One that is not in the cache is parsed in two steps. The
+first step reads only the fields that the filters test. It covers every line, since lines may be out of order.
+The second step is several times slower, and fully parses only the lines that the first has chosen.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from hwlease.features.history.outlines import Outlines
 
 LONGEST_LINE_BYTES = 32 << 20
 _SHARE_WORTH_CACHING = 0.25
-"""If a query chooses more of a block's lines than this, all are parsed, so that later queries parse none."""
+"""If a query chooses more than this fraction of a block's lines, the whole block is parsed and cached."""
 
 
 class Contents(NamedTuple):
@@ -27,7 +28,7 @@ class Contents(NamedTuple):
 
     line_count: int
     summary: Summary | None = None
-    """It is None if the block has a line that cannot be read."""
+    """The block's summary, or None if the block has a line that cannot be read."""
     columns: tuple[Any, ...] = ()
     """The jobs, as `Columns.of` takes them. It is empty if they have not been read."""
     damaged: tuple[int, ...] = ()
@@ -54,7 +55,7 @@ def _lines(data: bytes) -> list[bytes]:
 
 
 def _read(lines: Sequence[bytes], filters: Filters, cache: CacheEntry) -> Contents:
-    """Parse at least the lines that may match, and save what can serve any later query."""
+    """Parse at least the lines that may match, and cache the results that do not depend on the filters."""
     if filters != Filters():
         outlines = Outlines(lines)
         summary = outlines.summary()

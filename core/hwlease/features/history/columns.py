@@ -1,6 +1,6 @@
 """What filters and totals need to know about many jobs, with one column for each fact.
 
-Python takes seconds to go through a million jobs. Built-in functions go through a column in milliseconds.
+A Python loop over a million jobs takes seconds, whereas `map` or `sum` over a column takes milliseconds.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ SHARE = 32
 WHOLE_SECONDS = 64
 """The job's start is known only to the second, so it may have been up to a second later."""
 UNTIMED = 128
-"""The job was lost while it held devices, so nobody knows for how long it did."""
+"""The job held devices and was lost (its supervisors vanished), so its duration is unknown."""
 
 Parts = tuple[str, ...]
 """The names of devices or of CPU sensors, each of which begins with the host's name."""
@@ -45,19 +45,19 @@ class Columns(NamedTuple):
     names: list[str | None]
     parents: list[str | None]
     starts: array[float]
-    """A lost job has no duration, and stands at the latest time at which it can have ended."""
+    """Each job's start as a Unix time. For a lost job, this is the time at which the loss was noticed."""
     wall_s: array[float]
     flags: array[int]
     devices: list[Parts]
     device_counts: array[float]
     device_j: array[float]
     cpu_sensors: list[Parts]
-    """The sensors of the CPU packages that were the job's own."""
+    """The sensors of the CPU packages whose energy counts as the job's own."""
     cpu_j: array[float]
 
     @classmethod
     def of(cls, columns: Iterable[Any] = ()) -> Columns:
-        """Make each column from its items, or from the bytes of its array. With none, there are no jobs."""
+        """Make each column from its items, or from the bytes of its array. The default has no jobs."""
         return cls._make(
             array(_ARRAY_TYPES[name], items) if name in _ARRAY_TYPES else list(items)
             for name, items in zip_longest(cls._fields, columns, fillvalue=())

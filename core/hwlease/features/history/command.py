@@ -68,7 +68,8 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _print(blocks: Iterable[Block], args: argparse.Namespace) -> None:
-    # A long history makes millions of objects and no cycles. Searching them would double a query's time.
+    # A long history creates millions of objects, and none is in a reference cycle. The garbage collector's
+    # searches for cycles would double a query's time.
     gc.disable()
     try:
         if args.json:

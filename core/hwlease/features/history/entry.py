@@ -53,16 +53,20 @@ class _Energy(msgspec.Struct, gc=False):
         return [sensor for sensor in self.sensors if sensor.scope == "lease" and sensor.in_total]
 
     def is_estimate(self, own: list[_Sensor] | None = None) -> bool:
-        """Return whether any of `lease_j` comes from power samples. `own` saves finding `own_sensors`."""
+        """Return whether any of `lease_j` comes from power samples.
+
+        A caller that already has the result of `own_sensors()` may pass it as `own`.
+        """
         for sensor in own or self.own_sensors():
             if sensor.method == "sampled" and sensor.joules is not None:
                 return True
         return False
 
     def is_lower_bound(self, own: list[_Sensor] | None = None) -> bool:
-        """Return whether `lease_j` lacks some of the lease's own parts, or some of their time.
+        """Return whether `lease_j` misses some of the energy of the lease's own devices or CPUs.
 
-        That is narrower than `complete`: a card's figure is whole even if the shared CPUs have no sensor.
+        That is not the same as `not complete`. If the only missing sensor is that of CPUs shared with other
+        jobs, the report is incomplete but `lease_j` is exact.
         """
         if self.complete:
             return False
@@ -78,7 +82,7 @@ class _Energy(msgspec.Struct, gc=False):
 
 
 class Outline(msgspec.Struct, kw_only=True, gc=False):
-    """What the filters test about a job. It is quicker to read from a line than a `HistoryEntry`."""
+    """The fields of a job that the filters test. They are quicker to read than a whole `HistoryEntry`."""
 
     schema: Literal[0, 1]
     started: str
@@ -116,7 +120,7 @@ class HistoryEntry(Outline, kw_only=True, gc=False):
     host: str
     command: tuple[str, ...]
     waited_s: Any = 0
-    """Only whether this is None matters, so no other value makes the line damaged."""
+    """This has no checked type, since it is only ever compared with None."""
     signal: Annotated[int, msgspec.Meta(ge=0, lt=256)] | None = None
     devices: tuple[_Device, ...]
     memory_mib: Amount | None = None
@@ -154,7 +158,8 @@ def read_entry(line: bytes) -> HistoryEntry:
             return _read_entry(line)
     except DAMAGE:
         pass
-    # msgspec refuses the lone surrogates that stand for bytes of a command line that are not UTF-8.
+    # Fall back to the standard library's decoder. A command line that is not UTF-8 is stored with lone
+    # surrogates, which msgspec refuses.
     report = _DECODER.decode(line.decode("utf-8-sig"))
     if isinstance(report["schema"], int) and report["schema"] > 1:
         raise NewerFormat

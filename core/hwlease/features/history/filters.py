@@ -9,7 +9,7 @@ from itertools import compress, count
 from typing import NamedTuple
 
 Summary = tuple[float, tuple[str | None, ...]]
-"""A Unix time by which some jobs had all ended, and their distinct names."""
+"""A summary of a block's jobs: a Unix time by which all had ended, and their distinct names."""
 
 
 class Filters(NamedTuple):

@@ -13,7 +13,7 @@ _ALWAYS_WHOLE_IDS_FROM = 80
 
 
 class Layout(NamedTuple):
-    """How the columns beside the job are written."""
+    """The formats and widths of the history table's columns, other than the `job` column."""
 
     id_length: int = _WHOLE_ID
     today_format: str = "%Y-%m-%d %H:%M"
@@ -30,13 +30,16 @@ class Layout(NamedTuple):
 _WIDEST_FIRST = (
     Layout(),
     Layout(_WHOLE_ID, "%m-%d %H:%M", "%m-%d %H:%M", "n", len("1 dependency")),
-    # Every command that takes an id also takes its first characters.
+    # A shortened id is still usable, since every command that takes an id accepts a prefix of it.
     Layout(6, "%H:%M", "%m-%d", "n", len("dependency")),
 )
 
 
 def choose_layout(width: int, job_width: int, figure_widths: Sequence[int], exit_width: int) -> Layout:
-    """Return the fullest layout that leaves room for the jobs. The last three arguments are uncut widths."""
+    """Return the most detailed layout that leaves enough of `width` for the `job` column.
+
+    The other arguments are the widths that columns need uncut: `job`, then `time` and `energy`, then `exit`.
+    """
     for layout in _WIDEST_FIRST[: -1 if width >= _ALWAYS_WHOLE_IDS_FROM else None]:
         started_width = max(len("started"), len(layout.started(0)))
         fixed = layout.id_length, started_width, len(layout.devices_heading), *figure_widths

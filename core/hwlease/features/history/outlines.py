@@ -11,7 +11,7 @@ from hwlease.features.history.filters import Filters, Summary
 
 
 class Outlines:
-    """The outlines of some lines. A line that has none, such as a damaged one, may match any query."""
+    """The `Outline` of each of some lines. A line that cannot be read counts as matching any query."""
 
     def __init__(self, lines: Sequence[bytes]) -> None:
         self._jobs: list[Outline] = []
@@ -33,15 +33,16 @@ class Outlines:
         return sorted([*self._unreadable, *map(self._positions.__getitem__, chosen)])
 
     def summary(self) -> Summary | None:
-        """Return a summary of the jobs, or None if that would leave out a line."""
+        """Return a summary of the jobs, or None if a line could not be read."""
         return None if self._unreadable else (self._latest_end(), tuple(set(self._names)))
 
     def _latest_end(self) -> float:
-        # Converting each date to a Unix time would add a third to a query's time.
+        # Compare the dates as they are, and convert only the extremes. Converting every date to a Unix time
+        # would add a third to a query's time.
         try:
             starts = [datetime.fromisoformat(job.found_lost or job.started) for job in self._jobs]
             latest_start = max(starts).timestamp() if min(starts).timestamp() >= 0 else math.inf
         except DAMAGE:
             return math.inf
-        # The extra second stands for `started_ms`.
+        # One second is added because `started` leaves out the milliseconds.
         return latest_start + 1 + max([job.wall_s for job in self._jobs])

@@ -1,4 +1,4 @@
-"""Printing jobs and their totals as a table, JSON or CSV. Each takes one block of the file at a time."""
+"""Printing jobs and their totals as a table, JSON or CSV. Each printer takes the history block by block."""
 
 from __future__ import annotations
 
@@ -149,7 +149,8 @@ def _energy(job: HistoryEntry) -> str | None:
 def _outcome(job: HistoryEntry) -> str:
     ending = "given back" if job.succeeded and job.stopped_by else _ENDINGS.get(job.ended, "stopped")
     words = str(job.exit_code), ending, job.signal and signal_name(job.signal)
-    # Whoever reads a history knows which jobs they have stopped themselves, unless they gave a reason.
+    # The user knows which jobs they stopped themselves. So say who stopped a job only if that was somebody
+    # else, or if a reason was given.
     is_news = job.stopped_by and (job.stop_reason or job.stopped_by != user_name(os.geteuid()))
     outcome = " ".join(word for word in (*words, is_news and f"by {job.stopped_by}") if word)
     return f"{outcome}: {shortened(job.stop_reason, 60)}" if job.stop_reason else outcome

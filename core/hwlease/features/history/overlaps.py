@@ -1,7 +1,9 @@
-"""Finding the time of a job that another job's report covers too, so that totals can count it once.
+"""Finding the times at which jobs overlap, so that totals count each second of a *part* only once.
 
-Only related jobs can use a part at the same time: those of one lease, and of the leases nested in it. Other
-jobs count in full, even if a step of the clock makes them seem to overlap.
+A part is a device or a CPU package's sensor. A job is identified by its position in the `Columns`.
+
+Two jobs can use a part at the same time only if they have the same lease, or if one's lease is nested in the
+other's. All other jobs count in full, even if a change of the system clock makes them seem to overlap.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from hwlease.features.history.columns import SHARE, WHOLE_SECONDS, Columns, Part
 Period = tuple[float, float, int]
 """The start and end of a time in which a lease's jobs ran without a break, and its last job's position."""
 ROUNDING_S = 1e-4
-"""Less than a report's millisecond, and more than the error in the difference between two Unix times."""
+"""Times closer than this count as equal. It is below a report's precision, and above float rounding."""
 
 
 class Overlaps:
@@ -29,7 +31,7 @@ class Overlaps:
         self._periods: dict[str | None, list[Period]] = defaultdict(list)
         self._parent_of: dict[str | None, str | None] = {}
         self._own_time: dict[int, tuple[float, float]] = {}
-        """For a job that overlaps an earlier one of its lease, the start and end of the rest of its time."""
+        """For each job that overlaps an earlier one of its lease, the start and end of its later time."""
 
     def uncovered_seconds(self) -> dict[int, float]:
         """Return, by position, the seconds to count for each job that must not be counted in full."""
@@ -51,10 +53,12 @@ class Overlaps:
         return seconds
 
     def _find_parents(self, orphans: Sequence[int]) -> None:
-        """Find the lease above each lease that has nested jobs but no report, such as one of a `Pool`.
+        """Infer the parent of each lease that has nested jobs but no report, such as a lease from a `Pool`.
 
-        If another lease held a nested job's whole device from before its start until after its end, the job
-        can only have been inside that lease.
+        `orphans` are the positions of those nested jobs.
+
+        If another lease held a nested job's device exclusively from before the job's start until after its
+        end, the job must have run inside that lease.
         """
         jobs, parts = self._jobs, self._parts
         longest = {jobs.parents[i]: i for i in sorted(orphans, key=jobs.wall_s.__getitem__)}
@@ -89,7 +93,9 @@ class Overlaps:
     def _join_jobs(self, positions: Sequence[int]) -> None:
         """Join the jobs of each lease into periods, and note the time that each job adds to its period."""
         ids, starts, walls, flags = self._jobs.ids, self._jobs.starts, self._jobs.wall_s, self._jobs.flags
-        # Within one second, brief jobs come first, since they may have run in turn. Then comes the longest.
+        # Sort by start. Jobs whose starts are known only to the second often tie. Among those, put jobs
+        # shorter than a second first, since they may have run one after another, and then the others from the
+        # longest down.
         order = sorted((starts[i], walls[i] - 1 if walls[i] < 1 else 1 / walls[i], i) for i in positions)
         for start, _, job in order:
             periods, wall_s = self._periods[ids[job]], walls[job]
@@ -103,14 +109,15 @@ class Overlaps:
                     periods[-1] = first, last + wall_s, job
                     continue
                 if start - first <= 1:
-                    # Jobs that start together can fall on both sides of a full second.
+                    # Two jobs that started almost together can be recorded a whole second apart, as at 0.99 s
+                    # and 1.01 s. Treat them as having started at the same time.
                     start = first
             end = max(last, start + wall_s)
             self._own_time[job] = last, end
             periods[-1] = first, end, max(job, last_job)
 
     def _seconds_outside_parents(self, nested: Sequence[int]) -> Iterator[tuple[int, float]]:
-        """Yield each nested job that ran while a job of a lease above it did, with its remaining seconds."""
+        """Yield each nested job that overlaps a job of an ancestor lease, with its remaining seconds."""
         jobs = self._jobs
         periods_above = {parent: self._periods_above(parent) for parent in {jobs.parents[i] for i in nested}}
         for job in nested:
@@ -119,8 +126,9 @@ class Overlaps:
             start, wall_s = jobs.starts[job], jobs.wall_s[job]
             index = max(0, bisect_right(periods, (start, math.inf)) - 1)
             first, last, last_job = periods[index]
-            # Lines are written as jobs end. If the parent started first and its line comes later, it was
-            # running throughout, even if a suspend or a step of the clock makes it seem to have ended.
+            # A job's line is written when the job ends. So if the parent's job started first and its line
+            # comes later, it ran throughout the nested job. That holds even if a suspend or a change of the
+            # clock makes it seem to have ended earlier.
             if (first <= start and job < last_job and wall_s <= last - first) or any(
                 self._lies_within(job, period) for period in periods[index : index + 2]
             ):
@@ -139,7 +147,7 @@ class Overlaps:
         while lease and lease not in chain:
             chain[lease] = self._periods.get(lease, [])
             lease = self._parent_of.get(lease)
-        if lease:  # An edited file can make a lease its own ancestor.
+        if lease:  # The chain of parents has a cycle, which only an edited file can cause.
             return []
         joined: list[Period] = []
         for first, last, last_job in sorted(period for periods in chain.values() for period in periods):

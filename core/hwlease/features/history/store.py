@@ -53,7 +53,7 @@ class History:
     def __init__(self, path: str, environ: Mapping[str, str]) -> None:
         self.path = path
         self.damaged: list[int] = []
-        """The numbers of the lines that were skipped as unreadable, except those that cannot have matched."""
+        """The line numbers of the unreadable lines that were skipped and might have matched the query."""
         self.too_new = 0
         """How many lines were skipped because they are in a later release's format."""
         self._cache = BlockCache(environ, path)
@@ -64,8 +64,9 @@ class History:
 
     def find(self, filters: Filters) -> Iterator[Block]:
         """Yield the blocks that have matching jobs, in the order of the file."""
-        # Once glibc has freed a buffer this large, it stops returning each block's memory to the kernel.
-        # Fetching that memory again would add a fifth to the time of a first query.
+        # Allocate and free one large buffer. That makes glibc raise the size above which it returns freed
+        # memory to the kernel, so each block reuses the memory of the one before. Getting new memory for
+        # every block would add a fifth to the time of an uncached query.
         bytes(8 * BLOCK_BYTES)
         spans, first_line = list(_spans(self._file)), 1
         results = map_in_parallel(partial(self._find_in, filters), spans)
@@ -95,7 +96,7 @@ class History:
 
     def _find_in(self, filters: Filters, span: _Span) -> tuple[Contents, bytes]:
         data, digest = self._read(span)
-        # The file's last block changes with every job, so saving it would gain nothing.
+        # The file's last, short block changes whenever a job is added, so caching it would gain nothing.
         entry = self._cache.entry(span.number, digest) if span.size >= BLOCK_BYTES else NO_ENTRY
         return find_in_block(data, filters, entry), digest
 

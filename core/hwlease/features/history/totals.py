@@ -1,4 +1,4 @@
-"""Adding up the device-hours and energy of finished jobs, so that each second of a part counts once."""
+"""Adding up the device-hours and energy of finished jobs, without counting overlapping jobs twice."""
 
 from __future__ import annotations
 
@@ -34,13 +34,16 @@ class Totals(NamedTuple):
     incomplete: int
     """How many jobs add only a part of their own energy to `lease_j`."""
     estimated: int
-    """How many jobs add an estimate to `lease_j`: from power samples, or for a part of their time."""
+    """How many jobs add an estimate to `lease_j`: from power samples, or prorated after an overlap."""
     untimed: int
     """How many jobs are missing from `device_hours`, because they were lost."""
 
 
 def add_up(jobs: Columns) -> Totals:
-    """Return the totals of some jobs. Devices and CPUs are taken in turn: a parent may hold only one."""
+    """Return the totals of some jobs.
+
+    Overlaps are found separately for devices and for CPUs, since a parent lease may hold only one of the two.
+    """
     flags, device_counts = jobs.flags[:], jobs.device_counts[:]
     device_j, cpu_j = jobs.device_j[:], jobs.cpu_j[:]
     covered = []
@@ -75,7 +78,7 @@ def add_up(jobs: Columns) -> Totals:
 
 
 def _uncovered_fractions(jobs: Columns, parts: Sequence[Parts]) -> Iterator[tuple[int, float]]:
-    """Yield the position of each job that others cover in whole or in part, and the fraction that is left."""
+    """Yield the position of each job that overlaps others, and the fraction of its time that still counts."""
     if any(parts):
         for job, seconds in Overlaps(jobs, parts).uncovered_seconds().items():
             yield job, seconds / jobs.wall_s[job] if seconds > ROUNDING_S and jobs.wall_s[job] else 0.0

@@ -41,9 +41,9 @@ def map_in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -
 
 
 def _work(parent: Channel, _: Sequence[int], function: Callable[[Item], object], items: list[Item]) -> None:
-    # Ctrl-C ends the parent, and this process then ends at its next send.
+    # Ctrl-C also reaches the parent and ends it. This process then ends quietly, when its next `send` fails.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with suppress(OSError):  # The parent meets the same error when it takes over, and reports it.
+    with suppress(OSError):  # The parent then does this work itself, gets the same error, and reports it.
         for item in items:
             if not parent.send(function(item)):
                 break
