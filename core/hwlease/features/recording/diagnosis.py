@@ -50,7 +50,7 @@ def _with_optional_hook_failures(backend: Backend, plugins: Plugins) -> Backend:
 
 
 def _with_container_note(backend: Backend, inventory: Inventory) -> Backend:
-    """If the backend has devices, add a note on what keeps other containers from taking them."""
+    """If the backend has devices, add a note on whether its leases exclude other containers."""
     if not (devices := [device for device in inventory.devices if device.backend == backend.name]):
         return backend
     note = describe_container_files(backend.container_files, devices)

@@ -28,17 +28,20 @@ _SYSTEM_PATH = re.compile(
 )
 _VENDOR_FOLDERS = ("/opt", "/usr/local")
 
-# A name in running text ends at a space or at punctuation. systemd writes a dash in a cgroup's name as \x2d.
+# This matches one name in a path. In running text, a name ends at a space or at punctuation. The escape is
+# allowed because systemd writes a dash in a cgroup's name as \x2d.
 _NAME = r"""(?:\\x[0-9a-f]{2}|[^\s/\\:;,='"`<>|()\[\]{}])+"""
-# A path may follow a colour code or Chinese text directly, but not a word as in `N/A` or a tag's `<`.
+# This matches where a path can start. That may be directly after a colour code or Chinese text, but not after
+# a letter, as in `N/A`, or after the `<` of a closing XML tag.
 _START = r"(?:(?<![\w<)\]%/])|(?<=//)|(?<=\dm)|(?<=[^\x00-\x7f])(?=/[a-z]))"
 # A folder's name may have spaces, as in `/mnt/c/Jane Doe/lib`.
 _REST = rf"(?:{_NAME}(?: {_NAME}){{0,2}}/+)*(?:{_NAME})?"
 _PATH_FORMS = (
     r"""(?<=['"`])/[^\W\d][^\n:'"`\\]*(?=['"`])""",
-    # An unquoted path needs letters, and a second name or a colon, unlike the `35W /300W` of a table.
+    # An unquoted path must have letters, and either a second name or a colon after it. Otherwise the `/300W`
+    # in a table's `35W /300W` would count as a path.
     rf"{_START}(?=\S{{0,80}}[^\W\d]{{2}})(?:(?:~\w*|\.\.?|/{_NAME})/+{_REST}|/{_NAME}(?=: ))",
-    # A relative path is known by the ending of its file's name.
+    # A relative path is recognized by its file's extension.
     r"(?<![\w./-])[\w.-]+(?:/[\w.-]+)+\.(?:so|py|sh|conf|json|log)\b",
 )
 
@@ -79,7 +82,8 @@ class PathRedactor:
             for fields in mounts
             if fields[2:3] in (["cgroup"], ["cgroup2"], ["cpuset"])
         ]
-        # These are found in text even if they have spaces, colons or just one name.
+        # Collect the paths that the recording itself names. They are replaced wherever they occur in text,
+        # even if `_PATH_FORMS` would miss them because they have spaces, colons or just one name.
         known = {
             path: self.path(path)
             for path in (*recording.files, *recording.folders, *recording.links.values())
@@ -89,7 +93,8 @@ class PathRedactor:
         for path, text in recording.files.items():
             for group in _cgroups_in(path, text):
                 known[group] = self._cgroup(group)
-                # A plain word such as `default` could occur in a tool's output by chance.
+                # Also replace a cgroup's single names in text, but only those with punctuation in them. A
+                # plain word such as `default` could occur in a tool's output by chance.
                 known |= {
                     name: self._name(name) for name in group.split("/") if re.search(r"\w[-_.]\w", name)
                 }
@@ -136,17 +141,21 @@ class PathRedactor:
             return found[0]
         first, space, rest = found[0].partition(" ")
         if space and _SYSTEM_PATH.fullmatch(first) and found[0] not in self._known:
-            # A system path has no spaces, so these are more words, which may hold a private path.
+            # The match is a system path followed by ordinary words, since system paths have no spaces. Those
+            # words may contain a private path, so search them again.
             return f"{first} {self.text(rest)}"
         path = found[0].rstrip(".")
         return (self._known.get(path) or self.path(path)) + found[0].removeprefix(path)
 
     def _cgroup(self, group: str) -> str:
-        """Hide a cgroup's path. It is no system path, even if the cgroup is called `/dev/job`."""
+        """Hide the private names in a cgroup's path, even if it looks like a system path (`/dev/job`)."""
         return "/".join(map(self._name, group.split("/")))
 
     def _vendors_name(self, name: str) -> str:
-        """Keep a release's folder such as `dtk-24.04`, and the prefix that a plugin seeks in any other."""
+        """Hide the name of a folder in /opt or /usr/local, but keep the prefix that a plugin looks for.
+
+        If `dtk` is public, `dtk-24.04` stays as it is and `dtk-jane` becomes `dtk-name1`.
+        """
         prefix, rest = re.findall(r"([A-Za-z]*)(.*)", name, re.S)[0]
         if not prefix or prefix not in self._public:
             return self._name(name)

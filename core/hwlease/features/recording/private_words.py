@@ -1,8 +1,8 @@
 """Finding the users, hosts, commands and serial numbers in text, and replacing them with placeholders.
 
-A secret gets the same placeholder everywhere, and tables keep their columns so that they still parse. Secrets
-are found by their labels and column headings. A plugin's parser is not used, because it may be the very thing
-that the bug report is about.
+This module calls each such value a *secret*. A secret gets the same placeholder everywhere, and tables keep
+their columns so that they still parse. Secrets are found by their labels and column headings. A plugin's
+parser is not used for that, because the bug that is being reported may be in that parser.
 """
 
 from __future__ import annotations

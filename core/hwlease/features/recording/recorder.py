@@ -62,7 +62,8 @@ def record(plugins: Plugins, forker: Forker, inventory: Inventory, folder: str) 
             continue
         recorder.record_plugin(forker, plugin.entry_point, plugins.environ)
         if name not in hung:
-            # A library's answers cannot be saved, so the plugin is made to ask its tool as well.
+            # Run the plugin again with vendors' libraries blocked, so that it falls back to its tool. A
+            # tool's output can be recorded, but a library's answers cannot.
             recorder.record_plugin(
                 forker, plugin.entry_point, {**plugins.environ, "HWLEASE_NO_LIBRARIES": "1"}
             )

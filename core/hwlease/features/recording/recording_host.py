@@ -128,7 +128,8 @@ class RecordingHost(Host):
         if not self._real_host.which(name, folders):
             return self._real_host.run(argv, folders=folders)
         tool_folder = self._tool_folder(name, folders)
-        # Report the call as hung first, in case the probe is killed. The real result replaces this one.
+        # Report the call as hung before making it, in case the probe is killed while the tool runs. If the
+        # tool returns, its result replaces this report.
         self._report("tool", name, tool_folder, Call(arguments, "", "", None))
         try:
             output = self._real_host.run(argv, folders=folders, env=env, timeout=timeout, check=False)

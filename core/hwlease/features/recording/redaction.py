@@ -17,8 +17,9 @@ from hwlease.features.recording.private_paths import PathRedactor
 from hwlease.features.recording.private_words import HOME_FOLDER, SecretRedactor
 from hwlease.testing.recording import Call, Recording, Tool
 
-# The kernel chooses these paths, so a host named node1 must not change /sys/devices/system/node/node1.
-# Cgroups are the exception, because they are named after users and jobs.
+# These paths are not redacted, since the kernel chooses their names. On a host named node1, for example,
+# /sys/devices/system/node/node1 must stay as it is. Cgroups are the exception, because they are named after
+# users and jobs.
 _SYSTEM_PATH = re.compile(r"/(dev|proc|sys)(?!/fs/cgroup)(/|$)")
 
 
@@ -36,7 +37,8 @@ def redacted(
         public: Words to keep, even if a user or the host has one of them as its name.
         public_in_paths: More words to keep where they are the name of a file or a folder.
     """
-    # A plugin must recognise its own tool in a list of processes, or the card would look busy in a replay.
+    # Keep the tools' names. A plugin must recognise its own tool in a list of processes, or the card would
+    # look busy in a replay.
     tool_names = [tool.name for tool in recording.tools]
     processes = _device_processes(recording)
     redactor = SecretRedactor({"root", "localhost", *public, *tool_names}, processes)
@@ -125,7 +127,7 @@ def _device_processes(recording: Recording) -> list[dict[str, Any]]:
 
 
 def _without_other_mounts(path: str, text: str) -> str:
-    """Return a file's text, but of a mount table only the cgroup lines.
+    """Return a file's text. If the file is a mount table, return only its cgroup lines.
 
     The other lines name servers and projects, and no plugin needs them.
     """
