@@ -31,9 +31,9 @@ SHIPPED = {
     "iluvatar": ShippedPlugin("Iluvatar", "ixsmi", r"iluvatar\d+", ("corex", "ix", "tianshu")),
     "hygon": ShippedPlugin("Hygon", "hy-smi", r"mkfd", ("dcu", "hcu", "haiguang")),
     "metax": ShippedPlugin("MetaX", "mx-smi", r"mxcd", ("muxi", "maca", "mars")),
-    # No device file is a sign of AMD's cards, since any Ryzen with a GPU has /dev/kfd, as do Hygon's hosts.
+    # AMD has no pattern, because /dev/kfd also exists on any Ryzen with a built-in GPU and on Hygon's hosts.
     "amd": ShippedPlugin("AMD", "amd-smi", r"", ("rocm",)),
-    # Every maker's GPUs have the same names in /dev/dri, so only the tool is a sign of Intel's.
+    # Intel has no pattern, because every maker's GPUs have the same names in /dev/dri.
     "intel": ShippedPlugin("Intel", "xpu-smi", "", ("xpu",)),
     "cambricon": ShippedPlugin("Cambricon", "cnmon", r"cambricon_(dev\d+|ctl)", ("mlu", "hanwuji")),
 }
@@ -59,7 +59,7 @@ def unknown_backend(plugins: Plugins, name: str) -> str:
 
 def advice_for(plugins: Plugins, inventory: Inventory) -> list[str]:
     """Return the advice that `ls` and `doctor` print."""
-    # If a backend has failed, the user should repair it, and need not hear of the simulator.
+    # If a backend has failed, the user needs to repair it, so do not suggest the simulator.
     if inventory.devices or any(backend.status in FAULTY for backend in inventory.backends):
         return _needed_plugins(plugins)
     return [no_devices_advice(plugins)]

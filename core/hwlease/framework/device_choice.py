@@ -27,12 +27,12 @@ _SCORES: dict[LinkKind, int] = {
     "fabric": 1000,
 }
 _MOST_SETS_TRIED = 128
-"""Up to this many sets are all compared, which covers every request on eight devices."""
+"""If there are at most this many possible sets, all are compared. That is always so for eight devices."""
 _MOST_SEEDS_TRIED = 16
 _ALREADY_TAKEN = -(2**60)
-"""A gain so low that adding link scores to it never makes the device the best again."""
+"""The gain of a device that is already in the set. It is so low that the device is never chosen again."""
 _LEAST_LOAD = 10
-"""An idle card can show a utilization of a few percent, from a desktop or from being monitored."""
+"""The least utilization that counts as load. A desktop or a monitoring tool can cause a few percent."""
 
 _index = attrgetter("index")
 
@@ -92,8 +92,8 @@ def choose_devices(
 
 
 def _rank_between_models(choice: _Choice) -> tuple[int, bool, list[int]]:
-    # PCI links to the devices that stay free do not count here. If they did, every small job would get the
-    # host's one display card, since it has no links to others of its model.
+    # Between models, only fabric links to the devices that stay free count, and PCI links do not. If they
+    # did, every small job would get the host's one display card, which has no links to others of its model.
     return choice.strength, choice.spares_fabric, [device.index for device in reversed(choice.devices)]
 
 
@@ -129,7 +129,10 @@ def pair_scores(
     count: int,
     free: Sequence[int] | None = None,
 ) -> tuple[list[list[int]], list[int]]:
-    """Return `links` and `totals` for a choice of `count`. `free` has the positions that `totals` counts."""
+    """Return `links` and `totals` (see the module's docstring) for choosing `count` of the devices.
+
+    If `free` is given, `totals` counts only the links to the devices at those positions.
+    """
     links = _matrix(devices, scores)
     totals = [sum(row if free is None else map(row.__getitem__, free)) for row in links]
     if count > 1:
@@ -146,7 +149,7 @@ def _matrix(devices: Sequence[Device], scores: Mapping[int, Mapping[int, int]]) 
 
 
 def _favour_one_node(links: list[list[int]], devices: Sequence[Device]) -> None:
-    """Add 1 to the score of each pair on one NUMA node, to break ties on a fabric that links all alike."""
+    """Add 1 to the score of each pair on one NUMA node, to break ties when all links are equal."""
     by_node: dict[int, list[int]] = {}
     for position, device in enumerate(devices):
         if device.numa_node is not None:
@@ -157,11 +160,11 @@ def _favour_one_node(links: list[list[int]], devices: Sequence[Device]) -> None:
 
 
 def _best_if_nested(links: list[list[int]], totals: list[int], count: int) -> tuple[tuple[int, ...], int]:
-    """Return the best set if the devices form groups within groups, and a strength that no set can exceed.
+    """Return the best set, assuming that the links form nested groups, and an upper bound on strength.
 
-    Most machines are wired like that, for example as NVLink pairs within NUMA nodes. Each pair is scored as
-    the weakest link on the best path between the two. That is exact for such machines, and too high for
-    others.
+    Most machines are wired in nested groups, such as NVLink pairs within NUMA nodes. Each pair of devices is
+    scored as the weakest link on the best path between the two. On such machines that equals the pair's real
+    score. On others it can be too high, so the caller compares the set's real strength with the bound.
     """
     order, joining_scores = _prim_order(links)
 
@@ -203,7 +206,7 @@ def _prim_order(links: list[list[int]]) -> tuple[list[int], list[int]]:
 
 
 def _grown_sets(links: list[list[int]], totals: list[int], count: int) -> Iterator[tuple[int, ...]]:
-    """Yield sets that start from one device each, and grow by the device best linked to those taken."""
+    """Yield candidate sets. Each starts from one device, and repeatedly adds the best-linked other one."""
     # A tie goes to the first device in this order: the one with the weakest links overall, and then the one
     # with the highest index.
     order = sorted(range(len(links)), key=lambda position: (totals[position], -position))

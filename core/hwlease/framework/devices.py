@@ -12,7 +12,10 @@ _ROOM_FOR_A_SMALL_JOB_MIB = 768
 _DISPLAY_CARD_RATIO = 4
 """A card is taken for a display card if the largest card has over this many times its memory."""
 _LAPTOP_GPU_MIB = 4096
-"""A laptop's second GPU, such as an MX250, is a 3D controller too, but has at most about this much memory."""
+"""The most memory that a laptop's second GPU, such as an MX250, is assumed to have.
+
+Such a GPU has the same PCI class as a compute card, so only its small memory tells it from one.
+"""
 
 
 def stable_names(device: Device) -> tuple[str, ...]:
@@ -27,7 +30,7 @@ def stable_names(device: Device) -> tuple[str, ...]:
 
 
 def index_name(device: Device) -> str:
-    """Return a name such as `cuda:0`. It stands in for a stable name, but containers may disagree on it."""
+    """Return a name such as `cuda:0`, for a device with no stable name. Indices vary between containers."""
     return _with_part(f"{device.backend}:{device.index}", device)
 
 
@@ -41,7 +44,7 @@ def _with_part(name: str, device: Device) -> str:
 
 
 def working_pids(device: Device) -> list[int]:
-    """Return the device's processes, without those that sit on idle devices too, such as a display server."""
+    """Return the device's processes, except passive ones such as a display server."""
     return [pid for pid in device.pids if pid not in device.passive_pids]
 
 
@@ -59,7 +62,7 @@ def why_busy(device: Device) -> str | None:
 
 
 def memory_shows_use(device: Device) -> bool:
-    """Return whether the device's used memory is that of its processes, and not the host's or a desktop's."""
+    """Return whether used memory is a sign of a job. It is not where the device uses the host's RAM, say."""
     if device.memory_used_mib is None:
         return False
     return device.memory_total_mib is None or device.idle_memory_mib < device.memory_total_mib
@@ -67,10 +70,11 @@ def memory_shows_use(device: Device) -> bool:
 
 def _is_plainly_idle(device: Device) -> bool:
     """Return whether the device has no load, and uses so little memory that no job is likely to be on it."""
-    # The idle limit leaves room for a small job, because the list of processes would normally reveal one.
+    # `idle_memory_mib` is high enough to hide a small job, since the list of processes would normally reveal
+    # that job. Here the list is unavailable, so use a lower limit.
     limit_mib = device.idle_memory_mib - _ROOM_FOR_A_SMALL_JOB_MIB
     holds_memory = memory_shows_use(device) and (device.memory_used_mib or 0) > max(limit_mib, 0)
-    # A MIG instance never has a utilization, so there the memory alone decides.
+    # A MIG instance never reports a utilization, so for such a device the memory alone decides.
     has_no_load = device.utilization == 0 or (device.utilization is None and memory_shows_use(device))
     return has_no_load and not holds_memory
 

@@ -25,9 +25,9 @@ from hwlease.host import Host, probe_timeout
 from hwlease.records import Device, Traits
 
 EXTRAS_TIMEOUT_S = 5
-"""How long a backend may be silent about sensors or links, besides twice what its devices took."""
+"""How long to wait for a backend's sensors or links. Twice the time that its devices took is added."""
 _MOST_TIMEOUTS = 50
-"""A probe that reports progress for ever is given up after this many times the limit on one silence."""
+"""A probe that keeps reporting progress is still killed after this many times HWLEASE_PROBE_TIMEOUT."""
 
 _CHOOSE_THE_PLUGINS = ("HWLEASE_PLUGINS", "HWLEASE_SIMULATE", "HWLEASE_SYSROOT")
 
@@ -35,9 +35,10 @@ Outcome = BackendReading | PluginFailure
 
 
 class _Origin:
-    """The plugins behind an inventory.
+    """The plugins from which an inventory was read. They answer its `choose`, `env` and `traits`.
 
-    A pickle holds only what is needed to load them again. The rest of the environment may hold secrets.
+    When an inventory is pickled, only the variables that select plugins go with it, so that the plugins can
+    be loaded again. The rest of the environment is left out, since it may hold secrets.
     """
 
     def __init__(self, plugins: Plugins, listed: Sequence[Device]) -> None:
@@ -73,7 +74,7 @@ class _Origin:
 
 
 def needs_probe(plugin: Plugin) -> bool:
-    """Return whether a plugin calls a driver, which can hang or crash and must not stay loaded here."""
+    """Return whether a plugin calls a driver, and so must run in a probe and not in this process."""
     calls_driver = plugin.implements("enumerate") or plugin.implements("read_energy")
     return calls_driver and plugin.entry_point != SIMULATOR
 
@@ -91,10 +92,13 @@ def discover_all(
         plugins: The plugins to ask.
         probes: Starts a probe for each plugin that calls a driver.
         options: What to read besides the devices.
-        only: The backends to ask for devices, or None for all. A hung backend costs the whole timeout.
+        only: The backends to ask for devices, or None for all. Leaving one out avoids waiting for its timeout
+            if it hangs.
         read_driver: Reads a plugin that calls a driver, in place of `read_through_probe`.
     """
-    # A vendor's plugin whose CPU hook fails loses its devices too. That must not depend on the request.
+    # If a vendor's plugin also describes the CPUs and that hook fails, its whole backend fails, devices
+    # included. So call the hook even when no topology is wanted. Otherwise the backend's devices would exist
+    # for some requests and not for others.
     vendor_has_cpus = any(plugin.implements("enumerate") for plugin in plugins.implementing("cpus"))
     cpus = plugins.cpus if options.topology or vendor_has_cpus else builtin_cpu.hwlease_cpus(plugins.host)
     asked = [plugins.loaded[name] for name in plugins.detected]
@@ -143,7 +147,8 @@ def read_through_probe(
     """
     timeout_s = silence_s = probe_timeout(environ)
     began, so_far = time.monotonic(), None
-    # A probe that was kept is not used here, since its library could give remembered answers.
+    # Always start a new probe. In one that was kept, the vendor's library could return cached, outdated
+    # answers.
     probe: Probe | None = Probe(probes.forker, read_in_probe, plugin.entry_point, environ, options)
     try:
         assert probe
@@ -173,7 +178,7 @@ def read_through_probe(
 
 
 def _receive(name: str, probe: Probe, so_far: Outcome | None) -> Outcome | None:
-    """Return a probe's next message. None only says that the driver still answers."""
+    """Return a probe's next message, or a failure if it has died. None is a report of progress."""
     try:
         outcome: Outcome | None = probe.channel.receive()
     except EOFError:
@@ -214,7 +219,7 @@ def _merge(plugins: Plugins, outcomes: Mapping[str, Outcome]) -> tuple[list[Back
 def _without_outranked(reading: BackendReading, owners: dict[str, str]) -> BackendReading:
     """Drop the devices that a backend of higher priority has listed too, with their sensors and links.
 
-    `owners` gives the backend that has each stable name. The devices that are kept are added to it.
+    `owners` maps each stable name seen so far to its backend. This function adds the devices that it keeps.
     """
     kept, notes = [], []
     for device in reading.devices:

@@ -1,6 +1,7 @@
 """The sets of devices that a backend's runtime accepts, as its plugin's `hwlease_groups` lists them.
 
-There can be thousands, so a set is handled as a bit mask, in which bit N stands for device N of a list.
+There can be thousands of such *legal sets*, so each is handled as a bit mask, in which bit N stands for
+device N of a list.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ Orders = dict[int, tuple[str, ...]]
 """Legal sets by their masks. Each has the keys of its devices, in the order in which a job gets them."""
 
 _COUNTING_S = 1.0
-"""How long a refusal may spend on asking a plugin which other counts would work."""
+"""The longest time to spend on finding the device counts that would work, for an error message."""
 _MOST_EXAMPLES = 2
 
 
@@ -33,7 +34,8 @@ class LegalSets:
 
     def __init__(self, plugins: Plugins, inventory: Inventory, backend: str) -> None:
         self._plugins, self._backend = plugins, backend
-        # A plugin may count by position, so it must also see the devices that a site has dropped.
+        # A plugin may work out its sets from positions in the list, as in "the first four". So it must get
+        # every device that it listed, including those that a site's plugin has dropped.
         listed = inventory._origin.listed if inventory._origin else inventory.devices
         self._all = sorted((each for each in listed if each.backend == backend), key=lambda each: each.index)
 
@@ -110,7 +112,8 @@ def best_linked(masks: Sequence[int], devices: Sequence[Device], free: int, scor
     links, totals = pair_scores(devices, backend_scores, masks[0].bit_count(), list(positions(free)))
     merits, members = [], set[int]()
     strength = total = earlier = 0
-    # Overlapping sets mostly differ from their neighbour by a few devices, so each is scored from that one.
+    # In sorted order, a set usually differs from the previous one by a few devices. So update the previous
+    # set's score instead of computing each from scratch.
     for mask in sorted(masks):
         for position in positions(earlier & ~mask):
             members.remove(position)

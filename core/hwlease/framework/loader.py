@@ -25,12 +25,14 @@ def choose_plugins(
     """
     built_in = [BUILTIN_CPU]
     if setting := environ.get("HWLEASE_SIMULATE"):
-        simulator.parse(setting)  # A mistake in it is the user's error, and not a failure of the backend.
+        # Check the value here, so that a mistake raises `UsageError` instead of failing the backend.
+        simulator.parse(setting)
         built_in.append(SIMULATOR)
     selection, found = _Selection(environ), installed("hwlease", environ)
     wanted = [each for each in found if selection.allows(each.name)]
     given = [each for each in _as_entry_points(modules) if each.target not in {w.target for w in wanted}]
-    # A program's own plugins are loaded unless the user switches them off by name.
+    # Load a module from `plugins=` even if HWLEASE_PLUGINS lists only other plugins. Only `-NAME` switches it
+    # off.
     wanted += [each for each in given if selection.only or selection.allows(each.name)]
 
     left_out: dict[str, Backend] = {}
@@ -41,7 +43,8 @@ def choose_plugins(
     by_name = {each.name: each for each in built_in}
     for each in wanted:
         if (first := by_name.setdefault(each.name, each)).target != each.target:
-            # Neither is loaded, unless the first is built in: then only the newcomer fails.
+            # Two plugins have the same name, so neither is loaded. The exception is a built-in plugin, which
+            # is loaded anyway.
             name = each.target if first in built_in else each.name
             left_out[name] = _name_clash(first, each).as_backend(name)
     by_target: dict[str, EntryPoint] = {}
@@ -57,7 +60,10 @@ def choose_plugins(
 
 
 def names_a_site_hook(name: str, environ: Mapping[str, str], modules: Iterable[str]) -> bool:
-    """Return whether the source of a plugin that cannot be loaded names a site hook, or cannot be read."""
+    """Return whether a plugin that failed to load seems to have site hooks, judging by its source.
+
+    If the source cannot be read, assume that it has.
+    """
     from importlib.util import find_spec
     from pathlib import Path
 
@@ -66,7 +72,8 @@ def names_a_site_hook(name: str, environ: Mapping[str, str], modules: Iterable[s
             try:
                 spec = find_spec(each.target.partition(":")[0].strip())
                 source = Path(spec.origin).read_bytes() if spec and spec.origin else None
-            except Exception:  # Finding a submodule imports its package, which may be what fails.
+            except Exception:
+                # `find_spec` imports a submodule's package, and that import may be what is broken.
                 source = None
             if source is None or any(f"hwlease_{hook}".encode() in source for hook in SITE_HOOKS):
                 return True

@@ -30,7 +30,7 @@ def near_cpus(host: Host, pci: str) -> tuple[int, ...]:
 def is_compute_only(host: Host, pci: str) -> bool:
     """Return whether the PCI class is that of a 3D controller (a T4), a co-processor or an accelerator.
 
-    A driver's own fields do not tell: nvidia-smi says that a display is attached to an H100.
+    The driver cannot be asked instead. nvidia-smi, for example, says that a display is attached to an H100.
     """
     return (host.read(f"{PCI_DEVICES}/{pci}/class") or "").startswith(("0x0302", "0x0b40", "0x12"))
 

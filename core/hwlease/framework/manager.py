@@ -125,8 +125,9 @@ class Plugins:
         A caller that wants the plugins' warnings passes a `host` of its own to collect them.
         """
         chosen = devices[0].backend if devices else None
-        # Later answers replace earlier ones, so the lowest priority comes first and the chosen backend last.
-        # NVIDIA's plugin hides its cards through CUDA_VISIBLE_DEVICES, which Iluvatar's sets to show its own.
+        # A later plugin's variables replace an earlier one's, so call the lowest priority first and the
+        # chosen backend last. For example, NVIDIA's plugin hides its cards by setting CUDA_VISIBLE_DEVICES,
+        # and Iluvatar's plugin shows its own through the same variable.
         in_order = self.implementing("visible_env")[::-1]
         in_order.sort(key=lambda each: each.name == chosen)
         variables: dict[str, str | None] = {}
@@ -145,7 +146,7 @@ class Plugins:
         return variables
 
     def require_visible_env(self, devices: Sequence[Device]) -> None:
-        """Raise what `visible_env` would raise for these devices. A set that has passed is remembered."""
+        """Raise the error that `visible_env` would raise for these devices. Successes are cached."""
         if (keys := tuple([device.key for device in devices])) not in self._can_be_shown:
             self.visible_env(devices, Host(self.environ))
             if len(self._can_be_shown) >= _MOST_SETS_REMEMBERED:

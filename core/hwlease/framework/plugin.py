@@ -48,14 +48,14 @@ class PluginFailure(Error):
 
 
 class _MarkedFunctions:
-    """The functions of a module that have one of pluggy's marks. pluggy is given this in the module's place.
+    """An object that has only a module's hooks. It is registered with pluggy in place of the module.
 
-    pluggy examines every name in a module at length, and each hook twice, but is quick with an object's own
-    attributes. This saves about 6% of a launch.
+    pluggy inspects every name in what it is given, which is slow for a whole module. Giving it this object
+    saves about 6% of a launch.
     """
 
     def __init__(self, module: ModuleType, mark: str) -> None:
-        # `hasattr` on a lazy import may add a name to the module, so this goes through a copy.
+        # Iterate over a copy, since `hasattr` on a lazily imported value may add a name to the module.
         for name, value in list(vars(module).items()):
             if hasattr(value, mark):
                 setattr(self, name, value)
@@ -86,7 +86,8 @@ class Plugin:
             self._loaded = entry_point.load()
             if isinstance(self._loaded, ModuleType):
                 self._loaded = _MarkedFunctions(self._loaded, "hwlease_impl")
-            # pluggy puts plugins in sets, so an unhashable one would break the calls of all the others.
+            # pluggy puts plugins in sets, so an unhashable plugin would break the hook calls of all the
+            # others. Such a plugin therefore gets a manager of its own.
             self._manager = manager if manager and isinstance(self._loaded, Hashable) else HookManager()
             self._hooks = self._register()
         self.has_site_hooks = not SITE_HOOKS.isdisjoint(self._hooks)
@@ -121,7 +122,7 @@ class Plugin:
         return self._manager.subset_hook_caller(name, others) if others else caller
 
     def _register(self) -> dict[str, int]:
-        """Register the plugin with pluggy, and return the hooks that it implements, each with its turn."""
+        """Register the plugin with pluggy, and map each hook that it implements to its value for `turn`."""
         try:
             self._manager.register(self._loaded, self.name)
         except pluggy.PluginValidationError as error:
@@ -167,7 +168,7 @@ _site_plugins: dict[EntryPoint, Plugin] = {}
 
 
 def load_once(entry_point: EntryPoint) -> Plugin:
-    """Return a plugin that has site hooks. It is loaded only if neither this process nor its parent has."""
+    """Return a plugin that has site hooks, reusing it if it was loaded here or before a fork."""
     return _site_plugins.get(entry_point) or Plugin(entry_point)
 
 

@@ -61,7 +61,10 @@ def _checked_flags(own: _PluginParser, parser: argparse.ArgumentParser, _: objec
 
 
 def pack_values(args: argparse.Namespace, names: Iterable[str]) -> bytes:
-    """Return the values of the plugins' flags in a form that supervisors can pass on without the plugins."""
+    """Pickle the values of the plugins' flags.
+
+    The supervisors can then pass them on to watchers without importing the plugins that define their types.
+    """
     values = {name: getattr(args, name) for name in names if hasattr(args, name)}
     try:
         return pickle.dumps(values)
@@ -78,11 +81,11 @@ def values_for_watchers(entry_points: Iterable[EntryPoint], packed: bytes) -> ar
     return argparse.Namespace(**_all_defaults(tuple(entry_points)) | given)
 
 
-@cache  # A watcher's process serves many jobs of a batch, and building the parsers is half of its work.
+@cache  # One watcher's process serves many jobs of a batch, and building the parsers takes half of its time.
 def _all_defaults(entry_points: tuple[EntryPoint, ...]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for entry_point in entry_points:
-        # A plugin whose flags cannot be added must not cost the other plugins their watchers.
+        # If one plugin's `hwlease_add_options` fails, the other plugins' watchers must still start.
         with suppress(PluginFailure):
             parser, plugin = _PluginParser("hwlease"), load_once(entry_point)
             values |= plugin.call("add_options", partial(_defaults, parser), parser=parser)

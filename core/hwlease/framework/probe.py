@@ -20,13 +20,14 @@ class Probe:
     """A child process that runs `task(channel, *arguments)`.
 
     Calling `close()` kills the probe and every tool that it started, and so does the death of this process.
-    Both close the kill pipe, and the kernel then sends SIGKILL to the probe's process group. That needs no
-    pid, and no help from a probe that is stuck.
+    In both cases the write end of a pipe, the *kill pipe*, is closed. The probe has asked the kernel to send
+    SIGKILL to its process group when that happens. So the kill needs no pid, and works even if the probe is
+    stuck.
     """
 
     def __init__(self, forker: Forker, task: Callable[..., None], *arguments: Any) -> None:
         self.is_idle: Callable[[Channel], bool] = lambda _: True
-        """Says whether a probe that is kept has returned from its last task, and so can take another."""
+        """A function that says whether a kept probe has finished its last task, and so can take another."""
         with raising_shortage(), fork_lock:
             self._kill_pipe_read, self._kill_pipe_write = map(CloseOnForkFd, os.pipe())
         try:
@@ -40,8 +41,8 @@ class Probe:
         self.channel.close()
 
     def _kill(self) -> None:
-        # The kernel sends the signal only while a read end is open. If the probe has crashed and left a
-        # tool running, ours is the last one, so it must be closed after the write end.
+        # The kernel sends the signal only if a read end is still open when the write end closes. If the probe
+        # has crashed and left a tool running, our read end is the last one, so close it second.
         self._kill_pipe_write.close()
         self._kill_pipe_read.close()
 
@@ -49,8 +50,8 @@ class Probe:
 class ProbeCache:
     """Starts probes. With `keep`, it holds each backend's finished probe for one more task.
 
-    `hwlease run` lists the devices and then measures the job's energy. Using one probe for both spares it
-    loading the driver a second time. A batch's launcher likewise keeps its probes from one job to the next.
+    `hwlease run` lists the devices and then measures the job's energy. If one probe does both, the driver is
+    loaded only once. A batch's launcher likewise keeps its probes from one job to the next.
     """
 
     def __init__(self, forker: Forker, keep: bool = False) -> None:
@@ -86,11 +87,12 @@ def _run(channel: Channel, fds: Sequence[int], task: Callable[..., None], argume
     [kill_pipe] = fds
     os.setsid()
     signal_on_hangup(kill_pipe, signal.SIGKILL, -os.getpid())
-    # If the pipe was closed before the line above, no signal will come.
+    # If the parent closed the pipe before the signal was set up, no signal will come, so exit now.
     if poll_readable([kill_pipe], 0):
         return
     _detach_streams()
-    # A probe that `hwlease run` forked would otherwise match a search for the job's command line.
+    # A forked probe has the command line of `hwlease run`, which contains the job's. Change it, so that a
+    # `pgrep -f` for the job does not match the probe.
     set_command_line(["hwlease-probe"])
     with suppress(EOFError):
         while True:
@@ -99,7 +101,11 @@ def _run(channel: Channel, fds: Sequence[int], task: Callable[..., None], argume
 
 
 def _detach_streams() -> None:
-    """Keep a driver's output off the job's streams, and hold open no pipe whose end somebody waits for."""
+    """Point the probe's standard streams at /dev/null, except that HWLEASE_DEBUG keeps output on stderr.
+
+    A driver's messages then cannot mix with the job's output, and a program that reads that output from a
+    pipe does not have to wait for the probe to close the pipe.
+    """
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     if not is_debugging():

@@ -18,7 +18,10 @@ from hwlease.host import Host, probe_timeout
 from hwlease.records import Device, Link, Sensor, State
 
 Identities = frozenset[tuple[str, int]]
-"""The key and the index of each of a backend's devices. Links and sensors hold while these stay the same."""
+"""The key and the index of each of a backend's devices.
+
+Links and sensors that were read earlier remain valid for as long as this set is unchanged.
+"""
 
 
 def identities(devices: Sequence[Device]) -> Identities:
@@ -33,9 +36,9 @@ class ReadOptions(NamedTuple):
     topology: bool = True
     """If this is false the CPUs are a flat list, which spares reading sysfs for each core."""
     links_known_for: Identities | None = None
-    """The links are left out if the backend has exactly these devices."""
+    """The devices whose links the caller already has. Links are not read if the backend has exactly these."""
     reuse_links: bool = True
-    """Whether links that were read earlier in this boot will do."""
+    """Whether links that were cached earlier in this boot may be used instead of being read again."""
 
 
 class BackendReading(NamedTuple):
@@ -46,7 +49,7 @@ class BackendReading(NamedTuple):
     sensors: tuple[Sensor, ...] = ()
     links: tuple[Link, ...] = ()
     has_plugins_links: bool = False
-    """Whether the plugin was asked for its links and gave some, or has none to give."""
+    """Whether `links` includes the plugin's own answer, or the plugin has no `hwlease_links`."""
     container_files: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     """The names of the variables that the plugin looked up, if it ran in a probe."""
@@ -100,13 +103,14 @@ _loaded_in_probe: tuple[Plugin, Host] | None = None
 def load_in_probe(
     entry_point: EntryPoint, environ: Mapping[str, str], channel: Channel | None = None
 ) -> tuple[Plugin, Host]:
-    """Load a probe's one plugin. Later calls return the same `Host`, which keeps its library open.
+    """Load a probe's one plugin. Later calls return the same `Host`, so a loaded library is reused.
 
     When the plugin reports progress, None is sent on `channel`.
     """
     global _loaded_in_probe
     if _loaded_in_probe is None:
-        # Vendors' libraries read the process's real environment, and the fork server's may be out of date.
+        # Vendors' libraries read the process's real environment and not `host.environ`. A probe inherits the
+        # fork server's, which may be out of date.
         if os.environ != environ:
             os.environ.clear()
             os.environ.update(environ)
@@ -183,7 +187,7 @@ def _devices(plugin: Plugin, host: Host) -> tuple[Device, ...]:
             "index, which containers may number differently"
         )
     if devices and plugin.implements("groups"):
-        # A hook that is plainly broken must show in `hwlease doctor`, and not only when a job asks.
+        # Call the hook once now, so that `hwlease doctor` shows if it is broken before any job needs it.
         check = partial(validation.groups, devices, 1)
         plugin.call("groups", check, host=host, devices=list(devices), count=1)
     visible_keys = dict.fromkeys(device.key for device in _visible(plugin, host, devices))
@@ -232,7 +236,8 @@ def _visible(plugin: Plugin, host: Host, devices: Sequence[Device]) -> Sequence[
     if plugin.implements("mask"):
         visible = plugin.call("mask", partial(validation.visible, devices), host=host, devices=list(devices))
         return devices if visible is None else visible
-    # Without a mask hook, the mask is whichever variable the plugin sets to a device's `visible_id`.
+    # The plugin has no `hwlease_mask`, so infer its visibility variable: it is the one that
+    # `hwlease_visible_env` set to the first device's `visible_id`.
     first_id = devices[0].visible_id
     for variable, value in showing_first.items():
         if value == first_id and variable in host.environ:
@@ -262,7 +267,8 @@ def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sen
     try:
         sensors = plugin.call("energy", validation.sensors, host=host, devices=list(devices))
     except PluginFailure as failure:
-        # Devices can be leased without sensors, but a backend such as RAPL has nothing else to give.
+        # A backend with devices is still useful without sensors. One that has only sensors, such as RAPL, has
+        # failed.
         if not devices:
             raise
         host.note(f"no energy sensors: {failure}")

@@ -1,4 +1,4 @@
-"""Calling site hooks. One that fails or hangs costs a warning, and the caller goes on without its answer.
+"""Calling site hooks. If one fails or hangs, the caller prints a warning and goes on without its answer.
 
 A call runs in a thread, which is abandoned if it hangs. A process for each call would cost far more, since a
 waiting request calls some hooks at every attempt.
@@ -73,7 +73,7 @@ def tell(entry_points: Iterable[EntryPoint], hook: str, environ: Mapping[str, st
 
 
 def adopt_environ(environ: Mapping[str, str]) -> None:
-    """Give one of hwlease's own processes the environment of the program on whose behalf it calls hooks."""
+    """Replace this process's environment, so that the hooks that it calls see the user's variables."""
     if os.environ != environ:
         os.environ.clear()
         os.environ.update(environ)
@@ -85,7 +85,7 @@ def describe_failure(name: str, failure: Exception) -> str:
 
 
 def warn(text: str) -> None:
-    """Print a warning, unless this process has done so before. Every job of a batch would have the same."""
+    """Print a warning once in this process. Otherwise a batch would repeat it for every job."""
     if text not in _warned:
         _warned.add(text)
         say(text)
@@ -106,7 +106,7 @@ def _call_in_time(name: str, hook: str, call: Callable[[], T], limit_s: float) -
     with to_stderr():
         try:
             thread.start()
-        except RuntimeError:  # Python is exiting, or there is no thread to spare.
+        except RuntimeError:  # No thread can be started, because Python is exiting or a limit is reached.
             return call()
         thread.join(limit_s)
     if errors:

@@ -20,7 +20,8 @@ _started_by_plugins: set[threading.Thread] = set()
 def to_stderr() -> Iterator[None]:
     """Send whatever is written to stdout, from Python, from C or by a child process, to stderr instead.
 
-    All threads share stdout, so it is left alone in a program that runs other threads of its own.
+    All threads share stdout, so diverting it would also divert the output of the program's other threads. If
+    the program has any, nothing is diverted.
     """
     global _is_diverted
     if _is_diverted or _other_threads() - _started_by_plugins:
@@ -58,7 +59,8 @@ def _flush(stream: TextIO) -> None:
     for each in filter(None, (stream, sys.__stdout__)):
         with suppress(OSError, ValueError, AttributeError):
             each.flush()
-    # What a plugin's `printf` leaves in C's buffer would otherwise reach stdout when the program exits.
+    # Flush C's buffer too. Otherwise the text from a plugin's `printf` would stay there, and reach the real
+    # stdout when the program exits.
     _c_flush_function()()
 
 

@@ -22,12 +22,13 @@ def choose(
     if count == 0:
         return ()
     visible = [device for device in inventory.devices if device.state != "hidden"]
-    # A mask that hides every card must not send a CUDA program to the GPU inside the CPU.
+    # If there are no main devices, fall back to other visible devices, but only of backends that have a real
+    # card. When a mask hides every NVIDIA card, a CUDA program must not get the CPU's integrated GPU.
     with_cards = {device.backend for device in inventory.devices if not device.integrated}
     fallback = [device for device in visible if not with_cards or device.backend in with_cards]
     main = main_devices(visible, plugins.traits) or fallback
     if among is None:
-        # As for a lease, the first vendor's devices are meant even if another's are free.
+        # As with a lease, only the first backend is considered, even if only another has free devices.
         tiers = [[each for each in main if each.backend == main[0].backend and each.state == "free"]]
     else:
         keys, main_keys = {each.key for each in _looked_up(inventory, among)}, {each.key for each in main}
