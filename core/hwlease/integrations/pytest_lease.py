@@ -30,7 +30,7 @@ from hwlease.records import Device
 _ASSIGNED_VARIABLE = "HWLEASE_PYTEST_ASSIGNED"
 """The variable with the keys of a worker's devices. xdist passes it on to a crashed worker's replacement."""
 _REPLACEMENT_WAIT_S = 300
-"""A replacement may have to wait, since a crashed worker's jobs hold its devices until they have ended."""
+"""How long a crashed worker's replacement waits for its devices, which that worker's jobs may still hold."""
 
 
 class _DeviceGroup(NamedTuple):
@@ -75,7 +75,8 @@ class PytestLease:
     def __init__(self, options: argparse.Namespace) -> None:
         self.lease: Lease | None = None
         self._workers = 0
-        # Remove the variable. Otherwise a pytest run that a test starts would act as this worker.
+        # Remove the variable. If a test starts pytest itself, that run would otherwise take itself for this
+        # worker.
         self._assigned_keys = os.environ.pop(_ASSIGNED_VARIABLE, None)
         self._per_worker: int = options.hwlease_devices or 1
         with _as_pytest_errors():
@@ -125,8 +126,8 @@ class PytestLease:
     def lease_for_workers(self, specs: Sequence[Any]) -> None:
         """Lease for all workers, and assign the devices to them round-robin.
 
-        If workers that need shares of several devices chose for themselves, the last worker could find all
-        the remaining memory on one device.
+        The workers do not choose for themselves. If each needs shares of several devices, the earlier ones
+        could leave all the free memory on one device, and the last worker would never get its lease.
         """
         if not all(spec.popen and not spec.via for spec in specs):
             raise pytest.UsageError("hwlease: --hwlease-devices leases on this host only; use -n, not --tx")
@@ -185,7 +186,10 @@ class PytestLease:
         return WorkerSets(legal, devices, self._per_worker)
 
     def _request_for(self, workers: int) -> Request:
-        """Return one request for whole devices for all workers, so that two runs never hold half each."""
+        """Return one request for the devices of all workers.
+
+        With a request for each worker, two pytest runs could each get half of their devices and wait forever.
+        """
         each = self._per_worker
         groups = [group for group in self._device_groups if group.needed(workers, each) <= len(group.devices)]
         if not groups:

@@ -33,14 +33,17 @@ class WorkerSets:
         return parts
 
     def count_for(self, parts: int) -> int | None:
-        """Return the fewest devices to lease that surely divide into this many parts, or None if none do."""
+        """Return the fewest devices to lease so that any grant can be divided among `parts` workers.
+
+        Return None if no number of devices guarantees that.
+        """
         for count in range(parts * self._per_worker, len(self._devices) + 1):
             if (sets := self._grantable(count)) and all(len(self.divide(keys)) >= parts for keys in sets):
                 return count
         return None
 
     def most_parts(self, only_free: bool) -> int:
-        """Return the most parts that one lease could be divided into, now or on an idle host."""
+        """Return the most workers' sets that one lease could hold. `only_free` ignores devices in use."""
         usable = [device for device in self._devices if device.state == "free" or not only_free]
         for parts in range(len(usable) // self._per_worker, 0, -1):
             count = self.count_for(parts)
@@ -49,10 +52,11 @@ class WorkerSets:
         return 0
 
     def _grantable(self, count: int) -> list[Keys]:
-        """Return the sets that a request for `count` devices could get. If any is legal, return one."""
+        """Return the sets that a request for `count` devices could get. If all are legal, return one."""
         if (sets := self._sets_of(count)) is not None:
             return sets
-        # An arbitrary set may hold no legal set for a worker, so then only a lease of all devices is safe.
+        # The grant could be any set of this size. If workers need particular sets, it might contain none of
+        # them, so only a lease of all the devices is sure to work.
         is_sure = self._worker_sets is None or count == len(self._devices)
         return [tuple(device.key for device in self._devices[:count])] if is_sure else []
 

@@ -17,8 +17,8 @@ from hwlease.framework.inventory import Inventory
 from hwlease.records import Cpus, Device, Link
 
 _NO_FLAG = "no_gpu_env"
-# The first variable that a backend uses decides its flag. AMD's runtime reads CUDA_VISIBLE_DEVICES too, but
-# applies it on top of ROCR_VISIBLE_DEVICES, so Slurm must not set both.
+# A backend gets the flag of the first of these variables that it sets. AMD's runtime also reads
+# CUDA_VISIBLE_DEVICES, and applies it on top of ROCR_VISIBLE_DEVICES, so Slurm must not set both.
 _FLAGS = {
     "ROCR_VISIBLE_DEVICES": "amd_gpu_env",
     "HIP_VISIBLE_DEVICES": "amd_gpu_env",
@@ -37,7 +37,7 @@ class Vendor(NamedTuple):
 
 
 class _Resource(NamedTuple):
-    """The devices that Slurm knows under one name and numbers together, in the order of their numbers."""
+    """A Slurm generic resource: its name, and its devices in the order in which Slurm numbers them."""
 
     name: str
     flag: str
@@ -48,7 +48,7 @@ def gres_conf(inventory: Inventory, vendors: Sequence[Vendor], node_name: str) -
     """Return gres.conf for these vendors' devices, with comments on what the other files need.
 
     Raises:
-        Unsatisfiable: A device has no known node that Slurm could use to confine it.
+        Unsatisfiable: A device has no known file in /dev that Slurm could use to confine it.
     """
     resources = [_resource(vendor, is_first=position == 0) for position, vendor in enumerate(vendors)]
     _check_nodes([device for resource in resources for device in resource.devices])
@@ -72,7 +72,10 @@ def gres_conf(inventory: Inventory, vendors: Sequence[Vendor], node_name: str) -
 
 
 def _resource(vendor: Vendor, is_first: bool) -> _Resource:
-    """Name a vendor's devices. Only one can have `gpu`, since all its lines share flags and numbering."""
+    """Return the resource for a vendor's devices.
+
+    Only the first vendor's is named `gpu`, since all devices of a resource share their flags and numbering.
+    """
     devices = sorted(vendor.devices, key=_runtime_number)
     if not is_first:
         return _Resource(_word(devices[0].backend), _NO_FLAG, devices)
@@ -126,7 +129,7 @@ def _header(resources: Sequence[_Resource], sockets: Sequence[Sequence[int]], no
 
 
 def _setting_for_numbers(resource: _Resource) -> str | None:
-    """Return the variable that makes a runtime number its cards as the driver does, if it would not."""
+    """Return the setting that makes the runtime number its cards as the driver does, if one is needed."""
     if resource.flag == "intel_gpu_env":
         return "ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE"  # Otherwise a number may mean one tile of a card.
     if resource.flag == "nvidia_gpu_env" and len({device.name for device in resource.devices}) > 1:
@@ -150,7 +153,8 @@ def _word(text: str) -> str:
 
 
 def _type(device: Device) -> str:
-    # Slurm would take Ascend's model 310P in `--gres=gpu:310p` for a count, with the suffix for peta.
+    # A type must begin with a letter. Slurm would read Ascend's 310P in `--gres=gpu:310p` as a count with the
+    # suffix for peta.
     model = _word(device.name)
     return model if model[:1].isalpha() else _word(f"{device.backend} {model}")
 
@@ -182,8 +186,8 @@ def _near_cores(device: Device, cpus: Cpus, sockets: Sequence[Sequence[int]]) ->
 
 
 def _links(devices: Sequence[Device], links: Sequence[Link]) -> list[str | None]:
-    """Return each device's value for Links: its number of fabric links to the device on every line."""
-    # A link joins whole cards, and their slices cannot use it.
+    """Return each device's `Links` value: its number of fabric links to each device, or -1 to itself."""
+    # A link joins whole cards, and the slices of a divided card cannot use it.
     whole = {index for index, count in Counter(device.index for device in devices).items() if count == 1}
     lanes = {
         frozenset((link.a, link.b)): link.lanes

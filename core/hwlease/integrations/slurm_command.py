@@ -65,7 +65,7 @@ def _check_backends(inventory: Inventory, plugins: Plugins, only: list[str] | No
 def _backends_to_list(inventory: Inventory, plugins: Plugins) -> list[str]:
     """Return the backends by priority, without those that are used only on request, such as a CPU's own GPU.
 
-    Within a backend no device is left out, because Slurm would then give the later ones wrong numbers.
+    No device of a listed backend is left out, because Slurm numbers devices by their position in the file.
     """
     found = list(dict.fromkeys(device.backend for device in inventory.devices))
     with_cards = {device.backend for device in inventory.devices if not device.integrated}
@@ -81,7 +81,8 @@ def _vendor(inventory: Inventory, plugins: Plugins, backend: str) -> Vendor:
     devices = [device for device in inventory.devices if device.backend == backend]
     host = Host({name: value for name, value in plugins.environ.items() if name.startswith("HWLEASE_")})
     variables: dict[str, str | None] = {}
-    # A plugin may name no variable to hide its devices, or may refuse a set of one, so ask for both.
+    # Call the hook both with no device and with one, since either call alone may reveal no variable: a plugin
+    # may set none to hide its devices, or may refuse to show just one.
     for shown in ([], devices[:1]):
         with suppress(PluginFailure), to_stderr():
             variables |= plugins.loaded[backend].call(

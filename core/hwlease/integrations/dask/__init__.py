@@ -34,15 +34,17 @@ class LeasePlugin(WorkerPlugin):  # type: ignore[misc]
 
     Args:
         devices: How many devices each worker leases.
-        cpus: How many CPUs it leases. None leases none. The default is its devices' equal part of them, or
-            none on a host with too few CPUs for all its devices' workers.
+        cpus: How many CPUs each worker leases, or None for none. By default it gets its devices' equal share
+            of the CPUs, unless the host has fewer CPUs than it has room for workers, in which case it gets
+            none.
         device_ids, backend, model, min_memory, exclude, memory, allow: As for `Pool.acquire`.
 
     Raises:
         UsageError: An argument is malformed.
     """
 
-    # A plugin replaces an earlier one of the same name, as when a notebook's cell is run again.
+    # With a fixed name, registering the plugin again, as by rerunning a notebook's cell, replaces the earlier
+    # one.
     name = "hwlease"
 
     def __init__(
@@ -71,7 +73,7 @@ class LeasePlugin(WorkerPlugin):  # type: ignore[misc]
         )
 
     async def setup(self, worker: Worker) -> None:
-        """Lease the worker's devices. If they are in use, return and leave the worker paused until then."""
+        """Lease the worker's devices. If they are in use, return with the worker paused until the grant."""
         if worker.status == Status.init:
             # The plugin was given to the worker's constructor. Dask starts the worker only if this succeeds.
             await worker_lease.take(worker, self._request, lambda why: pausing.log(f"is waiting: {why}"))
@@ -96,7 +98,8 @@ class LeasePlugin(WorkerPlugin):  # type: ignore[misc]
             await worker_lease.take(worker, self._request, on_wait)
             pausing.resume(worker)
         except Exception as error:
-            # Dask only logs the error of a worker that joins later, and would let it run tasks all the same.
+            # For a worker that joins after the plugin was registered, Dask only logs this error and then lets
+            # the worker run tasks. So keep the worker paused.
             pausing.stay_paused(worker, f"has no lease, and stays paused: {error}")
             if not answered.done():
                 answered.set_exception(error)
@@ -104,7 +107,7 @@ class LeasePlugin(WorkerPlugin):  # type: ignore[misc]
             answer()
 
     def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
-        """Give back a task that the scheduler sent before it heard of the pause."""
+        """Return a task to the scheduler, if the scheduler sent it before learning of the pause."""
         pausing.give_back(key)
 
     async def teardown(self, worker: Worker) -> None:
@@ -113,7 +116,8 @@ class LeasePlugin(WorkerPlugin):  # type: ignore[misc]
             request.cancel()
             await asyncio.wait([request])
         worker_lease.give_up(worker)
-        # A plugin that replaces this one is added before the callback runs, so no task starts in between.
+        # If this plugin is being replaced, Dask adds the new one before this callback runs. The worker then
+        # stays paused, so no task starts between the two leases.
         asyncio.get_running_loop().call_soon(_resume_if_not_replaced, worker)
 
 

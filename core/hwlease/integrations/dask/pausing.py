@@ -12,14 +12,15 @@ _NOT_STARTED = ("waiting", "ready", "constrained")
 """The states of a task that a worker has been given, and has not begun."""
 
 _memory_limits: dict[Worker, Any] = {}
-"""The workers that are paused here, each with the fraction of its memory at which Dask would pause it."""
+"""The workers that this module has paused, each with its original `memory_pause_fraction`."""
 _giving_back: set[Worker] = set()
 """The paused workers that return their tasks to the scheduler, because their lease must wait."""
 
 
 def pause(worker: Worker) -> None:
     """Keep a worker from starting tasks, and the scheduler from sending it more."""
-    # Dask's memory monitor would resume any paused worker whose memory use is low.
+    # Switch off pausing by memory use, since Dask's memory monitor would otherwise resume any paused worker
+    # whose memory use is low.
     _memory_limits.setdefault(worker, worker.memory_manager.memory_pause_fraction)
     worker.memory_manager.memory_pause_fraction = False
     if worker.status == Status.running:
@@ -42,8 +43,9 @@ def log(message: str) -> None:
 def give_back(key: Any) -> None:
     """Have the scheduler place a task again, if it is waiting on a worker that stays paused.
 
-    Dask moves tasks only off a worker that has more of them than threads, so the first few would never run.
-    A worker sends this same message for a task that raises `distributed.Reschedule`.
+    Dask itself moves tasks only off a worker that has more tasks than threads, so the first few tasks of a
+    paused worker would never run. The message below is the one that a worker sends for a task that raises
+    `distributed.Reschedule`.
     """
     for worker in _giving_back:
         if (task := worker.state.tasks.get(key)) and task.state in _NOT_STARTED:

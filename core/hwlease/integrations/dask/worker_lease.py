@@ -1,4 +1,4 @@
-"""The lease of a Dask worker's process. A process has one set of variables, and so at most one such lease."""
+"""The lease of a Dask worker's process. It is applied to `os.environ`, so a process can have only one."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ async def take(worker: Worker, request: Request, on_wait: Callable[[str], None])
 
 
 def _has_too_few_cpus(service: Service, request: Request) -> bool:
-    """Return whether devices would stay idle if each worker had to have a CPU of its own."""
+    """Return whether the host has fewer CPUs than the workers that its devices could serve."""
     inventory = service.inventory(ReadOptions(topology=False))
     visible = [device for device in inventory.devices if device.state != "hidden"]
     most_workers = len(main_devices(visible, inventory.traits)) // (request.devices or 1)
@@ -73,9 +73,10 @@ def give_up(worker: Worker) -> None:
 
 
 def _release_if_unused(worker: Worker) -> bool:
-    """Return whether this process is now without a lease.
+    """Release this process's lease if that is safe, and return whether the process now has no lease.
 
-    A vendor's runtime keeps the devices that it first saw, and a running task may be about to start one.
+    It is not safe once a vendor's runtime has started, since the runtime keeps using the devices that it
+    first saw. Nor is it safe while a task runs, since the task may be about to start a runtime.
     """
     global _applied
     if (
