@@ -1,10 +1,11 @@
-"""The hooks that a plugin may implement. A backend must have `hwlease_detect`, and all else is optional.
+"""The hooks that a plugin may implement. A backend must have `hwlease_detect`, and the rest are optional.
 
 A hook may leave out any argument that it does not use. `host` is how a plugin reads the machine. A hook
 that raises, or that returns something else than is described here, fails its own backend and no other.
 
-The site hooks, from `hwlease_adjust_devices` on, change policy. They are called in order of priority, but
-honour `tryfirst` and `trylast`. One that fails, or takes over 5 s, costs a warning and never the job.
+The *site hooks*, from `hwlease_adjust_devices` on, let a site set its own policy. They are called in order of
+priority, but honour `tryfirst` and `trylast`. If one fails or takes over 5 s, hwlease prints a warning and
+the job goes on.
 """
 
 # mypy: disable-error-code="empty-body"
@@ -126,8 +127,8 @@ def hwlease_limit_threads(host: Host, threads: int) -> Callable[[], None]:
 def hwlease_fixed_thread_vars(host: Host) -> Iterable[str]:
     """Name the variables of `hwlease_thread_env` that must no longer change in this process.
 
-    Without this hook, a plugin that has `hwlease_limit_threads` has a variable such as ACME_THREADS left
-    alone once the module that it is named after, `acme`, has been imported.
+    Without this hook, hwlease goes by the variable's name if the plugin has `hwlease_limit_threads`: a
+    variable such as ACME_THREADS is left unchanged once the module `acme` has been imported.
     """
 
 
@@ -135,8 +136,9 @@ def hwlease_fixed_thread_vars(host: Host) -> Iterable[str]:
 def hwlease_adjust_devices(host: Host, devices: Sequence[Device]) -> Iterable[Device] | None:
     """Return the devices as this site sees them: dropped, renamed, or marked busy or unhealthy.
 
-    Change one with `device.replace`. It keeps its identity, and stays hidden if it was. None changes nothing.
-    This runs at every attempt of a waiting request, and `devices` may hold only some backends' devices.
+    Change a device with `device.replace`. Its identity cannot be changed, and a hidden device stays hidden.
+    Return None to change nothing. This hook runs each time a waiting request tries for a lease, and `devices`
+    may hold only some backends' devices.
     """
 
 

@@ -155,7 +155,7 @@ class Host:
         return checked(output, argv) if check else output
 
     def report_progress(self) -> None:
-        """Say that the driver has answered, so that the time allowed for its next answer starts anew.
+        """Report that the driver has answered a call, which restarts the probe's timeout.
 
         `run` does this itself. A plugin that makes many calls to a library should do it for each device.
         """
@@ -174,7 +174,7 @@ class Host:
         return result
 
     def _forget_readings(self) -> None:
-        """Drop the results of `once` that may be a driver's answers, and keep objects such as libraries."""
+        """Drop the results of `once` that are plain data, which may be outdated. Keep loaded libraries."""
         plain = (str, bytes, list, tuple, set, dict)
         self._memo = {compute: kept for compute, kept in self._memo.items() if not isinstance(kept, plain)}
 

@@ -18,8 +18,8 @@ R = TypeVar("R", bound="Record")
 class Record:
     """The base class of records, which are compared by their fields.
 
-    attrs could generate the special methods for each class, but compiling them would slow every launch.
-    So would slots, for which attrs creates each class twice.
+    attrs could generate `__repr__`, `__eq__` and `__hash__` for each class, but compiling them would slow
+    every launch. Records have no slots for the same reason: attrs creates a class with slots twice.
     """
 
     __slots__ = ()
@@ -79,7 +79,7 @@ class Traits(Record):
     If one is open, the runtime has already chosen its devices, and `Lease.apply()` refuses any others.
     """
     runtime_mappings: tuple[str, ...] = attrs.field(default=(), converter=_str_tuple)
-    """Glob patterns of the files, such as libraries, that show the same by being mapped into memory."""
+    """Glob patterns of the files, such as libraries, that are mapped once the runtime has started."""
     by_default: bool = True
     """If false, a request gets the backend's devices only if it asks for them or the host has no others."""
     allows_shares: bool = True
@@ -130,7 +130,8 @@ class Device(Record):
     idle_memory_mib: int = 1024
     """The most memory that the device uses when idle. If it uses more, it is busy.
 
-    Where used memory says nothing about use, as when it is the host's RAM, make this `memory_total_mib`.
+    If used memory is no sign of a job, as on a device that uses the host's RAM, set this to
+    `memory_total_mib`.
     """
     utilization: int | None = None
     """A percentage. Among free devices, one without load is preferred."""
@@ -163,12 +164,12 @@ class Device(Record):
     is_order_known: bool = attrs.field(default=True, eq=False)
     """False if, under the inherited variables, the runtime may number the devices in another order."""
     ordinal_step: int | None = attrs.field(default=1, eq=False)
-    """How many numbers the runtime gives each visible device, as 2 for two tiles, or None if that varies."""
+    """How many ordinals the runtime uses for each device, such as 2 for two tiles, or None if that varies."""
 
     _ordinal: int | None = attrs.field(default=None, eq=False)
     """The device's position among those that were visible when it was read."""
     _read_under: str | None = attrs.field(default=None, eq=False)
-    """The value that `HWLEASE_DEVICES` had then."""
+    """The value that `HWLEASE_DEVICES` had when the device was read."""
 
     @property
     def ordinal(self) -> int | None:

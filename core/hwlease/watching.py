@@ -12,7 +12,7 @@ class DeviceUse(NamedTuple):
     device: Device
     """The device as the driver shows it now. If it could not be read, all its measurements are None."""
     job_pids: tuple[int, ...] | None = None
-    """The job's processes on the device, or None if it is unknown which processes are there or whose."""
+    """The job's processes on the device, or None if its processes cannot be listed or attributed."""
     other_pids: tuple[int, ...] | None = None
     """The other processes that are at work on the device. This is None exactly if `job_pids` is."""
     job_memory_mib: int | None = None
@@ -45,13 +45,13 @@ class Watcher:
     """
 
     interval_s: float = 5.0
-    """The time between readings, at least 0.1. It is longer where one reading takes over a fifth of it.
+    """The seconds between readings, at least 0.1. The pause is at least five times a reading's length.
 
     The first reading comes after this time or one second, whichever is less, so a short job has none.
     A watcher that starts with `math.inf` gets no reading at all.
     """
     wants_power: bool = False
-    """Whether readings have `power_w`. Unlike the devices, energy counters are read anew for each watcher."""
+    """Whether readings include `power_w`. Each watcher that sets this causes its own energy readings."""
 
     _warnings: tuple[str, ...] = ()
     _stop_reason: str | None = None
@@ -62,8 +62,8 @@ class Watcher:
     def finish(self) -> Mapping[str, Any] | None:
         """Return what becomes `plugins.NAME` in the report, as values that JSON can hold, or None.
 
-        This is called once when the job has ended. Together with `closing_words` it has a quarter of a
-        second, which does not include the time in which it waits for a CPU or a disk.
+        This is called once when the job has ended. It and `closing_words` together must return within a
+        quarter of a second, not counting time spent waiting for a CPU or a disk.
         """
         return None
 
@@ -77,5 +77,5 @@ class Watcher:
             self._warnings = (*self._warnings, text)
 
     def stop_job(self, reason: str) -> None:
-        """Have the job stopped with SIGTERM and its grace. `reason` becomes the report's `stop_reason`."""
+        """Have the job stopped, with the usual grace period. `reason` becomes the report's `stop_reason`."""
         self._stop_reason = self._stop_reason or reason or "no reason was given"
