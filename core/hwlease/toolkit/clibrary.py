@@ -86,7 +86,8 @@ class CLibrary:
         """Give a list that, after the `with` block, says why each `read` call in the block failed.
 
         Args:
-            ignored: The statuses that are no error, such as "not supported". Nor is a missing function.
+            ignored: The statuses to leave out of the list, such as "not supported". A function that the
+                library lacks is always left out.
         """
         messages: list[str] = []
         failures: list[CallError] = []

@@ -1,4 +1,4 @@
-"""Rules for every vendor's devices: which processes make a device busy, and what ECC errors mean."""
+"""Rules for all vendors: which processes make a device busy, and what memory (ECC) errors mean."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import NamedTuple
 from hwlease.host import Host
 from hwlease.records import Device
 
-# Display servers, login screens and compositors. They keep a card open all day, but are not jobs.
+# This matches display servers, login screens and compositors. They keep a card open all day, but are not
+# jobs.
 _DESKTOP = re.compile(
     r"X|Xorg(\.bin)?|Xwayland|Xvnc|gdm3?|sddm|lightdm|[\w.-]+-greeter(-\w+)?"
     r"|gnome-(shell|remote-desktop-daemon)|mutter(-x11-frames)?|plasmashell|cinnamon|xfwm4|marco"

@@ -27,12 +27,13 @@ def process_error(text: str) -> str | None:
 def with_errors(device: Device, errors: Sequence[str]) -> Device:
     """Return the device, marked unhealthy if it gave errors in place of its load, temperature and power.
 
-    Its memory does not count, because a driver can still report that after a card's firmware has stopped.
+    A memory reading is no sign of health, because a driver can still report the memory after a card's
+    firmware has stopped.
 
     Args:
         device: The device, as read so far.
-        errors: The errors of those three queries. One alone is tolerated, since a virtual card may lack the
-            other two readings.
+        errors: The errors of the queries for load, temperature and power. A single error is tolerated even
+            if the device has no reading at all, because a virtual card may not offer the other two queries.
     """
     if len(errors) < 2 or _has_readings(device):
         return device
@@ -40,11 +41,14 @@ def with_errors(device: Device, errors: Sequence[str]) -> Device:
 
 
 def mark_unreadable(devices: Sequence[Device]) -> list[Device]:
-    """Return the devices, marking as unhealthy each one that lacks what the others report.
+    """Return the devices, marking as unhealthy each that lacks readings or a PCI address which others have.
 
-    A tool prints `N/A` both for a failed query and for one that the model lacks, so only a comparison tells
-    them apart. A device without its PCI address must not be leased, because another process may hold it under
-    that address.
+    A tool prints `N/A` both when a query fails and when the model has no such sensor. Only a comparison with
+    other cards of the same model tells the two apart.
+
+    A device whose PCI address cannot be read must not be leased. Another process that could read the address
+    may have leased the device under that name, and a lease taken here without the address might not conflict
+    with that lease.
     """
     models_with_readings = {device.name for device in devices if _has_readings(device)}
     any_has_address = any(device.pci for device in devices)

@@ -1,4 +1,4 @@
-"""The masks of the HIP runtime, which AMD's and Hygon's cards both use.
+"""The variables (masks) that choose the cards for HIP, the runtime of AMD's and Hygon's cards.
 
 The runtime applies two masks in turn. ROCR_VISIBLE_DEVICES filters the host's cards and renumbers them from
 0. HIP_VISIBLE_DEVICES then selects among those, or CUDA_VISIBLE_DEVICES does if the HIP variable is empty or
@@ -22,8 +22,9 @@ def hip_variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None
     """Return the variables that show a HIP program exactly these devices, for `hwlease_visible_env`."""
     environ = host.environ
     if not devices:
-        # An empty ROCR_VISIBLE_DEVICES hides every card, but in older releases an empty HIP variable hides
-        # none (ROCm/hip#3001). PyTorch counts the empty list as one device unless HIP's variable says -1.
+        # An empty ROCR_VISIBLE_DEVICES hides every card, whereas in older releases an empty
+        # HIP_VISIBLE_DEVICES hides none (ROCm/hip#3001). HIP_VISIBLE_DEVICES is also set to -1, because
+        # PyTorch would otherwise count the empty ROCR_VISIBLE_DEVICES as one device.
         return {ROCR: "", HIP: "-1", **({CUDA: ""} if CUDA in environ else {})}
     job_env: dict[str, str | None] = {HIP: ",".join(device.visible_id for device in devices)}
     if ROCR in environ:
@@ -32,11 +33,13 @@ def hip_variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None
         positions = _positions_in_mask(environ[ROCR], devices)
         job_env |= {ROCR: environ[ROCR], HIP: ",".join(positions)} if positions else {ROCR: None}
     if CUDA in environ:
-        # The runtime now ignores CUDA_VISIBLE_DEVICES, but vLLM and Ray refuse one that differs from HIP's.
-        # Beside NVIDIA's cards, indices would show those too.
+        # The runtime ignores CUDA_VISIBLE_DEVICES once HIP_VISIBLE_DEVICES is set, but vLLM and Ray refuse to
+        # start if the two differ. On a host that also has NVIDIA's cards, the same indices would show those
+        # cards to the job, so there the variable is emptied.
         job_env[CUDA] = "" if has_nvidia(host) else job_env[HIP]
     if _OPENCL in environ:
-        # OpenCL reads this variable in place of HIP's, and Slurm may have set it.
+        # OpenCL reads GPU_DEVICE_ORDINAL in place of HIP_VISIBLE_DEVICES. An inherited value, such as Slurm
+        # sets, would show OpenCL other cards than the leased ones.
         job_env[_OPENCL] = job_env[HIP]
     return job_env
 
@@ -58,7 +61,8 @@ def hip_visible(host: Host, devices: Sequence[Device]) -> list[Device] | None:
 def _second_mask(environ: Mapping[str, str]) -> str | None:
     """Return the mask that HIP applies after ROCR_VISIBLE_DEVICES, without the repeats that HIP skips."""
     mask = environ.get(HIP)
-    # Unless gres.conf names a vendor, Slurm gives every vendor's variable the same list. That is one mask.
+    # Unless its gres.conf names a vendor, Slurm sets ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES to the
+    # same list. Applying that list twice would lose cards, so an equal CUDA_VISIBLE_DEVICES is ignored.
     if not mask and environ.get(CUDA) != environ.get(ROCR):
         mask = environ.get(CUDA)
     return mask and ",".join(dict.fromkeys(mask.split(",")))

@@ -1,4 +1,7 @@
-"""Reading a card's sysfs files under amdgpu, and under Hygon's driver, which is derived from it."""
+"""Reading a card's sysfs files under AMD's driver (amdgpu), and under Hygon's, which is derived from it.
+
+KFD is the compute part of both drivers, and hwmon is the kernel's interface to sensors.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,9 @@ from hwlease.toolkit.values import number, watts
 def hsa_uuid(unique_id: str | None) -> str | None:
     """Return a hexadecimal unique id as the runtime spells it (`GPU-` and 16 digits), or None if invalid.
 
-    An APU reports 0. Hygon's BW cards report a serial number of 14 characters instead
-    (Bccccccs/generic_automation_v27_NS_RL100_PF_RULE_2, tests/test_starccm_gpu_preflight_hygon.py).
+    Two kinds of id are invalid. A GPU inside a CPU (an APU) reports 0, and Hygon's BW cards report a serial
+    number of 14 characters (Bccccccs/generic_automation_v27_NS_RL100_PF_RULE_2,
+    tests/test_starccm_gpu_preflight_hygon.py).
     """
     digits = re.fullmatch(r"(?:0x)?([0-9a-f]{15,16})", (unique_id or "").lower())
     return f"GPU-{digits[1]:0>16}" if digits and int(digits[1], 16) else None

@@ -33,9 +33,10 @@ def pick(
 
 
 def has_nvidia(host: Host) -> bool:
-    """Return whether NVIDIA's driver is here, so that CUDA_VISIBLE_DEVICES also selects its cards.
+    """Return whether the host has NVIDIA's driver, in which case CUDA_VISIBLE_DEVICES selects its cards.
 
-    The driver may be broken, and a container may have been given only its library.
+    nvidia-smi and the driver's library count as evidence too, because the device nodes can be missing if the
+    driver is broken, or if a container was given only the library.
     """
     folders = filter(None, host.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
     return (

@@ -19,7 +19,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def bar(fraction: float) -> str:
-    """Return a bar for a table's cell. At a fraction of 1, it takes up to a quarter of the terminal."""
+    """Return a bar of a bar chart, for a table's cell.
+
+    A `fraction` of 1 gives the longest bar: 30 columns, or a quarter of the terminal's width if that is less.
+    """
     console = tables.console()
     columns = math.ceil(fraction * min(_LONGEST_BAR, console.width // 4))
     return ("#" if console.options.ascii_only else "■") * columns

@@ -34,8 +34,8 @@ def first_source(host: Host, *readers: Callable[[Host], T]) -> T:
 
     Raises:
         Missing: Every source is missing.
-        DriverError: A source is broken and no other gave anything, in which case the error has every source's
-            message. It is also raised at once if a tool times out.
+        DriverError: A source is broken and no other source has an answer. The error then has every source's
+            message. If a tool times out, its error is raised at once and no further source is asked.
     """
     failures: list[DriverError] = []
     empty_answers: list[T] = []
@@ -43,7 +43,8 @@ def first_source(host: Host, *readers: Callable[[Host], T]) -> T:
         try:
             answer = read(host)
         except ToolTimeout as timeout:
-            # The tool has used up the probe's time, so none is left for another source.
+            # The tool has used up the time that hwlease allows this backend, so none is left for another
+            # source.
             _log_outcome(read, f"timed out, so no other source is tried: {timeout}")
             raise
         except DriverError as error:

@@ -14,8 +14,9 @@ from hwlease.toolkit.sources import Missing
 T = TypeVar("T")
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
-# A tool says these things about a call that will never work for this release, model or container. The
-# phrases "Error parameter" and "cannot be executed" are npu-smi's (hicann/driver, under npucli).
+# This matches the messages with which a tool rejects a call that will never work for this release, model or
+# container. "Error parameter" and "cannot be executed" come from Huawei's npu-smi (hicann/driver, under
+# npucli).
 _REJECTION = re.compile(
     r"(invalid|unknown|unrecogni[sz]ed|illegal) (option|argument|parameter|command|flag)|error parameter"
     r"|(^|[.!] )usage:|--help|unsupported|not support|cannot be executed",
@@ -57,7 +58,10 @@ class Tool:
         self.refusals: list[str] = []
         """One message for each call that gave no answer, with the reason and what the tool printed."""
         self.fault: str | None = None
-        """Why the latest call failed. None if it answered, had nothing to list, or is not in this release."""
+        """Why the latest call failed.
+
+        It is None if the tool answered, had nothing to list, or does not offer that call in this release.
+        """
 
     def ask(self, parse: Callable[[str], T], *arguments: str, timeout: float | None = None) -> T | None:
         """Run the tool and parse its stdout.
@@ -66,7 +70,7 @@ class Tool:
             parse: A function that takes the stdout, without colour codes. It may raise `DriverError`, whose
                 message should continue a sentence about the call, such as "is cut off".
             *arguments: The tool's arguments.
-            timeout: How many seconds to wait, if that is less than `Host.run` would.
+            timeout: How many seconds to wait for the tool. It can only shorten the wait of `Host.run`.
 
         Returns:
             The result of `parse`. None if the tool exits with an error, the result is empty, or `parse`
@@ -109,8 +113,8 @@ class Tool:
     def ask_twice(self, parse: Callable[[str], T], *arguments: str) -> T | None:
         """Do what `ask` does, and repeat the call once if it has a `fault`.
 
-        Use this for an answer that should not come and go, but that leases can do without, such as the UUID
-        of a device that has a PCI address.
+        Use this for a fact that a brief failure of the tool should not remove from a reading, but that is not
+        worth an error. An example is the UUID of a device that can be leased by its PCI address.
         """
         answer = self.ask(parse, *arguments)
         return self.ask(parse, *arguments) if self.fault else answer

@@ -30,7 +30,7 @@ def number_before(unit: str, cell: str) -> float | None:
     Watts after a slash are the power limit, so `38W / 350W` gives 38 and `N/A / 350W` gives None.
     """
     not_a_limit = "(?<!/)(?<!/ )" if unit == "W" else ""
-    # A number does not start inside a word, such as the PCI address 0000:9C:00.0.
+    # Do not match inside a word, or the PCI address 0000:9C:00.0 would read as 9 °C.
     found = re.search(rf"(?<![\w.:-]){not_a_limit}(-?{_NUMBER}) ?°?{re.escape(unit)}(?!\w)", cell)
     return float(found[1]) if found else None
 
