@@ -24,7 +24,8 @@ __tracebackhide__ = True
 # A broken tool prints this, so that a check can see whether the plugin passes the tool's message on.
 _TOOL_ERROR = "driver error 7431"
 _LIST_THE_SETS = "if the runtime accepts only certain sets, list them in hwlease_groups"
-# Reading variables back runs the plugin's tools, so it is done for fewer sets of each size.
+# These limit how many sets of devices are checked for each size of set. Checking which devices a set's
+# variables really show runs the plugin's tools, which is slow, so it has the lower limit.
 _MOST_SETS_TRIED, _MOST_SETS_READ_BACK = 64, 16
 
 _Check = Callable[[Any, PluginHarness], Iterator[str]]
@@ -65,7 +66,8 @@ def _run(check: _Check, suite: Conformance, host: FakeHost, hooks: Sequence[str]
             raise SkipTest(f"{suite.plugin} has no hwlease_{hooks[0]}")
         problems = list(dict.fromkeys(check(suite, harness)))
     except PluginFailure as failure:
-        # A fix may end by telling users how to switch the plugin off, which is no use to its author.
+        # `failure.fix` may end by telling users to switch the plugin off with HWLEASE_PLUGINS. That part is
+        # cut, because it is no use to the plugin's author.
         advice = f"\n{failure.fix.partition('; HWLEASE_PLUGINS')[0]}" if failure.fix else ""
         raise AssertionError(f"{label}: {failure}{advice}") from failure.__cause__
     if problems:
@@ -95,7 +97,8 @@ class Conformance:
     def populate(self, host: FakeHost) -> None:
         """Give an empty host the files and tools of a healthy machine with at least two devices.
 
-        One device is enough for a plugin that sets no variable, since its machines have only that one.
+        One device is enough if the plugin sets no visibility variable because its machines never have a
+        second device.
         """
 
     def populate_library(self, host: FakeHost) -> None:
@@ -212,7 +215,10 @@ class Conformance:
 
     @_check("energy")
     def test_sensors_can_be_read(self, harness: PluginHarness) -> Iterator[str]:
-        """Check that a sensor works, and that each working one gives a number and covers known devices."""
+        """Check that at least one sensor works, and that each working sensor can be read.
+
+        A working sensor must also cover only devices that the plugin lists.
+        """
         devices = _devices(harness) if harness.plugin.implements("enumerate") else []
         sensors = harness.call("energy", validation.sensors, devices=devices)
         if not (working := [sensor for sensor in sensors if sensor.fault is None]):
@@ -286,7 +292,10 @@ class Conformance:
 
     @_check(*sorted(SITE_HOOKS), each_source=False)
     def test_site_hooks_are_valid(self, harness: PluginHarness) -> Iterator[str]:
-        """Check the site hooks on made-up requests, leases and reports. Their side effects do take place."""
+        """Check the site hooks, such as `hwlease_job_ended`, on made-up requests, leases and reports.
+
+        The hooks are really called, so their side effects take place.
+        """
         devices = harness.devices() if harness.plugin.implements("enumerate") else ()
         yield from problems_with_site_hooks(harness, devices)
 
@@ -305,7 +314,7 @@ def _empty_host(harness: PluginHarness) -> FakeHost:
 
 
 def _devices(harness: PluginHarness) -> list[Device]:
-    """Return the plugin's devices. The check fails if there are too few to tell right from wrong."""
+    """Return the plugin's devices, or fail the check if `populate` has added too few for it."""
     devices = list(harness.devices())
     if len(devices) < 2 and not _is_lone_device(harness, devices):
         raise PluginFailure(
@@ -315,7 +324,7 @@ def _devices(harness: PluginHarness) -> list[Device]:
 
 
 def _is_lone_device(harness: PluginHarness, devices: Sequence[Device]) -> bool:
-    """Return whether the host has one device, which no variable selects."""
+    """Return whether the host has a single device, and the plugin sets no variable to select it."""
     has_hook = harness.plugin.implements("visible_env")
     return len(devices) == 1 and not (has_hook and harness.variables_for(devices))
 
@@ -371,7 +380,7 @@ def _implausible(device: Device) -> Iterator[str]:
     for field in ("memory_total_mib", "power_w"):
         if getattr(device, field) == 0:
             yield f"{field} is 0; unknown is None"
-    # No device has 16 TiB of memory.
+    # 2**24 MiB is 16 TiB, which is more memory than any device has.
     if (total or 0) > 2**24:
         yield f"memory_total_mib is {total}, which looks like bytes or KiB; give MiB"
     if total and used and used > total:

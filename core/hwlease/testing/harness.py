@@ -57,7 +57,8 @@ class PluginHarness:
     def legal_sets(self, devices: Sequence[Device], count: int) -> list[list[Device]]:
         """Return sets that a request for `count` devices could be given, each in the job's order.
 
-        If any set is legal, these are the first devices, the last ones, and a set with a gap in it.
+        If the plugin's `hwlease_groups` does not restrict the sets, only a sample is returned: the first
+        devices, the last devices, and a set with a gap in it.
         """
         listed = list(devices)
         if self.plugin.implements("groups"):
@@ -86,10 +87,13 @@ class PluginHarness:
 
     def _lease(self, service: Service, inventory: Inventory, chosen: Sequence[Device]) -> Variables:
         groups = [device.memory_group for device in chosen if device.memory_group]
-        # A site's rule, or two devices on one memory, can be a good reason for a refusal.
+        # hwlease may rightly refuse the lease if the plugin's site hooks forbid it, or if two chosen devices
+        # share their memory. In those cases, get the variables from the plugin without a lease.
         if self.plugin.has_site_hooks or len(set(groups)) < len(groups):
             return self.variables_for(chosen)
-        # A key that is made from an index begins with the backend's name, which is another one here.
+        # A device without a UUID or PCI address has a key such as `acme:0`, which begins with the backend's
+        # name. `inventory` was read under another backend name than `chosen`, so the devices are matched by
+        # `visible_id`.
         keys = {device.visible_id: device.key for device in inventory.devices}
         wanted = [keys[device.visible_id] for device in chosen]
         try:
@@ -110,7 +114,8 @@ class PluginHarness:
         """Let ctypes load the fake host's libraries and no others, and give them the host's variables."""
         load, folder = ctypes.CDLL.__init__, self.host.folder / "lib"
 
-        # The dynamic linker has read LD_LIBRARY_PATH when this process started, so it needs the full path.
+        # The dynamic linker read LD_LIBRARY_PATH when this process started, and ignores later changes. So a
+        # stand-in library is loaded by its full path.
         def load_stand_in(library: ctypes.CDLL, name: Any, *arguments: Any, **options: Any) -> None:
             is_installed = name and (folder / os.fsdecode(name)).is_file()
             load(library, str(folder / os.fsdecode(name)) if is_installed else name, *arguments, **options)
@@ -125,7 +130,8 @@ class PluginHarness:
     def detection_costs(self, empty: FakeHost) -> list[str]:
         """Return a phrase, such as "starts a process", for each cost that the plugin adds to every launch.
 
-        That covers its import, and `hwlease_detect` on both the empty and the populated host.
+        The costs come from importing the plugin, and from calling `hwlease_detect` on both the empty and the
+        populated host.
         """
         result, environs = empty.folder / "costs.json", json.dumps([empty.environ, self.host.environ])
         done = subprocess.run(

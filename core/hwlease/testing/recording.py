@@ -99,7 +99,11 @@ class Recording:
 
     @classmethod
     def load(cls, folder: Path) -> Recording:
-        """Read a saved recording. The message of a `UsageError` continues a sentence about the recording."""
+        """Read a saved recording.
+
+        The message of a `UsageError` calls the recording "it", because the caller puts the recording's path
+        in front.
+        """
         index = json.loads((folder / INDEX).read_text(encoding="utf-8"))
         if index["format"] != FORMAT:
             raise UsageError("it is in a newer format, so upgrade hwlease")

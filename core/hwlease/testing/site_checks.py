@@ -1,4 +1,7 @@
-"""The conformance checks of site hooks. Outside the tests, a mistake in such a hook only causes a warning."""
+"""The conformance checks of site hooks, such as `hwlease_adjust_request` and `hwlease_job_ended`.
+
+In real use a mistake in a site hook only causes a warning, so its author could miss it without these checks.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,10 @@ _DEVICES = (
     Device(backend="acme", key="a-0", index=0, name="X1", uuid="a-0", memory_total_mib=8192, utilization=0),
     Device(backend="acme", key="acme:1", index=1, name="X1"),
 )
-"""The devices for a plugin that lists none. Nothing is known of the second, as on some real hosts."""
+"""These devices are used if the plugin lists none of its own.
+
+The second has no UUID, memory or load, because some real drivers report none.
+"""
 
 
 def problems_with_site_hooks(harness: PluginHarness, devices: Sequence[Device]) -> Iterator[str]:
