@@ -1,4 +1,4 @@
-"""The hwlease plugin for AMD's Instinct and Radeon GPUs under ROCm.
+"""The hwlease plugin for AMD's GPUs under ROCm: Instinct for servers, and Radeon for desktops.
 
 This module is imported on every launch, so each hook imports the modules that it needs when it is called.
 """
@@ -20,13 +20,16 @@ HYGON_FILES = ("/sys/module/hycu", "/sys/module/hydcu", "/dev/mkfd")
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
     if host.exists(NODES) and (nodes := host.listdir(NODES)):
-        # A container sees the host's nodes even without /dev/kfd, and Hygon's driver makes nodes too.
+        # The topology nodes alone prove nothing. A container sees the host's nodes even if it was not given
+        # /dev/kfd, and Hygon's driver creates such nodes too. So require /dev/kfd, and a node with AMD's
+        # vendor id, 4098 (0x1002).
         for node in reversed(nodes) if host.exists("/dev/kfd") else ():
             if "vendor_id 4098" in (host.read(f"{NODES}/{node}/properties") or "").splitlines():
                 return Detection(priority=PRIORITY, evidence="/dev/kfd")
         return None
     tool = host.which("amd-smi", TOOL_FOLDERS)
-    # Where sysfs shows another maker's driver and not AMD's, the tool has merely come with an image.
+    # If the host has Hygon's or NVIDIA's driver and not AMD's, amd-smi is no evidence of a GPU. It may just
+    # be part of a container image.
     if not tool or any(map(host.exists, (*HYGON_FILES, "/sys/module/nvidia"))):
         return None
     return Detection(priority=PRIORITY, evidence=tool)
@@ -41,7 +44,7 @@ def hwlease_traits() -> Traits:
 
 @hwlease.hookimpl
 def hwlease_enumerate(host: Host) -> list[Device]:
-    # The tool reads the same files, so where they exist it has nothing to add.
+    # amd-smi gets its figures from sysfs too, so it is run only if sysfs has no topology nodes.
     if host.listdir(NODES):
         from hwlease_amd import sysfs
 

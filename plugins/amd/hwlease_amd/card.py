@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from hwlease import Host, toolkit
 
-# A sleeping card answers EBUSY (nicolargo/glances#3590), and a model without a sensor ENOTSUP
-# (aristocratos/btop#1794).
+# These read errors do not mean that the card is faulty. A sleeping card answers EBUSY
+# (nicolargo/glances#3590), and a model that lacks the sensor answers ENOTSUP (aristocratos/btop#1794).
 _HARMLESS_ERRORS = (errno.ENOENT, errno.EBUSY, errno.ENOTSUP)
 _LONGEST_METRICS = 4096
 
@@ -39,12 +39,15 @@ def is_asleep(host: Host, pci: str) -> bool:
 
 
 def compute_partition(host: Host, pci: str) -> str | None:
-    """Return how the card is divided, such as `CPX`. `SPX` is a whole card that could be divided."""
+    """Return the mode in which the card's processors are divided into partitions, such as `CPX`.
+
+    `SPX` means a single partition: the card could be divided, but is whole.
+    """
     return _mode(host.read(path(pci, "current_compute_partition")))
 
 
 def memory_partition(host: Host, pci: str) -> str | None:
-    """Return into how many NUMA domains the card's memory is divided, such as `NPS4`."""
+    """Return the mode in which the card's memory is divided, such as `NPS4` for four NUMA domains."""
     return _mode(host.read(path(pci, "current_memory_partition")))
 
 
@@ -53,7 +56,7 @@ def _mode(text: str | None) -> str | None:
 
 
 def memory_mib(host: Host, pci: str, name: str) -> int | None:
-    """Return one of the card's memory figures, such as `vram_used` or `gtt_total`."""
+    """Return a memory figure, such as `vram_used`. `vram` is the card's memory, and `gtt` is host RAM."""
     return toolkit.mib(host.read(path(pci, f"mem_info_{name}")), "B")
 
 
@@ -72,7 +75,7 @@ def readings(host: Host, pci: str) -> Readings:
     def first_number(files: list[str]) -> float | None:
         failures = []
         for file in files:
-            # `host.read` would not say why a read failed.
+            # The file is opened directly because the error number is needed, and `host.read` hides it.
             try:
                 with open(host.path(file), errors="replace") as stream:
                     if (value := toolkit.number(stream.read().strip("\0\n"))) is not None:
@@ -84,14 +87,16 @@ def readings(host: Host, pci: str) -> Readings:
         return None
 
     load = first_number([path(pci, "gpu_busy_percent")])
-    # The first sensor measures the chip's edge. The MI300 lacks that one, so it reports its hottest spot.
+    # The first temperature file is usually for the chip's edge. The MI300 has no such sensor, so its first
+    # file is for the chip's hottest spot.
     millidegrees = first_number(toolkit.hwmon_files(host, pci, r"temp\d_input"))
     microwatts = first_number(toolkit.hwmon_files(host, pci, "power1_(average|input)"))
     return Readings(
         utilization=round(load) if load is not None and 0 <= load <= 100 else None,
         temperature_c=None if millidegrees is None else millidegrees / 1000,
         power_w=toolkit.power_w(host, pci) if microwatts == 0 else toolkit.watts((microwatts or 0) / 1e6),
-        # Older kernels answer EPERM for a card that has just gone to sleep.
+        # The card may have gone to sleep during the reads, and older kernels then answer EPERM. That is no
+        # fault, so the errors are dropped.
         errors=() if errors and is_asleep(host, pci) else tuple(errors),
     )
 

@@ -12,7 +12,10 @@ HWMON_INTERVAL_S, TOOL_INTERVAL_S = 0.25, 5.0
 
 _JOULES_PER_COUNT = 15.3e-6
 _COUNTER_OFFSETS = {(1, 3): 24, (1, 4): 24, (1, 5): 88, (1, 6): 16, (1, 7): 24, (1, 8): 24}
-"""Where each version of `gpu_metrics` has the counter (ROCm/amdsmi, rocm_smi_gpu_metrics.h)."""
+"""The byte offset of the energy counter in each version of the file `gpu_metrics`.
+
+The layouts are in ROCm/amdsmi, rocm_smi_gpu_metrics.h.
+"""
 _UNSUPPORTED_COUNT = 2**64 - 1
 _PARTITION_COUNTS = {"DPX": 2, "TPX": 3, "QPX": 4}
 _CPU_COUNTER = "/sys/class/powercap/intel-rapl:0/energy_uj"
@@ -27,7 +30,8 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
             continue
         addresses = device.pci, _second_die(host, device, devices)
         covered = [other for other in devices if other.pci in addresses]
-        # An APU's power includes its CPU cores, which the counter of the CPU package measures too.
+        # The power of a GPU inside a CPU (an APU) includes the CPU's cores. If the CPU's own energy counter
+        # can be read, adding both to a total would count that energy twice.
         is_counted_twice = device.integrated and host.read(_CPU_COUNTER) is not None
         found.append(
             Sensor(
@@ -62,10 +66,11 @@ def _source(host: Host, pci: str, device: Device) -> dict[str, Any] | None:
     if not host.listdir(NODES):
         return {"method": "sampled", "interval_s": TOOL_INTERVAL_S} if device.power_w else None
     if card.is_asleep(host, pci):
-        # The job will wake the card, and its power can be read from then on.
+        # A sleeping card's power file cannot be read now, so it is chosen without a test. The job will wake
+        # the card, and the file can be read from then on.
         file = next(iter(toolkit.hwmon_files(host, pci, "power1_(average|input)")), None)
     elif topology.is_instinct(device.labels.get("architecture")) and _counter(host, pci):
-        # On Radeons the counter stays at 0, or grows far too slowly.
+        # Only an Instinct's energy counter is trusted. A Radeon's stays at 0, or grows far too slowly.
         return {"method": "counter", "scale": _JOULES_PER_COUNT}
     else:
         file = toolkit.power_file(host, pci)
@@ -90,15 +95,21 @@ def _may_lack_parts(host: Host, listed: Sequence[Device]) -> bool:
         return "MI250" in first.name and len(listed) < 2
     if count := _PARTITION_COUNTS.get(first.labels.get("compute_partition", "")):
         return len(listed) < count
-    # In CPX mode the number depends on the model, so any GPU that is hidden here may be a partition.
+    # In the remaining mode, CPX, the number of partitions depends on the model. So any GPU that is hidden
+    # from this process may be another partition of this card.
     return topology.hides_gpus(host)
 
 
 def _second_die(host: Host, device: Device, devices: Sequence[Device]) -> str | None:
-    """Return the address of an MI250's second die, which reads 0 W because the first reports for both."""
+    """Return the PCI address of an MI250's second die, or None if the card has no such die.
+
+    The two dies are separate GPUs, and are neighbours in PCI order. The first reports the power of both, and
+    the second reports 0 W.
+    """
     if "MI250" not in device.name:
         return None
-    # A container may have been given dies of different modules, so the host's other GPUs count too.
+    # A container may have been given dies of two different cards, so the next listed GPU need not be this
+    # card's second die. Look for the next address among all of the host's GPUs.
     bound = filter(None, map(toolkit.pci_address, host.listdir("/sys/bus/pci/drivers/amdgpu")))
     addresses = sorted({*bound, *(each.pci for each in devices if each.pci)})
     following = next((address for address in addresses if address > (device.pci or "")), None)

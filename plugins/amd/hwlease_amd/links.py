@@ -1,4 +1,4 @@
-"""The XGMI (Infinity Fabric) links between GPUs, from the `io_links` of their KFD nodes."""
+"""AMD's direct links between GPUs (XGMI, or Infinity Fabric), as the compute driver lists them in sysfs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from hwlease_amd import topology
 
 _XGMI = 11
 _LANE_MB_PER_S = 50_000
-"""The `max_bandwidth` of one link of an MI200. Two dies of an MI250 are joined by one, two or four."""
+"""The `max_bandwidth` of one link on an MI200-series card, which hwlease counts as one lane.
+
+Two dies of an MI250 are joined by one, two or four such links.
+"""
 
 
 def xgmi_links(host: Host) -> list[Link]:
@@ -20,7 +23,8 @@ def xgmi_links(host: Host) -> list[Link]:
             link = topology.read_properties(host, folder)
             peer = indices.get(link.get("node_to", -1))
             if link.get("type") == _XGMI and peer is not None and peer != index:
-                # A card's partitions report their memory's bandwidth, so they rank above any two cards.
+                # Two partitions of one card should rank above two separate cards. Their link normally reports
+                # the high bandwidth of the card's memory, and gets at least two lanes in any case.
                 least_lanes = 2 if nodes[peer].pci == node.pci else 1
                 lanes = max(least_lanes, link.get("max_bandwidth", 0) // _LANE_MB_PER_S)
                 a, b = sorted((index, peer))

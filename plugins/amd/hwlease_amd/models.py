@@ -8,13 +8,16 @@ from hwlease_amd.topology import Node
 
 IDLE_MIB = 1024
 INSTINCT_IDLE_MIB = 1088
-"""An idle MI300 or MI355 uses about 285 MiB. If its processes are unknown, the core lowers this limit by 768
-MiB, and the card must still pass.
+"""The most memory that an Instinct may use and still count as idle.
+
+If a card's processes cannot be listed, the core lowers this limit by 768 MiB. The remaining 320 MiB must
+still exceed the 285 MiB or so that an idle MI300 or MI355 uses.
 """
 MI300A_ID = 0x74A0
 
 _ID_LISTS = ("/opt/amdgpu/share/libdrm/amdgpu.ids", "/usr/share/libdrm/amdgpu.ids")
-# Servers and containers often have no list of ids, or one that is older than their cards.
+# The Instincts are named here by PCI device id, because servers and containers often have no amdgpu.ids file,
+# or one that is older than their cards.
 _INSTINCTS = {
     0x738C: "MI100",
     0x7408: "MI250X",
@@ -29,7 +32,10 @@ _INSTINCTS = {
 
 
 def model_name(host: Host, node: Node) -> str:
-    """Return the name of a GPU's card. Unlike cards get unlike names, since a lease takes one name."""
+    """Return the model name of a GPU's card.
+
+    Different models must get different names, because hwlease puts only devices of one name in a lease.
+    """
     device_id = node.properties.get("device_id", 0)
     if device_id in _INSTINCTS:
         return f"AMD Instinct {_INSTINCTS[device_id]}"
@@ -44,7 +50,7 @@ def model_name(host: Host, node: Node) -> str:
 
 
 def partition_name(model: str, mode: str | None) -> str:
-    """Return the name of a card's partitions, which must not be leased together with a whole card."""
+    """Return a name that differs from the whole card's, so that no lease mixes partitions and whole cards."""
     return f"{model} {mode or 'partition'}"
 
 

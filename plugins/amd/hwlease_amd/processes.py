@@ -1,4 +1,7 @@
-"""The compute processes on each GPU, from KFD's folder for each process. Graphics programs have none."""
+"""The compute processes on each GPU, as AMD's compute driver (KFD) lists them in sysfs.
+
+KFD has a folder for each compute process, but none for a program that only draws.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ class GpuProcesses(NamedTuple):
 
     found: list[toolkit.Process]
     fault: str | None = None
-    """Why there may be more."""
+    """Why `found` may be incomplete, or None if it is complete."""
 
 
 def by_node(host: Host, nodes: Sequence[Node]) -> dict[int, GpuProcesses]:
@@ -40,10 +43,12 @@ def by_node(host: Host, nodes: Sequence[Node]) -> dict[int, GpuProcesses]:
 
 
 def _on_gpu(host: Host, node: Node, queued_on: Mapping[int, set[str | None]]) -> GpuProcesses:
-    """Return the processes that have a queue or memory on a GPU. `queued_on` has the GPU ids for each pid.
+    """Return the processes that have a command queue or memory on a GPU.
 
-    Any process that starts the runtime has a file for every GPU (ROCm/legacy-rocm-build#4411), as does AMD's
-    monitoring agent.
+    `queued_on` maps each pid to the ids of the GPUs on which the process has a queue.
+
+    A `vram_*` file alone does not show that a process uses the GPU. Any process that starts the runtime has
+    such a file for every GPU (ROCm/legacy-rocm-build#4411), as does AMD's monitoring agent.
     """
     gpu_id = host.read(f"{node.folder}/gpu_id")
     if queued_on and not gpu_id:

@@ -1,4 +1,7 @@
-"""Reads the GPUs from the files of KFD and amdgpu. This needs neither ROCm nor root, and runs no tool."""
+"""Reads the GPUs from the sysfs files of AMD's driver (amdgpu) and of its compute part (KFD).
+
+This needs neither ROCm nor root, and runs no tool.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +15,18 @@ from hwlease_amd.topology import Node
 ACCESS_FIX = "join the group that owns it, usually `render` or `video`, and log in again"
 
 _GPU_HEAPS = (1, 2)
-"""The values of `heap_type` for the GPU's memory that the CPU can address, and for the rest of it."""
+"""The `heap_type`s of a GPU's own memory: 1 for the part that the CPU can address, and 2 for the rest."""
 _DESKTOP_MIB = 4096
-"""A desktop is taken to need at most this much memory, or half of a smaller card's."""
+"""A graphical desktop is assumed to use at most this much memory, or half the card's if that is less."""
 _WORKING_LOAD = 50
-"""From this percentage on, a GPU's load is taken to be more than a desktop's."""
+"""A load of this percentage or more is assumed to come from a job, and not from a graphical desktop."""
 
 
 def devices(host: Host) -> list[Device]:
-    """Return the GPUs that the runtime would find. Raises `DriverError` if it could not start."""
+    """Return the GPUs that AMD's runtime would find.
+
+    Raises `DriverError` if the runtime could not start, as when this user may not open a GPU's node.
+    """
     nodes = topology.gpu_nodes(host)
     if not nodes:
         host.note("no GPU has its render node here; start a container with `--device /dev/dri`")
@@ -33,14 +39,16 @@ def devices(host: Host) -> list[Device]:
         device = _with_readings(host, node, _identified(host, index, node, nodes), readings[node.pci])
         found.append(_with_use(host, node, device, listed.get(node.number)))
         host.report_progress()
-    # One forbidden node makes the runtime fail as a whole. The nodes /dev/dri/cardN are not needed, though
-    # amd-smi asks for them (ROCm/amdsmi#184).
+    # If this user may not open /dev/kfd or any one render node, AMD's runtime fails for all GPUs. The nodes
+    # /dev/dri/cardN are not checked: jobs do not need them, although amd-smi does (ROCm/amdsmi#184).
     files = ("/dev/kfd", *(node.render_node for node in nodes))
     if forbidden := next((file for file in files if not os.access(host.path(file), os.R_OK | os.W_OK)), None):
         problem = f"this user may not open {forbidden}"
         if not all(device.integrated for device in found):
             raise DriverError(problem, ACCESS_FIX)
-        # Few users of a server may open its CPU's GPU, and a failed backend would show in their messages.
+        # The only GPUs here are inside the CPU, and on a server few users may open such a GPU. Mark the GPUs
+        # unhealthy instead of raising, or this backend's failure would appear in the messages of users who
+        # never wanted them.
         return [device.replace(healthy=False, fault=f"{problem}; {ACCESS_FIX}") for device in found]
     return found
 
@@ -68,7 +76,10 @@ def _identified(host: Host, index: int, node: Node, nodes: Sequence[Node]) -> De
 
 
 def _with_readings(host: Host, node: Node, device: Device, readings: card.Readings) -> Device:
-    """Return a GPU with its card's health. Like amd-smi, only a first partition shows the card's readings."""
+    """Return a GPU with its card's health, load, power and temperature.
+
+    On a partitioned card, only the first partition gets the three readings, as in amd-smi.
+    """
     read = device.replace(
         utilization=readings.utilization, power_w=readings.power_w, temperature_c=readings.temperature_c
     )
@@ -90,7 +101,10 @@ def _with_use(host: Host, node: Node, device: Device, listed: processes.GpuProce
 
 
 def _uuid(node: Node, nodes: Sequence[Node]) -> str | None:
-    """Return a GPU's UUID, unless others have it too, as a card's partitions do before Linux 6.18."""
+    """Return a GPU's UUID, or None for a partition or for an id that several GPUs report.
+
+    Before Linux 6.18, all partitions of a card report the same id.
+    """
     unique_id = node.properties.get("unique_id", 0)
     if node.partition is not None or sum(each.properties.get("unique_id") == unique_id for each in nodes) > 1:
         return None
@@ -105,14 +119,19 @@ def _runtime_memory_mib(host: Host, node: Node) -> int | None:
 
 
 def _with_card_memory(host: Host, node: Node, device: Device) -> Device:
-    """Return a whole GPU with its memory, and with as much of it counted as idle as a desktop explains."""
+    """Return an unpartitioned GPU with its memory, and with a higher idle limit if it needs one.
+
+    The limit rises if the GPU's memory is the host's RAM, or if the GPU drives a display.
+    """
     vram_mib = card.memory_mib(host, node.pci, "vram_total")
     total_mib = _runtime_memory_mib(host, node) or vram_mib
-    # An APU's "VRAM" is what the firmware has set aside. If that is small, jobs get the host's RAM (GTT).
+    # A GPU inside a CPU reports as `vram` only the RAM that the firmware has set aside for it. If that is
+    # small, jobs allocate ordinary host RAM instead, which the driver counts under `gtt`.
     uses_gtt = device.integrated and (total_mib or 0) > (vram_mib or 0)
     used_mib = card.memory_mib(host, node.pci, "gtt_used" if uses_gtt else "vram_used")
     device = device.replace(memory_total_mib=total_mib, memory_used_mib=used_mib)
-    # KFD does not list a program that uses Vulkan or OpenGL. Its load reveals it, and then its memory counts.
+    # High load with no listed process may come from a Vulkan or OpenGL job, which KFD does not list. Keep the
+    # low idle limit then, so that the job's memory makes the GPU busy.
     if (device.utilization or 0) >= _WORKING_LOAD and not device.pids:
         return device
     if device.integrated or node.properties.get("device_id") == models.MI300A_ID:
@@ -124,10 +143,15 @@ def _with_card_memory(host: Host, node: Node, device: Device) -> Device:
 
 
 def _with_partition_memory(host: Host, node: Node, device: Device, knows_processes: bool) -> Device:
-    """Return a partition with its memory. The card's files cover all partitions, so its processes count."""
+    """Return a partition with its memory.
+
+    The card's sysfs files give only the use of all partitions together, so the used memory is the sum over
+    this partition's processes.
+    """
     total_mib, card_mib = _runtime_memory_mib(host, node), card.memory_mib(host, node.pci, "vram_total")
-    # The driver normally divides the memory evenly (amdgpu_amdkfd_xcp_memory_size in Linux). If it does not,
-    # each partition reports all of it.
+    # The driver normally divides the memory evenly among the partitions (amdgpu_amdkfd_xcp_memory_size in
+    # Linux). If it does not, each partition reports the whole card's memory, and the partitions are then put
+    # in one `memory_group`.
     has_whole_memory = total_mib and card_mib and total_mib > 0.75 * card_mib
     return device.replace(
         memory_total_mib=total_mib,

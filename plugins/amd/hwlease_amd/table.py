@@ -14,8 +14,9 @@ from hwlease import DriverError, toolkit
 Row = dict[str, str]
 """The values of one GPU or process by their headings in lower case, such as `{"temp": "44 °C"}`."""
 
-# A unit belongs to the value before it. The tool cuts each value to its column's width, so a unit may be
-# incomplete or missing. A negative size is printed as 16.0 EB (ROCm/TheRock#1878).
+# This matches one value together with its unit, such as `44 °C`. The tool cuts each value to its column's
+# width, so the unit may be incomplete or missing. The unit can be EB, because a negative size is printed as
+# 16.0 EB (ROCm/TheRock#1878).
 _VALUE = re.compile(r"\S+(?: (?:%|\W{0,2}C|W|[KMGTPE]?i?B|[KMGTPE]|[mµun]?s|u)(?!\S))?")
 
 
@@ -49,7 +50,11 @@ def parse(text: str) -> Report | None:
 
 
 def _is_closed(lines: Sequence[str]) -> bool:
-    """Return whether the last border ends a table. It does not if it opens one, or is cut at a column."""
+    """Return whether the last line is a table's whole bottom border.
+
+    In output that was cut off, the last line may instead be the top border of the next table, or a border
+    that stops at the `+` between two columns.
+    """
     return len(lines) > 1 and not lines[-2].startswith("+") and len(lines[-1]) >= len(lines[0])
 
 
@@ -78,8 +83,9 @@ def _match(headings: Sequence[str], cell: str) -> Row:
 def _processes(blocks: Sequence[Sequence[str]]) -> list[Row] | None:
     if not blocks:
         return None
-    # Two headings have a space in them.
+    # The headings are split at spaces, so first shorten the two that contain one: `Process Name`, and the
+    # heading that ends in ` %`.
     headings = blocks[0][-1].strip("| ").lower().replace("process name", "name").replace(" %", "").split()
-    # A program's name may hold a bar, so the lines are not split into cells.
+    # A program's name may contain `|`, so the lines are not split into cells at that character.
     lines = (" ".join(line[1:-1].split()) for block in blocks[1:] for line in block)
     return [_match(headings, line) for line in lines if line[:1].isdecimal()]

@@ -1,4 +1,4 @@
-"""Reads the GPUs through amd-smi, where sysfs has no KFD topology. One call gives everything."""
+"""Reads the GPUs with one run of amd-smi, for hosts where sysfs does not show the compute driver (KFD)."""
 
 from __future__ import annotations
 
@@ -14,12 +14,19 @@ FIX = (
     "`amd-smi` (ROCm 7 or later) lists the GPUs; a container needs /dev/kfd and /dev/dri"
 )
 
-# libdrm calls an APU, and any card that it does not know, "AMD Radeon Graphics".
+# This matches the model names of separate cards. The name "AMD Radeon Graphics" proves nothing: libdrm gives
+# it both to a GPU inside a CPU (an APU) and to any card that libdrm does not know.
 _CARD_NAME = re.compile(r"Instinct|\bMI\d|\b(RX|WX|VII)\b|\b[WVR]\d{3,4}")
 _MOST_CARVE_OUT_MIB = 4096
-"""An APU's memory up to this size is only what the firmware has set aside. Jobs get the host's RAM."""
+"""An APU that reports at most this much memory is showing only the RAM that the firmware has set aside.
+
+Its jobs allocate ordinary host RAM instead, so its real total is unknown.
+"""
 _ROUNDING = 0.95
-"""A process's memory is printed with one decimal, so it may seem to exceed its card's by a little."""
+"""A process's memory is multiplied by this before it is compared with the card's used memory.
+
+The tool rounds a process's memory to one decimal, so the figure can be slightly above the card's.
+"""
 
 
 def devices(host: Host) -> list[Device]:
@@ -43,7 +50,7 @@ def devices(host: Host) -> list[Device]:
 
 
 def _hip_ids(rows: Sequence[Row]) -> list[int | None]:
-    """Return HIP's number for each GPU, or None where the tool does not know it."""
+    """Return each GPU's number in HIP_VISIBLE_DEVICES, or None where the tool does not know the number."""
     printed = [toolkit.integer(row.get("hip-id")) for row in rows]
     known = sorted(each for each in printed if each is not None)
     if len(rows) == 1:
@@ -52,7 +59,8 @@ def _hip_ids(rows: Sequence[Row]) -> list[int | None]:
         raise DriverError("`amd-smi` does not say which HIP device each GPU is", FIX)
     if len(known) < len(rows):
         return printed
-    # The tool takes its numbers from KFD's nodes (ROCm/rocm-systems#4406), so in a container they have gaps.
+    # The tool derives its numbers from the host's KFD nodes (ROCm/rocm-systems#4406), so they have gaps in a
+    # container that has only some of the GPUs. The runtime counts from 0 without gaps, so renumber them.
     return [known.index(each) for each in printed if each is not None]
 
 
@@ -62,14 +70,16 @@ def _device(row: Row, rows: Sequence[Row], hip_id: int | None) -> Device:
         raise DriverError(
             f"`amd-smi` lists a GPU without its index or address: {' '.join(row.values())}", FIX
         )
-    # A partition is printed as a PCI function. Only the first partition's lines describe the card.
+    # The tool prints a partition's number as the last digit of its PCI address, so rows that differ only in
+    # that digit belong to one card. Only the first of those rows gives the card's name and mode.
     siblings = [other for other in rows if other["bdf"][:-1] == row["bdf"][:-1]]
     mode, _, memory_mode = siblings[0].get("partition-mode", "N/A").replace("N/A", "").partition("/")
     is_partition = mode != "SPX" and (bool(mode) or len(siblings) > 1)
     name = _model_name(siblings[0] if is_partition else row)
     used_mib, total_mib = _memory_mib(row)
     if is_partition and row is siblings[0]:
-        # Its memory is printed as the whole card's too (ROCm/amdsmi#132), but partitions are of one size.
+        # For the first partition, the tool prints the whole card's memory (ROCm/amdsmi#132). All partitions
+        # have the same size, so take the size from the last partition.
         total_mib = _memory_mib(siblings[-1])[1] or total_mib
     device = Device(
         index=index,
@@ -87,7 +97,7 @@ def _device(row: Row, rows: Sequence[Row], hip_id: int | None) -> Device:
         temperature_c=toolkit.number(re.sub(r"[^\d.-]", "", row.get("temp", ""))),
     )
     if total_mib and _uses_host_memory(device):
-        # The memory is the desktop's or the host's too, so it says nothing about jobs.
+        # This GPU shares its memory with the desktop or the host, so memory in use is no sign of a job.
         is_carve_out = total_mib <= _MOST_CARVE_OUT_MIB
         device = device.replace(
             idle_memory_mib=total_mib, memory_total_mib=None if is_carve_out else total_mib
@@ -104,7 +114,10 @@ def _model_name(row: Row) -> str:
 
 
 def _is_integrated(row: Row) -> bool:
-    """Return whether a GPU lacks every sign of a card: a power limit, an OAM slot and a card's name."""
+    """Return whether a GPU seems to be inside the CPU, because nothing marks it as a separate card.
+
+    A card has a power limit, a slot number as an accelerator module (OAM), or a card's model name.
+    """
     limit_w = _fraction(row.get("power-usage"))[1]
     return not (limit_w or row.get("oam-id", "").isdecimal() or _CARD_NAME.search(row.get("gpu-name", "")))
 
@@ -128,7 +141,10 @@ def _memory_mib(row: Row) -> tuple[int | None, int | None]:
 
 
 def _process(row: Row, device: Device) -> toolkit.Process:
-    """Return a process as it is on one GPU. The tool lists it under GPUs that it does not use, too."""
+    """Return a process with its memory on one GPU, marked passive if it does not use that GPU.
+
+    The tool also lists a process under GPUs that the process does not use.
+    """
     if (pid := toolkit.integer(row.get("pid"))) is None:
         raise DriverError(f"`amd-smi` lists a process without its pid: {' '.join(row.values())}", FIX)
     name, mib, used_mib = row.get("name", ""), toolkit.mib(row.get("vram_mem"), "B"), device.memory_used_mib
@@ -136,13 +152,18 @@ def _process(row: Row, device: Device) -> toolkit.Process:
         sizes = [toolkit.mib(row.get(heading), "B") for heading in ("vram_mem", "gtt_mem", "mem_usage")]
         mib = max((size for size in sizes if size is not None), default=None)
     elif used_mib is not None and (mib is None or mib * _ROUNDING > used_mib):
-        # Release 26.2.2 prints a process's whole memory under every GPU, so the card's own figure decides.
+        # The process's figure is missing, or exceeds all memory in use on this GPU. Release 26.2.2 prints a
+        # process's total over all GPUs under each of them. So the process counts as a job here only if the
+        # GPU's own used memory is above its idle limit.
         return toolkit.Process(pid, None, name, passive=used_mib <= device.idle_memory_mib)
     return toolkit.Process(pid, mib, name, passive=mib == 0)
 
 
 def _with_unreadable_marked(devices: Sequence[Device]) -> list[Device]:
-    """Mark each whole Instinct that lacks the readings of its peers. A Radeon may only be asleep."""
+    """Mark as unhealthy each unpartitioned Instinct that lacks readings which others of its model have.
+
+    Radeons are left out, because a Radeon without readings may just be asleep.
+    """
     compared = [device for device in devices if device.part is None and "Instinct" in device.name]
     marked = {device.index: device for device in toolkit.mark_unreadable(compared)}
     return [marked.get(device.index, device) for device in devices]

@@ -13,7 +13,8 @@ from hwlease_amd import NODES, card
 
 _VENDOR_ID = 0x1002
 _PARTITION_BITS = 0b111
-# These are the GPUs inside Ryzen and older CPUs, by LLVM's table of AMD's processors.
+# These are the architectures of GPUs that are inside a CPU (APUs), such as a Ryzen, according to LLVM's table
+# of AMD's processors.
 _APU_ARCHITECTURES = (
     *("gfx700", "gfx801", "gfx902", "gfx909", "gfx90c", "gfx1013", "gfx1033", "gfx1035", "gfx1036"),
     *("gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"),
@@ -57,8 +58,9 @@ def is_instinct(architecture: str | None) -> bool:
 def gpu_nodes(host: Host) -> list[Node]:
     """Return AMD's GPUs in amd-smi's order, which is by PCI address and then by partition.
 
-    Like the runtime, this skips a node that a device cgroup makes unreadable, and one whose render node a
-    container lacks. HIP numbers the rest in the order of the nodes.
+    Like the runtime, this skips a GPU whose files a device cgroup makes unreadable, and a GPU whose
+    /dev/dri/renderD* node was not given to this container. The runtime (HIP) numbers the remaining GPUs in
+    the order of their topology nodes, which gives `hip_id`.
     """
     nodes: list[Node] = []
     for number in sorted(int(name) for name in host.listdir(NODES) if name.isdecimal()):
@@ -89,12 +91,18 @@ def read_properties(host: Host, folder: str) -> dict[str, int]:
 
 
 def is_integrated(host: Host, node: Node) -> bool:
-    """Return whether a GPU is inside a Ryzen. The MI300A has CPU cores too, but is its host's main device."""
+    """Return whether a GPU is the integrated GPU of a CPU such as a Ryzen.
+
+    The Instinct MI300A shares a package with CPU cores too. It does not count, because it is its host's main
+    accelerator.
+    """
     if node.is_instinct:
         return False
     if node.architecture in _APU_ARCHITECTURES or node.properties.get("cpu_cores_count"):
         return True
-    # A newer APU is recognised by its files. Only a card with memory chips of its own names their maker.
+    # An APU that is newer than `_APU_ARCHITECTURES` is recognised by the format of its `gpu_metrics`. A GPU
+    # with `mem_info_vram_vendor` has memory chips of its own, so it is no APU. A sleeping GPU is not read,
+    # because the read could wake it.
     if host.exists(card.path(node.pci, "mem_info_vram_vendor")) or card.is_asleep(host, node.pci):
         return False
     metrics = card.metrics(host, node.pci)
@@ -102,7 +110,8 @@ def is_integrated(host: Host, node: Node) -> bool:
 
 
 def _render_node(properties: Mapping[str, int]) -> str:
-    # Most partitions' render nodes are not under their card's address (ROCm/legacy-rocm-build#4261).
+    # The node is found by its minor number, because sysfs lists most partitions' render nodes elsewhere than
+    # under their card's PCI address (ROCm/legacy-rocm-build#4261).
     return f"/dev/dri/renderD{properties['drm_render_minor']}"
 
 
@@ -114,8 +123,9 @@ def _address(properties: Mapping[str, int]) -> str:
 def _with_partition(host: Host, node: Node, nodes: Sequence[Node]) -> Node:
     """Return the node with its card's address and its partition's number, if it is a partition.
 
-    KFD puts that number in place of the PCI function. A virtual function has a true function number, and a
-    container may see a single partition, so the card's files are consulted too.
+    KFD puts a partition's number where the PCI function belongs, in the last digit of the address. That digit
+    alone proves nothing: a virtual function has a real function number there, and a container may see only
+    partition 0. So the card's sysfs files are checked too.
     """
 
     def is_true_function(each: Node) -> bool:

@@ -14,7 +14,9 @@ def showing(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
     """Return the variables that show a job exactly these GPUs."""
     variables = {ROCR: None, **toolkit.hip_variables(host, devices)}
     if CUDA in variables:
-        # Ray gives each worker its own HIP_VISIBLE_DEVICES, and then refuses a CUDA variable that differs.
+        # Ray gives each worker its own HIP_VISIBLE_DEVICES, and then fails if CUDA_VISIBLE_DEVICES is set and
+        # differs from it. So unset CUDA_VISIBLE_DEVICES, unless it must be empty to hide another maker's
+        # cards.
         variables[CUDA] = "" if _has_cuda_cards(host) else None
     return variables
 
@@ -28,8 +30,10 @@ def hiding(host: Host) -> dict[str, str | None]:
         return toolkit.hip_variables(host, [])
     from hwlease_amd import topology
 
-    # vLLM refuses a HIP_VISIBLE_DEVICES that differs from CUDA's, and some releases of Ray refuse any
-    # ROCR_VISIBLE_DEVICES. A CUDA job must not fail for the sake of hiding the GPU inside the CPU.
+    # The job may run on another maker's cards, through CUDA_VISIBLE_DEVICES. vLLM fails if
+    # HIP_VISIBLE_DEVICES differs from that variable, so AMD's GPUs are hidden with ROCR_VISIBLE_DEVICES
+    # alone. Some releases of Ray fail on any ROCR_VISIBLE_DEVICES, so nothing is set if AMD's only GPU is
+    # inside the CPU: hiding that GPU is not worth a failed job.
     has_no_card = all(topology.is_integrated(host, node) for node in topology.gpu_nodes(host))
     return {} if has_no_card and host.listdir(NODES) else {ROCR: ""}
 
