@@ -1,7 +1,7 @@
-"""The description of a chip that DCMI and npu-smi share, and its conversion to hwlease's records.
+"""The description of a chip, as Huawei's library (DCMI) or tool (npu-smi) gives it, and its conversion.
 
-`library` and `table` each fill in a `Chip`. Both then use the functions here, so that the two sources give a
-chip the same index and identity.
+`library` and `table` each fill in a `Chip`. Both then convert it to hwlease's records with the functions
+here, so that the two sources give a chip the same index and identity.
 """
 
 from __future__ import annotations
@@ -104,7 +104,10 @@ def logical_ids_repeat(chips: Sequence[Chip]) -> bool:
 
 
 def numbered_in_order(chips: Sequence[Chip]) -> list[Chip]:
-    """Return the chips with their positions as logical ids, which is what every recorded map shows."""
+    """Return the chips with their positions in the list as their logical ids.
+
+    This agrees with every recorded output of `npu-smi info -m`, which prints the real logical ids.
+    """
     return [chip._replace(logical=position) for position, chip in enumerate(chips)]
 
 
@@ -124,7 +127,8 @@ def to_devices(host: Host, chips: Sequence[Chip]) -> list[Device]:
         if chip.logical is None and health in (None, "OK"):
             health = "the driver gives it no logical id"
         elif not (chip.pci or chip.die) and any_has_die and health in (None, "OK"):
-            # Another process may hold the chip under its die id, which is its only lasting name.
+            # This chip has no PCI address, so its die id is its only stable name. Another process that could
+            # read the id may have leased the chip under it, so the chip must not be leased here.
             health = "its die id cannot be read"
         device = Device(
             index=index,
@@ -206,7 +210,8 @@ def cards_and_slots(
     for sensor in sensors:
         card, _, slot = sensor.id.removeprefix("ascend:").partition(".")
         if sensor.devices == (int(card),) and not slot:
-            # The card's id may be its logical id, as on a 950, and then depends on the other cards.
+            # The sensor's card id equals its device's index, so it may be a logical id, as on a 950. Logical
+            # ids can shift when another card drops out, so find the card's present id by its PCI address.
             for index in toolkit.current_indices(sensor, address_of):
                 places[sensor.id] = index, 0
         else:
@@ -217,7 +222,7 @@ def cards_and_slots(
 def to_link(a: int, b: int, label: str) -> Link:
     """Return the link between two chips for one of the labels in `LINK_KINDS`.
 
-    SIO connects the two chips of one card. It is given two lanes so that placement prefers it to a link
-    between cards.
+    Huawei's label SIO means the link between the two chips of one card. That link is given two lanes, so that
+    placement prefers it to a link between cards.
     """
     return Link(a=a, b=b, kind=LINK_KINDS[label], lanes=2 if label == "SIO" else 1, label=label)

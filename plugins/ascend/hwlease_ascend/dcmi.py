@@ -17,7 +17,9 @@ from hwlease_ascend.advice import STATUSES, fix_for
 UNSUPPORTED = -8255
 MAX_CARDS = 64
 MAX_PROCESSES = 256
-"""The buffer for a chip's processes has this many entries, because DCMI cannot be told its size.
+"""The number of entries in the buffer for a chip's processes.
+
+DCMI cannot be told the buffer's size, so the buffer is made much larger than should be needed.
 
 Huawei's manual promises at most 32 entries, but the source in hicann/driver writes up to 64.
 """
@@ -94,7 +96,10 @@ class Interface(NamedTuple):
     die: str
     processes: str
     die_kind: int
-    """This selects which id to read: 1 for the virtual die, or 2 for the D die, the only one on a 950."""
+    """This selects which of a chip's ids to read: 1 for its `VDie ID`, or 2 for its `DDie ID`.
+
+    A 950 has only the second.
+    """
     load_kind: int
     """This selects which utilization to read: 2 for the AI cores, or 13 for the whole NPU."""
 

@@ -30,8 +30,8 @@ _LINKS = {1: "SYS", 2: "PHB", 3: "HCCS", 4: "PXB", 5: "PIX", 6: "SIO", 7: "HCCS_
 # These statuses mean that a query is unsupported, not permitted or not allowed in a container. They do not
 # mean that the chip is faulty.
 _QUERY_UNAVAILABLE = (UNSUPPORTED, -8002, -8013)
-# These statuses mean that there is no process list. "Not permitted" is left out, because such a list exists
-# and may hold a job.
+# These statuses mean that the driver offers no process list here. "Not permitted" is left out and counts as a
+# fault, because a list then exists and may show a job.
 _NO_PROCESS_LIST = (UNSUPPORTED, -8013)
 
 
@@ -102,8 +102,9 @@ def _match_npu_smi(found: Sequence[Chip]) -> list[Chip]:
         return [chip._replace(smi_index=chip.logical) for chip in found]
     if not any(chip.slot or chip.name == "Ascend910" for chip in found):
         return [chip._replace(smi_index=chip.card) for chip in found]
-    # What remains is an A3, which has two chips on a card and is named plain "Ascend910". npu-smi 24.1.rc3.3
-    # shows power only for the first chip. It is unverified that this reading covers the whole card.
+    # The only remaining family is the A3, which has two chips on a card and is named plain "Ascend910".
+    # npu-smi 24.1.rc3.3 shows power only for the first chip of a card. It is unverified that this reading
+    # covers the whole card.
     return [
         chip._replace(smi_index=chip.physical, power_w=None if chip.slot else chip.power_w) for chip in found
     ]
@@ -166,7 +167,7 @@ def _health(dcmi: Dcmi, address: tuple[int, ...]) -> str | None:
 
 
 def _memory(dcmi: Dcmi, address: tuple[int, ...]) -> tuple[int | None, int | None]:
-    """Return the total and used MiB of the chip's HBM, or of its DDR memory if it has no HBM."""
+    """Return the total and used MiB of the chip's high-bandwidth memory (HBM), or else of its DDR memory."""
     with dcmi.errors([UNSUPPORTED]) as errors:
         hbm = dcmi.read(HbmInfo, dcmi.function_name("hbm_info"), *address)
     if errors:

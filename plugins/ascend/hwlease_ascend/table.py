@@ -65,8 +65,9 @@ def parse_info(text: str) -> list[Chip]:
 def _check_process_table(text: str, chips: Sequence[Chip], version: str | None) -> str | None:
     """Return a fault if the table of processes is missing. Raise `DriverError` if it ends early.
 
-    Output that is cut off at a border looks whole, but that table has a row for every card. Recorded output
-    has the table from version 23 on, except on a 310B.
+    Output that is cut off at a border looks complete. But a complete table of processes has a row for every
+    card, so a missing row for the last card reveals the cut. Recorded output has that table from version 23
+    on, except on a 310B.
     """
     last = chips[-1]
     if re.search(r"Process\s+id", text):
@@ -132,7 +133,7 @@ def _readings(header: Row, row: Row) -> dict[str, str]:
 
 
 def _memory(readings: dict[str, str]) -> tuple[int | None, int | None]:
-    """Return the used and total MiB of the chip's HBM, or of its DDR memory if it has no HBM."""
+    """Return the used and total MiB of the chip's high-bandwidth memory (HBM), or else of its DDR memory."""
     used, _, total = (readings.get("HBM-Usage") or readings.get("Memory-Usage") or "").partition("/")
     used_mib, total_mib = integer(used), integer(total)
     return (used_mib if total_mib and used_mib is not None and used_mib >= 0 else None), total_mib or None

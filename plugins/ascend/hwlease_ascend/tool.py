@@ -77,9 +77,9 @@ def _identified_chips(host: Host) -> list[Chip]:
 def _with_logical_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
     """Return the chips with their logical ids from `npu-smi info -m`, or else from their order in the table.
 
-    The table's own numbers cannot be used: cards 0, 1, 3 and 4 have the logical ids 0 to 3
-    (vllm-project/vllm-ascend#10227). The order is wrong if the table omits a chip, so it is used only where
-    npu-smi has no map. If the call fails, `DriverError` is raised.
+    The card ids in the table are not logical ids: cards 0, 1, 3 and 4 have the logical ids 0 to 3
+    (vllm-project/vllm-ascend#10227). Numbering by order goes wrong if the table omits a chip, so it is done
+    only where `info -m` is not offered or gives no usable ids. If that call fails, `DriverError` is raised.
     """
 
     def whole_map(text: str) -> dict[tuple[int, int], int]:
@@ -102,8 +102,9 @@ def _with_logical_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
 def _with_physical_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
     """Return the chips, adding physical ids where the table has none but the nodes in /dev leave no doubt.
 
-    A 910B server's nodes have its cards' numbers, whereas one 310P3 is card 32896, device 0 and physical id
-    12 (youyve/nputop, tests/test_310p_compatibility.py).
+    The physical id is the N of /dev/davinciN. On a 910B server it equals the card's id, but that is no
+    general rule: one 310P3 is card 32896, device 0 and physical id 12 (youyve/nputop,
+    tests/test_310p_compatibility.py).
     """
     nodes = {int(node.removeprefix("/dev/davinci")) for node in host.find("/dev", r"davinci\d+")}
     if any(chip.physical is not None for chip in listed) or len(nodes) != len(listed):

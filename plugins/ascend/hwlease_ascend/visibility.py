@@ -1,4 +1,4 @@
-"""Writes ASCEND_RT_VISIBLE_DEVICES for a job, and reads an inherited value as the CANN runtime does.
+"""Writes ASCEND_RT_VISIBLE_DEVICES for a job, and reads an inherited value as Huawei's runtime does.
 
 The rules are those of `GetVisibleDevices` in src/runtime/core/src/runtime.cc, in hicann/runtime.
 """
