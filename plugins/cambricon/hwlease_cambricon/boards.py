@@ -1,7 +1,7 @@
 """Finds the chips that are on one board, and gives each board one sensor.
 
-An MLU370-X8 has two chips, and each is a device. In recorded output both report the same watts against one
-cap of 250 W, so that figure is taken for the board's and is counted once.
+An MLU370-X8 has two chips, and each is a device. In recorded output both chips report the same watts and the
+same limit of 250 W. So that reading is assumed to be the whole board's power, and is counted once.
 """
 
 from __future__ import annotations
@@ -24,7 +24,9 @@ def group(devices: Sequence[Device], serials: Mapping[int, int]) -> list[Board]:
     """Return the devices of each board. `serials` has the serial numbers that are known, by index."""
     paired = [device for device in devices if has_two_chips(device)]
     counts = Counter(serials[device.index] for device in paired if device.index in serials)
-    # That both chips report their board's serial number is unverified, so it counts only once it is seen.
+    # It is unverified that both chips of a board report the same serial number. So chips are paired by serial
+    # number only if every chip has one, and some number appears twice but none more often. Otherwise,
+    # neighbouring chips are paired.
     by_serial = counts.total() == len(paired) and max(counts.values(), default=0) == 2
     boards: dict[Hashable, list[Device]] = {}
     single_chips_before = 0
@@ -33,7 +35,8 @@ def group(devices: Sequence[Device], serials: Mapping[int, int]) -> list[Board]:
             key = "pair", serials[device.index] if by_serial else (_place(device) - single_chips_before) // 2
         else:
             key = "single", device.index
-            # A chip that cannot even be named may well be half of a board, so it keeps its place in a pair.
+            # A single-chip card shifts the pairs that follow it by one place. A chip of unknown model is not
+            # counted as such a card, because it may be a broken half of a two-chip board.
             single_chips_before += device.name != chips.UNKNOWN_MODEL
         boards.setdefault(key, []).append(device)
     return list(boards.values())

@@ -15,8 +15,9 @@ FIX = (
 )
 
 _NODE = "/dev/cambricon_dev"
-# A chip has those of these nodes that its driver creates, all with the number of its main node
-# (Cambricon/cambricon-k8s-device-plugin, device-plugin/pkg/mlu/server.go).
+# These are the prefixes of a chip's device nodes. Which of them exist depends on the driver, and all end in
+# the N of the chip's /dev/cambricon_devN (Cambricon/cambricon-k8s-device-plugin,
+# device-plugin/pkg/mlu/server.go).
 _NODES = (_NODE, "/dev/cambricon_ipcm", "/dev/cambr-msgq:", "/dev/cambr-rpc:", "/dev/cmsg_ctrl", "/dev/commu")
 # An MLU220-M2 uses 967 MiB when idle (Firefly's manual for that card). Later models use none.
 _MLU220_IDLE_MIB = 1792
@@ -34,19 +35,22 @@ def address(numbers: Sequence[int]) -> str | None:
 
 
 def sliced(how: str) -> str:
-    """Return the `busy_reason` of a card that is split, since a slice may have an idle owner."""
+    """Return the `busy_reason` of a card that is split into slices.
+
+    Such a card counts as busy even if it looks idle, because someone may own one of its slices.
+    """
     return f"split into slices ({how})"
 
 
 def node_number(device: Device) -> int | None:
-    """Return the N of a completed device's /dev/cambricon_devN, or None if its node is unknown."""
+    """Return the N of /dev/cambricon_devN for a device from `complete_devices`, or None if it is unknown."""
     return next((int(path.removeprefix(_NODE)) for path in device.files if path.startswith(_NODE)), None)
 
 
 def complete_devices(host: Host, devices: Sequence[Device], minors: Mapping[int, int]) -> list[Device]:
     """Return the devices with their nodes, with split cards marked busy and unreadable ones unhealthy.
 
-    `minors` has the minor number of each device whose source gave one, by index.
+    `minors` maps a device's index to the minor number of its node in /dev, where the library gave one.
     """
     numbers = _node_numbers(host, devices, minors)
     completed = []
@@ -65,9 +69,9 @@ def complete_devices(host: Host, devices: Sequence[Device], minors: Mapping[int,
 def _node_numbers(host: Host, devices: Sequence[Device], minors: Mapping[int, int]) -> Mapping[int, int]:
     """Return the number of each device's node, by index.
 
-    On a host that is the index. A container keeps the host's names for its nodes, but should number its
-    devices from 0, so the nodes are matched in order. That fails if some nodes belong to no listed device, as
-    under a device cgroup.
+    Outside a container, the node's number equals the index. A container keeps the host's node names but is
+    expected to number its devices from 0, so nodes and devices are matched in order. That cannot be done if
+    their counts differ, as when a device cgroup hides some devices, and `minors` is then used instead.
     """
     present = sorted(int(path.removeprefix(_NODE)) for path in host.find("/dev", r"cambricon_dev\d+"))
     if len(present) != len(devices):
@@ -76,7 +80,10 @@ def _node_numbers(host: Host, devices: Sequence[Device], minors: Mapping[int, in
 
 
 def _slices_in_files(host: Host, pci: str | None, number: int | None) -> str | None:
-    """Return a `busy_reason` if /dev or sysfs shows that the card is split. Older sources omit that."""
+    """Return a `busy_reason` if /dev or sysfs shows that the card is split into slices.
+
+    Older releases of the library and of cnmon do not report that themselves.
+    """
     if number is not None and (nodes := host.find("/dev/cambricon-caps", rf"cap_dev{number}_mi\d+")):
         return sliced(nodes[0])
     if pci and host.read(f"/sys/bus/pci/devices/{pci}/sriov_numvfs") not in (None, "0"):

@@ -1,11 +1,12 @@
-"""A ctypes binding of libcndev, for which Cambricon publishes none in Python.
+"""A ctypes binding of libcndev, Cambricon's management library, which has no official Python binding.
 
 It follows version 6 of the interface in Cambricon's header (Cambricon/mlu-exporter,
-pkg/cndev/include/cndev.h, from April 2024 to September 2025). Unlike in NVML, a function takes its result
-first and the device after it.
+pkg/cndev/include/cndev.h, from April 2024 to September 2025). Most functions take the pointer to their result
+first and the device after it, which is the reverse of NVIDIA's library.
 
-Cambricon has added fields to several structures without a new version. So a structure here ends at the last
-field that is used, and `Cndev.get` leaves room after it.
+Cambricon has added fields to several structures without raising the version, so their real sizes are unknown.
+A structure here therefore ends at the last field that is used, and `Cndev.get` allocates spare room after it
+for whatever else the library writes.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ _VERSION = ("version", c_int32)
 
 
 class Number(ctypes.Structure):
-    """Each result that starts with one number: the count of devices, a mode, the load or a PCIe relation."""
+    """The result of each call that gives one number: the device count, a mode, the load or a PCIe path."""
 
     _fields_ = (_VERSION, ("value", c_int32))
 
@@ -158,13 +159,14 @@ class Field(ctypes.Structure):
     )
 
 
-# The libraries of 2025 replaced these functions, and those of 2024 have only the old ones.
+# This maps each function that is new in the libraries of 2025 to the result type and the name of the function
+# that it replaced. The libraries of 2024 have only the old functions.
 _PREDECESSORS: dict[str, tuple[Any, str]] = {
     "cndevGetPCIeInfoV2": (OldPci, "cndevGetPCIeInfo"),
     "cndevGetMemoryUsageV2": (OldMemory, "cndevGetMemoryUsage"),
     "cndevGetDevicePowerInfo": (OldPower, "cndevGetPowerInfo"),
 }
-# cnmon gives a better answer than a library that lacks one of these.
+# A library that lacks one of these functions is rejected, because the tool cnmon then gives a better answer.
 _ESSENTIAL = (
     *_PREDECESSORS,
     "cndevGetDeviceHandleByIndex",
@@ -225,7 +227,10 @@ class Cndev(toolkit.CLibrary):
         return name.decode(errors="replace").strip()
 
     def port_count(self, handle: int) -> int:
-        """Return how many MLU-Link ports a device has. This function returns a count in place of a status."""
+        """Return how many ports a device has for MLU-Link, Cambricon's direct link between cards.
+
+        The C function returns this count where other functions return a status.
+        """
         function = "cndevGetMLULinkPortNumber"
         return self.status(function, handle) if self.has(function) else 0
 

@@ -1,4 +1,4 @@
-"""Parses what the table lacks from `cnmon info`: UUIDs, health, and in release 4.20 the PCI addresses.
+"""Parses `cnmon info`, which has what cnmon's table lacks: UUIDs, health and (in 4.20) PCI addresses.
 
 The output is a `Card N` line for each chip, followed by indented `key : value` lines. The keys are known from
 other projects' parsers and from excerpts, so whatever is missing or unfamiliar stays unknown.
@@ -16,7 +16,8 @@ Card = Mapping[str, str]
 """A chip's values by their paths, such as `PCI/Bus num`."""
 
 _ADDRESS_KEYS = ("PCI/Domain ID", "PCI/Bus num", "PCI/Device", "PCI/Function")
-# These are the words with which Cambricon's header names every state but a good device and a running driver.
+# This matches a state in which a chip must not be leased. The words come from the names of the states in
+# Cambricon's header, and cover all but those of a good device and a running driver.
 _BAD_STATE = re.compile(r"problem|sick|bad|fail|error|reset|boot|init|bring", re.I)
 
 

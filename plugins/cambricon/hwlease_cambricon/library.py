@@ -134,7 +134,10 @@ def _boards(lib: Cndev, devices: Sequence[Device]) -> list[boards.Board]:
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Return the best link between each pair of chips: MLU-Link, their board, or else their PCIe relation."""
+    """Return the best link between each pair of chips.
+
+    MLU-Link, Cambricon's direct link, is the best. Next comes a shared board, and then the PCIe path.
+    """
     lib = host.once(Cndev)
     handles = _handles(lib, (device.index for device in devices))
     found = []
@@ -147,7 +150,8 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
     by_uuid = {device.uuid: device.index for device in devices if device.uuid}
     for index, handle in handles.items():
         host.report_progress()
-        # A cable may lead to another host, or to a card that this container was not given.
+        # Skip the ports whose far end is not a listed device. A cable may lead to another host, or to a card
+        # that this container was not given.
         lanes = Counter(by_uuid[uuid] for uuid in _far_ends(lib, handle) if uuid in by_uuid)
         found += [
             Link(
@@ -179,8 +183,8 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
     for board in _boards(lib, devices):
         host.report_progress()
         first = board[0]
-        # Nothing says whether a chip's counter covers that chip or its whole board, so a board with two chips
-        # is sampled.
+        # It is not documented whether a chip's energy counter covers that chip or its whole board. So for a
+        # board with two chips, power is sampled instead.
         if not boards.has_two_chips(first) and first.index in handles and lib.energy_mj(handles[first.index]):
             name = boards.sensor_id(first)
             found.append(

@@ -22,7 +22,9 @@ _IDENTITY = re.compile(
     r"(?P<index>\d+)(?: /| \d+\b| N/A)? ?(?P<name>.*?) ?(?:v(?P<firmware>\d+\.\d\S*)|N/A)?"
 )
 _SIZE = r"\d[\d.]* ?[KMGT]i?B"
-# The cell with the slicing mode also has the compute mode, which is its first word if the other is blank.
+# This matches the first word of the Mode or SR-IOV cell on a card that is not split into slices. The cell
+# holds the slicing mode and then the compute mode. If the slicing mode is blank, the first word is a compute
+# mode such as Default.
 _NOT_SLICED = re.compile(r"(full|n/a|off|disabled?|/|0|default|exclusive|prohibited)?", re.I)
 
 
@@ -63,14 +65,15 @@ def _rows(lines: Rows) -> Rows:
 
 
 def _is_title(row: str) -> bool:
-    """Return whether a row has only a few words. An error in place of a chip's rows is no title."""
+    """Return whether a row is the title of a box: a single cell of a few words that report no error."""
     return bool(re.fullmatch(r"\|\s*[A-Za-z][A-Za-z -]{0,30}:?\s*\|", row)) and not toolkit.errors_in(row)
 
 
 def _devices(header: Rows, rows: Rows) -> list[Device]:
     """Return one device for each index. Further entries with that index are the card's virtual functions.
 
-    Rows are grouped by their position, because an MLU590's second row starts with a bare number too.
+    Each chip takes as many rows as the header does. A leading number cannot mark a chip's first row, because
+    an MLU590's second row starts with a bare number too.
     """
     found: dict[int, Device] = {}
     for start in range(0, len(rows), len(header)):
@@ -87,7 +90,8 @@ def _device(header: Rows, rows: Rows) -> Device:
     if not identity or list(map(len, lines)) != list(map(len, headings)):
         raise DriverError(f"has a row that does not fit its header, {' '.join(rows[0].split())!r}")
     pairs = zip(itertools.chain(*headings), itertools.chain(*lines), strict=True)
-    # A heading is matched as a whole word. In release 4.20, vMemory-Usage shows 10240 MiB on an idle card.
+    # Cells are looked up by a whole word of their heading, so that `Memory-Usage` cannot match
+    # `vMemory-Usage`. In release 4.20, that column shows 10240 MiB on an idle card.
     cells = defaultdict(str, {word: cell for heading, cell in pairs for word in heading.split()})
     used_mib, total_mib = toolkit.used_and_total_mib(cells["Memory-Usage"])
     driver = re.search(r"\d+\.\d\S*", cells["Driver"])
@@ -117,8 +121,8 @@ def _device(header: Rows, rows: Rows) -> Device:
 def _processes(rows: Rows) -> tuple[dict[int, list[toolkit.Process]], str | None]:
     """Return each chip's processes by index, and why the list is incomplete if a row cannot be read.
 
-    A command line may contain spaces, digits or `|`. So the columns before it are counted from the start of
-    the row, and the memory is matched at its end.
+    The command in a row may contain spaces, digits or `|`. So the card and the pid are matched from the start
+    of the row, and the memory from its end.
     """
     headings = next((words for row in rows if "PID" in (words := row.strip("|").split())), ["Card", "PID"])
     between = r"\S+\s+" * (headings.index("PID") - 1)

@@ -31,7 +31,7 @@ def devices(host: Host) -> list[Device]:
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Return the links between the chips of each board. The table says nothing of MLU-Link."""
+    """Return the links between the chips of each board. cnmon's table shows no links between cards."""
     return boards.links(boards.group(devices, serials={}))
 
 
@@ -41,7 +41,7 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
-    """Return the watts in a new table, by sensor id. The library's counters are omitted."""
+    """Run cnmon and return watts by sensor id. Energy counters are omitted, as only the library has them."""
     if all(sensor.method == "counter" for sensor in sensors):
         return {}
     cnmon = _cnmon(host)
@@ -55,10 +55,11 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
 
 
 def shared_files(host: Host) -> list[str]:
-    """Return cnmon, which a container has from its host.
+    """Return the files that a container shares with its host, including cnmon.
 
-    Cambricon's device plugin mounts it (Cambricon/cambricon-k8s-device-plugin,
-    device-plugin/pkg/mlu/server.go), and so do the `docker run` lines in PaddlePaddle's manual.
+    Cambricon's device plugin for Kubernetes mounts cnmon from the host
+    (Cambricon/cambricon-k8s-device-plugin, device-plugin/pkg/mlu/server.go), and so do the `docker run` lines
+    in PaddlePaddle's manual.
     """
     return toolkit.driver_files(host, "cnmon", [f"{_FOLDER}/cnmon"])
 

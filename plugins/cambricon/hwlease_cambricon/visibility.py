@@ -1,7 +1,7 @@
 """Reads and writes the environment variables (masks) that limit which MLUs a job sees.
 
-The rules are those of torch_mlu (mlu/__init__.py), which says that it imitates Cambricon's runtime. The
-variables are not layers: the first that is set decides alone, even if it is empty.
+The rules are those of torch_mlu (mlu/__init__.py), which says that it imitates Cambricon's runtime. Only the
+first variable in `MASKS` that is set has any effect, even if it is empty.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ _UUID_LENGTH = 36
 def variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
     """Return the variables that show a job exactly these devices.
 
-    CN_VISIBLE_DEVICES is set only if it was inherited. It would otherwise override the MLU_VISIBLE_DEVICES
-    with which a job gives each of its workers one device.
+    CN_VISIBLE_DEVICES is set only if it was inherited, because it overrides MLU_VISIBLE_DEVICES. With it set,
+    a job could not use MLU_VISIBLE_DEVICES to give each of its workers one device.
     """
     mask = ",".join(device.visible_id for device in devices)
     return {CN: None, MLU: mask, _deciding_variable(host) or MLU: mask}
@@ -27,8 +27,8 @@ def variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
 def inherited(host: Host, devices: Sequence[Device]) -> list[Device] | None:
     """Return the devices that the inherited mask selects, in its order, or None if there is no mask.
 
-    A mask holds only indices or only whole UUIDs. An entry that names no device ends it, and a repeated entry
-    empties it.
+    A mask holds only indices or only whole UUIDs. The rest of a mask is ignored from the first entry that
+    names no device, and a repeated entry hides every device.
     """
     if (name := _deciding_variable(host)) is None:
         return None
@@ -63,7 +63,8 @@ def _deciding_variable(host: Host) -> str | None:
         return name
     from hwlease.toolkit import has_nvidia
 
-    # Beside NVIDIA's cards, the variable is meant for those. A job's MLU_VISIBLE_DEVICES overrides it.
+    # On a host that also has NVIDIA's cards, CUDA_VISIBLE_DEVICES is meant for those cards, so it is ignored
+    # here. It cannot affect a job's MLUs, because the job's MLU_VISIBLE_DEVICES overrides it.
     return None if has_nvidia(host) else CUDA
 
 
