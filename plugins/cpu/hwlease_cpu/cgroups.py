@@ -8,7 +8,10 @@ import hwlease
 from hwlease_cpu.cpusets import read_cpuset
 
 _CPUSET_FILES = ("cpuset.cpus.effective", "cpuset.effective_cpus", "cpuset.cpus", "cpus")
-"""The names of a cpuset's file. The effective lists come first, since they include the parents' limits."""
+"""The names that the file with a cgroup's CPUs can have, depending on the cgroup version and the mount.
+
+The `effective` files come first, because they also reflect the limits of the parent cgroups.
+"""
 
 
 def quota(host: hwlease.Host) -> float | None:
@@ -38,8 +41,9 @@ def cpuset(host: hwlease.Host) -> set[int]:
 def _folders(host: hwlease.Host, controller: str) -> Iterator[tuple[str, int]]:
     """Yield the folder of this process's cgroup and of each cgroup above it, with the cgroup version.
 
-    A container may have its own cgroup mounted as the root, while /proc gives the host's path to it. The
-    folders on that path then do not exist, but the last one yielded is the root, which is the right one.
+    A container may have its own cgroup mounted as the root, while /proc gives the host's path to that cgroup.
+    The folders on that path then do not exist in the container. This does no harm, because the last folder
+    yielded is the root of the mount, which holds the container's limits.
     """
     mounts, groups = host.once(_mounts), host.once(_groups)
     # A controller that is not mounted as version 1 belongs to version 2, whose key is the empty string.

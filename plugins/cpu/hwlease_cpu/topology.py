@@ -1,6 +1,7 @@
 """Reading the CPUs' cores, packages, caches and NUMA nodes from sysfs.
 
-This runs when a job is launched, so it saves reads: a file that lists several CPUs is read for only one.
+This runs at every launch, so it reads few files. A file that lists a group of CPUs, such as the threads of a
+core, is read for only one CPU of the group.
 """
 
 from __future__ import annotations
@@ -21,7 +22,8 @@ _MOST_HYBRID_CORES = 64
 _SAME_KIND_RATIO = 0.85
 """A core with at least this fraction of the next faster core's capacity is of the same kind.
 
-Capacities vary within a kind. In the sysfs of an NVIDIA GB10, the two kinds have 718 to 731 and 997 to 1024.
+The capacity is the kernel's figure for a core's speed, and it varies within a kind. In the sysfs of an NVIDIA
+GB10, the slow cores have 718 to 731 and the fast cores 997 to 1024.
 """
 
 
@@ -29,11 +31,13 @@ def read_cpus(host: hwlease.Host) -> hwlease.Cpus:
     """Return the host's online CPUs, those that this process may use, and its CPU quota."""
     quota, allowed = cgroups.quota(host), set(host.allowed_cpus())
     if host.path("/") == "/":
-        # On the real host, the process's CPU mask already reflects the cpuset. In a container with lxcfs,
-        # the mask can hold CPUs that the `online` file leaves out.
+        # On the real host, the kernel has already applied the cgroup's cpuset to `allowed`. In a container
+        # with lxcfs, which replaces the `online` file, `allowed` can hold CPUs that the file leaves out, so
+        # the two are joined.
         online = sorted(read_cpuset(host, f"{CPU}/online") | allowed)
     elif host.exists(f"{CPU}/online") or host.find(CPU, r"cpu\d+"):
-        # Under HWLEASE_SYSROOT no kernel applies the cpuset, so we apply it here.
+        # HWLEASE_SYSROOT points at a copy of a host's files. No kernel enforces the cpuset in that copy, so
+        # it is applied here.
         online = sorted(allowed)
         allowed = allowed & cgroups.cpuset(host) or allowed
     else:
@@ -107,7 +111,8 @@ def _kinds(host: hwlease.Host, core_of: Mapping[int, int], with_l3: set[int]) ->
     threads = Counter(core_of.values())
     if len(threads) > _MOST_HYBRID_CORES:
         return dict.fromkeys(threads, 0)
-    # Since Linux 6.13, an Arrow Lake-H lists its slowest cores in `cpu_lowpower` and not in `cpu_atom`.
+    # On Intel's hybrid CPUs, `cpu_atom` lists the efficient cores. Since Linux 6.13, an Arrow Lake-H lists
+    # its slowest cores in `cpu_lowpower` instead.
     efficient, low_power = (
         read_cpuset(host, f"/sys/devices/cpu_{name}/cpus") for name in ("atom", "lowpower")
     )
