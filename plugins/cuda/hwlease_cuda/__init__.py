@@ -37,8 +37,8 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    # NVML also opens /dev/nvidiactl and /dev/nvidiaN, so only an open /dev/nvidia-uvm shows that a process
-    # has started CUDA.
+    # Only an open /dev/nvidia-uvm shows that a process has started CUDA. /dev/nvidiactl and /dev/nvidiaN do
+    # not, because NVIDIA's management library (NVML) opens them too.
     return Traits(
         aliases=("nvidia",),
         runtime_files=("/dev/nvidia-uvm",),
@@ -75,9 +75,10 @@ def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
 @hwlease.hookimpl
 def hwlease_container_files(host: Host) -> list[str]:
-    # NVIDIA's container runtimes bind both the library and the tool. Both are named whichever of them was
-    # read, since another process may have only one. The tool on PATH may be a site's wrapper, so the usual
-    # places count too. Device nodes are left out, because an open one keeps its GPU from being reset.
+    # NVIDIA's container runtimes mount both the library and nvidia-smi from the host. Both files are
+    # returned, whichever this process has used, because another container may have only one of them. The
+    # nvidia-smi on PATH may be a site's wrapper script, so the usual folders are searched too. Device nodes
+    # are left out, because hwlease keeps these files open, and an open node keeps its GPU from being reset.
     paths = [
         _loaded_library(),
         host.which("nvidia-smi"),

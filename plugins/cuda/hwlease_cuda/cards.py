@@ -1,4 +1,9 @@
-"""The description of a GPU that NVML and nvidia-smi share. `library` and `report` each fill in a `Card`."""
+"""The description of a GPU, as NVIDIA's management library (NVML) or nvidia-smi gives it.
+
+`library` and `report` each fill in a `Card`. MIG (Multi-Instance GPU) divides a GPU into instances that jobs
+use like separate GPUs. MPS (Multi-Process Service) runs several processes' work on a GPU through one server
+process.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +13,23 @@ from typing import NamedTuple
 IDLE_MIB = 1024
 """A GPU with more memory in use than this is busy, even if no process is listed on it."""
 DESKTOP_MIB = 4096
-"""A desktop is taken to need at most this much memory, or half of a smaller GPU's."""
+"""A graphical desktop is assumed to use at most this much memory, or half the GPU's if that is less."""
 DESKTOP_LOAD, IDLE_LOAD = 50, 10
-"""From these percentages on, a GPU with a desktop and a GPU without one are taken to be at work."""
+"""The utilization, in percent, from which a GPU is assumed to be running a job.
+
+`DESKTOP_LOAD` applies to a GPU that shows a desktop, and `IDLE_LOAD` to any other.
+"""
 
 UNKNOWN_MODEL = "NVIDIA GPU"
 MISMATCH_FIX = "the driver was upgraded while loaded: reboot, or reload the nvidia kernel modules"
 DRIVER_FIX = "load or reinstall NVIDIA's driver, and see `dmesg | grep NVRM`; start a container with --gpus"
 MPS_VIEW_VARIABLE = "NVML_MPS_DEVICE_ENUMERATION"
-"""This makes NVML list the parts into which MPS divides GPUs, with no processes, health or energy (nvml.h).
+"""With this variable set, NVML lists the parts into which MPS divides GPUs, in place of the GPUs.
 
-It is unset for reading, so that a GPU is leased under the same names with and without it.
+Those parts have no processes, health or energy (nvml.h).
+
+hwlease unsets the variable before it reads the GPUs, so that processes with and without the variable lease a
+GPU under the same names.
 """
 
 # These are words in the names of the GPUs of Jetson and DGX Spark, which use the host's RAM.
@@ -105,7 +116,10 @@ class Card(NamedTuple):
     coherent: bool = False
     """Whether the GPU is joined to the CPU so that Linux can use its memory as a NUMA node."""
     shows_others_processes: bool = False
-    """WSL2 lists every process on every GPU, as a recorded report shows. `to_devices` fills this in."""
+    """Whether the GPU's list may include processes of other GPUs. `to_devices` fills this in.
+
+    A recorded report shows that WSL2 lists every process on every GPU.
+    """
 
     @property
     def is_on_chip(self) -> bool:
@@ -127,7 +141,7 @@ class Card(NamedTuple):
 def failed_readings(errors: Sequence[str], temperature_c: float | None) -> str | None:
     """Return the value for `Health.unreachable` if a GPU's firmware has stopped answering, or else None.
 
-    `errors` has the messages that came in place of its name, utilization, power and temperature. One is no
-    fault, because some working GPUs, such as those of laptops, fail to give their power.
+    `errors` has the messages that came in place of the GPU's name, utilization, power and temperature. A
+    single error is no fault, because some working GPUs, such as those of laptops, fail to give their power.
     """
     return f"its readings fail: {errors[0]}" if len(errors) > 1 and temperature_c is None else None

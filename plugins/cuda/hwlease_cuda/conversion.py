@@ -1,7 +1,7 @@
 """Converts `Card`s to hwlease's devices and sensors.
 
-The rules for busy, unhealthy and how a job names the GPU are applied here, so that NVML and nvidia-smi cannot
-disagree on them.
+The rules for when a GPU is busy or unhealthy, and for how a job names it, are applied here, so that NVIDIA's
+library (NVML) and nvidia-smi cannot disagree on them. `cards` explains the terms MIG and MPS.
 """
 
 from __future__ import annotations
@@ -42,7 +42,8 @@ def to_devices(host: Host, cards: Sequence[Card]) -> list[Device]:
 def _reason_for_uuids(host: Host, cards: Sequence[Card]) -> str | None:
     if any(card.instances is not None for card in cards):
         return "MIG is on"
-    # The only GPU is number 0 to every program. A Jetson's UUID lacks the prefix that CUDA expects.
+    # A host's only GPU is number 0 to every program, so its index is always safe. The index is kept if the
+    # UUID is unknown or lacks the prefix `GPU-` that CUDA expects, as on a Jetson.
     if len(cards) < 2 and not any((card.uuid or "").startswith("GPU-") for card in cards):
         return None
     if any(card.health.unreachable for card in cards):
@@ -56,7 +57,8 @@ def _reason_for_uuids(host: Host, cards: Sequence[Card]) -> str | None:
 def _part(card: Card, cards: Sequence[Card]) -> str | None:
     """Return the GPU's position among those at its PCI address, or None if it is the only one there.
 
-    A GPU that MPS divides is listed so if a wrapper of nvidia-smi selects NVML's view of MPS.
+    Several GPUs can have one address if a wrapper of nvidia-smi sets `MPS_VIEW_VARIABLE`. The tool then lists
+    each part of a GPU that the Multi-Process Service (MPS) has divided.
     """
     indices = [other.index for other in cards if card.pci and other.pci == card.pci]
     return str(indices.index(card.index)) if len(indices) > 1 else None
@@ -100,7 +102,8 @@ def _instance_device(host: Host, card: Card, instance: Instance) -> Device:
         uuid=instance.uuid,
         part=f"{instance.gpu_instance}.{instance.compute_instance}",
         files=_instance_files(host, card, instance),
-        # The compute instances of one GPU instance divide its processors, but not its memory.
+        # MIG divides a GPU into GPU instances, and each of those into compute instances. The compute
+        # instances of one GPU instance have their own processors, but share its memory.
         memory_group=f"{card.uuid}/{instance.gpu_instance}",
     )
 
@@ -146,7 +149,8 @@ def _device(host: Host, card: Card, usage: Usage, fault: str | None, **fields: A
         from hwlease_cuda import processes
 
         device = processes.with_processes(device, card, usage.processes)
-    # Load that no listed job explains comes from a job in another container, whose memory must then count.
+    # If the GPU has load but lists no job, the load is assumed to come from a job in another container. Keep
+    # the low idle limit then, so that the job's memory makes the GPU busy.
     if card.is_loaded and device.pids == device.passive_pids:
         return device
     unlisted_mib = _unlisted_mib(host, card, usage)
@@ -154,14 +158,21 @@ def _device(host: Host, card: Card, usage: Usage, fault: str | None, **fields: A
 
 
 def _has_mps(host: Host, usage: Usage) -> bool:
-    """Return whether jobs can go through MPS, whose server is their one process in an exclusive mode."""
+    """Return whether jobs can reach the GPU through the Multi-Process Service (MPS).
+
+    An exclusive compute mode allows only one process on a GPU. Under MPS that process is the MPS server, so
+    several jobs can still share the GPU.
+    """
     from hwlease_cuda import processes
 
     return visibility.has_mps_daemon(host) or any(map(processes.is_mps_server, usage.processes))
 
 
 def _unlisted_mib(host: Host, card: Card, usage: Usage) -> int:
-    """Return how much memory may be in use, with no job running, by owners that the driver does not list."""
+    """Return how much memory an idle GPU may show as used although the driver lists no process for it.
+
+    Under Windows, and where the memory also serves as the host's RAM, that can be all of the memory.
+    """
     if card.under_windows or card.is_on_chip or _is_numa_node(host, card):
         return usage.memory_total_mib or usage.memory_used_mib or 0
     # In a container the driver leaves out the processes of other pid namespaces, such as the desktop's.

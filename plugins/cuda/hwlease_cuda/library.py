@@ -37,7 +37,7 @@ _RECOVERY_ACTIONS = {
     7: "System Reboot",
 }
 _COMPUTE_MODES = {1: "Exclusive_Thread", 2: "Prohibited", 3: "Exclusive_Process"}
-# The names are nvidia-smi's.
+# This maps NVML's number for an architecture to the name that nvidia-smi prints for it.
 _ARCHITECTURES = {
     2: "Kepler",
     3: "Maxwell",
@@ -68,7 +68,7 @@ class _Gpu:
         self.handle, self.unreachable = handle, unreachable
         self.last_status = 0
         self.errors: dict[str, str] = {}
-        """The message of each call that failed as it does on a broken GPU, by `what`."""
+        """The message of each call that failed with one of `_BROKEN_STATUSES`, keyed by `get`'s `what`."""
 
     def get(self, what: str, *arguments: Any) -> Any:
         """Call `nvmlDeviceGet<what>`. Return None if it fails or the binding has no such function.
@@ -170,7 +170,8 @@ def _model_fields(gpu: _Gpu) -> dict[str, Any]:
             "compute_capability": capability and f"{capability[0]}.{capability[1]}",
         },
         "coherent": bool(chip_to_chip and chip_to_chip.isC2cEnabled),
-        # Only the driver for Windows has driver models (nvml.h). An older one has only version 1.
+        # The DriverModel call succeeds only under Windows (nvml.h). An older driver has only version 1 of the
+        # call.
         "under_windows": bool(gpu.get("DriverModel") or gpu.get("DriverModel_v1")),
     }
 
@@ -210,7 +211,9 @@ def _process_memory(gpu: _Gpu, kind: str) -> tuple[dict[int, int | None], str | 
     found = gpu.get(f"{kind}RunningProcesses_v3")
     if gpu.last_status == _NO_FUNCTION:
         found = gpu.get(f"{kind}RunningProcesses_v2")
-    # Every driver has the list of compute processes, if only through a call that is older than these two.
+    # If both functions are missing, a driver is assumed to have no list of graphics processes or MPS clients.
+    # Every driver has a list of compute processes, perhaps only through an older function, so there the
+    # missing functions are a fault.
     has_no_list = gpu.last_status == pynvml.NVML_ERROR_NOT_SUPPORTED or (
         gpu.last_status == _NO_FUNCTION and kind != "Compute"
     )
@@ -254,7 +257,8 @@ def _health(gpu: _Gpu, temperature_c: int | None) -> Health:
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
     """Return the link between each pair of GPUs: NVLink if they have it, and otherwise their PCIe path.
 
-    Two GPUs that are connected through an NVSwitch get as many lanes as the one with fewer links to it has.
+    If two GPUs are connected through an NVSwitch, their number of lanes is the smaller of their two counts of
+    links to the switch.
     """
     gpus = {device: _gpu(host, device.index) for device in conversion.one_per_card(devices)}
     peers = {device: Counter(_nvlink_peers(gpu)) for device, gpu in gpus.items()}

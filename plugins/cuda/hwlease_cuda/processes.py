@@ -1,4 +1,6 @@
-"""Telling the jobs on a GPU from the programs of a desktop and the MPS server, which leave it free to lease.
+"""Telling the jobs on a GPU from passive processes, which leave the GPU free to lease.
+
+The passive processes are desktop programs and the server of NVIDIA's Multi-Process Service (MPS).
 
 This module is imported only if a GPU has processes.
 """
@@ -17,13 +19,20 @@ SMALL_MIB = 512
 Desktop programs can hold a compute context: a recorded report of an RTX 4000 Ada lists a browser as `C+G`.
 """
 RENDERER_MIB = 128
-"""A process that holds less memory than this is not taken for the cause of a GPU's load."""
+"""Unknown graphics programs that hold less memory than this in all are not blamed for a GPU's load."""
 NAMELESS_SERVER_MIB = 64
-"""An MPS server with no clients holds some tens of MiB, which is less than a job's context takes."""
-CONTEXT_MIB = 256
-"""Under Windows, a GPU that has less memory than this in use holds no job's context."""
+"""A compute process whose name is unknown is assumed to be an MPS server if it holds at most this much.
 
-# Browsers, editors and chat programs can hold gigabytes. Those built on Chromium draw in a helper process.
+An MPS server with no clients holds some tens of MiB, which is less than a job's CUDA context takes.
+"""
+CONTEXT_MIB = 256
+"""Under Windows, a GPU with less memory than this in use cannot hold a job's CUDA context.
+
+WSL2 lists every process on every GPU, so the processes listed on such a GPU belong to other GPUs.
+"""
+
+# Browsers, editors and chat programs can hold gigabytes, so they are recognised by name and not by size.
+# Those built on Chromium draw in a helper process, which is recognised by its flags.
 _DESKTOP_APP = re.compile(
     r"(?i)(^|/)(firefox|chrome|chromium|msedge|brave|opera|vivaldi|electron|code|cursor|slack|discord|zoom"
     r"|thunderbird|spotify|nautilus|hyprland|cosmic)[\w.-]*( |$)|--type=gpu-process|--variations-seed-version"
@@ -33,10 +42,11 @@ _DESKTOP_APP = re.compile(
 def with_processes(device: Device, card: Card, processes: Sequence[Process]) -> Device:
     """Return a copy of a device that records its processes, and which of them are passive.
 
-    A passive process that only draws, such as Xorg, is not listed, but its memory counts as idle memory.
+    A passive process that only draws, such as Xorg, is left out of the device's `pids`, and its memory is
+    added to `idle_memory_mib`.
     """
     known = {each.pid for each in processes if is_mps_server(each) or _is_desktop_app(each)}
-    # The toolkit adds the display servers, which it knows by name.
+    # `toolkit.with_processes` recognises display servers by name, so this call adds them to `known`.
     known = set(_with_passive(device, processes, known).passive_pids)
     drawing = [each for each in processes if each.pid not in known and _may_be_desktop_app(each)]
     has_job = len(known) + len(drawing) < len(processes)
@@ -58,8 +68,9 @@ def _with_passive(device: Device, processes: Sequence[Process], passive: set[int
 def is_mps_server(process: Process) -> bool:
     """Return whether a process is the server of NVIDIA's Multi-Process Service (MPS), doing no work itself.
 
-    The server keeps a context on every GPU even when it has no clients. Where a container is shown the host's
-    pids, it has no name, and only its size tells it from a job. The MPS behaviour is unverified.
+    The server keeps a context on every GPU even when it has no clients. In a container that is shown the
+    host's pids, the server's name cannot be read, and only its small size tells it from a job. The MPS
+    behaviour is unverified.
     """
     if process.memory_mib is None or not process.compute:
         return False
@@ -78,10 +89,10 @@ def _may_be_desktop_app(process: Process) -> bool:
 
 
 def _are_rendering(drawing: Sequence[Process], card: Card, has_job: bool) -> bool:
-    """Return whether unknown programs that draw do more than a desktop's would, as simulators' workers do.
+    """Return whether the unknown graphics programs in `drawing` are a job, such as a simulator's workers.
 
-    They are judged together, because a job may have many small workers. The GPU's load is put down to them
-    only if no job computes on it.
+    They are a job if together they hold more memory than a desktop would, or if the GPU has load and no
+    compute job explains it. Their memory is added up because a job may have many small workers.
     """
     if _total_mib(drawing) > (card.desktop_mib if card.drives_display else IDLE_MIB):
         return True

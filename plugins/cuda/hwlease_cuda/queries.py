@@ -12,7 +12,10 @@ from hwlease_cuda.cards import Card
 
 
 class _MigNames:
-    """The names that `nvidia-smi -L` last gave for MIG instances, and the instances that there were then."""
+    """A cache of the profiles and UUIDs that `nvidia-smi -L` gave for the MIG (Multi-Instance GPU) instances.
+
+    `layout` describes the instances that existed at that time, so that a change can be noticed.
+    """
 
     def __init__(self, host: Host) -> None:
         self.layout: object = None
@@ -40,7 +43,10 @@ def read_cards(host: Host, smi: toolkit.Tool) -> list[Card]:
 def _mig_names(
     host: Host, smi: toolkit.Tool, found: Sequence[Card]
 ) -> dict[str, dict[int, report.ListedInstance]]:
-    """Return `Listing.instances`. A complete answer is kept until the report shows other instances."""
+    """Return the profile and UUID of each MIG instance, in the form of `Listing.instances`.
+
+    Once `nvidia-smi -L` has named every instance, it is not run again until the instances in `found` change.
+    """
     layout = [
         (card.uuid, each.gpu_instance, each.compute_instance, each.usage.memory_total_mib)
         for card in found
@@ -61,11 +67,13 @@ def _listing(smi: toolkit.Tool) -> report.Listing:
 
 
 def _cards_beside_lost_gpus(smi: toolkit.Tool, gpus: Sequence[Element]) -> list[Card]:
-    """Return the cards of a host with a lost GPU. `gpus` is what the report on all GPUs gave, if anything.
+    """Return the cards of a host on which some GPU is lost, which means that it no longer answers.
+
+    `gpus` holds the elements that `nvidia-smi -q -x` still gave, if any.
 
     `nvidia-smi -L` gives the indices of the working GPUs, and the missing indices belong to the lost ones.
-    Unless the report has all the working GPUs, they are queried with `-i`: together, and if that fails one by
-    one. That `-i` works in this state is unverified.
+    Unless `gpus` has all the working GPUs, they are queried again with `-i`: first together, and then one by
+    one if that fails. It is unverified that `-i` works while a GPU is lost.
     """
     errors = "; ".join(report.parse_listing(smi.said).lost)
     listing = _listing(smi)

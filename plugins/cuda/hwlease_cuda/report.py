@@ -1,8 +1,8 @@
 """Parses the XML report of `nvidia-smi -q -x` and the list that `nvidia-smi -L` prints.
 
 Elements are looked up by their full paths, because their names are not unique. In recorded reports,
-`fb_memory_usage` also appears inside each MIG instance (A100), and the names of the power readings also
-appear in the blocks for the memory and the module (GB200).
+`fb_memory_usage` also appears inside each MIG (Multi-Instance GPU) instance of an A100, and the names of the
+power readings also appear in the blocks for the memory and the module of a GB200.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ def parse_card(index: int, gpu: Element, listed: Mapping[str, Mapping[int, Liste
     return Card(
         index=index,
         name=name if name and not _is_error(name) else cards.UNKNOWN_MODEL,
-        # A Jetson's UUID has no prefix.
+        # A UUID normally begins with `GPU-`, but a Jetson's has no prefix.
         uuid=uuid if re.fullmatch(r"GPU-[\w-]+|[0-9a-fA-F-]{36}", uuid) else None,
         pci=toolkit.pci_address(gpu.findtext("pci/pci_bus_id")) or toolkit.pci_address(gpu.get("id")),
         minor=toolkit.integer(gpu.findtext("minor_number")),
@@ -127,7 +127,8 @@ def _usage(gpu: Element, owner: Element, processes: Iterable[Element]) -> Usage:
 
 def _processes(elements: Iterable[Element]) -> Iterator[Process]:
     for process in elements:
-        # The type is C for compute, G for graphics, M for an MPS client, or a combination such as C+G.
+        # The type is C for compute, G for graphics, M for a client of the Multi-Process Service, or a
+        # combination such as C+G.
         kinds = (process.findtext("type") or "C").split("+")
         if (pid := toolkit.integer(process.findtext("pid"))) is not None:
             yield Process(

@@ -1,4 +1,4 @@
-"""Reads GPUs by running nvidia-smi, for hosts where NVML cannot be used."""
+"""Reads GPUs by running nvidia-smi, for hosts where NVIDIA's management library (NVML) cannot be used."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ SAMPLE_INTERVAL_S = 3.0
 
 
 class _Learned:
-    """What earlier power samples with one host have shown, so that later ones take a single call."""
+    """Remembers which call of nvidia-smi gives this host's power, so that later samples need only one call.
+
+    `power_needs_report` is true if some GPU gives its power only in the XML report. `without_power` has the
+    ids of the sensors for which neither call gives any.
+    """
 
     def __init__(self, host: Host) -> None:
         self.power_needs_report = False

@@ -1,7 +1,8 @@
 """Writes CUDA_VISIBLE_DEVICES for a job, and reads an inherited value as the CUDA driver does.
 
 The syntax is in https://docs.nvidia.com/cuda/cuda-programming-guide/05-appendices/environment-variables.html
-and the rules for MIG are in https://docs.nvidia.com/datacenter/tesla/mig-user-guide/mig-device-names.html.
+and the rules for MIG (Multi-Instance GPU) are in
+https://docs.nvidia.com/datacenter/tesla/mig-user-guide/mig-device-names.html.
 """
 
 from __future__ import annotations
@@ -54,7 +55,8 @@ def reason_for_uuids(host: Host) -> str | None:
     """Return the reason why this environment needs GPUs named by UUID, or None if indices will do.
 
     Indices are the default because vLLM fails on a UUID (vllm-project/vllm#41848). NVIDIA advises UUIDs under
-    MPS: https://docs.nvidia.com/deploy/mps/latest/appendix-environment-variables.html
+    its Multi-Process Service (MPS):
+    https://docs.nvidia.com/deploy/mps/latest/appendix-environment-variables.html
     """
     if host.environ.get("HWLEASE_CUDA_UUIDS", "0") not in ("", "0"):
         return "HWLEASE_CUDA_UUIDS is set"
@@ -78,7 +80,7 @@ def with_prefix(uuid: str) -> str:
 def parent_uuids(host: Host) -> dict[int, str]:
     """Create the map from index to UUID of the GPUs in MIG mode. Get it with `host.once(parent_uuids)`.
 
-    Such a GPU is not listed as a device, but CUDA_VISIBLE_DEVICES may still name it by UUID.
+    A GPU in MIG mode is not itself listed as a device, but CUDA_VISIBLE_DEVICES may still name it by UUID.
     `conversion.to_devices` fills the map, and `inherited` reads it.
     """
     return {}
@@ -142,7 +144,7 @@ def _has_prefix(uuid: str | None, prefix: str) -> bool:
 
 
 def mark_unknown_order(host: Host, devices: list[Device]) -> list[Device]:
-    """Return the devices, marked if CUDA may number them otherwise than `inherited` orders them."""
+    """Return the devices, with `is_order_known` false if CUDA may order them differently from hwlease."""
     mask = host.environ.get(VARIABLE)
     if len(devices) < 2 or (mask or "").strip().startswith(_UUID_PREFIXES):
         return devices
