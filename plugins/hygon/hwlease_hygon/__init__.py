@@ -66,8 +66,8 @@ def hwlease_mask(host: Host, devices: Sequence[Device]) -> list[Device] | None:
 def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
     from hwlease_hygon import library, tool
 
-    # `Sources` would ask the tool whenever the library finds no direct link. Cards that are connected by PCIe
-    # alone have none, so accept the empty list and save that slow call.
+    # `Sources` is not used here, because it would run the tool whenever the library's list is empty. An empty
+    # list is the right answer for cards that are connected only by PCIe, and the tool's call is slow.
     try:
         return library.links(host, devices)
     except DriverError:

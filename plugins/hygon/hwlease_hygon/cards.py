@@ -40,7 +40,8 @@ def complete_devices(
         partitions = _indices_on_card(device, devices)
         identified = device.replace(
             part=str(partitions.index(device.index)) if len(partitions) > 1 else None,
-            # The nodes under a partitioned card's address belong to no single partition.
+            # A partition gets no files, because the /dev/dri nodes that sysfs lists under its card's PCI
+            # address belong to no single partition.
             files=toolkit.drm_nodes(host, device.pci) if len(partitions) == 1 else (),
             labels={**labels, **device.labels},
         )
@@ -76,7 +77,7 @@ def _renumber_accessible(host: Host, devices: list[Device]) -> list[Device]:
     """Number the accessible cards from 0, as the runtime does, and mark the other cards unhealthy.
 
     sysfs lists all of the host's cards even if a container or a cgroup allows only some. In a container that
-    has only the host's card 2, HIP calls that card 0 (AlanJager/gpuworks,
+    has only the host's card 2, the runtime (HIP) calls that card 0 (AlanJager/gpuworks,
     internal/agent/gpu/hygon_injection.go).
     """
     accessible = [driver.can_open_render_node(host, device.pci) for device in devices]

@@ -49,7 +49,7 @@ class ProcessInfo(ctypes.Structure):
 
 
 def devices(host: Host) -> list[Device]:
-    """Return Hygon's cards. AMD's library has the same name, so cards of other vendors are left out.
+    """Return Hygon's cards. Others are left out, as the loaded library may be AMD's of the same name.
 
     Raises `DriverError` if no card has both a PCI address and a memory size, so that the tool is tried.
     """
@@ -73,7 +73,8 @@ def devices(host: Host) -> list[Device]:
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
     """Return the direct (XGMI) links between the cards. Raises `DriverError` if no link type can be read.
 
-    The library calls every other path "PCIe". Those are left out, because hwlease finds more detail in sysfs.
+    The library reports every other pair of cards as just "PCIe". Those pairs are left out, because hwlease
+    finds more detail about PCIe paths in sysfs.
     """
     rsmi = host.once(_open)
     types = {
@@ -154,7 +155,11 @@ def _device(host: Host, rsmi: toolkit.CLibrary, index: int) -> Device:
 
 
 def _architecture(rsmi: toolkit.CLibrary, index: int) -> str | None:
-    """Return a name such as gfx928. The number is 928 or 0x928 (gpustack/runtime, detector/pyrocmsmi)."""
+    """Return the name of the card's architecture, such as gfx928, or None if it is unknown.
+
+    For gfx928, the library may give either the decimal number 928 or 0x928 (gpustack/runtime,
+    detector/pyrocmsmi).
+    """
     number = rsmi.read_int(c_uint64, "rsmi_dev_target_graphics_version_get", index)
     if not number or number > 0xFFFF:
         return None
@@ -185,8 +190,8 @@ def _processes(rsmi: toolkit.CLibrary) -> tuple[list[cards.Process], str | None]
 
 
 def _process(rsmi: toolkit.CLibrary, listed: ProcessInfo, indices: list[int]) -> cards.Process:
-    # In AMD's source (ROCm/rocm_smi_lib), from which Hygon's derives, the list has no sizes. A size of 0 is
-    # therefore unknown.
+    # Hygon's library derives from AMD's (ROCm/rocm_smi_lib), whose list of processes leaves each one's memory
+    # at 0. So ask again by pid, and treat a size of 0 as unknown.
     info = rsmi.read(ProcessInfo, "rsmi_compute_process_info_by_pid_get", listed.pid) or listed
     mib_by_index = {
         index: size
@@ -198,7 +203,8 @@ def _process(rsmi: toolkit.CLibrary, listed: ProcessInfo, indices: list[int]) ->
 
 
 def _watts(rsmi: toolkit.CLibrary, index: int) -> float | None:
-    # The header says that newer chips have no average power, and older libraries have only that call.
+    # Try both calls. According to the header, newer chips do not support `rsmi_dev_power_ave_get`, and older
+    # libraries have only that call. `rsmi_dev_power_get` gives either average or current power.
     either_kind = c_uint64()
     if rsmi.read(c_uint32, "rsmi_dev_power_get", index, byref(either_kind)) is not None and either_kind.value:
         return toolkit.watts(either_kind.value / 1e6)

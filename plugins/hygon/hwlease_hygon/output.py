@@ -1,4 +1,4 @@
-"""Parsers for the output of hy-smi and of DTK's rocm-smi, which print the same layouts.
+"""Parsers for hy-smi and for the rocm-smi of Hygon's SDK (DTK), which print the same layouts.
 
 They read the text output because `--json` can be invalid: on BW cards, hy-smi omits the commas between the
 power fields (zeding2019/llm-monitor, tests/test_hygon_parse.py).
@@ -23,7 +23,8 @@ _LABEL = "[DH]CU"
 _CARD_LINE = re.compile(rf"\b{_LABEL}\[(\d+)\]\s*:\s*(.*)")
 _FIELD = re.compile(r"([^:]*?) ?(?:\((\w+)\))? ?: ?(.*)")
 _SPACE_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(%|°?C|W|Mhz)(?!\S))", re.I)
-# These names are unverified, because the only recording of `--showtopo` (K100_AI) has no direct links.
+# These are the words for a direct link between cards in the `--showtopo` matrix. They are unverified, because
+# the only recording of that call (on K100_AI cards) has no direct links.
 _DIRECT_LINK_TYPES = ("XGMI", "HSL", "HSW", "HYSWITCH")
 
 
@@ -95,12 +96,12 @@ def card_errors(text: str) -> FieldsByCard:
 
 
 def parse_processes(text: str) -> list[Process]:
-    """Return the processes in the output of `--showpids`. One whose index is blank uses no card."""
+    """Return the processes in the output of `--showpids`. A blank `HCU Index` line means no card."""
     complete_lines = "\n".join(_lines(text.rpartition("\n")[0]))
     found = []
     for pid, block in re.findall(r"^PID ?: ?(\d+)$(.*?)(?=^PID ?:|\Z)", complete_lines, re.M | re.S):
-        # The `HCU Node` line also lists numbers, but they are not card indices, because they count the CPUs'
-        # nodes too (seen on BW cards with driver 6.3.31).
+        # The cards are taken from the `HCU Index` line. The numbers on the `HCU Node` line are not card
+        # indices, because that numbering includes the CPUs (seen on BW cards with driver 6.3.31).
         indices = re.search(rf"^{_LABEL} Index ?:(.*)", block, re.M)
         memory = re.search(r"^VRAM USED ?\((\w+)\) ?: ?([\d.]+)", block, re.M)
         numbers = [int(number) for number in re.findall(r"\d+", indices[1])] if indices else []

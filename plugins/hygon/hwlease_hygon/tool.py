@@ -1,4 +1,4 @@
-"""Reads the cards through hy-smi, or through DTK's rocm-smi on older hosts, when the library fails.
+"""Reads the cards through hy-smi when the library fails. Older hosts have only Hygon's rocm-smi.
 
 No single call gives every field, and a release may reject any call, so the results of several are merged.
 """
@@ -14,7 +14,7 @@ from hwlease_hygon.output import ERROR_FIELD, FieldsByCard
 SAMPLE_INTERVAL_S = 5.0
 TOPOLOGY_TIMEOUT_S = 12.0
 BUSY_MEMORY_PERCENT = 2
-"""The VRAM% at which a card is busy, when the tool does not give its used memory in MiB.
+"""If the tool gives a card's used memory only as a percentage (VRAM%), the card is busy from this value.
 
 Idle cards show 0%. On a 64 GiB card, 2% is just over 1 GiB, the limit that applies when the MiB are known.
 """
@@ -59,7 +59,8 @@ def devices(host: Host) -> list[Device]:
     if not found:
         raise smi.failure()
     if address_fault and not any(map(_pci_address, found.values())):
-        # The cards would be leased by index, while other processes may hold them by address.
+        # Without PCI addresses, this process would lease the cards by index, which can differ between
+        # containers, while other processes may hold the same cards by address. Fail instead.
         raise DriverError(address_fault, driver.FIX)
     for refusal in smi.refusals[:1]:
         host.note(refusal)
@@ -104,7 +105,8 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
     smi = _smi(host)
     if not (rows := smi.ask(output.parse_table)):
         raise smi.failure()
-    # The table has no addresses. They cost a call, so they are read only when the table's cards change.
+    # The table has no PCI addresses. Reading them takes another run of the tool, so they are cached, and read
+    # again only when the set of cards in the table changes.
     addresses = host.once(_addresses)
     if addresses.keys() != rows.keys() and any(any(sensor.addresses) for sensor in sensors):
         buses = smi.require(output.parse_fields, "--showbus") or {}
@@ -118,7 +120,7 @@ def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
 
 
 def _addresses(host: Host) -> dict[int, str | None]:
-    """Create the PCI addresses by index that `read_energy` keeps through `host.once`."""
+    """Create the cache of PCI addresses by card index. `read_energy` keeps it through `host.once`."""
     return {}
 
 
@@ -153,8 +155,8 @@ def _device(host: Host, index: int, values: Mapping[str, str], any_has_readings:
         memory_total_mib=toolkit.mib(values.get(_TOTAL_FIELD)),
         memory_used_mib=used,
         utilization=toolkit.integer(values.get("dcu%")),
-        # Prefer hwmon to the table's AvgPwr column. One unverified report (BW1000, DTK 26.04) has AvgPwr at
-        # 79 to 95 W while hwmon gave 564 W.
+        # Prefer the kernel's power sensor (hwmon) to the table's AvgPwr column. One unverified report (BW1000
+        # cards, SDK release 26.04) has AvgPwr at 79 to 95 W while hwmon gave 564 W.
         power_w=toolkit.power_w(host, pci) or _watts(values),
         temperature_c=toolkit.number(values.get("temp")),
         healthy=False if unreadable else None,
