@@ -14,7 +14,8 @@ from hwlease import Detection, Device, Host, Link, Sensor, Traits
 if TYPE_CHECKING:
     from hwlease.toolkit import Sources
 
-# CoreX imitates CUDA, so the cuda plugin may report the same cards. This plugin's priority is higher.
+# CoreX imitates CUDA, so the cuda plugin may report the same cards. This priority is higher than the cuda
+# plugin's, so that this plugin's devices are the ones that are used.
 PRIORITY = 60
 PCI_VENDOR = 0x1E3E
 VARIABLE = "CUDA_VISIBLE_DEVICES"

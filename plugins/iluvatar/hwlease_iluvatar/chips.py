@@ -24,7 +24,7 @@ class Chip(NamedTuple):
     board_w: float | None = None
     """The power of the whole board, in watts."""
     has_unlisted_twin: bool = False
-    """Whether the device's power is that of its whole board, whose other chip is not listed."""
+    """Whether the board has a second chip that is not listed, and the device's power covers both chips."""
 
 
 def make_device(
@@ -41,8 +41,9 @@ def make_device(
 ) -> Device:
     """Return a chip's `Device`, without implausible readings. Other `fields` are passed to `Device`.
 
-    `minor` numbers the chip's node in /dev (Deep-Spark/ix-container-toolkit, internal/modifier/graphics.go).
-    `errors` are those that came in place of its load, temperature and power.
+    `minor` is the N of the chip's /dev/iluvatarN (Deep-Spark/ix-container-toolkit,
+    internal/modifier/graphics.go). `errors` has the error messages that came in place of the chip's load,
+    temperature and power.
 
     A hung chip is marked unhealthy. ixsmi still lists it, with 0 °C and 65535 W (seen on a BI-V100 with
     driver 3.0.1 in dillonfzw/utils, house_clean_gpus_iluvatar.sh).
@@ -77,8 +78,9 @@ def board_links(chips: Iterable[Chip]) -> list[Link]:
 def _board_watts(board: Sequence[Chip]) -> float | None:
     """Return a board's power, or the chip's own power if only one chip of the board is listed.
 
-    Do not add up two chips. With driver 4.4.0, each chip of a BI-V150S reports 13 W for itself and the same
-    53 W for the board (yunionio/telegraf, plugins/inputs/ixsmi/testdata/bi-v150s-2gpu.xml).
+    The sum of the two chips' own readings would be far too low. With driver 4.4.0, each chip of a BI-V150S
+    reports 13 W for itself and the same 53 W for the board (yunionio/telegraf,
+    plugins/inputs/ixsmi/testdata/bi-v150s-2gpu.xml).
     """
     if len(board) == 1:
         return board[0].device.power_w

@@ -25,8 +25,8 @@ def folders(host: Host, *names: str) -> list[str]:
 def shared_files(host: Host) -> list[str]:
     """Return the tools and libraries that a container shares with the host if it mounts the host's CoreX.
 
-    Users add that mount themselves. Iluvatar's runtime gives a container only device nodes, or else an SDK
-    from an image (Deep-Spark/ix-container-toolkit, internal/modifier/graphics.go and sdk.go).
+    Users must add that mount themselves. Iluvatar's container runtime gives a container only device nodes, or
+    else an SDK from an image (Deep-Spark/ix-container-toolkit, internal/modifier/graphics.go and sdk.go).
     """
     tools = [f"{folder}/ixsmi" for folder in folders(host, "bin")]
     libraries = [f"{folder}/libixml.so" for folder in folders(host, "lib64", "lib")]
@@ -38,7 +38,7 @@ def _version_numbers(text: str) -> list[int]:
 
 
 def report_version_mismatch(host: Host, library: str | None, driver: str | None) -> None:
-    """Leave a note if the library's and the driver's versions differ, or a warning if the major ones do.
+    """Leave a note if the library's and the driver's versions differ, or warn if the major versions differ.
 
     A small difference is normal: Deep-Spark/ix-container-toolkit's README.md shows library 4.0.0 working on
     driver 4.2.0. But a CoreX 4.2.0 image has failed on driver 3.1.0 (gpustack/gpustack#3256).

@@ -1,7 +1,7 @@
 """Reads the chips through libixml.so, with ctypes. This is the preferred source.
 
-libixml has the function names and the ABI of NVIDIA's NVML, plus some `ixml*` functions of its own. The calls
-follow Iluvatar's header (Deep-Spark/go-ixml, pkg/ixml/api.h). The exception is
+libixml has the function names and the ABI of NVIDIA's management library (NVML), plus some `ixml*` functions
+of its own. The calls follow Iluvatar's header (Deep-Spark/go-ixml, pkg/ixml/api.h). The exception is
 `ixmlDeviceGetBoardPowerUsage`, which that header lacks and which is known only from Go sources that call it.
 Each public function raises `DriverError` if the library cannot be started.
 """
@@ -208,7 +208,7 @@ def _chips(ixml: _Ixml, devices: Sequence[Device]) -> list[Chip]:
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Return the link between each pair of chips: "board" on one board, or else the PCIe level, if known."""
+    """Return a "board" link for two chips on one board, and the PCIe path, if known, for any other pair."""
     ixml = host.once(_Ixml)
     handles = _valid_handles(ixml)
     found = {(link.a, link.b): link for link in chips.board_links(_chips(ixml, devices))}

@@ -48,7 +48,8 @@ def parse_devices(text: str) -> list[Device]:
     starts = range(0, len(device_rows), len(header))
     found = [_device(header, device_rows[start : start + len(header)], processes) for start in starts]
     version, fault = parse_versions(text)[1], toolkit.process_error(text)
-    # Output that is cut off at a border looks whole, but release 4 has a row even if there is no process.
+    # Output that is cut off at a border looks complete. But from release 4 on, the table of processes has a
+    # row even if no process runs, so having no row reveals the cut.
     if not process_rows and (version or "") >= "4":
         fault = fault or "`ixsmi` ends before its processes"
     labels = toolkit.labels(driver_version=version)
@@ -83,7 +84,8 @@ def _device(header: list[list[str]], rows: Sequence[str], processes: dict[int, P
         index=int(first[1]),
         name=first[2],
         pci=pci,
-        # The table imitates nvidia-smi's, whose word is "E. Process". No recording confirms that here.
+        # The table imitates that of nvidia-smi, which prints an exclusive compute mode as "E. Process". No
+        # recording confirms that ixsmi does the same.
         shareable=not re.search(r"E\. ?[PT]|Exclusive", column("Compute M.")),
         errors=toolkit.errors_in(" ".join(cells.values())),
         memory_total_mib=total_mib,
