@@ -16,14 +16,18 @@ DRIVERS = ("/sys/bus/pci/drivers/i915", "/sys/bus/pci/drivers/xe")
 INTEGRATED_SLOT = "0000:00:02."
 MASK, SELECTOR = "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"
 NO_DEVICE = "9999"
-"""An empty mask shows every device, so a mask that hides all must name one that does not exist."""
+"""The value of ZE_AFFINITY_MASK that hides every device.
+
+An empty value would show all devices, so this one names a device that does not exist.
+"""
 
 
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
     if folders := card_folders(host):
         return Detection(priority=PRIORITY, evidence=folders[0])
-    # Where sysfs shows NVIDIA's driver and no GPU of Intel's, the tool has merely come with an image.
+    # If the host has NVIDIA's driver and no Intel GPU, xpu-smi is no evidence of a GPU. It may just be part
+    # of a container image.
     if (tool := host.which(TOOL)) and not host.exists("/sys/module/nvidia"):
         return Detection(priority=PRIORITY, evidence=tool)
     return None
@@ -31,9 +35,10 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    # The drivers for Level Zero and OpenCL read the mask as they are loaded (`debugManager` in
-    # intel/compute-runtime), which is at the first use of either. Their loaders are linked in earlier, and
-    # every program that draws has a render node open, so neither of those shows anything.
+    # `runtime_mappings` shows whether a process has already read ZE_AFFINITY_MASK. Intel's drivers for Level
+    # Zero and OpenCL read it when they are loaded (`debugManager` in intel/compute-runtime), which happens at
+    # the first use of either. Other signs would mislead: the generic loader libraries are linked in before
+    # that, and every program that draws has a render node open.
     return Traits(
         aliases=("xpu",),
         runtime_mappings=("*/libze_intel_gpu*.so*", "*/libigdrcl*.so*"),
@@ -57,8 +62,9 @@ def hwlease_visible_env(host: Host, devices: Sequence[Device]) -> dict[str, str 
         return visibility.variables(host, devices)
     if _is_display_beside_nvidia(host):
         return {}
-    # The selector may choose a CPU or another vendor's card, so it keeps its value. It is named here so that
-    # a refusal can show it among the variables that hide devices.
+    # ONEAPI_DEVICE_SELECTOR keeps its value, because it may choose a CPU or another vendor's card. It is
+    # still returned, so that hwlease can name it among the variables that hide devices when it refuses a
+    # request.
     return {MASK: NO_DEVICE, SELECTOR: host.environ.get(SELECTOR)}
 
 
@@ -105,9 +111,10 @@ def card_folders(host: Host) -> list[str]:
 
 
 def _is_display_beside_nvidia(host: Host) -> bool:
-    """Return whether Intel's only GPU is the CPU's, on a host whose jobs run on NVIDIA's cards.
+    """Return whether the host has NVIDIA's driver, and its only Intel GPU is the one inside the CPU.
 
-    Such jobs may decode video or draw on the integrated GPU, which is therefore not hidden from them.
+    Jobs on such a host run on NVIDIA's cards, but may decode video or draw on the integrated GPU. So that GPU
+    is not hidden from them.
     """
     folders = card_folders(host)
     if not folders or not all(INTEGRATED_SLOT in folder for folder in folders):

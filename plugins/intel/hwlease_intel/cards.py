@@ -1,4 +1,7 @@
-"""What a source knows of a card, and what a card's PCI device id says about it."""
+"""The description of a card, as sysfs or xpu-smi gives it, and the model that its PCI device id means.
+
+A tile is one of a card's compute chips. Most cards have one tile, and some of the Max series have two.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,8 @@ from typing import NamedTuple
 
 from hwlease_intel import INTEGRATED_SLOT
 
-# sysfs has no names. The ids are those of intel/compute-runtime, shared/source/dll/devices/devices_base.inl.
+# sysfs gives no model names, so they are looked up here by PCI device id. The ids come from
+# intel/compute-runtime, shared/source/dll/devices/devices_base.inl.
 _MODELS = {
     "Arc A310": (0x56A6,),
     "Arc A380": (0x56A5,),
@@ -35,9 +39,9 @@ class Card(NamedTuple):
 
     pci: str
     number: int | None = None
-    """Its id in xpu-smi."""
+    """The card's id in xpu-smi."""
     device_id: int | None = None
-    """Its PCI device id, such as 0x56A0."""
+    """The card's PCI device id, such as 0x56A0."""
     name: str | None = None
     uuid: str | None = None
     driver: str | None = None
@@ -63,8 +67,9 @@ class Card(NamedTuple):
 
     @property
     def is_integrated(self) -> bool:
-        """Whether the GPU is inside the CPU. Its name cannot tell, since some of those are called Arc."""
-        # A virtual machine may put a discrete card in the slot that an integrated GPU always has.
+        """Whether the GPU is inside the CPU. The name cannot tell, as some integrated GPUs are called Arc."""
+        # An integrated GPU is always in the same PCI slot, but a virtual machine may put a discrete card
+        # there. Only a discrete card has a hwmon folder or is listed in `_MODELS`.
         return self.pci.startswith(INTEGRATED_SLOT) and not self.has_hwmon and self._known_model is None
 
     @property

@@ -1,6 +1,7 @@
 """Finds the processes that hold memory on a card, from the statistics that the drivers put in /proc.
 
-Only root can read those of other users' processes. The keys are in the kernel's gpu/drm-usage-stats.rst.
+Only root can read the statistics of other users' processes. Their keys are documented in the kernel's
+gpu/drm-usage-stats.rst.
 """
 
 from __future__ import annotations
@@ -13,17 +14,20 @@ from pathlib import Path
 
 from hwlease import Host, toolkit
 
-# xe calls a card's memory vram0, and i915 calls it local0. A size without a unit is in bytes.
+# The xe driver calls a card's memory vram0, and the i915 driver calls it local0. A size without a unit is in
+# bytes.
 _CARD_MEMORY = re.compile(r"^drm-total-(?:vram|local)\d+:\s*(\d+(?: [KMG]iB)?)$", re.M)
 
 
 def by_address(host: Host) -> dict[str, list[toolkit.Process]]:
     """Return the processes on each card, by the card's PCI address."""
     found: dict[str, list[toolkit.Process]] = {}
-    # `host.read` is not used, since a recording would then hold the details of every process.
+    # `host.read` is not used, because `hwlease doctor --record` saves whatever it reads, which would include
+    # the details of every process.
     proc = host.path("/proc")
     for pid in filter(str.isdecimal, _names_in(proc)):
-        # Descriptors that were duplicated are one client, whose memory each of them shows.
+        # Duplicated file descriptors have the same client id, and each shows all of that client's memory.
+        # Keying by the id counts the memory once.
         clients = {(pci, client): mib for pci, client, mib in _clients(f"{proc}/{pid}")}
         for pci in {pci for pci, _ in clients}:
             total_mib = sum(mib for (address, _), mib in clients.items() if address == pci)
@@ -33,7 +37,7 @@ def by_address(host: Host) -> dict[str, list[toolkit.Process]]:
 
 
 def _clients(process: str) -> Iterator[tuple[str, str, int]]:
-    """Yield the PCI address, the client's id and the MiB of each of a process's open DRM nodes."""
+    """Yield the PCI address, the driver's client id and the MiB for each /dev/dri node a process has open."""
     for fd in _names_in(f"{process}/fd"):
         with suppress(OSError):
             if not os.readlink(f"{process}/fd/{fd}").startswith("/dev/dri/"):

@@ -13,11 +13,12 @@ UNLISTED = "xpu-smi lists other cards but not this one, so Level Zero cannot sta
 
 
 def read(host: Host) -> list[Device]:
-    """Return the devices. sysfs says which cards there are, and the tool does only where sysfs shows none."""
+    """Return a device for each card in sysfs, or for each card that xpu-smi lists if sysfs shows none."""
     cards = sysfs.cards(host)
     if card_folders(host) and all(card.is_integrated for card in cards):
-        # Most laptops and many servers have only this GPU, and their launches must not wait for a tool or a
-        # search of /proc. Neither would say much, since its memory is the host's and a desktop keeps it open.
+        # Most laptops and many servers have only an integrated GPU, and a launch there must not wait for
+        # xpu-smi or for a search of /proc. Neither would show whether the GPU is busy, because its memory is
+        # the host's RAM and the desktop always has it open.
         devices = [_device(index, card) for index, card in enumerate(cards)]
     else:
         devices = _with_use(host, cards)
@@ -43,13 +44,18 @@ def _with_use(host: Host, in_sysfs: Sequence[Card]) -> list[Device]:
 
 
 def _merged(in_sysfs: Sequence[Card], in_tool: Sequence[Card]) -> list[Card]:
-    """Complete each card with the tool's entry at its address, since the two may number cards differently."""
+    """Return the cards from sysfs, with the fields that xpu-smi adds.
+
+    Cards are matched by PCI address, because the two sources may number them differently.
+    """
     by_address = {card.pci: card for card in in_tool}
     lists_discrete_cards = any(card.pci in by_address for card in in_sysfs if not card.is_integrated)
     merged = []
     for card in in_sysfs:
         if entry := by_address.get(card.pci):
-            # The tool has shown sound cards as being in survivability mode (intel/xpumanager#151).
+            # The tool's fault is ignored, because it has reported working cards as being in survivability
+            # mode, the state of a card with broken firmware (intel/xpumanager#151). sysfs shows that state
+            # itself.
             card = card.completed_by(entry._replace(fault=None))
         elif lists_discrete_cards and not card.is_integrated:
             card = card._replace(fault=card.fault or UNLISTED)
@@ -59,8 +65,9 @@ def _merged(in_sysfs: Sequence[Card], in_tool: Sequence[Card]) -> list[Card]:
 
 def _device(index: int, card: Card) -> Device:
     total, used = card.memory_total_mib, card.memory_used_mib
-    # The UUID is only a label. Some are made from the bus number without the PCI domain, so two cards can
-    # have the same, and a device's key must not change with whether the tool answers.
+    # The UUID goes in `labels` and not in `uuid`, so that it never identifies the device in a lease. Some
+    # UUIDs are made from the bus number without the PCI domain, so two cards can have the same one. Also,
+    # only xpu-smi gives the UUID, and a device's key must be the same whether or not the tool answers.
     device = Device(
         index=index,
         name=f"{card.model} VF" if card.is_virtual else card.model,

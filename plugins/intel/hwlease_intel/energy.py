@@ -1,4 +1,4 @@
-"""The cards' energy sensors: hwmon's counters, or else the power in the table of xpu-smi."""
+"""The cards' energy sensors: the kernel's counters (hwmon), or else the power in the table of xpu-smi."""
 
 from __future__ import annotations
 
@@ -8,15 +8,19 @@ from hwlease import Device, Host, Sensor
 from hwlease_intel import sysfs
 
 COUNTER_INTERVAL_S = 1.0
-"""The hardware's counter has 32 bits, and the driver notices a wrap only when it is read (xe_hwmon.c).
+"""How often an energy counter is read.
 
-At 1,000 W it wraps in 262 s, so readings at the two ends of a job would lose most of its energy.
+The hardware's counter has 32 bits, and the driver notices that it has wrapped around only when it is read
+(xe_hwmon.c).
+
+At 1,000 W the counter wraps in 262 s, so reading it only at a job's start and end would lose most of the
+job's energy.
 """
 TOOL_INTERVAL_S = 3.0
 
 
 def sensors(host: Host, device: Device) -> list[Sensor]:
-    """Return a device's sensors. An integrated GPU has none, since RAPL counts it with its CPU package."""
+    """Return a device's sensors. An integrated GPU has none, because the CPU's energy counter includes it."""
     if device.integrated:
         return []
     folder, sensor_id = f"/sys/bus/pci/devices/{device.pci}", f"intel:{device.pci}"
@@ -24,7 +28,8 @@ def sensors(host: Host, device: Device) -> list[Sensor]:
         is_package_only = device.labels.get("driver") == "xe"
         name = f"{device.name} (package, without the rest of the board)" if is_package_only else device.name
         return [_counter(host, device, sensor_id, name, path)]
-    # A card's own counter includes its tiles, so theirs are used only where it has none.
+    # A card's own counter includes its tiles (compute chips), so the tiles' counters are used only on a card
+    # without its own.
     tiles = [f"{hwmon}/energy1_input" for hwmon in sysfs.hwmon_folders(host, folder, r"i915_gt\d+")]
     if tiles := list(filter(host.exists, tiles)):
         return [

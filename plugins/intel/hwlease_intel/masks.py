@@ -1,7 +1,9 @@
-"""Reads the inherited masks as Intel's runtimes do.
+"""Reads an inherited ZE_AFFINITY_MASK (the mask) and ONEAPI_DEVICE_SELECTOR (the selector).
 
-A number in ZE_AFFINITY_MASK is a card if the hierarchy is COMPOSITE, and otherwise a tile. The rules are
-those of intel/compute-runtime, shared/source/execution_environment/execution_environment.cpp.
+A card has one or two compute chips, called tiles. ZE_FLAT_DEVICE_HIERARCHY (the hierarchy) decides what a
+number in the mask means: a whole card under COMPOSITE, and otherwise a tile. The selector then chooses among
+what the mask has left. The rules are those of intel/compute-runtime,
+shared/source/execution_environment/execution_environment.cpp.
 """
 
 from __future__ import annotations
@@ -19,11 +21,11 @@ MOST_TILES = 2
 Tile = tuple[int, int]
 """A device's index, and the number of a tile on that device."""
 Unit = list[Tile]
-"""The tiles of what the runtime shows as one device."""
+"""One device as the runtime shows it to a program: either a card with its tiles, or a single tile."""
 
 
 def visible(host: Host, devices: Sequence[Device]) -> list[Device]:
-    """Return the devices of which the masks leave a tile, in the runtime's order."""
+    """Return the devices with at least one tile that the mask and the selector allow, in runtime order."""
     if (allowed := allowed_tiles(host, devices)) is None:
         broken = [device for device in devices if device.healthy is False]
         return _in_inherited_order(host, devices) + broken
@@ -32,7 +34,7 @@ def visible(host: Host, devices: Sequence[Device]) -> list[Device]:
 
 
 def allowed_tiles(host: Host, devices: Sequence[Device]) -> list[Tile] | None:
-    """Return the tiles that both the mask and the selector leave, or None if neither names any."""
+    """Return the tiles that both the mask and the selector allow, or None if neither sets a limit."""
     mask, selector = host.environ.get(MASK, ""), host.environ.get(SELECTOR, "")
     has_mask, (accepted, discarded) = mask not in ("", "default"), _selector_entries(selector)
     if not has_mask and not accepted and not discarded:
@@ -62,7 +64,7 @@ def in_runtime_order(devices: Sequence[Device], by_address_alone: bool = False) 
     """Return the devices as the runtime numbers them. It gives no number to a card that it cannot start."""
 
     def place(device: Device) -> tuple[bool, int, str]:
-        # A PCI domain may have more than four digits.
+        # Addresses are compared by length first, because a PCI domain may have more than four digits.
         return device.integrated and not by_address_alone, len(device.pci or ""), device.pci or ""
 
     return sorted((device for device in devices if device.healthy is not False), key=place)
@@ -105,13 +107,15 @@ def _mask_entries(host: Host, mask: str) -> list[str]:
 def _selector_entries(selector: str) -> tuple[list[str], list[str]]:
     """Return the numbers that a value such as `level_zero:0,1;!level_zero:1` accepts, and those it discards.
 
-    None are returned as accepted if a term such as `level_zero:gpu` accepts every card.
+    If a term such as `level_zero:gpu` accepts every card, the list of accepted numbers is empty, which means
+    no restriction.
     """
     accepted: list[str] = []
     discarded: list[str] = []
     for term in selector.lower().replace(" ", "").split(";"):
         backend, _, listed = term.removeprefix("!").rpartition(":")
-        # Bare numbers are not valid, but Ray has written them, and they can only mean Level Zero's devices.
+        # A term without a backend, such as `0,1`, is not valid. But Ray has written such terms, and they can
+        # only mean the devices of Level Zero, Intel's runtime.
         if backend in ("level_zero", "*", ""):
             (discarded if term.startswith("!") else accepted).extend(listed.split(","))
     if any(re.match(r"gpu|\*", entry) for entry in accepted):
@@ -135,6 +139,9 @@ def _named(units: Sequence[Unit], entries: Sequence[str]) -> set[Tile]:
 
 
 def _narrowed(units: Sequence[Unit], entries: Sequence[str]) -> list[Unit]:
-    """Return what the entries leave of the units, which keep their order whatever the entries' is."""
+    """Return the units with only the tiles that the entries name, dropping any unit that is left empty.
+
+    As in the runtime, the order of the entries does not change the order of the units.
+    """
     named = _named(units, entries)
     return [left for unit in units if (left := [tile for tile in unit if tile in named])]

@@ -1,6 +1,6 @@
 """Parses what xpu-smi prints. The formats follow intel/xpumanager, releases 1.3 and 2.0.
 
-Each function passes over the `[Info]` lines that release 2 may print first, and raises `DriverError` for
+Each function skips the `[Info]` lines that release 2 of xpu-smi may print first, and raises `DriverError` for
 output that is cut off or reports an error.
 """
 
@@ -23,7 +23,8 @@ ProcessesByNumber = dict[int, list[toolkit.Process]]
 _NAME_WIDTH = 22
 """The table breaks a card's name after this many characters, even within a word."""
 _TILES_PER_CARD = 100
-# The text form of `discovery` has these labels where the JSON form has these keys.
+# This maps a label in the text output of `discovery` to the key of the same field in its JSON output, where
+# the two differ.
 _KEYS = {"soc_uuid": "uuid", "function_type": "device_function_type"}
 
 
@@ -54,7 +55,8 @@ def parse_table(text: str) -> Table | None:
         return None
     blocks = _blocks_of_rows(text)
     split = next((at for at, rows in enumerate(blocks) if "PID" in " ".join(rows[-1]).split()), len(blocks))
-    # The processes come last, and have a row even if there are none. Without it, cards may be missing too.
+    # The table of processes comes last, and has a row even if no process runs. If it has no row, the output
+    # was cut off, and cards may be missing too.
     if not (process_rows := [row for rows in blocks[split + 1 :] for row in rows]):
         raise DriverError("is cut off before its processes")
     processes: ProcessesByNumber = {}
@@ -80,9 +82,11 @@ def parse_processes(text: str) -> Table:
 
 
 def parse_links(text: str) -> list[Link]:
-    """Return the links between cards in `xpu-smi topology -m`, whose rows such as `GPU 1/0` are tiles.
+    """Return the links between cards in `xpu-smi topology -m`.
 
-    Two cards have the Xe Link lanes of all their tiles. `XL*` is a path through another tile, and adds none.
+    The matrix has a row for each tile (compute chip), so `GPU 1/0` is tile 0 of card 1. Xe Link (`XL`) is
+    Intel's direct link, and the lanes between two cards are the sum over their tiles. `XL*` marks a path
+    through another tile, and adds no lanes.
     """
     numbered = re.sub(
         r"GPU (\d+)/(\d+)", lambda tile: f"GPU{int(tile[1]) * _TILES_PER_CARD + int(tile[2])}", text
@@ -166,7 +170,8 @@ def _card(all_fields: Mapping[str, str]) -> Card:
 def _blocks_of_rows(text: str) -> list[list[Row]]:
     """Return the rows of each block between a table's borders."""
     closed, rest = toolkit.blocks(text)
-    # A border that is cut off where two columns meet still ends in a corner.
+    # A border that is cut off at the `+` between two columns still looks complete. It is recognised by being
+    # shorter than the border before it.
     widths = [len(line.strip()) for line in text.splitlines() if toolkit.is_border(line)]
     if any(line.startswith(("|", "+")) for line in rest) or (widths[1:] and widths[-1] < widths[-2]):
         raise DriverError("is cut off inside a table")
@@ -181,7 +186,10 @@ def _cell(header: Sequence[Row], row: Row, heading: str) -> str:
 
 
 def _table_card(header: Sequence[Row], rows: Sequence[Row]) -> Card:
-    """Return the card of these rows: its name and address, any rest of its name, and then its readings.
+    """Return the card that these rows of the table describe.
+
+    The first row has the name and the PCI address, and the last has the readings. A long name continues in
+    the rows between them.
 
     The column of ECC errors is not read, because it shows the wrong state (intel/xpumanager#169).
     """

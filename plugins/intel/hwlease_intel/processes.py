@@ -1,6 +1,7 @@
 """Tells the jobs on a card from monitors and from the programs of a desktop.
 
-The types in xpu-smi's table cannot do that, because it gives gnome-shell and firefox the type of a job.
+The process types in xpu-smi's table are no help, because the tool lists gnome-shell and firefox as compute
+processes too.
 """
 
 from __future__ import annotations
@@ -12,14 +13,15 @@ from hwlease import Device, toolkit
 from hwlease_intel import TOOL
 
 OPEN_ONLY_MIB = 16
-"""A process with less memory than this has only opened the card.
+"""A process with less memory than this has only opened the card, and is not counted as using it.
 
-Level Zero's management interface opens every card under any mask, and PyTorch counts cards through it.
+For example, PyTorch counts the cards through the management interface of Intel's runtime (Level Zero), which
+opens every card whatever the mask says.
 """
 SMALL_MIB = 512
-"""On a card that shows a desktop, an unknown program with less memory than this may be a window."""
+"""On a card that shows a desktop, an unknown program with less memory than this may be a desktop program."""
 DESKTOP_MIB = 2048
-"""If such programs hold more than this together, they are taken for a job's workers."""
+"""If the unknown programs below `SMALL_MIB` together hold more than this, they count as a job's workers."""
 
 _MONITOR = re.compile(r"xpumd|xpumcli|intel_gpu_top|nvtop")
 _BROWSER = re.compile(r"firefox.*|chrom(e|ium).*|msedge|brave|electron|code")
@@ -27,7 +29,7 @@ _BROWSER = re.compile(r"firefox.*|chrom(e|ium).*|msedge|brave|electron|code")
 
 def with_processes(device: Device, processes: Iterable[toolkit.Process]) -> Device:
     """Return a copy of a device that records its processes, and which of them are passive."""
-    # The tool lists itself, with up to 206 MiB, but it has ended by now.
+    # xpu-smi lists its own process, with up to 206 MiB. That process has ended by now, so it is left out.
     users = [each for each in processes if _program(each) != TOOL and not _is_below(each, OPEN_ONLY_MIB)]
     display_servers = toolkit.with_processes(device, users).passive_pids
     known = {

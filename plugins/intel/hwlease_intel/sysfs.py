@@ -1,4 +1,4 @@
-"""Lists the cards from sysfs, where the drivers i915 and xe give no name, memory or load."""
+"""Lists the cards from sysfs. Intel's two kernel drivers, i915 and xe, give no name, memory or load there."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ _NODES = "/dev/dri"
 def cards(host: Host) -> list[Card]:
     """Return the cards that this process can use, and any broken ones, in PCI order.
 
-    sysfs shows a container every card of the host, but the runtime numbers only those whose render node it
-    can open. Raises `DriverError` if discrete cards have nodes here, and all of those are closed to the user.
+    sysfs shows a container every card of the host, but Intel's runtime numbers only the cards whose
+    /dev/dri/renderD* node it can open. Raises `DriverError` if discrete cards have such nodes here, but this
+    user may open none of them.
     """
     nodes = _nodes_by_kernel_name(host)
     usable, denied = [], []
@@ -48,8 +49,9 @@ def hwmon_folders(host: Host, folder: str, name: str) -> list[str]:
 def package_input(host: Host, folder: str, kind: str) -> str | None:
     """Return the hwmon file with the `energy` or `temp` of a card's GPU package, or None if it has none.
 
-    i915 has one channel, without a label. xe numbers its channels differently from model to model, and its
-    `card` counter stays at 0 on some boards and runs behind `pkg` on others.
+    The i915 driver has one such file, without a label. The xe driver has several, numbered differently from
+    model to model, so the one labelled `pkg` is chosen. Its `card` counter is not used, because it stays at 0
+    on some boards and is lower than `pkg` on others.
     """
     for hwmon in hwmon_folders(host, folder, "i915|xe"):
         for path in host.find(hwmon, rf"{kind}\d+_input"):
@@ -63,7 +65,8 @@ def _card(host: Host, folder: str) -> Card:
     pci_id = re.search(r"^PCI_ID=\w+:([0-9A-Fa-f]+)$", host.read(f"{folder}/uevent") or "", re.M)
     temperature_file = package_input(host, folder, "temp")
     millidegrees = toolkit.number(host.read(temperature_file)) if temperature_file else None
-    # Only root can read this file, but it exists only while the firmware is broken (xe_survivability_mode.c).
+    # The file `survivability_mode` exists only while the card's firmware is broken (xe_survivability_mode.c).
+    # Only root can read it, so just its existence is checked.
     is_broken = host.exists(f"{folder}/survivability_mode")
     card = Card(
         pci=pci,
@@ -77,7 +80,9 @@ def _card(host: Host, folder: str) -> Card:
     )
     tiles = host.find(folder, r"tile\d+")
     if not tiles and card.is_max:
-        # i915 has no folders for tiles, but a Max has one GT on each. Other models may have two on one.
+        # The i915 driver has no folders for tiles (a card's compute chips), but has a `gt` folder for each
+        # group of engines. A card of the Max series has one such group on each tile, so the groups are
+        # counted. Other models may have two groups on one tile.
         tiles = [
             gt for drm in host.find(f"{folder}/drm", r"card\d+") for gt in host.find(f"{drm}/gt", r"gt\d+")
         ]
@@ -85,7 +90,11 @@ def _card(host: Host, folder: str) -> Card:
 
 
 def _nodes_by_kernel_name(host: Host) -> dict[str, str]:
-    """Return the paths of the nodes in /dev/dri. A container may have been given one under another name."""
+    """Return the path of each node in /dev/dri, keyed by the name that the kernel and sysfs use for it.
+
+    A container may have been given a node under another name, so the key is built from the node's minor
+    number.
+    """
     nodes = {}
     for path in host.find(_NODES, r"(card|renderD)\d+"):
         with suppress(OSError):

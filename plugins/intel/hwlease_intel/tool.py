@@ -1,4 +1,7 @@
-"""Asks xpu-smi for what sysfs lacks: names, memory, load, processes and Xe Links."""
+"""Asks xpu-smi for what sysfs lacks: names, memory, load, processes and direct links (Xe Links).
+
+Releases 1 and 2 of the tool differ: only release 2 prints a table of all cards and their processes.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,10 @@ class _Smi(toolkit.Tool):
         super().__init__(host, [TOOL], env={MASK: None, SELECTOR: None, HIERARCHY: "COMPOSITE"}, fix=FIX)
 
     def first_answer(self, parse: Callable[[str], T], *calls: str) -> tuple[T | None, str | None]:
-        """Make the calls in turn until one answers. If none does, return the first fault among them too."""
+        """Make the calls in turn, and return `(answer, None)` for the first call that answers.
+
+        If no call answers, return `(None, fault)` with the first fault, which is None if no call had one.
+        """
         fault = None
         for call in calls:
             if answer := self.ask(parse, *call.split()):
@@ -67,18 +73,19 @@ def read(host: Host, in_sysfs: Sequence[Card]) -> Answer:
     if listed:
         answer = _with_details(smi, listed, table_fault)
         cards = [card for card in answer.cards if not card.is_integrated] or answer.cards
-        # A card that cannot be read counts as busy. If that goes for all of them, fail instead, or a
-        # request would wait for as long as the tool stays broken.
+        # A card that cannot be read counts as busy. If no card can be read, raise instead, or a request would
+        # wait for as long as the tool stays broken.
         if all(card.pci in answer.faults and card.memory_used_mib is None for card in cards):
             raise DriverError(answer.faults[cards[0].pci], fix)
         return answer
     if "XPU-SMI" in smi.said and "Intel" not in smi.said:
-        # Kunlunxin's tool is reported to have the same name.
+        # Another maker, Kunlunxin, is reported to call its tool xpu-smi too.
         host.note(f"this {TOOL} is not Intel's")
         return Answer([], {}, {})
     if fault := listing_fault or table_fault:
         raise DriverError(fault, fix)
-    # The tool works but lists nothing, as when it is older than the cards. Either call may say so.
+    # The tool works but lists no card, as when it is older than the cards. Either of the two `discovery`
+    # calls may have printed the reason, so both messages are shown.
     words = "; ".join(smi.refusals[:2])
     if not in_sysfs:
         raise DriverError(words, fix)
@@ -100,7 +107,8 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
     found = smi.require(output.parse_links, "topology", "-m", timeout=TOPOLOGY_TIMEOUT_S) or []
     if not card_folders(host):
         return found
-    # The PCI tree in sysfs says more about PCIe than release 1 does, which knows only NODE and SYS.
+    # Keep only the direct links. hwlease finds PCIe paths in sysfs, which has more detail than release 1 of
+    # the tool, whose only kinds of path are NODE and SYS.
     if not (fabric := [link for link in found if link.kind == "fabric"]):
         return []
     listed, fault = smi.listing()
@@ -117,7 +125,10 @@ def links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
 
 def _with_table(listed: Sequence[Card], table: output.Table) -> Answer:
-    """Join the list with release 2's table. Either lacks a card that came or went between the two calls."""
+    """Merge the cards that `xpu-smi discovery` listed with those in release 2's table.
+
+    A card that appeared or vanished between the two calls is in only one of them.
+    """
     in_table = {card.pci: card for card in table.cards}
     cards = in_table | {card.pci: card.completed_by(in_table.get(card.pci, card)) for card in listed}
     faults = {pci: f"the table of {TOOL} lacks the card" for pci in cards if pci not in in_table}

@@ -1,4 +1,7 @@
-"""Writes the variables that show a job its cards, and gives each card its entry in them."""
+"""Writes the variables that show a job its cards, and gives each card its entry in them.
+
+The module `masks` explains tiles, the mask, the selector and the hierarchy.
+"""
 
 from __future__ import annotations
 
@@ -15,18 +18,22 @@ def variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
     changes: dict[str, str | None] = {
         MASK: ",".join(device.labels.get("mask", device.visible_id) for device in devices),
         HIERARCHY: devices[0].labels.get("hierarchy", COMPOSITE),
-        # By default discrete cards come first. In plain PCI order their numbers would depend on whether the
-        # installed runtime supports the integrated GPU.
+        # ZE_ENABLE_PCI_ID_DEVICE_ORDER is unset so that the runtime numbers discrete cards first. In plain
+        # PCI order the integrated GPU would come first, and the cards' numbers would depend on whether the
+        # installed runtime supports that GPU.
         PCI_ORDER: None,
     }
-    # The selector's numbers count what the mask has left, so they would now mean other devices, or none.
+    # Numbers in ONEAPI_DEVICE_SELECTOR are positions among the devices that the mask allows. Under the job's
+    # new mask, inherited numbers would mean other devices or none, so the variable is unset.
     if re.search(r"\d", host.environ.get(SELECTOR, "")):
         changes[SELECTOR] = None
     return changes
 
 
 def with_visible_ids(host: Host, devices: Sequence[Device]) -> list[Device]:
-    """Return the devices with their `visible_id`, and with their whole mask and its hierarchy as labels.
+    """Return the devices with their `visible_id`, and with the labels `mask` and `hierarchy`.
+
+    The labels are the values of ZE_AFFINITY_MASK and ZE_FLAT_DEVICE_HIERARCHY that show a job that card.
 
     If the inherited variables leave only one tile of a card, its mask names that tile alone.
     """
@@ -48,7 +55,8 @@ def with_visible_ids(host: Host, devices: Sequence[Device]) -> list[Device]:
     shown = {index for index, _ in allowed} or entries
     steps = {1 if hierarchy == COMPOSITE else entries[index].count(",") + 1 for index in shown}
     step = steps.pop() if len(steps) == 1 else None
-    # Outside a lease, the runtime may number tiles whose count is unknown.
+    # The hierarchy chosen above differs from the inherited one if some card's number of tiles is unknown. A
+    # process without a lease then numbers tiles, so the cards' numbers in it cannot be worked out.
     is_known = hierarchy == masks.hierarchy(host, cards)
     return [
         _with_mask(device, entries.get(device.index, NO_DEVICE), hierarchy).replace(
@@ -59,6 +67,7 @@ def with_visible_ids(host: Host, devices: Sequence[Device]) -> list[Device]:
 
 
 def _with_mask(device: Device, mask: str, hierarchy: str) -> Device:
-    # A `visible_id` is one entry, so a card whose tiles are numbered gets that of its first.
+    # A `visible_id` must be a single entry of a mask. If the card's mask lists several tiles, the first
+    # tile's entry is used.
     labels = {**device.labels, "mask": mask, "hierarchy": hierarchy}
     return device.replace(visible_id=mask.partition(",")[0], labels=labels)
