@@ -72,7 +72,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _act(folder: str, args: argparse.Namespace) -> None:
-    # `hwlease --help` imports this module, and has no need of these.
+    # These imports are delayed, because `hwlease --help` imports this module and does not need them.
     from hwlease_lab import draining, init, report, totals
 
     match args.action:

@@ -64,7 +64,8 @@ def _new_drains(
     first, date = devices[0], time.strftime("%Y-%m-%d")
     is_all_at_address = devices == [device for device in inventory.devices if device.pci == first.pci]
     if first.pci and first.part and is_all_at_address and len({device.index for device in devices}) == 1:
-        # If the card is divided anew, its new slices must be drained too.
+        # Drain the card by its PCI address, so that the drain also covers any new slices if the card is later
+        # divided differently.
         slices = [device.uuid for device in devices if device.uuid]
         return [Drain(first.pci, None, first.pci, None, slices, by, date, reason)]
     return [Drain(each.key, each.uuid, each.pci, each.part, [], by, date, reason) for each in devices]
@@ -98,7 +99,8 @@ def _find_missing(
     entry: str, inventory: hwlease.Inventory, missing: Mapping[str, Drain]
 ) -> tuple[str, list[str]] | None:
     """Do what `_find_drains` does, among the drains of devices that the host no longer lists."""
-    # A missing card has no index, since its old one may now be that of another card.
+    # Each missing device gets a stand-in, so that `find_devices` can match it by key, UUID or PCI address. A
+    # stand-in's index is -1, because the old index may now belong to another card.
     stand_ins = [
         hwlease.Device(key=d.key, uuid=d.uuid, pci=d.pci, index=-1, name="") for d in missing.values()
     ]

@@ -1,4 +1,4 @@
-"""The drains that are in force, and which devices they cover.
+"""The drains that are in force, and which devices they cover. A drain keeps new jobs off a device.
 
 Each drain is a file in `drains/`, so that commands which run at the same time need no lock.
 """
@@ -27,7 +27,7 @@ class Drain(NamedTuple):
     part: str | None
     """The chip or slice, or None if the drain covers everything at the PCI address."""
     slices: Sequence[str]
-    """The UUIDs of the slices of a divided card, which is not itself listed as a device."""
+    """If a whole divided card is drained, the UUIDs of its slices. Such a card is listed only as slices."""
     by: str
     date: str
     reason: str | None
@@ -50,9 +50,11 @@ class Drain(NamedTuple):
         if device.pci != pci:
             return False
         if device.part == self.part:
-            # With another UUID, this device has replaced the drained one.
+            # `covered` has found no device with the drained UUID. So if both UUIDs are known, they differ,
+            # and this device is a replacement.
             return not (self.uuid and device.uuid)
-        # The card has been divided into slices since the drain, or made whole again.
+        # The parts differ. If either is None, the card has been divided into slices since the drain, or made
+        # whole again, and the drain still covers it. Otherwise this is another slice of the card.
         return None in (self.part, device.part)
 
     def to_json(self) -> str:

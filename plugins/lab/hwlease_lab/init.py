@@ -1,4 +1,7 @@
-"""`hwlease lab init`, which makes the lab's folder. Run again, it repairs the modes and checks the limits."""
+"""`hwlease lab init`, which makes the lab's folder.
+
+A second run repairs the permissions and checks the limits.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,8 @@ def _make_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     status = folder.stat()
     _require_own(folder, status)
-    # A folder that has another use, such as /tmp, must keep its mode.
+    # Change the folder's permissions only if it belongs to the lab. HWLEASE_LAB_DIR may name a folder with
+    # another use, such as /tmp.
     is_ours = (folder / "drains").exists() or set(os.listdir(folder)) <= {"limits.toml", "usage"}
     if is_ours and not status.st_mode & stat.S_ISVTX:
         folder.chmod(0o755)
@@ -52,7 +56,8 @@ def _make_folder(folder: Path) -> None:
         (folder / name).mkdir(exist_ok=True)
         _require_own(folder / name, (folder / name).lstat())
         (folder / name).chmod(mode)
-    # A file that was copied in under the umask 077 would pass root's check here, but hold for nobody else.
+    # Make the limits and the drains readable by everyone. A file that root copied in under the umask 077
+    # would look fine to root, but other users could not read it, so it would not apply to them.
     for path in (folder / "limits.toml", *folder.glob("drains/*.json")):
         status = path.lstat()
         if stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid():

@@ -40,7 +40,7 @@ def _excess(request: hwlease.Request, settings: Settings) -> str | None:
 
 
 def _exact_duration(seconds: float) -> str:
-    """Write a duration without rounding, so that the user can ask for just that."""
+    """Format a duration without rounding, so that a user who copies it into a request is within the limit."""
     parts = []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         count, seconds = divmod(seconds, size)
@@ -49,9 +49,12 @@ def _exact_duration(seconds: float) -> str:
 
 
 def _inherits_a_deadline(host: hwlease.Host) -> bool:
-    """Return whether the request is nested in a lease with a deadline, which the default must not shorten.
+    """Return whether the request is nested in a lease that has a deadline.
 
-    HWLEASE_ID alone does not show that, because a shell in tmux keeps the variable after the lease has ended.
+    Such a request gets no default time limit, because the default could end it before its parent's deadline.
+
+    HWLEASE_ID alone does not prove that there is a parent lease, because a shell in tmux keeps the variable
+    after the lease has ended.
     """
     if not (parent_id := host.environ.get("HWLEASE_ID")):
         return False

@@ -33,10 +33,13 @@ Tables = dict[str | None, Settings]
 
 _NO_LIMIT = ("none", "unlimited", "inf", "infinite", "infinity")
 _SHORTEST_BARE_NUMBER_S = 600
-"""A smaller time limit without a unit is far more likely to mean hours or minutes than seconds."""
+"""A time limit without a unit is read as seconds, but is rejected if it is below this.
+
+A user who writes 12 is far more likely to mean hours or minutes than seconds.
+"""
 _MOST_WARNINGS = 10
 _PASTED = str.maketrans("\xa0\u201c\u201d\u2018\u2019", " \"\"''")
-"""The no-break space and the curly quotes of text that was copied from a web page or a chat."""
+"""Turns the no-break spaces and curly quotes of text pasted from a web page or a chat into plain ones."""
 
 
 def read_limits(folder: str, warn: Callable[[str], None]) -> Tables:
@@ -91,7 +94,8 @@ def _assignments(text: str, problems: list[str]) -> Iterator[tuple[tuple[str, ..
         return
     heading: str | None = ""
     for number, line in lines:
-        # After a broken heading, one user's settings must not be taken for another's, or for everyone's.
+        # After a broken heading, `heading` is None and the settings up to the next heading are skipped. They
+        # would otherwise be applied to the previous user, or to everyone.
         if line.startswith("[") or (line.endswith("]") and "=" not in line):
             if (heading := line if _load(line) is not None else None) is None:
                 where = f"line {number} ({line!r:.80}) and its settings"
@@ -104,7 +108,7 @@ def _assignments(text: str, problems: list[str]) -> Iterator[tuple[tuple[str, ..
 
 
 def _load(text: str) -> dict[str, Any] | None:
-    # A launch is spared this import while the file has only comments.
+    # The import is delayed so that a launch does not pay for it while limits.toml has only comments.
     if sys.version_info >= (3, 11):
         import tomllib
     else:

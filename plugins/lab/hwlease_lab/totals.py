@@ -81,7 +81,8 @@ def _add_up_user(leases: Iterator[_Lease], period: Period) -> tuple[int, float]:
         elif start < until and (lease.ended > since or start >= since):
             count += 1
             device_s += lease.devices * (min(lease.ended, until) - max(start, since))
-    # A nested lease keeps its devices if the leases around it end first. Only that time counts.
+    # A nested lease's devices are already counted in the leases that enclose it. But it keeps the devices if
+    # those leases end first, so only the time after their end is added.
     for lease in nested:
         start = max(lease.ended - lease.held_s, _last_end_around(lease, by_id), since)
         device_s += lease.devices * max(min(lease.ended, until) - start, 0)
@@ -89,7 +90,10 @@ def _add_up_user(leases: Iterator[_Lease], period: Period) -> tuple[int, float]:
 
 
 def _last_end_around(lease: _Lease, by_id: Mapping[str | None, _Lease]) -> float:
-    """Return when the last of the leases around a nested one ended, or infinity if one has not."""
+    """Return when the last of the leases that enclose a nested lease ended.
+
+    The result is infinity if one of them has no record, which means that it has not ended.
+    """
     last = 0.0
     for _ in range(_DEEPEST_NESTING):
         if (parent := by_id.get(lease.parent)) is None:
@@ -115,7 +119,8 @@ def _files_by_owner(folder: str) -> dict[int, list[str]]:
 
 def _read_file(path: str, uid: int, warn: Warn) -> Iterator[_Lease]:
     try:
-        # Since the listing, its owner may have put a link or a FIFO in the file's place.
+        # The file's owner may have replaced it with a symbolic link or a FIFO since the folder was listed.
+        # The flags keep `open` from following a link or blocking on a FIFO.
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             status = os.fstat(file.fileno())
             if status.st_size > LARGEST_FILE_BYTES:
@@ -137,7 +142,8 @@ def _read_lines(file: BinaryIO, path: str, warn: Warn) -> Iterator[_Lease]:
             pass
         if _is_newer(line):
             newer += 1
-        # A very long line comes in pieces, and only its last piece is counted.
+        # `readline` returns an overlong line in several pieces. Only the last piece is counted, so that the
+        # line counts as one damaged line.
         elif line.strip() and (line.endswith(b"\n") or len(line) < _LONGEST_LINE):
             damaged += 1
     if damaged:

@@ -20,7 +20,8 @@ class Ignored(Exception):
 def read_trusted(folder: str, path: str) -> str | None:
     """Return the text of a file in the lab's folder, or None if there is no such file. Raises `Ignored`."""
     try:
-        # The owner may link to a file that is kept elsewhere. The link and the file must then both pass.
+        # The path may be a symbolic link to a file that is kept elsewhere. So check who could have written
+        # the link here, and who could have written the opened file below.
         check_writers(folder, path, os.lstat(path))
         with open(path, encoding="utf-8-sig", errors="replace", opener=_open_without_waiting) as file:
             status = os.fstat(file.fileno())
@@ -44,7 +45,8 @@ def check_writers(folder: str, path: str, status: os.stat_result) -> None:
     if status.st_uid not in (0, owner := os.stat(folder).st_uid):
         author, expected = toolkit.user_name(status.st_uid), toolkit.user_name(owner)
         raise Ignored(path, f"{author} owns it; if it is right, run `chown -h {expected} {path}`")
-    # Many systems give each user a group of the same number, and let that group write the user's new files.
+    # Write permission for the group is accepted if the gid equals the owner's uid. Many systems give each
+    # user such a private group, and make the user's new files writable by it.
     others = stat.S_IWOTH if status.st_gid == status.st_uid else stat.S_IWOTH | stat.S_IWGRP
     if status.st_mode & others and not stat.S_ISLNK(status.st_mode):
         raise Ignored(path, f"other users can write it; if it is right, run `chmod go-w {path}`")

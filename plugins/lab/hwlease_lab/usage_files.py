@@ -15,14 +15,20 @@ from hwlease import toolkit
 
 SCHEMA = 1
 LARGEST_FILE_BYTES = 1 << 30
-"""A larger file is not read. A user's next file is started at half of this, about five million leases."""
+"""A usage file that is larger than this is not read.
+
+So that this does not happen, a user gets a new file at half of this size, which is about five million leases.
+"""
 
 _MODE = 0o644
 _TO_APPEND = os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def record_lease(folder: str, lease: hwlease.LeaseInfo, held_s: float, *, simulated: bool) -> None:
-    """Append a lease to this user's file. Everyone can read that, so it gets no name and no command."""
+    """Append a lease to this user's file.
+
+    Every user can read the file, so the lease's name and command are left out.
+    """
     line: dict[str, object] = {
         "schema": SCHEMA,
         "id": lease.id,
@@ -30,7 +36,8 @@ def record_lease(folder: str, lease: hwlease.LeaseInfo, held_s: float, *, simula
         "held_s": held_s,
         "devices": round(_device_count(lease), 4),
     }
-    # Devices that are leased inside a lease of CPUs alone have not been counted yet.
+    # `totals` does not count a lease's devices while its `parent` runs. So a lease with devices records a
+    # parent only if an enclosing lease holds devices too, and not if the enclosing leases hold only CPUs.
     if parent := lease.device_parent if lease.devices else lease.parent:
         line["parent"] = parent
     if simulated or any(device.backend == "sim" for device in lease.devices):
@@ -82,11 +89,15 @@ def _create(path: str) -> int | None:
 
 
 def _open_if_own(path: str) -> int | None:
-    """Open a file that `_create` has made for this user. The sticky folder lets nobody swap it meanwhile."""
+    """Open a file that `_create` has made for this user, or return None if the path is no such file.
+
+    The folder's sticky bit keeps other users from replacing the file between the check and the open.
+    """
     with suppress(FileNotFoundError):
         status = os.lstat(path)
         is_own = status.st_uid == os.geteuid() and status.st_mode == stat.S_IFREG | _MODE
-        # A second link could be another user's way to make us write into one of our other files.
+        # Refuse a file with a second hard link. Another user could have linked one of this user's other files
+        # here, to have hwlease append to it.
         if is_own and status.st_nlink == 1 and status.st_size < LARGEST_FILE_BYTES // 2:
             return os.open(path, _TO_APPEND)
     return None
