@@ -31,7 +31,8 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    # MetaX calls its collective library MCCL, but its PyTorch calls it nccl (MetaX-MACA/vLLM-metax).
+    # MetaX's library for communication between GPUs is called MCCL, but MetaX's build of PyTorch names that
+    # backend nccl (MetaX-MACA/vLLM-metax).
     return Traits(
         aliases=("muxi", "maca", "mars"),
         runtime_files=CONTROL_NODES,

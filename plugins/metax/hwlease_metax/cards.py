@@ -1,6 +1,7 @@
 """The steps that `library` and `tool` share, so that both give the same records for the same card.
 
-A card can be split in two ways: into MetaX's sGPU slices, or into SR-IOV virtual functions (VFs).
+A card can be split in two ways: into slices, which MetaX calls sGPUs, or into the virtual functions (VFs) of
+PCI virtualisation (SR-IOV).
 """
 
 from __future__ import annotations

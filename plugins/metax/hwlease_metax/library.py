@@ -109,7 +109,7 @@ class ProcessMemory(ctypes.Structure):
 
 
 class Process(ctypes.Structure):
-    """An entry in the result of `mxSmlGetSingleGpuProcess`. Its `_v2` and `_v3` have other layouts."""
+    """An entry in the result of `mxSmlGetSingleGpuProcess`. The `_v2` and `_v3` calls use other layouts."""
 
     _fields_ = (
         ("pid", c_uint32),
@@ -123,7 +123,7 @@ def devices(host: Host) -> list[Device]:
     """Return the cards and virtual functions, including cards whose driver did not load.
 
     If mx-smi is installed, raises `DriverError` in two cases so that the tool is used instead: when no card's
-    memory can be read, and when sGPU slices exist.
+    memory can be read, and when a card is split into slices (sGPUs).
     """
     mxsml = host.once(_open)
     limited = mxsml.read(LimitedDevices, "mxSmlGetAllLimitedDevices") or LimitedDevices()
@@ -148,7 +148,7 @@ def devices(host: Host) -> list[Device]:
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Return the MetaXLink or the PCIe level between each pair of cards for which the library knows it."""
+    """Return the direct link (MetaXLink) or the PCIe path of each pair of cards, where it is known."""
     mxsml = host.once(_open)
     return [
         Link(a=a.index, b=b.index, kind=link_type[0], label=link_type[1])
@@ -265,8 +265,9 @@ def _unavailable_reason(mxsml: toolkit.CLibrary, index: int) -> str:
 def _utilization(mxsml: toolkit.CLibrary, index: int, brand: int) -> int | None:
     """Return the utilisation of the card's compute engine in percent, or None if it is unknown.
 
-    The engine is DLA on the N series and XCORE on the others (Syllo/nvtop, src/extract_gpuinfo_metax.c). That
-    is unverified for the N260, so the other engine is tried if the first call fails.
+    The library measures a card's engines separately. The one that computes is called DLA on the N series, and
+    XCORE on the others (Syllo/nvtop, src/extract_gpuinfo_metax.c). That is unverified for the N260, so the
+    other engine is tried if the first call fails.
     """
     for engine in (_ENGINE_DLA, _ENGINE_XCORE) if brand == _BRAND_N else (_ENGINE_XCORE, _ENGINE_DLA):
         if (percent := mxsml.read_int(c_int32, "mxSmlGetDeviceIpUsage", index, engine)) is not None:

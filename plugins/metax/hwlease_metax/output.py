@@ -1,7 +1,7 @@
 """Parsers for the output of `mx-smi` and `mx-smi -L`.
 
-Without arguments, mx-smi prints up to three boxes: the cards, the sGPU slices and the processes. The layouts
-follow recorded output of releases 2.1.6 to 3.100.0.
+Without arguments, mx-smi prints up to three boxes: the cards, the slices of cards (sGPUs) and the processes.
+The layouts follow recorded output of releases 2.1.6 to 3.100.0.
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ def parse_processes(text: str) -> ProcessesByIndex:
 
 
 def process_fault(text: str) -> str | None:
-    """Return why the output may lack processes, which it lists last, or None if it has them all."""
+    """Return why the output's list of processes may be incomplete, or None if the list is complete."""
     is_whole = re.search(r"no\s+process|End\s+of\s+Log", text, re.I) or parse_processes(text)
     return toolkit.process_error(text) or (
         None if is_whole else "the tool's output ends before its processes"
@@ -195,7 +195,10 @@ def _slice(headings: Row, row: Row) -> Device:
 
 
 def _health(state: str) -> dict[str, Any]:
-    """Return the `Device` fields for a GPU-State. Any state but `Available`, `N/A` or none is a fault."""
+    """Return `healthy` and `fault` for the text in mx-smi's GPU-State column.
+
+    `Available` means healthy, `N/A` or an empty cell means unknown, and any other text is a fault.
+    """
     if state in ("", "N/A"):
         return {}
     return {"healthy": True} if state == "Available" else {"healthy": False, "fault": state}

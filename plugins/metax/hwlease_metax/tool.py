@@ -1,4 +1,4 @@
-"""Reads the cards through mx-smi, when the library fails or when sGPU slices exist.
+"""Reads the cards through mx-smi, when the library fails or when a card is split into slices (sGPUs).
 
 The tool's table has the readings, and its `-L` list has the UUIDs. Either one is enough to list the cards.
 """
@@ -31,8 +31,8 @@ def devices(host: Host) -> list[Device]:
     rows = table.cards if table else []
     host.once(_boards).update({card.device.index: card.board for card in rows})
     if table and table.only_slices:
-        # Skip `-L`, whose output in such a container is unverified. It might list the whole card, of which
-        # this container owns only a slice.
+        # This container was given only slices. Skip `-L`, whose output in such a container is unverified: it
+        # might list a whole card, of which the container owns only a slice.
         slices = _first_slice_per_gpu(host, [card.device for card in rows])
         slices = [toolkit.with_process_fault(host, each, process_fault) for each in slices]
         return cards.complete_devices(host, slices, table.processes)
@@ -47,7 +47,8 @@ def devices(host: Host) -> list[Device]:
         host.warn(f"{smi.name} counts {table.attached} GPUs, but shows only {len(found)}")
     processes = table.processes if table else smi.ask(output.parse_processes, "--show-process") or {}
     if table is None:
-        # A release that lacks the call prints no banner, and has no list of processes to cut off.
+        # Output with mx-smi's version banner must have a complete list of processes. A release that lacks
+        # `--show-process` prints neither banner nor list, so its output is checked only for errors.
         check = output.process_fault if re.search(r"smi\s+version:", smi.said) else toolkit.process_error
         process_fault = smi.fault or check(smi.said)
     in_order = [toolkit.with_process_fault(host, found[index], process_fault) for index in sorted(found)]
@@ -69,7 +70,7 @@ def sensors(host: Host, devices: Sequence[Device]) -> list[Sensor]:
 
 
 def read_energy(host: Host, sensors: Sequence[Sensor]) -> dict[str, float]:
-    """Return the watts in a new table, by sensor id. Raises `DriverError` if the tool prints no table.
+    """Run mx-smi and return watts by sensor id. Raises `DriverError` if the tool prints no table.
 
     The table has no energy counter, so the counter sensors that `library` created are omitted.
     """

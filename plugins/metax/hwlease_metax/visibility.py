@@ -2,8 +2,8 @@
 
 MetaX's runtime reads MACA_VISIBLE_DEVICES, and frameworks read CUDA_VISIBLE_DEVICES. Both hold the host's
 indices, so a job gets the same value in both. MetaX's vLLM does the same for its workers
-(MetaX-MACA/vLLM-metax, maca_visible_device.py). Users' scripts for cards that are sold as Mars set
-HPCC_VISIBLE_DEVICES instead, which no document of the maker's confirms.
+(MetaX-MACA/vLLM-metax, maca_visible_device.py). The cards are also sold under the brand Mars, and users'
+scripts for those set HPCC_VISIBLE_DEVICES instead. No document from MetaX confirms that variable.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ MASKS = MACA, HPCC, CUDA = "MACA_VISIBLE_DEVICES", "HPCC_VISIBLE_DEVICES", "CUDA
 def variables(devices: Sequence[Device]) -> dict[str, str]:
     """Return the variables that show a job exactly these devices."""
     if not devices:
-        # MetaX's PyTorch takes an empty MACA_VISIBLE_DEVICES for unset (MetaX-MACA/mcPytorch,
-        # torch/cuda/__init__.py).
+        # The cards are hidden with -1, because MetaX's PyTorch treats an empty MACA_VISIBLE_DEVICES as unset
+        # (MetaX-MACA/mcPytorch, torch/cuda/__init__.py).
         return {MACA: "-1", HPCC: "-1", CUDA: ""}
     masks = dict.fromkeys(MASKS, ",".join(device.visible_id for device in devices))
     # By default the runtime numbers the fastest card first (MetaX's guide to MCCL environment variables). In
