@@ -22,8 +22,8 @@ FOLDERS = ("/usr/bin", "/usr/local/musa/bin")
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
     # A device node or mthreads-gmi on PATH is enough evidence. The kernel module alone is not, because a
-    # container without a card sees the host's /sys/module/mtgpu. The tool outside PATH is not enough either,
-    # because it may have come with the SDK. Those two count only together.
+    # container without a card sees the host's /sys/module/mtgpu. A copy of the tool outside PATH is not
+    # enough either, because it may have come with the SDK. The module and such a copy together do count.
     evidence = next(iter(host.find("/dev", r"mtgpu\.?\d+")), None) or host.which(TOOL)
     if not evidence and host.exists("/sys/module/mtgpu"):
         evidence = host.which(TOOL, FOLDERS)

@@ -13,7 +13,7 @@ def make_device(
 ) -> Device:
     """Return a device with these fields. It is unhealthy if it has a fault or gives no reading at all.
 
-    `errors` are those that came in place of the card's load, temperature and power.
+    `errors` has the error messages that came in place of the card's load, temperature and power.
     """
     readings = (fields.get(field) for field in ("memory_total_mib", "utilization", "temperature_c"))
     if not fault and all(reading is None for reading in readings):

@@ -115,7 +115,7 @@ def devices(host: Host) -> list[Device]:
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Return the link between each pair of cards: MTLink if they have it, and otherwise their PCIe path."""
+    """Return each pair of cards' direct link (MTLink) if it has one, and otherwise its PCIe path."""
     mtml = host.once(Mtml)
     handles = {device.index: mtml.try_call(mtml.handle, device.index) for device in devices}
     peers = {index: _linked_uuids(mtml, handle) for index, handle in handles.items()}
@@ -186,7 +186,7 @@ def _address(mtml: Mtml, handle: Any) -> str | None:
 
 
 def _nodes(mtml: Mtml, handle: Any) -> list[str]:
-    """Return the card's /dev/mtgpu.N and its nodes in /dev/dri, or none if the first is unknown."""
+    """Return the card's /dev/mtgpu.N and its nodes in /dev/dri, or [] if /dev/mtgpu.N is unknown."""
     calls = (
         mtml.api.mtmlDeviceGetGpuPath,
         mtml.api.mtmlDeviceGetPrimaryPath,

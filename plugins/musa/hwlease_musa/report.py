@@ -1,6 +1,6 @@
 """Parses the report of `mthreads-gmi -q --json`, which has the UUIDs and power but no processes.
 
-It is known only from an excerpt for an MTT S5000, and from the parser in SwanHubX/SwanLab.
+The format is known only from an excerpt for an MTT S5000 card, and from the parser in SwanHubX/SwanLab.
 """
 
 from __future__ import annotations

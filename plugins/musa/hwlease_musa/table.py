@@ -40,7 +40,7 @@ def parse_table(text: str) -> list[Device]:
 
 
 def process_fault(text: str) -> str | None:
-    """Return why the plain table may lack processes, which it lists last, or None if it has them all."""
+    """Return why the table's list of processes may be incomplete, or None if the list is complete."""
     lower = text.partition("Processes:")[2]
     is_whole = "No running" in lower or any(_PROCESS.match(line.strip()) for line in lower.splitlines())
     return toolkit.process_error(text) or (None if is_whole else f"`{TOOL}` ends before its processes")

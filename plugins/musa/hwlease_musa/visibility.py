@@ -3,8 +3,9 @@
 The driver ignores a value that it cannot parse, such as `all`, and then shows every card
 (MooreThreads/vllm-musa#105). hwlease therefore writes only integers.
 
-Frameworks also read CUDA_VISIBLE_DEVICES: Moore Threads' torchada 0.1.103 copies it to MUSA_VISIBLE_DEVICES
-if that is unset. On a host that has NVIDIA's cards too, the variable is left to those.
+Frameworks also read CUDA_VISIBLE_DEVICES: Moore Threads' package torchada 0.1.103 copies it to
+MUSA_VISIBLE_DEVICES if the latter is unset. On a host that also has NVIDIA's cards, CUDA_VISIBLE_DEVICES is
+meant for those cards, so this plugin neither reads nor sets it.
 """
 
 from __future__ import annotations
