@@ -1,4 +1,4 @@
-"""Turns RAPL zones into hwlease's sensors, and explains how to fix a zone that cannot be read."""
+"""Turns the CPU's energy counters (RAPL zones) into sensors, and explains how to fix an unreadable one."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ The smallest known range is 65,533 J, on AMD CPUs, which lasts about two minutes
 """
 
 # Since Linux 5.10 only root may read energy_uj. A chmod is lost at reboot, so the fix is a udev rule
-# (sosy-lab/benchexec#1283). It also covers max_energy_range_uj, which was unreadable on one reported system
-# (powerapi-ng/pyJoules#13).
+# (sosy-lab/benchexec#1283). The rule also covers max_energy_range_uj, which was unreadable on one reported
+# system (powerapi-ng/pyJoules#13).
 _FILES = "/sys/%p/energy_uj /sys/%p/max_energy_range_uj"
 UDEV_RULE = (
     'ACTION!="remove", SUBSYSTEM=="powercap", KERNEL=="intel-rapl*:*", '

@@ -1,6 +1,7 @@
 """Reads the kernel's RAPL zones, and chooses which of them to add up so that no energy counts twice.
 
-The names of the zones come from drivers/powercap/intel_rapl_common.c in Linux.
+A zone is one of the CPU's RAPL (Running Average Power Limit) energy counters. The names of the zones come
+from drivers/powercap/intel_rapl_common.c in Linux.
 """
 
 from __future__ import annotations
@@ -59,9 +60,10 @@ def read_zones(host: hwlease.Host, folders: Iterable[str]) -> list[Zone]:
 def zones_in_total(host: hwlease.Host, zones: Sequence[Zone], unreadable: Iterable[Zone]) -> set[Zone]:
     """Return the zones to add up: one for each physical package counter and DRAM counter.
 
-    A package's counter includes its `core` and `uncore` zones but not its DRAM, and `psys` overlaps all of
-    them (powercap/powercap#3). An MMIO zone repeats an ordinary one (mlco2/codecarbon#950). Of the zones for
-    one counter, a readable one is preferred, and then one that is not MMIO.
+    A package's counter includes its `core` and `uncore` zones but not its DRAM, and `psys`, which measures
+    the whole platform, overlaps all of them (powercap/powercap#3). A memory-mapped (MMIO) zone shows the same
+    counter as an ordinary zone (mlco2/codecarbon#950). Of several zones for one counter, a readable one is
+    preferred, and then one that is not MMIO.
     """
     unreadable_zones = set(unreadable)
     shared_counter = any(zone.die for zone in zones) and _dies_share_a_counter(host)
