@@ -1,4 +1,4 @@
-"""Deciding how much of what a device shows is the job's."""
+"""Deciding how much of a device's load and used memory belongs to the job."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ def label(device: Device) -> str:
 class Attribution:
     """Knows which devices of a lease are shared, and so may show the load and memory of other jobs.
 
-    On any other device everything counts as the job's, unless the job's own processes are listed there. The
-    job may have asked a daemon to do its work, as with `docker run`, whose processes do not descend from it.
+    On a device that is not shared, the job is credited with what its own processes use if the driver lists
+    them. Otherwise all of the device's load and memory count as the job's, because the job may have asked a
+    daemon to do its work, as with `docker run`, and the daemon's processes do not descend from the job.
     """
 
     def __init__(self, lease: LeaseInfo) -> None:
@@ -29,10 +30,14 @@ class Attribution:
             for each in lease.devices
             if not self._pids_at_grant[each.key] and (each.memory_used_mib or 0) > each.idle_memory_mib
         }
-        """The devices that were in use at the grant by an unlisted process, as of another container."""
+        """The keys of the devices that had memory in use, but no listed process, when they were leased.
+
+        The user of that memory may be a process in another container.
+        """
 
     def is_shared(self, device: Device) -> bool:
-        # A whole device is shared too while it may have a process from before the grant (`--allow busy`).
+        # A device that is leased whole is shared too if it was busy when leased (`--allow busy`), for as long
+        # as one of the processes from that time may still be on it.
         earlier = self._pids_at_grant[device.key]
         may_remain = bool(earlier and device.pids_fault) or not earlier.isdisjoint(device.pids)
         return self._is_share or may_remain or device.key in self._with_unseen_user

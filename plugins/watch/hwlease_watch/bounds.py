@@ -18,7 +18,11 @@ class Bounds:
         self._reported_kinds: set[str] = set()
 
     def new_breaches(self, reading: JobReading) -> list[str]:
-        """Describe what this reading and the last one both show. Each kind of breach is returned once."""
+        """Return a description of each breach of the lease that this reading and the previous one both show.
+
+        There are two kinds of breach: using more than the share, and using a device outside the lease. Each
+        kind is reported only once for a job.
+        """
         seen, confirmed = set(), []
         for kind, device, description in self._breaches(reading):
             seen.add((kind, device.key))
@@ -41,7 +45,10 @@ class Bounds:
                 yield "outside", use.device, f"on {label(use.device)}, which is outside its lease"
 
     def doubts(self, reading: JobReading) -> Iterator[str]:
-        """Yield what keeps this reading from showing whether the job keeps to its lease."""
+        """Yield each reason why this reading cannot show whether the job keeps to its lease.
+
+        Each is worded to follow "cannot judge" in a warning.
+        """
         if reading.fault:
             yield "whether the job keeps to its lease while the driver fails"
             return
@@ -66,6 +73,7 @@ def _is_at_work(outside: DeviceUse, reading: JobReading) -> bool:
     """Return whether the job uses a device outside its lease, and is not merely listed there."""
     pids = set(outside.job_pids or ()) - set(outside.device.passive_pids)
     if outside.job_memory_mib is None:
-        # WSL2 gives no sizes, and lists every process on every GPU.
+        # WSL2 gives no memory figures for processes, and lists every process on every GPU. So without a
+        # figure, a process that is also listed on a leased device is no evidence of work on this one.
         pids -= {pid for use in reading.devices for pid in use.device.pids}
     return bool(pids) and outside.job_memory_mib != 0

@@ -33,7 +33,7 @@ _SETTINGS = {
 
 
 def draw(parts: Sequence[Part], title: str, file_format: str) -> bytes:
-    """Return a picture with a panel each for power, use and memory, and a line for each part."""
+    """Return a picture with panels for power, use and memory, and a line for each device or sensor."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
@@ -67,7 +67,11 @@ def draw(parts: Sequence[Part], title: str, file_format: str) -> bytes:
 def _draw_line(
     axes: Any, times: Sequence[float], values: Sequence[float], unit_s: int, divisor: int, number: int
 ) -> Any:
-    """Draw one part's values. A long trace gets the means of groups of rows, in a band for their range."""
+    """Draw the values of one device or sensor as a line, and return the line.
+
+    A long trace is drawn as the means of groups of rows, with a shaded band from each group's minimum to its
+    maximum.
+    """
     size = math.ceil(len(values) / _MOST_POINTS)
     xs, lows, means, highs = [], [], [], []
     for start in range(0, len(values), size):
@@ -80,7 +84,7 @@ def _draw_line(
     color, line_style = f"C{number % 10}", _LINE_STYLES[(number + number // 10) % len(_LINE_STYLES)]
     if size > 1:
         axes.fill_between(xs, lows, highs, color=color, alpha=0.15, linewidth=0)
-    # A line does not show a value whose neighbours are both unknown.
+    # A value between two unknown values has no line segment and would be invisible, so it gets a dot.
     is_gap = [True, *map(math.isnan, means), True]
     lone = [at for at in range(len(means)) if is_gap[at] and is_gap[at + 2] and not is_gap[at + 1]]
     marks = {"marker": ".", "markevery": lone} if lone else {}

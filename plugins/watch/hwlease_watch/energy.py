@@ -22,7 +22,7 @@ def describe_energy(parts: Sequence[Part]) -> str:
 
 
 def _joules(part: Part) -> float:
-    """Add up the rows, each of which has the mean power since the one before."""
+    """Return a device's or sensor's energy. Each row gives the mean power since the previous row."""
     joules, earlier_s = 0.0, _start_s(part)
     for time_s, watts in zip(part.time_s, part.power_w, strict=True):
         if not math.isnan(watts):
@@ -32,7 +32,11 @@ def _joules(part: Part) -> float:
 
 
 def _start_s(part: Part) -> float:
-    """Return where the first row's period begins: at the job's start, unless earlier rows were removed."""
+    """Return the time from which the first row's mean power applies.
+
+    That is normally 0, the job's start. If the first row is much later than the spacing of the rows explains,
+    earlier rows were removed from the file, and the first row covers only one such spacing.
+    """
     first_s, *second = part.time_s[:2]
     step_s = second[0] - first_s if second else first_s
     return 0.0 if first_s <= 1 + 3 * step_s else first_s - step_s

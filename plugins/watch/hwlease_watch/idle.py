@@ -11,21 +11,29 @@ from hwlease import DeviceUse, JobReading
 from hwlease_watch.attribution import Attribution, label
 
 _MEMORY_NOISE_MIB = 16
-"""A smaller change in memory is not taken for use, since a desktop or the driver may have made it."""
+"""A change in memory below this does not count as use, because a desktop or the driver may have made it."""
 _LATE_FACTOR = 3
-"""A reading that comes this many times later than expected follows a gap."""
+"""A wait for a reading that is this many times longer than expected is a gap in the readings."""
 _TOLERATED_GAP = 0.01
-"""A gap under this fraction of the timeout only pauses the count, or a flaky tool would never let it end."""
+"""A gap that is shorter than this fraction of the timeout pauses the idle time, and does not reset it.
+
+Otherwise a vendor's tool that fails now and then would keep an idle job from ever timing out.
+"""
 _LAST_STRETCH_S, _LAST_STRETCH_INTERVAL_S = 60.0, 0.93
-"""NVIDIA's utilization covers a second at most (nvml.h), so a stop is preceded by readings that close."""
+"""In the last 60 s before the timeout, the devices are read at least every 0.93 s.
+
+NVIDIA's utilization covers one second at most (nvml.h), so slower readings could miss short bursts of work
+and stop a job that is not idle.
+"""
 _SHORTEST_INTERVAL_S = 0.1
 
 
 class IdleTimer:
     """Counts the time between readings that show no load on any device, and no change in the job's memory.
 
-    Memory that is only held is no use. But a change in it, or in the job's processes, reveals work that was
-    done between two readings. Use restarts the count, and so does a gap or an unknown reading.
+    Merely holding memory does not count as use. But a change in the job's memory or processes shows that it
+    did some work between two readings. Any use resets the idle time to 0, and so does a long gap or a long
+    run of readings whose load is unknown.
     """
 
     def __init__(self, timeout_s: float, attribution: Attribution) -> None:
@@ -37,7 +45,8 @@ class IdleTimer:
     def add(self, reading: JobReading, interval_s: float) -> None:
         """Take in a reading that was due `interval_s` after the last one."""
         step_s = reading.time_s - self._read_at
-        # With a slow tool all readings are further apart than was asked for, and that is no gap.
+        # If the vendor's tool is slow, all readings are further apart than `interval_s`. That must not count
+        # as a gap, so a reading is late only if it also took much longer than the previous one.
         is_late = step_s > _LATE_FACTOR * max(interval_s, self._last_step_s)
         loads = [use.device.utilization for use in reading.devices]
         if any(loads):
@@ -55,7 +64,8 @@ class IdleTimer:
         if any(map(self._has_changed, earlier.devices, reading.devices)):
             self._idle_s = 0.0
         elif not follows_gap:
-            # However slow the tool is, two readings alone never stop a job.
+            # One step adds at most half of the timeout, so that it takes at least three idle readings to stop
+            # a job, however slow the vendor's tool is.
             self._idle_s += min(since_s, self._timeout_s / 2)
         elif since_s > _TOLERATED_GAP * self._timeout_s:
             self._idle_s = 0.0
@@ -67,7 +77,10 @@ class IdleTimer:
         return old_mib is not None and new_mib is not None and abs(new_mib - old_mib) >= _MEMORY_NOISE_MIB
 
     def doubts(self, reading: JobReading) -> Iterator[str]:
-        """Yield what keeps this reading from showing whether the job is idle."""
+        """Yield each reason why this reading cannot show whether the job is idle.
+
+        Each is worded to follow "cannot judge" in a warning.
+        """
         for use in reading.devices:
             if use.device.utilization is None:
                 why = "the driver fails" if reading.fault else f"{label(use.device)} gives no utilization"

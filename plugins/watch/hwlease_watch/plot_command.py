@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    # `hwlease --help` imports this module, and has no need of these.
+    # These imports are delayed, because `hwlease --help` imports this module and does not need them.
     from hwlease_watch.drawing import draw
     from hwlease_watch.energy import describe_energy
     from hwlease_watch.trace_reader import read_trace

@@ -7,11 +7,14 @@ from hwlease import JobReading
 from hwlease_watch.attribution import Attribution
 
 _LONGEST_WEIGHT_S = 60.0
-"""A reading after a long gap does not stand for all of that gap."""
+"""A reading is weighted by the time since the previous one, but by no more than this.
+
+A single reading after a long gap would otherwise dominate the mean.
+"""
 
 
 class Summary:
-    """Adds up readings in constant memory. Each stands for the time since the one before."""
+    """Keeps running totals of the readings, each weighted by the time since the previous reading."""
 
     def __init__(self, attribution: Attribution) -> None:
         self._attribution = attribution
@@ -35,7 +38,8 @@ class Summary:
 
     @property
     def _mean_percent(self) -> float | None:
-        # The few moments that a job had a shared device to itself say little about the rest.
+        # If other jobs' load may have been on the devices for half of the time or more, the mean is unknown.
+        # The remaining readings would say little about the job as a whole.
         if self._measured_s <= self._with_others_s:
             return None
         return round(self._percent_seconds / self._measured_s, 1)

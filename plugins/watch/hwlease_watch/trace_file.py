@@ -1,4 +1,4 @@
-"""Where a trace is written. It replaces only an empty file, or an earlier trace that is finished."""
+"""Opening the CSV file that `--trace` writes. It may replace only an empty file or a finished trace."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from typing import BinaryIO, NamedTuple
 COLUMNS = ("time_s", "part", "power_w", "utilization", "memory_mib")
 HEADER = ",".join(COLUMNS).encode() + b"\n"
 NOT_IN_TOTAL = " (not in total)"
-"""This follows the name of a part whose energy another part includes, as a CPU package does its cores'."""
+"""The suffix for the name of a sensor whose energy another sensor already includes.
+
+For example, the sensor of a CPU package includes the energy of its cores.
+"""
 
 _ROOM_FOR_ID = 16
 
@@ -78,7 +81,10 @@ def _open_if_replaceable(path: str) -> BinaryIO:
 
 
 def _lock(file: BinaryIO) -> bool:
-    """Return False if another process has the lock. Unlike flock's, this one does not pass to a child."""
+    """Lock the file, and return False if another process already has the lock.
+
+    `lockf` is used because a forked child does not inherit its lock, as it would a lock from `flock`.
+    """
     with suppress(OSError):  # Some network file systems have no locks.
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -37,7 +37,10 @@ class Part(NamedTuple):
 
 
 def read_trace(path: str) -> list[Part]:
-    """Return the parts of a trace, or raise `UsageError`. A last line that was cut off is left out."""
+    """Return the readings of each device and sensor in a trace, or raise `UsageError`.
+
+    A last line that was cut off is left out.
+    """
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             if os.fstat(file.fileno()).st_size > LARGEST_TRACE_MIB * 2**20:
@@ -150,5 +153,9 @@ class _Reader:
 
 
 def _may_be_cut_short(cell: str, earlier: float) -> bool:
-    """Return whether a file's very last figure has fewer digits than the one before, as 305 after 30500."""
+    """Return whether the last cell of a file may have been cut off in the middle of its number.
+
+    The sign is that it has fewer digits than `earlier`, the same device's previous value, as 305 has after
+    30500.
+    """
     return not math.isnan(earlier) and len(cell.strip()) < len(f"{earlier:.0f}")

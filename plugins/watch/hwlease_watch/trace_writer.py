@@ -16,7 +16,7 @@ Row = tuple[str, float | None, int | None, int | None]
 
 
 class TraceWriter:
-    """Writes each reading at once, so that a crash loses none. A file that fails costs only a warning."""
+    """Writes each reading at once, so that a crash loses none. A write error only causes a warning."""
 
     def __init__(
         self, target: TraceTarget, lease: LeaseInfo, attribution: Attribution, warn: Callable[[str], None]
@@ -25,7 +25,8 @@ class TraceWriter:
         self._file: BinaryIO | None = None
         self._path, self._written_at = target.path, 0.0
         if not target.for_each_job:
-            # While this job waited, another may have taken the path.
+            # While this job waited for its lease, another job may have started a trace at the same path. If
+            # the path cannot be used, fall back to one with the lease's id in it.
             with suppress(OSError):
                 self._file = start_trace(self._path)
                 return
@@ -53,7 +54,10 @@ class TraceWriter:
             self.close()
 
     def _rows(self, reading: JobReading) -> Iterator[Row]:
-        """Yield rows in which all power appears once, so that adding them up gives the job's energy."""
+        """Yield a row for each device, and one for each sensor whose power is in no device's row.
+
+        Apart from those marked `NOT_IN_TOTAL`, the rows do not overlap, so they add up to the job's power.
+        """
         other_sensors, step_s = dict(reading.power_w), reading.time_s - self._written_at
         for use in reading.devices:
             device, watts = use.device, use.device.power_w
@@ -76,7 +80,8 @@ class TraceWriter:
 
 def _best_power(present_w: float | None, sensor: Sensor, mean_w: float | None, step_s: float) -> float | None:
     """Choose between a device's present power and its sensor's mean since the last row."""
-    # Between its samples, which are seconds apart with nvidia-smi, a sensor only repeats its last value.
+    # A sampled sensor repeats its last value until its next sample, which takes seconds with nvidia-smi. If
+    # rows are written more often than that, the device's present power is the fresher figure.
     is_stale = sensor.method == "sampled" and sensor.interval_s > step_s
     return (present_w or mean_w) if is_stale else (mean_w or present_w)
 

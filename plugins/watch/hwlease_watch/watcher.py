@@ -1,6 +1,6 @@
 """The watcher of one job. It passes each reading to the rules, the summary and the trace.
 
-Every job pays for this module, so what only a flag needs is imported when that flag is given.
+This module is imported for every job, so code that only one flag needs is imported when that flag is given.
 """
 
 from __future__ import annotations
@@ -17,10 +17,14 @@ from hwlease_watch.summary import Summary
 if TYPE_CHECKING:
     from hwlease_watch.trace_file import TraceTarget
 
-# These are not round numbers, or every reading could fall between the bursts of a job that works every 5 s.
+# The intervals between readings are not round numbers. With exactly 5 s, every reading could fall between the
+# bursts of a job that works every 5 s.
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.47, 4.7
 _INTERVALS_PER_AGE = 5
-"""A young job is read more often, so that a job of a few seconds has a summary and a trace too."""
+"""The interval between readings is the job's age divided by this, within the two limits above.
+
+A young job is thus read more often, so that a job of a few seconds has a summary and a trace too.
+"""
 
 
 class JobWatcher(hwlease.Watcher):
