@@ -69,12 +69,12 @@ def _check_process_table(text: str, chips: Sequence[Chip], version: str | None) 
     card, so a missing row for the last card reveals the cut. Recorded output has that table from version 23
     on, except on a 310B.
     """
-    last = chips[-1]
+    last, release = chips[-1], integer((version or "").partition(".")[0]) or 0
     if re.search(r"Process\s+id", text):
         has_processes = any(chip.processes for chip in chips if chip.card == last.card)
         if not has_processes and not re.search(rf"No\s+running[^|\d]*({last.card}\b|\|)", text):
             raise DriverError(f"is cut off before the processes of card {last.card}")
-    elif (version or "") >= "23" and ("HBM-Usage" in text or ("310P" in last.name and last.pci)):
+    elif release >= 23 and ("HBM-Usage" in text or ("310P" in last.name and last.pci)):
         return "`npu-smi info` ends before its table of processes"
     return None
 

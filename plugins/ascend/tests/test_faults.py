@@ -5,7 +5,7 @@ import pytest
 import hwlease_ascend as plugin
 from hwlease import DriverError
 from hwlease.framework.devices import why_busy
-from hwlease_ascend import library, tool
+from hwlease_ascend import library, table, tool
 from lost_cards import start_measuring
 
 from .servers import SERVERS, board_310b, changed, info, install_tool, mapping
@@ -130,3 +130,9 @@ def test_a_table_that_ends_between_two_chips_is_asked_for_again(machine, monkeyp
 
     monkeypatch.setattr(machine, "run", run_and_recover)
     assert [device.pids_fault for device in tool.devices(machine)] == [None] * len(npus)
+
+
+@pytest.mark.parametrize(("version", "is_cut"), [("6.0.1", False), ("22.0.4", False), ("23.0.rc2", True)])
+def test_only_a_release_from_23_on_must_list_its_processes(version, is_cut):
+    text = info(SERVERS["910b"], process_table=False).replace("25.0.9", version)
+    assert bool(table.parse_info(text)[0].process_fault) == is_cut

@@ -50,7 +50,7 @@ def parse_devices(text: str) -> list[Device]:
     version, fault = parse_versions(text)[1], toolkit.process_error(text)
     # Output that is cut off at a border looks complete. But from release 4 on, the table of processes has a
     # row even if no process runs, so having no row reveals the cut.
-    if not process_rows and (version or "") >= "4":
+    if not process_rows and (toolkit.integer((version or "").partition(".")[0]) or 0) >= 4:
         fault = fault or "`ixsmi` ends before its processes"
     labels = toolkit.labels(driver_version=version)
     return [device.replace(labels=labels, pids_fault=fault) for device in found]
