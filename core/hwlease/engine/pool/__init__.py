@@ -89,7 +89,7 @@ else:
                 "write_report",
             ),
             "hwlease.engine.placement.cpu_choice": ("near_cpus",),
-            "hwlease.engine.placement.request": ("LONGEST_NAME", "LONGEST_NAME", "Request", "make_request"),
+            "hwlease.engine.placement.request": ("LONGEST_NAME", "Request", "make_request"),
             "hwlease.engine.pool.foreground": ("run_in_foreground",),
             "hwlease.engine.pool.lease": ("Lease",),
             "hwlease.engine.pool.pin": ("exec_pinned", "plan_rank"),
