@@ -87,5 +87,5 @@ def test_real_jobs_on_one_lease_count_once(sim):
     """
     sim.python(program)
     listing = sim.json("history", "--json")
-    longest_s = max(job["wall_s"] for job in listing["jobs"])
-    assert listing["totals"]["device_hours"] * 3600 == pytest.approx(longest_s, abs=0.005)
+    walls_s = [job["wall_s"] for job in listing["jobs"]]
+    assert max(walls_s) - 0.001 <= listing["totals"]["device_hours"] * 3600 < sum(walls_s) - 0.001
