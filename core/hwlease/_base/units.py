@@ -109,7 +109,7 @@ def _likely_sizes(number: str) -> str:
     """Return the sizes that a number with no unit may mean, as text for a message."""
     value = float(number)
     if value <= 1:
-        # PyTorch and vLLM take a fraction of the device's memory.
+        # The user may mean a fraction, since PyTorch and vLLM write half of a device's memory as 0.5.
         return f"`{max(0.01, round(value * 100, 2)):g}%` for that fraction of a device, or `{number}G`"
     if value <= 100:
         return f"`{number}G`, `{number}M` or `{number}%`"

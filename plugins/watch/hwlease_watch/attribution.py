@@ -36,8 +36,8 @@ class Attribution:
         """
 
     def is_shared(self, device: Device) -> bool:
-        # A device that is leased whole is shared too if it was busy when leased (`--allow busy`), for as long
-        # as one of the processes from that time may still be on it.
+        # With `--allow busy`, even an exclusive lease can get a device that other processes are using. The
+        # device counts as shared for as long as any of those processes may still be on it.
         earlier = self._pids_at_grant[device.key]
         may_remain = bool(earlier and device.pids_fault) or not earlier.isdisjoint(device.pids)
         return self._is_share or may_remain or device.key in self._with_unseen_user

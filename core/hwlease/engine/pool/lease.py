@@ -280,7 +280,9 @@ class Lease:
             self._release_without_hooks()
             self._call_ending_hooks()
         except BaseException:
-            self._end(wait=False)  # The interrupt may have come before either call had begun.
+            # Ctrl-C may come just before either call above. The lease must still end with its last job, and
+            # its ending hooks must still be called.
+            self._end(wait=False)
             raise
 
     async def release_async(self) -> None:

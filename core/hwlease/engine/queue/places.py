@@ -18,8 +18,8 @@ from hwlease.engine.store.queue_entries import QueueEntry
 def place_for(store: Store, demand: Demand, listing: Sequence[str]) -> int | None:
     """Return a place ahead of requests whose users have a higher load, or None for the back of the queue."""
     user, last = os.geteuid(), queue_entries.last_entry(store, listing)
-    # Nobody passes their own request. Returning early spares a user who submits many requests from reading
-    # the whole queue for each.
+    # A new request never goes ahead of an earlier one from the same user. So if the last request is this
+    # user's, the new one goes to the back, and there is no need to read the whole queue.
     if last is None or queue_entries.owner_of(store, last) == user:
         return None
     sizes = {option.claim_name: option.capacity_mib for option in demand.options}

@@ -173,8 +173,8 @@ class InventoryCache:
 
         def first_reading() -> Wait[Reading]:
             reading = yield from self._read(time.monotonic(), recent=False, limit_s=limit_s)
-            # `start_now` runs a wait up to its first sleep, so there must be one. `_read` does not sleep if
-            # another process's reading is ready.
+            # `start_now` needs this generator to yield at least one `Sleep`. `_read` yields none if it can
+            # use another process's reading at once, so add a sleep of zero seconds.
             yield Sleep((), 0)
             return reading
 

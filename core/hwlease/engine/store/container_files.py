@@ -51,8 +51,9 @@ class ClaimsWithContainerFiles(Claims):
     def units_in_other_containers(self, names: Sequence[str]) -> int:
         if self._unclaimed_on_files(names, WHOLE_RANGE) is WHOLE_RANGE:
             return 0
-        # The files are checked both before and after the store. Otherwise a lease of this store that begins
-        # or ends in between would look like another container's.
+        # A claim that is on the files but not in this store is another container's. A lease of this store
+        # would look like that if it began or ended between reading the files and reading the store. So the
+        # files are read twice: above, and again after the store.
         unclaimed_here = super().unclaimed(names, WHOLE_RANGE)
         return size(unclaimed_here) - size(self._unclaimed_on_files(names, unclaimed_here))
 
