@@ -2,10 +2,9 @@
 
 import json
 
-import psutil
 import pytest
 
-from support import HWLEASE, until
+from support import HWLEASE, gone, until
 
 
 def hook(name, body, arguments=""):
@@ -198,13 +197,6 @@ HANGING = {
 def stuck_pids(machine):
     file = machine.folder / "home.pids"
     return [int(pid) for pid in file.read_text().split()] if file.exists() else []
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("through", ["command line", "Python"])

@@ -9,9 +9,10 @@ import signal
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
-from support import HWLEASE, until
+from support import HWLEASE, gone, until
 
 FAMILY = [sys.executable, Path(__file__).with_name("family.py"), "lock"]
 
@@ -58,9 +59,11 @@ def test_nothing_is_alive_at_the_next_grant(sim, ending):
 
 def test_a_suspended_job_is_ended_too(sim):
     job, lock_check = start_family(sim), queue_lock_check(sim)
+    descendants = psutil.Process(job.pid).children(recursive=True)
     os.killpg(job.pid, signal.SIGSTOP)
     job.kill()
     assert lock_check.wait() == 0
+    until(lambda: all(gone(each.pid) for each in descendants), "hwlease's own processes to end")
 
 
 def test_a_job_that_is_suspended_past_its_time_limit_frees_its_devices(sim):

@@ -11,7 +11,7 @@ import pytest
 
 from acme import PLUGIN, card, install_plugin, plug_in
 from hwlease.engine.store.directory import Store
-from support import HWLEASE, until
+from support import HWLEASE, gone, until
 
 HOOK = """
 @hwlease.hookimpl
@@ -80,7 +80,7 @@ def test_the_claim_lasts_as_long_as_the_job_whichever_supervisor_is_killed(
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for victim in victims:
             os.kill(victim.pid, number)
-    until(lambda: all(map(has_died, victims)))
+    until(lambda: all(gone(each.pid) for each in victims))
     assert first_card_is_leased()
 
     launcher.stdin.close()
@@ -111,13 +111,6 @@ def test_a_shared_namespace_serves_where_no_file_of_the_host_is_mounted(host, co
 def test_vendors_whose_runtimes_mount_no_file_name_the_namespaces(machine, vendor):
     files = [str(machine.add_file(f"/proc/self/ns/{name}")) for name in ("user", "time")]
     assert pytest.importorskip(f"hwlease_{vendor}").hwlease_container_files(machine) == files
-
-
-def has_died(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 RACER = """

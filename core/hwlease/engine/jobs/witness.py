@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from hwlease._base.channel import Channel
 from hwlease._base.children import fork
-from hwlease._base.linux import name_process
+from hwlease._base.linux import name_process, signal_on_parents_death
 from hwlease._base.signals import Caught
 from hwlease._base.waits import poll_readable
 from hwlease.engine.jobs.descendants import WITNESS_NAME
@@ -50,6 +50,8 @@ class Witness:
 
 
 def _answer(launcher: Channel, _: Sequence[int]) -> None:
+    # A witness that has been suspended with its group would not notice that the launcher was killed.
+    signal_on_parents_death(signal.SIGKILL)
     os.closerange(0, 3)
     name_process(WITNESS_NAME)
     with suppress(EOFError):
