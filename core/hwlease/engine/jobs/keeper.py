@@ -194,7 +194,7 @@ class _KeptJob:
             self._spec.store.restore_lease_record(self._spec.lease_id, self._spec.lease_record)
             if self._ended is None and self._spec.store.is_asked_to_stop(self._spec.lease_id):
                 self._obey_stop_request()
-            if self._ended is None and self._spec.cpus:
+            if self._ended is None and self._spec.report.cpus:
                 self._check_cpus()
 
     def _check_cpus(self) -> None:
