@@ -8,7 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
 
-from hwlease._base.procfs import ProcessInfo, read_process, sees_host_pids
+from hwlease._base.procfs import ProcessInfo, read_process, sees_host_pids, status_field
 
 _NON_DRIVER_MAJORS = {1, 4, 5, *range(136, 144)}
 """Linux's major numbers of memory devices such as /dev/null, and of terminals."""
@@ -42,9 +42,8 @@ def is_same_process(process: ProcessInfo, inner_pid: int, start_ticks: int) -> b
     if process.start_ticks != start_ticks:
         return False
     try:
-        with open(f"/proc/{process.pid}/status", "rb") as file:
-            # This line has the process's pid in each namespace, from that of /proc inwards.
-            pids = file.read().partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
+        # This field has the process's pid in each namespace, from that of /proc inwards.
+        pids = status_field(process.pid, "NSpid").split()
     except OSError:
         return False
     return inner_pid == (int(pids[-1]) if pids else process.pid)

@@ -10,13 +10,14 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
-import struct
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
 from hwlease._base.linux import libc
+from hwlease._base.procfs import status_field
+from hwlease._base.signals import signal_set
 
 # These are `POSIX_SPAWN_SETPGROUP`, `SETSIGDEF` and `SETSIGMASK` in the `spawn.h` of both glibc and musl.
 _FLAGS = 0x02 | 0x04 | 0x08
@@ -47,7 +48,7 @@ def spawn(
             stack.callback(_call, f"{name}_destroy", struct_)
         _call("posix_spawnattr_setflags", attributes, _FLAGS)
         _call("posix_spawnattr_setpgroup", attributes, group)
-        _call("posix_spawnattr_setsigmask", attributes, _signal_set(blocked_signals))
+        _call("posix_spawnattr_setsigmask", attributes, signal_set(blocked_signals))
         _call("posix_spawnattr_setsigdefault", attributes, _signals_to_reset())
         for number, fd in enumerate(streams):
             _call("posix_spawn_file_actions_adddup2", actions, fd, number)
@@ -68,10 +69,6 @@ def _strings(texts: Sequence[str]) -> Any:
     return (ctypes.c_char_p * (len(texts) + 1))(*map(os.fsencode, texts))
 
 
-def _signal_set(numbers: Iterable[int]) -> bytes:
-    return struct.pack("16L", sum(1 << (number - 1) for number in numbers), *[0] * 15)
-
-
 @cache
 def _signals_to_reset() -> bytes:
     """Return the set of signals that the new program must get with their default actions.
@@ -79,7 +76,6 @@ def _signals_to_reset() -> bytes:
     These are SIGPIPE and SIGXFSZ, which Python ignores at its start, and the signals from 32 to below
     SIGRTMIN, which the C library reserves. A reserved signal that this process already ignores is left out.
     """
-    with open("/proc/self/status", "rb") as status:
-        ignored = int(status.read().partition(b"\nSigIgn:")[2].split(b"\n")[0].strip() or b"0", 16)
+    ignored = int(status_field("self", "SigIgn") or "0", 16)
     librarys_own = [number for number in range(32, signal.SIGRTMIN) if not ignored >> (number - 1) & 1]
-    return _signal_set([signal.SIGPIPE, signal.SIGXFSZ, *librarys_own])
+    return signal_set([signal.SIGPIPE, signal.SIGXFSZ, *librarys_own])

@@ -102,12 +102,16 @@ def sees_host_pids() -> bool:
     return pid_namespace() is None
 
 
+def status_field(pid: int | str, name: str) -> str:
+    """Return a field of /proc/PID/status, or "" if there is none. Raises `OSError` if the process is gone."""
+    with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
+        return file.read().partition(f"\n{name}:".encode())[2].partition(b"\n")[0].strip().decode()
+
+
 def has_handler(pid: int, number: int) -> bool:
     """Return whether a process has a handler for a signal."""
-    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
-        for line in status:
-            if line.startswith(b"SigCgt:"):
-                return bool(int(line.split()[1], 16) >> (number - 1) & 1)
+    with suppress(OSError):
+        return bool(int(status_field(pid, "SigCgt") or "0", 16) >> (number - 1) & 1)
     return False
 
 
@@ -140,12 +144,6 @@ def read_process(pid: int) -> ProcessInfo | None:
         return ProcessInfo(int(start_ticks), pid, int(parent), name, state == b"Z" and threads == b"1")
     except (OSError, IndexError):
         return None
-
-
-def cpu_list(pid: int) -> str:
-    """Return the CPU mask of a process's main thread, as in `0-3,8`. Raises `OSError` if it is gone."""
-    with open(f"/proc/{pid}/status", "rb") as file:
-        return file.read().partition(b"\nCpus_allowed_list:")[2].partition(b"\n")[0].strip().decode()
 
 
 def ancestors(pid: int) -> Iterator[int]:
@@ -204,6 +202,5 @@ def _child_pids(pid: int) -> set[int]:
 
 def own_peak_rss_kib() -> int:
     """Return the most memory that this process has had resident, or 0 if /proc does not say."""
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        found = status.read().partition(b"\nVmHWM:")[2]
+    found = status_field("self", "VmHWM")
     return int(found.split()[0]) if found else 0

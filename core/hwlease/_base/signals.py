@@ -38,8 +38,7 @@ class SignalReader:
     def __init__(self, numbers: Iterable[int]) -> None:
         self._numbers = set(numbers)
         signal.pthread_sigmask(signal.SIG_BLOCK, self._numbers)
-        mask = struct.pack("16L", sum(1 << (number - 1) for number in self._numbers), *[0] * 15)
-        self._signal_fd = call_libc("signalfd", -1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
+        self._signal_fd = call_libc("signalfd", -1, signal_set(self._numbers), os.O_NONBLOCK | os.O_CLOEXEC)
         self._from_threads, self._wakeup_fd = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._either = select.epoll()
         for fd in (self._signal_fd, self._from_threads):
@@ -111,6 +110,11 @@ def exit_on_signals_as_init() -> None:
         for name in ("SIGHUP", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM"):
             if signal.getsignal(signal.Signals[name]) is signal.SIG_DFL:
                 signal.signal(signal.Signals[name], lambda number, _: exit_by_signal(number))
+
+
+def signal_set(numbers: Iterable[int]) -> bytes:
+    """Return these signals as the C library's `sigset_t`."""
+    return struct.pack("16L", sum(1 << (number - 1) for number in numbers), *[0] * 15)
 
 
 def signal_name(number: int) -> str:

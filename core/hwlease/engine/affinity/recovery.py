@@ -126,5 +126,5 @@ def _ancestors_in_job(lease_id: str | None) -> list[_Ancestor]:
 def _read_ancestor(pid: int) -> _Ancestor:
     with open(f"/proc/{pid}/environ", "rb") as file:
         entries = [entry.partition("=") for entry in os.fsdecode(file.read()).split("\0")]
-    mask = set(parse_cpu_list(procfs.cpu_list(pid)))
+    mask = set(parse_cpu_list(procfs.status_field(pid, "Cpus_allowed_list")))
     return _Ancestor(pid, mask, {name: value for name, _, value in entries})
