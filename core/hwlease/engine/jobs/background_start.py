@@ -30,10 +30,9 @@ def _is_runnable(spec: JobSpec) -> bool:
 
     False means only that the job has to be started to find out, which also gives the exact error.
     """
-    name, cwd = spec.report.command[0], spec.cwd or os.curdir
-    path = os.pathsep.join(os.path.join(cwd, folder) for folder in os.get_exec_path(spec.environ))
+    cwd = spec.cwd or os.curdir
     try:
-        head = _head(find_program([os.path.join(cwd, name) if "/" in name else name], {"PATH": path}))
+        head = _head(os.path.join(cwd, find_program(spec.report.command, spec.environ, cwd)))
         if interpreter := _INTERPRETER.match(head):
             return os.path.isfile(interpreter[1]) and os.access(interpreter[1], os.X_OK)
         return head.startswith(_ELF_MAGIC) and head[_ELF_MACHINE] == _head("/proc/self/exe")[_ELF_MACHINE]
