@@ -27,7 +27,7 @@ from hwlease.records import Device, Traits
 EXTRAS_TIMEOUT_S = 5
 """How long to wait for a backend's sensors or links. Twice the time that its devices took is added."""
 _MOST_TIMEOUTS = 50
-"""A probe that keeps reporting progress is still killed after this many times HWLEASE_PROBE_TIMEOUT."""
+"""Even if a probe keeps reporting progress, it may run for only HWLEASE_PROBE_TIMEOUT times this number."""
 
 _CHOOSE_THE_PLUGINS = ("HWLEASE_PLUGINS", "HWLEASE_SIMULATE", "HWLEASE_SYSROOT")
 

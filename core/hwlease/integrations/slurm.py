@@ -84,7 +84,7 @@ def _resource(vendor: Vendor, is_first: bool) -> _Resource:
 
 
 def _runtime_number(device: Device) -> int:
-    """Return the number that selects a device in its vendor's variable. For AMD it may not be the index."""
+    """Return a device's number in its visibility variable. On AMD, that can differ from `Device.index`."""
     return int(device.visible_id) if device.visible_id.isdecimal() else device.index
 
 

@@ -182,8 +182,8 @@ class CounterTotal(EnergyTotal):
             self._moved = raw, at
 
     def _add_step(self, raw: float, at: float, gap_s: float) -> None:
-        # One wrong reading looks like a reset at first. If 5000, 0 is followed by 5010, only the 0
-        # was wrong, and 10 must be added, not 5010.
+        # A counter that reads 5000 and then 0 seems to have been reset. But if it next reads 5010, the 0 was
+        # a wrong reading, and the step is 10. So the value from before a jump is tried as an origin too.
         origins = (self.raw,) if self._before_jump is None else (self.raw, self._before_jump)
         steps = [step for origin in origins if (step := self._step(origin, raw, gap_s)) is not None]
         if steps:

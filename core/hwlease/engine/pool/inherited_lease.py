@@ -34,7 +34,8 @@ def inherited_lease(environ: Mapping[str, str]) -> Lease | None:
         return None
     store = Store(environ)
     with store.claims() as claims:
-        # If the record was deleted, this waits for it to be restored.
+        # If somebody has deleted the lease's record from the store, `find` waits for the lease's holder to
+        # write the record again.
         ParentLookup(store, environ).find(claims)
         record = read_lease(store, lease_id) if lease_is_held(claims, lease_id) else None
     if record is None:

@@ -16,7 +16,8 @@ from hwlease.features.batch.scheduler import Scheduler
 
 def start_record(batch_id: str, name: str | None) -> OwnRecord | None:
     """Return a new record, or None if the batch needs none or it cannot be written."""
-    # With the history off, finished jobs are not recorded, so none can be mistaken for the batch.
+    # The record keeps `hwlease wait NAME` from finding one of the batch's jobs in the history and taking it
+    # for the batch. Without a name or a history, that cannot happen.
     if name is None or history_path(os.environ) is None:
         return None
     report = Report(command=("hwlease", *sys.argv[1:]), id=batch_id, name=name)

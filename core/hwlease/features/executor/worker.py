@@ -230,7 +230,7 @@ class Worker:
             self._finish(Outcome.cut_short(self._task._name, report))
 
     def _answer_counts(self, report: Report) -> bool:
-        """Return whether the held-back answer comes from a task that ran to its end.
+        """Return whether the task ran to its end, so that its answer in `self._answer` may be used.
 
         That is also so if the worker was stopped after it had answered, while it was exiting.
         """
