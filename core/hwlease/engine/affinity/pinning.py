@@ -50,6 +50,17 @@ def pin_process(cpus: Iterable[int]) -> None:
         )
 
 
+def move_back(pid: int, cpus: set[int]) -> None:
+    """Take away from each thread of another process the CPUs that are not among `cpus`.
+
+    A thread that would have no CPU left gets all of `cpus`. `pid` is the process's number in /proc.
+    """
+    with suppress(OSError):
+        for thread in map(int, os.listdir(f"/proc/{pid}/task") if _has_own_proc() else ()):
+            with suppress(OSError):  # The thread may have ended, or may run as another user.
+                os.sched_setaffinity(thread, os.sched_getaffinity(thread) & cpus or cpus)
+
+
 def thread_masks() -> dict[int, set[int]]:
     """Return the CPU mask of each thread of this process, by thread id."""
     masks = {}
