@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from hwlease._base.fork_hooks import register_own_fork_hooks
+from hwlease._base.procfs import read_process, read_stat, status_field
 from hwlease.errors import Error, UsageError
 
 _PR_SET_PDEATHSIG = 1
@@ -62,8 +63,7 @@ def set_command_line(words: Iterable[str]) -> None:
     that memory, nothing changes.
     """
     with suppress(OSError, ValueError):
-        with open("/proc/self/stat", "rb", buffering=0) as stat:
-            start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
+        start, end = map(int, read_stat("self")[1][45:47])
         if end - start != len(os.fsencode("\0".join(sys.orig_argv))) + 1:
             # The command line is not Python's own, so Python runs under a tool such as valgrind. That tool
             # still needs its arguments, so do not overwrite them.
@@ -79,9 +79,8 @@ def umask() -> int | None:
     `os.umask` can read the umask only by changing it, which would affect files that other threads are
     creating.
     """
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        found = status.read(256).partition(b"\nUmask:")[2]
-    return int(found.split()[0], 8) if found else None
+    found = status_field("self", "Umask")
+    return int(found, 8) if found else None
 
 
 _parent_pid = os.getppid()
@@ -145,8 +144,6 @@ def signal_on_hangup(pipe: int, signal: int, target: int) -> None:
 
 def _orphaned() -> bool:
     """Return whether the process that started this one has died."""
-    from hwlease._base.procfs import read_process
-
     if os.getppid() != _parent_pid:
         return True
     # If the original parent died before hwlease was imported, `_parent_pid` is already the process that

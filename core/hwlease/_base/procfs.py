@@ -44,6 +44,13 @@ class ProcessInfo(NamedTuple):
         except OSError:
             return self.name
 
+    def perl_script(self) -> str | None:
+        """Return the name of the script that this process runs, or None if the process is not Perl."""
+        if self.program().startswith("perl"):
+            with suppress(OSError, IndexError), open(f"/proc/{self.pid}/cmdline", "rb") as file:
+                return os.path.basename(os.fsdecode(file.read().split(b"\0")[1]))
+        return None
+
     def pipe(self, fd: int) -> str | None:
         """Return the name of the pipe that the process has open as `fd`, or None if `fd` is no pipe."""
         with suppress(OSError):
@@ -131,14 +138,21 @@ def _kill(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
+def read_stat(pid: int | str) -> tuple[str, list[bytes]]:
+    """Return a process's name and the later fields of its /proc/PID/stat. Raises `OSError` if it is gone.
+
+    The field that `man proc_pid_stat` numbers N has the index N - 3.
+    """
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        head, _, tail = file.read(2048).rpartition(b")")
+    return head.partition(b"(")[2].decode(errors="replace"), tail.split()
+
+
 def read_process(pid: int) -> ProcessInfo | None:
     """Return the process with this pid, or None if it is gone or cannot be read."""
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            head, _, tail = file.read(2048).rpartition(b")")
-        fields = tail.split()
+        name, fields = read_stat(pid)
         state, parent, threads, start_ticks = fields[0], fields[1], fields[17], fields[19]
-        name = head.partition(b"(")[2].decode(errors="replace")
         # A process whose main thread has ended has state Z even while its other threads run, so it counts as
         # a zombie only if its number of threads is 1.
         return ProcessInfo(int(start_ticks), pid, int(parent), name, state == b"Z" and threads == b"1")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -32,6 +33,8 @@ print(worker.communicate(b"saved")[0].decode())
 WRAPPERS = {
     "none": [],
     "a script with a trap": ["./launch"],
+    "timeout": ["timeout", "1h"],
+    "timeout in a pipeline": ["sh", "-c", 'timeout 1h "$@" | cat', "sh"],
     "a program that dies of SIGTERM": [
         sys.executable,
         "-c",
@@ -42,6 +45,7 @@ WRAPPERS = {
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_a_stopped_trainer_keeps_its_worker_while_it_saves(sim, wrapper):
+    sim.environ["PATH"] += os.pathsep + os.defpath
     (sim.folder / "launch").write_text('#!/bin/sh\ntrap : TERM\n"$@"\nexit 0\n')
     (sim.folder / "launch").chmod(0o755)
     job = sim.start([*RUN, "--", *WRAPPERS[wrapper], sys.executable, "-c", TRAINER])
@@ -49,6 +53,29 @@ def test_a_stopped_trainer_keeps_its_worker_while_it_saves(sim, wrapper):
     job.terminate()
     assert (job.communicate()[0], job.returncode) == ("saved\n", 143)
     assert report_of(sim)["ended"] == "stopped"
+
+
+# This treats signals as GNU parallel does. It runs its command twice, one run after the other.
+PARALLEL = """#!/usr/bin/env perl
+$SIG{TERM} = sub { kill "KILL", $child; exit 255 };
+$SIG{HUP} = sub { $stopping = 1 };
+for (1, 2) {
+    exec @ARGV unless $child = fork;
+    waitpid $child, 0;
+    last if $stopping;
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("perl", path=os.defpath), reason="needs perl")
+def test_a_trainer_under_gnu_parallel_saves_and_no_other_starts(sim):
+    sim.environ["PATH"] += os.pathsep + os.defpath
+    (sim.folder / "parallel").write_text(PARALLEL)
+    (sim.folder / "parallel").chmod(0o755)
+    job = sim.start([*RUN, "--", "./parallel", sys.executable, "-c", TRAINER])
+    assert job.stdout.readline() == "ready\n"
+    job.terminate()
+    assert (job.communicate()[0], job.returncode) == ("saved\n", 143)
 
 
 @pytest.mark.parametrize("line", ['"$@" 2>&1 | tee log | cat', 'exec > >(tee log); "$@"; exit'])

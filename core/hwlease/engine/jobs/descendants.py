@@ -79,6 +79,7 @@ class Descendants:
         passes no signal on. Any other process is left to its parent, so that a trainer keeps its data workers
         while it saves. It gets SIGTERM when it is orphaned, or shortly before the SIGKILL. The `tee` of
         `train | tee log` gets it only that late, or the trainer's next print would fail and abort the save.
+        `timeout` and GNU parallel never get it: their children get it in their place.
 
         This returns only when all are gone. A process that is stuck in a driver still uses its device.
         """
@@ -98,9 +99,12 @@ class Descendants:
                 filters = _log_filters(running)
             for process in _without_nested_jobs(running):
                 is_due = (process.parent in parents and process.pid not in filters) or left_s <= last_call_s
+                signals = _stop_signals(process) if is_due else []
+                if is_due and signal.SIGTERM not in signals:
+                    parents.add(process.pid)
                 if is_due and process[:2] not in terminated:
                     terminated.add(process[:2])
-                    process.send(signal.SIGTERM, signal.SIGCONT)
+                    process.send(*signals, signal.SIGCONT)
                 elif is_first_round:
                     process.send(signal.SIGCONT)  # A suspended worker would hold up its parent's save.
             is_first_round = False
@@ -118,6 +122,19 @@ def is_in_group(pid: int, group: int | None) -> bool:
         return group is not None and os.getpgid(pid) == group
     except OSError:
         return False
+
+
+def _stop_signals(process: ProcessInfo) -> list[int]:
+    """Return the signals that tell a process to stop. Two wrappers must not get the usual SIGTERM."""
+    if process.name == "timeout":
+        # `timeout` sends a SIGTERM on to its whole process group, which includes a trainer's data workers. It
+        # needs no signal, because it exits when its command does.
+        return []
+    if process.perl_script() == "parallel":
+        # After a SIGTERM, GNU parallel kills its commands within 0.35 s. After a SIGHUP it starts no more
+        # commands, and waits for those that run (`man parallel`, under `--termseq` and SIGHUP).
+        return [signal.SIGHUP]
+    return [signal.SIGTERM]
 
 
 def _is_shell(process: ProcessInfo) -> bool:
