@@ -25,7 +25,7 @@ def process(monkeypatch):
         pytest.param(True, 60, False, 1, 0.25, id="spins in finish"),
         pytest.param(True, 60, False, 0.01, 2, id="waits for a CPU"),
         pytest.param(False, 0, True, 0, 0.25, id="sleeps at its start"),
-        pytest.param(False, 0, False, 1, 2, id="imports libraries"),
+        pytest.param(False, 0, False, 1, 0.25, id="spins at its start"),
         pytest.param(False, 60, False, 1, 0, id="has been stuck for long"),
     ],
 )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import time
 
+from hwlease._base.procfs import read_stat
+
 _LONGEST_CALL_S = 2.0
 """A watcher that has been in one call for this long is taken to hang, whatever it is doing."""
 _ALLOWANCE_S = 0.25
@@ -15,13 +17,13 @@ class WatcherClock:
     """Decides when to stop waiting for a watcher's summary.
 
     The watcher may use `_ALLOWANCE_S` after its job has ended. Time in which its process waits for a CPU or a
-    disk does not count. Nor does CPU time during its start, since a plugin may import large libraries.
+    disk does not count, or a busy machine would cost healthy watchers their summaries.
     """
 
     def __init__(self) -> None:
         self._pid: int | None = None
         self._call_began = time.monotonic()
-        self._is_in_call, self._is_starting = True, True
+        self._is_in_call = True
         self._used_s = 0.0
         self._cpu_s: float | None = None
 
@@ -29,7 +31,7 @@ class WatcherClock:
         self._pid, self._call_began, self._is_in_call = pid, time.monotonic(), True
 
     def note_return(self) -> None:
-        self._call_began, self._is_in_call, self._is_starting = time.monotonic(), False, False
+        self._call_began, self._is_in_call = time.monotonic(), False
 
     def note_end_of_job(self) -> None:
         if not self._is_in_call:
@@ -47,7 +49,7 @@ class WatcherClock:
             is_asleep, cpu_s = _read_activity(self._pid)
             if is_asleep:
                 self._used_s += waited_s
-            elif self._cpu_s is not None and not self._is_starting:
+            elif self._cpu_s is not None:
                 self._used_s += cpu_s - self._cpu_s
             self._cpu_s = cpu_s
         return self._used_s >= _ALLOWANCE_S or time.monotonic() >= self.deadline
@@ -56,8 +58,7 @@ class WatcherClock:
 def _read_activity(pid: int) -> tuple[bool, float]:
     """Return whether a process is asleep or suspended, and the CPU time that it has used."""
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read().rpartition(b")")[2].split()
+        _, fields = read_stat(pid)
         state, ticks = fields[0], int(fields[11]) + int(fields[12])
     except (OSError, IndexError):
         return True, 0.0
