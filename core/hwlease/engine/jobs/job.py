@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from hwlease._base.channel import Channel
 from hwlease._base.children import is_open, raising_shortage
@@ -75,12 +75,10 @@ class Job:
         self._starts_in_background = in_background
         self._report: Report | None = None
         self._failure: Error | None = None
-        self._command = spec.report.command
+        self._report_at_start = spec.report
         self._lost_supervisors = self._fd_given_out = self._end_was_seen = False
         self._is_being_stopped = False
-        """Whether anyone is stopping the job. This is known only if launchers are reused, as in a batch."""
         self._early_report: Report | None = None
-        """How the job has ended, if the lease need not wait for the whole report. See `Gone`."""
         self._lock, self._owner_pid = threading.RLock(), os.getpid()
         with ExitStack() as on_failure:
             on_failure.callback(self._close_pipes)
@@ -143,9 +141,9 @@ class Job:
                 case Stopping():
                     self._is_being_stopped = True
                 case Gone(ended):
-                    self._early_report = ended.report(self._command)
+                    self._early_report = ended.report(self._report_at_start.command)
                 case Ended(_, history_problem) as ended:
-                    self._report = ended.report(self._command)
+                    self._report = ended.report(self._report_at_start.command)
                     if history_problem and history_problem not in _said:
                         _said.add(history_problem)
                         say_unless_stalled(history_problem)
@@ -291,6 +289,21 @@ class Job:
 
     def _poll_for_release(self) -> Report | None:
         return self.poll() or self._early_report
+
+
+class Progress(NamedTuple):
+    """What is known of a job before its report arrives. This is internal, whereas `Job` is public."""
+
+    report_at_start: Report
+    is_being_stopped: bool
+    """Whether anyone is stopping the job. This is known only if launchers are reused, as in a batch."""
+    early_report: Report | None
+    """How the job has ended, if its lease need not wait for the whole report. See `Gone`."""
+
+
+def progress_of(job: Job) -> Progress:
+    """Return what the supervisors had reported about a job when it was last polled."""
+    return Progress(job._report_at_start, job._is_being_stopped, job._early_report)
 
 
 def _copy_of(stream: int | IO[Any], name: str) -> int:

@@ -5,10 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hwlease._base.entry_points import EntryPoint
-from hwlease.engine.energy.plan import SensorPlan
+from hwlease._base.units import parse_duration, parse_time_limit
+from hwlease.engine.energy.plan import SensorPlan, plan
+from hwlease.engine.jobs.history import history_path
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.store.directory import RecordTexts, Store
+from hwlease.engine.store.held_grant import HeldGrant
 from hwlease.errors import UsageError
+from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.framework.plugin import in_call_order
 
@@ -57,6 +61,37 @@ class JobSpec(NamedTuple):
     """What the user gave for the plugins' flags, as `plugin_flags.pack_values` returns it."""
     device_parent: str | None = None
     """`LeaseInfo.device_parent`. Watchers get the other fields of their `LeaseInfo` from the report."""
+
+
+def make_spec(
+    report: Report,
+    held_grant: HeldGrant,
+    plugins: Plugins,
+    inventory: Inventory,
+    *,
+    environ: Mapping[str, str],
+    cpus: Sequence[int],
+    time_limit: float | str | None,
+    grace: float | str | None,
+    flag_values: bytes,
+) -> JobSpec:
+    """Describe a job on a lease. Its time limit is the lesser of `time_limit` and what the lease has left."""
+    limits = [] if time_limit is None else [parse_time_limit(time_limit)]
+    if (left_s := held_grant.seconds_left()) is not None:
+        limits.append(left_s)
+    spec = JobSpec(
+        report=report,
+        environ=environ,
+        cpus=cpus,
+        time_limit_s=min(limits, default=None),
+        grace_s=DEFAULT_GRACE_S if grace is None else parse_duration(grace),
+        store=held_grant.store,
+        lease_id=held_grant.id,
+        lease_record=held_grant.record,
+        energy=plan(plugins, inventory, report.devices, not held_grant.grant.is_share, report.cpus),
+        history_file=history_path(plugins.environ),
+    )
+    return with_site_hooks(spec, plugins, flag_values, held_grant.grant.device_parent)
 
 
 def with_site_hooks(
