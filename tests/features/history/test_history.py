@@ -14,6 +14,8 @@ import hwlease
 from hwlease.engine.energy.result import Energy, SensorEnergy
 from hwlease.engine.jobs import history
 from hwlease.features.history import blocks, store
+from hwlease.features.history.candidates import candidates
+from hwlease.features.history.filters import Filters
 from support import REPOSITORY
 
 
@@ -107,6 +109,16 @@ def test_a_stopped_job_has_failed_whatever_it_exits_with(record, listed):
     record(name="fine")
     assert names(listed("--failed")) == ["stopped"]
     assert listed()["totals"]["failed"] == 1
+
+
+def test_failed_needs_no_parsing_of_successes_and_misses_no_failure(record, file, listed):
+    success = {"exit_code": 0, "ended": "exit"}
+    record(name="fine")
+    record(name="quoting", exit_code=1, command=(f"], {json.dumps(success)[1:]}",))
+    record(name="watched", exit_code=1, plugins={"other": {"schema": 1, "command": []} | success})
+    record(name="brackets", command=("echo", "[1]"))
+    assert candidates(file.read_bytes().splitlines(), Filters(failed=True)) == ([1, 2, 3], None)
+    assert names(listed("--failed")) == ["quoting", "watched"]
 
 
 def test_a_short_write_is_completed(record, listed, monkeypatch):

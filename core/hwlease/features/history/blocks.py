@@ -1,8 +1,7 @@
 """Finding a query's jobs in one block of the history, with as little parsing as possible.
 
-A block is a run of whole lines, of about 2 MiB. One that is not in the cache is parsed in two steps. The
-first step reads only the fields that the filters test. It covers every line, since lines may be out of order.
-The second step is several times slower, and fully parses only the lines that the first has chosen.
+A block is a run of whole lines, of about 2 MiB. If a block is not in the cache, `candidates` takes a quick
+look at every line, since lines may be out of order. Only the lines that it chooses are parsed in full.
 """
 
 from __future__ import annotations
@@ -13,13 +12,13 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from hwlease.features.history.block_cache import CacheEntry
+from hwlease.features.history.candidates import candidates
 from hwlease.features.history.columns import Columns, RowMaker
 from hwlease.features.history.entry import DAMAGE, NewerFormat, read_entry
 from hwlease.features.history.filters import Filters, Summary
-from hwlease.features.history.outlines import Outlines
 
 LONGEST_LINE_BYTES = 32 << 20
-_SHARE_WORTH_CACHING = 0.25
+_FRACTION_WORTH_CACHING = 0.25
 """If a query chooses more than this fraction of a block's lines, the whole block is parsed and cached."""
 
 
@@ -30,10 +29,11 @@ class Contents(NamedTuple):
     summary: Summary | None = None
     """The block's summary, or None if the block has a line that cannot be read."""
     columns: tuple[Any, ...] = ()
-    """The jobs, as `Columns.of` takes them. It is empty if they have not been read."""
+    """The jobs, as `Columns.of` takes them, or nothing if only the summary has been read."""
     damaged: tuple[int, ...] = ()
     """The position within the block of each line that cannot be read."""
     too_new: int = 0
+    """How many lines are in a later release's format."""
 
 
 def find_in_block(data: bytes, filters: Filters, cache: CacheEntry) -> Contents:
@@ -44,8 +44,8 @@ def find_in_block(data: bytes, filters: Filters, cache: CacheEntry) -> Contents:
     if not contents or not contents.columns:
         contents = _read(_lines(data), filters, cache)
     if damaged := contents.damaged:
-        outlines = Outlines(list(map(_lines(data).__getitem__, damaged)))
-        damaged = tuple(damaged[position] for position in outlines.positions(filters))
+        positions, _ = candidates(list(map(_lines(data).__getitem__, damaged)), filters)
+        damaged = tuple(damaged[position] for position in positions)
     jobs = Columns.of(contents.columns).matching(filters)
     return Contents(contents.line_count, None, tuple(jobs), damaged, contents.too_new)
 
@@ -56,15 +56,13 @@ def _lines(data: bytes) -> list[bytes]:
 
 def _read(lines: Sequence[bytes], filters: Filters, cache: CacheEntry) -> Contents:
     """Parse at least the lines that may match, and cache the results that do not depend on the filters."""
-    if filters != Filters():
-        outlines = Outlines(lines)
-        summary = outlines.summary()
-        chosen = [] if summary and filters.rule_out(summary) else outlines.positions(filters)
-        if len(chosen) <= len(lines) * _SHARE_WORTH_CACHING:
-            cache.save(tuple(contents := Contents(len(lines), summary)))
-            return _parse(lines, chosen) if chosen else contents
-    cache.save(tuple(contents := _parse(lines, range(len(lines)))))
-    return contents
+    positions, summary = candidates(lines, filters)
+    if len(positions) > len(lines) * _FRACTION_WORTH_CACHING:
+        cache.save(tuple(contents := _parse(lines, range(len(lines)))))
+        return contents
+    if summary:
+        cache.save(tuple(Contents(len(lines), summary)))
+    return _parse(lines, positions)
 
 
 def _parse(lines: Sequence[bytes], positions: Iterable[int]) -> Contents:

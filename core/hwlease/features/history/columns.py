@@ -71,7 +71,9 @@ class Columns(NamedTuple):
         return map(add, self.starts, self.wall_s)
 
     def matching(self, filters: Filters) -> Columns:
-        positions = filters.positions(self.ends(), self.names, (flags & FAILED for flags in self.flags))
+        positions = filters.by_time_and_name(self.ends(), self.names)
+        if filters.failed:
+            positions = [position for position in positions if self.flags[position] & FAILED]
         if len(positions) == len(self.names):
             return self
         return Columns.of([column[position] for position in positions] for column in self._columns())

@@ -82,7 +82,7 @@ class _Energy(msgspec.Struct, gc=False):
 
 
 class Outline(msgspec.Struct, kw_only=True, gc=False):
-    """The fields of a job that the filters test. They are quicker to read than a whole `HistoryEntry`."""
+    """The fields that `--since` and `--name` test. They are quicker to read than a whole `HistoryEntry`."""
 
     schema: Literal[0, 1]
     started: str
@@ -90,14 +90,8 @@ class Outline(msgspec.Struct, kw_only=True, gc=False):
     """The milliseconds that `started` leaves out. The first release did not write them."""
     wall_s: Amount
     name: str | None
-    exit_code: int
-    ended: str = "exit"
     found_lost: str | None = None
     """When a lost job was noticed. Its end is unknown, and it may have run until then."""
-
-    @property
-    def succeeded(self) -> bool:
-        return is_success(self.ended, self.exit_code)
 
     def start_time(self) -> float:
         """Return the Unix time of the job's start. Raises ValueError if `started` is no usable date."""
@@ -119,6 +113,8 @@ class HistoryEntry(Outline, kw_only=True, gc=False):
     parent: str | None = None
     host: str
     command: tuple[str, ...]
+    exit_code: int
+    ended: str = "exit"
     waited_s: Any = 0
     """This has no checked type, since it is only ever compared with None."""
     signal: Annotated[int, msgspec.Meta(ge=0, lt=256)] | None = None
@@ -136,6 +132,10 @@ class HistoryEntry(Outline, kw_only=True, gc=False):
         if not (share_mib := self.memory_mib):
             return len(self.devices) * min(1, self.memory_fraction or 1)
         return sum(min(1.0, share_mib / (device.memory_total_mib or share_mib)) for device in self.devices)
+
+    @property
+    def succeeded(self) -> bool:
+        return is_success(self.ended, self.exit_code)
 
     @property
     def is_lost(self) -> bool:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
-import re
 from collections.abc import Iterable, Sequence
-from itertools import compress, count
 from typing import NamedTuple
 
 Summary = tuple[float, tuple[str | None, ...]]
@@ -22,19 +20,15 @@ class Filters(NamedTuple):
     def rule_out(self, summary: Summary) -> bool:
         """Return whether the summary is enough to tell that none of its jobs matches."""
         latest_end, names = summary
-        return not self.positions([latest_end] * len(names), names, [True] * len(names))
+        return not self.by_time_and_name([latest_end] * len(names), names)
 
-    def positions(
-        self, ends: Iterable[float], names: Sequence[str | None], failures: Iterable[object]
-    ) -> Sequence[int]:
-        """Return the positions of the jobs that match. Each argument has one item for each job."""
-        tests: list[Iterable[object]] = []
+    def by_time_and_name(self, ends: Iterable[float], names: Sequence[str | None]) -> Sequence[int]:
+        """Return the positions of the jobs that match `since` and `name`, given each job's end and name."""
+        positions: Sequence[int] = range(len(names))
         if (since := self.since) is not None:
-            tests.append([end >= since for end in ends])
+            positions = [position for position, end in enumerate(ends) if end >= since]
         if self.name is not None:
-            pattern = re.compile(fnmatch.translate(self.name))
-            matching = {self.name, *filter(pattern.match, filter(None, set(names)))}
-            tests.append(map(matching.__contains__, names))
-        if self.failed:
-            tests.append(failures)
-        return list(compress(count(), map(all, zip(*tests, strict=True)))) if tests else range(len(names))
+            # A name such as `sweep[1]` also matches itself, although it is a pattern for `sweep1`.
+            matching = {self.name, *fnmatch.filter(filter(None, set(names)), self.name)}
+            positions = [position for position in positions if names[position] in matching]
+        return positions
