@@ -25,11 +25,16 @@ class ProcessInfo(NamedTuple):
     """One process as /proc showed it. These tuples sort from the oldest process to the youngest."""
 
     start_ticks: int
-    """The start time in clock ticks since boot, which tells this process from a later one with its pid."""
+    """The start time in clock ticks since boot, or `_HIDDEN`."""
     pid: int
     parent: int
     name: str
     zombie: bool
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        """A value that no other process has, even after the pid is reused. An older process's is smaller."""
+        return self.start_ticks, self.pid
 
     def age_s(self) -> float | None:
         """Return how long ago this process started, or None if /proc hides that."""
@@ -196,8 +201,7 @@ def descendants(since: ProcessInfo | None = None) -> list[ProcessInfo]:
 
     found = children_of(own_pid())
     if since:
-        # `[:2]` is the start time and then the pid, which orders processes that started in the same tick.
-        found = [child for child in found if child.start_ticks == _HIDDEN or child[:2] > since[:2]]
+        found = [each for each in found if each.start_ticks == _HIDDEN or each.identity > since.identity]
     # The list grows during the loop, which therefore visits every generation.
     for process in found:
         found += children_of(process.pid)

@@ -23,7 +23,13 @@ _LOG_FILTERS = (
     *("gzip", "pigz", "bzip2", "xz", "zstd"),
 )
 """Programs that people pipe a job's output through. Each exits by itself at the end of its input."""
-_LAST_CALL_SHARE, _LONGEST_LAST_CALL_S = 0.2, 5.0
+_BYPASSED = ("timeout", "mpirun", "mpiexec", "mpiexec.hydra", "hydra_pmi_proxy", "orterun", "prterun")
+"""Wrappers that must not get SIGTERM. Their commands get it instead, and they exit when their commands do.
+
+Each would send the signal to its command's whole process group, which includes a trainer's data workers.
+Open MPI would also kill its ranks within a second.
+"""
+_LATE_SHARE, _LONGEST_LATE_S = 0.2, 5.0
 """In the last fifth of the grace, and at most its last 5 s, any process that has not had SIGTERM gets it."""
 _RESCAN_S = 0.5
 _KILL_AGAIN_S = 0.1
@@ -46,7 +52,7 @@ class Descendants:
         self.kill_at = float("inf")
         """The monotonic time at which the grace ends. `pause` may make it earlier while `end_all` runs."""
         self.signalled_group: int | None = None
-        """A process group whose members have had SIGTERM from somebody else, and must not get a second."""
+        """A process group whose members have had SIGTERM from somebody else, and must not get it again."""
         self._pause, self._since = pause, since
 
     def reap_and_check(self) -> bool:
@@ -79,33 +85,34 @@ class Descendants:
         passes no signal on. Any other process is left to its parent, so that a trainer keeps its data workers
         while it saves. It gets SIGTERM when it is orphaned, or shortly before the SIGKILL. The `tee` of
         `train | tee log` gets it only that late, or the trainer's next print would fail and abort the save.
-        `timeout` and GNU parallel never get it: their children get it in their place.
 
-        This returns only when all are gone. A process that is stuck in a driver still uses its device.
+        This returns only when all are gone, because a process that is stuck in a driver uses its device.
         """
         self.kill_at = min(self.kill_at, time.monotonic() + grace_s)
-        last_call_s = min(grace_s * _LAST_CALL_SHARE, _LONGEST_LAST_CALL_S)
+        late_s = min(grace_s * _LATE_SHARE, _LONGEST_LATE_S)
         me, is_first_round = own_pid(), True
-        terminated: set[tuple[int, int]] = set()
+        signalled: set[tuple[int, int]] = set()
         filters: set[int] = set()
         while self.reap_and_check():
             running, left_s = self.running(), self.kill_at - time.monotonic()
-            parents = {me}
+            parents = {me}  # The children of these processes are stopped in this round.
             # Signal the children of shells in the first round only. A child that appears later may have been
             # started by the shell's SIGTERM trap in order to save the job's work.
             if is_first_round:
                 parents.update(process.pid for process in running if _is_shell(process))
-                terminated.update(each[:2] for each in running if is_in_group(each.pid, self.signalled_group))
+                signalled.update(
+                    each.identity for each in running if is_in_group(each.pid, self.signalled_group)
+                )
                 filters = _log_filters(running)
             for process in _without_nested_jobs(running):
-                is_due = (process.parent in parents and process.pid not in filters) or left_s <= last_call_s
-                signals = _stop_signals(process) if is_due else []
-                if is_due and signal.SIGTERM not in signals:
-                    parents.add(process.pid)
-                if is_due and process[:2] not in terminated:
-                    terminated.add(process[:2])
-                    process.send(*signals, signal.SIGCONT)
-                elif is_first_round:
+                if (process.parent in parents and process.pid not in filters) or left_s <= late_s:
+                    signals = _stop_signals(process)
+                    if signal.SIGTERM not in signals:
+                        parents.add(process.pid)
+                    if process.identity not in signalled:
+                        signalled.add(process.identity)
+                        process.send(*signals, signal.SIGCONT)
+                if is_first_round:
                     process.send(signal.SIGCONT)  # A suspended worker would hold up its parent's save.
             is_first_round = False
             if left_s <= 0:
@@ -113,7 +120,7 @@ class Descendants:
                     process.send(signal.SIGKILL)
                 self._pause(_KILL_AGAIN_S)
             else:
-                self._pause(min(left_s - last_call_s if left_s > last_call_s else left_s, _RESCAN_S))
+                self._pause(min(left_s - late_s if left_s > late_s else left_s, _RESCAN_S))
 
 
 def is_in_group(pid: int, group: int | None) -> bool:
@@ -125,10 +132,8 @@ def is_in_group(pid: int, group: int | None) -> bool:
 
 
 def _stop_signals(process: ProcessInfo) -> list[int]:
-    """Return the signals that tell a process to stop. Two wrappers must not get the usual SIGTERM."""
-    if process.name == "timeout":
-        # `timeout` sends a SIGTERM on to its whole process group, which includes a trainer's data workers. It
-        # needs no signal, because it exits when its command does.
+    """Return the signals that stop a process. If they lack SIGTERM, its children must be stopped too."""
+    if process.name in _BYPASSED:
         return []
     if process.perl_script() == "parallel":
         # After a SIGTERM, GNU parallel kills its commands within 0.35 s. After a SIGHUP it starts no more
@@ -146,8 +151,8 @@ def _log_filters(processes: Sequence[ProcessInfo]) -> set[int]:
     """Return the pids of the filters that read what another of these processes prints.
 
     Besides the programs in `_LOG_FILTERS`, any program counts that has no SIGTERM handler while an earlier
-    process of its pipeline has one, such as `perl` in `train | perl stamp.pl`. The trainer in `zcat data |
-    train` does not count, because `zcat` has no handler.
+    process of its pipeline has a handler, such as `perl` in `train | perl stamp.pl`. The trainer in
+    `zcat data | train` does not count, because `zcat` has no handler.
     """
     filters = {each for each in _readers(processes, processes) if each.name in _LOG_FILTERS}
     writers = {each for each in processes if has_handler(each.pid, signal.SIGTERM) and not _is_shell(each)}
@@ -165,7 +170,7 @@ def _readers(processes: Iterable[ProcessInfo], writers: Iterable[ProcessInfo]) -
 
 
 def _without_nested_jobs(processes: Sequence[ProcessInfo]) -> list[ProcessInfo]:
-    """Leave out the processes of nested jobs. Their keepers send SIGTERM, and a second could abort a save.
+    """Leave out the processes of nested jobs. Their keepers send SIGTERM, and a repeat could abort a save.
 
     The witnesses of nested jobs are left out too. If a witness got SIGTERM, its launcher would conclude that
     the nested job has had the signal already, and would not pass it on.
