@@ -10,8 +10,10 @@ import hwlease
 from acme import card, install_plugin, plug_in
 from hwlease._base import waits
 from hwlease.engine.pool import Hardware, Service, make_request
-from hwlease.engine.queue import driver_acquisition, waiting
+from hwlease.engine.queue import driver_acquisition, own_outage, waiting
 from hwlease.engine.readings import shared
+from hwlease.engine.store.format1 import read_waiter
+from hwlease.engine.store.queue_entries import read_queue
 from slow_driver import Driver
 from support import until
 
@@ -93,7 +95,7 @@ def test_a_waiter_whose_card_has_failed_waits_for_it_and_lets_others_pass(machin
 
 
 def test_a_waiter_whose_driver_fails_for_it_alone_does_not_block_others(machine, queue, monkeypatch):
-    monkeypatch.setattr(waiting, "_OWN_OUTAGE_S", 0)
+    monkeypatch.setattr(own_outage, "_TIME_TO_REPORT_S", 0)
     plug_in(machine, [card(0)], "/dev/container")
     with hwlease.Pool().acquire():
         monkeypatch.setenv("ACME_CARDS", "/dev/container")
@@ -104,6 +106,45 @@ def test_a_waiter_whose_driver_fails_for_it_alone_does_not_block_others(machine,
     hwlease.Pool().acquire(timeout=50).release()
     plug_in(machine, [card(0)], "/dev/container")
     cut_off.result().release()
+
+
+def test_a_waiter_passes_an_earlier_one_for_which_the_driver_stays_broken(machine, queue, monkeypatch):
+    monkeypatch.setattr(waiting, "_RECHECK_OUTAGE_S", 0.05)
+    plug_in(machine, [card(0)], "/dev/container")
+    with hwlease.Pool().acquire():
+        monkeypatch.setenv("ACME_CARDS", "/dev/container")
+        cut_off = queue("cut off")
+        monkeypatch.delenv("ACME_CARDS")
+        behind = queue("behind")
+        plug_in(machine, "Unknown Error")
+        plug_in(machine, "Unknown Error", "/dev/container")
+        until(lambda: all("Unknown Error" in reason for reason in reasons().values()))
+    monkeypatch.setattr(own_outage, "_TIME_TO_REPORT_S", 0)
+    plug_in(machine, [card(0)])
+    behind.result().release()
+    plug_in(machine, [card(0)], "/dev/container")
+    cut_off.result().release()
+
+
+def test_a_request_that_joins_during_an_outage_costs_no_waiter_its_place(machine, driver, queue, monkeypatch):
+    service = Service(Hardware())
+    holder, first = service.acquire(make_request(), 0), queue("first", memory="10G")
+    plug_in(machine, "Unknown Error")
+    until(lambda: "Unknown Error" in reasons()["first"])
+    with ThreadPoolExecutor(1) as thread:
+        # This service's last reading shows that the card is leased, so the request joins without a new one.
+        later = thread.submit(service.acquire, make_request(name="later"), 50)
+        until(lambda: "Unknown Error" in reasons().get("later", ""))
+        failures = driver.calls()
+        until(lambda: driver.calls() > failures)  # The first waiter has finished its last look at the queue.
+        monkeypatch.setattr(own_outage, "_TIME_TO_REPORT_S", 0)
+        until(lambda: driver.calls() > failures + 3)
+        records = [read_waiter(service.store, entry.id) for entry in read_queue(service.store)]
+        holder.release()
+        plug_in(machine, [card(0)])
+        first.result().release()
+        later.result().release()
+    assert not any(record.blocked_from_outside for record in records)
 
 
 def test_a_first_reading_is_tried_twice(machine, driver):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease.engine.policy import fairness
 from hwlease.engine.queue.acquisition import Blocked
+from hwlease.engine.queue.faults import OUTAGE
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.format1 import read_waiter, waiter_version
@@ -18,8 +19,10 @@ from hwlease.engine.store.queue_entries import QueueEntry
 class Predecessor:
     """An earlier waiter that must be served first. Its `fifo` closes when it leaves the queue."""
 
-    def __init__(self, store: Store, fifo: CloseOnForkFd, record: WaiterRecord | None = None) -> None:
-        self._store, self.fifo, self.record = store, fifo, record
+    def __init__(
+        self, store: Store, waiter_id: str, fifo: CloseOnForkFd, record: WaiterRecord | None = None
+    ) -> None:
+        self._store, self._id, self.fifo, self.record = store, waiter_id, fifo, record
         """The predecessor's record, or None if its demand is identical to that of the waiter behind it."""
         self._version: object = None
 
@@ -28,10 +31,15 @@ class Predecessor:
         if queue_entries.is_suspended(self.fifo):
             return True
         # Every waiter asks this once a second, so the record is read only if it has been written again.
-        if not self.record or self._version == (version := waiter_version(self._store, self.record.owner.id)):
+        if not self.record or self._version == (version := waiter_version(self._store, self._id)):
             return False
-        self._version, record = version, read_waiter(self._store, self.record.owner.id)
+        self._version, record = version, read_waiter(self._store, self._id)
         return record is None or record.blocked_from_outside
+
+    def reports_outage(self) -> bool:
+        """Return whether the predecessor's record now says that the driver has failed."""
+        record = read_waiter(self._store, self._id)
+        return record is not None and record.reason.startswith(OUTAGE)
 
 
 class PredecessorSearch:
@@ -46,7 +54,7 @@ class PredecessorSearch:
         """Return the nearest earlier waiter whose demand is the same, or else one whose demand `is_alike`."""
         for entry in reversed(earlier):
             if entry.demand_digest == own.demand_digest and (fifo := self._watch(entry)):
-                return Predecessor(self._store, fifo)
+                return Predecessor(self._store, entry.id, fifo)
         return None if blocked.blocked_from_outside else self._find_alike(earlier, own, blocked)
 
     def _find_alike(
@@ -71,7 +79,7 @@ class PredecessorSearch:
             ):
                 return None
             elif fifo := self._watch(entry):
-                return Predecessor(self._store, fifo, record)
+                return Predecessor(self._store, entry.id, fifo, record)
         return None
 
     def _watch(self, entry: QueueEntry) -> CloseOnForkFd | None:

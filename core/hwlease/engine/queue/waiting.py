@@ -19,10 +19,12 @@ from hwlease._base.waits import Sleep, Wait, together
 from hwlease.engine.policy.fairness import is_alike
 from hwlease.engine.queue.acquisition import NO_ANSWER, Acquisition, Blocked, Detail, Granted
 from hwlease.engine.queue.faults import OUTAGE
+from hwlease.engine.queue.own_outage import OwnOutage
 from hwlease.engine.queue.places import PassCounter, place_for
 from hwlease.engine.queue.predecessor import Predecessor, PredecessorSearch
 from hwlease.engine.queue.reasons import describe_turn
 from hwlease.engine.queue.shown_request import shown_request
+from hwlease.engine.readings.cache import Reading
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.arrivals import Arrival, may_have_been_passed
 from hwlease.engine.store.directory import Store
@@ -55,8 +57,8 @@ grant adds little, and is not worth the constant driver calls.
 """
 _SHORT_FAULT_S = 5
 """If a waiter's devices have been gone for this long, later requests may pass that waiter."""
-_OWN_OUTAGE_S = 30
-"""Others may pass a waiter whose driver still fails this long after it has worked for a later request."""
+_RECHECK_OUTAGE_S = 30
+"""How often a waiter whose driver has failed asks the driver again, while it sleeps behind a predecessor."""
 _MOST_RECORDS_SEARCHED = 16
 """How far from the front of the queue a waiter looks for the first one that wants the same devices."""
 
@@ -139,11 +141,9 @@ class _Waiter:
         self._earlier: Sequence[queue_entries.QueueEntry] = ()
         self._listed_at = -math.inf
         self._joined_at = self._fault_since = time.monotonic()
-        self._queued_before_fault: set[str] = set()
-        """The ids of the waiters that were in the queue when the present fault began."""
-        self._answered_newcomer_at = math.inf
-        self._knows_of_outage = False
-        """Whether this waiter has learned of an outage from one that it sleeps behind."""
+        self._own_outage = OwnOutage(self._store)
+        self._predecessor_had_outage = False
+        self._recheck_outage_at = self._joined_at + _RECHECK_OUTAGE_S
 
     def join(self) -> None:
         self._arrival.announce()
@@ -155,13 +155,16 @@ class _Waiter:
         self._watcher.close()
 
     def until_granted(self) -> Wait[Granted | Blocked]:
-        retry_s = _FIRST_RETRY_S
+        retry_s, has_real_hardware = _FIRST_RETRY_S, self._acquisition.readings.has_real_hardware
         last = queue_entries.last_entry(self._store, self._list_earlier())
         self._arrival.note_joined(is_last=last == self._own.entry)
         while True:
             while time.monotonic() < self._deadline and (predecessor := self._find_predecessor()):
                 with closing(predecessor.fifo):
-                    yield from self._sleep_behind(predecessor)
+                    if not (has_real_hardware and self._must_ask_driver(predecessor)):
+                        yield from self._sleep_behind(predecessor)
+                    elif granted := (yield from self._try(reread=True)):
+                        return granted
                 retry_s = _FIRST_RETRY_S
                 self._list_earlier()
                 # We did not watch the leases while we slept. The predecessor may have left because a lease
@@ -198,26 +201,29 @@ class _Waiter:
             return None
         return self._search.find(self._earlier, self._own.entry, self._blocked)
 
+    def _must_ask_driver(self, predecessor: Predecessor) -> bool:
+        """Return whether to check if the driver works for us, although we could sleep behind a predecessor.
+
+        The driver may fail only in the predecessor's container. `OwnOutage` learns that from our record.
+        """
+        if self._blocked.fault == "driver":
+            return time.monotonic() >= self._recheck_outage_at
+        had_outage = self._predecessor_had_outage
+        self._predecessor_had_outage = predecessor.reports_outage()
+        return self._predecessor_had_outage and not had_outage
+
     def _sleep_behind(self, predecessor: Predecessor) -> Wait[None]:
         self._watcher.close()
-        if self._acquisition.readings.has_real_hardware:
-            self._pass_on_outage()
         # Drop the list while we sleep. Otherwise a program with N waiters would hold N copies of the queue.
         self._earlier = ()
-        if predecessor.record:
+        seconds = math.inf
+        if self._blocked.fault == "driver":
+            seconds = self._recheck_outage_at - time.monotonic()
+        elif predecessor.record:
             # The reason from the last attempt, such as "0 are free", would go out of date.
             reason = describe_turn(self._blocked.wanted, predecessor.record)
             self._own.update(self._blocked.candidates.demand, reason, blocked_from_outside=False)
-        yield from self._sleep([predecessor.fifo.fd], math.inf, predecessor)
-
-    def _pass_on_outage(self) -> None:
-        """If the first waiter for our devices reports a failed driver, tell the user and the next waiter."""
-        first, knew_of_outage = self._first_alike(), self._knows_of_outage
-        self._knows_of_outage = first is not None and first.reason.startswith(OUTAGE)
-        if first and self._knows_of_outage and not knew_of_outage:
-            self._own.publish()
-            if self._on_fault and self._blocked.fault != "driver":
-                self._on_fault(self._describe_turn(first))
+        yield from self._sleep([predecessor.fifo.fd], seconds, predecessor)
 
     def _first_alike(self) -> WaiterRecord | None:
         """Return the first of the earlier waiters that want the same devices, in whatever amounts."""
@@ -239,10 +245,15 @@ class _Waiter:
             retry_s = min(retry_s, queue_entries.TICK_S)
         return retry_s if self._watcher.complete else min(retry_s, _UNWATCHED_RETRY_S)
 
-    def _next_reading_at(self) -> float:
-        """Return the monotonic time at which to read the hardware even if no lease has ended."""
+    @property
+    def _latest_reading(self) -> Reading:
         latest = self._acquisition.readings.latest
         assert latest
+        return latest
+
+    def _next_reading_at(self) -> float:
+        """Return the monotonic time at which to read the hardware even if no lease has ended."""
+        latest = self._latest_reading
         due, took_s = latest.ended + self._blocked.reread_after_s, latest.took_s
         read_ahead_s = min(_READ_AHEAD_FOR_READINGS * took_s, _LONGEST_READ_AHEAD_S)
         if self._acquisition.may_reuse(latest) and time.monotonic() < self._joined_at + read_ahead_s:
@@ -254,10 +265,10 @@ class _Waiter:
             due = min(due, max(in_time, max(latest.ended, self._joined_at) + pause_s))
         return due
 
-    def _try(self) -> Wait[Granted | None]:
+    def _try(self, reread: bool = False) -> Wait[Granted | None]:
         """Try for a grant. If the request is still blocked, update its record and return None."""
         is_last = time.monotonic() >= self._deadline
-        reread = not is_last and time.monotonic() >= self._next_reading_at()
+        reread = not is_last and (reread or time.monotonic() >= self._next_reading_at())
         detail: Detail = "holders" if is_last else "reason"
         attempt = self._acquisition.try_once(self._earlier, explain=detail, reread=reread)
         [outcome] = (yield from together([attempt, self._meanwhile()], enough=1)).values()
@@ -303,35 +314,24 @@ class _Waiter:
         """Remember why the request is blocked, and write it into the waiter's record."""
         is_new_fault = blocked.fault and blocked.fault != self._blocked.fault
         self._blocked, demand = blocked, blocked.candidates.demand
+        self._recheck_outage_at = time.monotonic() + _RECHECK_OUTAGE_S
         if is_new_fault:
-            self._fault_since, self._answered_newcomer_at = time.monotonic(), math.inf
-            self._queued_before_fault = {entry.id for entry in queue_entries.read_queue(self._store)}
+            self._fault_since, self._own_outage = time.monotonic(), OwnOutage(self._store)
             if self._on_fault:
                 self._on_fault(blocked.reason)
         may_be_passed = blocked.blocked_from_outside
         if blocked.fault == "devices":
             may_be_passed = time.monotonic() > self._fault_since + _SHORT_FAULT_S
-        elif blocked.fault == "driver" and self._is_own_outage():
+        elif blocked.fault == "driver" and self._own_outage.is_proven(
+            self._own.entry, demand, self._latest_reading.took_s
+        ):
             # Waiters with the same demand sleep behind us, and wake only if our demand changes. So publish a
             # demand without devices, which lets them try for themselves.
             demand, may_be_passed = demand._replace(device_count=0, groups=()), True
         self._own.update(demand, blocked.reason, may_be_passed)
         if is_new_fault and blocked.fault == "driver":
-            self._own.publish()  # This wakes those who sleep behind us, so that they can say why they wait.
-
-    def _is_own_outage(self) -> bool:
-        """Return whether the driver fails only for us, as when a container has lost its devices.
-
-        The evidence is a request for devices that joined the queue during our outage, and whose reason names
-        no outage: the driver must have answered that request.
-        """
-        if self._answered_newcomer_at == math.inf:
-            for entry in queue_entries.read_queue(self._store):
-                if entry.id not in self._queued_before_fault and entry > self._own.entry:
-                    record = read_waiter(self._store, entry.id)
-                    if record and record.demand.device_count and not record.reason.startswith(OUTAGE):
-                        self._answered_newcomer_at = time.monotonic()
-        return time.monotonic() > self._answered_newcomer_at + _OWN_OUTAGE_S
+            # Replacing our FIFO wakes the waiter that sleeps behind us, which then asks the driver too.
+            self._own.publish()
 
     def _sleep(
         self, fds: Sequence[int], seconds: float, predecessor: Predecessor | None = None
