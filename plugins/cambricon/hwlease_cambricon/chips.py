@@ -19,8 +19,10 @@ _NODE = "/dev/cambricon_dev"
 # the N of the chip's /dev/cambricon_devN (Cambricon/cambricon-k8s-device-plugin,
 # device-plugin/pkg/mlu/server.go).
 _NODES = (_NODE, "/dev/cambricon_ipcm", "/dev/cambr-msgq:", "/dev/cambr-rpc:", "/dev/cmsg_ctrl", "/dev/commu")
-# An MLU220-M2 uses 967 MiB when idle (Firefly's manual for that card). Later models use none.
-_MLU220_IDLE_MIB = 1792
+# The MLU200 series uses memory even without a process: 967 MiB on an MLU220-M2 (Firefly's manual for that
+# card), and 2,966 MiB on an MLU270-F4 (lcw918110/monitor, tests/fixtures/accel). The MLU290 is assumed to be
+# like the MLU270. Later models use none.
+_IDLE_MIB = {"MLU220": 1792, "MLU270": 3840, "MLU290": 3840}
 
 
 def uuid(text: str | None) -> str | None:
@@ -56,9 +58,8 @@ def complete_devices(host: Host, devices: Sequence[Device], minors: Mapping[int,
     completed = []
     for device in toolkit.without_repeated_uuids(devices):
         number = numbers.get(device.index)
-        if device.name.startswith("MLU220"):
-            device = device.replace(idle_memory_mib=_MLU220_IDLE_MIB)
         device = device.replace(
+            idle_memory_mib=_IDLE_MIB.get(device.name[:6], device.idle_memory_mib),
             files=[] if number is None else filter(host.exists, (f"{node}{number}" for node in _NODES)),
             busy_reason=device.busy_reason or _slices_in_files(host, device.pci, number),
         )

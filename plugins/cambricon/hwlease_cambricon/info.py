@@ -1,7 +1,7 @@
 """Parses `cnmon info`, which has what cnmon's table lacks: UUIDs, health and (in 4.20) PCI addresses.
 
-The output is a `Card N` line for each chip, followed by indented `key : value` lines. The keys are known from
-other projects' parsers and from excerpts, so whatever is missing or unfamiliar stays unknown.
+The output is a `Card N` line for each chip, followed by indented `key : value` lines. The keys differ between
+releases: 1.19 has no `Health State`, for example. A fact whose key is missing stays unknown.
 """
 
 from __future__ import annotations

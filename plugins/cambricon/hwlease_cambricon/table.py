@@ -17,6 +17,8 @@ from hwlease_cambricon import chips
 
 Rows = Sequence[str]
 
+NO_PROCESS_BOX = "`cnmon` ends before its processes"
+
 # The first cell of a chip has its index, `/` or the number of a virtual function, its model and its firmware.
 _IDENTITY = re.compile(
     r"(?P<index>\d+)(?: /| \d+\b| N/A)? ?(?P<name>.*?) ?(?:v(?P<firmware>\d+\.\d\S*)|N/A)?"
@@ -39,10 +41,10 @@ def parse_devices(text: str) -> list[Device]:
     if header_at is None:
         raise DriverError("is cut off" if _rows(rest) else "prints no table of devices")
     header, *body = blocks[header_at:]
-    processes_at = next((at for at, rows in enumerate(body) if re.match(r"\|\s*Processes", rows[0])), None)
-    # Without the whole box of processes, which comes last, the list of chips may be incomplete too.
-    if processes_at is None or _rows(rest) or re.search(r"={3}[|+]\s*\Z", text):
+    # A line of `=` is always followed by a table's rows, so output that ends with such a line is cut off.
+    if _rows(rest) or re.search(r"={3}[|+]\s*\Z", text):
         raise DriverError("is cut off")
+    processes_at = next((at for at, rows in enumerate(body) if "Processes" in rows[0]), len(body))
     # A box with a title of its own, such as one of slices, may come between the chips and the processes.
     chip_blocks = itertools.takewhile(lambda rows: not _is_title(rows[0]), body[:processes_at])
     if not (found := _devices(header, [row for rows in chip_blocks for row in rows])):
@@ -51,7 +53,7 @@ def parse_devices(text: str) -> list[Device]:
     processes, unreadable = _processes([row for rows in body[processes_at:] for row in rows])
     driver = re.search(r"Driver\s+v?(\d\S*)", text)
     labels = toolkit.labels(driver_version=driver[1] if driver else None)
-    fault = unreadable or toolkit.process_error(text)
+    fault = NO_PROCESS_BOX if processes_at == len(body) else unreadable or toolkit.process_error(text)
     return [
         toolkit.with_processes(device, processes[device.index]).replace(
             labels={**labels, **device.labels}, pids_fault=fault

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hwlease import Device, Host, Link, Sensor, toolkit
+from hwlease import Device, DriverError, Host, Link, Sensor, toolkit
 from hwlease_cambricon import boards, chips, info, table, visibility
 
 SAMPLE_INTERVAL_S = 3.0
@@ -24,6 +24,8 @@ def devices(host: Host) -> list[Device]:
     # If a card has come or gone between the two calls, an index may mean another chip in each.
     if cards.keys() == {device.index for device in found}:
         found = [info.with_details(device, cards[device.index]) for device in found]
+    elif cards and found[0].pids_fault == table.NO_PROCESS_BOX:
+        raise DriverError(f"`cnmon` is cut off after {len(found)} of {len(cards)} chips", chips.FIX)
     else:
         reason = "`cnmon info` lists other cards than the table" if cards else cnmon.refusals[-1]
         host.note(f"UUIDs and health are unknown: {reason}")

@@ -92,3 +92,8 @@ def test_memory_shows_a_job_whose_process_is_not_listed(source, machine):
     small = {"name": "MLU220-M2", "total_mib": 4096}
     source.set_chips(chip(1, used_mib=1100), chip(2, **small, used_mib=1100), chip(3, **small, used_mib=2000))
     assert [bool(why_busy(device)) for device in read(machine)] == [True, False, True]
+
+
+def test_the_memory_that_an_idle_mlu270_holds_does_not_make_it_busy(source, machine):
+    source.set_chips(*(chip(used // 100, name="MLU270-S4", used_mib=used) for used in (2970, 4100)))
+    assert [bool(why_busy(device)) for device in read(machine)] == [False, True]

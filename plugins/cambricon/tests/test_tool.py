@@ -1,6 +1,7 @@
 """Tests of reading the chips through cnmon."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -93,11 +94,20 @@ def test_a_chip_without_readings_is_unhealthy(cnmon, machine, word, others):
     assert [device.healthy for device in read(machine)] == [False] + [True] * len(others)
 
 
-def test_a_table_that_is_cut_off_anywhere_is_refused():
+def test_a_table_that_is_cut_off_anywhere_is_refused_or_has_unknown_processes():
     text = table(*board(0x10, processes={5: 1}))
     for length in range(len(text) - 1):
-        with pytest.raises(DriverError):
-            parse_devices(text[:length])
+        with suppress(DriverError):
+            assert all(device.pids_fault for device in parse_devices(text[:length]))
+
+
+def test_a_table_without_its_processes_is_used_unless_it_lacks_a_chip(machine):
+    chips = [chip(1), chip(2, utilization=40), chip(3)]
+    machine.add_tool("cnmon", table(*chips[:2]).partition("\n\n")[0])
+    assert [bool(why_busy(device)) for device in read(machine)] == [False, True]
+    machine.add_tool("cnmon info", info(*chips))
+    with pytest.raises(DriverError, match="cut off after 2 of 3 chips"):
+        read(machine)
 
 
 @pytest.mark.parametrize("second_chip", [[row("1  /  MLU370-X4", "N/A", "N/A")], [row("Unknown error")]])
