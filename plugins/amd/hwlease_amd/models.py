@@ -27,7 +27,12 @@ _INSTINCTS = {
     0x74A1: "MI300X",
     0x74A2: "MI308X",
     0x74A5: "MI325X",
+    0x74A9: "MI300X HF",
     0x74B5: "MI300X VF",
+    0x75A0: "MI350X",
+    0x75A3: "MI355X",
+    0x75B0: "MI350X VF",
+    0x75B3: "MI355X VF",
 }
 
 

@@ -173,3 +173,8 @@ def test_xgmi_links_are_given_by_index_and_ranked(machine, read):
     links = plugin.hwlease_links(machine, read())
     assert {(link.a, link.b): link.lanes for link in links} == {(2, 3): 4, (0, 2): 1, (0, 1): 2}
     assert {link.kind for link in links} == {"fabric"}
+
+
+def test_a_recent_instinct_is_named_without_libdrms_list(machine, read):
+    Kfd(machine, Gpu(0x11, device_id=0x75A3, gfx=90500))
+    assert read()[0].name == "AMD Instinct MI355X"
