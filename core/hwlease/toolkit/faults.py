@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from hwlease.host import Host
 from hwlease.records import Device
 
+# `framework.devices` subtracts this from `idle_memory_mib` if a device's processes are unknown.
+_ROOM_FOR_A_SMALL_JOB_MIB = 768
 _ERROR = re.compile(r"\b(?:(?:unknown )?error|err|fail(?:ed|ure)?|unable|denied|lost|timed? ?out)\b", re.I)
 
 
@@ -63,12 +65,17 @@ def mark_unreadable(devices: Sequence[Device]) -> list[Device]:
     return [marked(device) for device in devices]
 
 
-def with_process_fault(host: Host, device: Device, fault: str | None) -> Device:
-    """Return the device with `pids_fault` set, and warn the user. A `fault` of None changes nothing."""
+def with_process_fault(host: Host, device: Device, fault: str | None, unused_mib: int = 0) -> Device:
+    """Return the device with `pids_fault` set, and warn the user. A `fault` of None changes nothing.
+
+    A device whose processes are unknown is free only if it has no load and at most 256 MiB in use. If this
+    vendor's cards hold more than that without any job, pass the amount as `unused_mib`.
+    """
     if fault is None:
         return device
     host.warn(f"processes cannot be listed, so a device that is not plainly idle counts as busy: {fault}")
-    return device.replace(pids_fault=fault)
+    idle_mib = max(device.idle_memory_mib, unused_mib + _ROOM_FOR_A_SMALL_JOB_MIB)
+    return device.replace(pids_fault=fault, idle_memory_mib=idle_mib)
 
 
 def _has_readings(device: Device) -> bool:

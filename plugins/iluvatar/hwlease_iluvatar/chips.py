@@ -13,6 +13,8 @@ from hwlease import Device, Link, Sensor, toolkit
 
 UNKNOWN_MODEL = "Iluvatar GPU"
 HUNG_WATTS = 65535
+UNUSED_MIB = 576
+"""The most memory that a chip holds without any job. A recorded idle BI-V100 holds 513 MiB."""
 
 
 class Chip(NamedTuple):

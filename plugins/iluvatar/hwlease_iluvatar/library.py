@@ -170,7 +170,7 @@ def _device(host: Host, ixml: _Ixml, index: int, handle: c_void_p | str) -> Devi
         healthy=None if health is None else not health,
         fault=_fault(ixml, handle, health, mode),
     )
-    return toolkit.with_process_fault(host, device, next(iter(process_errors), None))
+    return toolkit.with_process_fault(host, device, next(iter(process_errors), None), chips.UNUSED_MIB)
 
 
 def _fault(ixml: _Ixml, handle: c_void_p, health: int | None, mode: int | None) -> str | None:

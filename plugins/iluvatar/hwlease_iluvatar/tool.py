@@ -24,7 +24,7 @@ def devices(host: Host) -> list[Device]:
     """Return a device for each chip. Raises `DriverError` if neither the report nor the table has one."""
     found = toolkit.without_repeated_uuids([chip.device for chip in host.once(_chips)])
     found = toolkit.mark_unreadable(found)
-    return [toolkit.with_process_fault(host, device, device.pids_fault) for device in found]
+    return [toolkit.with_process_fault(host, device, device.pids_fault, chips.UNUSED_MIB) for device in found]
 
 
 def links(host: Host, devices: Sequence[Device]) -> list[Link]:

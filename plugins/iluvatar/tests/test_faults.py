@@ -12,7 +12,7 @@ LOADED = chip(1, used_mib=900, utilization=100)
 
 @pytest.mark.parametrize(("status", "busy"), [(999, True), (4, True), (3, False)])
 def test_a_loaded_chip_is_busy_if_its_process_query_fails(ixml, machine, status, busy):
-    ixml.set_chips(LOADED, chip(2), nvmlDeviceGetComputeRunningProcesses=status)
+    ixml.set_chips(LOADED, chip(2, used_mib=513), nvmlDeviceGetComputeRunningProcesses=status)
     assert [bool(why_busy(device)) for device in library.devices(machine)] == [busy, False]
     assert len(machine.remarks) == busy
 

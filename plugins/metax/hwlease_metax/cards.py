@@ -12,6 +12,8 @@ from hwlease import Device, Host, Sensor, toolkit
 
 UNKNOWN_MODEL = "MetaX GPU"
 VF_SUFFIX = " VF"
+UNUSED_MIB = 896
+"""The most memory that a card holds without any job. Recorded idle cards hold 618 to 860 MiB."""
 SLICED = "in sGPU slicing mode"
 VIRTUALISED = "split into virtual functions"
 FIX = (

@@ -139,7 +139,7 @@ def devices(host: Host) -> list[Device]:
             toolkit.warn_of_ecc(host, device.index, ecc.sram_uncorrected + ecc.dram_uncorrected)
         with mxsml.errors([_NOT_SUPPORTED]) as errors:
             processes[device.index] = _processes(mxsml, device)
-        found[position] = toolkit.with_process_fault(host, device, next(iter(errors), None))
+        found[position] = toolkit.with_process_fault(host, device, next(iter(errors), None), cards.UNUSED_MIB)
     completed = cards.complete_devices(host, found, processes)
     slicing = any(device.busy_reason == cards.SLICED for device in completed) or host.find("/dev", r"sgpu\d+")
     if slicing and tool.is_installed(host):

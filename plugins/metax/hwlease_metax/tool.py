@@ -51,7 +51,8 @@ def devices(host: Host) -> list[Device]:
         # `--show-process` prints neither banner nor list, so its output is checked only for errors.
         check = output.process_fault if re.search(r"smi\s+version:", smi.said) else toolkit.process_error
         process_fault = smi.fault or check(smi.said)
-    in_order = [toolkit.with_process_fault(host, found[index], process_fault) for index in sorted(found)]
+    in_order = [found[index] for index in sorted(found)]
+    in_order = [toolkit.with_process_fault(host, each, process_fault, cards.UNUSED_MIB) for each in in_order]
     return cards.complete_devices(host, in_order, processes)
 
 

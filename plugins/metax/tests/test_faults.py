@@ -17,12 +17,13 @@ def test_a_loaded_card_is_busy_if_the_librarys_process_query_fails(metax, machin
     assert len(machine.remarks) == busy
 
 
-def test_cards_are_busy_if_the_tools_process_query_fails(metax, machine, smi):
+def test_only_plainly_idle_cards_are_free_if_the_tools_process_query_fails(metax, machine, smi):
+    metax.gpus[1].use, metax.gpus[2].used = 5, 950
     metax.install_tool("-L")
     machine.add_tool("mx-smi --show-process", status=1)
     assert all(map(why_busy, tool.devices(machine)))
     machine.add_tool("mx-smi", smi.table(metax.gpus).replace("no process found", "get process info failed"))
-    assert all(map(why_busy, tool.devices(machine)))
+    assert [bool(why_busy(device)) for device in tool.devices(machine)] == [False, True, True, False]
 
 
 def test_a_failed_table_never_turns_a_slice_into_its_whole_card(metax, machine):

@@ -13,6 +13,8 @@ INTERVAL_S = 3
 OPTIONAL_CALL_TIMEOUT_S = 12
 """This limits the calls that only add links or processes to cards that are already known."""
 
+# This is the most memory that a card holds without any job. Users report up to 562 MiB on an idle S4000.
+_UNUSED_MIB = 576
 _REPORT_ARGUMENTS = ("-q", "--json")
 _PROCESS_FIELDS = ("pids", "passive_pids", "pid_memory_mib", "idle_memory_mib")
 _LINK_KINDS: dict[str, Any] = {"MT": "fabric", "SPB": "switch", "MPB": "switches"}
@@ -37,7 +39,8 @@ def devices(host: Host) -> list[Device]:
     for failed_call in gmi.refusals:
         host.note(failed_call)
     merged = reported | {card.index: _with_uuid_and_power(card, reported.get(card.index)) for card in listed}
-    found = [toolkit.with_process_fault(host, merged[index], process_fault) for index in sorted(merged)]
+    found = [merged[index] for index in sorted(merged)]
+    found = [toolkit.with_process_fault(host, card, process_fault, _UNUSED_MIB) for card in found]
     return toolkit.mark_unreadable(toolkit.without_repeated_uuids(found))
 
 
@@ -58,8 +61,8 @@ def add_processes(host: Host, devices: Sequence[Device]) -> list[Device]:
     def completed(device: Device) -> Device:
         if card := by_address.get(device.pci or ""):
             device = device.replace(**{field: getattr(card, field) for field in _PROCESS_FIELDS})
-            return toolkit.with_process_fault(host, device, fault)
-        return toolkit.with_process_fault(host, device, fault or f"{TOOL} does not list card {device.index}")
+        unlisted = None if card else f"{TOOL} does not list card {device.index}"
+        return toolkit.with_process_fault(host, device, fault or unlisted, _UNUSED_MIB)
 
     return [completed(device) for device in devices]
 

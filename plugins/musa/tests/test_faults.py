@@ -12,7 +12,7 @@ from .servers import IDLE, Gpu, install_tool, report, table
 @pytest.mark.parametrize("source", [library, tool])
 @pytest.mark.parametrize("status", [0, 2])
 def test_a_loaded_card_is_busy_if_the_table_of_processes_fails(machine, mtml, source, status):
-    gpus = [Gpu(0, load=100, used=900), Gpu(1, load=0, used=2)]
+    gpus = [Gpu(0, load=100, used=900), Gpu(1, load=0, used=560)]
     mtml(gpus)
     install_tool(machine, gpus)
     machine.add_tool("mthreads-gmi", "Error: failed to initialize mtml.\n", status=status)
