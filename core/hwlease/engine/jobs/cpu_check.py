@@ -1,7 +1,6 @@
-"""Noticing that a process of a job has been bound to CPUs outside the job's lease.
+"""Moving a process of a job back if it has been bound to CPUs outside the job's lease.
 
-Linux lets any process change its own CPU affinity, and no environment variable stops `numactl` or MPICH's
-`-bind-to` from moving a process off the leased CPUs.
+Linux lets any process change its own CPU affinity, as `numactl` and MPICH's `mpiexec -bind-to` do.
 """
 
 from __future__ import annotations
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from hwlease._base.procfs import ProcessInfo
 from hwlease._base.units import format_cpu_list
+from hwlease.engine.affinity.pinning import move_back
 
 _SEARCH_EVERY = 10
 """Only one call in this many searches the job's processes.
@@ -20,7 +20,7 @@ The first calls all search, because a program such as `mpiexec` binds its ranks 
 
 
 class CpuCheck:
-    """Compares the CPU affinity of a job's processes with its leased CPUs. `running` lists the processes."""
+    """Keeps a job's processes on its leased CPUs. `running` lists the processes."""
 
     def __init__(self, cpus: Iterable[int], running: Callable[[], Sequence[ProcessInfo]]) -> None:
         self._cpus, self._running = set(cpus), running
@@ -28,29 +28,31 @@ class CpuCheck:
         self._outside: set[int] = set()
         """The pids that the last search found outside the CPUs."""
 
-    def new_warning(self) -> str | None:
-        """Return a warning, at most once, if two searches in a row find the same process on unleased CPUs.
+    def enforce(self) -> str | None:
+        """Move back each process that two searches in a row find on unleased CPUs.
 
         One search is not enough, because `mpiexec` may bind a rank to other CPUs for a moment, until the
-        rank's `hwlease pin` moves it back.
+        rank's `hwlease pin` gives it a block of its own. Returns a warning about the first process moved.
         """
         self._calls += 1
-        is_due = self._outside or self._calls < _SEARCH_EVERY or self._calls % _SEARCH_EVERY == 0
-        if self._has_warned or not is_due:
+        if not (self._outside or self._calls < _SEARCH_EVERY or self._calls % _SEARCH_EVERY == 0):
             return None
-        earlier, self._outside = self._outside, set()
+        earlier, self._outside, warning = self._outside, set(), None
         for process in self._running():
             if not (foreign := self._foreign_cpus(process.pid)):
                 continue
-            self._outside.add(process.pid)
-            if process.pid in earlier:
+            if process.pid not in earlier:
+                self._outside.add(process.pid)
+                continue
+            move_back(process.pid, self._cpus)
+            if not self._has_warned:
                 self._has_warned = True
-                return (
+                warning = (
                     f"warning: {process.name} (pid {process.pid}) runs on CPUs {format_cpu_list(foreign)}, "
-                    f"outside the job's {format_cpu_list(self._cpus)}; switch off what binds it, such as "
-                    "`mpiexec -bind-to`, and put `hwlease pin --` before each rank's command"
+                    f"outside the job's {format_cpu_list(self._cpus)}; moving it back. In place of "
+                    "`mpiexec -bind-to` or `numactl`, put `hwlease pin --` before each rank's command"
                 )
-        return None
+        return warning
 
     def _foreign_cpus(self, pid: int) -> set[int]:
         try:

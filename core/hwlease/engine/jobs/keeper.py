@@ -201,7 +201,7 @@ class _KeptJob:
         from hwlease.engine.jobs.cpu_check import CpuCheck
 
         self._cpu_check = self._cpu_check or CpuCheck(self._spec.cpus, self._processes.running)
-        if warning := self._cpu_check.new_warning():
+        if warning := self._cpu_check.enforce():
             say_unless_stalled(warning, self._fds.stderr)
 
     def _obey_stop_request(self) -> None:
