@@ -72,6 +72,11 @@ class OwnRecord:
         with suppress(OSError):
             job_records.update(self._path, _as_lost(self._report), has_started=True)
 
+    def note_log_start(self, offset: int) -> None:
+        """Record where the job's output begins in a log that earlier jobs have appended to."""
+        with suppress(OSError):
+            job_records.update(self._path, {}, log_start=offset)
+
     def hand_to_supervisors(self, spec: JobSpec) -> JobSpec:
         """Record the job's start, and return a description with which its supervisors record its end."""
         self.note_start(attrs.evolve(spec.report, log=self._report.log))
