@@ -7,6 +7,7 @@ import pytest
     "command",
     [
         ("env", "CUDA_VISIBLE_DEVICES=0", "touch", "ran"),
+        ("make", "CUDA_VISIBLE_DEVICES=0", "ran"),
         ("sh", "-c", "SIM_VISIBLE_DEVICES=0,1 touch ran"),
         ("sh", "-c", "SIM_VISIBLE_DEVICES=$GPU touch ran"),
     ],

@@ -8,26 +8,26 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
-from hwlease.cli.shell_syntax import parse, simple_commands
+from hwlease.cli.shell_syntax import ASSIGNED_OUTPUT, parse, simple_commands
 
 DEVICE_VARIABLE = r"\w+_VISIBLE_(?:DEVICES|CORES|MODULES|CHIPS)|ZE_AFFINITY_MASK|GPU_DEVICE_ORDINAL"
 """Matches the names of the vendors' variables that select devices."""
 
 _NAME_ENDING = re.compile(r"_VISIBLE_|_AFFINITY_MASK|_DEVICE_ORDINAL")
 # Ray's RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES=1 is a switch, and selects nothing.
-_SELECTION = re.compile(rf"(?!\w*_NOSET_)({DEVICE_VARIABLE})\+?=(.*)", re.DOTALL)
-_ASSIGNMENT_OR_REDIRECTION = re.compile(r"\w+\+?=|\d*[<>]")
-# The line itself may give a variable a fixed value, as in `GPU=0` or `for gpu in 0 1`.
-_SET_TO_A_NUMBER = re.compile(r"""(?<![\w-])(\w+)(?:=|\s+in\s+)(?:["'{]?\d|\$\(seq )""")
-# A value may also be computed, as in `$(({job} % 4))`, or have a number as its default, as in `${GPU:-0}`.
-_YIELDS_A_NUMBER = re.compile(r"\$\(\(|\$\{\w+:?[-=]\d|HWLEASE_JOB")
+_SELECTION = re.compile(rf"(?!\w*_NOSET_)(?:{DEVICE_VARIABLE})\+?=(?P<value>.*)", re.DOTALL)
+_READS_THE_LEASE = re.compile(rf"\$\{{?(?:{DEVICE_VARIABLE}|HWLEASE_(?!JOB))")
 _NO_DEVICE = ("", "-1", "none", "void", "nodevfiles")
+_ASSIGNMENT_OR_REDIRECTION = re.compile(r"\w+\+?=|\d*[<>]")
 _PROGRAMS_THAT_ASSIGN = ("env", "sudo")
 _BUILTINS_THAT_ASSIGN = ("export", "declare", "typeset", "readonly", "local")
-# What follows one of these runs on another host or in a container, where the devices have other numbers.
-_RUNS_ELSEWHERE = ("ssh", "pdsh", "docker", "docker-compose", "podman", "nerdctl", "kubectl", "sbatch")
+# These programs take assignments among their other arguments: `make train A=1`, `mpirun -n 2 -x A=1 train`.
+_EXPORT_THEIR_ARGUMENTS = ("make", "gmake", "mpirun", "mpiexec", "apptainer", "singularity")
+# These programs run their arguments on another host or in a container, where the devices have other numbers.
+_RUN_ELSEWHERE = ("ssh", "pdsh", "docker", "docker-compose", "podman", "nerdctl", "kubectl", "sbatch")
 _SHELL = re.compile(r"(?:a|ba|da|k|z)?sh")
 _COMMAND_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 
@@ -39,32 +39,58 @@ def mentions_device_variable(text: str) -> bool:
 
 def fixed_devices_in_line(line: str) -> str | None:
     """Return the cause and the fix if a line of shell selects fixed devices, and otherwise None."""
-    if mentions_device_variable(line):
-        for words in simple_commands(parse(line) or []):
-            if problem := fixed_devices_in_command([_without_quotes(word) for word in words], line):
-                return problem
-    return None
+    return _first_problem(_assignments_in_line(line), line)
 
 
-def fixed_devices_in_command(words: Sequence[str], line: str = "") -> str | None:
-    """Return the cause and the fix if a program and its arguments select fixed devices, or else None.
+def fixed_devices_in_command(words: Sequence[str]) -> str | None:
+    """Return the cause and the fix if a program and its arguments select fixed devices, or else None."""
+    return _first_problem(_assignments_in_command(words), " ".join(words))
 
-    `line` is the line of shell that the words come from, if there is one.
 
-    An argument that only looks like an assignment, as in `grep CUDA_VISIBLE_DEVICES=0 log`, is left alone.
-    """
-    is_assigning, has_shell, is_script, previous = True, False, False, ""
-    for word in words:
-        if is_script and (problem := fixed_devices_in_line(word)):
-            return problem
-        if is_assigning and (found := _SELECTION.fullmatch(word)) and _is_fixed(found[2], line):
+def _first_problem(assignments: Iterator[str], text: str) -> str | None:
+    for word in assignments:
+        if (found := _SELECTION.fullmatch(word)) and _is_fixed(found["value"], text):
             return (
                 f"{word:.80} overrides the lease, so the job could use a device that another job holds; "
                 "remove it, since hwlease sets that variable, and choose devices with -n or --device"
             )
-        program = os.path.basename(word)
-        if program in _RUNS_ELSEWHERE and "=" not in word:
-            return None
+    return None
+
+
+def _is_fixed(value: str, text: str) -> bool:
+    """Return whether a value, which the command `text` assigns to a visibility variable, ignores the lease.
+
+    A computed value, such as `$GPU` or `$(find-free-gpu)`, is allowed only if the command also reads one of
+    the lease's variables. A value that hides all devices is always allowed.
+    """
+    if re.search("[$`]", value):
+        return not _READS_THE_LEASE.search(text)
+    return value.strip().lower() not in _NO_DEVICE
+
+
+def _assignments_in_line(line: str) -> Iterator[str]:
+    if not mentions_device_variable(line):
+        return
+    for words in simple_commands(parse(line) or []):
+        yield from _assignments_in_command([_without_quotes(word) for word in words])
+        for found in filter(None, map(ASSIGNED_OUTPUT.fullmatch, words)):
+            yield from _assignments_in_line(found[2])
+
+
+def _assignments_in_command(words: Sequence[str]) -> Iterator[str]:
+    """Yield the words that would set a variable if they had the form `NAME=VALUE`.
+
+    That includes such words in the script of `sh -c`, but not the arguments of an ordinary program, as in
+    `grep CUDA_VISIBLE_DEVICES=0 log`.
+    """
+    is_assigning, exports_arguments, has_shell, is_script, previous = True, False, False, False, ""
+    for word in takewhile(lambda word: _program(word) not in _RUN_ELSEWHERE, words):
+        if is_script:
+            yield from _assignments_in_line(word)
+        if is_assigning or exports_arguments:
+            yield word
+        program = _program(word)
+        exports_arguments |= program in _EXPORT_THEIR_ARGUMENTS
         has_shell |= bool(_SHELL.fullmatch(program))
         # The options of `env` come before its assignments, and some take a value, as in `env -u NAME A=1`.
         is_option = word.startswith("-") or previous in ("-u", "--unset", "-C", "--chdir")
@@ -81,23 +107,11 @@ def fixed_devices_in_command(words: Sequence[str], line: str = "") -> str | None
             or (is_assigning and (is_option or bool(_ASSIGNMENT_OR_REDIRECTION.match(word))))
         )
         previous = word
-    return None
 
 
-def _is_fixed(value: str, line: str) -> bool:
-    """Return whether a value that is assigned to a visibility variable names fixed devices.
-
-    A value that hides all devices does not, and neither does one that may be derived from the lease.
-    """
-    if not re.search("[$`]", value):
-        return value.strip().lower() not in _NO_DEVICE
-    if re.search(rf"\$\{{?(?:{DEVICE_VARIABLE}|HWLEASE_(?!JOB))", line):
-        return False
-    numbers = {
-        *_SET_TO_A_NUMBER.findall(line),
-        *(name for name, text in os.environ.items() if text[:1].isdigit()),
-    }
-    return bool(_YIELDS_A_NUMBER.search(value) or numbers.intersection(re.findall(r"\w+", value)))
+def _program(word: str) -> str:
+    """Return the program that a word would name. An assignment such as `SSH=/usr/bin/ssh` names none."""
+    return "" if "=" in word else os.path.basename(word)
 
 
 def _without_quotes(word: str) -> str:

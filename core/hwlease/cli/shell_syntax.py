@@ -9,6 +9,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+ASSIGNED_OUTPUT = re.compile(r'\w+=("?)\$\((?!\()((?:(?!="?\$\().)*)\)\1')
+"""Matches a word such as `loss=$(evaluate)`, unless it has a second such assignment inside."""
+
 # Each key of `_NEXT_MARK` is the mark that opened the current quoted part, or "" outside all quotes. Its
 # pattern finds the next mark that has a meaning there: one that opens or closes a part, or a backslash.
 _IN_COMMANDS = r"""\\.?|\$['({]|['"`]|(?<![^\s;&|(])\#"""

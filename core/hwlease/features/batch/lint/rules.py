@@ -17,7 +17,7 @@ _KEYWORDS = "do|done|then|else|elif|fi|esac|for|select|while|until|if|case|in|fu
 _ORDINARY_TEXT = r"[\w ./=,:@%+*?~$-]*"
 # A plain line is one program with its arguments, such as `train --name 'a b' "$HOME" > log 2>&1`.
 _PLAIN = re.compile(
-    rf"(?!-|(?:{_KEYWORDS})\b|{SETTING_START.pattern}){_ORDINARY_TEXT}"
+    rf"(?!-|(?:{_KEYWORDS}|wait)\b|{SETTING_START.pattern}){_ORDINARY_TEXT}"
     rf"""(?:(?:'[^']*'|"[^"\\`$]*(?:\$\w[^"\\`$]*)*"|>>? ?[A-Za-z_./]|>&[12]){_ORDINARY_TEXT})*""",
     re.ASCII,
 )
@@ -53,6 +53,7 @@ def find_problem(text: str, is_bash: bool) -> str | None:
         _broken_continuation(text, masked)
         or (None if is_bash else _needs_bash(masked))
         or _unfinished_background_job(text, masked)
+        or _lone_wait(masked)
         or _lookalike(masked)
         or fixed_devices_in_line(text)
         or lost_setting(text, masked)
@@ -96,6 +97,15 @@ def _unfinished_background_job(text: str, masked: str) -> str | None:
     return (
         "what & puts in the background would be killed when the rest of the line ends; write "
         "`a & b && wait $!` to finish both or `a & b && kill $!` to end the first, or quote an & that is text"
+    )
+
+
+def _lone_wait(masked: str) -> str | None:
+    if masked.rstrip("; ") != "wait":
+        return None
+    return (
+        "it would not hold back the lines after it, as jobs run side by side; "
+        "put those lines in a second batch, or join the commands that depend on each other with &&"
     )
 
 

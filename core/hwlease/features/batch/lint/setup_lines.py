@@ -10,9 +10,9 @@ import re
 _BUILTINS = "export|unset|set|shopt|umask|alias|declare|readonly"
 _ENVIRONMENT_TOOLS = "conda|mamba|micromamba|module|spack"
 
-# Every setting begins like this, and so do some jobs: `cd runs`, `. env.sh`, `SEED=1 train`.
+# Every line of settings, such as `cd runs`, matches this pattern. So do some jobs, such as `SEED=1 train`.
 SETTING_START = re.compile(
-    rf"(?:cd|pushd|ulimit|source|{_BUILTINS}|{_ENVIRONMENT_TOOLS})(?![^\s;])|\.\s|\w+\+?="
+    rf"(?:cd|pushd|mkdir|ulimit|source|{_BUILTINS}|{_ENVIRONMENT_TOOLS})(?![^\s;])|\.\s|\w+\+?="
 )
 # This is a shell word with no operator in it: `runs/a`, but not `>log`.
 _WORD = r"[^\s;&|<>()]+"
@@ -42,7 +42,9 @@ def lost_setting(text: str, masked: str) -> str | None:
     if not SETTING_START.match(masked):
         return None
     commands = [part.strip() for part in _SEPARATOR.split(_SILENCING.sub("", masked)) if part.strip()]
-    if not all(map(_SETTING.fullmatch, commands)):
+    # `mkdir runs` alone is a job, but `mkdir runs && cd runs` is meant to set up the lines after it.
+    commands = [command for command in commands if not command.startswith("mkdir ")]
+    if not commands or not all(map(_SETTING.fullmatch, commands)):
         return None
     problem = (
         "it would not affect other lines, as each has a shell of its own; "
