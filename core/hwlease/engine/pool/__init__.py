@@ -1,7 +1,14 @@
 """`Pool` and `Lease`, and the one way into the engine: code above it imports only the names listed here.
 
-Start with `Service`, which joins the engine's parts. Each name is imported on first use.
+Start with `service.py`, which joins the engine's parts, and then read `lease.py`. Programs come in through
+`pool.py` and `process_lease.py`, `hwlease run` through `foreground.py`, and the commands that act on other
+processes' jobs through `job_control/`.
+
+Each name is imported on first use. So it is listed twice: for type checkers, and in the table below.
 """
+
+# mypy: implicit-reexport
+# ruff: noqa: F401
 
 from __future__ import annotations
 
@@ -18,7 +25,7 @@ if TYPE_CHECKING:
     from hwlease.engine.jobs.descendants import KEEPER_NAME
     from hwlease.engine.jobs.exec import find_program
     from hwlease.engine.jobs.history import NEVER_STARTED, history_path
-    from hwlease.engine.jobs.job import Job
+    from hwlease.engine.jobs.job import Job, progress_of
     from hwlease.engine.jobs.job_records import JobRecords, has_started, without_placeholders
     from hwlease.engine.jobs.own_record import OwnRecord
     from hwlease.engine.jobs.report import Report, is_success
@@ -35,27 +42,26 @@ if TYPE_CHECKING:
     from hwlease.engine.placement.request import LONGEST_NAME, Request, make_request
     from hwlease.engine.placement.site_request import accept_request
     from hwlease.engine.pool.apply import applied_id
-    from hwlease.engine.pool.dependencies import DependencyFailed, acquire_after
-    from hwlease.engine.pool.entering import enter_lease
-    from hwlease.engine.pool.following import describe_outcome, wait_for_report
     from hwlease.engine.pool.foreground import run_in_foreground
-    from hwlease.engine.pool.job_details import describe_job
+    from hwlease.engine.pool.job_control.dependencies import DependencyFailed, acquire_after
+    from hwlease.engine.pool.job_control.entering import enter_lease
+    from hwlease.engine.pool.job_control.following import describe_outcome, wait_for_report
+    from hwlease.engine.pool.job_control.job_details import describe_job
+    from hwlease.engine.pool.job_control.live_jobs import SHORTEST_PREFIX, LiveRecord
+    from hwlease.engine.pool.job_control.lookup import JobFinder, KnownJob, add_lost_jobs_to_history
+    from hwlease.engine.pool.job_control.reservation import hold_reservation
+    from hwlease.engine.pool.job_control.stop_targets import describe_unsupervised, jobs_to_stop, label_of
+    from hwlease.engine.pool.job_control.stopping import Outcome, stop_jobs
     from hwlease.engine.pool.lease import Lease
-    from hwlease.engine.pool.live_jobs import SHORTEST_PREFIX, LiveRecord
-    from hwlease.engine.pool.lookup import JobFinder, KnownJob, add_lost_jobs_to_history
-    from hwlease.engine.pool.loop_service import LoopService
     from hwlease.engine.pool.notices import notify
     from hwlease.engine.pool.pin import exec_pinned, plan_rank
     from hwlease.engine.pool.pool import Pool, discover
     from hwlease.engine.pool.preview import preview_request
     from hwlease.engine.pool.process_lease import current_lease, use
-    from hwlease.engine.pool.reservation import hold_reservation
     from hwlease.engine.pool.rivals import rivals_of
     from hwlease.engine.pool.runtimes import runtime_already_started
     from hwlease.engine.pool.service import Service
     from hwlease.engine.pool.status import HeldLease, RunningBatch, Status, StrayProcess, WaitingRequest
-    from hwlease.engine.pool.stop_targets import describe_unsupervised, jobs_to_stop, label_of
-    from hwlease.engine.pool.stopping import Outcome, stop_jobs
     from hwlease.engine.queue.waiting import Stopped
     from hwlease.engine.readings.cpu_model import read_cpu_model
     from hwlease.engine.readings.hardware import Hardware
@@ -75,12 +81,12 @@ else:
             "hwlease.engine.energy.meter": ("Meter",),
             "hwlease.engine.energy.result": ("Energy", "SensorEnergy"),
             "hwlease.engine.energy.window": ("Window",),
+            "hwlease.engine.jobs.descendants": ("KEEPER_NAME",),
             "hwlease.engine.jobs.exec": ("find_program",),
-            "hwlease.engine.jobs.history": (
-                "NEVER_STARTED",
-                "history_path",
-            ),
-            "hwlease.engine.jobs.job": ("Job",),
+            "hwlease.engine.jobs.history": ("NEVER_STARTED", "history_path"),
+            "hwlease.engine.jobs.job": ("Job", "progress_of"),
+            "hwlease.engine.jobs.job_records": ("JobRecords", "has_started", "without_placeholders"),
+            "hwlease.engine.jobs.own_record": ("OwnRecord",),
             "hwlease.engine.jobs.report": ("Report", "is_success"),
             "hwlease.engine.jobs.report_file": (
                 "holds_other_data",
@@ -89,16 +95,38 @@ else:
                 "write_report",
             ),
             "hwlease.engine.placement.cpu_choice": ("near_cpus",),
+            "hwlease.engine.placement.device_entries": ("backend_in", "is_index", "parse_device_list"),
+            "hwlease.engine.placement.device_list": ("is_named_by",),
+            "hwlease.engine.placement.refusals": ("describe_faults",),
             "hwlease.engine.placement.request": ("LONGEST_NAME", "Request", "make_request"),
+            "hwlease.engine.placement.site_request": ("accept_request",),
+            "hwlease.engine.pool.apply": ("applied_id",),
             "hwlease.engine.pool.foreground": ("run_in_foreground",),
+            "hwlease.engine.pool.job_control.dependencies": ("DependencyFailed", "acquire_after"),
+            "hwlease.engine.pool.job_control.entering": ("enter_lease",),
+            "hwlease.engine.pool.job_control.following": ("describe_outcome", "wait_for_report"),
+            "hwlease.engine.pool.job_control.job_details": ("describe_job",),
+            "hwlease.engine.pool.job_control.live_jobs": ("SHORTEST_PREFIX", "LiveRecord"),
+            "hwlease.engine.pool.job_control.lookup": ("JobFinder", "KnownJob", "add_lost_jobs_to_history"),
+            "hwlease.engine.pool.job_control.reservation": ("hold_reservation",),
+            "hwlease.engine.pool.job_control.stop_targets": (
+                "describe_unsupervised",
+                "jobs_to_stop",
+                "label_of",
+            ),
+            "hwlease.engine.pool.job_control.stopping": ("Outcome", "stop_jobs"),
             "hwlease.engine.pool.lease": ("Lease",),
+            "hwlease.engine.pool.notices": ("notify",),
             "hwlease.engine.pool.pin": ("exec_pinned", "plan_rank"),
             "hwlease.engine.pool.pool": ("Pool", "discover"),
             "hwlease.engine.pool.preview": ("preview_request",),
+            "hwlease.engine.pool.process_lease": ("current_lease", "use"),
+            "hwlease.engine.pool.rivals": ("rivals_of",),
+            "hwlease.engine.pool.runtimes": ("runtime_already_started",),
             "hwlease.engine.pool.service": ("Service",),
             "hwlease.engine.pool.status": (
-                "RunningBatch",
                 "HeldLease",
+                "RunningBatch",
                 "Status",
                 "StrayProcess",
                 "WaitingRequest",
@@ -106,171 +134,12 @@ else:
             "hwlease.engine.queue.waiting": ("Stopped",),
             "hwlease.engine.readings.cpu_model": ("read_cpu_model",),
             "hwlease.engine.readings.hardware": ("Hardware",),
-            "hwlease.engine.store.container_files": ("describe_container_files",),
-            "hwlease.engine.store.owner_pids": (
-                "describe_pid",
-                "local_pid",
-            ),
-            "hwlease.engine.pool.runtimes": ("runtime_already_started",),
-            "hwlease.engine.pool.rivals": ("rivals_of",),
-            "hwlease.engine.placement.site_request": ("accept_request",),
             "hwlease.engine.readings.site_devices": ("accept_devices",),
-            "hwlease.engine.pool.loop_service": ("LoopService",),
-            "hwlease.engine.store.batches": (
-                "BatchRecord",
-                "OwnBatch",
-                "BatchCounts",
-            ),
-            "hwlease.engine.pool.process_lease": (
-                "current_lease",
-                "use",
-            ),
-            "hwlease.engine.placement.device_entries": (
-                "backend_in",
-                "is_index",
-                "parse_device_list",
-            ),
-            "hwlease.engine.placement.device_list": ("is_named_by",),
-            "hwlease.engine.placement.refusals": ("describe_faults",),
-            "hwlease.engine.store.directory": (
-                "new_id",
-                "Store",
-                "user_name",
-            ),
-            "hwlease.engine.pool.stopping": (
-                "Outcome",
-                "stop_jobs",
-            ),
-            "hwlease.engine.pool.stop_targets": (
-                "describe_unsupervised",
-                "jobs_to_stop",
-                "label_of",
-            ),
-            "hwlease.engine.store.stop_requests": (
-                "LONGEST_REASON",
-                "StopRequest",
-                "read_stop_request",
-            ),
-            "hwlease.engine.pool.live_jobs": (
-                "LiveRecord",
-                "SHORTEST_PREFIX",
-            ),
-            "hwlease.engine.jobs.job_records": (
-                "without_placeholders",
-                "has_started",
-                "JobRecords",
-            ),
-            "hwlease.engine.jobs.own_record": ("OwnRecord",),
-            "hwlease.engine.jobs.descendants": ("KEEPER_NAME",),
-            "hwlease.engine.pool.dependencies": (
-                "DependencyFailed",
-                "acquire_after",
-            ),
-            "hwlease.engine.pool.following": (
-                "describe_outcome",
-                "wait_for_report",
-            ),
-            "hwlease.engine.pool.job_details": ("describe_job",),
-            "hwlease.engine.pool.lookup": (
-                "JobFinder",
-                "KnownJob",
-                "add_lost_jobs_to_history",
-            ),
-            "hwlease.engine.pool.entering": ("enter_lease",),
-            "hwlease.engine.pool.reservation": ("hold_reservation",),
+            "hwlease.engine.store.batches": ("BatchCounts", "BatchRecord", "OwnBatch"),
+            "hwlease.engine.store.container_files": ("describe_container_files",),
+            "hwlease.engine.store.directory": ("Store", "new_id", "user_name"),
             "hwlease.engine.store.nesting": ("ParentEnded",),
-            "hwlease.engine.pool.notices": ("notify",),
-            "hwlease.engine.pool.apply": ("applied_id",),
+            "hwlease.engine.store.owner_pids": ("describe_pid", "local_pid"),
+            "hwlease.engine.store.stop_requests": ("LONGEST_REASON", "StopRequest", "read_stop_request"),
         },
     )
-
-__all__ = [
-    "KEEPER_NAME",
-    "LONGEST_NAME",
-    "LONGEST_REASON",
-    "NEVER_STARTED",
-    "SHORTEST_PREFIX",
-    "BatchCounts",
-    "BatchRecord",
-    "Confinement",
-    "DependencyFailed",
-    "Energy",
-    "Hardware",
-    "HeldLease",
-    "Job",
-    "JobFinder",
-    "JobRecords",
-    "KnownJob",
-    "Lease",
-    "LiveRecord",
-    "LoopService",
-    "Meter",
-    "Outcome",
-    "OwnBatch",
-    "OwnRecord",
-    "ParentEnded",
-    "Pool",
-    "Report",
-    "Request",
-    "RunningBatch",
-    "SensorEnergy",
-    "Service",
-    "Status",
-    "StopRequest",
-    "Stopped",
-    "Store",
-    "StrayProcess",
-    "WaitingRequest",
-    "Window",
-    "accept_devices",
-    "accept_request",
-    "acquire_after",
-    "add_lost_jobs_to_history",
-    "applied_id",
-    "backend_in",
-    "checked_cpus",
-    "confine",
-    "current_lease",
-    "describe_container_files",
-    "describe_faults",
-    "describe_job",
-    "describe_outcome",
-    "describe_pid",
-    "describe_unsupervised",
-    "discover",
-    "enter_lease",
-    "exec_pinned",
-    "find_program",
-    "has_started",
-    "history_path",
-    "hold_reservation",
-    "holds_other_data",
-    "is_index",
-    "is_named_by",
-    "is_success",
-    "jobs_to_stop",
-    "label_of",
-    "local_pid",
-    "make_request",
-    "near_cpus",
-    "new_id",
-    "notify",
-    "parse_device_list",
-    "partition",
-    "plan_rank",
-    "preview_request",
-    "read_cpu_model",
-    "read_report",
-    "read_stop_request",
-    "replace_earlier_report",
-    "rivals_of",
-    "run_in_foreground",
-    "runtime_already_started",
-    "size_pools",
-    "stop_jobs",
-    "use",
-    "user_name",
-    "wait_for_report",
-    "without_placeholders",
-    "write_report",
-]

@@ -69,7 +69,7 @@ def run_in_foreground(
     try:
         with closing(launcher):
             spec = spec._replace(report_file=report_file, quiet=quiet)
-            report = launcher.supervise(spec, fds, lease._release_without_hooks)
+            report = launcher.supervise(spec, fds, lambda: lease._end(wait=True))
             launcher.confirm_report()
         call_ending_hooks(spec, report)
     finally:

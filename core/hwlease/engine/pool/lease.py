@@ -14,7 +14,6 @@ from hwlease._base.environ import original_cpus, original_environ, overlay
 from hwlease._base.files import absolute
 from hwlease._base.fork_hooks import register_own_fork_hooks
 from hwlease._base.linux import umask
-from hwlease._base.units import parse_duration, parse_time_limit
 from hwlease.engine.placement.request import Request
 from hwlease.engine.pool.environment import (
     JobEnvironment,
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
     from hwlease.engine.jobs.job_set import JobSet
     from hwlease.engine.jobs.launchers import Launchers
     from hwlease.engine.jobs.notifier import Notifier
-    from hwlease.engine.jobs.report import Report
     from hwlease.engine.jobs.spec import JobSpec
     from hwlease.engine.pool.apply import AppliedLease
     from hwlease.site_records import LeaseInfo
@@ -277,11 +275,11 @@ class Lease:
         for such jobs, and a call in a forked child does nothing.
         """
         try:
-            self._release_without_hooks()
+            self._end(wait=True)
             self._call_ending_hooks()
         except BaseException:
-            # Ctrl-C may come just before either call above. The lease must still end with its last job, and
-            # its ending hooks must still be called.
+            # After a Ctrl-C, the program may be unable to call `release` again, as at the end of a `with`
+            # block. So let the lease end with its last job, and have the notifier call the ending hooks.
             self._end(wait=False)
             raise
 
@@ -296,20 +294,12 @@ class Lease:
             if self._notifier:
                 await asyncio.to_thread(self._call_ending_hooks)
 
-    def _release_without_hooks(self) -> None:
-        try:
-            self._end(wait=True)
-        except BaseException:
-            # The wait was interrupted. Let the lease end with its jobs, because the program may be unable to
-            # call `release` again, as after a `with` block.
-            self._end(wait=False)
-            raise
-
     def _call_ending_hooks(self) -> None:
         if self._notifier and self._released_at and not self._held_grant.is_inherited:
             self._notifier.notify(self.id, self._released_at)
 
     def _end(self, wait: bool) -> None:
+        """Stop the jobs and release the lease. Without `wait`, leave the lease to the jobs that still run."""
         if self._held_grant.is_inherited:
             return
         with self._lock:
@@ -358,12 +348,20 @@ class Lease:
             site_variables=self._site_variables,
         )
 
-    def _new_report(self, command: tuple[str, ...]) -> Report:
-        """Return what is known of a job's report before it starts."""
+    def _describe_job(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        base: Mapping[str, str],
+        time_limit: float | str | None = None,
+        grace: float | str | None = None,
+    ) -> tuple[JobSpec, list[str]]:
+        """Return what the supervisors need to run a job on this lease, and the warnings for its user."""
         from hwlease.engine.jobs.report import Report
+        from hwlease.engine.jobs.spec import checked_command, checked_environment, make_spec
 
-        return Report(
-            command=command,
+        self._require_held()
+        report = Report(
+            command=checked_command(command),
             devices=self.devices,
             memory_mib=self.memory_mib,
             memory_fraction=self.memory_fraction,
@@ -373,45 +371,20 @@ class Lease:
             parent=self._held_grant.grant.parent,
             waited_s=round(self._waited_s, 3),
         )
-
-    def _describe_job(
-        self,
-        command: Sequence[str | os.PathLike[str]],
-        base: Mapping[str, str],
-        time_limit: float | str | None = None,
-        grace: float | str | None = None,
-    ) -> tuple[JobSpec, list[str]]:
-        """Return what the supervisors need to run a job on this lease, and the warnings for its user."""
-        from hwlease.engine.energy.plan import plan
-        from hwlease.engine.jobs.history import history_path
-        from hwlease.engine.jobs.spec import (
-            DEFAULT_GRACE_S,
-            JobSpec,
-            checked_command,
-            checked_environment,
-            with_site_hooks,
-        )
-
-        self._require_held()
-        held_grant, plugins, base = self._held_grant, self._hardware.plugins, checked_environment(base)
-        limits = [] if time_limit is None else [parse_time_limit(time_limit)]
-        if (left_s := held_grant.seconds_left()) is not None:
-            limits.append(left_s)
-        report = self._new_report(checked_command(command))
-        changes, warnings = self._environment(base := without_confinement(plugins, base))
-        spec = JobSpec(
-            report=report,
+        base = without_confinement(self._hardware.plugins, checked_environment(base))
+        changes, warnings = self._environment(base)
+        spec = make_spec(
+            report,
+            self._held_grant,
+            self._hardware.plugins,
+            self._inventory,
             environ=overlay(base, changes),
             cpus=existing_cpus(self.cpus) or original_cpus(),
-            time_limit_s=min(limits, default=None),
-            grace_s=DEFAULT_GRACE_S if grace is None else parse_duration(grace),
-            store=held_grant.store,
-            lease_id=self.id,
-            lease_record=held_grant.record,
-            energy=plan(plugins, self._inventory, self.devices, not held_grant.grant.is_share, self.cpus),
-            history_file=history_path(plugins.environ),
+            time_limit=time_limit,
+            grace=grace,
+            flag_values=self._flag_values,
         )
-        return with_site_hooks(spec, plugins, self._flag_values, held_grant.grant.device_parent), warnings
+        return spec, warnings
 
     def _require_held(self) -> None:
         if not self._held_grant.held:

@@ -36,11 +36,12 @@ class Service:
     Args:
         hardware: Where the devices and CPUs are read from.
         command: What `status` shows beside this service's leases. By default it is this program's command.
-        reuse_launchers: Whether a job's supervisors stay for the next job. See `Launchers`. A release
-            then does not wait for the site's hooks either, so call `wait_for_site_hooks` at the end.
+        reuse_launchers: Whether a job's supervisors stay for the next job, as in a batch. Each lease must
+            then have only one job. `spawn` does not wait for the job's start, and a release does not wait
+            for the site's hooks, so call `wait_for_site_hooks` at the end.
         flag_values: The values of the flags that plugins have added to the command line, for jobs' watchers.
-        needs_parent: Whether requests are refused once the lease that `HWLEASE_ID` names is over. Otherwise
-            they then draw from the host.
+        needs_parent: Whether to refuse requests once the lease that `HWLEASE_ID` names has ended. If false,
+            later requests draw from the whole host.
     """
 
     def __init__(
@@ -238,6 +239,11 @@ class Service:
         """Wait for the hooks that other processes are calling for ended jobs. No lease may still be held."""
         if self._notifier:
             self._notifier.finish()
+
+    def end_idle_supervisors(self) -> None:
+        """End the supervisors that `reuse_launchers` has kept for later jobs. No job may still be running."""
+        if self._launchers:
+            self._launchers.close()
 
     def _lease(self, acquisition: Acquisition, granted: Granted, waited_s: float) -> Lease:
         plugins, notifier = self.hardware.plugins, self._notifier

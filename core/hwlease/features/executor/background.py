@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from hwlease._base.children import raising_shortage
-from hwlease.engine.pool import LoopService, Request
+from hwlease.engine.pool import Request, Service
 from hwlease.errors import Error
 from hwlease.features.executor.as_batch import AsBatch
 from hwlease.features.executor.backlog import Backlog
@@ -34,7 +34,7 @@ class Background:
 
     def __init__(
         self,
-        service: LoopService,
+        service: Service,
         request: Request,
         *,
         timeout_s: float | None,

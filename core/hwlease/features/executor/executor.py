@@ -12,7 +12,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from hwlease._base.environ import original_cpus
 from hwlease._base.units import parse_timeout
-from hwlease.engine.pool import Hardware, LoopService, make_request, preview_request
+from hwlease.engine.pool import Hardware, Service, make_request, preview_request
 from hwlease.errors import Timeout, UsageError
 from hwlease.features.executor.background import Background
 from hwlease.features.executor.calls import ForEach, name_of
@@ -77,7 +77,7 @@ class Executor(concurrent.futures.Executor):
             # The limit applies to each task. On a lease that serves several tasks it would limit their total,
             # so `Worker` enforces it instead.
             task_limit_s, request = request.time_limit_s, request._replace(time_limit_s=None)
-        service = LoopService(Hardware(plugins))
+        service = Service(Hardware(plugins), reuse_launchers=True)
         try:
             with suppress(Timeout):
                 preview_request(service, request, timeout_s)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from hwlease._base.channel import Channel
-from hwlease.engine.pool import Lease, Report, notify
+from hwlease.engine.pool import Lease, Report, notify, progress_of
 from hwlease.errors import CommandError, Error, Shortage
 from hwlease.features.executor.connection import Connection, Kind, Message
 from hwlease.features.executor.context import Context
@@ -51,7 +51,6 @@ class Worker:
     def __init__(self, lease: Lease, name: str, context: Context, options: WorkerOptions) -> None:
         self.lease, self.context, self._options = lease, context, options
         self._command, self._is_reused = worker_command(name), options.most_tasks > 1
-        self._report_at_start = attrs.evolve(lease._new_report(self._command), cwd=context.folder)
         self._socket, theirs = Channel.pair()
         try:
             with closing(theirs):
@@ -60,6 +59,7 @@ class Worker:
         except BaseException:
             self._socket.close()
             raise
+        self._report_at_start = attrs.evolve(progress_of(self._job).report_at_start, cwd=context.folder)
         os.set_blocking(self._socket.fd, False)
         self._connection = Connection(self._socket.fd)
         self._connection.queue(Kind.CONTEXT, [pickle.dumps((context, self._is_reused))])
@@ -133,11 +133,11 @@ class Worker:
 
     def advance(self, ready: Container[int]) -> None:
         """Act on the descriptors that are ready, and on the time."""
-        if self._socket.fd in ready:
+        if is_socket_ready := self._socket.fd in ready:
             self._transfer()
-        # Also check the job's state. `_take_answer` may already have read the job's report from `_job_fd`,
-        # which is then no longer readable.
-        if self._job_fd in ready or self._job._is_over or self._job._early_report:
+        # Check for the job's end after a transfer too. `_take_answer` may already have read the job's report
+        # from `_job_fd`, which is then no longer readable.
+        if is_socket_ready or self._job_fd in ready or progress_of(self._job).early_report:
             self._collect()
             if self.is_idle and self._is_being_stopped():
                 self.retire()
@@ -170,12 +170,13 @@ class Worker:
             self.retire()
 
     def _is_being_stopped(self) -> bool:
-        return self._is_stopping or self._job._is_being_stopped
+        return self._is_stopping or progress_of(self._job).is_being_stopped
 
     def _take_answer(self, answer: Message) -> None:
         # A task that handles SIGTERM may have returned early because it was stopped. The supervisors announce
         # a stop before they send SIGTERM, so read their events first to find out.
-        self._job._receive_waiting_events()
+        with suppress(Error):  # `_collect` gets the same error, and handles it.
+            self._job.poll()
         self._was_cut_short, self._deadline = self._is_being_stopped(), math.inf
         if self._was_cut_short or answer.kind is Kind.EXITING or self._is_last_task:
             self._answer = answer
@@ -205,7 +206,7 @@ class Worker:
         """If the worker has ended, release its lease and then finish its task."""
         try:
             if (report := self._job.poll()) is None:
-                if self._job._early_report:
+                if progress_of(self._job).early_report:
                     self.lease.release()
                 return
         except (CommandError, Shortage) as error:

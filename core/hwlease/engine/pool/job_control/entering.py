@@ -6,7 +6,7 @@ import os
 
 from hwlease._base.environ import original_cpus, update_environ
 from hwlease._base.units import format_cpu_list
-from hwlease.engine.pool.lookup import KnownJob
+from hwlease.engine.pool.job_control.lookup import KnownJob
 from hwlease.engine.store.model import LeaseRecord, WaiterRecord
 from hwlease.errors import UsageError
 

@@ -15,10 +15,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from hwlease.engine.pool import stages
-from hwlease.engine.pool.live_jobs import LiveRecord, live_records
-from hwlease.engine.pool.stages import Stage, read_stages
-from hwlease.engine.pool.stop_targets import batch_members
+from hwlease.engine.pool.job_control import stages
+from hwlease.engine.pool.job_control.live_jobs import LiveRecord, live_records
+from hwlease.engine.pool.job_control.stages import Stage, read_stages
+from hwlease.engine.pool.job_control.stop_targets import batch_members
 from hwlease.engine.store.batches import BatchRecord, read_batches
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.model import Demand, WaiterRecord

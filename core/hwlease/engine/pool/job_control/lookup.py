@@ -13,7 +13,7 @@ from hwlease.engine.jobs import job_records
 from hwlease.engine.jobs.history import history_path
 from hwlease.engine.jobs.history_search import reports_with
 from hwlease.engine.jobs.job_records import JobRecord, JobRecords
-from hwlease.engine.pool.live_jobs import SHORTEST_PREFIX, LiveRecord, live_records
+from hwlease.engine.pool.job_control.live_jobs import SHORTEST_PREFIX, LiveRecord, live_records
 from hwlease.engine.store.directory import Store, is_id, user_name
 from hwlease.engine.store.occupancy import lease_is_held
 from hwlease.errors import Error, UsageError
@@ -59,11 +59,6 @@ def add_lost_jobs_to_history(environ: Mapping[str, str]) -> None:
     lost = [record for record in JobRecords(environ).unfinished() if is_lost(store, record)]
     for record in sorted(lost, key=lambda record: record.report["started"]):
         job_records.finish_as_lost(record)
-
-
-def look_up(store: Store, environ: Mapping[str, str], called: str) -> KnownJob:
-    """Return one job as `JobFinder.find` does."""
-    return JobFinder(store, environ).find(called)
 
 
 class JobFinder:

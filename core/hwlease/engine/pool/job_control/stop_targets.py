@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 
 from hwlease._base.messages import shortened
 from hwlease.engine.placement.request import LONGEST_NAME
-from hwlease.engine.pool.live_jobs import SHORTEST_PREFIX, LiveRecord, live_records
-from hwlease.engine.pool.stages import leases_without_job
+from hwlease.engine.pool.job_control.live_jobs import SHORTEST_PREFIX, LiveRecord, live_records
+from hwlease.engine.pool.job_control.stages import leases_without_job
 from hwlease.engine.store.batches import BatchRecord
 from hwlease.engine.store.directory import Store, user_name
 from hwlease.engine.store.model import LeaseRecord, WaiterRecord
@@ -75,12 +75,12 @@ def _is_pattern(word: str) -> bool:
 
 
 def _no_such_job(store: Store, environ: Mapping[str, str], word: str) -> UsageError:
-    from hwlease.engine.pool.lookup import look_up
+    from hwlease.engine.pool.job_control.lookup import JobFinder
 
     if _is_pattern(word):
         return UsageError(f"no name of a job that runs or waits fits {word!r:.210}; see `hwlease status`")
     with suppress(Error, OSError):
-        known = look_up(store, environ, word)
+        known = JobFinder(store, environ).find(word)
         if known.report:
             return UsageError(f"{known.label} has already ended; `hwlease show {known.id}` says how")
         if known.record and not known.record.is_local:

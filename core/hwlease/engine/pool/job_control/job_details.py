@@ -8,8 +8,8 @@ from typing import Any
 from hwlease._base.units import format_cpu_list, utc_timestamp
 from hwlease.engine.jobs.job_records import has_started, without_placeholders
 from hwlease.engine.jobs.report import Report
-from hwlease.engine.pool.live_jobs import LiveRecord
-from hwlease.engine.pool.lookup import KnownJob
+from hwlease.engine.pool.job_control.live_jobs import LiveRecord
+from hwlease.engine.pool.job_control.lookup import KnownJob
 from hwlease.engine.store.batches import BatchRecord, read_batch_command
 from hwlease.engine.store.directory import Store, user_name
 from hwlease.engine.store.format1 import read_command

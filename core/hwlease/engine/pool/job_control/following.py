@@ -13,8 +13,8 @@ from hwlease.engine.jobs import job_records
 from hwlease.engine.jobs.history import history_path
 from hwlease.engine.jobs.history_search import reports_with
 from hwlease.engine.jobs.job_records import JobRecords
-from hwlease.engine.pool.live_jobs import is_live
-from hwlease.engine.pool.lookup import KnownJob, is_lost
+from hwlease.engine.pool.job_control.live_jobs import is_live
+from hwlease.engine.pool.job_control.lookup import KnownJob, is_lost
 from hwlease.engine.store.deferred import watch_any
 from hwlease.engine.store.directory import Store
 from hwlease.engine.store.owner_pids import local_pid

@@ -8,9 +8,9 @@ from hwlease._base import waits
 from hwlease._base.waits import Sleep, Wait, together
 from hwlease.engine.jobs.report import is_success
 from hwlease.engine.placement.request import Request
-from hwlease.engine.pool.following import describe_outcome, wait_for_report
+from hwlease.engine.pool.job_control.following import describe_outcome, wait_for_report
+from hwlease.engine.pool.job_control.lookup import KnownJob
 from hwlease.engine.pool.lease import Lease
-from hwlease.engine.pool.lookup import KnownJob
 from hwlease.engine.pool.service import Service
 from hwlease.engine.queue.deferral import Deferral
 from hwlease.engine.queue.shown_request import shown_request
