@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from hwlease.toolkit.matrix import link_matrix
     from hwlease.toolkit.output import bar, print_table
     from hwlease.toolkit.sources import Missing, Sources, first_source
-    from hwlease.toolkit.tables import blocks, cells, is_border
+    from hwlease.toolkit.tables import blocks, cells, cells_by_heading, is_border, row_blocks
     from hwlease.toolkit.tool import Tool
     from hwlease.toolkit.values import integer, mib, number, number_before, percent, used_and_total_mib, watts
     from hwlease.toolkit.xmlreport import xml_report
@@ -78,7 +78,7 @@ else:
             "hwlease.toolkit.matrix": ("link_matrix",),
             "hwlease.toolkit.output": ("bar", "print_table"),
             "hwlease.toolkit.sources": ("Missing", "Sources", "first_source"),
-            "hwlease.toolkit.tables": ("blocks", "cells", "is_border"),
+            "hwlease.toolkit.tables": ("blocks", "cells", "cells_by_heading", "is_border", "row_blocks"),
             "hwlease.toolkit.tool": ("Tool",),
             "hwlease.toolkit.values": (
                 "integer",
@@ -105,6 +105,7 @@ __all__ = [
     "bar",
     "blocks",
     "cells",
+    "cells_by_heading",
     "csv_safe",
     "current_indices",
     "device_entries",
@@ -140,6 +141,7 @@ __all__ = [
     "print_table",
     "printable",
     "process_error",
+    "row_blocks",
     "say",
     "uncorrected_errors",
     "used_and_total_mib",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -149,12 +149,24 @@ class CLibrary:
             The elements, or None if the function is missing, fails, or still asks for more when the array
                 would exceed 16,384 elements.
         """
-        capacity, status, may_repeat = 32, too_small, True
-        while self.has(function) and capacity <= _LONGEST_ARRAY:
+
+        def fill(count: Any, array: Any) -> int:
+            return self.status(function, *arguments, *((array, count) if count_last else (count, array)))
+
+        try:
+            return self._grow_array(kind, function, fill, too_small)
+        except CallError as error:
+            self._record(error)
+            return None
+
+    def _grow_array(
+        self, kind: Any, function: str, fill: Callable[[Any, Any], int], too_small: int
+    ) -> list[Any]:
+        """Call `fill(count_pointer, array)` with longer arrays until the elements fit, and return them."""
+        capacity, may_repeat = 32, True
+        while capacity <= _LONGEST_ARRAY:
             count, array = ctypes.c_uint32(capacity), (kind * capacity)()
-            pointer = ctypes.byref(count)
-            last_arguments = (array, pointer) if count_last else (pointer, array)
-            status = self.status(function, *arguments, *last_arguments)
+            status = fill(ctypes.byref(count), array)
             if status == 0 and count.value <= capacity:
                 return list(array[: count.value])
             if status in (0, too_small):
@@ -163,9 +175,7 @@ class CLibrary:
                 may_repeat = False
             else:
                 break
-        if self.has(function):
-            self._record(self._error(function, status or too_small))
-        return None
+        raise self._error(function, status or too_small)
 
     def _succeeds(self, function: str, *arguments: Any) -> bool:
         try:

@@ -6,7 +6,7 @@ Values are matched with their headings by their order, because columns come, go 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hwlease import DriverError, toolkit
@@ -31,41 +31,22 @@ class Report(NamedTuple):
 
 def parse(text: str) -> Report | None:
     """Return the report, or None if the text has no GPU. Raises `DriverError` if it is incomplete."""
-    # Warnings may come before, between and after the tables.
-    lines = [line for line in map(str.strip, text.splitlines()) if line.startswith(("|", "+-"))]
-    blocks, _ = toolkit.blocks("\n".join(lines))
+    blocks = toolkit.row_blocks(text)
     header = next((block for block in blocks if "BDF" in block[0].split()), None)
-    if lines and not (lines[-1].startswith("+") and lines[-1].endswith("-+") and _is_closed(lines)):
-        raise DriverError("is cut off")
     if not header:
         return None
     below = blocks[blocks.index(header) + 1 :]
     split = next((position for position, block in enumerate(below) if "Processes:" in block[0]), len(below))
     gpu_lines = [line for block in below[:split] for line in block]
-    if len(gpu_lines) % len(header):
-        raise DriverError("has a GPU with too few lines")
-    gpus = [_gpu(header, gpu_lines[at : at + len(header)]) for at in range(0, len(gpu_lines), len(header))]
+    gpus = [_gpu(cells) for cells in toolkit.cells_by_heading(header, gpu_lines)]
     version = re.search(r"amdgpu version:\s*(\d[\w.-]*)", text, re.I)
     return Report(gpus, _processes(below[split:]), version[1] if version else None) if gpus else None
 
 
-def _is_closed(lines: Sequence[str]) -> bool:
-    """Return whether the last line is a table's whole bottom border.
-
-    In output that was cut off, the last line may instead be the top border of the next table, or a border
-    that stops at the `+` between two columns.
-    """
-    return len(lines) > 1 and not lines[-2].startswith("+") and len(lines[-1]) >= len(lines[0])
-
-
-def _gpu(header: Sequence[str], lines: Sequence[str]) -> Row:
+def _gpu(cells: Mapping[str, str]) -> Row:
     row: Row = {}
-    for heading_line, line in zip(header, lines, strict=True):
-        heading_cells, cells = toolkit.cells(heading_line), toolkit.cells(line)
-        if len(heading_cells) != len(cells):
-            raise DriverError(f"has a line that does not fit its headings ({line})")
-        for heading_cell, cell in zip(heading_cells, cells, strict=True):
-            row |= _match(heading_cell.lower().split(), cell)
+    for headings, cell in cells.items():
+        row |= _match(headings.lower().split(), cell)
     return row
 
 
@@ -81,7 +62,7 @@ def _match(headings: Sequence[str], cell: str) -> Row:
 
 
 def _processes(blocks: Sequence[Sequence[str]]) -> list[Row] | None:
-    if not blocks:
+    if len(blocks) < 2:
         return None
     # The headings are split at spaces, so first shorten the two that contain one: `Process Name`, and the
     # heading that ends in ` %`.

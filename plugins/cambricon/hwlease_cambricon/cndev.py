@@ -37,7 +37,6 @@ _STATUSES = {
     IN_TROUBLE: "the device has a problem",
 }
 _ROOM_BYTES = 4096
-_MOST_PROCESSES = 16384
 _ENERGY_FIELD = 71
 # A field's value has one of these types, which the header numbers from 0.
 _VALUE_TYPES = (c_double, c_uint32, c_uint64, c_uint64, c_int32, c_int64, c_int64)
@@ -236,19 +235,12 @@ class Cndev(toolkit.CLibrary):
 
     def processes(self, handle: int) -> list[Process]:
         """Return a device's processes, or raise `toolkit.CallError`."""
-        capacity, may_repeat = 32, True
-        while capacity <= _MOST_PROCESSES:
-            count, array = c_uint32(capacity), (Process * capacity)(Process(version=API_VERSION))
-            status = self.status("cndevGetProcessInfo", ctypes.byref(count), array, handle)
-            if status == 0 and count.value <= capacity:
-                return array[: count.value]
-            if status in (0, TOO_SMALL):
-                capacity = 2 * max(capacity, count.value)
-            elif may_repeat:
-                may_repeat = False
-            else:
-                break
-        raise self._error("cndevGetProcessInfo", status or TOO_SMALL)
+
+        def fill(count: Any, array: Any) -> int:
+            array[0].version = API_VERSION
+            return self.status("cndevGetProcessInfo", count, array, handle)
+
+        return self._grow_array(Process, "cndevGetProcessInfo", fill, TOO_SMALL)
 
     def energy_mj(self, handle: int) -> float | None:
         """Return the millijoules that a device has used since its driver was loaded, or None if unknown."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hwlease import Device, DriverError, toolkit
 from hwlease_cambricon import chips
@@ -35,15 +35,11 @@ def parse_devices(text: str) -> list[Device]:
 
     Raises `DriverError` if the table is cut off, lists no device, or has a row that does not fit its header.
     """
-    closed, rest = toolkit.blocks(text)
-    blocks = list(filter(None, map(_rows, closed)))
+    blocks = toolkit.row_blocks(text)
     header_at = next((at for at, rows in enumerate(blocks) if re.match(r"\|\s*Card\b.*Name", rows[0])), None)
     if header_at is None:
-        raise DriverError("is cut off" if _rows(rest) else "prints no table of devices")
+        raise DriverError("prints no table of devices")
     header, *body = blocks[header_at:]
-    # A line of `=` is always followed by a table's rows, so output that ends with such a line is cut off.
-    if _rows(rest) or re.search(r"={3}[|+]\s*\Z", text):
-        raise DriverError("is cut off")
     processes_at = next((at for at, rows in enumerate(body) if "Processes" in rows[0]), len(body))
     # A box with a title of its own, such as one of slices, may come between the chips and the processes.
     chip_blocks = itertools.takewhile(lambda rows: not _is_title(rows[0]), body[:processes_at])
@@ -62,10 +58,6 @@ def parse_devices(text: str) -> list[Device]:
     ]
 
 
-def _rows(lines: Rows) -> Rows:
-    return [line for line in lines if line.startswith("|")]
-
-
 def _is_title(row: str) -> bool:
     """Return whether a row is the title of a box: a single cell of a few words that report no error."""
     return bool(re.fullmatch(r"\|\s*[A-Za-z][A-Za-z -]{0,30}:?\s*\|", row)) and not toolkit.errors_in(row)
@@ -78,23 +70,19 @@ def _devices(header: Rows, rows: Rows) -> list[Device]:
     an MLU590's second row starts with a bare number too.
     """
     found: dict[int, Device] = {}
-    for start in range(0, len(rows), len(header)):
-        device = _device(header, rows[start : start + len(header)])
+    for device in map(_device, toolkit.cells_by_heading(header, rows)):
         if card := found.get(device.index):
             device = card.replace(busy_reason=chips.sliced("cnmon lists its virtual functions"))
         found[device.index] = device
     return list(found.values())
 
 
-def _device(header: Rows, rows: Rows) -> Device:
-    headings, lines = list(map(toolkit.cells, header)), list(map(toolkit.cells, rows))
-    identity = _IDENTITY.fullmatch(lines[0][0])
-    if not identity or list(map(len, lines)) != list(map(len, headings)):
-        raise DriverError(f"has a row that does not fit its header, {' '.join(rows[0].split())!r}")
-    pairs = zip(itertools.chain(*headings), itertools.chain(*lines), strict=True)
+def _device(entry: Mapping[str, str]) -> Device:
     # Cells are looked up by a whole word of their heading, so that `Memory-Usage` cannot match
     # `vMemory-Usage`. In release 4.20, that column shows 10240 MiB on an idle card.
-    cells = defaultdict(str, {word: cell for heading, cell in pairs for word in heading.split()})
+    cells = defaultdict(str, {word: cell for heading, cell in entry.items() for word in heading.split()})
+    if not (identity := _IDENTITY.fullmatch(cells["Card"])):
+        raise DriverError(f"has a row that does not fit its header, {cells['Card']!r}")
     used_mib, total_mib = toolkit.used_and_total_mib(cells["Memory-Usage"])
     driver = re.search(r"\d+\.\d\S*", cells["Driver"])
     is_prohibited = "prohibit" in cells["Compute-Mode"].lower()
@@ -117,7 +105,7 @@ def _device(header: Rows, rows: Rows) -> Device:
         fault=chips.PROHIBITED if is_prohibited else None,
         busy_reason=None if is_whole else chips.sliced(f"{slicing} mode" if cells["Mode"] else "SR-IOV"),
     )
-    return toolkit.with_errors(device, toolkit.errors_in(" ".join(rows)))
+    return toolkit.with_errors(device, toolkit.errors_in(" ".join(entry.values())))
 
 
 def _processes(rows: Rows) -> tuple[dict[int, list[toolkit.Process]], str | None]:

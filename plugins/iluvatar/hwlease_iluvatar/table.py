@@ -27,26 +27,21 @@ def parse_devices(text: str) -> list[Device]:
 
     Raises `DriverError` if the table is truncated, lists no device, or has a row that cannot be parsed.
     """
-    closed, rest = toolkit.blocks(text)
-    # A line of `=` is always followed by a table's rows, so output that ends with one is truncated.
-    if _rows(rest) or re.search(r"={3}[|+]\s*\Z", text):
-        raise DriverError("is cut off")
-    header: list[list[str]] = []
+    header: list[str] = []
     device_rows: list[str] = []
     process_rows: list[str] = []
     section: list[str] = []
-    for rows in map(_rows, closed):
+    for rows in toolkit.row_blocks(text):
         if not header and any("Bus-Id" in row for row in rows):
-            header, section = list(map(toolkit.cells, rows)), device_rows
-        elif rows and toolkit.cells(rows[0])[0].startswith("Processes"):
+            header, section = rows, device_rows
+        elif toolkit.cells(rows[0])[0].startswith("Processes"):
             section = process_rows
         else:
             section += rows
     if not device_rows:
         raise DriverError("lists no device")
     processes = _processes(process_rows)
-    starts = range(0, len(device_rows), len(header))
-    found = [_device(header, device_rows[start : start + len(header)], processes) for start in starts]
+    found = [_device(cells, processes) for cells in toolkit.cells_by_heading(header, device_rows)]
     version, fault = parse_versions(text)[1], toolkit.process_error(text)
     # Output that is cut off at a border looks complete. But from release 4 on, the table of processes has a
     # row even if no process runs, so having no row reveals the cut.
@@ -56,23 +51,13 @@ def parse_devices(text: str) -> list[Device]:
     return [device.replace(labels=labels, pids_fault=fault) for device in found]
 
 
-def _rows(lines: Sequence[str]) -> list[str]:
-    return [line for line in lines if line.startswith("|")]
-
-
-def _device(header: list[list[str]], rows: Sequence[str], processes: dict[int, Processes]) -> Device:
-    lines = list(map(toolkit.cells, rows))
-    first = re.fullmatch(r"(\d+) ?(.*)", lines[0][0])
-    if not first or list(map(len, lines)) != list(map(len, header)):
-        raise DriverError(f"has a row that does not fit its header, {' '.join(rows[0].split())!r}")
-    cells = {
-        title: cell for line in zip(header, lines, strict=True) for title, cell in zip(*line, strict=True)
-    }
-
+def _device(cells: dict[str, str], processes: dict[int, Processes]) -> Device:
     def column(title: str) -> str:
         """Return the cell whose heading contains `title`, or an empty string if there is none."""
         return next((cell for heading, cell in cells.items() if title in heading), "")
 
+    if not (first := re.fullmatch(r"(\d+) ?(.*)", column("Name"))):
+        raise DriverError(f"has a row that does not fit its header, {column('Name')!r}")
     used_mib, total_mib = toolkit.used_and_total_mib(column("Memory-Usage"))
     pci = toolkit.pci_address(column("Bus-Id"))
     fault = None

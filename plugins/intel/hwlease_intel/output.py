@@ -102,7 +102,7 @@ def parse_links(text: str) -> list[Link]:
     return list(links.values())
 
 
-def _discovery_fields(text: str) -> list[Mapping[str, str]]:
+def _discovery_fields(text: str) -> list[dict[str, str]]:
     """Return the fields of each card, as text and under the keys of the JSON form."""
     if start := re.search(r'\{\s*("|$)', text):
         return _json_fields(text[start.start() :])
@@ -117,7 +117,7 @@ def _discovery_fields(text: str) -> list[Mapping[str, str]]:
             cards[-1][_KEYS.get(key, key)] = value.strip()
     if not cards and toolkit.errors_in(text):
         raise DriverError("reports an error")
-    return list(cards)
+    return cards
 
 
 def _rows_without_borders(text: str) -> list[Row]:
@@ -129,7 +129,7 @@ def _rows_without_borders(text: str) -> list[Row]:
     return [header, *map(list, re.findall(r"^ *(\d*) +([A-Za-z].*)", "".join(below), re.M))]
 
 
-def _json_fields(text: str) -> list[Mapping[str, str]]:
+def _json_fields(text: str) -> list[dict[str, str]]:
     try:
         answer, _ = json.JSONDecoder().raw_decode(text)
     except ValueError:
@@ -169,14 +169,7 @@ def _card(all_fields: Mapping[str, str]) -> Card:
 
 def _blocks_of_rows(text: str) -> list[list[Row]]:
     """Return the rows of each block between a table's borders."""
-    closed, rest = toolkit.blocks(text)
-    # A border that is cut off at the `+` between two columns still looks complete. It is recognised by being
-    # shorter than the border before it.
-    widths = [len(line.strip()) for line in text.splitlines() if toolkit.is_border(line)]
-    if any(line.startswith(("|", "+")) for line in rest) or (widths[1:] and widths[-1] < widths[-2]):
-        raise DriverError("is cut off inside a table")
-    blocks = ([toolkit.cells(line) for line in block if line.startswith("|")] for block in closed)
-    return list(filter(None, blocks))
+    return [[toolkit.cells(line) for line in block] for block in toolkit.row_blocks(text)]
 
 
 def _cell(header: Sequence[Row], row: Row, heading: str) -> str:
