@@ -11,7 +11,7 @@ from functools import lru_cache
 from hwlease._base.procfs import ProcessInfo, read_process, sees_host_pids, status_field
 
 _NON_DRIVER_MAJORS = {1, 4, 5, *range(136, 144)}
-"""Linux's major numbers of memory devices such as /dev/null, and of terminals."""
+"""The major numbers of devices that any process may have open, such as /dev/null and terminals."""
 
 
 def is_local_process(pid: int, device_files: Collection[str]) -> bool:

@@ -13,7 +13,8 @@ from hwlease.toolkit.sources import Missing
 
 Out = TypeVar("Out")
 
-# `read_array` gives up beyond this length, in case a library answers "too small" to every array.
+# `read_array` gives up beyond this many elements. Otherwise it would loop for ever on a broken library that
+# always answers "the array is too small".
 _LONGEST_ARRAY = 16384
 
 
@@ -28,8 +29,9 @@ class CallError(DriverError):
 class CLibrary:
     """A vendor's C library, loaded with ctypes.
 
-    Its symbols stay local, because some vendors' libraries export the same names as another vendor's.
-    `query` and the `read` methods repeat a failed call once, so that a brief fault changes no reading.
+    The library's symbols are hidden from other libraries, because vendors reuse names: Iluvatar's library
+    exports NVIDIA's `nvml*` functions. `query` and the `read` methods repeat a failed call once, so that a
+    brief fault changes no reading.
 
     Args:
         host: The host that the hook was given.

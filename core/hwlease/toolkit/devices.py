@@ -9,8 +9,8 @@ from typing import NamedTuple
 from hwlease.host import Host
 from hwlease.records import Device
 
-# This matches display servers, login screens and compositors. They keep a card open all day, but are not
-# jobs.
+# This matches display servers, login screens and compositors. These programs keep a card open all day, but
+# must not make it busy.
 _DESKTOP = re.compile(
     r"X|Xorg(\.bin)?|Xwayland|Xvnc|gdm3?|sddm|lightdm|[\w.-]+-greeter(-\w+)?"
     r"|gnome-(shell|remote-desktop-daemon)|mutter(-x11-frames)?|plasmashell|cinnamon|xfwm4|marco"

@@ -21,7 +21,8 @@ def errors_in(text: str) -> list[str]:
 def process_error(text: str) -> str | None:
     """Return the line in which a tool says that it cannot list the processes, or None if there is none."""
     lines = (" ".join(line.strip("| \t").split()) for line in text.splitlines())
-    # A line that begins with a number is a process's row, and its program may be called `process-error`.
+    # A line that begins with a number describes one process, and is skipped. Otherwise a job whose program is
+    # called `process-error` would be taken for an error message.
     about_processes = (line for line in lines if "process" in line.lower() and not line[:1].isdecimal())
     return next(filter(errors_in, about_processes), None)
 
@@ -34,8 +35,8 @@ def with_errors(device: Device, errors: Sequence[str]) -> Device:
 
     Args:
         device: The device, as read so far.
-        errors: The errors of the queries for load, temperature and power. A single error is tolerated even
-            if the device has no reading at all, because a virtual card may not offer the other two queries.
+        errors: The errors of the queries for load, temperature and power. One error is not enough,
+            because a working virtual card may fail one of these queries and not offer the other two.
     """
     if len(errors) < 2 or _has_readings(device):
         return device
@@ -48,9 +49,8 @@ def mark_unreadable(devices: Sequence[Device]) -> list[Device]:
     A tool prints `N/A` both when a query fails and when the model has no such sensor. Only a comparison with
     other cards of the same model tells the two apart.
 
-    A device whose PCI address cannot be read must not be leased. Another process that could read the address
-    may have leased the device under that name, and a lease taken here without the address might not conflict
-    with that lease.
+    A device whose PCI address cannot be read must not be leased. Leases identify a device by its address, so
+    without the address hwlease might not notice that another process has already leased the device.
     """
     models_with_readings = {device.name for device in devices if _has_readings(device)}
     any_has_address = any(device.pci for device in devices)

@@ -28,8 +28,9 @@ def hip_variables(host: Host, devices: Sequence[Device]) -> dict[str, str | None
         return {ROCR: "", HIP: "-1", **({CUDA: ""} if CUDA in environ else {})}
     job_env: dict[str, str | None] = {HIP: ",".join(device.visible_id for device in devices)}
     if ROCR in environ:
-        # Keep the inherited ROCR_VISIBLE_DEVICES if it names all the devices, because it also restricts
-        # programs that do not use HIP. HIP_VISIBLE_DEVICES must then hold positions in that list.
+        # Keep the inherited ROCR_VISIBLE_DEVICES if it names all the leased devices, because it also
+        # restricts programs that do not use HIP. HIP_VISIBLE_DEVICES then counts within that list: under
+        # ROCR_VISIBLE_DEVICES=4,5, card 5 is HIP_VISIBLE_DEVICES=1.
         positions = _positions_in_mask(environ[ROCR], devices)
         job_env |= {ROCR: environ[ROCR], HIP: ",".join(positions)} if positions else {ROCR: None}
     if CUDA in environ:
@@ -62,7 +63,8 @@ def _second_mask(environ: Mapping[str, str]) -> str | None:
     """Return the mask that HIP applies after ROCR_VISIBLE_DEVICES, without the repeats that HIP skips."""
     mask = environ.get(HIP)
     # Unless its gres.conf names a vendor, Slurm sets ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES to the
-    # same list. Applying that list twice would lose cards, so an equal CUDA_VISIBLE_DEVICES is ignored.
+    # same list. With both set to 1, the first leaves one card, and the second then asks for a card 1 that
+    # does not exist. So an equal CUDA_VISIBLE_DEVICES is ignored.
     if not mask and environ.get(CUDA) != environ.get(ROCR):
         mask = environ.get(CUDA)
     return mask and ",".join(dict.fromkeys(mask.split(",")))

@@ -10,7 +10,7 @@ from hwlease.records import Device, Sensor
 
 
 def without_repeated_uuids(devices: Sequence[Device]) -> list[Device]:
-    """Return the devices without any UUID that several of them report, since it identifies none of them."""
+    """Return the devices, with `uuid` set to None wherever several of them report the same UUID."""
     counts = Counter(device.uuid for device in devices)
     return [device if counts[device.uuid] == 1 else device.replace(uuid=None) for device in devices]
 

@@ -43,8 +43,8 @@ def first_source(host: Host, *readers: Callable[[Host], T]) -> T:
         try:
             answer = read(host)
         except ToolTimeout as timeout:
-            # The tool has used up the time that hwlease allows this backend, so none is left for another
-            # source.
+            # A tool that hangs has used nearly all of HWLEASE_PROBE_TIMEOUT, so the probe would be killed
+            # while it asked the next source.
             _log_outcome(read, f"timed out, so no other source is tried: {timeout}")
             raise
         except DriverError as error:
@@ -62,7 +62,7 @@ def first_source(host: Host, *readers: Callable[[Host], T]) -> T:
     any_broken = not all(isinstance(failure, Missing) for failure in failures)
     if empty_answers and not any_broken:
         return empty_answers[0]
-    # A broken source's message and fix help more than a missing source's, so they come first.
+    # Put broken sources first: "the driver is not loaded" helps more than "the tool is not installed".
     failures.sort(key=lambda failure: isinstance(failure, Missing))
     fix = next((failure.fix for failure in failures if failure.fix), None)
     error_type = Missing if failures and not any_broken else DriverError

@@ -91,7 +91,8 @@ class Tool:
             if output.status == 0 and (answer := parse(output.stdout)):
                 return answer
             reason = f"exited with {output.status}" if output.status else "lists nothing"
-            # A tool can print errors and still exit with 0, as hy-smi does (gpustack/gpustack#1508).
+            # Status 0 does not prove success: hy-smi prints errors and still exits with 0
+            # (gpustack/gpustack#1508).
             failed = output.status != 0 or not output.stdout.strip() or bool(errors_in(output.stdout))
         except DriverError as error:
             reason, failed = str(error), True

@@ -6,7 +6,7 @@ import re
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _READING = re.compile(rf"\s*(-?{_NUMBER})\s*°?([A-Za-z%]{{0,5}})\s*")
-# No device draws this much. A larger reading is a driver's marker for "unknown", such as 2**32 - 1
+# No device draws this many watts. A larger reading is a driver's marker for "unknown", such as 2**32 - 1
 # milliwatts.
 _MOST_WATTS = 10_000
 _MIB_PER_UNIT = {"b": 2.0**-20, "k": 2.0**-10, "m": 1, "g": 2**10, "t": 2**20}

@@ -31,7 +31,8 @@ def xml_report(text: str, root: str) -> Element:
         raise DriverError(f"gives no <{root}> report")
     if end < start:
         raise DriverError(f"is cut off after {' '.join(text[-80:].split())!r}")
-    # A tool may print a process's name unescaped, and a name such as `a<b` must not break the whole report.
+    # A tool may print a process's name unescaped. Blank out `<`, `>` and `&` in names, or a job called `a<b`
+    # would make the whole report malformed.
     body = re.sub(r"(?s)<process_name>(.*?)</process_name>", _without_markup, text[start:end])
     try:
         report = ElementTree.fromstring(f"{body}</{root}>")

@@ -20,9 +20,9 @@ HYGON_FILES = ("/sys/module/hycu", "/sys/module/hydcu", "/dev/mkfd")
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
     if host.exists(NODES) and (nodes := host.listdir(NODES)):
-        # The topology nodes alone prove nothing. A container sees the host's nodes even if it was not given
-        # /dev/kfd, and Hygon's driver creates such nodes too. So require /dev/kfd, and a node with AMD's
-        # vendor id, 4098 (0x1002).
+        # The folders in NODES do not prove that an AMD GPU is usable. A container sees the host's folders
+        # even if it was not given /dev/kfd, and Hygon's driver creates the same folders. So require /dev/kfd,
+        # and a folder with AMD's vendor id, 4098 (0x1002).
         for node in reversed(nodes) if host.exists("/dev/kfd") else ():
             if "vendor_id 4098" in (host.read(f"{NODES}/{node}/properties") or "").splitlines():
                 return Detection(priority=PRIORITY, evidence="/dev/kfd")
@@ -44,7 +44,7 @@ def hwlease_traits() -> Traits:
 
 @hwlease.hookimpl
 def hwlease_enumerate(host: Host) -> list[Device]:
-    # amd-smi gets its figures from sysfs too, so it is run only if sysfs has no topology nodes.
+    # amd-smi is slow and gets its figures from sysfs, so it is run only if sysfs does not list the GPUs.
     if host.listdir(NODES):
         from hwlease_amd import sysfs
 

@@ -34,7 +34,7 @@ def path(pci: str, name: str) -> str:
 
 
 def is_asleep(host: Host, pci: str) -> bool:
-    """Return whether the card is powered down. Some kernels wake it when a sensor is read."""
+    """Return whether the card is powered down, in which case reading a sensor may wake it."""
     return host.read(path(pci, "power/runtime_status")) in ("suspended", "suspending", "resuming")
 
 
@@ -95,8 +95,8 @@ def readings(host: Host, pci: str) -> Readings:
         utilization=round(load) if load is not None and 0 <= load <= 100 else None,
         temperature_c=None if millidegrees is None else millidegrees / 1000,
         power_w=toolkit.power_w(host, pci) if microwatts == 0 else toolkit.watts((microwatts or 0) / 1e6),
-        # The card may have gone to sleep during the reads, and older kernels then answer EPERM. That is no
-        # fault, so the errors are dropped.
+        # If the card went to sleep during the reads, older kernels have answered EPERM. A sleeping card is
+        # not faulty, so its errors are dropped.
         errors=() if errors and is_asleep(host, pci) else tuple(errors),
     )
 

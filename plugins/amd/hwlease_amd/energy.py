@@ -66,8 +66,8 @@ def _source(host: Host, pci: str, device: Device) -> dict[str, Any] | None:
     if not host.listdir(NODES):
         return {"method": "sampled", "interval_s": TOOL_INTERVAL_S} if device.power_w else None
     if card.is_asleep(host, pci):
-        # A sleeping card's power file cannot be read now, so it is chosen without a test. The job will wake
-        # the card, and the file can be read from then on.
+        # A sleeping card's power file cannot be read, so use the file without checking that it works. It
+        # becomes readable when the job wakes the card.
         file = next(iter(toolkit.hwmon_files(host, pci, "power1_(average|input)")), None)
     elif topology.is_instinct(device.labels.get("architecture")) and _counter(host, pci):
         # Only an Instinct's energy counter is trusted. A Radeon's stays at 0, or grows far too slowly.
@@ -95,8 +95,8 @@ def _may_lack_parts(host: Host, listed: Sequence[Device]) -> bool:
         return "MI250" in first.name and len(listed) < 2
     if count := _PARTITION_COUNTS.get(first.labels.get("compute_partition", "")):
         return len(listed) < count
-    # In the remaining mode, CPX, the number of partitions depends on the model. So any GPU that is hidden
-    # from this process may be another partition of this card.
+    # In CPX mode, the number of partitions depends on the model, so it is unknown whether all are listed.
+    # Assume that some are missing if the container hides any of the host's GPUs.
     return topology.hides_gpus(host)
 
 

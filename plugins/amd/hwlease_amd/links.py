@@ -23,8 +23,8 @@ def xgmi_links(host: Host) -> list[Link]:
             link = topology.read_properties(host, folder)
             peer = indices.get(link.get("node_to", -1))
             if link.get("type") == _XGMI and peer is not None and peer != index:
-                # Two partitions of one card should rank above two separate cards. Their link normally reports
-                # the high bandwidth of the card's memory, and gets at least two lanes in any case.
+                # Two partitions of one card should rank above two separate cards. So the link between two
+                # partitions gets at least two lanes, even if the driver reports no bandwidth for it.
                 least_lanes = 2 if nodes[peer].pci == node.pci else 1
                 lanes = max(least_lanes, link.get("max_bandwidth", 0) // _LANE_MB_PER_S)
                 a, b = sorted((index, peer))

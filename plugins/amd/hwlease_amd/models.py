@@ -10,8 +10,8 @@ IDLE_MIB = 1024
 INSTINCT_IDLE_MIB = 1088
 """The most memory that an Instinct may use and still count as idle.
 
-If a card's processes cannot be listed, the core lowers this limit by 768 MiB. The remaining 320 MiB must
-still exceed the 285 MiB or so that an idle MI300 or MI355 uses.
+If a card's processes cannot be listed, hwlease lowers the limit by 768 MiB. `IDLE_MIB` would then leave 256
+MiB, but an idle MI300 or MI355 uses about 285 MiB.
 """
 MI300A_ID = 0x74A0
 
@@ -44,7 +44,7 @@ def model_name(host: Host, node: Node) -> str:
     device_id = node.properties.get("device_id", 0)
     if device_id in _INSTINCTS:
         return f"AMD Instinct {_INSTINCTS[device_id]}"
-    # Several Radeons have one device id, and differ in their revision.
+    # The RX 7900 XT and XTX, for example, have the same device id, and differ only in their PCI revision.
     revision = (host.read(card.path(node.pci, "revision")) or "").removeprefix("0x").upper()
     listed = host.once(_listed_names).get((f"{device_id:04X}", revision))
     if name := listed or host.read(card.path(node.pci, "product_name")):

@@ -46,9 +46,8 @@ def devices(host: Host) -> list[Device]:
         problem = f"this user may not open {forbidden}"
         if not all(device.integrated for device in found):
             raise DriverError(problem, ACCESS_FIX)
-        # The only GPUs here are inside the CPU, and on a server few users may open such a GPU. Mark the GPUs
-        # unhealthy instead of raising, or this backend's failure would appear in the messages of users who
-        # never wanted them.
+        # A server with NVIDIA's cards often also has an integrated Radeon that its users may not open. Mark
+        # that GPU unhealthy instead of raising, so that users of the NVIDIA cards see no errors about AMD.
         return [device.replace(healthy=False, fault=f"{problem}; {ACCESS_FIX}") for device in found]
     return found
 
@@ -150,8 +149,8 @@ def _with_partition_memory(host: Host, node: Node, device: Device, knows_process
     """
     total_mib, card_mib = _runtime_memory_mib(host, node), card.memory_mib(host, node.pci, "vram_total")
     # The driver normally divides the memory evenly among the partitions (amdgpu_amdkfd_xcp_memory_size in
-    # Linux). If it does not, each partition reports the whole card's memory, and the partitions are then put
-    # in one `memory_group`.
+    # Linux). If each partition instead reports the whole card's memory, the partitions share that memory.
+    # They are then put in one `memory_group`, so that their shares cannot add up to more than the card has.
     has_whole_memory = total_mib and card_mib and total_mib > 0.75 * card_mib
     return device.replace(
         memory_total_mib=total_mib,

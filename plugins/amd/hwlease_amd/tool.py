@@ -14,8 +14,8 @@ FIX = (
     "`amd-smi` (ROCm 7 or later) lists the GPUs; a container needs /dev/kfd and /dev/dri"
 )
 
-# This matches the model names of separate cards. The name "AMD Radeon Graphics" proves nothing: libdrm gives
-# it both to a GPU inside a CPU (an APU) and to any card that libdrm does not know.
+# This matches the model names of separate cards. The name "AMD Radeon Graphics" is left out, because libdrm
+# gives that name both to a GPU inside a CPU (an APU) and to any card that libdrm does not know.
 _CARD_NAME = re.compile(r"Instinct|\bMI\d|\b(RX|WX|VII)\b|\b[WVR]\d{3,4}")
 _MOST_CARVE_OUT_MIB = 4096
 """An APU that reports at most this much memory is showing only the RAM that the firmware has set aside.
@@ -97,7 +97,8 @@ def _device(row: Row, rows: Sequence[Row], hip_id: int | None) -> Device:
         temperature_c=toolkit.number(re.sub(r"[^\d.-]", "", row.get("temp", ""))),
     )
     if total_mib and _uses_host_memory(device):
-        # This GPU shares its memory with the desktop or the host, so memory in use is no sign of a job.
+        # This GPU's memory is the host's RAM, of which a desktop alone can use gigabytes. So only a process
+        # makes it busy.
         is_carve_out = total_mib <= _MOST_CARVE_OUT_MIB
         device = device.replace(
             idle_memory_mib=total_mib, memory_total_mib=None if is_carve_out else total_mib

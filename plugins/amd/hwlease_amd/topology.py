@@ -110,8 +110,8 @@ def is_integrated(host: Host, node: Node) -> bool:
 
 
 def _render_node(properties: Mapping[str, int]) -> str:
-    # The node is found by its minor number, because sysfs lists most partitions' render nodes elsewhere than
-    # under their card's PCI address (ROCm/legacy-rocm-build#4261).
+    # The path is built from the minor number, because a card's PCI folder lists only the render node of its
+    # first partition (ROCm/legacy-rocm-build#4261).
     return f"/dev/dri/renderD{properties['drm_render_minor']}"
 
 
@@ -124,8 +124,8 @@ def _with_partition(host: Host, node: Node, nodes: Sequence[Node]) -> Node:
     """Return the node with its card's address and its partition's number, if it is a partition.
 
     KFD puts a partition's number where the PCI function belongs, in the last digit of the address. That digit
-    alone proves nothing: a virtual function has a real function number there, and a container may see only
-    partition 0. So the card's sysfs files are checked too.
+    does not show whether the node is a partition: a virtual function has a real function number there, and
+    the first partition has 0, as a whole card does. So the card's sysfs files are checked too.
     """
 
     def is_true_function(each: Node) -> bool:

@@ -1,4 +1,4 @@
-"""The variables that show a job AMD's GPUs, or hide them without upsetting a job on another maker's cards."""
+"""The variables that show a job AMD's GPUs, or that hide those GPUs from a job on another maker's cards."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ def showing(host: Host, devices: Sequence[Device]) -> dict[str, str | None]:
 def hiding(host: Host) -> dict[str, str | None]:
     """Return the variables for a job that has none of AMD's GPUs."""
     if any(map(host.exists, HYGON_FILES)) or host.which("hy-smi"):
-        # The same variables choose Hygon's cards, so they are left to Hygon's plugin.
+        # Hygon's runtime reads the same variables as AMD's. Set none, or a job on Hygon's cards would see no
+        # card.
         return {}
     if not _has_cuda_cards(host):
         return toolkit.hip_variables(host, [])

@@ -29,10 +29,10 @@ def hwlease_detect(host: Host) -> Detection | None:
 
 @hwlease.hookimpl
 def hwlease_traits() -> Traits:
-    # These traits show whether a process has already started Huawei's runtime. In Huawei's published driver,
-    # the runtime reaches a chip through /dev/davinci_manager. The management library (DCMI) opens that file
-    # too, but only the runtime maps it into memory (devmm_svm_init.c). The `runtime_files` are meant for
-    # older drivers, and are unverified.
+    # `runtime_files` and `runtime_mappings` show whether a process has already started Huawei's runtime. In
+    # Huawei's published driver, the runtime reaches a chip through /dev/davinci_manager. The management
+    # library (DCMI) opens that file too, but only the runtime maps it into memory (devmm_svm_init.c). The
+    # `runtime_files` are meant for older drivers, and are unverified.
     return Traits(
         aliases=("npu", "huawei", "cann"),
         runtime_files=("/dev/davinci[0-9]*", "/dev/devmm_svm"),

@@ -69,7 +69,7 @@ class Chip(NamedTuple):
 def is_310(names: Iterable[str]) -> bool:
     """Return whether these model names belong to the inference family (310, 310P and 310B).
 
-    One matching name is enough, because an installed driver serves only one family.
+    If one chip is of that family, all are, because a host's driver serves only one family.
     """
     return any(name.removeprefix("Ascend").strip().startswith("310") for name in names)
 
@@ -127,8 +127,8 @@ def to_devices(host: Host, chips: Sequence[Chip]) -> list[Device]:
         if chip.logical is None and health in (None, "OK"):
             health = "the driver gives it no logical id"
         elif not (chip.pci or chip.die) and any_has_die and health in (None, "OK"):
-            # This chip has no PCI address, so its die id is its only stable name. Another process that could
-            # read the id may have leased the chip under it, so the chip must not be leased here.
+            # This chip has no PCI address, so its die id is its only stable name. Without the die id, hwlease
+            # might not notice that another process has already leased the chip.
             health = "its die id cannot be read"
         device = Device(
             index=index,

@@ -30,8 +30,8 @@ _LINKS = {1: "SYS", 2: "PHB", 3: "HCCS", 4: "PXB", 5: "PIX", 6: "SIO", 7: "HCCS_
 # These statuses mean that a query is unsupported, not permitted or not allowed in a container. They do not
 # mean that the chip is faulty.
 _QUERY_UNAVAILABLE = (UNSUPPORTED, -8002, -8013)
-# These statuses mean that the driver offers no process list here. "Not permitted" is left out and counts as a
-# fault, because a list then exists and may show a job.
+# These statuses mean that the driver offers no process list here. "Not permitted" is not among them: it means
+# that a list exists, which may hold a job that this user cannot see.
 _NO_PROCESS_LIST = (UNSUPPORTED, -8013)
 
 

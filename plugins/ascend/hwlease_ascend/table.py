@@ -38,7 +38,7 @@ def parse_info(text: str) -> list[Chip]:
     """
     closed, unclosed = blocks(text)
     # A row after the last border means that the output was cut off. The exception is a "No running processes"
-    # row, whose border is sometimes missing although no data is.
+    # row, after which npu-smi sometimes prints no border.
     if truncated := _rows(
         [line for line in unclosed if not _NO_PROCESS.fullmatch(line)], require_complete=False
     ):

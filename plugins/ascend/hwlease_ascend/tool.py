@@ -57,7 +57,7 @@ def _listed_chips(host: Host) -> list[Chip]:
     npu_smi = _npu_smi(host)
     listed = npu_smi.ask(table.parse_info, "info")
     if listed and listed[0].process_fault:
-        # If the output was cut off before the processes, chips may be missing too.
+        # Output that ends before its processes may have been cut off and lack chips too, so ask once more.
         listed = npu_smi.ask(table.parse_info, "info")
     if not listed and "There is no NPU card" not in npu_smi.said:
         raise npu_smi.failure(fix_for(npu_smi.said))
@@ -118,9 +118,9 @@ def _with_physical_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
 def _with_die_ids(host: Host, listed: Sequence[Chip]) -> list[Chip]:
     """Return the chips, adding the die id to each one whose PCI address is missing or may be shared.
 
-    The other chips do not get one, because each die id costs a separate run of npu-smi. A chip without its
-    die id could be leased twice, so a failed call raises `DriverError`, unless the chip is unhealthy anyway
-    or this user may never make that call.
+    A chip with its own PCI address needs no die id, and is skipped because each die id costs a run of
+    npu-smi. A chip without its die id could be leased twice, so a failed call raises `DriverError`, unless
+    the chip is unhealthy anyway or this user may never make that call.
     """
     npu_smi, identified = _npu_smi(host), list(listed)
     for position, chip in enumerate(listed):

@@ -35,8 +35,9 @@ def group(devices: Sequence[Device], serials: Mapping[int, int]) -> list[Board]:
             key = "pair", serials[device.index] if by_serial else (_place(device) - single_chips_before) // 2
         else:
             key = "single", device.index
-            # A single-chip card shifts the pairs that follow it by one place. A chip of unknown model is not
-            # counted as such a card, because it may be a broken half of a two-chip board.
+            # If device 0 is a single-chip card, the boards after it are devices 1-2 and 3-4, not 0-1 and 2-3.
+            # A chip of unknown model does not shift the pairs, because it may be the broken half of a
+            # two-chip board.
             single_chips_before += device.name != chips.UNKNOWN_MODEL
         boards.setdefault(key, []).append(device)
     return list(boards.values())

@@ -39,7 +39,8 @@ def address(numbers: Sequence[int]) -> str | None:
 def sliced(how: str) -> str:
     """Return the `busy_reason` of a card that is split into slices.
 
-    Such a card counts as busy even if it looks idle, because someone may own one of its slices.
+    A sliced card counts as busy even if it looks idle, because a container may have been given one of its
+    slices.
     """
     return f"split into slices ({how})"
 
@@ -71,8 +72,9 @@ def _node_numbers(host: Host, devices: Sequence[Device], minors: Mapping[int, in
     """Return the number of each device's node, by index.
 
     Outside a container, the node's number equals the index. A container keeps the host's node names but is
-    expected to number its devices from 0, so nodes and devices are matched in order. That cannot be done if
-    their counts differ, as when a device cgroup hides some devices, and `minors` is then used instead.
+    expected to number its devices from 0, so nodes and devices are matched in order. If there are more nodes
+    than devices or fewer, as when a device cgroup hides some devices, the library's `minors` are returned
+    instead.
     """
     present = sorted(int(path.removeprefix(_NODE)) for path in host.find("/dev", r"cambricon_dev\d+"))
     if len(present) != len(devices):
@@ -83,7 +85,7 @@ def _node_numbers(host: Host, devices: Sequence[Device], minors: Mapping[int, in
 def _slices_in_files(host: Host, pci: str | None, number: int | None) -> str | None:
     """Return a `busy_reason` if /dev or sysfs shows that the card is split into slices.
 
-    Older releases of the library and of cnmon do not report that themselves.
+    These files are checked because older releases of the library and of cnmon do not report slices.
     """
     if number is not None and (nodes := host.find("/dev/cambricon-caps", rf"cap_dev{number}_mi\d+")):
         return sliced(nodes[0])

@@ -165,7 +165,8 @@ _PREDECESSORS: dict[str, tuple[Any, str]] = {
     "cndevGetMemoryUsageV2": (OldMemory, "cndevGetMemoryUsage"),
     "cndevGetDevicePowerInfo": (OldPower, "cndevGetPowerInfo"),
 }
-# A library that lacks one of these functions is rejected, because the tool cnmon then gives a better answer.
+# Without one of these functions, devices would lack their address, memory or processes. So a library that
+# lacks one is rejected, and the plugin falls back to the tool cnmon.
 _ESSENTIAL = (
     *_PREDECESSORS,
     "cndevGetDeviceHandleByIndex",
@@ -186,7 +187,8 @@ class Cndev(toolkit.CLibrary):
                 raise DriverError(f"libcndev is too old: it lacks {function}", fix)
         try:
             self.call("cndevInit", 0)
-            # A library that starts may still refuse this version of the interface.
+            # `cndevInit` takes no version, so count the devices to find out whether the library accepts
+            # `API_VERSION`.
             self.count()
         except toolkit.CallError as error:
             raise DriverError(str(error), chips.FIX) from None

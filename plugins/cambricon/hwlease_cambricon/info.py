@@ -16,8 +16,8 @@ Card = Mapping[str, str]
 """A chip's values by their paths, such as `PCI/Bus num`."""
 
 _ADDRESS_KEYS = ("PCI/Domain ID", "PCI/Bus num", "PCI/Device", "PCI/Function")
-# This matches a state in which a chip must not be leased. The words come from the names of the states in
-# Cambricon's header, and cover all but those of a good device and a running driver.
+# This matches a state in which a chip must not be leased. Cambricon's header (cndev.h) lists the states, and
+# each one except `Good` and `Running` has one of these words in its name.
 _BAD_STATE = re.compile(r"problem|sick|bad|fail|error|reset|boot|init|bring", re.I)
 
 

@@ -79,7 +79,7 @@ def _devices(header: Rows, rows: Rows) -> list[Device]:
 
 def _device(entry: Mapping[str, str]) -> Device:
     # Cells are looked up by a whole word of their heading, so that `Memory-Usage` cannot match
-    # `vMemory-Usage`. In release 4.20, that column shows 10240 MiB on an idle card.
+    # `vMemory-Usage`. The latter is virtual memory, and shows 10240 MiB on an idle card.
     cells = defaultdict(str, {word: cell for heading, cell in entry.items() for word in heading.split()})
     if not (identity := _IDENTITY.fullmatch(cells["Card"])):
         raise DriverError(f"has a row that does not fit its header, {cells['Card']!r}")

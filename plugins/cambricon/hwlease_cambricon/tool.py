@@ -21,7 +21,8 @@ def devices(host: Host) -> list[Device]:
     if not (found := cnmon.ask(table.parse_devices)):
         raise cnmon.failure()
     cards = cnmon.ask_twice(info.parse_cards, "info") or {}
-    # If a card has come or gone between the two calls, an index may mean another chip in each.
+    # Use `cnmon info` only if it lists the same indices as the table. If a card dropped off the bus between
+    # the two calls, chip 1 of the table may be chip 0 there.
     if cards.keys() == {device.index for device in found}:
         found = [info.with_details(device, cards[device.index]) for device in found]
     elif cards and found[0].pids_fault == table.NO_PROCESS_BOX:

@@ -75,8 +75,8 @@ def hwlease_links(host: Host, devices: Sequence[Device]) -> list[Link]:
 
 @hwlease.hookimpl
 def hwlease_container_files(host: Host) -> list[str]:
-    # NVIDIA's container runtimes mount both the library and nvidia-smi from the host. Both files are
-    # returned, whichever this process has used, because another container may have only one of them. The
+    # NVIDIA's container runtimes mount both the library and nvidia-smi from the host. Both files are returned
+    # even if this process uses only one, because another container may have been given only the other. The
     # nvidia-smi on PATH may be a site's wrapper script, so the usual folders are searched too. Device nodes
     # are left out, because hwlease keeps these files open, and an open node keeps its GPU from being reset.
     paths = [

@@ -42,8 +42,8 @@ def to_devices(host: Host, cards: Sequence[Card]) -> list[Device]:
 def _reason_for_uuids(host: Host, cards: Sequence[Card]) -> str | None:
     if any(card.instances is not None for card in cards):
         return "MIG is on"
-    # A host's only GPU is number 0 to every program, so its index is always safe. The index is kept if the
-    # UUID is unknown or lacks the prefix `GPU-` that CUDA expects, as on a Jetson.
+    # On a host with one GPU, index 0 cannot select a wrong GPU. So never switch to its UUID if the UUID is
+    # unknown, or lacks the prefix `GPU-` that CUDA expects, as on a Jetson.
     if len(cards) < 2 and not any((card.uuid or "").startswith("GPU-") for card in cards):
         return None
     if any(card.health.unreachable for card in cards):

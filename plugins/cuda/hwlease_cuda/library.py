@@ -211,9 +211,9 @@ def _process_memory(gpu: _Gpu, kind: str) -> tuple[dict[int, int | None], str | 
     found = gpu.get(f"{kind}RunningProcesses_v3")
     if gpu.last_status == _NO_FUNCTION:
         found = gpu.get(f"{kind}RunningProcesses_v2")
-    # If both functions are missing, a driver is assumed to have no list of graphics processes or MPS clients.
-    # Every driver has a list of compute processes, perhaps only through an older function, so there the
-    # missing functions are a fault.
+    # An old driver may have neither function. For graphics processes and MPS clients, assume that there is no
+    # list to read. Every driver has a list of compute processes, so for those the missing functions mean that
+    # a job could go unnoticed, which is a fault.
     has_no_list = gpu.last_status == pynvml.NVML_ERROR_NOT_SUPPORTED or (
         gpu.last_status == _NO_FUNCTION and kind != "Compute"
     )

@@ -19,7 +19,7 @@ SMALL_MIB = 512
 Desktop programs can hold a compute context: a recorded report of an RTX 4000 Ada lists a browser as `C+G`.
 """
 RENDERER_MIB = 128
-"""Unknown graphics programs that hold less memory than this in all are not blamed for a GPU's load."""
+"""On a GPU with load, unknown graphics programs count as a job if together they hold this much."""
 NAMELESS_SERVER_MIB = 64
 """A compute process whose name is unknown is assumed to be an MPS server if it holds at most this much.
 
@@ -32,7 +32,8 @@ WSL2 lists every process on every GPU, so the processes listed on such a GPU bel
 """
 
 # Browsers, editors and chat programs can hold gigabytes, so they are recognised by name and not by size.
-# Those built on Chromium draw in a helper process, which is recognised by its flags.
+# Programs built on Chromium draw in a helper process, which is recognised by flags such as
+# `--type=gpu-process`.
 _DESKTOP_APP = re.compile(
     r"(?i)(^|/)(firefox|chrome|chromium|msedge|brave|opera|vivaldi|electron|code|cursor|slack|discord|zoom"
     r"|thunderbird|spotify|nautilus|hyprland|cosmic)[\w.-]*( |$)|--type=gpu-process|--variations-seed-version"

@@ -75,7 +75,7 @@ def parse_gpus(text: str) -> list[Element]:
     """Return the `<gpu>` elements of the XML report. Raise `DriverError` if the report is cut off."""
     root = toolkit.xml_report(text, "nvidia_smi_log")
     gpus = root.findall("gpu")
-    # The report gives the driver's version once. Each GPU gets it, so that `parse_card` needs nothing else.
+    # Copy the driver's version into each `<gpu>` element, because `parse_card` is given only that element.
     for gpu in gpus:
         gpu.extend(root.findall("driver_version"))
     return gpus
@@ -121,7 +121,8 @@ def _watts(gpu: Element) -> float | None:
 def _usage(gpu: Element, owner: Element, processes: Iterable[Element]) -> Usage:
     """Return the usage of `owner`, which is the GPU or one of its MIG instances."""
     total, used = (toolkit.mib(owner.findtext(f"fb_memory_usage/{name}")) for name in ("total", "used"))
-    # Text in place of the list of processes is taken for an error. No recorded report shows one.
+    # If `<processes>` holds text such as `Unknown Error` instead of elements, the processes are unknown. No
+    # recorded report shows this case.
     return Usage(total, used, list(_processes(processes)), _text(gpu, "processes") or None)
 
 

@@ -78,7 +78,7 @@ def _smi(host: Host) -> toolkit.Tool:
 
 
 def _cards(host: Host) -> list[Card]:
-    # A launch that reads NVML must not pay for importing the parsers.
+    # This import is here so that a host where NVML works never spends time loading the XML parser.
     from hwlease_cuda import queries
 
     return queries.read_cards(host, _smi(host))

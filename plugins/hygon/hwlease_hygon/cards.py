@@ -40,8 +40,8 @@ def complete_devices(
         partitions = _indices_on_card(device, devices)
         identified = device.replace(
             part=str(partitions.index(device.index)) if len(partitions) > 1 else None,
-            # A partition gets no files, because the /dev/dri nodes that sysfs lists under its card's PCI
-            # address belong to no single partition.
+            # A partition gets no files, because sysfs lists /dev/dri nodes only for the whole card, and does
+            # not say which partition uses which.
             files=toolkit.drm_nodes(host, device.pci) if len(partitions) == 1 else (),
             labels={**labels, **device.labels},
         )

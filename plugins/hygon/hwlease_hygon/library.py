@@ -22,7 +22,7 @@ _HYGON_VENDOR_ID = 0x1D94
 _MEMORY_VRAM = _TEMP_EDGE = _TEMP_CURRENT = _POWER_SENSOR = 0
 _LINK_XGMI = 2
 _NOT_SUPPORTED, _NO_PERMISSION, _NOT_FOUND, _TOO_SMALL = 2, 4, 10, 11
-# These statuses do not mean that the card is faulty.
+# A query that fails with one of these statuses does not make the card unhealthy.
 _QUERY_UNAVAILABLE = (_NOT_SUPPORTED, _NO_PERMISSION)
 _STATUSES = {
     1: "bad argument",
@@ -181,7 +181,7 @@ def _pci_address(rsmi: toolkit.CLibrary, index: int) -> str | None:
 
 def _processes(rsmi: toolkit.CLibrary) -> tuple[list[cards.Process], str | None]:
     """Return the processes, and the reason why some may be missing, if there is one."""
-    # A process that is not found has exited since it was listed.
+    # "Not found" is no fault: it means that a process exited between the two calls.
     with rsmi.errors((_NOT_SUPPORTED, _NOT_FOUND)) as errors:
         read_array = partial(rsmi.read_array, too_small=_TOO_SMALL, count_last=True)
         listed = read_array(ProcessInfo, "rsmi_compute_process_info_get") or []

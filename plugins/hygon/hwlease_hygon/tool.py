@@ -59,8 +59,8 @@ def devices(host: Host) -> list[Device]:
     if not found:
         raise smi.failure()
     if address_fault and not any(map(_pci_address, found.values())):
-        # Without PCI addresses, this process would lease the cards by index, which can differ between
-        # containers, while other processes may hold the same cards by address. Fail instead.
+        # Without PCI addresses, hwlease could identify the cards only by index, and indices differ between
+        # containers. Fail, so that two containers cannot lease one card.
         raise DriverError(address_fault, driver.FIX)
     for refusal in smi.refusals[:1]:
         host.note(refusal)
@@ -141,8 +141,8 @@ def _complete_processes(text: str) -> list[cards.Process]:
 def _device(host: Host, index: int, values: Mapping[str, str], any_has_readings: bool) -> Device:
     pci, used = _pci_address(values), toolkit.mib(values.get(_USED_FIELD))
     percent = toolkit.number(values.get("vram%")) or 0
-    # A card without readings is faulty only if readings were expected. If `--showbus` was the only call that
-    # worked, for example, no card has any.
+    # A card without readings is faulty if other cards have some, or if the tool printed a row or an error for
+    # it. If only `--showbus` worked, no card has readings, and none is faulty.
     unreadable = not _has_readings(values) and (
         any_has_readings or "vram%" in values or ERROR_FIELD in values
     )

@@ -24,8 +24,8 @@ VARIABLE = "CUDA_VISIBLE_DEVICES"
 @hwlease.hookimpl
 def hwlease_detect(host: Host) -> Detection | None:
     evidence = next(iter(host.find("/dev", r"iluvatar\d+")), None) or host.which("ixsmi")
-    # A container image can bring the CoreX SDK to a host with no Iluvatar card. So the SDK is no evidence by
-    # itself, and is only a reason to search the PCI bus.
+    # A container image can bring the CoreX SDK to a host with no Iluvatar card. So if only the SDK is found,
+    # look for Iluvatar's vendor id on the PCI bus.
     if not evidence and (host.environ.get("COREX_HOME") or host.find("/usr/local", r"corex(-.+)?")):
         evidence = next((f"PCI device {address}" for address in host.pci_devices(PCI_VENDOR)), None)
     return Detection(priority=PRIORITY, evidence=evidence) if evidence else None

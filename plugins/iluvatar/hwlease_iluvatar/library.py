@@ -117,9 +117,10 @@ class _Ixml(toolkit.CLibrary):
 
     def power(self, function: str, handle: c_void_p) -> float | None:
         """Call one of the power functions, and return its result in watts, or None if it fails."""
-        # The unit is unverified. The header says milliwatts, but Deep-Spark/ix-exporter
-        # (pkg/collector/gpu_collector.go) shows the unscaled value as watts. So take a value under 1000 as
-        # watts. A hung chip's value is left unscaled too, so that `chips.make_device` recognises it.
+        # It is unclear whether the result is in milliwatts or watts. The header says milliwatts, but
+        # Deep-Spark/ix-exporter (pkg/collector/gpu_collector.go) shows the unscaled value as watts. So take a
+        # value under 1000 as watts. A hung chip's value is left unscaled too, so that `chips.make_device`
+        # recognises it.
         raw = self.read_int(c_uint, function, handle)
         return raw if raw is None or raw < 1000 or raw == chips.HUNG_WATTS else raw / 1000
 

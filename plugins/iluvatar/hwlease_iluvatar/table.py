@@ -43,8 +43,8 @@ def parse_devices(text: str) -> list[Device]:
     processes = _processes(process_rows)
     found = [_device(cells, processes) for cells in toolkit.cells_by_heading(header, device_rows)]
     version, fault = parse_versions(text)[1], toolkit.process_error(text)
-    # Output that is cut off at a border looks complete. But from release 4 on, the table of processes has a
-    # row even if no process runs, so having no row reveals the cut.
+    # From release 4 on, the table of processes has a row even if no process runs. If that row is missing, the
+    # output was cut off at a border.
     if not process_rows and (toolkit.integer((version or "").partition(".")[0]) or 0) >= 4:
         fault = fault or "`ixsmi` ends before its processes"
     labels = toolkit.labels(driver_version=version)

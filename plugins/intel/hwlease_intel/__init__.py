@@ -37,8 +37,9 @@ def hwlease_detect(host: Host) -> Detection | None:
 def hwlease_traits() -> Traits:
     # `runtime_mappings` shows whether a process has already read ZE_AFFINITY_MASK. Intel's drivers for Level
     # Zero and OpenCL read it when they are loaded (`debugManager` in intel/compute-runtime), which happens at
-    # the first use of either. Other signs would mislead: the generic loader libraries are linked in before
-    # that, and every program that draws has a render node open.
+    # the program's first Level Zero or OpenCL call. The loader library (libze_loader) is not listed, because
+    # a program links it before it reads the mask. /dev/dri/renderD* is not listed, because every program that
+    # draws has it open.
     return Traits(
         aliases=("xpu",),
         runtime_mappings=("*/libze_intel_gpu*.so*", "*/libigdrcl*.so*"),
@@ -62,9 +63,9 @@ def hwlease_visible_env(host: Host, devices: Sequence[Device]) -> dict[str, str 
         return visibility.variables(host, devices)
     if _is_display_beside_nvidia(host):
         return {}
-    # ONEAPI_DEVICE_SELECTOR keeps its value, because it may choose a CPU or another vendor's card. It is
-    # still returned, so that hwlease can name it among the variables that hide devices when it refuses a
-    # request.
+    # ONEAPI_DEVICE_SELECTOR keeps its value, because it may choose a CPU or another vendor's card. The
+    # unchanged value is returned because hwlease learns the names of a backend's variables from this result,
+    # and names them when an inherited value hides the requested devices.
     return {MASK: NO_DEVICE, SELECTOR: host.environ.get(SELECTOR)}
 
 

@@ -60,7 +60,7 @@ class Card(NamedTuple):
     temperature_c: float | None = None
 
     def completed_by(self, other: Card) -> Card:
-        """Return the card with its unknown fields taken from another description of it."""
+        """Return a copy of this card in which each field that is None has the value from `other`."""
         return other._replace(
             **{field: value for field, value in self._asdict().items() if value is not None}
         )
@@ -68,8 +68,8 @@ class Card(NamedTuple):
     @property
     def is_integrated(self) -> bool:
         """Whether the GPU is inside the CPU. The name cannot tell, as some integrated GPUs are called Arc."""
-        # An integrated GPU is always in the same PCI slot, but a virtual machine may put a discrete card
-        # there. Only a discrete card has a hwmon folder or is listed in `_MODELS`.
+        # An integrated GPU is always at 0000:00:02, but a virtual machine may put a discrete card at that
+        # address. Only a discrete card has a hwmon folder or is listed in `_MODELS`.
         return self.pci.startswith(INTEGRATED_SLOT) and not self.has_hwmon and self._known_model is None
 
     @property

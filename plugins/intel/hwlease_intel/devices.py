@@ -35,7 +35,8 @@ def _with_use(host: Host, in_sysfs: Sequence[Card]) -> list[Device]:
     devices = []
     for position, card in enumerate(cards):
         device = _device(position if in_sysfs or card.number is None else card.number, card)
-        # A process that both sources list is counted once, with the tool's figure.
+        # If both /proc and xpu-smi list a process, the later entry wins, so its memory is the figure from
+        # xpu-smi.
         device = processes.with_processes(
             device, [*own.get(card.pci, ()), *answer.processes.get(card.pci, ())]
         )
@@ -53,9 +54,8 @@ def _merged(in_sysfs: Sequence[Card], in_tool: Sequence[Card]) -> list[Card]:
     merged = []
     for card in in_sysfs:
         if entry := by_address.get(card.pci):
-            # The tool's fault is ignored, because it has reported working cards as being in survivability
-            # mode, the state of a card with broken firmware (intel/xpumanager#151). sysfs shows that state
-            # itself.
+            # Whether a card has broken firmware ("survivability mode") is taken from sysfs alone, because
+            # xpu-smi has reported that state for working cards (intel/xpumanager#151).
             card = card.completed_by(entry._replace(fault=None))
         elif lists_discrete_cards and not card.is_integrated:
             card = card._replace(fault=card.fault or UNLISTED)

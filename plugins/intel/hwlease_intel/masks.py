@@ -114,8 +114,8 @@ def _selector_entries(selector: str) -> tuple[list[str], list[str]]:
     discarded: list[str] = []
     for term in selector.lower().replace(" ", "").split(";"):
         backend, _, listed = term.removeprefix("!").rpartition(":")
-        # A term without a backend, such as `0,1`, is not valid. But Ray has written such terms, and they can
-        # only mean the devices of Level Zero, Intel's runtime.
+        # A term should begin with a runtime's name, as in `level_zero:0,1`. Ray has written a plain `0,1`, so
+        # a term without a name is read as Level Zero's.
         if backend in ("level_zero", "*", ""):
             (discarded if term.startswith("!") else accepted).extend(listed.split(","))
     if any(re.match(r"gpu|\*", entry) for entry in accepted):

@@ -150,7 +150,8 @@ def _card(all_fields: Mapping[str, str]) -> Card:
     device_id = re.search(r"0x[0-9a-f]+", f"{fields.get('pci_device_id')} {name}".lower())
     size = toolkit.mib(fields.get("memory_physical_size_byte"), "B")
     total = size or toolkit.mib(fields.get("memory_physical_size")) or None
-    # A free size of 0 is taken for a query that failed, because even a full card has some bytes left.
+    # xpu-smi prints a free size of 0 when its query fails, so 0 is read as unknown. Even a full card has some
+    # bytes left.
     free_bytes = toolkit.integer(fields.get("memory_free_size_byte"))
     return Card(
         pci=toolkit.pci_address(fields.get("pci_bdf_address", "")) or "",
@@ -184,7 +185,7 @@ def _table_card(header: Sequence[Row], rows: Sequence[Row]) -> Card:
     The first row has the name and the PCI address, and the last has the readings. A long name continues in
     the rows between them.
 
-    The column of ECC errors is not read, because it shows the wrong state (intel/xpumanager#169).
+    The ECC column is not read, because it says `Disabled` even where ECC is on (intel/xpumanager#169).
     """
     head = re.fullmatch(r"(\d+) ?(.*?) ?(?:On|Off)?", _cell(header, rows[0], "Name"))
     if not head or len(rows) < 2:

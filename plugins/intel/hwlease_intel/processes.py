@@ -29,7 +29,7 @@ _BROWSER = re.compile(r"firefox.*|chrom(e|ium).*|msedge|brave|electron|code")
 
 def with_processes(device: Device, processes: Iterable[toolkit.Process]) -> Device:
     """Return a copy of a device that records its processes, and which of them are passive."""
-    # xpu-smi lists its own process, with up to 206 MiB. That process has ended by now, so it is left out.
+    # xpu-smi lists itself as a process with up to 206 MiB. It is left out, or every card would look busy.
     users = [each for each in processes if _program(each) != TOOL and not _is_below(each, OPEN_ONLY_MIB)]
     display_servers = toolkit.with_processes(device, users).passive_pids
     known = {

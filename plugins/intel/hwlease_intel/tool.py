@@ -50,7 +50,8 @@ class _Smi(toolkit.Tool):
         return None, fault
 
     def listing(self) -> tuple[list[Card] | None, str | None]:
-        # JSON comes first, because a table that is cut off between two cards looks whole.
+        # Ask for JSON first. The text table looks complete if it is cut off between two cards, whereas
+        # cut-off JSON fails to parse.
         return self.first_answer(output.parse_discovery, "discovery -j", "discovery")
 
 
@@ -141,7 +142,8 @@ def _with_details(smi: _Smi, listed: Sequence[Card], table_fault: str | None) ->
     for card in listed:
         call = f"discovery -d {card.number}"
         details, fault = smi.first_answer(output.parse_details, f"{call} -j", call)
-        # The ids shift if a card drops off the bus between two calls.
+        # If a card dropped off the bus after the list was read, the later cards have lower ids now, and this
+        # answer describes the wrong card.
         if details and details.pci not in ("", card.pci):
             details, fault = None, f"`{TOOL} {call}` describes another card than the list does"
         cards.append(card.completed_by(details) if details else card)

@@ -55,8 +55,8 @@ def with_visible_ids(host: Host, devices: Sequence[Device]) -> list[Device]:
     shown = {index for index, _ in allowed} or entries
     steps = {1 if hierarchy == COMPOSITE else entries[index].count(",") + 1 for index in shown}
     step = steps.pop() if len(steps) == 1 else None
-    # The hierarchy chosen above differs from the inherited one if some card's number of tiles is unknown. A
-    # process without a lease then numbers tiles, so the cards' numbers in it cannot be worked out.
+    # If some card's number of tiles is unknown, jobs get COMPOSITE, but the current process may still have
+    # the FLAT hierarchy and count tiles. The N of `xpu:N` for each card in this process is then unknown.
     is_known = hierarchy == masks.hierarchy(host, cards)
     return [
         _with_mask(device, entries.get(device.index, NO_DEVICE), hierarchy).replace(

@@ -186,7 +186,7 @@ def _slice(headings: Row, row: Row) -> Device:
         index=int(ids["GPU"]),
         name="MetaX sGPU",
         # Each container numbers its own card 0, so the index cannot tell two containers' slices apart. The
-        # minor number can, because the host assigns it.
+        # slice's minor number is used instead, because it is unique on the host.
         part=f"sgpu{ids['Minor']}" if "Minor" in ids else None,
         memory_total_mib=total,
         memory_used_mib=used,

@@ -25,7 +25,8 @@ def devices(host: Host) -> list[Device]:
     smi = _smi(host)
     table = smi.ask_twice(output.parse_table)
     if smi.fault and host.find("/dev", r"sgpu\d+"):
-        # Only the table says whether this container owns a card or just a slice of it.
+        # Do not fall back to `-L`: it might list a whole card, of which this container was given only a
+        # slice.
         raise DriverError(smi.fault, cards.FIX)
     process_fault = output.process_fault(smi.said) if table else None
     rows = table.cards if table else []
@@ -47,8 +48,9 @@ def devices(host: Host) -> list[Device]:
         host.warn(f"{smi.name} counts {table.attached} GPUs, but shows only {len(found)}")
     processes = table.processes if table else smi.ask(output.parse_processes, "--show-process") or {}
     if table is None:
-        # Output with mx-smi's version banner must have a complete list of processes. A release that lacks
-        # `--show-process` prints neither banner nor list, so its output is checked only for errors.
+        # If `--show-process` printed the version banner, the call is supported, and a missing list of
+        # processes is a fault. An older release rejects the call and prints no banner, so its output is
+        # checked only for error messages.
         check = output.process_fault if re.search(r"smi\s+version:", smi.said) else toolkit.process_error
         process_fault = smi.fault or check(smi.said)
     in_order = [found[index] for index in sorted(found)]

@@ -23,7 +23,8 @@ FOLDERS = ("/usr/bin", "/usr/local/musa/bin")
 def hwlease_detect(host: Host) -> Detection | None:
     # A device node or mthreads-gmi on PATH is enough evidence. The kernel module alone is not, because a
     # container without a card sees the host's /sys/module/mtgpu. A copy of the tool outside PATH is not
-    # enough either, because it may have come with the SDK. The module and such a copy together do count.
+    # enough either, because it may have come with the SDK. The module together with a tool outside PATH is
+    # enough.
     evidence = next(iter(host.find("/dev", r"mtgpu\.?\d+")), None) or host.which(TOOL)
     if not evidence and host.exists("/sys/module/mtgpu"):
         evidence = host.which(TOOL, FOLDERS)

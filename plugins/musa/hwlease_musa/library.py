@@ -18,7 +18,7 @@ INTERVAL_S = 0.25
 NODE_MASK_WORDS = 4
 MAX_LINKS = 64
 
-# These statuses mean "not supported" and "no permission", which are no faults of the card.
+# These statuses mean "not supported" and "no permission", and do not make the card unhealthy.
 _QUERY_UNAVAILABLE = (4, 5)
 _PCIE_LINK_KINDS: dict[int, Any] = dict(
     enumerate(("board", "switch", "switches", "bridge", "node", "system"))

@@ -11,7 +11,7 @@ from hwlease_musa.visibility import VARIABLE
 
 INTERVAL_S = 3
 OPTIONAL_CALL_TIMEOUT_S = 12
-"""This limits the calls that only add links or processes to cards that are already known."""
+"""The timeout of the calls for links and processes, without which the cards can still be listed."""
 
 # This is the most memory that a card holds without any job. Users report up to 562 MiB on an idle S4000.
 _UNUSED_MIB = 576
