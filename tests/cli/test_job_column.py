@@ -36,6 +36,15 @@ def test_the_words_that_differ_are_kept_even_in_the_middle():
     ]
 
 
+def test_a_value_that_differs_is_not_cut_in_two():
+    texts = [f"python train.py --data /data/imagenet/train --seed {n} --out /results/final" for n in (11, 12)]
+    assert cut_middle(texts[1], 33).endswith("…2 --out /results/final")
+    assert list(shorten_all(texts, 33).values()) == [
+        "python train.py --data…--seed 11…",
+        "python train.py --data…--seed 12…",
+    ]
+
+
 @pytest.mark.parametrize("width", [12, 20, 45])
 @pytest.mark.parametrize(
     "template",

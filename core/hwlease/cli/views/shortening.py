@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from itertools import groupby
 from os.path import commonprefix
@@ -39,19 +39,19 @@ def _fitting(text: str, width: int, from_end: bool = False) -> str:
 def shorten_all(texts: Collection[str], width: int, mark: str = "…") -> dict[str, str]:
     """Map each text to a form that fits in `width` cells.
 
-    Normally the middle of a text is cut out. If several texts would then look the same, the parts that they
+    Normally the middle of a text is cut out. If that would hide how several texts differ, the parts that they
     have in common are cut out instead.
     """
     short = {text: cut_middle(text, width, mark) for text in texts}
-    for family in _grouped(texts, _shape):
-        if _has_repeats(short[text] for text in family):
-            short |= _by_differing_words(family, width, mark)
+    for sweep in _grouped(texts, _sweep_key):
+        if _hides_differences({text: short[text] for text in sweep}, width):
+            short |= _by_differing_words(sweep, width, mark)
     for same in _grouped(texts, short.__getitem__):
         short |= _by_differing_characters(same, width, mark)
     return short
 
 
-def _shape(text: str) -> Hashable:
+def _sweep_key(text: str) -> Hashable:
     """Return a key that the commands of one sweep have in common."""
     return text.count(" "), *text.split(" ", _LEADING_WORDS)[:_LEADING_WORDS]
 
@@ -64,16 +64,24 @@ def _grouped(texts: Iterable[str], key: Callable[[str], Hashable]) -> list[list[
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _has_repeats(texts: Iterable[str]) -> bool:
-    return max(Counter(texts).values()) > 1
+def _hides_differences(short: dict[str, str], width: int) -> bool:
+    """Return whether shortened commands look the same, or have lost a short word in which they differ.
+
+    For example, a cut through `--seed 12` would leave a misleading `…2`.
+    """
+    common = set.intersection(*(set(text.split(" ")) for text in short))
+    lost = (
+        word for text, cut in short.items() for word in set(text.split(" ")) - common - set(cut.split(" "))
+    )
+    return len(set(short.values())) < len(short) or any(cell_len(word) <= width // 4 for word in lost)
 
 
-def _by_differing_words(family: list[str], width: int, mark: str) -> dict[str, str]:
+def _by_differing_words(sweep: list[str], width: int, mark: str) -> dict[str, str]:
     """Shorten a sweep's commands to the words in which they differ.
 
     If there is room, also keep the flag before each of those words, and then the words at the start.
     """
-    rows = [text.split(" ") for text in family]
+    rows = [text.split(" ") for text in sweep]
     columns = list(zip(*rows, strict=True))
     kept = {index for index, column in enumerate(columns) if len(set(column)) > 1}
     flags = {index - 1 for index in kept if index and _FLAG.fullmatch(rows[0][index - 1])}
@@ -84,11 +92,12 @@ def _by_differing_words(family: list[str], width: int, mark: str) -> dict[str, s
         kept |= more
     return {
         text: cut_middle(_only(words, kept, mark), width, mark)
-        for text, words in zip(family, rows, strict=True)
+        for text, words in zip(sweep, rows, strict=True)
     }
 
 
 def _only(words: list[str], kept: set[int], mark: str) -> str:
+    """Join the words whose indices are in `kept`, with one `mark` in place of each run of other words."""
     runs = groupby(range(len(words)), kept.__contains__)
     return "".join(" ".join(words[index] for index in run) if is_kept else mark for is_kept, run in runs)
 
