@@ -5,15 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hwlease.cli.views.holders import holders_of
-from hwlease.engine.pool import Hardware, Service
+from hwlease.engine.pool import Hardware, HeldLease, Service
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.probing import ReadOptions
-
-if TYPE_CHECKING:
-    from hwlease.engine.pool import HeldLease
 
 EXAMPLE = """\
 hwlease ls

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from hwlease._base.units import format_share
+from hwlease.engine.pool import HeldLease
 from hwlease.records import Device
-
-if TYPE_CHECKING:
-    from hwlease.engine.pool import HeldLease
 
 
 def holders_of(device: Device, leases: Sequence[HeldLease]) -> list[HeldLease]:
     """Return the leases on a device, or none unless its state is `leased` or `shared`.
 
-    Inside a lease, a device that only the parent lease holds is not in either state.
+    When `ls` runs inside a job, that job's own devices count as `free`, and so have no holder.
     """
     if device.state not in ("leased", "shared"):
         return []

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.text import Text
 
 from hwlease._base.messages import plural
 from hwlease._base.units import format_cpu_list
 from hwlease.cli.views.holders import describe_holder, holders_of
 from hwlease.cli.views.job_column import JobColumn
 from hwlease.cli.views.tables import add_row, plain, state, table
-from hwlease.engine.pool import read_cpu_model
+from hwlease.engine.pool import HeldLease, read_cpu_model
 from hwlease.framework.advice import advice_for
 from hwlease.framework.devices import why_busy
 from hwlease.framework.inventory import FAULTY, Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Cpus, Device
-
-if TYPE_CHECKING:
-    from hwlease.engine.pool import HeldLease
 
 _NARROWEST_HOLDER = 24
 
@@ -31,16 +28,15 @@ def draw(console: Console, inventory: Inventory, leases: Sequence[HeldLease], pl
     if inventory.devices:
         devices = table("device", "name*", "state", "GiB>", "use>", "power>", "temp>", "node>")
         for device in inventory.devices:
-            readings = _with_unit(device.utilization, "%"), _with_unit(device.power_w, " W")
-            temperature = _with_unit(device.temperature_c, " C")
             add_row(
                 devices,
                 label(device),
                 device.name,
                 state(device.state),
                 memory(device),
-                *readings,
-                temperature,
+                with_unit(device.utilization, "%"),
+                with_unit(device.power_w, " W"),
+                with_unit(device.temperature_c, " C"),
                 device.numa_node,
             )
         console.print(devices)
@@ -62,11 +58,17 @@ def draw(console: Console, inventory: Inventory, leases: Sequence[HeldLease], pl
     ]
     console.print(plain(f"Sensors: {', '.join(dict.fromkeys(sensors)) or 'none'}"))
     console.print(plain(f"Backends: {', '.join(b.name for b in inventory.backends if b.status == 'ok')}"))
-    for backend in inventory.backends:
-        if backend.status in FAULTY:
-            console.print(
-                plain(f"{backend.name} {backend.status}: {backend.detail} (see `hwlease doctor`)", "red")
-            )
+    for line in backend_faults(inventory):
+        console.print(line)
+
+
+def backend_faults(inventory: Inventory) -> list[Text]:
+    """Return a line for each backend that has failed or hung."""
+    return [
+        plain(f"{backend.name} {backend.status}: {backend.detail} (see `hwlease doctor`)", "red")
+        for backend in inventory.backends
+        if backend.status in FAULTY
+    ]
 
 
 def _held_by(console: Console, device: Device, lease: HeldLease, jobs: JobColumn) -> str:
@@ -76,7 +78,7 @@ def _held_by(console: Console, device: Device, lease: HeldLease, jobs: JobColumn
 
 
 def label(device: Device) -> str:
-    """Return a short name such as `cuda 0`. A slice with no number of its own is named as in `cuda 0/1`."""
+    """Return a short name such as `cuda 0`, or `cuda 0/1` for a slice of card 0 that has no index."""
     sliced = device.part is not None and not device.visible_id.isdigit()
     return f"{device.backend} {device.index}" + (f"/{device.part}" if sliced else "")
 
@@ -102,5 +104,6 @@ def describe_cpus(cpus: Cpus, wait: bool = False) -> str:
     return ", ".join(parts) + (f" ({model})" if model else "")
 
 
-def _with_unit(value: float | None, unit: str) -> str | None:
+def with_unit(value: float | None, unit: str) -> str | None:
+    """Return a rounded reading such as `71 W`, or None if it is unknown."""
     return None if value is None else f"{value:.0f}{unit}"

@@ -19,7 +19,8 @@ from hwlease.cli.views.shortening import shorten_all
 _WIDEST = 300
 """The greatest width of the column.
 
-Every row is padded to the longest, so one command that holds a whole script would make all rows as long.
+Every row is padded to the width of the longest. Without a limit, one `sh -c` with a whole script as its
+argument would make every row of a piped table thousands of characters long.
 """
 _NARROWEST = 12
 """In a column that is narrower than this, a label takes several lines."""
@@ -64,6 +65,9 @@ class JobColumn(TextColumn):
     def label(self, job: Job) -> str:
         """Return the whole text for one of the column's jobs."""
         return self._label(job.name, as_written(job.command))
+
+    def cell_of(self, job: Job) -> Cell:
+        return self.cell(self.label(job))
 
     def _label(self, name: str | None, command: str) -> str:
         if name and command and self._uses[name] > 1:

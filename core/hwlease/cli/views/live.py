@@ -16,11 +16,11 @@ from rich.text import Text
 from hwlease._base.messages import plural, shortened
 from hwlease._base.signals import exit_by_signal
 from hwlease.cli.views import status as status_view
-from hwlease.cli.views.inventory import label, memory
+from hwlease.cli.views.inventory import backend_faults, label, memory, with_unit
 from hwlease.cli.views.job_column import Cell, JobColumn
 from hwlease.cli.views.tables import add_row, plain, state, table
 from hwlease.engine.pool import HeldLease, Service, Status
-from hwlease.framework.inventory import FAULTY, Inventory
+from hwlease.framework.inventory import Inventory
 from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device
 
@@ -104,17 +104,12 @@ def _frame_for_screen(console: Console, status: Status, inventory: Inventory) ->
 
 
 def frame(console: Console, status: Status, inventory: Inventory, max_rows: int | None = None) -> Group:
-    """Return one frame of the view, with at most `max_rows` leases and as many waiters."""
+    """Return one frame of the view, with at most `max_rows` leases and `max_rows` waiters."""
     parts: list[RenderableType] = [_headline(status, inventory), ""]
     if inventory.devices:
         parts += [_device_table(console, status, inventory.devices), ""]
-    parts += [
-        plain(f"{backend.name} {backend.status}: {backend.detail} (see `hwlease doctor`)", "red")
-        for backend in inventory.backends
-        if backend.status in FAULTY
-    ]
     listed = attrs.evolve(status, leases=status.leases[:max_rows], waiting=status.waiting[:max_rows])
-    return Group(*parts, status_view.render(listed, inventory))
+    return Group(*parts, *backend_faults(inventory), status_view.render(listed, inventory))
 
 
 def _headline(status: Status, inventory: Inventory) -> Text:
@@ -142,7 +137,7 @@ def _device_table(console: Console, status: Status, devices: Sequence[Device]) -
             "memory": _bar(glyphs, used or 0, _leased_fraction(holders)),
             "GiB>": memory(device),
             "use": None if use is None else _bar(glyphs, use / 100) + f"{use:4}%",
-            "power>": None if device.power_w is None else f"{device.power_w:.0f} W",
+            "power>": with_unit(device.power_w, " W"),
             "held by*": _holder_names(holders, jobs),
         }
         add_row(drawn, *(cells[heading] for heading in headings))
@@ -153,7 +148,7 @@ def _device_table(console: Console, status: Status, devices: Sequence[Device]) -
 
 
 def _outermost(holders: Sequence[HeldLease]) -> list[HeldLease]:
-    """Return the leases without those nested in another of them, whose memory would be counted twice."""
+    """Return a device's leases without the nested leases, whose memory their parents already count."""
     ids = {lease.id for lease in holders if lease.id}
     return [lease for lease in holders if lease.parent not in ids]
 

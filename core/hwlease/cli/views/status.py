@@ -28,27 +28,13 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
         waiting = table("#>", "id", "user*", "job*", "for>", "reason*", title="Waiting")
         for each in status.waiting:
             add_row(
-                waiting,
-                each.place,
-                each.id,
-                each.user,
-                jobs.cell(jobs.label(each)),
-                _age(each.since),
-                each.reason,
+                waiting, each.place, each.id, each.user, jobs.cell_of(each), _age(each.since), each.reason
             )
         parts += ["", waiting]
     if status.batches:
         parts += ["", _batch_table(status)]
     if status.outside:
-        outside = table("device", "pid>", "user*", "command*", "memory>", "note*", title="Outside any lease")
-        commands = TextColumn(as_written(stray.command) for stray in status.outside)
-        for stray in status.outside:
-            memory = None if stray.memory_mib is None else format_mib(stray.memory_mib)
-            command = commands.cell(as_written(stray.command)) if stray.command else None
-            add_row(
-                outside, label(devices[stray.device]), stray.pid, stray.user, command, memory, _note(stray)
-            )
-        parts += ["", outside]
+        parts += ["", _outside_table(status, devices)]
     unexplained = (
         device for device in inventory.devices if device.state == "busy" and not working_pids(device)
     )
@@ -59,7 +45,7 @@ def render(status: Status, inventory: Inventory) -> RenderableType:
 def _lease_table(status: Status, devices: dict[str, Device], jobs: JobColumn) -> RenderableType:
     leases = table("id", "user*", "job*", "holds*", "for>", "left>", title="Leases")
     for lease in status.leases:
-        what = jobs.cell(jobs.label(lease)) if lease.id else lease.name or "(its record was deleted)"
+        what = jobs.cell_of(lease) if lease.id else lease.name or "(its record was deleted)"
         left = None if lease.until is None else _time_between(datetime.now(timezone.utc), lease.until)
         if lease.overdue:
             left = "overdue"
@@ -76,8 +62,18 @@ def _batch_table(status: Status) -> RenderableType:
     column = JobColumn(status.batches)
     for each in status.batches:
         counts = each.succeeded, each.failed, each.running, each.to_run
-        add_row(batches, each.id, each.user, column.cell(column.label(each)), *counts, _age(each.since))
+        add_row(batches, each.id, each.user, column.cell_of(each), *counts, _age(each.since))
     return batches
+
+
+def _outside_table(status: Status, devices: dict[str, Device]) -> RenderableType:
+    outside = table("device", "pid>", "user*", "command*", "memory>", "note*", title="Outside any lease")
+    commands = TextColumn(as_written(stray.command) for stray in status.outside)
+    for stray in status.outside:
+        memory = None if stray.memory_mib is None else format_mib(stray.memory_mib)
+        command = commands.cell(as_written(stray.command)) if stray.command else None
+        add_row(outside, label(devices[stray.device]), stray.pid, stray.user, command, memory, _note(stray))
+    return outside
 
 
 def _describe_resources(lease: HeldLease, devices: dict[str, Device]) -> str:

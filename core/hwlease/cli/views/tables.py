@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
+from typing import IO, Any
 
 from rich import box
 from rich.console import Console
@@ -29,14 +29,13 @@ STATE_STYLES = {
 _PIPE_WIDTH = 1000
 
 
-def console() -> Console:
-    """Return a console on stdout. A pipe gets each row on one line, for `grep`, unless COLUMNS is set."""
-    for name in ("COLUMNS", "LINES"):
-        # A terminal whose size is unknown reports 0, and rich would then print nothing.
-        if os.environ.get(name) == "0":
-            del os.environ[name]
-    has_width = sys.stdout.isatty() or os.environ.get("COLUMNS", "").isdecimal()
-    return Console(markup=False, highlight=False, emoji=False, width=None if has_width else _PIPE_WIDTH)
+def console(file: IO[str] | None = None) -> Console:
+    """Return a console on `file` or stdout. Unless COLUMNS is set, a pipe gets each row on one line."""
+    # A terminal whose size is unknown reports 0, and rich would then print nothing.
+    environ = dict(os.environ.items() - {("COLUMNS", "0"), ("LINES", "0")})
+    has_width = (file or sys.stdout).isatty() or environ.get("COLUMNS", "").isdecimal()
+    width = None if has_width else _PIPE_WIDTH
+    return Console(file=file, markup=False, highlight=False, emoji=False, width=width, _environ=environ)
 
 
 def plain(value: object, style: str = "") -> Text:
