@@ -2,10 +2,10 @@
 
 A command is a module with a docstring, `configure(parser)` and `execute(args) -> int`. It may also have
 `EXAMPLE`, which its help shows, and `TAKES_COMMAND = True`, which puts the words after `--` in
-`args.command`. If it has `on_bad_flags(flags, command)`, that is called when its flags cannot be parsed.
+`args.command`. An optional `on_bad_flags(flags, command)` is called when the flags cannot be parsed.
 `TAKES_PLUGIN_FLAGS = True` adds the flags of `hwlease_add_options`, whose values go into `args.flag_values`.
 
-The engine's own commands are listed here. All others are entry points in the group `hwlease.commands`.
+`_BUILT_IN` lists the commands of this package. All others are entry points in the group `hwlease.commands`.
 """
 
 from __future__ import annotations
@@ -161,12 +161,12 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 
 class _Parser(argparse.ArgumentParser):
-    """A parser that raises `UsageError`, so that a mistake gets one line like every other error."""
+    """A parser that raises `UsageError` for a bad flag, where argparse would print its usage and exit."""
 
     lacks_plugin_flags = False
     """Whether the plugins' flags have yet to be added.
 
-    Adding them takes time, so it is put off until help is shown or an unknown flag is met.
+    Adding them would slow every launch, so they are added only for the help or after an unknown flag.
     """
 
     def add_plugin_flags(self) -> list[str]:

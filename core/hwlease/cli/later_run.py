@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def run_later(request: Request, args: argparse.Namespace) -> int:
-    """Check the command and the jobs that it waits for, and then run it here or submit it."""
+    """Check the command and `--after`. Then run the job in the foreground, or submit it if it is detached."""
     find_program(args.command, os.environ)
     after = find_dependencies(args.after or ())
     if not args.detach:
@@ -45,8 +45,8 @@ def _run(
     lease = acquire_after(service, request, after, args.wait, on_wait, job.id if job else None)
     if job:
         job.take_lease(lease)
-    # Import the supervisors' code only after the wait. Hundreds of launchers may wait at once, and each takes
-    # less memory without it.
+    # Import the supervisors' modules only after the wait, to save memory in each of up to 500 detached
+    # launchers that wait at once.
     from hwlease.cli.launch import run_job
 
     return run_job(lease, args, job.record if job else None)

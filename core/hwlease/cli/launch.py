@@ -57,7 +57,7 @@ def run_job(lease: Lease, args: argparse.Namespace, record: OwnRecord | None = N
         on_start=on_start,
         prepare=record.hand_to_supervisors if record else None,
     )
-    # A shell breaks out of a loop on Ctrl-C only if its child died of SIGINT, so die as the job did.
+    # A shell breaks out of a loop on Ctrl-C only if its child died of SIGINT, so die of it too.
     if report.signal == signal.SIGINT and report.ended == "exit":
         exit_by_signal(signal.SIGINT)
     return report.exit_code

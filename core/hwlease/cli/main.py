@@ -62,7 +62,7 @@ def _run(arguments: Sequence[str]) -> NoReturn:
     status = command.execute(args)
     sys.stdout.flush()
     if command.is_third_party:
-        # Other people's code may count on `atexit` handlers, and on its open files being flushed.
+        # A plugin's command may count on `atexit` handlers, and on its open files being flushed.
         sys.exit(status)
     startup.exit_without_teardown(status)
 
@@ -81,7 +81,7 @@ def _print_and_exit(text: str) -> NoReturn:
 def _open_closed_streams() -> None:
     """Open /dev/null in place of a closed stdin, stdout or stderr.
 
-    Otherwise the next file that is opened would get that number, and be written to as if it were the stream.
+    With stderr closed, for example, the next open file would become descriptor 2 and receive our messages.
     """
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
@@ -93,7 +93,7 @@ def _open_closed_streams() -> None:
 
 
 def _undo_locale_coercion() -> None:
-    """Under the C locale, Python sets LC_CTYPE for itself (PEP 538). The job should not inherit that."""
+    """Give the job the user's LC_CTYPE. Under the C locale, Python has changed that variable (PEP 538)."""
     if os.environ.get("LC_CTYPE", "").upper() in ("C.UTF-8", "C.UTF8", "UTF-8"):
         with open("/proc/self/environ", "rb") as file:
             _, was_set, after = (b"\0" + file.read()).partition(b"\0LC_CTYPE=")

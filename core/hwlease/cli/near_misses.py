@@ -71,8 +71,8 @@ def _rewritten(typed: str, flag: str, value: str) -> list[list[str]]:
         return [[flag, f"{found[1]}m{found[2]}s" if found[2] else f"{found[1]}m"]]
     if typed.startswith("--mem") and value.isdecimal():
         return [[flag, f"{value}M"]]
-    # These values cannot be carried over. Docker's `--cpuset-cpus 3` means CPU number 3 and not three CPUs,
-    # and its `--runtime runc` names no backend.
+    # Suggest no value for two of Docker's flags: `--cpuset-cpus 3` means CPU number 3 and not three CPUs, and
+    # `--runtime runc` names no backend.
     return [] if typed in ("--cpuset-cpus", "--runtime") else [[flag, value]]
 
 

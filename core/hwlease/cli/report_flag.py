@@ -22,9 +22,9 @@ _UNFINISHED = "unfinished"
 def guard_report(args: argparse.Namespace) -> Iterator[None]:
     """Make `args.report` absolute, and keep an earlier run's report from passing for this run's.
 
-    An earlier report is replaced at once by one that says `unfinished`, since nothing can be written later if
-    both supervisors are killed or the power fails. If the block raises before the job starts, the report is
-    updated with the error's exit status.
+    An earlier report is replaced at once by a report that says `unfinished`. Otherwise a power failure during
+    this run would leave the earlier run's success in the file. If the `with` block raises before the job
+    starts, the report gets the error's exit status.
 
     Raises:
         UsageError: The report cannot be written to that path.
@@ -41,8 +41,7 @@ def guard_report(args: argparse.Namespace) -> Iterator[None]:
         args.report = _check_report_path(args.report)
         yield
     except (CommandError, Shortage) as error:
-        # Writing the report can fail too, as when descriptors have run out. That failure must not hide the
-        # original error.
+        # If descriptors have run out, writing the report fails too. The user must still see the first error.
         with suppress(OSError):
             write_report(args.report, unstarted(error.exit_code))
         raise

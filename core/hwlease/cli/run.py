@@ -78,8 +78,8 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _refuse_fixed_devices(command: list[str]) -> None:
-    # A visibility variable is assigned as in `CUDA_VISIBLE_DEVICES=0`. Most commands have nothing of that
-    # form, so this quick test spares their launch the import of the shell parser.
+    # Importing the shell parser is slow, so do it only if the command has text that looks like
+    # `CUDA_VISIBLE_DEVICES=0`.
     if re.search(r"_[A-Z]+\+?=", " ".join(command)):
         from hwlease.cli.fixed_devices import fixed_devices_in_command
 

@@ -2,7 +2,7 @@
 
 Every job pays for the launch of `hwlease run`, which is mostly imports. Each measure below saves over 1%:
 
-- `main` collects no garbage and skips the interpreter's teardown, through the functions below.
+- `main` postpones garbage collection and skips the interpreter's teardown, through the functions below.
 - `run` starts the drivers before it imports the rest of hwlease, through `start_reading_devices`.
 - Entry points are cached (`_base/entry_points.py`), so importlib_metadata is seldom imported.
 - pluggy is shown only the marked functions of a module (`_MarkedFunctions` in `framework/plugin.py`).
@@ -31,7 +31,7 @@ _ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 def postpone_garbage_collection() -> None:
-    """Allow more allocations between collections than a launch makes, since imports leave little garbage."""
+    """Raise the collector's threshold above what a launch allocates. Imports leave little garbage to find."""
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 

@@ -56,8 +56,8 @@ def execute(args: argparse.Namespace) -> int:
     if not jobs:
         say("nothing was stopped, since " + _why_nothing(args))
         return 0
-    # A batch that an earlier hwlease release runs can be recognized only by its process, which may exit once
-    # its job is stopped. So make the notices before stopping anything.
+    # A batch of the first release has no record in the store, so `_batch_notice` reads its process's command
+    # line. That process may exit once its job is stopped, so make the notices before stopping anything.
     notices = dict.fromkeys(filter(None, map(_batch_notice, jobs)))
     outcomes = stop_jobs(service.store, jobs, request, only_waiting=args.waiting, on_slow=_say_slow)
     for line in (*map(_describe, outcomes), *notices):
@@ -73,7 +73,7 @@ def _why_nothing(args: argparse.Namespace) -> str:
 
 def _say_slow(jobs: Sequence[LiveRecord]) -> None:
     what = label_of(jobs[0]) if len(jobs) == 1 else plural(len(jobs), "job")
-    say(f"waiting for {what} to end; what ignores SIGTERM is killed when the job's grace is over")
+    say(f"waiting for {what} to end; processes that ignore SIGTERM are killed after the grace period")
 
 
 def _is_unsupervised(outcome: Outcome) -> bool:

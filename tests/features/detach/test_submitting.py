@@ -81,6 +81,7 @@ def test_without_a_history_a_chosen_log_keeps_each_jobs_output_apart(jobs, sim, 
     [
         ("-d --log missing/log -- true", 2, "cannot write the log"),
         ("-d --log gate -- true", 2, "a terminal or a pipe"),
+        ("-d --log= -- true", 2, "name is empty"),
         ("-d --log bin -- true", 2, "is a directory"),
         ("-d --log r --report r -- true", 2, "the report goes there"),
         ("--log r -- true", 2, "with --detach"),

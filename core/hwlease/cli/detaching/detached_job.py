@@ -1,4 +1,4 @@
-"""A detached job in its launcher, which leaves the terminal, answers the submitter and records failures."""
+"""The launcher's side of a detached job: leaving the terminal, answering the submitter, recording failure."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Refused(NamedTuple):
 class _Terminated(KeyboardInterrupt):
     """Raised on SIGTERM before the job has started.
 
-    It is a KeyboardInterrupt so that the engine withdraws the job's request, as it does on Ctrl-C.
+    It derives from KeyboardInterrupt, so the engine withdraws the job's request just as on Ctrl-C.
     """
 
 
@@ -100,8 +100,8 @@ class DetachedJob:
             raise _Terminated
 
         signal.signal(signal.SIGTERM, on_sigterm)
-        # If the submitter is killed before the job is accepted, it never prints the id, and nobody would know
-        # of the job. So the submitter's death, which closes this pipe, sends the launcher SIGTERM.
+        # A submitter that is killed before the job is accepted never prints the id, so the user would not
+        # know of the job. Its death closes this pipe, and the kernel then sends SIGTERM to the launcher.
         self._submitter_pipe = CloseOnForkFd(submitter_pipe)
         signal_on_hangup(self._submitter_pipe.fd, signal.SIGTERM, launcher_pid)
         os.setsid()
@@ -154,9 +154,10 @@ class DetachedJob:
         """Report why the launcher gives up: in the job's record, and to the submitter if it still waits."""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         error = _as_error(cause)
-        # A job whose `--after` job has failed counts as submitted, and keeps its record. A script then gets
-        # an id whether that failure came just before or just after the submission.
-        if not self._is_accepted and not isinstance(error, DependencyFailed):
+        # `run -d --after prepare` prints an id and keeps its record even if `prepare` has already failed.
+        # Otherwise a script's result would depend on whether `prepare` failed just before or just after.
+        is_submitted = isinstance(error, DependencyFailed)
+        if not self._is_accepted and not is_submitted:
             self.record.discard()
             self._submitter.send(Refused(str(error), error.exit_code, self._log.discard()))
             return
@@ -164,7 +165,6 @@ class DetachedJob:
         if report := self._report_of(error):
             self._write_report(report)
             self.record.finish(report)
-        is_submitted = isinstance(error, DependencyFailed)
         self._submitter.send(
             Accepted(f"has failed: {error}") if is_submitted else Refused(str(error), error.exit_code)
         )

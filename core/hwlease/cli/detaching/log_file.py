@@ -52,7 +52,9 @@ def open_log(environ: Mapping[str, str], job_id: str, chosen: str | None, report
 
 def _open_chosen(chosen: str, report_file: str | None) -> LogFile:
     path = absolute(chosen, follow_links=True)
-    if os.path.isdir(path) or chosen.endswith("/"):
+    if not chosen:
+        problem = "the file's name is empty"
+    elif os.path.isdir(path) or chosen.endswith("/"):
         problem = "it is a directory; name a file"
     elif path == report_file != os.devnull:
         problem = "the report goes there; name another file"
@@ -73,7 +75,7 @@ def _open(path: str) -> LogFile:
         fd, is_new = os.open(path, _FLAGS), False
     os.set_blocking(fd, True)
     if is_new:
-        # The umask may have taken away the owner's permissions, and some file systems have no modes.
+        # A umask such as 0277 would make the log read-only. chmod fails on file systems without modes (FAT).
         with suppress(OSError):
             os.fchmod(fd, 0o600)
     return LogFile(path, fd, os.fstat(fd).st_size, is_new)

@@ -33,7 +33,7 @@ def submit(submission: Submission, work: Work) -> int:
     """
     if os.getpid() == 1:
         raise UsageError(
-            "a container ends with its first process, so that cannot detach; detach the container"
+            "hwlease is this container's first process, and the job would end with it; detach the container"
         )
     job_id = new_id()
     with ExitStack() as undo:
@@ -63,7 +63,7 @@ def submit(submission: Submission, work: Work) -> int:
         say(
             f"use it with `hwlease run --in {job_id}`" if is_reservation else f"its output goes to {log.path}"
         )
-    # Import this module only after the fork, so that it takes no memory in a launcher that waits.
+    # Import `survival` only after the fork, so that it takes no memory in a launcher that waits.
     from hwlease.cli.detaching.survival import survival_warnings
 
     for warning in survival_warnings(Host()):

@@ -14,7 +14,7 @@ from hwlease.engine.pool import KEEPER_NAME, user_name
 from hwlease.host import Host
 
 _CONFIG_FOLDERS = ("/etc/systemd", "/run/systemd", "/usr/local/lib/systemd", "/usr/lib/systemd")
-"""Of files with the same name, only the one in the earliest of these folders counts."""
+"""Where systemd looks for logind's settings. If two folders have a file of one name, the earlier wins."""
 _TRUE = ("1", "yes", "y", "true", "t", "on")
 
 
@@ -22,7 +22,7 @@ def survival_warnings(host: Host) -> Iterator[str]:
     """Yield a line for each reason why a job that this process detaches may not run to its end."""
     parents = map(read_process, ancestors(own_pid()))
     if any(parent and parent.name == KEEPER_NAME for parent in parents):
-        yield "the job was detached inside another job, and ends with that one; end that with `hwlease wait`"
+        yield "the job was detached inside another job, and ends with it; end that job with `hwlease wait`"
     user, cgroups = user_name(os.geteuid()), host.read("/proc/self/cgroup") or ""
     lingers = host.exists(f"/var/lib/systemd/linger/{user}")
     if re.search(r"/user@\d+\.service/", cgroups):
@@ -50,7 +50,7 @@ def _kills_at_logout(host: Host, user: str) -> bool:
 
 
 def _settings(host: Host) -> Iterator[tuple[str, str]]:
-    """Yield the `Kill...` settings of logind.conf and its drop-in files. Later ones take precedence."""
+    """Yield the `Kill...` settings of logind.conf and its drop-ins. A later setting takes precedence."""
     main = next(filter(None, (host.read(f"{folder}/logind.conf") for folder in _CONFIG_FOLDERS)), "")
     # Each distribution chooses the default of KillUserProcesses when it builds systemd. The main file shows
     # that default as a commented-out line.

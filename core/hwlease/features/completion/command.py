@@ -1,7 +1,7 @@
 """Print the script that makes Tab complete hwlease's commands and flags.
 
 The script lists what is installed now, including the commands and flags of
-plugins. If you save it in a file, make it again after installing one.
+plugins. If you save it in a file, make it again after installing a plugin.
 """
 
 from __future__ import annotations
@@ -14,12 +14,10 @@ eval "$(hwlease completion zsh)"     # in ~/.zshrc"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the argument of `hwlease completion`."""
     parser.add_argument("shell", choices=("bash", "zsh"), help="the shell that will read the script")
 
 
 def execute(args: argparse.Namespace) -> int:
-    """Print the script."""
     from hwlease.features.completion.script import completion_script
 
     print(completion_script(args.shell))

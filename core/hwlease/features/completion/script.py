@@ -14,8 +14,8 @@ _PLAIN_WORD = re.compile(r"[\w.+=,:/@%-]+")
 """The shells evaluate the words that they offer, so a choice such as `$(x)` or `a b` is not offered."""
 _PATHS = {"FILE": shtab.FILE, "DIR": shtab.DIRECTORY}
 
-# After `--` comes the job's own command line, which shtab knows nothing of. These functions hand that part to
-# the shell, and the rest to shtab's function.
+# shtab cannot complete the job's own command line, which follows `--`. These shell functions leave the words
+# after `--` to the shell's usual completion, and pass the words before it to shtab's function.
 _BASH_WRAPPER = """
 _hwlease() {
   local i
@@ -69,7 +69,7 @@ fi"""
 _ZSH_FLAG_WITH_VALUE = re.compile(r'^(  "\*?--[\w-]+)(?=\[(?:\\.|[^\\\]])*\]:)', re.MULTILINE)
 """zsh understands `--report=FILE` only if the flag's name ends in `=` in the script."""
 _ZSH_REGISTRATION = "\nif [[ $zsh_eval_context[-1] == eval ]]"
-"""From here to its end, shtab's script registers or calls its own function, which the wrapper replaces."""
+"""The start of the last part of shtab's script, which registers its function. `_ZSH_WRAPPER` replaces it."""
 
 
 def completion_script(shell: str) -> str:
@@ -82,7 +82,7 @@ def completion_script(shell: str) -> str:
 
 
 def _whole_parser() -> argparse.ArgumentParser:
-    """Return one parser for all commands. hwlease itself never builds it, since that imports them all."""
+    """Return one parser for all commands. Only shtab needs it, and building it imports every command."""
     parser = argparse.ArgumentParser(prog="hwlease")
     parser.add_argument("--version", action="version", help="show the version")
     subparsers, commands = parser.add_subparsers(), _working_commands()

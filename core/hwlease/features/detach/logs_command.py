@@ -34,7 +34,7 @@ def execute(args: argparse.Namespace) -> int:
         log.print_up_to(math.inf)
         waits.run(together([wait_for_report(Store(os.environ), os.environ, job), log.follow()], enough=1))
     details = record.details if (record := JobRecords(os.environ).read(job.id)) else {}
-    # A file that the user has named may have the output of later jobs too.
+    # Later jobs may have appended to the same `--log` file, so stop where this job's output ended.
     log.print_up_to(details.get("log_end", math.inf) if details.get("log_is_chosen") else math.inf)
     return 0
 
@@ -66,7 +66,7 @@ class _Log:
         The size is read only once, so this returns even if the job writes faster than stdout is read.
         """
         size = os.fstat(self._fd).st_size
-        if size < self._printed:  # The user has emptied the file, to make room.
+        if size < self._printed:  # The user has truncated the log to free disk space.
             self._printed, limit = 0, math.inf
         end = int(min(size, limit))
         while self._printed < end and (

@@ -43,7 +43,8 @@ def _rows(job: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
     if job["state"] == "finished":
         who = job["stopped_by"] and f"by {job['stopped_by']}"
         yield "outcome", "; ".join(filter(None, (describe_outcome(job), who, job["stop_reason"])))
-    yield "command", as_written(job["command"])
+    if job["kind"] != "reservation":  # A reservation's command is only hwlease's own `sleep`.
+        yield "command", as_written(job["command"])
     yield "folder", job["cwd"]
     yield "host", job["host"]
     yield "after", ", ".join(job["after"])
