@@ -41,7 +41,6 @@ class Candidates(NamedTuple):
     cpu_sharing_devices: Sequence[Device]
     """The devices among which `--cpus auto` divides the CPUs."""
     cpus: Cpus
-    auto_cpus: bool
     scores: LinkScores
     busy: Sequence[ClaimNames]
     """The devices that the driver shows in use, whether by a lease or by another process."""
@@ -151,7 +150,6 @@ def _resolve(request: Request, inventory: Inventory, parents: ParentLeases, plug
         bounds={option.claim_name: ranges for group in groups for _, option, ranges in group},
         cpu_sharing_devices=cpu_sharing_devices,
         cpus=inventory.cpus,
-        auto_cpus=request.cpus == "auto",
         scores=link_scores(inventory.links),
         busy=[
             option.claim_names

@@ -41,7 +41,7 @@ def place(candidates: Candidates, available: Availability) -> Placement | None:
     from hwlease.engine.placement.cpu_demand import auto_cpu_count
 
     count = demand.cpu_count
-    if candidates.auto_cpus:
+    if candidates.request.cpus == "auto":
         count = auto_cpu_count(
             candidates.cpus, demand.cpu_pool, devices, options, candidates.cpu_sharing_devices
         )

@@ -8,8 +8,9 @@ from hwlease.engine.placement.conditions import of_model
 from hwlease.engine.placement.device_entries import is_index
 from hwlease.engine.placement.device_list import is_named_by
 from hwlease.engine.placement.request import Request
+from hwlease.engine.placement.selection import failed_drivers
 from hwlease.engine.store.model import LeaseRecord
-from hwlease.framework.inventory import FAULTY, Inventory
+from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Device
 
@@ -25,9 +26,8 @@ def without_unwanted_integrated(
     if request.backend:
         return inventory
     with_cards = {device.backend for device in inventory.devices if not device.integrated}
-    # If there are no cards, keep the integrated GPUs. A backend that has failed probably has cards, though.
-    failed = {backend.name for backend in inventory.backends if backend.status in FAULTY}
-    if not with_cards and not any(plugin.name in failed for plugin in plugins.implementing("enumerate")):
+    # A host without cards uses its integrated GPUs. A host with a failed driver probably does have cards.
+    if not with_cards and not failed_drivers(inventory, plugins):
         return inventory
     kept = with_cards | _backends_asked_for(request, inventory.devices)
     if parent and parent.grant.backend:

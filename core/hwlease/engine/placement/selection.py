@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from hwlease.engine.placement.request import Request
 from hwlease.framework.devices import main_devices
-from hwlease.framework.inventory import FAULTY, Inventory
+from hwlease.framework.inventory import FAULTY, Backend, Inventory
 from hwlease.framework.manager import Plugins
 from hwlease.records import Device
 
@@ -76,7 +76,7 @@ class Selection:
         # A failed backend probably has main devices, so do not fall back on an integrated GPU or a display
         # card, unless the request names a backend or a model.
         is_asked_for = self._request.backend or self._request.model
-        if main or (not is_asked_for and _failed_backends(inventory, self._plugins)):
+        if main or (not is_asked_for and failed_drivers(inventory, self._plugins)):
             others = {device.key for device in remaining} - {device.key for device in main}
             self._leave_out("only_on_request", lambda device: device.key in others)
 
@@ -93,9 +93,9 @@ class Selection:
             )
         ranked = list(self._plugins.detected)
         self.notes += [
-            f"using {first} devices, because the {name} backend has failed; `hwlease doctor` says why"
-            for name in _failed_backends(inventory, self._plugins)
-            if not self._request.backend and first in ranked[ranked.index(name) :]
+            f"using {first} devices, because the {failed.name} backend has failed; `hwlease doctor` says why"
+            for failed in failed_drivers(inventory, self._plugins)
+            if not self._request.backend and first in ranked[ranked.index(failed.name) :]
         ]
 
     def _exclude(self, inventory: Inventory) -> None:
@@ -109,7 +109,7 @@ class Selection:
             self.notes.append(f"--exclude {','.join(missing):.80} names no device here; see `hwlease ls`")
 
 
-def _failed_backends(inventory: Inventory, plugins: Plugins) -> list[str]:
-    """Return the backends that found signs of their hardware, but could not list their devices."""
+def failed_drivers(inventory: Inventory, plugins: Plugins) -> list[Backend]:
+    """Return the backends that detected their hardware but could not list it, highest priority first."""
     vendors = {plugin.name for plugin in plugins.implementing("enumerate")}
-    return [each.name for each in inventory.backends if each.status in FAULTY and each.name in vendors]
+    return [each for each in inventory.backends if each.status in FAULTY and each.name in vendors]

@@ -108,11 +108,10 @@ class DriverAcquisition(Acquisition):
         reading = yield from self._reading_in_time()
         if not any(backend.status in FAULTY for backend in reading.inventory.backends):
             return reading
-        from hwlease.engine.queue import faults
+        from hwlease.engine.placement.selection import failed_drivers
 
-        if not (failed := faults.failed_drivers(reading.inventory, self.readings.plugins)):
-            return reading
-        if self._can_do_without(failed[0], reading):
+        failed = failed_drivers(reading.inventory, self.readings.plugins)
+        if not failed or self._can_do_without(failed[0], reading):
             return reading
         left_s = self.deadline - time.monotonic()
         if failed[0].status == "timeout" and left_s < reading.took_s:
@@ -124,12 +123,11 @@ class DriverAcquisition(Acquisition):
 
     def _reading_in_time(self) -> Wait[Reading]:
         reading = yield from self.readings.reading(time.monotonic(), limit_s=self._reading_limit_s)
-        if reading.overdue:
-            from hwlease.engine.queue import faults
+        for backend in reading.inventory.backends if reading.overdue else ():
+            if backend.name in reading.overdue and not self._can_do_without(backend, reading):
+                from hwlease.engine.queue.faults import not_answered
 
-            for backend in faults.failed_drivers(reading.inventory, self.readings.plugins):
-                if backend.name in reading.overdue and not self._can_do_without(backend, reading):
-                    raise faults.not_answered(backend, self.timeout_s or 0)
+                raise not_answered(backend, self.timeout_s or 0)
         return reading
 
     def _can_do_without(self, backend: Backend, reading: Reading) -> bool:

@@ -7,18 +7,11 @@ from collections.abc import Collection
 from hwlease._base.messages import printable, shortened
 from hwlease._base.units import format_duration
 from hwlease.errors import Timeout
-from hwlease.framework.inventory import FAULTY, Backend, Inventory
-from hwlease.framework.manager import Plugins
+from hwlease.framework.inventory import Backend, Inventory
 
 OUTAGE = "the driver has failed"
 """A waiter's reason begins with these words while it waits for a failed driver."""
 _LONGEST_DETAIL = 400
-
-
-def failed_drivers(inventory: Inventory, plugins: Plugins) -> list[Backend]:
-    """Return the backends that were asked for their devices and failed, with the highest priority first."""
-    asked = {plugin.name for plugin in plugins.implementing("enumerate")}
-    return [backend for backend in inventory.backends if backend.status in FAULTY and backend.name in asked]
 
 
 def outranks_all_devices(backend: Backend, inventory: Inventory) -> bool:

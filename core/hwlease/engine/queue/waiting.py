@@ -225,16 +225,6 @@ class _Waiter:
             self._own.update(self._blocked.candidates.demand, reason, blocked_from_outside=False)
         yield from self._sleep([predecessor.fifo.fd], seconds, predecessor)
 
-    def _first_alike(self) -> WaiterRecord | None:
-        """Return the first of the earlier waiters that want the same devices, in whatever amounts."""
-        records = (read_waiter(self._store, entry.id) for entry in self._earlier[:_MOST_RECORDS_SEARCHED])
-        demand = self._blocked.candidates.demand
-        return next((record for record in records if record and is_alike(record.demand, demand)), None)
-
-    def _describe_turn(self, first: WaiterRecord) -> str:
-        reason = describe_turn(self._blocked.wanted, first)
-        return f"{reason}, and {first.reason}" if first.reason.startswith(OUTAGE) else reason
-
     def _pause_s(self, retry_s: float) -> float:
         """Return how long to sleep before trying again, if no FIFO wakes us first."""
         retry_s = min(retry_s, max(_FIRST_RETRY_S, self._next_reading_at() - time.monotonic()))
@@ -286,8 +276,12 @@ class _Waiter:
         """
         if was_due or self._blocked.fault:
             return
-        if first := self._first_alike():
-            self._blocked = self._blocked._replace(reason=self._describe_turn(first), holders="")
+        records = (read_waiter(self._store, entry.id) for entry in self._earlier[:_MOST_RECORDS_SEARCHED])
+        demand = self._blocked.candidates.demand
+        if first := next((record for record in records if record and is_alike(record.demand, demand)), None):
+            outage = f", and {first.reason}" if first.reason.startswith(OUTAGE) else ""
+            reason = describe_turn(self._blocked.wanted, first) + outage
+            self._blocked = self._blocked._replace(reason=reason, holders="")
         elif not self._blocked.retry_reads_hardware:
             self._blocked = self._blocked._replace(reason=NO_ANSWER, holders="")
 

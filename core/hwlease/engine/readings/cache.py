@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Collection
 from functools import partial
@@ -46,12 +47,10 @@ class Reading(NamedTuple):
 
     def without_ended_processes(self) -> Reading:
         """Return the reading without the processes that have ended since it was taken."""
-        if not self.running_pids:
+        if not (ended := {pid for pid in self.running_pids if not os.path.exists(f"/proc/{pid}")}):
             return self
-        from hwlease.engine.readings.ended_processes import ended_among, without_processes
+        from hwlease.engine.readings.ended_processes import without_processes
 
-        if not (ended := ended_among(self.running_pids)):
-            return self
         inventory = without_processes(self.inventory, ended)
         return self._replace(inventory=inventory, running_pids=self.running_pids - ended)
 

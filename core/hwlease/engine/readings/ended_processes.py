@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection
 
 from hwlease.framework.devices import why_busy
 from hwlease.framework.inventory import Inventory
 from hwlease.records import Device
-
-
-def ended_among(pids: Collection[int]) -> frozenset[int]:
-    return frozenset(pid for pid in pids if not os.path.exists(f"/proc/{pid}"))
 
 
 def without_processes(inventory: Inventory, pids: Collection[int]) -> Inventory:

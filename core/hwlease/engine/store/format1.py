@@ -7,7 +7,7 @@ user can write a record, so every value is checked when it is read.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from hwlease._base.json_types import expect, expect_or_none
@@ -167,34 +167,6 @@ def _legal_sets_fields(demand: Demand) -> tuple[Sequence[Sequence[DeviceOption]]
 
 def _claim_names_fields(claim_names: ClaimNames) -> list[tuple[str, ...]]:
     return [claim_names.locked, claim_names.checked]
-
-
-def request_fields(
-    *,
-    device_count: int,
-    device_ids: Sequence[str],
-    backend: str | None,
-    memory: str | None,
-    cpus: int | str,
-    allow: Iterable[str],
-    time_limit_s: float | None,
-    model: str | None = None,
-    min_memory: str | None = None,
-    exclude: Sequence[str] = (),
-) -> dict[str, Any]:
-    """Return the `request` object of a waiter's record, without the options that the user did not give."""
-    options = {
-        "device_ids": list(device_ids),
-        "backend": backend,
-        "memory": memory,
-        "cpus": cpus,
-        "allow": sorted(allow),
-        "time_limit_s": time_limit_s,
-        "model": model,
-        "min_memory": min_memory,
-        "exclude": list(exclude),
-    }
-    return {"devices": device_count} | {key: value for key, value in options.items() if value}
 
 
 def waiter_text(waiter: WaiterRecord) -> str:
