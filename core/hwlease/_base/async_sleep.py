@@ -8,7 +8,7 @@ from collections.abc import Sequence
 _sleepers: dict[tuple[asyncio.AbstractEventLoop, int], set[asyncio.Event]] = {}
 """The event of each sleeping task, by loop and descriptor.
 
-A loop keeps only one callback for each descriptor, so that callback has to wake all of these tasks.
+A loop keeps only one callback for each descriptor, so that callback must wake every task that sleeps on it.
 """
 
 

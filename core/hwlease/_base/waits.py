@@ -53,7 +53,7 @@ def run(wait: Wait[T]) -> T:
 
 
 def call(function: Callable[[], T]) -> Wait[T]:
-    """Return a wait that calls a blocking function, and never sleeps."""
+    """Wrap a blocking function as a wait, for code that expects a `Wait`. It never yields a `Sleep`."""
     yield from ()
     return function()
 

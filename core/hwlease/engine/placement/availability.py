@@ -11,7 +11,7 @@ class Availability(NamedTuple):
     """How much of each device is in use, and which CPUs are free."""
 
     taken: Callable[[ClaimNames], int]
-    """Returns the units of a device that leases hold or use, or that are kept for earlier waiters."""
+    """Returns the MiB of a device that is leased or kept for earlier waiters: `WHOLE_DEVICE` if all of it."""
     cpus: AbstractSet[int]
     outside: Mapping[str, int]
     """The MiB that processes outside any lease use on each busy device, by its claim name."""
@@ -24,14 +24,14 @@ class Availability(NamedTuple):
         return option.fits(self.taken(option.claim_names), outside_mib or 0)
 
     def fitting(self, demand: Demand) -> list[list[DeviceOption]]:
-        """Return the usable options of each group that has enough. This ignores legal sets."""
+        """Return the usable devices of each model that has enough for the demand. This ignores legal sets."""
         groups = ([option for option in group if self.can_use(demand, option)] for group in demand.groups)
         if demand.device_count > 1:
             groups = (self.fitting_together(group) for group in groups)
         return [group for group in groups if len(group) >= demand.device_count]
 
     def fitting_sets(self, demand: Demand) -> list[int]:
-        """Return those of the demand's legal sets that it could be given now."""
+        """Return the bit masks of the demand's legal sets whose devices are all usable now."""
         unusable = sum(1 << n for n, option in enumerate(demand.options) if not self.can_use(demand, option))
         masks = [mask for mask in demand.legal_sets if not mask & unusable]
         if any(option.claim_names.shared_memory for option in demand.options):
@@ -40,7 +40,10 @@ class Availability(NamedTuple):
         return masks
 
     def fitting_together(self, options: Sequence[DeviceOption]) -> list[DeviceOption]:
-        """Drop options until the rest fit all at once. Shares of devices that have one memory may not."""
+        """Return as many of the devices as one lease could have at the same time.
+
+        Two MIG instances that use the same 40 GiB each have room for a share of 30 GiB, but not both at once.
+        """
         kept, planned = [], dict[str, int]()
         for option in reversed(options):
             if memory := option.claim_names.shared_memory:
@@ -64,5 +67,5 @@ class Availability(NamedTuple):
 
 
 def most_at_once(options: Sequence[DeviceOption]) -> int:
-    """Return how many of the options one lease could have if nothing were in use."""
+    """Return how many of these devices one lease could have at the same time on an idle host."""
     return len(Availability(lambda _: 0, frozenset(), {}).fitting_together(options))

@@ -33,11 +33,11 @@ class Candidates(NamedTuple):
     demand: Demand
     parents: ParentLeases
     devices: dict[str, Device]
-    """The devices by claim name, in the order in which a job gets them, unless `orders` gives another."""
+    """The suitable devices by claim name. A job gets them in this order, unless they form a legal set."""
     orders: Orders
-    """The order of the devices in each of the demand's legal sets."""
+    """For each of the demand's legal sets, the order in which a job gets its devices."""
     bounds: dict[str, Ranges]
-    """The units of each device that may be claimed. Inside a lease, they are those that it holds."""
+    """The lock ranges that may be claimed on each device: the whole device, or a parent lease's share."""
     cpu_sharing_devices: Sequence[Device]
     """The devices among which `--cpus auto` divides the CPUs."""
     cpus: Cpus
@@ -45,7 +45,7 @@ class Candidates(NamedTuple):
     busy: Sequence[ClaimNames]
     """The devices that the driver shows in use, whether by a lease or by another process."""
     by_preference: Sequence[DeviceOption] | None
-    """The devices from best to worst, or None if anything but their load and index affects the choice."""
+    """The devices from best to worst, or None if the choice depends on more than utilization and index."""
     rejected: Sequence[Rejection]
     """The devices that the request could not have even if they were free."""
     notes: Sequence[str]
@@ -55,7 +55,7 @@ class Candidates(NamedTuple):
 def as_seen_from(parents: ParentLeases, devices: Sequence[Device]) -> Sequence[Device]:
     """Return the devices with the states that they have inside the parent lease, if there is one.
 
-    Devices outside that lease are hidden. Its own are never busy, because their user is the parent job.
+    Devices outside that lease are hidden. The lease's devices are never busy: the parent job uses them.
     """
     if parents.devices is None:
         return devices
@@ -75,7 +75,7 @@ def resolve(request: Request, inventory: Inventory, parents: ParentLeases, plugi
     Raises `Unsatisfiable` if this host can never grant the request, and `UsageError` if its device list is
     ambiguous.
     """
-    # Inside a lease, that lease's backend is the default.
+    # A nested request ignores HWLEASE_BACKEND, because it can only get its parent lease's devices.
     if parents.devices or not (name := default_backend(request, plugins.environ)):
         return _resolve(request, inventory, parents, plugins)
     try:
@@ -221,7 +221,7 @@ def _group_by_model(
     parent: LeaseRecord | None,
     plugins: Plugins,
 ) -> tuple[list[list[Candidate]], list[Rejection]]:
-    """Return the suitable devices grouped by model, and the others with what is wrong with each."""
+    """Return the suitable devices grouped by model, and each other device with its obstacle."""
     by_model: dict[object, list[Candidate]] = {}
     rejected = []
     share = Share(request.memory) if request.memory else None
@@ -230,8 +230,8 @@ def _group_by_model(
     for device in devices:
         candidate = make_candidate(device, share, parent)
         obstacle = _find_obstacle(candidate, request, device.backend in whole_only)
-        # Keep "too_small" over any other reason. A refusal for another reason would advise a flag that
-        # selects this device, which would still be too small.
+        # If the device is too small for the share, say so. Any other reason would advise a flag such as
+        # `--backend`, and the user who followed that advice would only be refused again.
         if obstacle != "too_small":
             obstacle = left_out.get(device.key, obstacle)
         if obstacle:
@@ -244,7 +244,7 @@ def _group_by_model(
 
 
 def _has_enough(group: Sequence[Candidate], count: int) -> bool:
-    """Return whether one lease could have `count` of the devices, although some may share one memory."""
+    """Return whether one lease could have `count` of the devices, allowing for memory that they share."""
     return count == 1 or most_at_once([each.option for each in group]) >= count
 
 

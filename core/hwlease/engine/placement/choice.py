@@ -11,7 +11,7 @@ from hwlease.framework.device_choice import choose_devices, link_strength, load
 from hwlease.records import Device
 
 Rank = tuple[bool, bool, int, int]
-"""Whether a device is unhealthy, whether it is busy, its taken units as a negative number, and its load."""
+"""A device's sort key, lowest first: (is unhealthy, is busy, minus the MiB of its shares, utilization)."""
 RankOf = Callable[[DeviceOption], Rank]
 
 
@@ -73,7 +73,7 @@ def _choose_options(candidates: Candidates, available: Availability) -> list[Dev
         return None
     if len(chosen) < demand.device_count:
         return None
-    # A job gets its devices in the order of the candidates, whatever the order in which they were chosen.
+    # Put the devices back in the order of the inherited mask or of their indices, which the job expects.
     return chosen if len(chosen) == 1 else [option for option in demand.options if option in chosen]
 
 
@@ -93,9 +93,9 @@ def _choose_legal_set(candidates: Candidates, available: Availability) -> list[D
 def rank(candidates: Candidates, available: Availability, option: DeviceOption) -> Rank:
     """Return a key that sorts the devices that a request may use, best first.
 
-    Unhealthy and busy devices, which a request can allow, come last. Otherwise the fullest device comes
-    first, so that shares are packed together and other devices stay free for exclusive leases. Then comes the
-    one with the least load.
+    Unhealthy and busy devices, which `--allow` admits, come last. Otherwise the fullest device comes first,
+    so that shares are packed together and other devices stay free for exclusive leases. Among equally full
+    devices, the device with the lowest utilization comes first.
     """
     name = option.claim_name
     device = candidates.devices[name]
@@ -113,10 +113,10 @@ def _best_of(
     options: Sequence[DeviceOption],
     best_by: Callable[[RankOf], list[DeviceOption]],
 ) -> list[DeviceOption]:
-    """Return what `best_by` chooses by rank, but ignore load if that gives better-linked devices.
+    """Call `best_by` with and without regard to utilization, and return the better-linked set of devices.
 
-    Load on a free device is often left over from a job that has just ended, whereas poor links would slow the
-    new job for as long as it runs.
+    A free device often shows utilization left over from a job that has just ended, whereas poor links would
+    slow the new job for as long as it runs.
     """
     ranks = {option.claim_name: rank(candidates, available, option) for option in options}
     least_loaded = best_by(lambda option: ranks[option.claim_name])
@@ -133,7 +133,7 @@ def _best_of(
 def _best_by(
     key: RankOf, candidates: Candidates, groups: Sequence[Sequence[DeviceOption]]
 ) -> list[DeviceOption]:
-    """Choose by rank, and among options of equal rank by links."""
+    """Choose the devices with the best `key`. Among devices with equal keys, choose the best-linked."""
     devices, count = candidates.devices, candidates.demand.device_count
     winners, tied = _best_ranked(key, count, groups)
     choices = [[devices[option.claim_name] for option in group] for group in tied]
@@ -144,12 +144,12 @@ def _best_by(
 def _best_ranked(
     key: RankOf, count: int, groups: Sequence[Sequence[DeviceOption]]
 ) -> tuple[list[DeviceOption], list[list[DeviceOption]]]:
-    """Return the options that win by rank alone, and the groups of tied options that supply the rest."""
+    """Return the devices that `key` alone selects, and for each model the devices that tie for the rest."""
     ranks_by_group = [sorted(map(key, group))[:count] for group in groups]
     best_ranks = min(ranks_by_group)
     best_groups = [group for group, ranks in zip(groups, ranks_by_group, strict=True) if ranks == best_ranks]
     cutoff = best_ranks[-1]
     if winners := [option for option in best_groups[0] if key(option) < cutoff]:
-        # The remaining devices must come from the same group as these.
+        # A lease takes one model, so the remaining devices must come from the winners' group.
         best_groups = best_groups[:1]
     return winners, [[option for option in group if key(option) == cutoff] for group in best_groups]

@@ -19,7 +19,7 @@ Drivers and ECC keep some memory for themselves, so a card that is sold as 24 GB
 
 
 def parse_model(model: object) -> str:
-    """Return the value of `--model`, cleaned up. Raises `UsageError`."""
+    """Check the value of `--model`, and return it in normal form. Raises `UsageError`."""
     if isinstance(model, str) and 0 < len(text := cleaned(model)) <= _LONGEST_MODEL:
         return text
     raise UsageError(
@@ -28,7 +28,7 @@ def parse_model(model: object) -> str:
 
 
 def parse_min_memory(size: object) -> str:
-    """Return the value of `--min-memory`, cleaned up. Raises `UsageError`."""
+    """Check the value of `--min-memory`, and return it in normal form. Raises `UsageError`."""
     problem = UsageError(
         f"{size!r:.80} is not the size of a device's memory; write a number and a unit, such as `40G`"
     )
@@ -42,7 +42,7 @@ def parse_min_memory(size: object) -> str:
 
 
 def of_model(model: str, devices: Sequence[Device]) -> list[Device]:
-    """Return the devices whose name holds `model`, in any letter case.
+    """Return the devices whose name contains `model`, in any letter case.
 
     If there are none, spaces and punctuation are ignored, so that `rtx4090` finds a `GeForce RTX 4090`.
     """
@@ -57,5 +57,5 @@ def _letters_and_digits(text: str) -> str:
 
 
 def has_memory(device: Device, min_memory: str) -> bool:
-    """Return whether a device is sold with at least this much memory. One of unknown size is not."""
+    """Return whether a device is sold with at least this much memory. A device of unknown size never is."""
     return 100 * (device.memory_total_mib or 0) >= _LEAST_PERCENT_OF_SIZE * Share(min_memory).mib_of(0)

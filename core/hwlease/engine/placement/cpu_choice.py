@@ -12,7 +12,7 @@ from hwlease._base.units import format_cpu_list, format_cpus
 from hwlease.records import Cpu, Cpus, Device
 
 Locality = frozenset[int]
-"""The CPUs near a device. The set is empty when they are unknown."""
+"""The ids of the CPUs near a device, usually its NUMA node. The set is empty if the host does not say."""
 
 Domain = tuple[int | None, ...]
 """A group of CPUs: `()` for the host, `(package,)`, `(package, node)` or `(package, node, l3)`."""
@@ -27,7 +27,7 @@ class CpuChoice(NamedTuple):
 
 
 def near_cpus(cpus: Cpus, devices: Iterable[Device]) -> list[Locality]:
-    """Return the CPUs near each device: those that it lists, or else those of its NUMA node."""
+    """Return the CPUs near each device: its `near_cpus`, or else the CPUs of its NUMA node."""
     known: dict[tuple[tuple[int, ...], int | None], Locality] = {}
     localities = []
     for device in devices:
@@ -39,9 +39,9 @@ def near_cpus(cpus: Cpus, devices: Iterable[Device]) -> list[Locality]:
 
 
 def without_isolated(cpus: Cpus, ids: AbstractSet[int]) -> AbstractSet[int]:
-    """Return the CPUs that are not isolated. If all are, the user must have chosen them, so return them all.
+    """Drop the CPUs that `isolcpus` has isolated, unless all are isolated, as when the user chose those.
 
-    Linux never moves a thread from one isolated CPU to another, so a job's threads pile up on one of them.
+    Linux never moves a thread from one isolated CPU to another, so a job's threads would pile up on one CPU.
     """
     return ids - set(cpus.isolated) or ids
 
@@ -109,7 +109,7 @@ def choose_cpus(
 def _even_parts(
     cpus: Cpus, usable: AbstractSet[int], devices: Sequence[Device], cpu_sharing_devices: Sequence[Device]
 ) -> dict[Locality, int]:
-    """Return how many CPUs the devices get in each locality, rounded down to whole cores where possible."""
+    """Return how many CPUs `devices` get from each set of near CPUs, in whole cores where possible."""
     all_devices = Counter(near_cpus(cpus, cpu_sharing_devices))
     parts = {}
     for locality, own_count in Counter(near_cpus(cpus, devices)).items():
@@ -129,7 +129,7 @@ def _threads_per_core(cpus: Iterable[Cpu]) -> int:
 
 
 def _spread(count: int, devices_at: Mapping[Locality, int], threads: int) -> dict[Locality, int]:
-    """Divide `count` CPUs among the localities in proportion to their devices, keeping cores whole."""
+    """Divide `count` CPUs among the sets of near CPUs, in proportion to their devices and in whole cores."""
     parts = {}
     cores, total = math.ceil(count / threads), sum(devices_at.values())
     devices_so_far = cpus_so_far = 0
@@ -154,7 +154,7 @@ def _fastest(pool: Sequence[Cpu], most: int) -> list[Cpu]:
 def _closest(pool: Sequence[Cpu], count: int) -> list[Cpu]:
     """Take `count` CPUs that are as close together as possible.
 
-    They come from the smallest domain that has enough, which leaves larger domains for larger requests.
+    They come from the smallest L3 cache, node or package that has enough, which leaves room for large jobs.
     """
     domains: dict[Domain, list[Cpu]] = {}
     for cpu in pool:
@@ -170,7 +170,7 @@ def _closest(pool: Sequence[Cpu], count: int) -> list[Cpu]:
     best = max((domain for domain in domains if len(domains[domain]) >= count), key=preference)
     if len(best) == 3:
         return _whole_cores(domains[best], count)
-    # No L3 cache has enough. Take the largest subdomains whole, and then choose the rest from the others.
+    # No L3 cache has enough CPUs. Take whole caches, nodes or packages, largest first, and then the rest.
     inside = [members for domain, members in domains.items() if domain and domain[:-1] == best]
     inside.sort(key=len)
     taken: list[Cpu] = []

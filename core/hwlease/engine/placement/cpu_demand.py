@@ -1,4 +1,4 @@
-"""How many CPUs a request needs, and which ones it may have. Only a request for CPUs imports this module."""
+"""How many CPUs a request needs, and which CPUs it may have. Only a request for CPUs imports this module."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from hwlease.records import Cpus, Device
 
 
 class CpuDemand(NamedTuple):
-    """The part of a request's candidates that concerns CPUs."""
+    """The number of CPUs that a request needs, and the CPUs from which they may be chosen."""
 
     needed: int
     pool: frozenset[int]
@@ -60,7 +60,7 @@ def auto_cpu_count(
     options: Sequence[DeviceOption],
     sharing_devices: Sequence[Device],
 ) -> int:
-    """Return how many CPUs `--cpus auto` gives these devices. A share gets its fraction of that number."""
+    """Return how many CPUs `--cpus auto` gives these devices. A 25% share gets a quarter as many."""
     count = auto_count(cpus, pool, devices, sharing_devices)
     shares = (count * option.need_mib // option.capacity_mib for option in options if option.need_mib)
     return max(1, min(shares, default=count))

@@ -11,7 +11,7 @@ from hwlease.errors import UsageError
 from hwlease.records import Device
 
 SHORTEST_UUID_PREFIX = 8
-"""The fewest characters that can name a device by its UUID. A shorter entry of digits is an index."""
+"""The fewest characters that can name a device by its UUID. So `12345678` is a UUID prefix, not an index."""
 
 
 def parse_device_list(listed: object) -> tuple[tuple[str, ...], str | None]:
@@ -30,7 +30,7 @@ def parse_device_list(listed: object) -> tuple[tuple[str, ...], str | None]:
 def parse_exclusions(listed: object) -> tuple[str, ...]:
     """Return the entries of a list of devices to leave out, which may be empty or name a device twice."""
     items = [item for item in _items(listed) if str(item).strip()]
-    # An exclusion that matches no device is no error later, so reject a typo such as `3.7` or `gpu3` here.
+    # Excluding an absent device is allowed, so this is the only chance to reject a typo such as `3.7`.
     for entry in _entries([item for item in items if not isinstance(item, Device)]):
         if not _could_name_a_device(entry):
             raise _not_a_list([entry])
@@ -65,7 +65,7 @@ def _not_a_list(ids: list[str]) -> UsageError:
 
 
 def _expanded(entry: str) -> list[str]:
-    """Return the single entries that one such as `0-2` or `cuda:0-2` stands for."""
+    """Expand a range: `0-2` becomes `0`, `1` and `2`, and `cuda:0-1` becomes `cuda:0` and `cuda:1`."""
     if entry.lower() in ("all", "auto", "cpu", "gpu", "cuda"):
         raise UsageError(
             f"{entry!r} names no particular device; write an index from `hwlease ls`, as in `0`, "
@@ -84,6 +84,6 @@ def is_index(entry: str) -> bool:
 
 
 def backend_in(entry: str) -> str | None:
-    """Return the `cuda` of `cuda:0`, or None for an entry of any other form, such as a PCI address."""
+    """Return `cuda` for the entry `cuda:0`, or None for an entry of any other form, such as a PCI address."""
     name, _, index = entry.partition(":")
     return name if index.isdecimal() and name[:1].isalpha() else None

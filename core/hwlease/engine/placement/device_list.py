@@ -20,7 +20,7 @@ def find_listed(
 ) -> list[Device]:
     """Return the devices that `ids` names, in the order of `devices`.
 
-    Raises `Unsatisfiable` if one is missing or they are of different vendors, and `UsageError` if the list is
+    Raises `Unsatisfiable` if a device is missing or the list mixes vendors, and `UsageError` if the list is
     ambiguous or names a device twice.
     """
     matches = {entry: _named_by(entry, devices, plugins) for entry in ids}
@@ -39,7 +39,7 @@ def find_listed(
     keys = []
     for entry, found in matches.items():
         own = [device for device in found if device.backend in backends]
-        # An index names every slice of its card, but a UUID prefix must name one device.
+        # An index names all of a card's slices, such as MIG instances, but a UUID prefix must be unique.
         if len(own) > 1 and not (entry.isdecimal() or backend_in(entry)):
             raise UsageError(f"{entry!r} fits {len(own)} devices; give more of the UUID")
         keys += [device.key for device in own]
@@ -51,10 +51,10 @@ def find_listed(
 def find_excluded(
     ids: Sequence[str], devices: Sequence[Device], plugins: Plugins
 ) -> tuple[set[str], list[str]]:
-    """Return the keys of the devices that `ids` names, and the entries that name none of them.
+    """Return the keys of the devices that `ids` names, and the entries of `ids` that match no device.
 
-    A card that is excluded because it fails may vanish at any time, so a missing device is no error. An
-    unknown backend raises `UsageError`.
+    Users exclude failing cards, which may vanish at any time, so a missing device is no error. An unknown
+    backend raises `UsageError`.
     """
     keys: set[str] = set()
     missing = []

@@ -1,4 +1,4 @@
-"""Keeping the GPU inside a server's CPU out of the requests for another vendor's cards."""
+"""Ignoring integrated GPUs beside another vendor's cards, as on an AMD Ryzen host with NVIDIA cards."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ def without_unwanted_integrated(
 ) -> Inventory:
     """Drop the devices of each vendor that has only integrated GPUs here, unless the request asks for them.
 
-    The request then gets the answer that it would get without that vendor's plugin. For example, `--device 0`
-    is not ambiguous, and a mask that hides every card does not send a CUDA program to a Radeon.
+    The request then behaves as if that vendor's plugin were not installed. For example, `--device 0` is not
+    ambiguous, and an empty `CUDA_VISIBLE_DEVICES` does not send a CUDA program to the integrated Radeon.
     """
     if request.backend:
         return inventory

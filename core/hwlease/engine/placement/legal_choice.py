@@ -17,10 +17,10 @@ Groups = list[list[Candidate]]
 
 
 def keep_legal(legal: LegalSets, groups: Groups, count: int) -> tuple[Groups, Orders]:
-    """Return the candidates that are in some legal set, and those sets.
+    """Return the devices that belong to some legal set of `count` devices, and those sets.
 
-    No sets are returned if every combination is legal. A candidate that is in no set is dropped, or it would
-    be kept free for a waiter that cannot use it.
+    No sets are returned if every combination is legal. A device that is in no set is dropped, because other
+    requests would otherwise keep it free for a waiter that cannot use it.
     """
     by_index = [sorted(group, key=lambda each: each.device.index) for group in groups]
     if (orders := legal.among([[each.device for each in group] for group in by_index], count)) is None:
@@ -48,7 +48,10 @@ def best_legal_set(
     devices: Mapping[str, Device],
     scores: LinkScores,
 ) -> list[DeviceOption]:
-    """Return the fitting set with the fewest devices of poor rank and then the best links, in job order."""
+    """Return the best of the free legal sets in `fitting`, in the order in which the job gets its devices.
+
+    The best set has the fewest devices with a poor `key`, such as busy devices, and then the best links.
+    """
     options, free = list(demand.options), reduce(or_, fitting)
     by_rank: dict[tuple[int, ...], int] = {}
     for position in positions(free):

@@ -1,4 +1,4 @@
-"""The messages that say why a request cannot have devices, and how to get them. Grants do not import this."""
+"""The messages that say why a request is refused, and what to change. A plain grant does not import this."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ Rejection = tuple[Obstacle, Candidate]
 
 
 def describe_obstacle(obstacle: Obstacle, candidate: Candidate) -> str:
-    """Return words that complete "the device is"."""
+    """Return words that complete the sentence "the device is ...", such as "excluded"."""
     device, option, _ = candidate
     match obstacle:
         case "other_model":
@@ -65,8 +65,8 @@ def describe_obstacle(obstacle: Obstacle, candidate: Candidate) -> str:
 def describe_rejected(
     rejected: Sequence[Rejection], parent: LeaseRecord | None, plugins: Plugins
 ) -> list[str]:
-    """Count the devices with each obstacle, and name the flag or the variable that would remove it."""
-    # Every device outside the parent lease counts as hidden, and listing those would not help.
+    """Return a phrase for each obstacle, such as "2 are unhealthy, which `--allow unhealthy` accepts"."""
+    # Do not mention the devices outside the parent lease, since no flag can make them available.
     rejected = [each for each in rejected if not parent or held_by_parent(parent, each[1].device)]
     masks = plugins.inherited_masks() if any(obstacle == "hidden" for obstacle, _ in rejected) else ""
     counts = Counter(
@@ -90,7 +90,7 @@ def _way_out(obstacle: Obstacle, device: Device, masks: str) -> str:
 
 
 def describe_faults(inventory: Inventory, only: str | None) -> str:
-    """Say which backends failed or timed out, and how to fix them. `only` limits this to one backend."""
+    """Say which backends failed or timed out, and how to fix them. `only` names one backend to report."""
     return " ".join(
         f"The {backend.name} backend {'failed' if backend.status == 'failed' else 'timed out'}: "
         f"{backend.detail.rstrip('.')}. Fix: {backend.fix}."
@@ -129,7 +129,7 @@ def main_devices_lost(left: Device) -> Unsatisfiable:
 
 
 def with_default_backend(refusal: Unsatisfiable, name: str) -> Unsatisfiable:
-    """Return a refusal that also says where the request's backend came from."""
+    """Add to a refusal that `HWLEASE_BACKEND` chose the backend, which the user may have forgotten."""
     return Unsatisfiable(
         f"{str(refusal).rstrip('.')}. HWLEASE_BACKEND={name!r:.80} chose the backend; "
         "unset it, or override it with --backend."
@@ -179,7 +179,7 @@ def too_few_devices(
 
 
 def _source(request: Request, is_nested: bool) -> str:
-    """Return what the request takes its devices from."""
+    """Return words for where the request's devices come from, such as "this host"."""
     if is_nested:
         return "the enclosing lease"
     if request.device_ids:

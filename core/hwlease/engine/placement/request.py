@@ -1,4 +1,4 @@
-"""Requests, and the checks that turn a user's arguments into one."""
+"""The `Request` type, and the checks that turn a user's arguments into a request."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -13,10 +13,10 @@ LONGEST_BACKFILL_S = 3600
 
 
 class Request(NamedTuple):
-    """What a user asks for. `make_request` builds one from unchecked arguments."""
+    """What a user asks for. `make_request` checks the user's arguments and builds the request."""
 
     devices: int | None
-    """The number of devices, or None for all those that `device_ids` names."""
+    """The number of devices, or None for every device that `device_ids` names."""
     device_ids: tuple[str, ...]
     backend: str | None
     memory: str | None
@@ -25,13 +25,13 @@ class Request(NamedTuple):
     name: str | None
     time_limit_s: float | None
     exclude: tuple[str, ...] = ()
-    """The devices to leave out, spelled as in `device_ids`. One that is not on this host is ignored."""
+    """The devices to leave out, spelled as in `device_ids`. A device that this host lacks is ignored."""
     model: str | None = None
     min_memory: str | None = None
 
     @property
     def cache_key(self) -> object:
-        """A key that is equal for requests that have the same candidates."""
+        """A key that is equal for requests that could get the same devices and CPUs, whatever their names."""
         return (
             self.devices,
             self.device_ids,
@@ -51,7 +51,7 @@ class Request(NamedTuple):
 
     @property
     def conditions(self) -> list[str]:
-        """What the request's devices must be like, as phrases for a message. Most requests have none."""
+        """`--model`, `--min-memory` and `--exclude` as phrases for a message, such as "at least 40G"."""
         phrases = [f"model {self.model!r:.40}"] if self.model else []
         if self.min_memory:
             phrases.append(f"at least {self.min_memory}")
@@ -126,7 +126,7 @@ def make_request(
 
 
 def default_backend(request: Request, environ: Mapping[str, str]) -> str | None:
-    """Return the value of `HWLEASE_BACKEND`, if it is set and the request leaves the backend open."""
+    """Return the value of `HWLEASE_BACKEND`, if it is set and the request has not chosen a backend."""
     name = environ.get("HWLEASE_BACKEND", "").strip()
     if not name or request.backend or not request.wants_devices:
         return None

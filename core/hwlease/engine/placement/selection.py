@@ -1,6 +1,6 @@
-"""Selecting the devices that a request may draw from, by its conditions and by the defaults.
+"""Applying `--model`, `--min-memory` and `--exclude`, and choosing a vendor and its main devices by default.
 
-A request without conditions, on a host whose devices are all alike, selects all and does not import this.
+A request without those options, on a host whose devices are all alike, does not import this module.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Selection:
-    """Narrows some devices down to those that a request may draw from.
+    """Works out which devices a request may not draw from, and why.
 
     The vendor and the kind of device are chosen without regard to which devices are leased, busy, unhealthy
     or excluded. Otherwise a CUDA program would get a display card or an NPU whenever the GPUs were taken.
@@ -30,12 +30,12 @@ class Selection:
         self.left_out: dict[str, Obstacle] = {}
         """The reason for each device that is left out, by the device's key."""
         self.notes: list[str] = []
-        """What the user should be told with the grant."""
+        """Messages to show with the grant, such as how to choose another vendor."""
 
     def narrow(self, inventory: Inventory, is_nested: bool) -> None:
         """Apply the conditions and the defaults. Raises `Unsatisfiable` and `UsageError`."""
         request = self._request
-        # The devices of a list or of a parent lease have been chosen already, so all of them are wanted.
+        # With `--device` or inside a lease, even a display card was chosen on purpose, so apply no defaults.
         uses_defaults = not request.device_ids and not is_nested
         if request.model:
             self._keep_model(request.model, inventory, is_nested)
@@ -44,7 +44,7 @@ class Selection:
         if min_memory := request.min_memory:
             from hwlease.engine.placement.conditions import has_memory
 
-            # This reason replaces any earlier one, whose advice would lead to a device that is too small.
+            # Overwrite a reason such as "only_on_request", whose message would recommend the small device.
             small = (device.key for device in self._devices if not has_memory(device, min_memory))
             self.left_out.update(dict.fromkeys(small, "too_little_memory"))
         if uses_defaults:
@@ -70,7 +70,7 @@ class Selection:
         self._leave_out("other_model", lambda device: device.key not in keys)
 
     def _keep_main_devices(self, inventory: Inventory) -> None:
-        """Leave out the devices that are used only on request, unless there are no others."""
+        """Leave out display cards and other devices that are used only on request, if there are others."""
         remaining = self._remaining()
         main = main_devices(remaining, self._plugins.traits)
         # A failed backend probably has main devices, so do not fall back on an integrated GPU or a display
@@ -102,8 +102,8 @@ class Selection:
         from hwlease.engine.placement.device_list import find_excluded
 
         keys, missing = find_excluded(self._request.exclude, inventory.devices, self._plugins)
-        # "excluded" must replace any earlier reason, because `resolve` subtracts the devices with that reason
-        # from the number that a device list asks for.
+        # Overwrite any earlier reason, because `resolve` counts the "excluded" devices in order to know that
+        # `--device 0-3 --exclude 2` asks for three devices.
         self.left_out.update(dict.fromkeys(keys, "excluded"))
         if missing:
             self.notes.append(f"--exclude {','.join(missing):.80} names no device here; see `hwlease ls`")

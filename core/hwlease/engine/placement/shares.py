@@ -9,7 +9,7 @@ from hwlease.records import Device
 
 
 class Candidate(NamedTuple):
-    """One device, what a request would take of it, and the units of it that may be claimed."""
+    """A device, the amount of it that a request would take, and the lock ranges that may be claimed."""
 
     device: Device
     option: DeviceOption
@@ -17,7 +17,7 @@ class Candidate(NamedTuple):
 
 
 def held_by_parent(parent: LeaseRecord, device: Device) -> Ranges | None:
-    """Return the units of a device that the parent lease holds, or None if it holds none."""
+    """Return the lock ranges of a device that the parent lease holds, or None if it lacks the device."""
     claim_names = ClaimNames.of(device)
     devices = parent.grant.devices
     return next(
@@ -31,7 +31,7 @@ def make_candidate(device: Device, share: Share | None, parent: LeaseRecord | No
     bounds = (held_by_parent(parent, device) if parent else None) or WHOLE_RANGE
     total_mib, units = device.memory_total_mib or UNSIZED_UNITS, size(bounds)
     if units == WHOLE_DEVICE:
-        # Shares stay below `WHOLE_DEVICE` units, because that many would look like an exclusive lease.
+        # Shares must add up to less than `WHOLE_DEVICE`, or they would look like an exclusive lease.
         capacity_mib = min(total_mib, WHOLE_DEVICE - 1) if share or device.memory_total_mib else 0
         need_mib = None
     else:
@@ -45,8 +45,8 @@ def make_candidate(device: Device, share: Share | None, parent: LeaseRecord | No
         capacity_mib = min(capacity_mib, need_mib)
     claim_names = claim_names_for(device, is_share=need_mib is not None)
     if units < WHOLE_DEVICE:
-        # Inside a parent's share, check only this device. The parent's shares of devices that have the same
-        # memory were kept apart when the parent was granted.
+        # Inside a parent's share, do not check the other devices of the memory group. The parent already has
+        # separate memory on each of its devices, so nested shares of two of them cannot conflict.
         claim_names = claim_names._replace(checked=ClaimNames.of(device).checked)
     return Candidate(device, DeviceOption(claim_names, capacity_mib, need_mib), bounds)
 
@@ -58,12 +58,12 @@ def claim_names_for(device: Device, *, is_share: bool) -> ClaimNames:
 
 
 def can_be_divided(device: Device, share: Share) -> bool:
-    """Return whether enough is known of a device's memory to give out this share of it."""
+    """Return whether a share can be sized. `20G` needs a device of known size, but `25%` does not."""
     return bool(device.memory_total_mib) or share.is_percentage
 
 
 def fraction_of(device: Device, units: int) -> float:
-    """Return a share as a fraction of its device. It is rounded down, so a job that obeys it stays within."""
+    """Return a share as a fraction of its device, rounded down so that it never exceeds the share."""
     return units * 10_000 // (device.memory_total_mib or UNSIZED_UNITS) / 10_000
 
 

@@ -12,7 +12,7 @@ from hwlease.framework.plugin import in_call_order
 
 
 def adjust_request(plugins: Plugins, request: Request) -> Request:
-    """Pass a request through each hook in turn. Raises `Unsatisfiable` if one refuses it."""
+    """Pass a request through each hook in turn. Raises `Unsatisfiable` if a hook refuses the request."""
     for plugin in in_call_order(plugins.implementing("adjust_request"), "adjust_request"):
         shown = site_records.Request(*(getattr(request, name) for name in site_records.Request._fields))
         answer = site_hooks.ask(plugin, "adjust_request", accept_request, plugins.environ, request=shown)
@@ -21,7 +21,7 @@ def adjust_request(plugins: Plugins, request: Request) -> Request:
 
 
 def accept_request(answer: Any) -> Request | None:
-    """Check a hook's answer as the arguments of `Pool.acquire` are checked. None means no change."""
+    """Validate the request that a hook returned, as a user's request would be. None means no change."""
     if answer is None:
         return None
     asked = validation.record(site_records.Request, answer)

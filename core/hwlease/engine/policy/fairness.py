@@ -21,7 +21,7 @@ class Remainder(NamedTuple):
 
     available: Availability
     behind: WaiterRecord | None
-    """The waiter for which so much was reserved that too little is left, or None if enough is left."""
+    """The earlier waiter whose reservation left too little for the request, or None if enough is left."""
 
 
 def reserve_for_earlier(
@@ -36,10 +36,10 @@ def reserve_for_earlier(
     Args:
         demand: What the later request needs.
         available: What is free now.
-        persistent_outside_mib: The part of `available.outside` that is not left over from a lease.
-        earlier: The earlier waiters that are not suspended, in queue order, grouped into runs that ask for
-            the same. The rest of a run is not read once one of it is blocked, since it can reserve no more.
-        remaining_blockers: Returns the grants of the leases that existed when a waiter arrived and still do.
+        persistent_outside_mib: `available.outside`, without the devices whose lease has only just ended.
+        earlier: The earlier waiters that are not suspended, in queue order, in runs with identical demands.
+            A blocked waiter reserves all that it could use, so the rest of its run is skipped.
+        remaining_blockers: Returns the grants of the live leases that already existed when a waiter came.
     """
     for run in earlier:
         for waiter in run:
@@ -62,13 +62,13 @@ def reserve_for_earlier(
 
 
 def is_alike(earlier_demand: Demand, demand: Demand) -> bool:
-    """Return whether two demands want amounts of the same devices and CPUs, as shares of 20 and 30 GiB do.
+    """Return whether two demands compete for exactly the same devices and CPUs, in whatever amounts.
 
     While the earlier demand is blocked, everything that the later demand could use is reserved for it. So the
-    later waiter need not try for a grant until the earlier one is served, unless `may_pass` is true.
+    later waiter need not try for a grant until the earlier waiter is served, unless `may_pass` is true.
     """
-    # A short job may jump ahead of some waiter that a long job must stay behind. So the short job may be
-    # grantable although the earlier long job is blocked.
+    # A short job must not sleep behind a long job. Both may be behind a third waiter, which only the short
+    # job may pass, so the short job can be granted while the long job is still blocked.
     if demand.may_backfill and not earlier_demand.may_backfill:
         return False
     return _resources(earlier_demand) == _resources(demand)
@@ -85,7 +85,7 @@ def may_pass(
     persistent_outside_mib: Mapping[str, int],
     remaining_blockers: Callable[[WaiterRecord], Sequence[Grant]],
 ) -> bool:
-    """Return whether `reserve_for_earlier` would reserve nothing for a waiter that competes with `demand`."""
+    """Return whether `demand` may go ahead of a competing waiter, by the rules of `reserve_for_earlier`."""
     return (
         waiter.blocked_from_outside
         or is_blocked_from_outside(waiter.demand, persistent_outside_mib)
@@ -116,8 +116,8 @@ def _competing_part(earlier_demand: Demand, own_demand: Demand) -> Demand | None
     """Return the part of an earlier demand that competes with our own, or None if no part does."""
     scopes = own_demand.device_scope, own_demand.cpu_scope
     if scopes != (HOST, HOST) and scopes != (earlier_demand.device_scope, earlier_demand.cpu_scope):
-        # Our request is nested, and the earlier waiter draws from a different lease or from the host. It may
-        # be waiting for our parent lease to end, so waiting behind it would be a deadlock.
+        # Our request is nested, and the earlier waiter draws from a different lease or from the host. That
+        # waiter may be waiting for our parent lease to end, so waiting behind it would be a deadlock.
         return None
     if earlier_demand.device_scope != own_demand.device_scope:
         earlier_demand = earlier_demand._replace(device_count=0, groups=())
@@ -135,7 +135,7 @@ def _competing_part(earlier_demand: Demand, own_demand: Demand) -> Demand | None
 
 
 def _blocked_by(grants: Sequence[Grant], demand: Demand, outside: Mapping[str, int]) -> bool:
-    """Return whether these leases would block the demand even if there were no others."""
+    """Return whether `grants` would block the demand even if all other leases had ended."""
     held: list[tuple[ClaimNames, int]] = []
     cpus = set(demand.cpu_pool)
     for grant in grants:
@@ -162,9 +162,9 @@ def _reserve(earlier_demand: Demand, own_demand: Demand, available: Availability
 
 
 def _least_useful(earlier_demand: Demand, own_demand: Demand, available: Availability) -> list[DeviceOption]:
-    """Choose free devices for an earlier waiter, taking as few as possible that our request could use.
+    """Choose free devices for an earlier waiter, preferring devices that our own request cannot use.
 
-    The list is empty if the waiter is blocked.
+    The list is empty if too few devices are free for the waiter.
     """
     useful = {option.claim_name for option in own_demand.options if available.can_use(own_demand, option)}
     if earlier_demand.legal_sets:
@@ -181,9 +181,9 @@ def _least_useful(earlier_demand: Demand, own_demand: Demand, available: Availab
 class _TakenOrReserved:
     """An `Availability.taken` function that also counts reserved units as taken.
 
-    Reserved units are counted under the names that the waiter's claim would lock, so they also count against
-    other devices that have the same memory. If `base` is a `_TakenOrReserved` too, the two are merged, so
-    that a long queue does not build a deep chain of calls.
+    Reserved units are counted under the names that the waiter's claim would lock, so a reserved share also
+    counts against the other devices of its memory group. If `base` is a `_TakenOrReserved` too, the two are
+    merged, so that a long queue does not build a deep chain of calls.
     """
 
     def __init__(self, base: Callable[[ClaimNames], int], reserved: Iterable[tuple[ClaimNames, int]]) -> None:

@@ -2,7 +2,7 @@
 
 A user's load is the number of devices that they hold and wait for. A new request goes ahead of the requests
 at the back of the queue whose users have a higher load than its own user. A request's place never changes
-afterwards, so all waiters agree on the order, and no two can end up waiting for each other.
+afterwards, so all waiters agree on the order, and no two waiters can end up waiting for each other.
 """
 
 from __future__ import annotations
@@ -17,22 +17,22 @@ _ROOM_AT_THE_FRONT = 10**9
 
 
 class Turn(NamedTuple):
-    """A waiting request, as far as it matters for taking turns."""
+    """What the rule needs to know about one waiting request."""
 
     place: int
     """The queue is served from the lowest place up."""
     user: int
     devices: float
-    """How many devices it asks for. A share counts as its fraction of one."""
+    """How many devices the request asks for. A share of a quarter of a device counts as 0.25."""
     gives_way: bool
 
 
 def places_ahead(user: int, devices: float, queue: Sequence[Turn], held: Mapping[int, float]) -> range | None:
-    """Return the places from which a new request may take any one, or None if it goes to the back.
+    """Return the range of places at which a new request may join, or None if it goes to the back.
 
     Args:
         user: The user who makes the request.
-        devices: How many devices it asks for.
+        devices: How many devices the request asks for.
         queue: The waiting requests in their order.
         held: How many devices each user holds.
     """
@@ -44,9 +44,8 @@ def places_ahead(user: int, devices: float, queue: Sequence[Turn], held: Mapping
     places = None
     for position in reversed(range(len(queue))):
         turn, load = queue[position], loads_before[position]
-        # The waiter's user must have the higher load, both before and after the waiting request and the new
-        # request are added to their users' loads. So nobody passes a user who has no other lease or request,
-        # and a request for eight devices does not pass a user whose load is two.
+        # Compare the two users' loads twice: without the two requests, and with them. The first test protects
+        # a user's only request. The second keeps a request for 8 devices behind a user who has 1 and wants 1.
         is_surplus = load > loads[user] and load + turn.devices > loads[user] + devices
         # Stop at the first waiter that may not be passed. A nested request has `devices` 0, as it takes
         # nothing from the host, so the search continues past it.

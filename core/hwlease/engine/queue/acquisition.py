@@ -23,13 +23,13 @@ from hwlease.engine.store.occupancy import try_to_claim
 from hwlease.engine.store.queue_entries import QueueEntry, read_queue
 
 _LONGEST_PAUSE_S = 0.001
-"""Two processes whose claims collide each pause for a random time up to this, so that one wins."""
+"""Two processes that claim one device at once both withdraw, and retry after a random pause of up to this."""
 _MOST_COLLISIONS = 200
-"""After this many collisions in a row, a request counts as blocked."""
+"""After its claim has collided with other processes' claims this often in a row, a request must wait."""
 _MOST_DELETIONS = 20
-"""How many times a request starts again because its files were deleted, before it reports an error."""
+"""How often a request retries when the store is deleted during its grant, before it reports an error."""
 NO_ANSWER = "the driver has not answered in time"
-"""The reason of a request whose time ran out during a reading."""
+"""What a request is told if its wait limit ends while it is still reading the hardware."""
 
 Detail = Literal["reason", "holders"] | None
 """How fully to explain why a request is blocked. "holders" is slow, as it reads every lease record."""
@@ -53,20 +53,20 @@ class Blocked(NamedTuple):
     persistent_outside_mib: Mapping[str, int]
     candidates: Candidates
     consulted: Sequence[QueueEntry]
-    """The earlier waiters that were taken into account. The request may succeed when one of them leaves."""
+    """The earlier waiters that the attempt looked at. The request tries again when one of them leaves."""
     reread_after_s: float
     """How soon to read the hardware again even if no lease ends."""
     retry_reads_hardware: bool
-    """Whether a retry is likely to read the hardware, which is slow. It is False if leases alone block."""
+    """Whether a retry will need a slow reading. It needs none while leases hold too many of the devices."""
     depends_on_use: bool
-    """Whether the reading showed use that no lease accounts for."""
+    """Whether the reading showed processes without a lease, or shares that use more than their size."""
     fault: Literal["driver", "devices"] | None = None
     """`driver` if the driver has stopped answering, or `devices` if too few devices work.
 
-    With a fault, the other fields come from the last reading that could have served the request.
+    During a fault, the other fields come from the last reading that had enough working devices.
     """
     may_pass_soon: bool = False
-    """Whether the request may be allowed to pass an earlier waiter soon. No FIFO signals that event."""
+    """Whether the waiter ahead may soon count as blocked from outside. The request polls in that case."""
 
     @property
     def explanation(self) -> str:
@@ -77,7 +77,7 @@ class Acquisition:
     """Makes one request's attempts at a grant.
 
     This class serves hardware that cannot change, such as the simulator's. `DriverAcquisition` adds what real
-    drivers need. All acquisitions of a pool share `candidates` and `last_leased`. The latter maps each
+    drivers need. All acquisitions of a pool share `candidates` and `last_leased`. `last_leased` maps each
     device's claim name to the time at which the device was last seen in a lease.
     """
 
@@ -108,17 +108,17 @@ class Acquisition:
 
     @property
     def _reading_limit_s(self) -> float | None:
-        """What is left of the wait limit. A limit of 0 only means "do not queue", so it limits no reading."""
+        """The seconds that a reading may take. `--wait 0` only means "do not queue", so it sets no limit."""
         return self.deadline - time.monotonic() if self.timeout_s else None
 
     def on_abandon(self, cleanup: Callable[[], None]) -> None:
-        """Register how to undo a step, before taking it. The function must be harmless to call again."""
+        """Register a cleanup for `abandon`, before the step that it undoes. It may be called repeatedly."""
         self._cleanups.append(cleanup)
 
     def abandon(self) -> None:
         """Give up the request's grant and its place in the queue, wherever an exception interrupted it.
 
-        `with` and `finally` are not enough, since a KeyboardInterrupt can come just before, or within them.
+        A KeyboardInterrupt can come just before a `with` block or inside a `finally`, so those would leak.
         """
         for cleanup in reversed(self._cleanups):
             cleanup()
@@ -130,9 +130,10 @@ class Acquisition:
         explain: Detail = None,
         reread: bool = False,
     ) -> Wait[Granted | Blocked]:
-        """Try for a grant without joining the queue. `earlier` is the queue ahead, by default all of it.
+        """Try for a grant without joining the queue.
 
-        `reread` forces a new reading where the hardware can change.
+        `earlier` is the waiters ahead of the request, by default the whole queue. `reread` forces a new
+        reading, unless the hardware is simulated.
         """
         reading = self.readings.latest or (yield from self.first_reading())
         return (yield from self._claim_from(reading, earlier, explain))
@@ -144,7 +145,7 @@ class Acquisition:
             return self.take_snapshot(claims, reading, ()).candidates
 
     def try_with_latest(self, earlier: Sequence[QueueEntry]) -> Wait[Granted | None]:
-        """Try for a grant without asking any driver, while another attempt waits for a reading."""
+        """Try for a grant from the latest reading. A waiter calls this while a slow reading is under way."""
         yield from ()
         return None
 
@@ -153,7 +154,7 @@ class Acquisition:
         return False
 
     def first_reading(self) -> Wait[Reading]:
-        """Return the reading on which a new request is judged."""
+        """Return the reading that decides whether a new request is granted, queued or refused."""
         return self.readings.reading(since=0, limit_s=self._reading_limit_s)
 
     def assume_just_leased(self, claim_names: Iterable[str]) -> None:
@@ -232,7 +233,7 @@ class Acquisition:
         return held_grant
 
     def _time_limit_s(self, claims: Claims) -> float | None:
-        """Return the lease's time limit, which ends no later than that of the lease around it.
+        """Return the lease's time limit, shortened if necessary so that it ends with the parent lease's.
 
         A nested lease keeps its devices after its parent ends. If it did not inherit the limit, a job that
         jumped the queue because of a short time limit could keep the devices for ever in a nested lease.

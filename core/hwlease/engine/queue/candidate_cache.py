@@ -1,4 +1,4 @@
-"""A cache of requests' candidates, so that repeated attempts do not resolve the same request again."""
+"""A cache of the devices and CPUs that suit each request, so that a retry need not work them out again."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ class CandidateCache:
     def _keep_to_main_devices(self, candidates: Candidates) -> None:
         """Raise `Unsatisfiable` if a waiter or a batch would move to a display card or an integrated GPU.
 
-        Display cards and integrated GPUs are chosen by default only if the host has no other devices. That
-        seems to be the case when the main cards vanish or stop reporting their memory.
+        Such devices are chosen by default only on a host that has no others. When the main cards vanish or
+        stop reporting their memory, `resolve` sees such a host, so remember what it left out before.
         """
         backend, model = candidates.request.backend, candidates.request.model
         for obstacle, candidate in candidates.rejected:

@@ -32,7 +32,7 @@ def describe_decision(
     snapshot: StoreSnapshot,
     placement: Placement | None,
 ) -> list[str]:
-    """Return a line about the outcome, and then one about each device that was not chosen."""
+    """Return a line about the outcome, and then a line about each device that was not chosen."""
     if placement is None:
         lines = [f"must wait: {reasons.describe_fully(snapshot)}"]
     else:
@@ -84,7 +84,7 @@ def _why_no_candidate(device: Device, inventory: Inventory, plugins: Plugins, sn
 
 
 def _why_unavailable(device: Device, option: DeviceOption, snapshot: StoreSnapshot) -> str | None:
-    """Say why the request cannot have one of its candidates now, or return None if it can."""
+    """Say why the request cannot have a suitable device now, or return None if the device is available."""
     if not snapshot.unleased.can_use(snapshot.demand, option):
         if snapshot.units_in_other_containers(option.claim_names):
             return "leased in another container"
@@ -128,7 +128,7 @@ def _deciding_rule(
     if placement.options[0] in group:
         pairs = [(chosen_ranks[-1], rank(candidates, available, option))]
     else:
-        # A device of another model loses together with its whole group.
+        # This device is of another model than the chosen devices, so compare the best devices of each model.
         group_ranks = sorted(rank(candidates, available, each) for each in group)
         pairs = list(zip(chosen_ranks, group_ranks, strict=False))
     for winner, loser in pairs:

@@ -1,4 +1,4 @@
-"""Deferred requests, which wait for other jobs before they queue. `status` and `stop` still reach them."""
+"""Requests with `--after`, which wait for other jobs before they queue, but show in `status` meanwhile."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ _NO_DEMAND = Demand(0, (), HOST, 0, frozenset(), HOST, allow_busy=False, may_bac
 
 
 class Deferral:
-    """Keeps a request deferred from the first `show` until `end`.
+    """Publishes a request as deferred (waiting for other jobs) from the first `show` until `end`.
 
     Args:
         acquisition: The request.
-        shown_request: What `status` shows that it asks for.
+        shown_request: The request's options, as `status` shows them.
     """
 
     def __init__(self, acquisition: Acquisition, shown_request: dict[str, object]) -> None:
@@ -37,7 +37,7 @@ class Deferral:
         self._entry.publish(self._record)
 
     def keep_up(self) -> Wait[None]:
-        """Keep the request's files up to date until `end`. This never returns, but raises `Stopped`."""
+        """Refresh the request's files until `end`. This never returns. `hwlease stop` raises `Stopped`."""
         while True:
             yield Sleep((), None if self._has_ended else self._entry.tick_s)
             if not self._has_ended:
@@ -48,7 +48,7 @@ class Deferral:
         raise_if_stopped(self._store, self._id)
 
     def let_earlier_go_first(self, succeeded_ids: Sequence[str]) -> Wait[None]:
-        """Wait until this user's earlier deferred requests that are now ready have joined the queue."""
+        """Wait until this user's earlier requests that awaited only these jobs have joined the queue."""
         for other in reversed(read_deferred(self._store)):
             awaited = other.request.get("after")
             is_earlier = other.uid == os.geteuid() and other.owner.since < self._record.owner.since
@@ -59,7 +59,7 @@ class Deferral:
                         pass
 
     def end(self, is_queued: bool = False) -> None:
-        """Remove the request from the deferred ones. Calling this again does nothing."""
+        """Stop showing the request as deferred. Calling this again does nothing."""
         if not self._has_ended:
             self._has_ended = True
             self._entry.close(keep_record=is_queued)

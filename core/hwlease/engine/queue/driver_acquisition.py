@@ -1,4 +1,4 @@
-"""Attempts at a grant on real hardware: which reading each one uses, and what it does if a driver fails."""
+"""Attempts at a grant on real hardware: which reading an attempt uses, and what happens if a driver fails."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ if TYPE_CHECKING:
 _REREAD_BUSY_S = 2.0
 """How often a waiter reads the hardware while a device is busy or the driver fails.
 
-No FIFO signals the end of either condition, so the waiter has to poll.
+Nothing wakes the waiter when an unleased process exits or the driver recovers, so the waiter has to poll.
 """
 _REREAD_UNHEALTHY_S = 5.0
 """How often a waiter reads the hardware while a device is unhealthy."""
 _REREAD_S = 30.0
-"""How often a waiter reads the hardware otherwise, since devices may fail, become busy or come back."""
+"""How often a waiter reads the hardware while only leases block it, since devices may fail or come back."""
 _SECOND_TRY_AFTER_S = 1.0
 _QUICK_READING_S = 0.2
-"""Where a reading takes no longer than this, a waiter takes a new one before its grant."""
+"""If readings take no longer than this, a waiter always reads the hardware again before its grant."""
 _LATE_READING_S = 3.0
-"""A reading is late once it has taken this long plus three times the duration of the previous reading."""
+"""Even after its wait limit, a request gives a reading this long plus three times the usual duration."""
 
 
 class DriverAcquisition(Acquisition):
@@ -42,27 +42,27 @@ class DriverAcquisition(Acquisition):
 
     _is_continued = False
     _usable: Reading | None = None
-    """The latest reading whose devices could serve the request.
+    """The latest reading that had enough working devices for the request, whether free or not.
 
-    Once the request has had such a reading, a hardware fault makes it wait instead of being refused.
+    While this is None, a hardware fault refuses the request. Once it is set, a fault makes the request wait.
     """
     _review: WaiterReview | None = None
 
     def continue_last_grant(self) -> None:
-        """Treat the request as one that has already waited, because it is the next job of a batch."""
+        """Let a batch's next job use a recent reading and wait out a driver's failure, as a waiter does."""
         self._is_continued, self._usable = True, self.readings.last_granted
 
     def try_once(
         self, earlier: Sequence[QueueEntry] | None = None, *, explain: Detail = None, reread: bool = False
     ) -> Wait[Granted | Blocked]:
-        """Try for a grant. A new request takes a new reading, and one that has waited may use a recent one.
+        """Try for a grant. A new request takes a new reading, but a waiter may use a recent reading.
 
-        Unless `reread` is true, the hardware is not read while leases alone leave too little.
+        If leases already hold too many of the devices, the slow reading is skipped, unless `reread` is true.
         """
         attempt = self._attempt(earlier, explain, reread)
         if not (usable := self._usable):
             return (yield from attempt)
-        # Even a request that may not wait at all needs the time that the driver usually takes.
+        # Give up on a hung driver at the deadline, but allow for a normal reading even under `--wait 0`.
         limit_s = max(self.deadline - time.monotonic(), _LATE_READING_S + 3 * usable.took_s)
         [outcome] = (yield from together([attempt, _sleep(limit_s)], enough=1)).values()
         return outcome or self._blocked_by_fault(usable)._replace(reason=NO_ANSWER, fault="driver")
@@ -77,7 +77,7 @@ class DriverAcquisition(Acquisition):
             if self.may_reuse(latest):
                 reading = yield from readings.reading(began, recent=True)
                 outcome = yield from self._claim_or_sit_out(reading, earlier, explain)
-                # An old reading may show a fault that is over, or a job that has finished.
+                # If an old reading blocks us by a fault or a busy device, that may be over, so read again.
                 is_doubtful = isinstance(outcome, Blocked) and (outcome.fault or outcome.depends_on_use)
                 if reading.began >= began or not is_doubtful:
                     return outcome
@@ -100,9 +100,9 @@ class DriverAcquisition(Acquisition):
         return bool(self._usable) and (self._is_continued or latest.took_s > _QUICK_READING_S)
 
     def first_reading(self) -> Wait[Reading]:
-        """Take a new reading, and a second one if a driver that the request may need has failed.
+        """Take a new reading. If a driver that the request may need has failed, try a second time.
 
-        Raises `Timeout` if the wait limit ends before such a driver has answered.
+        Raises `Timeout` if the wait limit ends before that driver has answered.
         """
         self._note_leased_devices()
         reading = yield from self._reading_in_time()
@@ -131,7 +131,7 @@ class DriverAcquisition(Acquisition):
         return reading
 
     def _can_do_without(self, backend: Backend, reading: Reading) -> bool:
-        """Return whether the request would get another backend's devices even if this one answered."""
+        """Return whether the request would get another vendor's devices even if `backend` had answered."""
         from hwlease.engine.queue.faults import outranks_all_devices
 
         return not outranks_all_devices(backend, reading.inventory) and self._could_ever_be_granted(reading)
@@ -169,7 +169,7 @@ class DriverAcquisition(Acquisition):
     def _claim_or_sit_out(
         self, reading: Reading, earlier: Sequence[QueueEntry] | None, explain: Detail
     ) -> Wait[Granted | Blocked]:
-        """Try for a grant. If the hardware has failed since `_usable`, return `Blocked` and do not raise."""
+        """Try for a grant. If hardware that worked for this request has failed, return `Blocked`."""
         if (usable := self._usable) and _backends(usable) - _backends(reading):
             from hwlease.engine.queue.faults import describe_outage
 
@@ -196,7 +196,8 @@ class DriverAcquisition(Acquisition):
     def _blocked_by_fault(self, usable: Reading) -> Blocked:
         """Return the `Blocked` for a hardware fault. The caller fills in its `reason` and `fault`.
 
-        Raises `Unsatisfiable` if even the reading from before the fault can no longer serve the request.
+        Raises `Unsatisfiable` if the request is impossible for another reason, as when the lease that `--in`
+        named has ended.
         """
         with self.store.claims() as claims:
             blocked = self._blocked(self.take_snapshot(claims, usable, ()), usable, "reason")
@@ -208,7 +209,7 @@ class DriverAcquisition(Acquisition):
         )
 
     def _blocked_by_leases(self, old: Reading, explain: Detail) -> Blocked | None:
-        """Return `Blocked` if leases alone leave too little of the devices in an old reading."""
+        """Return `Blocked` if leases hold so much that no new reading could lead to a grant, or else None."""
         # Do not judge by an old reading that lacks a backend, since that backend may have recovered.
         if self._usable and _backends(self._usable) - _backends(old):
             return None

@@ -1,4 +1,4 @@
-"""How much memory the shares of a device use beyond their sizes."""
+"""The excess of a device's shares: a job that leased 10 GiB and uses 25 GiB has an excess of 15 GiB."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ Owners = Mapping[int, Sequence[LeaseRecord]]
 
 
 def share_sizes(claim_names: ClaimNames, scope: str, leases: Sequence[LeaseRecord]) -> dict[str, int]:
-    """Return the size of each share of a device that is drawn from a scope, by lease id, oldest first."""
+    """Return the MiB of each share of a device, by lease id and oldest first.
+
+    Only the shares that are taken from `scope` (the host or a parent lease) count.
+    """
     sizes: Counter[str] = Counter()
     live_ids = {lease.owner.id for lease in leases}
     for lease in leases:
@@ -28,13 +31,13 @@ def share_sizes(claim_names: ClaimNames, scope: str, leases: Sequence[LeaseRecor
 
 
 def _outermost_id(lease: LeaseRecord, scope: str) -> str | None:
-    """Of a lease and its ancestors, return the id of the one that draws directly from `scope`, if any."""
+    """Return the id of the lease, or of its ancestor, that was taken directly from `scope`, if any was."""
     chain = (*lease.grant.device_scopes, lease.owner.id)
     return chain[chain.index(scope) + 1] if scope in chain[:-1] else None
 
 
 def excess_by_process(device: Device, scope: str, owners: Owners, sizes: Mapping[str, int]) -> int:
-    """Add up what each share's processes use beyond its size. Room left in other shares offsets nothing."""
+    """Add up the MiB that each share's processes use beyond its size, even if other shares use less."""
     used: Counter[frozenset[str]] = Counter()
     for pid, leases in owners.items():
         if ids := frozenset(filter(None, (_outermost_id(lease, scope) for lease in leases))):
@@ -43,7 +46,7 @@ def excess_by_process(device: Device, scope: str, owners: Owners, sizes: Mapping
 
 
 def excess_by_total(device: Device, taken: int, outside_mib: int, owners: Owners, sizes: list[int]) -> int:
-    """Return the excess that the device's total use shows. `sizes` are those of its shares, oldest first.
+    """Estimate the excess from the device's total use. `sizes` is the MiB of each share, oldest first.
 
     The total does not say which share uses the memory. Once the total proves that some share exceeds its
     size, assume that the newest shares have not allocated anything yet. Otherwise granting a new share would
@@ -56,7 +59,7 @@ def excess_by_total(device: Device, taken: int, outside_mib: int, owners: Owners
         used_mib, idle_mib = device.memory_used_mib or 0, device.idle_memory_mib
 
     if not pids or used_mib > listed_mib + idle_mib:
-        # The list of processes is incomplete, so any number of the shares may be at work.
+        # The driver's list of processes is incomplete, so all the shares may be using their memory.
         allowed_mib, unstarted = taken, sizes[1:]
     elif all(pid in owners for pid in pids):
         # Every process is known, so `excess_by_process` already accounts for shares that have not started.

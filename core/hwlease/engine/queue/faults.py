@@ -15,7 +15,7 @@ _LONGEST_DETAIL = 400
 
 
 def outranks_all_devices(backend: Backend, inventory: Inventory) -> bool:
-    """Return whether a backend comes before every backend that has listed a device."""
+    """Return whether a backend has a higher priority than every backend that has listed a device."""
     with_devices = {device.backend for device in inventory.devices}
     earlier = inventory.backends[: inventory.backends.index(backend)]
     return not any(each.name in with_devices for each in earlier)
@@ -30,7 +30,7 @@ def not_answered(backend: Backend, timeout_s: float) -> Timeout:
 
 
 def describe_outage(backends: Collection[str], inventory: Inventory) -> str | None:
-    """Say why one of these backends now lists no device at all, or return None if each lists some."""
+    """Say why one of these backends now lists no device at all, or return None if all have devices."""
     silent = set(backends).difference(device.backend for device in inventory.devices)
     for backend in inventory.backends:
         if backend.name not in silent:

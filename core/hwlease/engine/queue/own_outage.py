@@ -15,7 +15,7 @@ from hwlease.engine.store.model import Demand
 from hwlease.engine.store.queue_entries import QueueEntry, read_queue, runs_of_waiters
 
 _TIME_TO_REPORT_S = 40
-"""How long a waiter may take to report a failed driver, besides the time of two readings.
+"""A later waiter gets this long, plus the duration of two readings, to report that the driver has failed.
 
 This must exceed the longest pause between a waiter's readings, which is 30 s.
 """
@@ -25,7 +25,7 @@ class OwnOutage:
     """Judges, for one waiter and one outage, whether the driver still works for a later waiter.
 
     In an outage that affects everybody, the waiters report the failure in their records one after another. So
-    if the same later waiter goes on reporting none, the driver works for that waiter.
+    if the same later waiter still reports no failure after 40 s, the driver must work for that waiter.
     """
 
     def __init__(self, store: Store) -> None:

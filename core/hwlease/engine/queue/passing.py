@@ -1,8 +1,8 @@
-"""Whether a request may pass a waiter that is blocked by use outside hwlease, or by a failed device.
+"""Keeping a waiter's turn when the busy or failed device that it waits for has just become usable.
 
-The request and the waiter read the hardware at different times. So for some seconds the waiter's record can
-say that it is blocked from outside, although the request sees usable devices. The waiter keeps its turn
-during that time.
+Later requests may pass a waiter whose record says that it is blocked by use outside hwlease. But the waiter
+reads the hardware only every few seconds, so a later request may be first to see the device free. That
+request must then leave the device to the waiter.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from hwlease.engine.store.ranges import WHOLE_DEVICE
 from hwlease.framework.devices import working_pids
 
 _TIME_TO_NOTICE_S = 5
-"""How long a waiter may take to notice that a device is usable again, besides the time of two readings."""
+"""A waiter gets this long, plus the duration of two readings, to notice that a device is usable again."""
 
 
 def possibly_lingering(reading: Reading) -> Iterator[str]:
@@ -32,8 +32,8 @@ def possibly_lingering(reading: Reading) -> Iterator[str]:
 class WaiterReview:
     """Corrects the records of waiters that have not yet noticed that their devices are usable again.
 
-    A waiter in another container may see different hardware permanently. So the correction ends once the
-    waiter has had time for a new reading, and its record is then trusted as it is.
+    A waiter in another container may never see the device as usable. So the correction ends once the waiter
+    has had time for a new reading, and later requests may then pass the waiter again.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Reading from the store what the rule in `policy/turns.py` needs, and choosing a new waiter's place."""
+"""Choosing a new waiter's place in the queue, by applying `policy/turns.py` to the leases and waiters."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from hwlease.engine.store.queue_entries import QueueEntry
 
 
 def place_for(store: Store, demand: Demand, listing: Sequence[str]) -> int | None:
-    """Return a place ahead of requests whose users have a higher load, or None for the back of the queue."""
+    """Return a place ahead of users who hold and await more devices, or None for the back of the queue."""
     user, last = os.geteuid(), queue_entries.last_entry(store, listing)
-    # A new request never goes ahead of an earlier one from the same user. So if the last request is this
-    # user's, the new one goes to the back, and there is no need to read the whole queue.
+    # A new request never goes ahead of the same user's earlier requests. So if the last request is this
+    # user's, the new request goes to the back, and there is no need to read the whole queue.
     if last is None or queue_entries.owner_of(store, last) == user:
         return None
     sizes = {option.claim_name: option.capacity_mib for option in demand.options}
@@ -37,7 +37,7 @@ def place_for(store: Store, demand: Demand, listing: Sequence[str]) -> int | Non
 
 
 def _turns(store: Store, entries: Sequence[QueueEntry], sizes: dict[str, int]) -> Iterator[Turn]:
-    """Yield the waiters that are alive, and add the sizes of the devices that they know to `sizes`."""
+    """Yield the live waiters. Add their devices' memory sizes to `sizes`, since lease records have none."""
     for entry in entries:
         if entry.place is not None and (fifo := queue_entries.watch(store, entry)):
             fifo.close()
@@ -49,7 +49,7 @@ def _turns(store: Store, entries: Sequence[QueueEntry], sizes: dict[str, int]) -
 
 
 def _devices_wanted(demand: Demand) -> float:
-    """Return what a demand adds to its user's load. A demand for CPUs alone adds its fraction of all CPUs."""
+    """Return how many devices a demand counts as. Half a device, or half the host's CPUs alone, is 0.5."""
     if option := next(demand.options, None) if demand.device_count else None:
         fraction = min(1.0, option.units / max(1, option.capacity_mib))
         return demand.device_count * fraction if demand.device_scope == HOST else 0
@@ -64,7 +64,7 @@ def _devices_held(grant: Grant, sizes: Mapping[str, int]) -> float:
 
 
 class PassCounter:
-    """Counts the later requests that go ahead of a waiter while no request of its own user is ahead of it."""
+    """Counts the later requests that have joined ahead of a waiter since it became its user's first."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -76,9 +76,9 @@ class PassCounter:
         return self._passes >= MOST_PASSES
 
     def count(self, earlier: Sequence[QueueEntry]) -> None:
-        """Take note of the waiters that are ahead now."""
-        # Count only for a user's first waiter. If the last of a user's many waiters stopped giving way, no
-        # new request could get past it, and so none could pass the ones before it either.
+        """Count the entries in `earlier` that were not ahead of the waiter at the last call."""
+        # Count only for a user's first waiter. If the last of Ada's 100 waiters refused to be passed, Bob's
+        # new request would have to stay behind that waiter, and so behind all 100.
         user = os.geteuid()
         if any(queue_entries.owner_of(self._store, entry) == user for entry in reversed(earlier)):
             self._known = None

@@ -1,4 +1,7 @@
-"""Finding an earlier waiter that a waiter can sleep behind, so that a freed device does not wake them all."""
+"""Finding a waiter's predecessor: an earlier waiter for the same devices, which must be served first.
+
+A waiter sleeps until its predecessor leaves the queue, so a freed device wakes one waiter and not hundreds.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +26,14 @@ class Predecessor:
         self, store: Store, waiter_id: str, fifo: CloseOnForkFd, record: WaiterRecord | None = None
     ) -> None:
         self._store, self._id, self.fifo, self.record = store, waiter_id, fifo, record
-        """The predecessor's record, or None if its demand is identical to that of the waiter behind it."""
+        """The predecessor's record. It is left unread (None) if both waiters ask for exactly the same."""
         self._version: object = None
 
     def may_be_passed(self) -> bool:
         """Return whether the predecessor is now suspended, or blocked by processes outside hwlease."""
         if queue_entries.is_suspended(self.fifo):
             return True
-        # Every waiter asks this once a second, so the record is read only if it has been written again.
+        # Every waiter calls this once a second, so read the record only if its file has changed.
         if not self.record or self._version == (version := waiter_version(self._store, self._id)):
             return False
         self._version, record = version, read_waiter(self._store, self._id)
@@ -48,10 +51,10 @@ class PredecessorSearch:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._unrelated: set[tuple[str, str]] = set()
-        """Pairs of an earlier waiter's digest and our own, whose demands are known not to be alike."""
+        """The digests (an earlier waiter's and our own) of pairs of demands for which `is_alike` is false."""
 
     def find(self, earlier: Sequence[QueueEntry], own: QueueEntry, blocked: Blocked) -> Predecessor | None:
-        """Return the nearest earlier waiter whose demand is the same, or else one whose demand `is_alike`."""
+        """Return the nearest earlier waiter with an identical demand, or else with one that `is_alike`."""
         for entry in reversed(earlier):
             if entry.demand_digest == own.demand_digest and (fifo := self._watch(entry)):
                 return Predecessor(self._store, entry.id, fifo)
@@ -60,7 +63,7 @@ class PredecessorSearch:
     def _find_alike(
         self, earlier: Sequence[QueueEntry], own: QueueEntry, blocked: Blocked
     ) -> Predecessor | None:
-        # Among waiters with the same demand, the others sleep, and only the first updates its record.
+        # Of several waiters with the same demand, use the first. The others sleep, so their records are old.
         first_entries: dict[str, QueueEntry] = {}
         for entry in earlier:
             first_entries.setdefault(entry.demand_digest, entry)

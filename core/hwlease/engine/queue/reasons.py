@@ -32,7 +32,7 @@ def describe_wait(snapshot: StoreSnapshot) -> str:
 
 
 def describe_turn(wanted: str, ahead: WaiterRecord) -> str:
-    """Say that a request waits for an earlier one. `wanted` is what `describe_demand` returned."""
+    """Say that a request waits for an earlier request. `wanted` is what `describe_demand` returned."""
     return f"wants {wanted}; behind {_describe_owner(ahead.owner, ahead.uid)}, which came first"
 
 
@@ -62,7 +62,7 @@ def describe_holders(snapshot: StoreSnapshot) -> str:
 
 
 def describe_fully(snapshot: StoreSnapshot) -> str:
-    """Say what the request lacks, and who has it."""
+    """Say which devices or CPUs the request lacks, and who holds them."""
     return "; ".join(filter(None, (describe_wait(snapshot), describe_holders(snapshot))))
 
 
@@ -112,7 +112,7 @@ def _are_free(count: int) -> str:
 
 
 def _describe_held(lease: LeaseRecord, snapshot: StoreSnapshot, devices: bool, cpus: bool) -> str:
-    """Say which of the request's possible devices and CPUs a lease holds, if those kinds are asked about."""
+    """Say which of the request's possible devices (if `devices`) and CPUs (if `cpus`) a lease holds."""
     grant, demand, parts = lease.grant, snapshot.demand, []
     if devices and grant.device_scopes[-1] == demand.device_scope:
         held_options = [
@@ -130,7 +130,7 @@ def _describe_held(lease: LeaseRecord, snapshot: StoreSnapshot, devices: bool, c
 
 
 def _describe_owner(owner: Owner, uid: int) -> str:
-    # Every user can read the reason, so the command's arguments must be filtered. This release does that when
-    # it writes a record, but an earlier release's record holds the whole command.
+    # This text goes into our own record, which every user can read. So drop the command's arguments, which
+    # may hold secrets: a record that an earlier release wrote still has them.
     what = owner.name or " ".join(public_command(owner.command))
     return printable(f"{user_name(uid)}'s '{shortened(what, 40)}' ({describe_pid(owner)})")

@@ -1,4 +1,4 @@
-"""The part of a waiter's reason that says why its share does not fit."""
+"""The message that tells a waiter why no device has room for its share of memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `status` shows that a waiting request asks for."""
+"""The options of a waiting request, in the form in which `hwlease status` shows them."""
 
 from __future__ import annotations
 

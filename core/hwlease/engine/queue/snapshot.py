@@ -44,9 +44,9 @@ class StoreSnapshot:
         self.consulted: list[QueueEntry] = []
         """The earlier waiters whose records `placement` has read."""
         self.behind: WaiterRecord | None = None
-        """The earlier waiter because of which `placement` returned None, if any."""
+        """The earlier waiter for which the free devices are kept, if that made `placement` return None."""
         self.correct_waiter: Callable[[StoreSnapshot, WaiterRecord], WaiterRecord] | None = None
-        """If set, `placement` passes each earlier waiter's record through this function."""
+        """If set, `placement` uses this to correct earlier waiters' outdated records (see `passing.py`)."""
         self.has_corrected_a_waiter = False
         taken = Occupancy(claims, self.demand.device_scope)
         cpus = (
@@ -55,19 +55,19 @@ class StoreSnapshot:
             else frozenset()
         )
         self.unleased = Availability(taken, cpus, {})
-        """What no lease holds, whether or not processes outside hwlease use it."""
+        """The devices and CPUs that no lease holds, even if processes outside hwlease use them."""
         self.available = self.unleased
-        """What no lease holds or uses, and no process outside hwlease uses."""
+        """`unleased`, less what processes outside hwlease use and what shares use beyond their sizes."""
         self.excess_mib: dict[str, int] = {}
-        """What shares use beyond their sizes, by claim name. `available` counts it as taken."""
+        """The MiB that each device's shares use beyond their sizes, by the device's claim name."""
         if parent := candidates.parents.devices:
             self._count_nested_use(parent)
         elif candidates.busy:
             self._count_use()
         self.unreserved = self.available
-        """What is available and not kept for earlier waiters. `placement` works this out."""
+        """`available`, less what is kept for earlier waiters. It is valid only after `placement`."""
         self.persistent_outside_mib = self.available.outside
-        """The outside use that cannot be left over from a lease that has just ended."""
+        """The MiB that unleased processes use on each device, leaving out devices whose lease just ended."""
 
     def _count_use(self) -> None:
         from hwlease.engine.queue.unleased_use import unleased_use
@@ -116,12 +116,12 @@ class StoreSnapshot:
 
     @property
     def depends_on_use(self) -> bool:
-        """Whether the request may become grantable when processes free memory. No FIFO signals that event."""
+        """Whether memory use that no lease covers may be in the way. Only a new reading shows its end."""
         return bool(self.available.outside or (self.excess_mib and self.unleased.suffices(self.demand)))
 
     @property
     def may_pass_soon(self) -> bool:
-        """Whether the waiter ahead may soon prove to be blocked from outside, and so may then be passed."""
+        """Whether the waiter ahead may soon prove to be blocked by an unleased process, and be passed."""
         is_use_in_doubt = self.available.outside != self.persistent_outside_mib
         return self.behind is not None and (self.has_corrected_a_waiter or is_use_in_doubt)
 
@@ -166,9 +166,9 @@ class StoreSnapshot:
         return None if self.behind else place(self.candidates, available)
 
     def grant_for(self, placement: Placement) -> Grant | None:
-        """Return the exact units to claim, or None if another process has just taken a share's memory.
+        """Return the exact lock ranges to claim, or None if another process has just taken a share's memory.
 
-        Raises `Error` if the plugin cannot show a job these devices, since such a lease would be of no use.
+        Raises `Error` if the plugin cannot make the visibility variable that a job on these devices needs.
         """
         if placement.devices:
             self.candidates.plugins.require_visible_env(placement.devices)

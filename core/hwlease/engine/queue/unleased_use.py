@@ -1,4 +1,4 @@
-"""The use of a device that no lease has declared: that of outside processes, and that beyond a share."""
+"""Memory use that no lease covers: by processes outside hwlease, and by jobs that exceed their share."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ class UnleasedUse(NamedTuple):
     """The memory of a device that is in use although no lease has claimed it."""
 
     outside_mib: int | None = None
-    """What processes outside any lease use, or None if there are none. They make the device busy."""
+    """The MiB of processes that have no lease, or None if there are none. They make the device busy."""
     excess_mib: int = 0
-    """What the device's shares use beyond their sizes. It only leaves less room for further shares."""
+    """The MiB that shares use beyond their sizes. This leaves less room, but the device is not busy."""
 
 
 def leases_of(pid: int, leases: Sequence[LeaseRecord]) -> list[LeaseRecord]:
-    """Return the leases of a process, or else those of its nearest ancestor that has any.
+    """Return the leases of a process or, if it has none, the leases of its nearest ancestor that has any.
 
-    A process has the leases that it acquired, which may be many, and the one that its `HWLEASE_ID` names.
+    A process's leases are those that it acquired itself, and the lease that its `HWLEASE_ID` names.
     """
     by_id = {lease.owner.id: lease for lease in leases}
     while process := read_process(pid):
@@ -68,7 +68,8 @@ def unleased_use(
     pids = working_pids(device)
     if taken == 0 or device.busy_reason or (device.pids_fault and not memory_shows_use(device)):
         return UnleasedUse(_comparable(device, _mib_of(device, () if memory_shows_use(device) else pids)))
-    # A process that cannot be looked up is most likely a share's own, so only its memory counts.
+    # A process that we cannot look up, as in another container, probably belongs to one of the shares. So it
+    # does not make the device busy, although its memory counts towards the excess.
     owners, sizes = _owners(device, leases()), share_sizes(claim_names, HOST, leases())
     outsiders = [pid for pid in pids if owners.get(pid) == [] and not has_unrecorded_shares]
     outside_mib = _mib_of(device, outsiders) if outsiders else 0
@@ -91,7 +92,7 @@ def nested_excess_mib(
     """Return what the shares inside a parent lease use beyond the `taken` units that they hold."""
     owners, sizes = _owners(device, leases), share_sizes(claim_names, parent.owner.id, leases)
     excess_mib = excess_by_process(device, parent.owner.id, owners, sizes)
-    # If the parent is itself a share, the device's total includes other shares' use, so it proves nothing.
+    # Use the device's total only if the parent holds the whole device. Otherwise it includes others' jobs.
     if not parent.grant.is_share:
         excess_mib = max(excess_mib, excess_by_total(device, taken, 0, owners, list(sizes.values())))
     return _comparable(device, excess_mib)
@@ -103,12 +104,12 @@ def _owners(device: Device, leases: Sequence[LeaseRecord]) -> Owners:
 
 
 def _mib_of(device: Device, pids: Sequence[int]) -> int:
-    """Return the memory of these processes if the driver gives it, or else the most that it could be."""
+    """Return the MiB that these processes use. If the driver does not say, blame them for all used memory."""
     if pids and all(pid in device.pid_memory_mib for pid in pids):
         return sum(device.pid_memory_mib[pid] for pid in pids)
     return WHOLE_DEVICE if device.memory_used_mib is None else device.memory_used_mib
 
 
 def _comparable(device: Device, mib: int) -> int:
-    """Return the MiB, or 0 on a device of unknown size, whose shares are fractions and not MiB."""
+    """Return `mib`, or 0 on a device of unknown size, whose shares are percentages and cannot be compared."""
     return mib if device.memory_total_mib else 0

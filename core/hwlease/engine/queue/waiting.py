@@ -35,9 +35,9 @@ from hwlease.engine.store.model import WaiterRecord
 from hwlease.errors import Error, Timeout
 
 _FIRST_RETRY_S = 0.001
-"""A killed holder's FIFO can close just before its claims end, so a waiter that woke retries soon."""
+"""A waiter retries this soon after it wakes, as a killed job's FIFO can close just before its locks end."""
 _FIRST_REREAD_S = 0.25
-"""The shortest pause between retries that read the hardware. A driver is slow to notice a job's end."""
+"""The shortest pause between retries that read the hardware. A driver shows an ended job for a while."""
 _SLOWEST_RETRY_S = 2.0
 _AFTER_STALL_S = 0.05
 """How long a waiter pauses after it has been unable to run, for example because its event loop was blocked.
@@ -48,19 +48,19 @@ the pause, this waiter would pass them.
 _UNWATCHED_RETRY_S = 0.1
 """How often a waiter retries if it could not watch every FIFO."""
 _MOST_LEASES_AT_ARRIVAL = 2048
-"""This limit keeps a waiter's record small. It is part of the store's format."""
+"""The most lease ids that a waiter's record lists. The store's format sets this, to keep the record small."""
 _READ_AHEAD_FOR_READINGS, _LONGEST_READ_AHEAD_S = 30, 60
-"""A new waiter reads the hardware repeatedly, so that it can take a freed device without a slow reading.
+"""On a slow driver, a new waiter keeps its reading recent, so that it can take a freed device at once.
 
-It does so for the duration of 30 readings, and at most 60 s. After a longer wait, one more reading at the
-grant adds little, and is not worth the constant driver calls.
+The waiter does so for the duration of 30 readings, and at most 60 s. After a longer wait, the delay of one
+reading before the grant hardly matters, and avoiding it is not worth the constant driver calls.
 """
 _SHORT_FAULT_S = 5
 """If a waiter's devices have been gone for this long, later requests may pass that waiter."""
 _RECHECK_OUTAGE_S = 30
 """How often a waiter whose driver has failed asks the driver again, while it sleeps behind a predecessor."""
 _MOST_RECORDS_SEARCHED = 16
-"""How far from the front of the queue a waiter looks for the first one that wants the same devices."""
+"""How many records a waiter that has timed out reads, to name the earlier waiter that it was behind."""
 
 
 class Stopped(Error):
@@ -98,15 +98,15 @@ def wait(
 ) -> Wait[Granted | Blocked]:
     """Join the queue, and wait for a grant. At the deadline, return the last `Blocked` outcome instead.
 
-    `on_queued` is called once the request is in the queue, and `on_fault` with the reason whenever a fault of
-    the hardware begins to block it later. Raises `Stopped` and `Unsatisfiable`.
+    `on_queued` is called once the request is in the queue. After that, `on_fault` is called with the reason
+    each time that the driver or a device fails. Raises `Stopped` and `Unsatisfiable`.
     """
     with closing(_Waiter(acquisition, blocked, on_fault)) as waiter:
         acquisition.on_abandon(waiter.close)
         waiter.join()
         on_queued(blocked)
         outcome = yield from waiter.until_granted()
-        # The devices may be free only because the same `hwlease stop` has ended the jobs that held them.
+        # `hwlease stop --all` frees devices by ending jobs. A waiter that it stopped must not take them.
         raise_if_stopped(acquisition.store, acquisition.owner.id)
         return outcome
 
@@ -167,8 +167,8 @@ class _Waiter:
                         return granted
                 retry_s = _FIRST_RETRY_S
                 self._list_earlier()
-                # We did not watch the leases while we slept. The predecessor may have left because a lease
-                # ended, so use that the driver still shows may be left over from that lease.
+                # A lease may have ended unseen while we slept. If the driver still shows its job's memory,
+                # do not mistake that for a process outside hwlease.
                 self._acquisition.assume_just_leased(self._blocked.candidates.devices)
             if granted := (yield from self._try()):
                 return granted
@@ -184,7 +184,7 @@ class _Waiter:
             retry_s = _FIRST_RETRY_S if ended else min(4 * retry_s, _SLOWEST_RETRY_S)
 
     def _list_earlier(self) -> list[str]:
-        """Remember the waiters ahead of this one, which may include new ones, and return the listing."""
+        """List the store again, remember the waiters that are ahead of us now, and return the listing."""
         self._listed_at, listing = time.monotonic(), self._store.listing()
         self._earlier = queue_entries.read_queue(self._store, ahead_of=self._own.entry, listing=listing)
         self._own.note_waiters_ahead(len(self._earlier))
@@ -202,9 +202,10 @@ class _Waiter:
         return self._search.find(self._earlier, self._own.entry, self._blocked)
 
     def _must_ask_driver(self, predecessor: Predecessor) -> bool:
-        """Return whether to check if the driver works for us, although we could sleep behind a predecessor.
+        """Return whether to ask the driver now, instead of sleeping behind the predecessor.
 
-        The driver may fail only in the predecessor's container. `OwnOutage` learns that from our record.
+        If the predecessor reports a failed driver, the fault may be confined to its container. We check, and
+        the predecessor learns the answer from our record (see `OwnOutage`).
         """
         if self._blocked.fault == "driver":
             return time.monotonic() >= self._recheck_outage_at
@@ -220,7 +221,7 @@ class _Waiter:
         if self._blocked.fault == "driver":
             seconds = self._recheck_outage_at - time.monotonic()
         elif predecessor.record:
-            # The reason from the last attempt, such as "0 are free", would go out of date.
+            # We make no attempts while we sleep, so replace a reason such as "0 are free", which would age.
             reason = describe_turn(self._blocked.wanted, predecessor.record)
             self._own.update(self._blocked.candidates.demand, reason, blocked_from_outside=False)
         yield from self._sleep([predecessor.fifo.fd], seconds, predecessor)
@@ -231,7 +232,7 @@ class _Waiter:
         if self._blocked.retry_reads_hardware:
             retry_s = max(retry_s, _FIRST_REREAD_S)
         if self._blocked.consulted:
-            # An earlier waiter may become suspended, which lets us pass it but closes no FIFO.
+            # We may pass an earlier waiter once it is suspended. Nothing wakes us for that, so poll.
             retry_s = min(retry_s, queue_entries.TICK_S)
         return retry_s if self._watcher.complete else min(retry_s, _UNWATCHED_RETRY_S)
 
@@ -247,9 +248,8 @@ class _Waiter:
         due, took_s = latest.ended + self._blocked.reread_after_s, latest.took_s
         read_ahead_s = min(_READ_AHEAD_FOR_READINGS * took_s, _LONGEST_READ_AHEAD_S)
         if self._acquisition.may_reuse(latest) and time.monotonic() < self._joined_at + read_ahead_s:
-            # Start the next reading `margin_s` early enough to end while the latest is still recent. But
-            # leave `pause_s` between readings, to spare the driver when several devices are freed in quick
-            # succession.
+            # Start the next reading so that it ends `margin_s` before the latest reading stops being recent.
+            # But leave at least `pause_s` between readings, so that the driver is not called without a break.
             margin_s = pause_s = min(max(took_s, 0.1), 1)
             in_time = latest.recent_until - took_s - margin_s
             due = min(due, max(in_time, max(latest.ended, self._joined_at) + pause_s))
@@ -269,10 +269,10 @@ class _Waiter:
         return outcome if isinstance(outcome, Granted) else None
 
     def _explain_unfinished_reading(self, was_due: bool) -> None:
-        """Correct the reason of a request whose deadline has come during a reading.
+        """Correct the message for a request that has timed out in the middle of a reading.
 
-        `was_due` says that the reading was a periodic one. Any other reading began because leases had stopped
-        blocking the request, so a reason that names their holders is out of date.
+        `was_due` says that the reading was only a routine check. Any other reading began because leases had
+        stopped blocking the request, so a message that names their holders would be wrong.
         """
         if was_due or self._blocked.fault:
             return
@@ -288,7 +288,7 @@ class _Waiter:
     def _meanwhile(self) -> Wait[Granted | None]:
         """During a reading, keep our queue entry alive, and take a freed device if the last reading allows.
 
-        This returns None at the deadline, so that a hung driver cannot hold the request beyond it.
+        This returns None at the deadline, so that a hung driver cannot make the request outstay its limit.
         """
         retry_s = math.inf
         if not self._watcher.fds:
@@ -319,8 +319,8 @@ class _Waiter:
         elif blocked.fault == "driver" and self._own_outage.is_proven(
             self._own.entry, demand, self._latest_reading.took_s
         ):
-            # Waiters with the same demand sleep behind us, and wake only if our demand changes. So publish a
-            # demand without devices, which lets them try for themselves.
+            # The driver fails only for us, so let others pass. A waiter with the same demand would go on
+            # sleeping behind us, so change our published demand to one without devices.
             demand, may_be_passed = demand._replace(device_count=0, groups=()), True
         self._own.update(demand, blocked.reason, may_be_passed)
         if is_new_fault and blocked.fault == "driver":

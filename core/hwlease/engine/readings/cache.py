@@ -1,4 +1,4 @@
-"""The latest reading of the hardware, which is taken again only when a caller needs a newer one."""
+"""The latest reading of the hardware, which is taken again only when a caller needs newer data."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from hwlease.engine.readings.shared import SharedBackend, SharedReading
 
 _ASK_FOR_EXTRAS_AGAIN_S = 60
-"""Sensors and links are a reading's extras. If some are missing twice in a row, retry after this long."""
+"""If reading the sensors or links (a reading's "extras") fails twice in a row, retry only after this long."""
 
 
 class Reading(NamedTuple):
@@ -33,7 +33,7 @@ class Reading(NamedTuple):
     recent_until: float = math.inf
     """The monotonic time until which a waiter may be granted a freed device on the basis of this reading."""
     running_pids: frozenset[int] = frozenset()
-    """Those of the devices' processes that could be seen running after the reading."""
+    """The pids on the devices that were in /proc after the reading. We can tell when these processes end."""
     lacks_extras: bool = False
     """Whether sensors or links are missing because a driver failed."""
     took_s: float = 0.0
@@ -56,7 +56,7 @@ class Reading(NamedTuple):
 
 
 class Reader:
-    """Reads the host through the plugins, and shares what it asks of drivers with other processes."""
+    """Reads the host through the plugins, and shares drivers' answers with this user's other processes."""
 
     def __init__(self, plugins: Plugins, probes: ProbeCache) -> None:
         self.plugins, self._probes = plugins, probes
@@ -70,7 +70,7 @@ class Reader:
         recent: bool = False,
         limit_s: float | None = None,
     ) -> Wait[Reading]:
-        """Wait for a reading that began at or after `since` or, with `recent`, for any that is recent.
+        """Wait for a reading that began at or after `since`. With `recent`, a slightly older one is accepted.
 
         `limit_s` is what is left of the request's wait limit, which `wait_limit.py` applies to each driver.
         """
@@ -125,18 +125,18 @@ class InventoryCache:
         ]
         self._is_adjusted = bool(asked and self.plugins.implementing("adjust_devices"))
         self.has_real_hardware = self._is_adjusted or any(map(needs_probe, asked))
-        """If this is false, as with the simulator, nothing can change and the first reading stays true.
+        """Whether the devices can change. The simulator's cannot, so its first reading is used for ever.
 
         Devices count as real if a `hwlease_adjust_devices` hook exists, since it can change them at any time.
         """
         self._latest: Reading | None = None
-        """The latest reading as the drivers gave it."""
+        """The latest reading, before the site's `hwlease_adjust_devices` hooks are applied."""
         self._last_adjusted: tuple[Inventory, Inventory] | None = None
-        """The inventory that the site's hooks were given last, and what they made of it."""
+        """The last inventory that was passed to the site's hooks, and the inventory that they returned."""
         self.last_granted: Reading | None = None
-        """The latest reading from which a request was granted. A batch falls back on it in an outage."""
+        """The latest reading that led to a grant. If the driver fails, a batch waits for those devices."""
         self._with_extras: Inventory | None = None
-        """The latest inventory whose sensors and links were read with it."""
+        """The latest inventory that included sensors and links. Later readings copy them from here."""
         self._extras_until = math.inf
         """The time at which to read the sensors and links again, if some were missing."""
         self._started_early: Wait[Reading] | None = None
@@ -168,7 +168,7 @@ class InventoryCache:
         return reading._replace(inventory=inventory)
 
     def start_reading(self, limit_s: float | None) -> None:
-        """Start the probes of the first reading now. The caller must ask for that reading straight after."""
+        """Start the probes now, so that they run while the caller does other work. Call `reading` next."""
 
         def first_reading() -> Wait[Reading]:
             reading = yield from self._read(time.monotonic(), recent=False, limit_s=limit_s)
@@ -181,10 +181,11 @@ class InventoryCache:
             self._started_early = start_now(first_reading())
 
     def reading(self, since: float, recent: bool = False, limit_s: float | None = None) -> Wait[Reading]:
-        """Return the latest reading if it will do, or else wait for one. See `Reader.read`."""
-        # With `recent`, our own recent reading is not enough: another process may have saved a newer one.
-        will_do = self._latest and (not self.has_real_hardware or self._latest.began >= since)
-        if will_do and (latest := self.latest):
+        """Return the latest reading if it began at or after `since`, or else do what `Reader.read` does."""
+        # Even with `recent`, do not return an older reading of ours. Another process may have saved a newer
+        # reading, which `Reader.read` finds without asking the driver.
+        is_new_enough = self._latest and (not self.has_real_hardware or self._latest.began >= since)
+        if is_new_enough and (latest := self.latest):
             return latest
         started, self._started_early = self._started_early, None
         reading = yield from started or self._read(since, recent, limit_s)

@@ -28,7 +28,7 @@ def read_cpu_model(wait: bool) -> dict[str, Any] | None:
         (fields.get("flags") or fields.get("Features") or "").split(),
     )
     if host.path("/") != "/":
-        # Under HWLEASE_SYSROOT, py-cpuinfo would describe the real machine and not the one in that folder.
+        # Under HWLEASE_SYSROOT, py-cpuinfo would describe this machine instead of the recorded machine.
         return from_kernel
     cache = _cache(host, fields)
     described = _load(cache)

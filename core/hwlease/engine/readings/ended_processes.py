@@ -1,4 +1,4 @@
-"""Taking the processes that have ended out of a reading, so that a finished job does not look like use."""
+"""Removing ended processes from an old reading, so that a finished job does not make its device look busy."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from hwlease.records import Device
 
 
 def without_processes(inventory: Inventory, pids: Collection[int]) -> Inventory:
-    """Return the inventory as it would be without these processes, and the memory that is known as theirs."""
+    """Return the inventory without these processes, and with their memory counted as free."""
     return inventory.replace(devices=tuple(_without(device, pids) for device in inventory.devices))
 
 

@@ -103,7 +103,7 @@ class Hardware:
         if request.backend is not None:
             backends = (self.backend_called(request.backend),)
         elif (name := default_backend(request, self.environ)) and not self.environ.get("HWLEASE_ID"):
-            # Inside a lease, that lease's backend replaces the default. A misspelt name is refused later.
+            # If HWLEASE_BACKEND names no backend, read no devices. Placement then refuses the request.
             backends = (backend,) if (backend := self.plugins.resolve(name)) else ()
         if not request.wants_devices:
             backends = ()
@@ -112,7 +112,7 @@ class Hardware:
         return self._caches[key]
 
     def close(self) -> None:
-        """End the fork server, or reap the probes that have finished. A later reading starts anew."""
+        """End the fork server, or reap the probes that have finished. The object can still be used."""
         self.forker.close()
 
 

@@ -1,4 +1,4 @@
-"""Power samples that all the jobs of one user share, because each costs a call to a vendor's tool."""
+"""Power samples that all the jobs of one user share, since a sample costs a call to a vendor's tool."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Answers = dict[str, float | str]
 """Each sensor's raw value by its id, or a string that says why there is none."""
 
 _FIRST_SAMPLE_AGE_S = 0.25
-"""A job's first sample is at most this old, since an older one shows the job that ran before."""
+"""A job's first sample is at most this old, since an older sample would show the previous job's power."""
 
 
 class _Sample(NamedTuple):
@@ -38,12 +38,12 @@ class _Sample(NamedTuple):
 
 
 class SharedPower:
-    """Reads one backend's power sensors from inside a probe, or takes the values that another has just read.
+    """Reads one backend's power sensors from inside a probe, or reuses another job's latest sample.
 
     Args:
         entry_point: The backend's plugin.
         environ: The environment that the plugin sees.
-        sensors: All the backend's sensors whose samples are shared, and not only those of this job.
+        sensors: All of the backend's shared sensors, including those of other jobs' devices.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class SharedPower:
         self._file = PrivateFile(Store(environ), identity)
         self._oldest_s = _FIRST_SAMPLE_AGE_S
         self.took_s = 0.0
-        """How long the driver took to give the latest sample that had any value."""
+        """How long the driver took for the latest sample in which at least one sensor answered."""
 
     def sample(self, host: Host, read: Callable[[Sequence[Sensor]], Answers]) -> Answers:
         """Return a sample that is at most one interval old. `read` asks the driver, through `host`."""

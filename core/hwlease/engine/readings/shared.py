@@ -29,21 +29,21 @@ from hwlease.records import Device, Link
 
 SLOW_READING_S = 0.5
 RECENT_S, RECENT_IF_SLOW_S = 1.0, 10.0
-"""How long a reading counts as recent. The second value is for one that took more than `SLOW_READING_S`."""
+"""How long a waiter may reuse a reading. The second value applies if it took over `SLOW_READING_S`."""
 _FAILURE_LASTS_TIMES, _LONGEST_FAILURE_S = 20, 600
-"""A failed reading counts as recent for this many times as long as it took, up to this limit."""
+"""A failed reading is reused for 20 times as long as it took, and for at most 600 s."""
 _ASK_FOR_LINKS_AGAIN_S = 600
 """A plugin that has given no links twice in a row is not asked again for this long."""
 _SETTINGS = ("PATH", "PYTHONPATH", "HWLEASE_SYSROOT", "HWLEASE_NO_LIBRARIES", "HWLEASE_PROBE_TIMEOUT")
 _VENDORS_WORDS = ("VISIBLE", "MASK", "GPU", "NVML", "LD_LIBRARY", "LD_PRELOAD")
-"""A vendor's tool or library may read the variables that have one of these in their name."""
+"""A variable with one of these words in its name may change what a vendor's tool or library reports."""
 
 Variables = tuple[tuple[str, str | None], ...]
-"""The variables that a plugin looked up, with the values that it found."""
+"""The environment variables that a plugin read, with their values. A process with other values reads anew."""
 
 
 class SharedReading(NamedTuple):
-    """A backend's outcome, with the monotonic times at which reading it began and ended."""
+    """One backend's devices or its failure, with the monotonic times at which the reading began and ended."""
 
     outcome: Outcome
     began: float
@@ -51,7 +51,7 @@ class SharedReading(NamedTuple):
     has_sensors: bool = False
     variables: Variables = ()
     running_pids: frozenset[int] = frozenset()
-    """Those of the devices' processes that the reader could see running when it had finished."""
+    """The pids on the devices that were visible in /proc when the reading ended."""
     is_overdue: bool = False
     """Whether the outcome is a failure only because the request could not wait any longer."""
 
@@ -67,11 +67,11 @@ class SharedReading(NamedTuple):
     def recent_until(self) -> float:
         """The monotonic time until which a waiter may be granted a freed device from this reading."""
         if not isinstance(self.outcome, BackendReading):
-            # A failure stays recent for long, or every job on another vendor's devices would wait for the
-            # broken tool again. A request that needs this backend asks for a new reading anyway.
+            # Reuse a failure for a long time, or each job of a batch on another vendor's devices would wait
+            # for the broken tool again. A request that needs this backend asks for a new reading anyway.
             return self.ended + RECENT_S + min(_FAILURE_LASTS_TIMES * self.took_s, _LONGEST_FAILURE_S)
         limit_s = RECENT_IF_SLOW_S if self.took_s > SLOW_READING_S else RECENT_S
-        # Allow some time after the end too, or a reading that takes ten seconds would never be recent.
+        # Count from the reading's end too, or a reading that takes 10 s would be too old as soon as it ended.
         return max(self.began + limit_s, self.ended + limit_s / 2)
 
 
@@ -130,7 +130,7 @@ class SharedBackend:
         self._own_reading_began = self._answered_us_at = -math.inf
 
     def note_answer(self) -> None:
-        """Note that the driver has answered a call. If the reading is slow, tell the waiting processes."""
+        """Note that the driver has answered a call, so that others keep waiting for our slow reading."""
         self._answered_us_at = time.monotonic()
         if self._answered_us_at > self._own_reading_began + SLOW_READING_S:
             self._progress_file.save(self._answered_us_at)
@@ -159,14 +159,14 @@ class SharedBackend:
         patience_s: float = PATIENCE_S,
         on_wait: Callable[[], None] | None = None,
     ) -> Wait[SharedReading]:
-        """Wait for a reading that began at or after `since`, and take one if no other process does.
+        """Wait for a reading that began at or after `since`, and ask the driver unless another process does.
 
         Args:
             options: What the reading must include.
             since: A monotonic time.
             read: Asks the driver.
-            recent: Whether an earlier reading will do too, if it is recent.
-            patience_s: The longest that `read` may run without sleeping.
+            recent: Whether to accept an earlier reading until its `recent_until`.
+            patience_s: How long `read` may block before another process takes over the reading.
             on_wait: Is called from time to time while another process reads.
         """
 
@@ -181,7 +181,7 @@ class SharedBackend:
         return reading
 
     def find(self, options: ReadOptions, since: float, recent: bool = False) -> SharedReading | None:
-        """Return the saved reading if it will do. The arguments are those of `reading`."""
+        """Return the saved reading if it is new enough and has all that `options` asks for, or else None."""
         saved: SharedReading | None = self._file.load()
         if not saved or not are_same(saved.variables, self._environ):
             return None
@@ -241,7 +241,7 @@ class SharedBackend:
         self._links_file.save(_KnownLinks(devices, outcome.links, until, variables))
 
     def reading_in_probe(self, plugin: Plugin, host: Host, since: float) -> SharedReading:
-        """Return a reading of the devices alone, for a probe, which may ask the driver itself."""
+        """Return a reading without sensors or links. The caller is a probe, which may call the driver."""
 
         def read(options: ReadOptions) -> Wait[Outcome]:
             host._forget_readings()

@@ -18,11 +18,11 @@ from hwlease.framework.plugin import in_call_order
 from hwlease.records import Device, State
 
 _IDENTITY = ("backend", "key", "index", "visible_id", "uuid", "pci", "part", "memory_group")
-"""The fields from which claims and a job's variables are made. All processes must agree on them."""
+"""The fields that a hook may not change, because claims and a job's variables are made from them."""
 
 
 def adjust_devices(plugins: Plugins, inventory: Inventory) -> Inventory:
-    """Return the inventory with the hooks' changes. It is the same object if they make none."""
+    """Return the inventory with the hooks' changes, or the same object if the hooks change nothing."""
     devices = inventory.devices
     for plugin in in_call_order(plugins.implementing("adjust_devices"), "adjust_devices") if devices else ():
         accept = partial(accept_devices, plugin.name, devices)
@@ -43,7 +43,7 @@ def adjust_devices(plugins: Plugins, inventory: Inventory) -> Inventory:
 
 
 def accept_devices(plugin: str, given: Sequence[Device], answer: Any) -> tuple[Device, ...]:
-    """Validate a hook's answer, and return its devices in the given order, each with its true state."""
+    """Validate a hook's answer. Return its devices in the order of `given`, with their `state` corrected."""
     if answer is None:
         return tuple(given)
     originals, accepted = {device.key: device for device in given}, {}
@@ -59,7 +59,7 @@ def accept_devices(plugin: str, given: Sequence[Device], answer: Any) -> tuple[D
 
 
 def _with_state(plugin: str, original: Device, device: Device) -> Device:
-    """Make a device's state agree with its other fields, whichever of them the hook has set."""
+    """Make a device's fields agree, as when a hook set `state="unhealthy"` but not `healthy=False`."""
     marked = device.state if device.state != original.state else None
     if marked == "unhealthy" or device.healthy is False:
         device = device.replace(healthy=False, fault=device.fault or f"marked so by the {plugin} plugin")

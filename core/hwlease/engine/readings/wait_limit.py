@@ -14,17 +14,17 @@ from hwlease.framework.discovery import EXTRAS_TIMEOUT_S
 from hwlease.framework.plugin import PluginFailure
 
 _SILENCE_S = EXTRAS_TIMEOUT_S
-"""Any driver may be silent for this long.
+"""However short the wait limit is, a driver gets this long for each answer.
 
-A probe gives up on a hung call for links after this time, and still returns the devices. A shorter limit here
-would lose those devices too.
+If a driver lists its devices but hangs when asked for links, the probe returns the devices after this time.
+Giving up sooner here would lose those devices.
 """
 _LONGEST_S = 20
-"""A driver that is slow but answers gets this long in all, unless the limit is longer."""
+"""A slow driver that keeps answering gets this long in all, or the request's wait limit if that is longer."""
 
 
 def within_limit(reading: Wait[SharedReading], backend: SharedBackend, limit_s: float) -> Wait[SharedReading]:
-    """Wait for a reading, or end it and return a failure that `is_overdue`.
+    """Wait for a reading. If it takes too long, cancel it and return a failure with `is_overdue` set.
 
     The failure is not shared, so a process that can wait longer goes on to ask the driver itself.
     """
@@ -41,7 +41,7 @@ def within_limit(reading: Wait[SharedReading], backend: SharedBackend, limit_s: 
 
 
 def _patient_until(backend: SharedBackend, began: float) -> float:
-    """Return the monotonic time until which a silent driver may be healthy, judged by its past speed."""
+    """Return the monotonic time at which to give up. A driver that has been slow before gets longer."""
     answered_at = max(began, backend.answered_at)
     silence_s = max(_SILENCE_S + 2 * (answered_at - began), 2 * backend.last_took_s)
     return min(answered_at + silence_s, began + _LONGEST_S)

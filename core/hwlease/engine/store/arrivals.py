@@ -1,8 +1,8 @@
-"""How the first waiter knows that nobody has gone ahead of it, without listing a long queue again.
+"""How the first waiter knows that it is still first, without listing the store's files again.
 
-A new waiter locks a marker before it joins the queue. If it finds itself at the back, it unlocks the marker
-at once. If it has gone ahead of others, it keeps the marker locked for `TRUSTED_S`, by which time every
-listing from before its arrival has expired. So a recent listing is still valid if the marker is unlocked.
+Users take turns, so a new waiter may join ahead of others. The new waiter locks the `arrival` marker before
+it joins. If it joins at the back, it unlocks the marker at once, and otherwise after `TRUSTED_S`. So if the
+marker is unlocked, nobody has joined ahead of anyone during the last `TRUSTED_S`.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from hwlease.engine.store.claims import Claims
 from hwlease.engine.store.directory import Store
 
 TRUSTED_S = 3.0
-"""How long a listing may be relied on. The first waiter lists the queue more often than this anyway."""
+"""How long the first waiter may rely on its last listing of the queue, while the marker is unlocked."""
 _MARKER = "arrival"
 
 
 class Arrival:
-    """One waiter's lock on the marker."""
+    """A new waiter's lock on the `arrival` marker, which tells the first waiter to list the queue again."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -47,6 +47,6 @@ class Arrival:
 
 
 def may_have_been_passed(store: Store, listed_at: float) -> bool:
-    """Return whether a waiter may have joined ahead of others since a listing at this monotonic time."""
+    """Return whether a new waiter may have joined ahead of others since `listed_at`, a monotonic time."""
     with store.claims() as claims:
         return claims.marker_is_locked(_MARKER) or time.monotonic() > listed_at + TRUSTED_S

@@ -1,7 +1,7 @@
 """The records of running batches.
 
 Only a batch's next job is in the queue, so these records are the only way to see how many jobs remain.
-Leasing does not depend on them, and earlier releases ignore them.
+Leasing does not depend on the records, and earlier releases ignore them.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from hwlease.errors import Error
 
 
 class BatchCounts(NamedTuple):
-    """How far a batch has come."""
+    """The number of a batch's jobs in each state."""
 
     total: int
     succeeded: int
@@ -36,7 +36,7 @@ class BatchCounts(NamedTuple):
     failed: int
     running: int
     to_run: int
-    """The jobs that have yet to start, including the one in the queue and retries."""
+    """The jobs that have yet to start, including retries and the job that waits in the queue."""
 
 
 class BatchRecord(NamedTuple):
@@ -48,9 +48,9 @@ class BatchRecord(NamedTuple):
 
 
 class OwnBatch:
-    """This process's batch, which others can see from its first `update` until `close`.
+    """The record of this process's batch, which `status` shows from the first `update` until `close`.
 
-    No method raises, since a batch must not fail for want of its record.
+    No method raises, because a batch must keep running even if its record cannot be written.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class OwnBatch:
                 self._store.add_private(name, private_text(self._owner))
 
     def _lock_marker(self) -> None:
-        """Show that the batch is alive, and remove the records of those that were killed."""
+        """Lock the marker which shows that this batch is alive, and remove the records of killed batches."""
         self.close()
         self._claims = self._store.claims(create=True)
         self._claims.lock_marker(_marker(self.id))
@@ -94,7 +94,7 @@ def read_batches(store: Store) -> list[BatchRecord]:
 
 
 def read_batch_command(store: Store, record: BatchRecord) -> tuple[str, ...]:
-    """Return the whole command if this user may read it, and otherwise the record's part of it."""
+    """Return the batch's whole command if this user may read it, or else only its program and script."""
     return read_private_command(store, BATCH + record.owner.id, record.uid) or record.owner.command
 
 
@@ -103,7 +103,7 @@ def _marker(batch_id: str) -> str:
 
 
 def _live_ids(store: Store) -> list[str]:
-    """Return the ids of the running batches, and remove the records that killed ones have left."""
+    """Return the ids of the running batches, and remove the records that killed batches have left."""
     live = []
     with store.claims() as claims:
         for name in store.listing():

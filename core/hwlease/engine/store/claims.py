@@ -2,8 +2,8 @@
 
 The kernel holds a lock for as long as any process keeps the directory open. A dead process therefore leaves
 nothing to clean up, and deleting a file cannot free a device. Read locks do not exclude each other, but
-asking whether a write lock would be granted reveals those of other processes. So a process first sets its
-locks and then checks for others. Of two processes that race, at least one sees the other.
+asking whether a write lock would be granted reveals other processes' read locks. So a process first sets its
+own locks and then checks for others' locks. Of two processes that race, at least one sees the other.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from hwlease.engine.store.ranges import WHOLE_DEVICE, Ranges
 if sys.platform != "win32":
     import fcntl
 
-# Names are hashed modulo this prime. It is below 2**39, so every offset fits in a signed 64-bit number.
+# A claim's name is hashed modulo this prime. The prime is below 2**39, so every offset fits in 63 bits.
 _NAME_COUNT = 339_768_274_327
 # These are Linux's values, which the `fcntl` module of some Python builds lacks.
 _F_OFD_GETLK, _F_OFD_SETLK = 36, 37
@@ -35,15 +35,15 @@ _ONE_BYTE: Ranges = ((0, 1),)
 @lru_cache(maxsize=1024)
 def offset_of(name: str) -> int:
     """Return the byte at which a name's lock range starts."""
-    # The ranges are spaced at twice their length, because the kernel would merge adjacent locks.
+    # The factor 2 leaves a gap between two names' ranges, because the kernel would merge adjacent locks.
     return int.from_bytes(name.encode(errors="replace"), "big") % _NAME_COUNT * 2 * WHOLE_DEVICE
 
 
 class Claims:
     """Open descriptors of the store and of its parent directory, through which claims are set and checked.
 
-    Each directory is given with the prefix that names take in it. Checks never see the claims that were set
-    through the same object.
+    Each directory comes with a prefix for the claim names: `cpus` in the store is `hwlease|cpus` in /dev/shm.
+    A check never reports the claims that were set through the same `Claims` object.
     """
 
     def __init__(self, directories: Sequence[tuple[CloseOnForkFd, str]]) -> None:
@@ -91,7 +91,7 @@ class Claims:
                     )
 
     def lock_marker(self, name: str) -> None:
-        """Lock one byte under a name, to show other processes that a lease or a job exists."""
+        """Lock one byte under a name such as `lease:ID`, to show others that the lease or job is alive."""
         self.set((name,), _ONE_BYTE)
 
     def marker_is_locked(self, name: str) -> bool:
@@ -102,7 +102,7 @@ class Claims:
         self._stays_open = True
 
     def protect_from_tmpfiles(self) -> None:
-        """Take a shared flock on the store, because systemd-tmpfiles skips a directory that has one."""
+        """Take a shared flock on the store, so that systemd-tmpfiles does not delete its old files."""
         with suppress(OSError):
             fcntl.flock(self._directories[0][0].fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
@@ -127,8 +127,8 @@ def _unlocked_ranges(fd: int, base: int, within: Ranges) -> Ranges:
         if kind == _UNLOCKED:
             gaps.append((start, end))
             continue
-        # The kernel reports only one of the locks in the range, so ask again about both sides of it. A length
-        # of 0 means that the lock has no end.
+        # The kernel reports only one of the locks in the range, so ask again about the bytes before and after
+        # that lock. A length of 0 means that the lock has no end.
         if lock_start - base > start:
             unknown.append((start, lock_start - base))
         if length and lock_start - base + length < end:

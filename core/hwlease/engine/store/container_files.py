@@ -1,8 +1,8 @@
 """Claims on the files that a container runtime binds from the host, such as a driver's library.
 
-A container that has its own /dev/shm has its own store, but a lock on such a file shows in every container.
-A device's UUID, PCI address and memory group are claimed there. Its index is not, because containers that
-were each given one card all call it card 0. Nor are CPUs, which the container runtime divides.
+A container that has its own /dev/shm has its own store, but all containers see a lock on a bound file. So a
+device's UUID, PCI address and memory group are claimed on these files too. Its index is not claimed, because
+containers with one card each all call theirs card 0. Nor are CPUs, which the container runtime divides.
 """
 
 from __future__ import annotations
@@ -20,15 +20,15 @@ from hwlease.framework.devices import stable_names
 from hwlease.records import Device
 
 MOST_FILES = 6
-"""Each file costs a lease one descriptor, and all of them must fit in one message to a job's supervisor."""
+"""A lease keeps each file open, and all its descriptors must fit in one message to the job's supervisor."""
 
 
 class ClaimsWithContainerFiles(Claims):
     """Claims that are made in the store and on the container files too.
 
     The files are opened when a device is first asked about, so a lease of CPUs alone keeps none open. A file
-    that cannot be opened or locked is passed over. Names take the store's path as a prefix, so stores at
-    different paths stay independent.
+    that cannot be opened or locked is skipped. Claim names start with the store's path, so that two values of
+    `HWLEASE_DIR` never block each other.
 
     A claim is set in the store first and on the files second, and it is ended in the reverse order. So a
     claim that shows on the files but not in this store belongs to another store.
@@ -99,7 +99,7 @@ class ClaimsWithContainerFiles(Claims):
 
 
 def describe_container_files(paths: Sequence[str], devices: Sequence[Device]) -> str:
-    """Say what keeps containers from taking the leased devices of a backend that names these files."""
+    """Say what containers must share in order to see each other's leases of a backend's devices."""
     faults = {path: _why_unusable(path) for path in paths}
     usable = [path for path, fault in faults.items() if fault is None]
     if not all(map(stable_names, devices)):
@@ -127,7 +127,8 @@ def _open(path: str, status: os.stat_result, prefix: str) -> Claims:
     # The file may be a program. Opening it only for reading does not stop it from being run or upgraded.
     file = Claims([(CloseOnForkFd.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), prefix)])
     try:
-        # A lock on the whole file, as a backup program may take, would look like a claim on every device.
+        # A backup program may lock the whole file, which would look like a claim on every device. Detect that
+        # by checking a name that hwlease never locks.
         if file.marker_is_locked("never claimed"):
             raise OSError(0, "Another program has locked it")
     except BaseException:
@@ -137,7 +138,7 @@ def _open(path: str, status: os.stat_result, prefix: str) -> Claims:
 
 
 def _names_on_files(names: Iterable[str]) -> list[str]:
-    """Return the names that are claimed on the files. Those in a parent lease's scope are not."""
+    """Return the claim names to use on the container files. Names of nested leases (`ID|...`) are dropped."""
     # Several hosts may share the file over a network, and have cards at the same PCI addresses. So the name
     # includes the host's boot id. A UUID is unique without it, and is left bare so that it still matches
     # under container runtimes that give each container its own boot id.

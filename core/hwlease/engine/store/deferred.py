@@ -1,7 +1,7 @@
-"""Deferred requests, which wait for other jobs to succeed before they join the queue.
+"""The files of deferred requests (`--after`), which wait for other jobs to succeed before they queue.
 
-A deferred request has a record like a waiter's. Its FIFO has a different prefix in its name, so the request
-is not part of the queue and delays nobody.
+A deferred request has a record like a waiter's. Its FIFO is named `after1.ID` and not `wait1...`, so the
+request is not part of the queue and delays nobody.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from hwlease.engine.store.model import WaiterRecord
 
 
 def read_deferred(store: Store) -> list[WaiterRecord]:
-    """Return the deferred requests, oldest first, and remove the files of those whose process has died."""
+    """Return the deferred requests, oldest first, and remove the files that killed requests have left."""
     listing = store.listing()
     queued = {entry.id for entry in queue_entries.read_queue(store, listing=listing)}
     records = []
@@ -51,7 +51,7 @@ def watch_any(store: Store, request_id: str) -> CloseOnForkFd | None:
 
 
 class OwnDeferredEntry:
-    """A deferred request's own files. `publish` creates them, and `close` removes them at any point."""
+    """The record and FIFO of this process's deferred request. `close` may be called even before `publish`."""
 
     def __init__(self, store: Store, request_id: str) -> None:
         self._store, self._pid = store, os.getpid()
@@ -62,7 +62,7 @@ class OwnDeferredEntry:
         """How often `publish` must be called."""
 
     def publish(self, waiter: WaiterRecord) -> None:
-        """Show that the process is not suspended, and write the files if they are missing or out of date.
+        """Touch the FIFO to show that we are not suspended, and rewrite any missing or outdated file.
 
         If the store is full or is being deleted, the next call tries again.
         """
@@ -81,13 +81,13 @@ class OwnDeferredEntry:
         if self._fifo:
             self._fifo.close()
             self._fifo = None
-        # Other processes delete a FIFO that nobody has open, so it gets its real name last.
+        # Open the FIFO before giving it its real name. Other processes delete a FIFO that nobody has open.
         self._fifo = self._store.make_fifo(draft := DRAFT + new_id())
         queue_entries.touch(self._fifo, self.tick_s)
         self._store.rename(draft, self._fifo_name)
 
     def close(self, keep_record: bool = False) -> None:
-        """Remove the files. Pass `keep_record` if the request is queued: the record is now the waiter's."""
+        """Remove the files. A request that has joined the queue still needs its record (`keep_record`)."""
         if self._pid == os.getpid():
             self._store.remove(self._fifo_name)
             if not keep_record:

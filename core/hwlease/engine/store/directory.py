@@ -44,12 +44,12 @@ PRIVATE = "private1."
 The rest of the file's name is the name of the record.
 """
 READINGS = "readings1."
-"""The prefix, followed by a uid, of the folder with the readings that one user's processes share."""
+"""The folder `readings1.UID` holds the readings that one user's processes share."""
 
 FORMAT_DIR = "format1"
 
 RecordTexts = tuple[str, str | None]
-"""The text of a record, and that of its private file if it needs one."""
+"""The text of a record, and the text of its private file or None if the record needs no such file."""
 
 if sys.platform != "win32":
     _OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY
@@ -77,7 +77,7 @@ def is_full(error: OSError) -> bool:
 
 
 def user_name(uid: int) -> str:
-    """Return the name of the user who owns a record, or the number if this host has no such user."""
+    """Return the name of the user who owns a record, or the uid if this host has no such user."""
     import pwd
 
     try:
@@ -106,8 +106,8 @@ class Store:
     def claims(self, create: bool = False, inventory: Inventory | None = None) -> Claims:
         """Open the store for setting and checking claims.
 
-        Without `create`, a missing store is left missing. With `inventory`, devices are also claimed and
-        checked on its backends' container files. Pass it whenever devices are to be asked about.
+        Without `create`, a missing store is left missing. Pass `inventory` to claim or check devices,
+        because it names the container files on which devices are claimed too.
         """
         paths = [path for each in inventory.backends for path in each.container_files] if inventory else ()
         if paths:
@@ -137,8 +137,8 @@ class Store:
     def create(self) -> None:
         """Create the store, unless another process does so first.
 
-        It is prepared under another name and then renamed, so it never exists with a wrong mode, even if this
-        process is killed or has a strict umask.
+        The directory is prepared under another name and then renamed, so the store never has a wrong mode,
+        even if this process is killed or has a strict umask.
         """
         # Every user must be able to reach the store, and to open its parent directory for their claims.
         make_folders(self._parent, 0o755)
@@ -221,7 +221,7 @@ class Store:
     def remove(self, *names: str) -> None:
         """Remove files and ignore failures.
 
-        Another user's files stay until a process of that user removes them.
+        The store has the sticky bit, so removing another user's file fails. That user removes it later.
         """
         for name in names:
             try:
@@ -239,14 +239,14 @@ class Store:
     def write(self, name: str, texts: RecordTexts) -> None:
         """Create a record, and its private file.
 
-        A process that reads it half written fails to parse it, and treats it as missing.
+        This is not atomic, but a half-written record is invalid JSON, which readers treat as missing.
         """
         public_text, private_text = texts
         self._create(name, public_text, 0o644)
         self.add_private(name, private_text)
 
     def add_private(self, name: str, text: str | None) -> None:
-        """Give a record its private file, unless it has one. A lease or a waiter works without it."""
+        """Create a record's private file if it is missing. Failures are ignored, as the file is optional."""
         if text is not None:
             with suppress(OSError):
                 self._create(PRIVATE + name, text, 0o600)
@@ -282,7 +282,7 @@ class Store:
             os.close(fd)
 
     def _write_folder(self, name: str, text: str, mode: int) -> None:
-        """Write a record on a full file system. If there is no room even for names, go without the record."""
+        """Write a record on a full file system. If even empty files cannot be created, skip the record."""
         from hwlease.engine.store import record_folders
 
         with suppress(OSError):
@@ -328,7 +328,7 @@ class Store:
         return (record, status.st_uid) if isinstance(record, dict) else None
 
     def make_fifo(self, name: str) -> CloseOnForkFd:
-        """Create a FIFO and hold it open. Its watchers wake once every process has closed it or died."""
+        """Create a FIFO and hold it open. Waiters that `watch` it wake when its last holder closes it."""
         path = f"{self.path}/{name}"
         os.mkfifo(path, 0o600)
         try:
@@ -355,8 +355,8 @@ class Store:
     def ask_to_stop(self, lease_id: str) -> None:
         """Ask this user's job or waiter to stop, without recording who asked or why. Raises `OSError`.
 
-        The stop request is a directory, whose owner proves who asked. A file would not, because another user
-        could make a hard link to any file of ours.
+        The stop request is a directory, whose owner proves who asked. A file's owner would prove nothing,
+        because another user could make a hard link to any file of ours.
         """
         with suppress(FileExistsError):
             os.mkdir(f"{self.path}/{STOP}{lease_id}")

@@ -1,4 +1,4 @@
-"""Watching the FIFOs of holders and of earlier waiters, so that a waiter wakes when one of them ends."""
+"""Watching the FIFOs of leases and earlier waiters, so that a waiter wakes when a lease or a wait ends."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ class FifoWatcher:
         self._store = store
         self._fifos: dict[str, CloseOnForkFd] = {}
         self.complete = True
-        """False when there were too many to watch, in which case the waiter must retry on a timer."""
+        """False if there were too many FIFOs to watch them all. The waiter must then retry on a timer."""
 
     @property
     def fds(self) -> list[int]:
         return [fifo.fd for fifo in self._fifos.values()]
 
     def watch(self, listing: Sequence[str], demand: Demand, waiters: Iterable[QueueEntry]) -> None:
-        """Watch only these waiters, and the leases that hold a kind of resource that the demand needs."""
+        """Watch `waiters`, and the leases of devices or CPUs if `demand` needs those. Close other FIFOs."""
         wanted = {*holder_fifos(listing, demand), *(entry.fifo_name for entry in waiters)}
         self._drop(self._fifos.keys() - wanted)
         self.complete = True
@@ -39,7 +39,7 @@ class FifoWatcher:
                 if self.complete and (fifo := self._store.watch(name)):
                     self._fifos[name] = fifo
             except Error:
-                # This process has run out of descriptors. Free ours, because the grant will need some.
+                # This process has run out of descriptors. Close the FIFOs, so that a lease can be made.
                 self.close()
                 self.complete = False
             if not self.complete:

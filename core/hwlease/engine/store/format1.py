@@ -70,7 +70,7 @@ def lease_text(owner: Owner, since: float, until: float | None, grant: Grant) ->
 
 
 def _container_fields() -> dict[str, Any]:
-    """Return what identifies this process to readers in other PID namespaces, if it is in a container."""
+    """In a container, return the keys by which other PID namespaces can recognise this process."""
     if (name := pid_namespace()) is None:
         return {}
     process = read_process(own_pid())
@@ -80,8 +80,8 @@ def _container_fields() -> dict[str, Any]:
 def private_text(owner: Owner, deadline: float | None = None) -> str | None:
     """Return the contents of a record's private file, or None if it would add nothing to the record.
 
-    `deadline` is the end of a lease's time limit on the monotonic clock, which nobody can set. The time
-    namespace is stored with it, because monotonic times from different namespaces cannot be compared.
+    `deadline` is the end of a lease's time limit on the monotonic clock, so changing the date cannot move it.
+    The time namespace is stored too, because monotonic times from different namespaces cannot be compared.
     """
     if deadline is not None:
         return json.dumps({"command": owner.command, "deadline": deadline, "clock": namespace("time")})
@@ -89,7 +89,7 @@ def private_text(owner: Owner, deadline: float | None = None) -> str | None:
 
 
 def read_command(store: Store, record: LeaseRecord | WaiterRecord) -> tuple[str, ...]:
-    """Return the whole command if this user may read it, and otherwise the record's part of it."""
+    """Return the whole command if this user may read it, or else only its program and script."""
     name = (LEASE if isinstance(record, LeaseRecord) else REQUEST) + record.owner.id
     return read_private_command(store, name, record.uid) or record.owner.command
 
@@ -103,7 +103,7 @@ def read_private_command(store: Store, name: str, uid: int) -> tuple[str, ...]:
 
 
 def read_deadline(store: Store, record: LeaseRecord) -> float | None:
-    """Return the monotonic time at which a lease's time limit ends, if this process can know it."""
+    """Return the monotonic time at which a lease expires, or None if it has no readable private deadline."""
     private = _read_private(store, LEASE + record.owner.id, record.uid)
     try:
         return _date(private["deadline"]) if private["clock"] == namespace("time") else None
@@ -144,12 +144,12 @@ def demand_fields(demand: Demand) -> dict[str, Any]:
 def _legal_sets_fields(demand: Demand) -> tuple[Sequence[Sequence[DeviceOption]], dict[str, Any]]:
     """Return the `groups` of a waiter that has legal sets, and the keys that describe those sets.
 
-    Writing every legal set as a group could make the record too large. So `groups` holds only sets that do
-    not overlap, followed by each remaining device alone. A release that knows only `groups` then keeps one of
-    those sets free, or else every device, and either is enough for the waiter.
+    Earlier releases read only `groups`, but listing every legal set there could make the record too large. So
+    `groups` has sets that do not overlap, and then each remaining device alone: the sets 0+1, 1+2 become the
+    groups 0+1 and 2. An earlier release then leaves the waiter a whole legal set, or else every device.
 
-    `legal_sets` holds the sets as bit masks. Any one set serves the waiter, so if there are too many, only an
-    evenly spaced selection is written.
+    `legal_sets` holds the sets as bit masks, and `bits` gives the bit of each device in `groups`. The waiter
+    needs only one set, so if there are too many to write, an evenly spaced selection is enough.
     """
     options, covered = list(demand.options), 0
     bits: list[list[int]] = []
@@ -185,7 +185,7 @@ def waiter_text(waiter: WaiterRecord) -> str:
 
 
 def owner_fields(owner: Owner) -> dict[str, Any]:
-    """Return the keys that say whose a waiter's or a batch's record is."""
+    """Return the keys of a waiter's or a batch's record that describe the process behind it."""
     return {
         "id": owner.id,
         "name": owner.name,
@@ -214,7 +214,7 @@ def waiter_version(store: Store, request_id: str) -> object:
 
 
 def read_record(store: Store, prefix: str, record_id: str, parse: Callable[[Any, Owner, int], T]) -> T | None:
-    """Return what `parse` makes of a record's JSON, owner and uid, or None if it is missing or damaged."""
+    """Read a record and return `parse(json, owner, uid)`, or None if the record is missing or damaged."""
     if not (found := store.read(prefix + record_id)):
         return None
     record, uid = found
@@ -270,7 +270,7 @@ def _parse_waiter(record: Any, owner: Owner, uid: int) -> WaiterRecord:
     if "legal_sets" in fields:
         demand = _with_legal_sets(demand, fields)
     request = expect(dict, record["request"])
-    # `status --json` prints this object, so refuse one with NaN in it, which is not valid JSON.
+    # `status --json` prints this object, so treat NaN in it as damage: NaN is not valid JSON.
     json.dumps(request, allow_nan=False)
     return WaiterRecord(
         owner=owner,

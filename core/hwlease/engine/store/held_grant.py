@@ -15,14 +15,14 @@ from hwlease.engine.store.occupancy import lease_is_held
 from hwlease.errors import Error
 
 _ABANDONED_DRAFT_S = 600
-"""A draft file normally exists for an instant, so one of this age was left by a killed process."""
+"""A draft file is renamed as soon as it is written, so a draft this old was left by a killed process."""
 
 
 class HeldGrant:
     """A grant that this process has claimed.
 
-    `publish` takes over the claims, and adds a record that describes the lease and a FIFO that wakes waiters
-    when the lease ends. `release` may be called at any point, and again if it was interrupted.
+    `publish` keeps the claims open, and adds a record that describes the lease and a FIFO that wakes waiters
+    when the lease ends. `release` is safe even before `publish`, and may be repeated after an interrupt.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class HeldGrant:
         since = time.time()
         self.id, self.grant, self.store, self._claims = owner.id, grant, store, claims
         self.until = None if limit_s is None else since + limit_s
-        """The end of the time limit as a date, for display. `_deadline` enforces it, as clocks can be set."""
+        """The end of the time limit as a Unix time, for display. The limit runs on the monotonic clock."""
         self._deadline = None if limit_s is None else time.monotonic() + limit_s
         self.record = lease_text(owner, since, self.until, grant), private_text(owner, self._deadline)
         self._pid = os.getpid()
@@ -48,14 +48,14 @@ class HeldGrant:
         except OSError as error:
             if not is_full(error):
                 raise
-            # The store is full, so go without a FIFO: waiters also retry on a timer. /dev/null stands in for
-            # it, because the last of `fds` must be the FIFO.
+            # The store is too full for a FIFO, so waiters will notice the lease's end only on their timer.
+            # Open /dev/null instead, because callers expect one more descriptor at the end of `fds`.
             self._fifo = CloseOnForkFd.open(os.devnull, os.O_RDONLY)
         self.store.write(LEASE + self.id, self.record)
 
     @property
     def is_inherited(self) -> bool:
-        """Whether this process is a forked child of the one that claimed the grant."""
+        """Whether this process is a forked child of the process that claimed the grant."""
         return self._pid != os.getpid()
 
     @property
@@ -107,7 +107,7 @@ def withdraw_through(fds: Sequence[int]) -> None:
 
 
 def announce_job(store: Store, lease_id: str) -> Claims:
-    """Show `hwlease stop` that a job runs on a lease, until the result is closed. This never raises."""
+    """Lock the marker that tells `hwlease stop` that a job runs on a lease. Close the result to unlock it."""
     try:
         claims = store.claims()
     except Error:
@@ -123,7 +123,7 @@ def lease_ids(listing: Iterable[str]) -> set[str]:
 
 
 def holder_fifos(listing: Iterable[str], demand: Demand) -> list[str]:
-    """Return the FIFO names of the leases that hold a kind of resource that the demand needs."""
+    """Return the FIFO names of the leases that compete with the demand: for devices, for CPUs or for both."""
     # A FIFO's tag is "d" for devices, "c" for CPUs or "dc" for both. Leases tagged "dc" always match.
     # Unpacking the demand's own tag into letters adds "d", "c" or both.
     tags = ("dc", *_fifo_tag(demand.device_count, demand.cpu_count))
@@ -137,9 +137,10 @@ def _fifo_tag(device_count: int, cpu_count: int) -> str:
 
 
 def read_live_leases(store: Store, claims: Claims) -> list[LeaseRecord]:
-    """Return the records of the current leases, oldest first, and remove the files of those that have ended.
+    """Return the records of the current leases, oldest first, and remove the files of ended leases.
 
-    A lease's lock decides whether it is current. Its pid cannot, because a job may outlive that process.
+    A lease is current while its marker is locked. The pid in its record proves nothing, because a job can
+    outlive the process that took the lease.
     """
     ids = lease_ids(store.listing())
     records = (read_lease(store, each) for each in ids if _keep_if_held(store, claims, each))
@@ -147,7 +148,7 @@ def read_live_leases(store: Store, claims: Claims) -> list[LeaseRecord]:
 
 
 def read_grants(store: Store, ids: Iterable[str]) -> list[Grant]:
-    """Return the grants of those of the leases that still last."""
+    """Return the grants of the leases with these ids, leaving out the leases that have ended."""
     with store.claims() as claims:
         records = [read_lease(store, each) for each in ids if is_id(each) and lease_is_held(claims, each)]
     return [record.grant for record in records if record]
@@ -173,7 +174,7 @@ def clean_one_file(store: Store, claims: Claims, listing: list[str], random_id: 
     if name.startswith((LEASE, HOLDER)):
         _keep_if_held(store, claims, name.rpartition(".")[2])
     elif name.startswith(PRIVATE):
-        # An earlier release removes a dead process's record, but does not know its private file.
+        # Earlier releases do not know private files, so they leave one behind when they remove a record.
         if store.stat(name.removeprefix(PRIVATE)) is None:
             store.remove(name)
     elif name.startswith(DRAFT) and (found := store.stat(name)):

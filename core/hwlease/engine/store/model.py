@@ -1,7 +1,7 @@
 """The store's data types: demands, grants, and the records of leases and waiters.
 
-They identify a device by the names of its claims, which mean the same in every process and container. Nothing
-here opens a file or takes a lock.
+These types identify a device by its claim names, such as `pci:0000:3b:00.0`, which mean the same in every
+process and container. Nothing here opens a file or takes a lock.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,11 +16,14 @@ HOST = ""
 """The outermost scope. A scope is what a request draws from: the host, or a lease named by its id."""
 
 Scopes = tuple[str, ...]
-"""Scopes from the host inwards. A claim is locked in all of them, but checked only in the last."""
+"""A lease's scopes from the host inwards, such as `(HOST, parent_id)` for a nested lease.
+
+A claim is locked in every scope, but checked only in the last, so it does not conflict with its parent's.
+"""
 
 
 class ClaimNames(NamedTuple):
-    """The names that a claim on one resource locks, and the names under which it checks for others."""
+    """The names that a lease locks to claim a device or CPUs, and the names it checks for rival claims."""
 
     locked: tuple[str, ...]
     checked: tuple[str, ...]
@@ -36,10 +39,11 @@ class ClaimNames(NamedTuple):
         return cls((by_index,), (by_index, marker))
 
     def in_memory_group(self, group: str, is_share: bool) -> "ClaimNames":
-        """Return these names, plus those needed on a device whose memory other devices use too.
+        """Add the names for a device that has memory in common with others, as MIG compute instances do.
 
-        Shares of all the group's devices claim their units under one name, so they are counted together.
-        Exclusive leases do not exclude each other, but each may use all the memory, so they exclude shares.
+        Shares of all the group's devices claim their MiB under one name, so they are counted together. Two
+        devices of the group may both be leased whole, but such a lease may use all the memory, so it cannot
+        coexist with a share of any device in the group.
         """
         shares, exclusive = f"shares:{group}", f"exclusive:{group}"
         if is_share:
@@ -48,13 +52,13 @@ class ClaimNames(NamedTuple):
 
     @property
     def shared_memory(self) -> str | None:
-        """The name under which a share is counted together with those of other devices, if there is one."""
+        """For a share of a device in a memory group, the `shares:GROUP` name. Otherwise None."""
         name = self.locked[-1]
         return name if name.startswith("shares:") and name in self.checked else None
 
     @property
     def name(self) -> str:
-        """The first locked name, which identifies the resource."""
+        """The first locked name. It serves as the device's key in dictionaries, and is its "claim name"."""
         return self.locked[0]
 
     @property
@@ -76,12 +80,12 @@ def scoped(scope: str, names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def lease_marker(lease_id: str) -> str:
-    """Return the name that is locked for as long as the lease lasts."""
+    """Return the name of the marker that stays locked for as long as the lease lasts."""
     return f"lease:{lease_id}"
 
 
 def job_marker(lease_id: str) -> str:
-    """Return the name that the keeper of each job on the lease locks."""
+    """Return the name of the marker that a keeper locks while it supervises a job on the lease."""
     return f"job:{lease_id}"
 
 
@@ -90,7 +94,7 @@ class DeviceOption(NamedTuple):
 
     claim_names: ClaimNames
     capacity_mib: int
-    """How much the device's shares may add up to, this one included."""
+    """The most MiB that all shares of the device may add up to, including the requested share."""
     need_mib: int | None
     """The size of the share that the request needs, or None if it needs the whole device."""
 
@@ -103,7 +107,7 @@ class DeviceOption(NamedTuple):
         return WHOLE_DEVICE if self.need_mib is None else self.need_mib
 
     def fits(self, taken: int, outside_mib: int = 0) -> bool:
-        """Return whether the request fits when leases hold `taken` units and others use `outside_mib`."""
+        """Return whether the request fits beside leases of `taken` MiB and unleased use of `outside_mib`."""
         if self.need_mib is None:
             return taken == 0
         return taken + outside_mib + self.need_mib <= self.capacity_mib
@@ -121,7 +125,7 @@ class Demand(NamedTuple):
     cpu_scope: str
     allow_busy: bool
     may_backfill: bool
-    """Whether the job is short enough to jump the queue."""
+    """Whether the job's time limit is short enough (an hour at most) for the job to jump the queue."""
     legal_sets: tuple[int, ...] = ()
     """The combinations of devices that the vendor's runtime accepts, or () if it accepts any.
 
@@ -133,7 +137,7 @@ class Demand(NamedTuple):
         return (option for group in self.groups for option in group)
 
     def members(self, mask: int) -> list[DeviceOption]:
-        """Return the options of one of `legal_sets`."""
+        """Return the devices of a legal set, which is given as one of the bit masks in `legal_sets`."""
         return [option for position, option in enumerate(self.options) if mask >> position & 1]
 
 
@@ -144,7 +148,7 @@ class DeviceGrant(NamedTuple):
     claim_names: ClaimNames
     ranges: Ranges
     is_unsized: bool = False
-    """Whether this is a share of a device of unknown size, whose units are a fraction and not MiB."""
+    """Whether this is a share of a device of unknown memory size. Its units are then millionths, not MiB."""
 
     @property
     def claim_name(self) -> str:
@@ -170,7 +174,7 @@ class Grant(NamedTuple):
 
     @property
     def memory_mib(self) -> int | None:
-        """The share of each device, or None if they are held whole or the size of one is unknown."""
+        """The size of the share on each device. It is None for whole devices, and for an unknown size."""
         if not self.is_share or self.unsized_fraction:
             return None
         return min(device_grant.units for device_grant in self.devices)
@@ -207,10 +211,10 @@ class Owner(NamedTuple):
     pid: int
     """The pid in the owner's own PID namespace. `owner_pids.py` translates it for other namespaces."""
     command: tuple[str, ...]
-    """The command. In a record that was read from the store, it is only the part that all users may see."""
+    """The command. A record that was read from the store has only the program and the script."""
     since: float
     pid_namespace: str | None = None
-    """The owner's PID namespace. It and `start_ticks` are set only if the owner runs in a container."""
+    """The owner's PID namespace. This field and `start_ticks` are set only for an owner in a container."""
     start_ticks: int | None = None
     batch: str | None = None
     """The id of the batch that the lease or the waiter belongs to."""
@@ -233,18 +237,18 @@ class WaiterRecord(NamedTuple):
     uid: int
     demand: Demand
     request: dict[str, Any]
-    """What the user asked for. It serves only for `status` to show."""
+    """The options that the user gave, for `status` to show. The queue itself goes by `demand`."""
     reason: str
     blocked_from_outside: bool
     """Whether processes outside hwlease would block the waiter even after every lease had ended."""
     leases_at_arrival: Sequence[str]
     """The ids of the leases that existed when the waiter joined the queue."""
     gives_way: bool = False
-    """Whether a later request may be placed ahead of the waiter. An older release never allows that."""
+    """Whether another user's later request may join ahead of the waiter. Earlier releases never set this."""
 
 
 class ParentLeases(NamedTuple):
-    """The lease that a request's devices come from, and the one for its CPUs. None means the host."""
+    """The leases from which a request's devices and its CPUs come. None means that they are the host's."""
 
     devices: LeaseRecord | None = None
     cpus: LeaseRecord | None = None

@@ -21,7 +21,7 @@ _RECORD_TIMEOUT_S = 3
 
 
 class ParentEnded(Unsatisfiable):
-    """The lease that `--in` named is over. If it was stopped, `stopped_by` and `reason` say more."""
+    """The lease that `--in` named is over. If it was stopped, `stopped_by` and `reason` say who and why."""
 
     def __init__(self, lease_id: str, request: StopRequest | None) -> None:
         how = f"was stopped {request.describe()}" if request else "has ended"
@@ -34,7 +34,7 @@ class ParentLookup:
     """Finds the lease that `HWLEASE_ID` names.
 
     The variable is ignored once that lease has ended, because `sbatch` and `docker -e` copy it into jobs that
-    run later or elsewhere. With `is_required`, as under `--in`, requests are refused instead.
+    run later or elsewhere. With `is_required`, as under `--in`, `find` raises `ParentEnded` instead.
     """
 
     def __init__(self, store: Store, environ: Mapping[str, str], is_required: bool = False) -> None:
@@ -43,7 +43,7 @@ class ParentLookup:
         self._records: dict[str, LeaseRecord] = {}
 
     def find(self, claims: Claims) -> ParentLeases:
-        """Return the leases that this process draws from. Raises `Error` if one's record stays missing."""
+        """Return the leases that this process draws from. Raises `Error` if a lease has lost its record."""
         parent = self._live_lease(claims, self._parent_id) if self._parent_id else None
         if self._is_required and (parent is None or self._is_ending(parent)):
             from hwlease.engine.store.stop_requests import read_stop_request
@@ -51,7 +51,7 @@ class ParentLookup:
             raise ParentEnded(self._parent_id, read_stop_request(self._store, self._parent_id))
         if parent is None:
             return NO_PARENT
-        # A kind of resource that the parent did not lease comes from wherever the parent would have got it.
+        # If the parent leased no CPUs, they come from the parent's own parent, or the host. Likewise devices.
         grant = parent.grant
         return ParentLeases(
             devices=parent if grant.devices else self._live_lease(claims, grant.device_scopes[-1]),
@@ -64,7 +64,7 @@ class ParentLookup:
         return is_overdue or self._store.is_asked_to_stop(record.owner.id)
 
     def seconds_left(self, claims: Claims) -> float | None:
-        """Return the time until the first deadline of the leases that `find` has found, if they have any."""
+        """Return the seconds until the earliest time limit of the parent leases, or None if none has one."""
         if not self._records:
             return None
         limits = (self._time_left(claims, record) for record in list(self._records.values()))
@@ -74,8 +74,8 @@ class ParentLookup:
         if record.until is None or not lease_is_held(claims, record.owner.id):
             return None
         if (deadline := read_deadline(self._store, record)) is None:
-            # The lease of another user or of an earlier release has only a wall-clock deadline. If that has
-            # passed although the lease is still held, the clock may have been set, so ignore it.
+            # For a lease of another user or of an earlier release, we know only the wall-clock deadline. If
+            # the lease is still held after that deadline, the clock may have been changed, so set no limit.
             return left_s if (left_s := record.until - time.time()) > 0 else None
         if (left_s := deadline - time.monotonic()) > 0:
             return left_s

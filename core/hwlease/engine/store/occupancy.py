@@ -43,7 +43,7 @@ class Occupancy:
 
 
 def free_cpus(claims: Claims, scope: str, among: Iterable[int]) -> frozenset[int]:
-    """Return those of the CPUs that no other lease holds in the scope."""
+    """Return the CPUs in `among` that no other lease has taken from `scope` (the host or a parent lease)."""
     free = claims.unclaimed(scoped(scope, CPUS.checked), runs_of(among))
     return frozenset(cpu for start, end in free for cpu in range(start, end))
 
@@ -56,10 +56,10 @@ def free_share(
     planned: Sequence[DeviceGrant],
     unclaimed_use_mib: int,
 ) -> Ranges | None:
-    """Return the lowest free units within `bounds` that make up a share, or None if too few are free.
+    """Return the lowest free units (MiB) within `bounds` that make up a share, or None if too few are free.
 
-    `planned` is what the same lease is about to claim on other devices, which may have the same memory.
-    `unclaimed_use_mib` is in use although nobody claims it, so that many units must stay free.
+    `planned` is what the same lease is about to claim on other devices, which may use the same memory.
+    `unclaimed_use_mib` is memory that processes use without a claim. The share must fit beside it.
     """
     usable = ranges.first(bounds, option.capacity_mib) or ()
     if memory := option.claim_names.shared_memory:
@@ -83,7 +83,7 @@ def lease_has_job(claims: Claims, lease_id: str) -> bool:
 def try_to_claim(claims: Claims, lease_id: str, grant: Grant, parents: ParentLeases) -> bool:
     """Claim the whole grant and return True, or claim nothing and return False.
 
-    It fails if another process claims any of the same units, or if a parent lease has ended.
+    The claim fails if another process claims any of the same memory or CPUs, or if a parent lease has ended.
     """
     wanted = grant.claims()
     claims.lock_marker(lease_marker(lease_id))

@@ -1,4 +1,4 @@
-"""What the pid in a record means to this process, which may be in another PID namespace than its writer."""
+"""Translating the pid in a record, which may have been written in another container's PID namespace."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from hwlease.engine.store.model import Owner
 
 
 def is_owner(process: ProcessInfo, owner: Owner) -> bool:
-    """Return whether a process is the one that asked for a lease."""
+    """Return whether `process` is the process that asked for the lease that `owner` describes."""
     if owner.start_ticks is not None:
         return is_same_process(process, owner.pid, owner.start_ticks)
     return process.pid == owner.pid and _is_in_our_namespace(owner)
 
 
 def local_pid(owner: Owner) -> int | None:
-    """Return the owner's pid as this process numbers it, or None if it cannot be seen from here."""
+    """Return the owner's pid in our PID namespace, or None if the owner is not visible from here."""
     if _is_in_our_namespace(owner):
         return owner.pid
     return None if owner.start_ticks is None else find_process(owner.pid, owner.start_ticks)

@@ -1,7 +1,7 @@
-"""Files through which the processes of one user share an answer that is slow to get.
+"""Files through which the processes of one user share a value that is slow to get, such as a reading.
 
-They are in a folder of the store that only that user can open. They are no part of the store's format: a file
-serves only the installation that wrote it, and losing one costs only time.
+The files are in a folder of the store that only that user can open. They are no part of the store's format: a
+file is read only by the installation that wrote it, and a lost file only costs another call to the driver.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from hwlease.errors import Error
 T = TypeVar("T")
 
 PATIENCE_S = 3.0
-"""A process that holds a file's lock and does nothing for this long counts as stopped, and loses the lock."""
+"""A process that has not renewed its lock for this long, as after Ctrl-Z, loses the lock to another."""
 _SHORTEST_POLL_S, _LONGEST_POLL_S = 0.005, 0.05
 _UNUSED_S = 3600
 """Files that have not been written for this long are deleted, unless they are `lasting`."""
@@ -33,21 +33,21 @@ _LASTING = "lasting."
 
 
 class PrivateFile:
-    """One shared value, and a lock that lets one process at a time work out the next one.
+    """One shared value, and a lock that lets only one process at a time compute a new value.
 
-    Where the store cannot be used, nothing is saved and nobody waits.
+    If the store cannot be used, nothing is saved, and each process computes the value for itself.
 
     Args:
         store: The store, which is created if it is missing.
         identity: Text that is equal in exactly those processes that may share the value.
-        lasting: Whether the value is still of use after hours.
+        lasting: Whether to keep the file even if it has not been written for an hour.
     """
 
     def __init__(self, store: Store, identity: str, lasting: bool = False) -> None:
         self._store, self._identity = store, identity.encode(errors="surrogateescape") + b"\0"
         self._name = f"{_LASTING if lasting else ''}{zlib.crc32(self._identity):08x}"
         self._loaded: tuple[object, Any] = (None, None)
-        """The version of the file that was read last, and its value."""
+        """The inode, mtime and size of the file when it was last read, and the value that it held."""
 
     def load(self) -> Any:
         """Return the saved value, or None if there is none. This is cheap if the file has not changed."""
@@ -82,12 +82,12 @@ class PrivateFile:
         patience_s: float = PATIENCE_S,
         on_wait: Callable[[], None] | None = None,
     ) -> Wait[T]:
-        """Return what `find` gives once it is not None, or else take the lock and return what `make` gives.
+        """Return a usable saved value. Failing that, compute it, or wait for the process that does so.
 
         Args:
-            find: Loads the value, and returns it if it will do.
-            make: Works out the value and saves it.
-            patience_s: The longest that `make` may run without sleeping, before others stop waiting for it.
+            find: Returns the saved value if it is usable, for example because it is new enough, or else None.
+            make: Computes the value and saves it. It runs under the lock.
+            patience_s: How long `make` may block between its sleeps before another process takes the lock.
             on_wait: Is called from time to time while another process has the lock.
         """
         began = time.monotonic()
@@ -109,7 +109,7 @@ class PrivateFile:
         return found
 
     def _try_lock(self, waited_s: float) -> CloseOnForkFd | None:
-        """Return the lock, or None if another process has it. A stopped holder's lock file is deleted."""
+        """Return the lock, or None if another process has it. Break a suspended holder's lock."""
         name = f"{self._name}.lock"
         with closing(self._folder()) as folder:
             lock = CloseOnForkFd.open(name, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, folder.fd, 0o600)
@@ -122,7 +122,8 @@ class PrivateFile:
             except BlockingIOError:
                 with closing(lock), suppress(FileNotFoundError):
                     status = os.fstat(lock.fd)
-                    # The mtime is the holder's deadline (see `_renew`). A new holder gets 1 s to set it.
+                    # `_renew` stores the holder's deadline as the mtime. Wait 1 s before judging by it, since
+                    # a process that has only just taken the lock has not set the mtime yet.
                     is_overdue = waited_s > 1 and not 0 < status.st_mtime - time.monotonic() < _UNUSED_S
                     if is_overdue and status.st_nlink:
                         os.unlink(name, dir_fd=folder.fd)

@@ -12,14 +12,14 @@ from functools import lru_cache
 
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 _WRAPPERS = ("env", "exec", "nohup", "setsid", "time", "nice")
-"""These run the command that follows them."""
+"""Programs that only run the rest of their arguments. `nohup python a.py` is shown as `python a.py`."""
 _INTERPRETERS = ("node", "perl", "ruby", "julia", "lua", "Rscript")
-_TRAINING_LAUNCHERS = ("torchrun", "deepspeed", "accelerate")
+_SCRIPT_RUNNERS = ("torchrun", "deepspeed", "accelerate")
 
 
 @lru_cache(maxsize=64)
 def public_command(command: tuple[str, ...]) -> tuple[str, ...]:
-    """Return a command's program and its script, if any. For `sh -c LINE`, return those of the line."""
+    """Return a command's program and its script, if any. For `sh -c LINE`, look inside LINE."""
     wrapper: tuple[str, ...] = ()
     for position, word in enumerate(command):
         if word.startswith("-"):
@@ -34,7 +34,7 @@ def public_command(command: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _without_arguments(word: str) -> str:
-    """Cut any arguments off a word that names no file, such as a quoted `train.py --token X`."""
+    """Return `train.py` for a word such as `train.py --token X`, unless a file has that whole name."""
     name = word.partition("=")[0].partition("(")[0].split()
     return word if name == [word] or os.path.exists(word) else "".join(name[:1])
 
@@ -45,8 +45,8 @@ def _program_and_script(program: str, arguments: Sequence[str]) -> tuple[str, ..
         return _of_shell(program, arguments)
     if name in ("python", "pypy"):
         return (program, *_python_script(arguments))
-    if name in _TRAINING_LAUNCHERS:
-        return (program, *_launched_script(arguments))
+    if name in _SCRIPT_RUNNERS:
+        return (program, *_script_of_runner(arguments))
     if name in _INTERPRETERS and arguments and not arguments[0].startswith("-"):
         return (program, arguments[0])
     return (program,)
@@ -58,7 +58,7 @@ def _python_script(arguments: Sequence[str]) -> Sequence[str]:
     for word in words:
         if not word.startswith("-"):
             return (word,)
-        # Flags without a value may come first in the same word, as in `-um pytest`.
+        # Strip Python's flags that take no value, such as the `u` of `-um pytest`.
         option = word[1:].lstrip("bBdEiIOPqsSuvx")
         if option.startswith("m"):
             return ("-m", option[1:] or next(words, ""))
@@ -69,7 +69,7 @@ def _python_script(arguments: Sequence[str]) -> Sequence[str]:
     return ()
 
 
-def _launched_script(arguments: Sequence[str]) -> Sequence[str]:
+def _script_of_runner(arguments: Sequence[str]) -> Sequence[str]:
     for word in arguments:
         if word in ("-m", "--module", "--no-python", "--no_python"):
             break

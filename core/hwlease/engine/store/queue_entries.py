@@ -1,6 +1,6 @@
-"""The queue, which is one FIFO for each waiter, named by its place and a digest of its demand.
+"""The queue, which is one FIFO for each waiter, named `wait1.PLACE.DIGEST.ID` and served in order of PLACE.
 
-The queue decides who goes first and wakes waiters. Damage to it can change the order of grants, but cannot
+DIGEST is a hash of what the waiter asks for. Damage to the queue can change the order of grants, but cannot
 give a device to two jobs.
 """
 
@@ -20,16 +20,16 @@ from hwlease.engine.store.format1 import demand_fields, private_text, read_waite
 from hwlease.engine.store.model import Demand, WaiterRecord
 
 TICK_S = 1.0
-"""How often a waiter touches its FIFO to show that it is not suspended."""
+"""How often a waiter ticks: it updates its FIFO's timestamps, to show that it is not suspended."""
 _SLOW_TICK_S = 3.0
-"""How often a waiter far back in a long queue touches its FIFO. Hundreds of waiters' ticks add up."""
+"""How often a waiter with `_FAR_BACK` or more others ahead of it ticks. This saves CPU in a long queue."""
 _FAR_BACK = 16
 STALE_S = 3.0
 """A waiter that has not touched its FIFO for this long counts as suspended."""
 _ROOM_NS = 1_000_000
-"""The gap between a new waiter's place and the last waiter's, if that one's lies in the future.
+"""How far behind the last waiter a new waiter is placed, if the clock has been set back.
 
-That happens when the clock has been set back. The gap leaves places for requests that go between the two.
+The current time would then sort ahead of the last waiter. The gap lets other users' requests join in between.
 """
 
 
@@ -37,14 +37,14 @@ class QueueEntry(NamedTuple):
     """A waiter's position in the queue, as the name of its FIFO gives it."""
 
     arrival: str
-    """Twenty digits that fix the waiter's place. They are its arrival time, unless it has passed others."""
+    """Twenty digits by which the queue is sorted: the arrival time, or less if the waiter passed others."""
     demand_digest: str
-    """This is equal for waiters that ask for exactly the same."""
+    """A hash of the waiter's demand. Waiters that ask for exactly the same have the same digest."""
     id: str
 
     @property
     def place(self) -> int | None:
-        """The number by which the queue is sorted, or None if no waiter could have made this name."""
+        """`arrival` as a number, or None if the FIFO's name is malformed."""
         return int(self.arrival) if re.fullmatch("[0-8][0-9]{19}", self.arrival) else None
 
     @property
@@ -64,7 +64,7 @@ def read_queue(
 
     Args:
         store: The store that holds the queue.
-        ahead_of: If given, only the entries that are served before this one are returned.
+        ahead_of: If given, only the entries ahead of this entry are returned.
         listing: The result of `store.listing()`, if the caller has it already.
     """
     # Compare whole names with this bound first, so that the names of later waiters need not be parsed. "~"
@@ -108,12 +108,12 @@ def is_suspended(fifo: CloseOnForkFd) -> bool:
 
 
 def tick_s_behind(waiters_ahead: int) -> float:
-    """Return how often a waiter ticks that has this many others ahead of it."""
+    """Return the seconds between a waiter's touches of its FIFO, given the number of waiters ahead."""
     return _SLOW_TICK_S if waiters_ahead >= _FAR_BACK else TICK_S
 
 
 def touch(fifo: CloseOnForkFd, tick_s: float = TICK_S) -> None:
-    """Write the monotonic time and the wall time on a waiter's FIFO. It counts as alive if either is recent.
+    """Write the monotonic time and the wall time on a waiter's FIFO. One recent time shows that it is alive.
 
     The monotonic time goes in the atime, and stays right when the wall clock is set. The wall time goes in
     the mtime, for earlier releases and for containers that have their own monotonic clock.
@@ -149,9 +149,9 @@ def waiter_state(store: Store, waiter_id: str) -> Literal["waiting", "suspended"
 def runs_of_waiters(
     store: Store, queue: Iterable[QueueEntry], consulted: list[QueueEntry]
 ) -> Iterator[Iterator[WaiterRecord]]:
-    """Return the waiters that are not suspended, grouped into runs of neighbours that ask for the same.
+    """Return the waiters that are not suspended, in runs of consecutive waiters with identical demands.
 
-    A record is read only when the caller reaches it. Its entry is then appended to `consulted`.
+    A waiter's record is read only when the caller iterates to it. Its entry is then appended to `consulted`.
     """
 
     def read(run: Iterable[QueueEntry]) -> Iterator[WaiterRecord]:
@@ -167,7 +167,7 @@ def runs_of_waiters(
 
 
 class OwnQueueEntry:
-    """A request's own entry in the queue. `publish` joins the queue, and `close` leaves it at any point."""
+    """The FIFO and record of this process's waiter. `publish` joins the queue, and `close` leaves it."""
 
     def __init__(
         self, store: Store, waiter: WaiterRecord, listing: Iterable[str], place: int | None = None
@@ -179,15 +179,15 @@ class OwnQueueEntry:
         self._record_name = REQUEST + waiter.owner.id
         self._fifo: CloseOnForkFd | None = None
         self._fifo_names: set[str] = set()
-        """Every name under which a FIFO of this waiter may exist."""
+        """The names for `close` to remove. During `publish`, these include the draft and the old FIFO."""
         self._touched, self._tick_s = 0.0, TICK_S
         self._waiters_ahead = 0
 
     def publish(self) -> None:
         """Create the waiter's FIFO and record. If the store is deleted or full, the next tick tries again.
 
-        If the waiter already has a FIFO, that one is closed only after the new one exists, so the waiter is
-        never missing from the queue. Closing it wakes the waiters that were watching it.
+        An old FIFO is closed only after the new FIFO exists, so the waiter is never missing from the queue.
+        Closing the old FIFO wakes the waiters that were watching it.
         """
         self._touched, self._tick_s, old_fifo = time.monotonic(), TICK_S, self._fifo
         try:
@@ -214,7 +214,7 @@ class OwnQueueEntry:
         self._store.rename(draft, self.entry.fifo_name)
 
     def update(self, demand: Demand, reason: str, blocked_from_outside: bool) -> None:
-        """Rewrite the waiter's record if it has changed, and wake the waiters that may now pass this one."""
+        """Rewrite the waiter's record if it has changed, and wake later waiters if they may now pass."""
         before = self._waiter
         self._waiter = before._replace(
             demand=demand, reason=reason, blocked_from_outside=blocked_from_outside
@@ -226,7 +226,7 @@ class OwnQueueEntry:
             self._rewrite_record()
 
     def stop_giving_way(self) -> None:
-        """Let no further request be placed ahead of this waiter."""
+        """Record that no more requests of other users may join the queue ahead of this waiter."""
         if self._waiter.gives_way:
             self._waiter = self._waiter._replace(gives_way=False)
             self._rewrite_record()

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 Ranges = Sequence[tuple[int, int]]
 
 WHOLE_DEVICE = 1 << 23
-"""The number of units in the lock range of each resource. An exclusive lease claims all of them."""
+"""The length of each device's lock range. An exclusive lease claims all of it, and a share one byte a MiB."""
 WHOLE_RANGE: Ranges = ((0, WHOLE_DEVICE),)
 UNSIZED_UNITS = 1_000_000
-"""The number of units into which a device of unknown size is divided. There a unit is not one MiB."""
+"""A device of unknown memory size counts as this many units, so a share of 25% claims 250,000."""
 
 
 def size(ranges: Iterable[tuple[int, int]]) -> int:

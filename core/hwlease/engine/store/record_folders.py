@@ -1,7 +1,7 @@
 """Writing records when the store's file system is full, as happens when data loaders fill /dev/shm.
 
-A full tmpfs refuses the contents of files, but still takes their names. Such a record is therefore a
-directory of empty files, whose names hold its text in pieces: `VERSION.COUNT.NUMBER.BASE64`.
+A full tmpfs refuses to write data, but can still create empty files. So the record becomes a directory of
+empty files, whose names hold the record's text in pieces: `VERSION.COUNT.NUMBER.BASE64`.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from contextlib import contextmanager, suppress
 from itertools import groupby, islice
 
 _PIECE_LENGTH = 220
-"""This keeps a name under the limit of 255 bytes."""
+"""The characters of text in each file's name. A whole name must stay under Linux's limit of 255 bytes."""
 _MOST_PIECES = 8192
 
 
 def write(path: str, text: str, is_private: bool) -> None:
-    """Create or replace a record. The old version is removed last, so a reader always finds a whole one."""
+    """Create or replace a record. The old version is removed last, so readers never find only a part."""
     with suppress(FileExistsError):
         os.mkdir(path, 0o700)
     encoded, version = base64.urlsafe_b64encode(text.encode()).decode(), os.urandom(4).hex()
@@ -36,7 +36,7 @@ def write(path: str, text: str, is_private: bool) -> None:
 
 
 def read(fd: int) -> bytes:
-    """Return the text in an open directory. Raises `ValueError` if no version of it is whole."""
+    """Return the text of the record whose directory is `fd`. Raises `ValueError` if pieces are missing."""
     for (_, count), group in groupby(sorted(_names(fd)), key=lambda name: name.split(".")[:2]):
         pieces = [name.rpartition(".")[2] for name in group]
         if len(pieces) == int(count):

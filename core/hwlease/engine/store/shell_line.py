@@ -25,9 +25,9 @@ _TOKEN = re.compile(
 
 
 def main_command(line: str) -> tuple[str, ...]:
-    """Return the words of the first command that does more than set up the shell, as `cd` and `A=1` do.
+    """Return the words of the first real command: `python a.py` for `cd src; A=1; python a.py`.
 
-    Reading stops at anything but plain words, quotes and variables, so the last words may be missing.
+    Parsing stops at syntax such as `$(...)` or `>`, so the command's last words may be missing.
     """
     for words in _commands(line):
         if words and words[0] not in _SETUP_COMMANDS and not all("=" in word for word in words):

@@ -1,8 +1,8 @@
 """Stop requests that say who asked, and why.
 
-A stop request is a directory that belongs to the job's user, which is all that earlier releases look for. Who
-asked and why is encoded in the names of the files inside (see `record_folders`). So other users can neither
-read nor change it, and it can be written even when a job has filled the store's file system.
+A stop request is a directory that belongs to the job's user. Earlier releases check only that it exists. Who
+asked and why is encoded in the names of the files inside (see `record_folders`), so a request can be written
+even when a job has filled the store's file system. Other users can neither read nor change the directory.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ def read_stop_request(store: Store, job_id: str) -> StopRequest | None:
     # An earlier release makes an empty directory, in which a loose umask could let anyone forge the files. So
     # trust the contents only if nobody else can write there.
     is_private = uid == os.geteuid() and status and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    # The store's owner could rename a request, and so give one job's reason to another.
+    # Check the id too, because the store's owner could rename one job's stop request to another job's id.
     if not is_private or fields.get("id") != job_id:
         fields = {}
     return StopRequest(_text(fields.get("by")) or user_name(os.geteuid()), _text(fields.get("reason")))
@@ -70,7 +70,7 @@ def place_stop_request(store: Store, job_id: str, uid: int, request: StopRequest
     """Ask a job, waiter or batch of the user `uid` to stop, unless it has been asked. Raises `Error`.
 
     Only root can ask for another user. If the store is missing, nothing happens: the job's supervisor creates
-    it again within a second, so ask again.
+    the store again within a second, and the caller must then repeat the call.
     """
     if is_placed(store, job_id, uid):
         return
@@ -92,17 +92,16 @@ def place_stop_request(store: Store, job_id: str, uid: int, request: StopRequest
 
 
 def is_placed(store: Store, job_id: str, uid: int) -> bool:
-    """Return whether there is a request that the user's job will obey.
+    """Return whether the job already has a valid stop request, which is a directory that `uid` owns.
 
-    Anything else that has the request's name is removed. Raises `Error` if this user may not do that.
+    Any other file with the request's name is removed. Raises `Error` if this user may not remove it.
     """
     name = STOP + job_id
     if (found := store.stat(name)) is None:
         return False
     if stat.S_ISDIR(found.st_mode) and found.st_uid == uid:
         return True
-    # Something else has the request's name. Rename it first, which frees the name even if it is a directory
-    # that cannot be emptied.
+    # Rename the other file before removing it. That frees the name even for a directory that we cannot empty.
     aside = DRAFT + new_id()
     try:
         with suppress(FileNotFoundError):
@@ -117,7 +116,7 @@ def is_placed(store: Store, job_id: str, uid: int) -> bool:
 
 
 def _give_away(path: str, text: str, uid: int) -> None:
-    """Make a user the owner of the record at a path."""
+    """Make `uid` the owner of the stop request that root has written, since a job obeys only its own user."""
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         # Check that this is still our draft. The store's owner could have swapped in another of root's
