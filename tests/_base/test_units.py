@@ -27,6 +27,11 @@ def test_durations(seconds):
     assert [parse_duration(each) for each in DURATIONS[seconds]] == [seconds] * len(DURATIONS[seconds])
 
 
+@pytest.mark.parametrize("text", ["0.01m", "0.01 min", "0.01 Minutes"])
+def test_a_fraction_of_a_unit_is_not_rounded(text):
+    assert parse_duration(text) == pytest.approx(0.6)
+
+
 @pytest.mark.parametrize(
     ("text", "meanings"),
     [("1:30", [5400, 90]), ("90:00", [324_000, 5400]), ("3M", [180, 90 * 86400]), ("1h30", [5400, 3630])],

@@ -1,4 +1,4 @@
-"""Parsing dates and times as people type them, with dateutil. Text that it would guess at is refused."""
+"""Parsing dates and times as people type them, with dateutil. Ambiguous text is refused."""
 
 from __future__ import annotations
 
@@ -16,22 +16,24 @@ _WEEKDAYS = parser.parserinfo().weekday
 
 
 def read_date(text: str, now: datetime) -> datetime:
-    """Parse a date or time. One that is incomplete, such as `5 Jan`, is the latest match up to `now`.
+    """Parse a date or time. An incomplete date, such as `5 Jan`, means its latest occurrence up to `now`.
 
     Raises:
         UsageError: The order of the day and the month is unclear.
         ValueError: The text is not a date.
     """
     text = _spelled_out(text, now)
-    if re.match(r"\d{4}\D", text):
+    # After a leading year, as in `2026-01-05` or `20260105T0930`, the month always comes before the day.
+    if re.match(r"\d{4}\D|\d{8}T", text):
         return _latest(text, now, dayfirst=False)
-    readings = {_latest(text, now, dayfirst=dayfirst) for dayfirst in (False, True)}
+    meanings = {_latest(text, now, dayfirst=dayfirst) for dayfirst in (False, True)}
+    # A date such as `26-01-05` may also begin with a year of two digits.
     if re.match(r"\d\d([-/.])\d\d?\1\d\d?\b", text):
-        readings.add(_latest(text, now, yearfirst=True))
-    if len(readings) > 1:
-        forms = (f"`{each.isoformat().removesuffix('T00:00:00')}`" for each in sorted(readings))
+        meanings.add(_latest(text, now, yearfirst=True))
+    if len(meanings) > 1:
+        forms = (f"`{each.isoformat().removesuffix('T00:00:00')}`" for each in sorted(meanings))
         raise UsageError(f"{text!r} is ambiguous as a date; write {' or '.join(forms)}")
-    return readings.pop()
+    return meanings.pop()
 
 
 def _spelled_out(text: str, now: datetime) -> str:
@@ -60,6 +62,8 @@ def _spelled_out(text: str, now: datetime) -> str:
 
 
 def _latest(text: str, now: datetime, **order: bool) -> datetime:
+    """Return the text's latest occurrence up to `now`. `order` is dateutil's `dayfirst` or `yearfirst`."""
+
     def read(default: datetime) -> datetime:
         moment: datetime = parser.parse(text, default=default, tzinfos=_zone_offset, **order)
         return moment

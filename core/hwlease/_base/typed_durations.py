@@ -12,9 +12,8 @@ from hwlease.errors import UsageError
 
 _LONGEST_TEXT = 100
 _NO_LIMIT = ("inf", "infinite", "infinity", "unlimited", "forever", "never", "none")
-# These units are handled here, because pytimeparse does not accept bare numbers, milliseconds or years, and
-# it rounds a value such as 0.01m down to whole seconds.
-_SECONDS_PER_UNIT = {"": 1, "ms": 0.001, "m": 60, **dict.fromkeys(("y", "yr", "year", "years"), 365 * 86400)}
+# pytimeparse does not accept bare numbers, milliseconds or years.
+_SECONDS_PER_UNIT = {"": 1, "ms": 0.001, **dict.fromkeys(("y", "yr", "year", "years"), 365 * 86400)}
 
 
 def seconds_in(typed: str, longest_s: float) -> float | None:
@@ -28,10 +27,10 @@ def seconds_in(typed: str, longest_s: float) -> float | None:
         return None
     if text.lower() in _NO_LIMIT:
         raise UsageError(f"{typed!r} is not a duration; leave it out to have no limit")
-    if not (readings := _readings(text)):
+    if not (meanings := _likely_meanings(text)):
         return _unambiguous_seconds(text.lower())
-    seconds = {form: _unambiguous_seconds(form) or 0 for form in readings}
-    offered = [f"`{form}` for {readings[form]}" for form in readings if 0 < seconds[form] <= longest_s]
+    seconds = {form: _unambiguous_seconds(form) or 0 for form in meanings}
+    offered = [f"`{form}` for {meanings[form]}" for form in meanings if 0 < seconds[form] <= longest_s]
     if not offered:
         # Either every meaning is 0, as in `0:00`, or every meaning is too long, which the caller refuses. The
         # ambiguity does not matter in either case.
@@ -39,7 +38,7 @@ def seconds_in(typed: str, longest_s: float) -> float | None:
     raise UsageError(f"{typed!r} is ambiguous as a duration; write {', or '.join(offered)}")
 
 
-def _readings(text: str) -> dict[str, str]:
+def _likely_meanings(text: str) -> dict[str, str]:
     """For an ambiguous duration, map each unambiguous spelling to its meaning. Otherwise return {}."""
     if found := re.fullmatch(r"(\d+) ?: ?(\d+)", text):
         first, second = map(int, found.groups())
@@ -53,8 +52,10 @@ def _readings(text: str) -> dict[str, str]:
 
 
 def _unambiguous_seconds(text: str) -> float | None:
-    if (found := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]*)", text)) and found[2] in _SECONDS_PER_UNIT:
-        return float(found[1]) * _SECONDS_PER_UNIT[found[2]]
+    if found := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]*)", text):
+        # Ask pytimeparse only for the unit's length, because it would round `0.01 min` down to 0 seconds.
+        unit_s = _SECONDS_PER_UNIT.get(found[2]) or timeparse(f"1{found[2]}")
+        return unit_s and float(found[1]) * unit_s
     # Slurm writes days-hours, days-hours:minutes, days-hours:minutes:seconds and hours:minutes:seconds.
     found = re.fullmatch(r"(\d+)-([01]?\d|2[0-3])(?::(\d+))?(?::(\d+))?", text)
     if found := found or re.fullmatch(r"()(\d+):(\d+):(\d+)", text):

@@ -18,8 +18,8 @@ _UNITS = {"d": ("days", 86400), "h": ("hours", 3600), "m": ("minutes", 60), "s":
 def parse_since(typed: str, now: datetime) -> float:
     """Return the Unix time that a value stands for. `now` is the local time, without a zone.
 
-    A date or time that leaves something out, such as `09:30`, `monday` or `5 Jan`, is the latest that has
-    passed. Raises `UsageError` if the value is ambiguous or cannot be read.
+    A date or time that leaves something out, such as `09:30`, `monday` or `5 Jan`, means its latest
+    occurrence up to `now`. Raises `UsageError` if the value is ambiguous or cannot be read.
     """
     text = cleaned(typed)
     if len(text) <= _LONGEST_TEXT:
