@@ -116,6 +116,10 @@ def test_only_the_cgroups_are_kept_of_the_mounts():
         ("\x1b[1m/srv/moon: 无法打开/srv/月亮", "\x1b[1m/srv/name1: 无法打开/srv/name2"),
         ("<log>/dev/shm/moon</log> file:///srv/moon", "<log>/dev/shm/name1</log> file:///srv/name1"),
         ("/dev/x0 needs moon/x.conf", "/dev/x0 needs name1/name2"),
+        ("/srv/lr=0.1,seed=2/moon/x: denied", "/srv/name1/name2/name3: denied"),
+        ("(see /srv/2026-01-05T09:30:00/moon)", "(see /srv/name1/name2)"),
+        ("/srv/run (old)/[moon]/o'lee/x,/srv/y", "/srv/name1/name2/name3/name4,/srv/name5"),
+        (r'{"error": "no file\n/srv/moon"}', r'{"error": "no file\n/srv/name1"}'),
         ("/moon: read-only", "/name1: read-only"),
     ],
 )

@@ -37,7 +37,7 @@ def diagnose(service: Service) -> tuple[Inventory, dict[str, Any]]:
 
 
 def _with_optional_hook_failures(backend: Backend, plugins: Plugins) -> Backend:
-    """Call the hooks whose failures a launch silently ignores, and add a note for each one that fails."""
+    """Call the hooks whose failures a launch silently ignores, and add a note for each failure."""
     notes = list(backend.notes)
     plugin = plugins.loaded.get(backend.name)
     for hook, check in (("traits", validation.traits), ("thread_env", validation.variables)):

@@ -17,8 +17,8 @@ _REVIEW_ADVICE = (
     "UUIDs, PCI addresses and pids were not. Look the files over before you send them."
 )
 _DOES_NOT_REPLAY = (
-    "A replay finds other devices, as it does where only a vendor's library answers or a plugin reads "
-    "around `host`. It is still worth sending: it lists what was found here."
+    "A replay finds other devices. That happens if only a vendor's library answers, or if a plugin reads "
+    "without `host`. The recording is still worth sending, since it lists what was found here."
 )
 
 

@@ -19,7 +19,7 @@ _STANDARD_NAME = re.compile(
     r"|dev|shm|proc|sys|fs|cgroup2?|unified|systemd|cpu(,cpu)?acct|cpu(set)?|memory|pids"
     r"|(system|user|machine)\.slice|[Xx]org"
     r"|(site|dist)-packages|python[\d.]*|\w+-linux-gnu|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so[\d.]*"
-    # These two are the placeholders of `private_words.py`.
+    # `user1` and `host1` are placeholders that `private_words.py` has already put into the path.
     r"|(user|host)\d{1,3}"
 )
 _SYSTEM_PATH = re.compile(
@@ -31,12 +31,16 @@ _VENDOR_FOLDERS = ("/opt", "/usr/local")
 # This matches one name in a path. In running text, a name ends at a space or at punctuation. The escape is
 # allowed because systemd writes a dash in a cgroup's name as \x2d.
 _NAME = r"""(?:\\x[0-9a-f]{2}|[^\s/\\:;,='"`<>|()\[\]{}])+"""
-# This matches where a path can start. That may be directly after a colour code or Chinese text, but not after
-# a letter, as in `N/A`, or after the `<` of a closing XML tag.
-_START = r"(?:(?<![\w<)\]%/])|(?<=//)|(?<=\dm)|(?<=[^\x00-\x7f])(?=/[a-z]))"
-# A folder's name may have spaces, as in `/mnt/c/Jane Doe/lib`.
-_REST = rf"(?:{_NAME}(?: {_NAME}){{0,2}}/+)*(?:{_NAME})?"
+# This matches where a path can start. That may be directly after a colour code, a `\n` in JSON or Chinese
+# text, but not after a letter, as in `N/A`, or after the `<` of a closing XML tag.
+_START = r"(?:(?<![\w<)\]%/])|(?<=//)|(?<=\dm)|(?<=\\[nt])|(?<=[^\x00-\x7f])(?=/[a-z]))"
+# The slash after a folder shows where its name ends. So that name may have a few spaces, as in `Jane Doe/`,
+# or punctuation, as in `lr=0.1,seed=2/` and `run (old)/`. In `/bin:~/bin`, the colon separates two paths.
+_PUNCTUATED = rf"[(\[]?{_NAME}(?:[:;,='()\[\]]+(?!~|\.\.?/){_NAME})*[)\]]?"
+_FOLDER = rf"{_PUNCTUATED}(?: {_PUNCTUATED}){{0,2}}"
+_REST = rf"(?:{_FOLDER}/+)*(?:{_NAME})?"
 _PATH_FORMS = (
+    # A path in quotes runs up to the closing quote.
     r"""(?<=['"`])/[^\W\d][^\n:'"`\\]*(?=['"`])""",
     # An unquoted path must have letters, and either a second name or a colon after it. Otherwise the `/300W`
     # in a table's `35W /300W` would count as a path.
@@ -49,7 +53,7 @@ _PATH_FORMS = (
 def names_in_source(packages: Iterable[str]) -> set[str]:
     """Return the names in the string constants of these packages, as `hyhal` in `"/opt/hyhal"`.
 
-    They are public, and a replay needs them, because the plugin will look for the same paths again.
+    These names are public. A replay needs them, because the plugin will look for the same paths again.
     """
     names: set[str] = set()
     for package in packages:
@@ -93,8 +97,8 @@ class PathRedactor:
         for path, text in recording.files.items():
             for group in _cgroups_in(path, text):
                 known[group] = self._cgroup(group)
-                # Also replace a cgroup's single names in text, but only those with punctuation in them. A
-                # plain word such as `default` could occur in a tool's output by chance.
+                # A tool may also print one part of a cgroup's path, such as `train-acme.service`. Parts with
+                # no punctuation are skipped, since a plain word such as `default` could occur by chance.
                 known |= {
                     name: self._name(name) for name in group.split("/") if re.search(r"\w[-_.]\w", name)
                 }

@@ -133,8 +133,8 @@ class SecretRedactor:
     def replacer(self, *kinds: str) -> Callable[[str], str]:
         """Return a function that replaces the known secrets of these kinds wherever they are whole words.
 
-        It leaves XML tags and JSON keys alone. It also leaves names of up to two characters and serial
-        numbers of up to five, which could match by chance.
+        The function leaves XML tags and JSON keys alone. It also skips names of up to two characters and
+        serial numbers of up to five, because such short text could match by chance.
         """
         known = {
             " ".join(secret.split()): placeholder
@@ -168,7 +168,8 @@ def _same_shape(serial: str, number: int) -> str:
 def _system_program(command: str) -> str | None:
     """Return the bare program name if a command is a display server or similar, and otherwise None.
 
-    That name stays in the recording, because a plugin needs it to see that the process is not a job.
+    The program's name stays in the recording. Without `Xorg`, say, a replay would take the display server for
+    a job, and show the card as busy.
     """
     program = command.partition(" ")[0].rpartition("/")[2]
     device = toolkit.with_processes(Device(index=0, name=""), [toolkit.Process(1, name=command)])

@@ -83,7 +83,8 @@ def record(plugins: Plugins, forker: Forker, inventory: Inventory, folder: str) 
 def _replays(folder: str, plugins: Plugins, recording: Recording) -> bool:
     """Return whether a replay finds the same devices as the recording lists.
 
-    It compares with the redacted list, because a device's key may contain a serial number that was replaced.
+    The recording's redacted list is used and not the live inventory, because a device's key may contain a
+    serial number that was replaced.
     """
     with tempfile.TemporaryDirectory() as scratch:
         variables = {"HWLEASE_PLUGINS": plugins.environ.get("HWLEASE_PLUGINS", "")}

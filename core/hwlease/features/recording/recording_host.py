@@ -75,7 +75,11 @@ class RecordingHost(Host):
         super().__init__(variables)
 
     def path(self, path: str) -> str:
-        """Return a file's real path. Also report the start of a kernel file, since the plugin may open it."""
+        """Return a file's real path.
+
+        A plugin may open that path itself, unseen by this host. So report the first bytes of a file in /sys
+        or /proc now.
+        """
         real, head = self._real_host.path(path), None
         if path.startswith(("/sys/", "/proc/")) and os.path.isfile(real):
             with suppress(OSError), open(os.open(real, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:

@@ -34,7 +34,7 @@ def redacted(
     Args:
         recording: The recording to redact.
         environ: The environment, which names the current user and host.
-        public: Words to keep, even if a user or the host has one of them as its name.
+        public: Words to keep, even if a user or the host has the same name.
         public_in_paths: More words to keep where they are the name of a file or a folder.
     """
     # Keep the tools' names. A plugin must recognise its own tool in a list of processes, or the card would
@@ -44,6 +44,7 @@ def redacted(
     redactor = SecretRedactor({"root", "localhost", *public, *tool_names}, processes)
     for kind, name in _local_names(environ, processes):
         redactor.placeholder(kind, name)
+    # A file's name acts as the label of its text. That finds the secret in a file such as `serial_number`.
     for path, text in recording.files.items():
         redactor.by_label(f"{path.rpartition('/')[2]}: {text}")
     tools = deepcopy(recording.tools)
@@ -52,7 +53,7 @@ def redacted(
     for name in HOME_FOLDER.findall(repr(recording)):
         redactor.placeholder("user", name)
 
-    # Every secret is known by now, so replace them where they occur without a label too.
+    # All the secrets have been found. Now replace them also where they occur without a label.
     hide = redactor.replacer("user", "host", "serial")
     hide_with_commands = redactor.replacer("user", "host", "serial", "command")
 
