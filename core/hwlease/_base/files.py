@@ -44,11 +44,10 @@ def _home_in_password_database() -> str:
 
 
 def other_owner(path: str) -> tuple[int, int] | None:
-    """Return the uid and gid that own a path, or None unless the owner is another user.
+    """Return the uid and gid of a path's owner, or None if the owner is this user or root.
 
-    If the path does not exist, the nearest existing folder above it is examined.
-
-    The result is also None if root is the owner, or if the folder has the sticky bit, as /tmp does.
+    If the path does not exist, the nearest existing folder above it is examined. A folder with the sticky
+    bit, such as /tmp, is meant for all users, so it also gives None.
     """
     while not os.path.exists(path) and path != os.path.dirname(path):
         path = os.path.dirname(path)
@@ -59,7 +58,7 @@ def other_owner(path: str) -> tuple[int, int] | None:
 
 
 def make_folders(path: str, mode: int) -> list[str]:
-    """Create a folder and those above it with this mode, whatever the umask. Return the new ones."""
+    """Create a folder and its missing parents with this mode, whatever the umask. Return the new folders."""
     if os.path.isdir(path):
         return []
     created = make_folders(os.path.dirname(path), mode)
@@ -75,7 +74,7 @@ def make_folders(path: str, mode: int) -> list[str]:
 
 
 def absolute(path: str | os.PathLike[str], *, follow_links: bool = False) -> str:
-    """Return an absolute path. Raises `UsageError` if that needs a working folder that has been deleted."""
+    """Return an absolute path. A relative path raises `UsageError` if the working folder is deleted."""
     try:
         return os.path.realpath(path) if follow_links else os.path.abspath(path)
     except FileNotFoundError:
@@ -112,8 +111,8 @@ def append_json_line(fd: int, record: Mapping[str, object]) -> None:
     """Append a record to a file of JSON lines. `fd` must be open for reading and for appending.
 
     If a crash cut the last line short, the record starts on a new line. The record goes out in one `write`
-    call, so the lines of concurrent writers never mix. That call writes only a part if the disk is full, and
-    the call for the remainder then raises `OSError`.
+    call, so the lines of concurrent writers never mix. If the disk is full, `write` stores only a part of
+    the line, and writing the remainder raises `OSError`.
     """
     size = os.fstat(fd).st_size
     is_cut_short = size > 0 and os.pread(fd, 1, size - 1) != b"\n"

@@ -15,5 +15,5 @@ def expect(kind: type[T], value: Any) -> T:
 
 
 def expect_or_none(kind: type[T], value: Any) -> T | None:
-    """Do as `expect` does, but accept `null` too."""
+    """Return the value if it is None or has exactly this type. Otherwise raise TypeError."""
     return None if value is None else expect(kind, value)

@@ -1,7 +1,7 @@
 """Debug messages, which go through `logging`.
 
 Importing `logging` would slow every launch. So messages are dropped unless `HWLEASE_DEBUG` is set or the
-program has imported `logging` itself. A program that has not imported it cannot have a handler for them.
+program has imported `logging` itself. Without that import, the program can have no log handler anyway.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def _log_to_stderr() -> None:
 
     logger = logging.getLogger("hwlease")
     logger.setLevel(logging.DEBUG)
-    # If the program already has a handler, adding ours would show each message twice.
+    # If the program already has a handler, adding another would show each message twice.
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))

@@ -21,8 +21,7 @@ def plural(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Escape the characters that could control a terminal or reorder a line.
 
-    They may occur in text that hwlease prints but did not write, such as the name of another user's job.
-
+    Such characters may occur in text that hwlease did not write, as in the name of another user's job.
     A tab becomes a space, so that it cannot shift a table's columns. All other text stays as it is.
     """
     if text.isprintable():
@@ -36,7 +35,7 @@ def _is_unsafe(character: str) -> bool:
     return (
         character < " "
         or "\x7f" <= character <= "\x9f"
-        # These are the line and paragraph separators, and all that set the direction of the text after them.
+        # These are the line and paragraph separators, and the characters that change the text's direction.
         or "\u2028" <= character <= "\u202e"
         or "\u2066" <= character <= "\u206f"
         or character in "\u061c\u200e\u200f"

@@ -65,7 +65,7 @@ def utc_timestamp(seconds: float | None = None) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    # From 59.95 s on, this form would round to "60.0s", so the form with minutes is used.
+    # The limit is below 60, so that 59.97 s is shown as "1m00s" and not as "60.0s".
     if seconds < 59.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
@@ -139,6 +139,7 @@ def format_joules(joules: float) -> str:
 def split_list(text: str) -> list[str]:
     """Return the entries of a list such as `0-3,8`, whatever commas and spaces it was typed with."""
     entries = text.strip().split(",")
+    # A list in the plain form needs no cleaning, so most launches do not import `typed_text`.
     if text.isascii() and all(entry.replace("-", "").isalnum() for entry in entries):
         return entries
     from hwlease._base.typed_text import list_entries

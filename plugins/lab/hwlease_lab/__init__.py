@@ -23,8 +23,8 @@ def _is_set_up(folder: str) -> bool:
     """Return whether `hwlease lab init` has been run. Until then, the other hooks are never called."""
     if not os.path.isdir(folder):
         return False
-    # Either subfolder is enough, so that deleting the other does not lift the limits. A folder that this user
-    # cannot enter also counts as set up, so that the other hooks run and warn that they cannot read it.
+    # One subfolder is enough, so that deleting `usage` to clear the records does not lift the limits. A
+    # folder that this user cannot enter also counts as set up, so that the hooks run and warn about it.
     has_subfolder = any(os.path.exists(f"{folder}/{name}") for name in ("drains", "usage"))
     return has_subfolder or not os.path.exists(f"{folder}/.")
 

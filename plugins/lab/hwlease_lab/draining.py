@@ -17,7 +17,7 @@ _LONGEST_REASON = 200
 
 
 def drain(folder: str, listed: Sequence[str], reason: str) -> None:
-    """Take devices out of use. If one of them is unknown, none is drained."""
+    """Take devices out of use. If any listed device is unknown, nothing is drained."""
     _require_right(folder, "drain")
     if len(reason := " ".join(reason.split())) > _LONGEST_REASON:
         raise hwlease.UsageError(f"a reason may have at most {_LONGEST_REASON} characters; shorten it")
@@ -32,7 +32,7 @@ def drain(folder: str, listed: Sequence[str], reason: str) -> None:
 
 
 def undrain(folder: str, listed: Sequence[str]) -> None:
-    """Bring devices back into use, even cards that are now missing. If one is unknown, none is undrained."""
+    """Bring devices back into use, even missing cards. If any device is unknown, nothing is undrained."""
     _require_right(folder, "undrain")
     entries, inventory = toolkit.device_entries(listed), hwlease.discover()
     drains = read_drains(folder, toolkit.say)
@@ -59,7 +59,7 @@ def _require_right(folder: str, action: str) -> None:
 def _new_drains(
     devices: list[hwlease.Device], inventory: hwlease.Inventory, reason: str | None
 ) -> list[Drain]:
-    """Return a drain for each device, or a single one if they are all the slices of a card."""
+    """Return a drain for each device, or a single drain if the devices are all the slices of a card."""
     by = (os.geteuid() == 0 and os.environ.get("SUDO_USER")) or toolkit.user_name(os.geteuid())
     first, date = devices[0], time.strftime("%Y-%m-%d")
     is_all_at_address = devices == [device for device in inventory.devices if device.pci == first.pci]
@@ -98,7 +98,7 @@ def _find_drains(
 def _find_missing(
     entry: str, inventory: hwlease.Inventory, missing: Mapping[str, Drain]
 ) -> tuple[str, list[str]] | None:
-    """Do what `_find_drains` does, among the drains of devices that the host no longer lists."""
+    """Return a label and the drains' paths if an entry names a drained device that the host has lost."""
     # Each missing device gets a stand-in, so that `find_devices` can match it by key, UUID or PCI address. A
     # stand-in's index is -1, because the old index may now belong to another card.
     stand_ins = [

@@ -27,7 +27,7 @@ class Drain(NamedTuple):
     part: str | None
     """The chip or slice, or None if the drain covers everything at the PCI address."""
     slices: Sequence[str]
-    """If a whole divided card is drained, the UUIDs of its slices. Such a card is listed only as slices."""
+    """The UUIDs of a divided card's slices, if the whole card is drained. They identify it if it is moved."""
     by: str
     date: str
     reason: str | None
@@ -37,7 +37,7 @@ class Drain(NamedTuple):
         return f"drained by {self.by} on {self.date}" + (f": {self.reason}" if self.reason else "")
 
     def covered(self, devices: Sequence[hwlease.Device]) -> list[hwlease.Device]:
-        """Return those of the devices that are drained. They are found by UUID, or else by PCI address."""
+        """Return the devices that this drain applies to. They are found by UUID, or else by PCI address."""
         if same := _with_uuid(devices, [self.uuid] if self.uuid else []):
             return same
         pci = next((device.pci for device in _with_uuid(devices, self.slices)), self.pci)
@@ -62,7 +62,7 @@ class Drain(NamedTuple):
 
 
 def _with_uuid(devices: Sequence[hwlease.Device], uuids: Sequence[str]) -> list[hwlease.Device]:
-    # A vendor's library and its tool can differ in letter case, and in whether they print the prefix.
+    # A vendor's library and its tool can differ in letter case, and in whether they print `GPU-`.
     def plain(uuid: str) -> str:
         return uuid.lower().removeprefix("gpu-")
 

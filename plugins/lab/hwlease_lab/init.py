@@ -65,7 +65,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _require_own(path: Path, status: os.stat_result) -> None:
-    """Refuse a folder that another user has made first, since its owner's drains and limits are obeyed."""
+    """Refuse a folder that another user made first, since that user could then set drains and limits."""
     if status.st_uid != os.geteuid():
         owner = toolkit.user_name(status.st_uid)
         fix = "use sudo" if status.st_uid == 0 else f"run this as {owner}, or change its owner with chown"

@@ -10,7 +10,7 @@ from hwlease_lab.limits_file import Settings, read_limits
 
 
 def limit_request(host: hwlease.Host, folder: str, request: hwlease.Request) -> hwlease.Request | None:
-    """Return the request with a time limit if it needs one. Raises `Unsatisfiable` if it is too large."""
+    """Return the request with the default time limit, or None for no change. May raise `Unsatisfiable`."""
     if not (tables := read_limits(folder, host.warn)):
         return None
     user = toolkit.user_name(uid := os.geteuid())

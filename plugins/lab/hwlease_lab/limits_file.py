@@ -29,11 +29,11 @@ TEMPLATE = """\
 Settings = dict[str, float | None]
 """Seconds or counts, by the name of their setting. None means that there is no limit."""
 Tables = dict[str | None, Settings]
-"""The settings by a user's name or uid. Those for everyone are under None."""
+"""The settings by a user's name or uid. The settings for everyone have the key None."""
 
 _NO_LIMIT = ("none", "unlimited", "inf", "infinite", "infinity")
 _SHORTEST_BARE_NUMBER_S = 600
-"""A time limit without a unit is read as seconds, but is rejected if it is below this.
+"""A time limit without a unit is read as seconds, but a smaller number than this is refused.
 
 A user who writes 12 is far more likely to mean hours or minutes than seconds.
 """
@@ -43,7 +43,7 @@ _PASTED = str.maketrans("\xa0\u201c\u201d\u2018\u2019", " \"\"''")
 
 
 def read_limits(folder: str, warn: Callable[[str], None]) -> Tables:
-    """Return the settings that can be used, and tell `warn` of the others."""
+    """Return the valid settings, and call `warn` for each mistake."""
     path = f"{folder}/limits.toml"
     try:
         tables, problems = _parse(read_trusted(folder, path) or "")

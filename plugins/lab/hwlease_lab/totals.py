@@ -37,7 +37,7 @@ class Total(NamedTuple):
 
 
 class _Versioned(msgspec.Struct, gc=False):
-    """What a line has in every version of the format."""
+    """The field that a line has in every version of the format."""
 
     schema: Annotated[int, msgspec.Meta(ge=1)]
 
@@ -59,7 +59,7 @@ _DAMAGE = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def add_up(folder: str, period: Period, warn: Warn, *, simulated: bool) -> list[Total]:
-    """Return the totals of those who held a lease in the period, with the most device-hours first."""
+    """Return the totals of the users who held a lease in the period, with the most device-hours first."""
     totals = []
     for uid, paths in _files_by_owner(f"{folder}/usage").items():
         leases = (lease for path in paths for lease in _read_file(path, uid, warn))
@@ -81,8 +81,8 @@ def _add_up_user(leases: Iterator[_Lease], period: Period) -> tuple[int, float]:
         elif start < until and (lease.ended > since or start >= since):
             count += 1
             device_s += lease.devices * (min(lease.ended, until) - max(start, since))
-    # A nested lease's devices are already counted in the leases that enclose it. But it keeps the devices if
-    # those leases end first, so only the time after their end is added.
+    # A nested lease's devices are already counted in the leases that enclose it. If the enclosing leases end
+    # first, the nested lease keeps its devices, so add only the time after their end.
     for lease in nested:
         start = max(lease.ended - lease.held_s, _last_end_around(lease, by_id), since)
         device_s += lease.devices * max(min(lease.ended, until) - start, 0)
@@ -92,7 +92,7 @@ def _add_up_user(leases: Iterator[_Lease], period: Period) -> tuple[int, float]:
 def _last_end_around(lease: _Lease, by_id: Mapping[str | None, _Lease]) -> float:
     """Return when the last of the leases that enclose a nested lease ended.
 
-    The result is infinity if one of them has no record, which means that it has not ended.
+    The result is infinity if an enclosing lease has no line in the file, because that lease has not ended.
     """
     last = 0.0
     for _ in range(_DEEPEST_NESTING):

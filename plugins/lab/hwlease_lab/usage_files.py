@@ -1,6 +1,7 @@
 """Appending ended leases to the files in `usage/`, which hold a line of JSON for each.
 
-Anyone can create a file there under any name, so a file's owner alone says whose use it records.
+Anyone can create a file there under any name, so a file's leases are credited to the file's owner, whatever
+the file is called.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ SCHEMA = 1
 LARGEST_FILE_BYTES = 1 << 30
 """A usage file that is larger than this is not read.
 
-So that this does not happen, a user gets a new file at half of this size, which is about five million leases.
+hwlease starts a new file when a user's file reaches half of this size, which is about five million leases.
 """
 
 _MODE = 0o644
@@ -63,7 +64,7 @@ def _device_count(lease: hwlease.LeaseInfo) -> float:
 
 
 def _open_own_file(folder: str) -> int:
-    """Open the file `UID.jsonl` or, if someone else has taken that name, one such as `UID-3f9a1c2e.jsonl`."""
+    """Open the file `UID.jsonl` or, if someone else has taken that name, a file like `UID-3f9a1c2e.jsonl`."""
     uid = os.geteuid()
     usual = f"{folder}/{uid}.jsonl"
     if (fd := _open_if_own(usual)) is not None or (fd := _create(usual)) is not None:
@@ -84,7 +85,7 @@ def _create(path: str) -> int | None:
     except FileExistsError:
         return None
     with suppress(OSError):
-        os.fchmod(fd, _MODE)  # The user's umask may have kept the file from the others' reports.
+        os.fchmod(fd, _MODE)  # Under the umask 077, other users' `lab usage` could not read the file.
     return fd
 
 

@@ -74,7 +74,7 @@ class CacheEntry(NamedTuple):
 
 
 NO_ENTRY = CacheEntry(os.path.join(os.devnull, "none"), b"")
-"""An entry that keeps nothing."""
+"""An entry that saves and loads nothing, because no file can exist under /dev/null."""
 
 
 def _is_private(folder: str) -> bool:

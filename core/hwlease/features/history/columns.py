@@ -18,6 +18,7 @@ from hwlease.features.history.filters import Filters
 # These are the bits of `Columns.flags`.
 FAILED = 1
 UNMEASURED = 2
+"""The job ran, but has no energy figure. A job that never started is neither measured nor unmeasured."""
 INCOMPLETE = 4
 ESTIMATED = 8
 MEASURED = 16
@@ -79,6 +80,7 @@ class Columns(NamedTuple):
         return Columns.of([column[position] for position in positions] for column in self._columns())
 
     def _columns(self) -> Iterable[Any]:
+        """Return the columns, with a type that lets mypy accept one loop over both arrays and lists."""
         return self
 
 
@@ -86,14 +88,13 @@ class RowMaker:
     """Turns entries into rows for `Columns`. Equal values share one object, in memory and in the cache."""
 
     def __init__(self) -> None:
-        self._shared: dict[Any, Any] = {}
+        self._interned: dict[Any, Any] = {}
         self._devices: dict[object, tuple[Parts, float]] = {}
 
     def row(self, offset: int, job: HistoryEntry) -> tuple[Any, ...]:
-        share, energy = self._shared.setdefault, job.energy
-        if not (
-            held := self._devices.get(key := (job.host, job.memory_mib, job.memory_fraction, job.devices))
-        ):
+        intern, energy = self._interned.setdefault, job.energy
+        key = job.host, job.memory_mib, job.memory_fraction, job.devices
+        if not (held := self._devices.get(key)):
             held = self._devices[key] = tuple(f"{job.host} {d.key}" for d in job.devices), job.device_count
         flags = 0 if job.succeeded else FAILED
         if job.memory_mib or job.memory_fraction:
@@ -113,6 +114,7 @@ class RowMaker:
                 flags |= INCOMPLETE
             if energy.is_estimate(own):
                 flags |= ESTIMATED
+            # A sensor from any backend other than that of the job's devices measures a CPU package.
             backend = job.devices[0].backend if job.devices else None
             for sensor in own:
                 if sensor.backend != backend:
@@ -124,13 +126,13 @@ class RowMaker:
         return (
             offset,
             job.id,
-            share(job.name, job.name),
-            share(job.parent, job.parent),
+            intern(job.name, job.name),
+            intern(job.parent, job.parent),
             job.end_time() if job.found_lost else start,
             job.wall_s,
             flags,
             *held,
             device_j,
-            share(cpu_sensors, cpu_sensors),
+            intern(cpu_sensors, cpu_sensors),
             cpu_j,
         )

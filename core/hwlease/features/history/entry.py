@@ -14,7 +14,7 @@ from hwlease.engine.pool import is_success, without_placeholders
 _LARGEST_AMOUNT = 1e18
 """A number this large can only be damage. Refusing it keeps the totals finite, as JSON requires."""
 _LATEST_TIME = 253_370_000_000
-"""A Unix time late in the year 9998. Converting a later one, or a negative one, to local time can fail."""
+"""A Unix time late in the year 9998. Converting a later or a negative time to local time can fail."""
 
 Amount = Annotated[float, msgspec.Meta(ge=0, lt=_LARGEST_AMOUNT)]
 
@@ -65,8 +65,8 @@ class _Energy(msgspec.Struct, gc=False):
     def is_lower_bound(self, own: list[_Sensor] | None = None) -> bool:
         """Return whether `lease_j` misses some of the energy of the lease's own devices or CPUs.
 
-        That is not the same as `not complete`. If the only missing sensor is that of CPUs shared with other
-        jobs, the report is incomplete but `lease_j` is exact.
+        A report can be incomplete while its `lease_j` is exact: for example, if the only missing sensor
+        measures CPUs that the job shared with other jobs.
         """
         if self.complete:
             return False
@@ -91,7 +91,7 @@ class Outline(msgspec.Struct, kw_only=True, gc=False):
     wall_s: Amount
     name: str | None
     found_lost: str | None = None
-    """When a lost job was noticed. Its end is unknown, and it may have run until then."""
+    """When hwlease noticed that the job was lost. The job may have run until that time."""
 
     def start_time(self) -> float:
         """Return the Unix time of the job's start. Raises ValueError if `started` is no usable date."""
@@ -116,7 +116,7 @@ class HistoryEntry(Outline, kw_only=True, gc=False):
     exit_code: int
     ended: str = "exit"
     waited_s: Any = 0
-    """This has no checked type, since it is only ever compared with None."""
+    """None if the job was lost before it started. The value is not otherwise used, so its type is free."""
     signal: Annotated[int, msgspec.Meta(ge=0, lt=256)] | None = None
     devices: tuple[_Device, ...]
     memory_mib: Amount | None = None
@@ -158,8 +158,8 @@ def read_entry(line: bytes) -> HistoryEntry:
             return _read_entry(line)
     except DAMAGE:
         pass
-    # Fall back to the standard library's decoder. A command line that is not UTF-8 is stored with lone
-    # surrogates, which msgspec refuses.
+    # Fall back to the standard library's decoder, which also reads a byte-order mark and lone surrogates. A
+    # command line that is not UTF-8 is stored with lone surrogates, and msgspec refuses them.
     report = _DECODER.decode(line.decode("utf-8-sig"))
     if isinstance(report["schema"], int) and report["schema"] > 1:
         raise NewerFormat

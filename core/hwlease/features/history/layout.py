@@ -38,7 +38,8 @@ _WIDEST_FIRST = (
 def choose_layout(width: int, job_width: int, figure_widths: Sequence[int], exit_width: int) -> Layout:
     """Return the most detailed layout that leaves enough of `width` for the `job` column.
 
-    The other arguments are the widths that columns need uncut: `job`, then `time` and `energy`, then `exit`.
+    The other arguments are the widths of the columns' longest cells. `figure_widths` are those of the `time`
+    and `energy` columns.
     """
     for layout in _WIDEST_FIRST[: -1 if width >= _ALWAYS_WHOLE_IDS_FROM else None]:
         started_width = max(len("started"), len(layout.started(0)))

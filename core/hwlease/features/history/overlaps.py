@@ -31,7 +31,7 @@ class Overlaps:
         self._periods: dict[str | None, list[Period]] = defaultdict(list)
         self._parent_of: dict[str | None, str | None] = {}
         self._own_time: dict[int, tuple[float, float]] = {}
-        """For each job that overlaps an earlier one of its lease, the start and end of its later time."""
+        """For a job that overlaps earlier jobs of its lease: when they had all ended, and when it ended."""
 
     def uncovered_seconds(self) -> dict[int, float]:
         """Return, by position, the seconds to count for each job that must not be counted in full."""
@@ -61,10 +61,12 @@ class Overlaps:
         end, the job must have run inside that lease.
         """
         jobs, parts = self._jobs, self._parts
+        # Each lease without a report is represented by one example: its longest nested job.
         longest = {jobs.parents[i]: i for i in sorted(orphans, key=jobs.wall_s.__getitem__)}
         examples = sorted(longest.values(), key=jobs.starts.__getitem__)
         starts = [jobs.starts[i] for i in examples]
-        # A second is added on both sides, because a start may be known only to the second.
+        # Few jobs are running when an example starts, and `firsts` and `lasts` differ only for those jobs. A
+        # second is added on both sides, because a start may be known only to the second.
         firsts = list(map(bisect_left, repeat([start + 1 for start in starts]), jobs.starts))
         lasts = list(map(bisect_right, repeat([s - 1 for s in starts]), map(add, jobs.starts, jobs.wall_s)))
         by_part: dict[str, list[int]] = defaultdict(list)
@@ -84,6 +86,7 @@ class Overlaps:
                         self._parent_of.setdefault(jobs.parents[inner], jobs.ids[outer])
 
     def _lies_within(self, job: int, period: Period) -> bool:
+        """Return whether a job may have run wholly in a period, allowing for starts in whole seconds."""
         (first, last, last_job), jobs = period, self._jobs
         start, wall_s = jobs.starts[job], jobs.wall_s[job]
         starts_within = first <= start or (jobs.flags[job] & WHOLE_SECONDS and first < start + 1)
@@ -105,7 +108,7 @@ class Overlaps:
             first, last, last_job = periods[-1]
             if flags[job] & WHOLE_SECONDS:
                 if last < start + 1:
-                    # The job may have started after the one before it ended.
+                    # The previous job ended within this job's first second, so assume that they ran in turn.
                     periods[-1] = first, last + wall_s, job
                     continue
                 if start - first <= 1:
@@ -127,8 +130,8 @@ class Overlaps:
             index = max(0, bisect_right(periods, (start, math.inf)) - 1)
             first, last, last_job = periods[index]
             # A job's line is written when the job ends. So if the parent's job started first and its line
-            # comes later, it ran throughout the nested job. That holds even if a suspend or a change of the
-            # clock makes it seem to have ended earlier.
+            # comes later, the parent's job ran throughout the nested job. The recorded times may say
+            # otherwise, if the machine was suspended or its clock was changed.
             if (first <= start and job < last_job and wall_s <= last - first) or any(
                 self._lies_within(job, period) for period in periods[index : index + 2]
             ):

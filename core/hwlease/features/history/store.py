@@ -24,7 +24,7 @@ BLOCK_BYTES = 2 << 20
 
 
 class Block(NamedTuple):
-    """The jobs that match a query in one part of the file, and a function that reads that part."""
+    """The jobs that match a query in one part of the file, and a function that reads the part again."""
 
     jobs: Columns
     read: Callable[[], bytes]
@@ -64,9 +64,9 @@ class History:
 
     def find(self, filters: Filters) -> Iterator[Block]:
         """Yield the blocks that have matching jobs, in the order of the file."""
-        # Allocate and free one large buffer. That makes glibc raise the size above which it returns freed
-        # memory to the kernel, so each block reuses the memory of the one before. Getting new memory for
-        # every block would add a fifth to the time of an uncached query.
+        # Allocate and free one large buffer. glibc then keeps freed buffers of up to this size instead of
+        # returning them to the kernel, so each block reuses the previous block's memory. Getting new memory
+        # for every block would add a fifth to the time of an uncached query.
         bytes(8 * BLOCK_BYTES)
         spans, first_line = list(_spans(self._file)), 1
         results = map_in_parallel(partial(self._find_in, filters), spans)

@@ -57,6 +57,8 @@ def add_up(jobs: Columns) -> Totals:
             elif joules[job]:
                 # Dividing a job's energy by time assumes that its power was constant.
                 flags[job] |= ESTIMATED
+    # A job that ran wholly inside other jobs adds no energy, so it must not make the total look incomplete or
+    # estimated. Clear all its flags but FAILED.
     for job in covered:
         if not device_j[job] and not cpu_j[job]:
             flags[job] &= FAILED

@@ -41,9 +41,10 @@ def map_in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -
 
 
 def _work(parent: Channel, _: Sequence[int], function: Callable[[Item], object], items: list[Item]) -> None:
-    # Ctrl-C also reaches the parent and ends it. This process then ends quietly, when its next `send` fails.
+    # Ignore Ctrl-C, to print no traceback. Ctrl-C ends the parent, so this worker's next `send` fails.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with suppress(OSError):  # The parent then does this work itself, gets the same error, and reports it.
+    # After an error, the parent does this worker's items itself, gets the same error, and reports it.
+    with suppress(OSError):
         for item in items:
             if not parent.send(function(item)):
                 break
