@@ -37,6 +37,16 @@ def test_an_empty_value_leaves_no_empty_argument():
     assert commands(["flag='',--amp"], "a{flag}", "{flag}", "") == [("a", ""), ("a--amp", "--amp", "")]
 
 
+def test_every_value_may_begin_with_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ada")
+    assert commands(["a=~/x,~/y,~key"], "{a}") == [("/home/ada/x",), ("/home/ada/y",), ("~key",)]
+
+
+def test_braces_that_only_resemble_a_format_are_left_alone():
+    others = ("opt={lr:0.1}", "${lr:01}", "{loss:.2f}")
+    assert commands(["lr=1"], "{lr}", *others) == [("1", *others)]
+
+
 def test_other_braces_are_left_alone():
     others = ("{}", "{0}", "${HOME}", "{a,b}", "{a..z}", "{print $1}", "{x.y}", "{", "}}", '{"a":{"b":1}}')
     assert commands(["model.lr=1"], *others, '{"lr":{model.lr}}', "{{x}}") == [(*others, '{"lr":1}', "{x}")]
@@ -60,6 +70,9 @@ def test_other_braces_are_left_alone():
         (["prompt=a cat, sitting"], "{prompt}", "space after a comma"),
         (["size=大\uff0c小"], "{size}", "plain comma"),
         (["seed=1\n2\n3"], "{seed}", "plain comma"),
+        (["config=a.yaml\nb.yaml"], "{config}", "plain comma"),
+        (["lr=1"], "{lr}/{job:03d}", "takes no format"),
+        (["lr=1"], "{lr}/{lr:.0e}", "takes no format"),
         (["lr=0.1;1e-3"], "{lr}", "plain comma"),
         (["lr=1\uff0c"], "{lr}", "empty value"),
         (["a=1"], "--{a}=/dev/stdin", "no stdin"),

@@ -16,20 +16,22 @@ from hwlease.features.batch.ranges import Range, parse_value
 from hwlease.features.batch.tasks import MOST_JOBS, Command
 
 _EMPTY_VALUE = "''"
-"""An empty value must be written like this, so that the stray comma in `lr=1,` can be refused."""
+"""An empty value must be written as two quotes, so that the stray comma in `lr=1,` can be refused."""
 # These are the full-width, ideographic, small and Arabic commas.
 _OTHER_COMMA = re.compile(r"[\uff0c\u3001\uff64\ufe50\ufe51\u060c]")
-# `seed=$(seq 3)` and `lr=0.1;0.3` are lists that lack their commas.
-_NUMBERS_WITHOUT_COMMAS = re.compile(r"-?[\d.][\d.eE+-]*(?:[\s;\uff1b]+-?[\d.][\d.eE+-]*)+")
+# `seed=1 2 3`, `lr=0.1;0.3` and the lines of `config=$(ls *.yaml)` are lists that lack their commas.
+_LIST_WITHOUT_COMMAS = re.compile(r"-?[\d.][\d.eE+-]*(?:[\s;\uff1b]+-?[\d.][\d.eE+-]*)+|\S+(?:\n\S+)+")
 # Quotes that the user's shell has not removed are ordinary characters, so `"a,b"` would be split at its
-# comma. This pattern finds such a value, so that it can be refused.
+# comma. This pattern finds a comma inside quotes, so that the value can be refused.
 _COMMA_IN_QUOTES = re.compile(r"""(?:^|,)\s*(["'])(?:(?!\1)[^,])*(?<!\\),(?:(?!\1).)*\1\s*(?:,|$)""")
-# The shell replaces `<(COMMAND)` with such a path.
+# The user's shell replaces `<(COMMAND)` with a path like `/dev/fd/63`.
 _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,9})\b")
+# This finds Python's `{job:03d}` and `{lr:.0e}`, but not Hydra's dictionary `{lr:0.1}`.
+_WITH_FORMAT = re.compile(rf"(?<![${{])\{{({NAME}):(?:0\d+|\d*d|\d*\.\d+[efg])\}}")
 
 
 class Grid:
-    """The commands of a grid, each made only when it is needed.
+    """The commands of a grid, which are made one at a time, since there may be a million.
 
     An axis is one `--grid NAME=A,B`. The last axis changes fastest. A grid with no axes has one command.
     """
@@ -66,6 +68,12 @@ class Grid:
                 )
             if word.rpartition("=")[2] == "/dev/stdin":
                 raise UsageError("jobs have no stdin to read; save the input in a file, and name that")
+            for found in _WITH_FORMAT.finditer(word):
+                if found[1] in (JOB, *self._typed):
+                    raise UsageError(
+                        f"every job would get {found[0]} as it is, since a placeholder takes no format; "
+                        f"write {{{found[1]}}}, and for padded numbers use a range such as --grid n=001..100"
+                    )
         if any(map(mentions_device_variable, words)):
             for command, _ in self:
                 if problem := fixed_devices_in_command(command):
@@ -89,7 +97,7 @@ class Grid:
     def _resembles_an_axis(self, name: str) -> bool:
         """Return True if a name with a dot or a dash looks like a misspelt axis, such as `{model.rl}`.
 
-        Other such names, as in `{args.lr}` or `{a-z}`, are probably text that the job should get.
+        A name that resembles no axis, as in `{args.lr}` or `{a-z}`, is probably text that the job should get.
         """
         stems = {re.split("[.-]", axis)[0] for axis in self._typed}
         if re.split("[.-]", name)[0] in stems:
@@ -133,7 +141,7 @@ def _expand(axis: Sequence[Range | str]) -> Iterator[str]:
 
 
 def _is_inherited(fd: int) -> bool:
-    """Return True for a descriptor other than the standard three that this process got from its parent."""
+    """Return True if this process inherited a descriptor, and it is not stdin, stdout or stderr."""
     try:
         return fd > 2 and os.get_inheritable(fd)
     except OSError:
@@ -155,9 +163,9 @@ def _parse_axis(text: str) -> tuple[str, list[Range | str]]:
         raise UsageError(
             f"--grid {text!r:.80} has a space after a comma; remove it, or write \\, for a comma in a value"
         )
-    parsed = ["" if value == _EMPTY_VALUE else parse_value(name, value) for value in values]
+    parsed = ["" if value == _EMPTY_VALUE else parse_value(name, _expand_home(value)) for value in values]
     is_one_text = len(values) == 1 and isinstance(parsed[0], str)
-    if is_one_text and (_OTHER_COMMA.search(values[0]) or _NUMBERS_WITHOUT_COMMAS.fullmatch(values[0])):
+    if is_one_text and (_OTHER_COMMA.search(values[0]) or _LIST_WITHOUT_COMMAS.fullmatch(values[0])):
         raise UsageError(
             f"--grid {text!r:.80} looks like a list, but has only one value; put a plain comma (,) between "
             f"the values, or if it is one value, write it in the command in place of {{{name}}}"
@@ -173,7 +181,7 @@ def _parse_axis(text: str) -> tuple[str, list[Range | str]]:
 def _split_words(value: str) -> list[str]:
     """Split a value at non-ASCII commas, such as the Chinese one, if every part is one ASCII word.
 
-    In any other value, such as a Chinese sentence, those commas are punctuation and are kept.
+    In any other value, such as a Chinese sentence, non-ASCII commas are punctuation and are kept.
     """
     parts = _OTHER_COMMA.split(value)
     return parts if all(part.strip().isascii() and len(part.split()) < 2 for part in parts) else [value]
@@ -182,6 +190,11 @@ def _split_words(value: str) -> list[str]:
 def _strip(value: str) -> str:
     """Remove the white space around a value. A backslash keeps a space at either end."""
     return re.sub(r"^\\ |\\ $", " ", re.sub(r"(?<![\\\s])\s+$|(?<=\\ )\s+$", "", value.lstrip()))
+
+
+def _expand_home(value: str) -> str:
+    """Expand a leading `~/`. In `data=~/a,~/b`, bash expands only the first, and zsh neither."""
+    return os.path.expanduser(value) if value.startswith("~/") else value
 
 
 def _has_open_bracket(value: str) -> bool:
