@@ -9,7 +9,7 @@ import pytest
 
 from hwlease import UsageError
 from hwlease.features.batch.file import BatchFile
-from hwlease.features.batch.shell import Shell
+from hwlease.features.batch.shell import Shell, checking_stages
 
 PYTHON = f"{sys.executable} -S"
 PRINTS_FOR_EVER = "-c 'while True: print(1)'"
@@ -33,7 +33,7 @@ def run(command, folder, variables=None):
 
 
 def run_checked(shell, line, folder):
-    command, variables = shell.checking_stages(line, str(folder / "failed"))
+    command, variables = checking_stages(shell.command(line), str(folder / "failed"))
     assert command[-1] == line
     return run(command, folder, variables)
 
@@ -48,6 +48,7 @@ def run_checked(shell, line, folder):
         ("exit 3 | cat; echo next", 3, "next\n"),
         ("exit 3 | cat & wait", 3, ""),
         ("exit 3 & true & wait", 3, ""),
+        ("exit 3 & a=$!; true & b=$!; wait $a $b", 3, ""),
         ("for i in 3 0; do true | exit $i & done; wait; echo next", 3, "next\n"),
         ("set -e; cd . && (false; echo next) & wait", 1, ""),
         ("false || true & echo a & wait", 0, "a\n"),
@@ -63,6 +64,7 @@ def run_checked(shell, line, folder):
         ("if exit 3 | cat; then echo yes; else echo no; fi", 0, "no\n"),
         ("! exit 3 | cat", 0, ""),
         ("yes | head -1", 0, "y\n"),
+        ("echo a | xargs yes | head -1", 0, "a\n"),
         ("set -eu; yes | tr y n | head -1 && echo next", 0, "n\nnext\n"),
         (f"{PYTHON} {PRINTS_FOR_EVER} | head -1", 0, "1\n"),
         (f"{PYTHON} -u {PRINTS_FOR_EVER} 2>&1 | head -1; echo next", 0, "1\nnext\n"),
@@ -99,6 +101,7 @@ def test_a_line_without_a_hidden_failure_does_what_it_did(shell, tmp_path, line)
         ("(echo a >&2; exit 3) |& cat", 3, "a\n"),
         ("[[ a =~ ^(a|b)$ || b ]] && time -p cat <(echo a | cat) | cat", 0, "a\n"),
         ("function f { exit 3 | cat; }; for ((i = 0; i < 1; i++)); do f; done", 3, ""),
+        ('for i in 3 0; do exit $i & pids+=($!); done; wait "${pids[@]}"', 3, ""),
         ("exit 3 | cat; echo ${PIPESTATUS[0]}", 0, "3\n"),
         pytest.param("{ " * 300 + "exit 3 | cat" + "; }" * 300, 3, "", id="deep"),
         ("set +o pipefail; exit 3 | cat", 0, ""),
@@ -129,6 +132,17 @@ def test_a_line_that_is_too_long_to_check_is_refused(tmp_path):
     (tmp_path / "jobs.txt").write_text("true | true; " * 2000)
     with pytest.raises(UsageError, match="line 1: its pipelines are too long"):
         BatchFile(str(tmp_path / "jobs.txt"))
+
+
+def test_a_script_of_several_lines_is_left_as_it_is():
+    command = ("sh", "-c", "true | true\ncd runs\ntrain")
+    assert checking_stages(command, "failed") == (command, {})
+
+
+def test_a_grid_that_runs_a_shell_has_its_stages_checked(sim):
+    done = sim.hwlease("batch", "--grid", "status=0,3", "--", "sh", "-c", "exit {status} | true")
+    assert done.returncode == 1
+    assert "1 succeeded, 1 failed" in done.stderr and "job 2 failed with exit 3" in done.stderr
 
 
 def test_a_failed_stage_is_retried_and_its_line_is_shown_as_written(sweep):

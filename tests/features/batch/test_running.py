@@ -219,3 +219,11 @@ def test_the_summary_of_many_failures_stays_short():
     lines = summary(progress, "results.jsonl", [])
     assert sum("log: " in line for line in lines) == 100
     assert "and 50 more" in lines[-2]
+
+
+def test_a_crash_does_not_publish_the_token_in_its_line(sweep):
+    sweep.write("TOKEN=made-up sh -c 'kill -9 $$'; exit $?")
+    assert sweep.run(umask=0o022).returncode == 1
+    assert {file.stat().st_mode & 0o777 for file in sweep.logs.iterdir() if file.name != "sweep.json"} == {
+        0o600
+    }

@@ -1,6 +1,7 @@
 """`hwlease batch`: running many jobs, each under its own lease, and recording their results.
 
 `command` joins the parts. A `Plan` turns a `BatchFile` or a `Grid` into tasks, and `EarlierResults` drops
-those that `--resume` skips. The `Scheduler` runs the rest: `Steering` keeps them off faulty devices, a
-`ResultsFolder` records them, and a `Display` shows their `Progress`.
+the tasks that `--resume` skips. The `Scheduler` runs the rest: `NextLease` waits for each lease, `Steering`
+keeps the lease off faulty devices, and `RunningJobs` starts the job. A `ResultsFolder` records the results,
+and a `Display` shows the `Progress`.
 """

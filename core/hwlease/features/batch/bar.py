@@ -32,7 +32,7 @@ class Bar(Display):
             console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
         self._live.start()
-        # rich hides the cursor, and Ctrl-Z or `kill -9` would leave the user's shell without one.
+        # rich hides the cursor, and Ctrl-Z or `kill -9` would leave the terminal without a cursor.
         console.show_cursor()
 
     @property

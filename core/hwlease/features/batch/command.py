@@ -92,7 +92,7 @@ def execute(args: argparse.Namespace) -> int:
 
         run_inside(args.inside)
     if args.dry_run:
-        # This raises if a site's plugin refuses the request, so that a dry run shows the refusal too.
+        # A dry run should show that a site's plugin refuses the request, and this call raises the refusal.
         Hardware(single_threaded=True).adjusted(options.request)
         earlier = EarlierResults.read(folder) if args.resume else EarlierResults()
         if earlier.succeeded or earlier.attempts:
@@ -112,7 +112,8 @@ def _run(
     args: argparse.Namespace, options: BatchOptions, plan: Plan, sweep: Sweep, detached: DetachedJob | None
 ) -> int:
     folder = _log_folder(args)
-    # Jobs are forked from the fork server, so starting one costs the same however large the batch file is.
+    # Forking this process would be slow when it holds a large batch file. With `reuse_launchers`, each job
+    # gets the supervisors of an earlier job, or new ones from the small fork server.
     service = Service(
         Hardware(), reuse_launchers=True, flag_values=args.flag_values, needs_parent=args.inside is not None
     )
@@ -204,7 +205,7 @@ def _commands(args: argparse.Namespace) -> TaskSource:
     if args.file is not None and args.grid and args.command:
         raise UsageError(
             f"{args.file!r} is not part of a --grid; write its values with commas and no spaces, as in "
-            "lr=0.1,0.3, or give a file without --grid and a command"
+            "lr=0.1,0.3, and give each name its own --grid; or give a file without --grid and a command"
         )
     if args.file is not None and (args.grid or args.command):
         raise UsageError(f"give either a file ({args.file!r}), or --grid and a command after `--`; not both")
@@ -242,12 +243,9 @@ def _announce_start(
 
 def _display(progress: Progress, stderr: Stderr, quiet: bool) -> Display:
     if not quiet and stderr.isatty():
-        from rich.console import Console
-
+        from hwlease.cli.views import tables
         from hwlease.features.batch.bar import Bar
 
-        # A terminal whose size is unknown reports 0, and rich would then print nothing.
-        environ = dict(os.environ.items() - {("COLUMNS", "0"), ("LINES", "0")})
-        if (console := Console(file=stderr, _environ=environ)).is_interactive:
+        if (console := tables.console(stderr)).is_interactive:
             return Bar(progress, stderr, console)
     return Display(progress, stderr, failures_only=quiet)

@@ -36,7 +36,7 @@ class Display:
         self._stderr.flush()
 
     def close(self) -> None:
-        """Remove the display from the screen. Plain lines stay."""
+        """Do nothing. The subclass `Bar` removes its bar from the screen here."""
 
     def started(self, job: RunningTask) -> None:
         if not self._failures_only:

@@ -15,7 +15,7 @@ from hwlease.features.batch.placeholders import number_line
 from hwlease.features.batch.shell import LONGEST_COMMAND_BYTES, Shell
 from hwlease.features.batch.tasks import MOST_JOBS, Command
 
-# These are the control characters other than tab and newline, and the bytes that could not be decoded.
+# This finds the control characters other than tab and newline, and the bytes that could not be decoded.
 _UNREADABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\udc80-\udcff]")
 
 
@@ -36,7 +36,7 @@ class BatchFile:
             self._add_lines(read_lines(path, self._name))
         except UsageError:
             # A syntax error in an earlier line, such as an unclosed quote, may be the real cause of this
-            # error. If there is one, report it instead.
+            # error. So a syntax error is reported instead.
             self._check_syntax()
             raise
         self._check_syntax()
@@ -156,6 +156,6 @@ def _ends_in_escape(text: str) -> bool:
 
 
 def _without_trailing_space(text: str) -> str:
-    """Strip the spaces at the end, but keep one that a backslash escapes, since it is part of a word."""
+    """Strip the spaces at the end, but keep an escaped space, since it is part of a word."""
     stripped = text.rstrip()
     return text[: len(stripped) + 1] if _ends_in_escape(stripped) else stripped

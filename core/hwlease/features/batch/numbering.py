@@ -1,7 +1,7 @@
 """Job numbers that stay the same when a batch is edited and resumed.
 
-Jobs use their number for a seed or an output folder. If it were simply their position, adding a line or a
-value would give a new job the number of a finished one, whose output it would then overwrite.
+Jobs use their number for a seed or an output folder. If the number were simply the job's position, adding a
+line or a value would give a new job the number of a finished job, whose output would then be overwritten.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ from hwlease.errors import UsageError
 
 _FDS_PER_JOB = 5
 _RESERVED_FDS = 192
-"""File descriptors kept free, mostly for the waiting job, which opens one for each lease that it watches."""
+"""File descriptors kept free. The batch's waiter opens a descriptor for each lease whose end it waits for."""
 
 
 class BatchOptions(NamedTuple):
@@ -34,7 +34,7 @@ def options_from(args: argparse.Namespace) -> BatchOptions:
     request = request_from(args)
     most = max(1, (os.sysconf("SC_OPEN_MAX") - _RESERVED_FDS) // _FDS_PER_JOB)
     # Jobs that ask for neither devices nor CPUs never wait for a lease, so they would all start at once. By
-    # default, run as many of them as there are CPUs.
+    # default, run one job for each CPU.
     default = most if request.wants_devices or request.cpus else len(original_cpus())
     return BatchOptions(
         request, min(args.jobs or default, most), args.wait, args.grace, args.retries, args.fail_fast

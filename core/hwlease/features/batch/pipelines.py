@@ -4,9 +4,10 @@ A shell gives `train | tee log` the exit status of `tee`. Bash's `pipefail` is n
 `yes | head`, where `yes` only wrote to a closed pipe, and /bin/sh may lack it. So each stage writes its
 status to a spare descriptor, and a shell function works out the pipeline's status from those reports.
 
-Most programs die of SIGPIPE when they write to a closed pipe, but Python exits with 1 or 120, as it does
-after other errors. To tell a closed pipe from a real failure, a `cat` copies each stage's output to the next
-stage. That `cat` dies of SIGPIPE only if the stage wrote something after the next stage had stopped reading.
+Most programs die of SIGPIPE when they write to a closed pipe. But Python exits with 1 or 120, and xargs with
+123 or 125, as they do after other errors. To tell a closed pipe from a real failure, a `cat` copies each
+stage's output to the next stage. That `cat` dies of SIGPIPE only if the stage wrote something after the next
+stage had stopped reading.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hwlease.cli.shell_syntax import Pipeline, Stage, parse
+from hwlease.cli.shell_syntax import ASSIGNED_OUTPUT, Pipeline, Stage, parse
 
-# These shell functions go before a rewritten line:
+# These shell functions go before a rewritten line. REPORT and SPARE stand for the numbers in `_SpareFds`.
 # - `_hwlease_stage N` sets a trap that reports the status of stage N, even if `set -e` ends the stage. It
 #   leaves `$?` unchanged, for a stage such as `echo $? | tee log`. Stage 0 is the whole pipeline.
 # - `_hwlease_copy N` starts the `cat` after stage N. That `cat` ignores signals, so that a job that is being
@@ -26,8 +27,8 @@ from hwlease.cli.shell_syntax import Pipeline, Stage, parse
 # - `_hwlease_note STATUS` writes the status of a failed background command to the failure file.
 # - `_hwlease_judge COUNT FILE` reads the reports of COUNT stages. It stops at the report of stage 0, since a
 #   `cat` that is still running would delay the end of its input. If a stage other than the last has failed,
-#   it writes the status to FILE. It does not do so for SIGINT and SIGTERM, since the line may have ended a
-#   background stage on purpose.
+#   it writes the status to FILE, unless SIGINT or SIGTERM killed the stage. The line itself may have sent
+#   the signal, to end a background stage.
 _FUNCTIONS = """\
 _hwlease_stage() { set -- $? $1; trap "echo status_$2=\\$? >&REPORT" EXIT; return $1; }
 _hwlease_copy() {
@@ -43,7 +44,7 @@ _hwlease_judge() (
     case $n:$status:$closed in
       *:0:*) ;;
       $1:*) result=$status ;;
-      *:141:* | *:1:1 | *:120:1) ;;
+      *:141:* | *:1:1 | *:12[035]:1) ;;
       *:130:* | *:143:*) result=$status ;;
       *) result=$status
          [ -n "$2" ] || continue
@@ -61,20 +62,20 @@ _hwlease_status=$?
 [ $_hwlease_status != 0 ] || [ ! -s "$_hwlease_failure" ] || read -r _hwlease_status < "$_hwlease_failure"
 exit $_hwlease_status"""
 # A line that has one of these words is not rewritten. Either it checks its pipelines itself, or it needs them
-# to run in its own shell, and rewriting would move them into subshells.
-_LEFT_ALONE = re.compile(r"PIPESTATUS|pipefail|lastpipe|\bjobs -[a-z]+ *\|")
+# to run in its own shell, and rewriting would move them into subshells. A grid's `sh -c` may also be given a
+# script of several lines, which `parse` does not understand.
+_LEFT_ALONE = re.compile(r"PIPESTATUS|pipefail|lastpipe|\bjobs -[a-z]+ *\||\n")
 # `tail -f` exits as soon as the next stage closes the pipe. With a `cat` in between, it would not notice
 # until it had more to write, so no `cat` is put after `tail`.
 _WATCHES_ITS_READER = re.compile(r"(?<![\w.-])tail\s")
 _KILL = re.compile(r"\bp?kill(?:all)?\b")
-# A `wait` with no pid exits with 0 even if a background command failed, so the rewritten line notes such
-# failures. A line that uses `$!` or `jobs` is assumed to check its background commands itself.
+# If `a` fails in `a & b & wait`, the line still exits with 0, so the rewritten line notes the failure. A line
+# that uses `$!` or `jobs` is assumed to check its background commands itself.
 _BARE_WAIT = re.compile(r"\bwait\s*(?:$|[;&|)#])")
 _USES_PIDS = re.compile(r"\$\{?!|\bjobs -")
+# `wait $a $b` and `wait "${pids[@]}"` hide failures too, since they exit with the status of the last pid.
+_WAIT_FOR_SEVERAL = re.compile(r"""\bwait\s+"?\$(?:\{?\w+\}?"?\s+"?\$|\{\w+\[[@*]\])""")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
-# `loss=$(evaluate | tail -1)` gets the status of the pipeline inside it, so that pipeline is rewritten too. A
-# substitution that has another such assignment inside it is left as it is.
-_ASSIGNED_OUTPUT = re.compile(r'\w+=("?)\$\((?!\()((?:(?!="?\$\().)*)\)\1')
 # This finds the descriptors that a line uses itself, as in `9>lock` or `>&3`.
 _USED_FD = re.compile(r"\b\d(?=[<>])|(?<=[<>]&)\d")
 
@@ -86,7 +87,9 @@ class _SpareFds(NamedTuple):
     """Two descriptor numbers that a line does not use. /bin/sh allows only the numbers up to 9."""
 
     report: str
+    """The stages write their statuses to this descriptor."""
     stdout: str
+    """This descriptor keeps the line's own stdout while a pipeline runs."""
 
 
 def script_that_checks_stages(line: str, is_bash: bool) -> str | None:
@@ -109,7 +112,9 @@ class _Rewriter:
     def __init__(self, line: str, fds: _SpareFds, is_bash: bool) -> None:
         self._line, self._fds, self._is_bash = line, fds, is_bash
         self._has_kill = bool(_KILL.search(line))
-        self._ignores_background = bool(_BARE_WAIT.search(line)) and not _USES_PIDS.search(line)
+        self._ignores_background = bool(
+            _WAIT_FOR_SEVERAL.search(line) or (_BARE_WAIT.search(line) and not _USES_PIDS.search(line))
+        )
 
     def rewrite(self, start: int, end: int, pipelines: Sequence[Pipeline], is_tested: bool) -> str:
         replacements = (
@@ -158,8 +163,9 @@ class _Rewriter:
         return self.rewrite(stage.start, stage.end, stage.body, is_tested)
 
     def _assigned_outputs(self, stage: Stage) -> Iterator[tuple[int, int, str]]:
+        """Rewrite the pipeline in `loss=$(evaluate | tail -1)`, whose status becomes the assignment's."""
         for start, word in stage.words:
-            if (found := _ASSIGNED_OUTPUT.fullmatch(word)) and (inner := parse(found[2], self._is_bash)):
+            if (found := ASSIGNED_OUTPUT.fullmatch(word)) and (inner := parse(found[2], self._is_bash)):
                 rewriter = _Rewriter(found[2], self._fds, self._is_bash)
                 text = rewriter.rewrite(0, len(found[2]), inner, is_tested=True)
                 yield start + found.start(2), start + found.end(2), text

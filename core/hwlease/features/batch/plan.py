@@ -12,7 +12,7 @@ from hwlease.features.batch.tasks import MOST_JOBS, Task, TaskSource, tasks_of
 
 
 class Plan:
-    """The tasks of a batch, each made only when it is needed.
+    """The tasks of a batch, which are made one at a time, since there may be a million.
 
     The whole file or grid runs once before its first command runs again. So a batch that is cut short has run
     all commands about equally often, and a larger `--repeat` only adds jobs at the end.
@@ -37,7 +37,7 @@ class Plan:
         return len(self._source) * self._repeats
 
     def texts(self) -> Iterable[str]:
-        """Return the texts that the commands are made of, without making the commands."""
+        """Return a file's lines, or a grid's words and values. These hold any `$VARIABLE` in the commands."""
         return self._source.texts()
 
     def tasks(self) -> Iterator[Task]:

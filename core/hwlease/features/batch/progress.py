@@ -16,9 +16,9 @@ class RunningTask(NamedTuple):
 
     task: Task
     devices: str
-    """What its lease holds, as text for the user, such as `cuda 0,1`."""
+    """What the job's lease holds, as text for the user, such as `cuda 0,1`."""
     since: float
-    """When it started, by `time.monotonic()`."""
+    """When the job started, by `time.monotonic()`."""
 
 
 class Failure(NamedTuple):
@@ -74,8 +74,8 @@ class Progress:
     def seconds_left(self) -> float | None:
         """Estimate the time until the batch ends, or return None if there is nothing to go by.
 
-        This assumes that each job takes the mean time of those that succeeded, and that as many run at once
-        as do now.
+        This assumes that each job takes the mean time of the successful jobs, and that the number of jobs
+        that run at once stays the same.
         """
         if not self.succeeded or not self.running:
             return None

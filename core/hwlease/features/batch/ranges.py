@@ -11,8 +11,8 @@ from hwlease.errors import UsageError
 _WHOLE = r"([+-]?\d{1,30})"
 _RANGE = re.compile(rf"{_WHOLE} *\.\. *{_WHOLE}(?: *\.\. *{_WHOLE})?")
 _NUMBER = r"[+-]?(?:\d[\d_]*(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
-# This also fits `0.1..0.5`, `1...5`, `1..` and a quoted `{1..5}`, but not `../data` or `main..topic`. Word
-# processors make an ellipsis of dots.
+# This matches values that were probably meant as a range, such as `0.1..0.5`, `1...5`, `1..` and a quoted
+# `{1..5}`, but not `../data` or `main..topic`. A word processor turns three dots into U+2026.
 _MEANT_AS_RANGE = re.compile(rf"[{{[]?{_NUMBER}(?: *(?:\.\.\.?|\u2026)[=<]? *(?:{_NUMBER})?){{1,2}}[]}}]?")
 
 

@@ -6,25 +6,23 @@ from contextlib import suppress
 
 from hwlease._base.procfs import has_handler
 from hwlease.engine.pool import Job
+from hwlease.features.batch.shell import shell_line
 from hwlease.features.batch.tasks import Task
 
 
 def relay(number: int, job: Job, task: Task) -> None:
-    """Send a signal to a job's first process or, if that is the shell of a batch line, to its programs.
+    """Send a signal to a job's first process or, if that process is a shell, to the programs of its line.
 
     The shell that runs `train > log` would die of the signal, which would end the job. If some of the
-    programs have a handler for the signal, only those get it, so that `tee` survives in `train | tee log`.
+    programs have a handler for the signal, only they get it, so that `tee` survives in `train | tee log`.
     """
     import psutil
 
     programs = []
     with suppress(psutil.Error):
-        shell = psutil.Process(job.pid) if job.pid and task.line is not None else None
-        if (
-            shell
-            and (command := shell.cmdline())[-1:] == [task.command[-1]]
-            and not has_handler(job.pid, number)
-        ):
+        shell = psutil.Process(job.pid) if job.pid and (line := shell_line(task.command)) else None
+        # A shell replaces itself with the last program of its line, and then has that program's command line.
+        if shell and (command := shell.cmdline())[-1:] == [line] and not has_handler(job.pid, number):
             children = shell.children()
             for child in children:
                 with suppress(psutil.Error):

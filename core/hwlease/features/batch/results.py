@@ -14,17 +14,19 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, BinaryIO
 
 from hwlease._base.descriptors import explain_exhaustion
 from hwlease._base.files import append_json_line
+from hwlease._base.messages import printable
 from hwlease._base.units import utc_timestamp
 from hwlease.engine.pool import Report, is_success
 from hwlease.errors import Error, UsageError
 from hwlease.features.batch.numbering import Numbering
 from hwlease.features.batch.plan import Plan
 from hwlease.features.batch.sweep import SWEEP_FILE
-from hwlease.features.batch.tasks import Identity, Task, digest_of, portable
+from hwlease.features.batch.tasks import Attempt, Identity, Task, digest_of, portable
 
 RESULTS_FILE = "results.jsonl"
 SCHEMA = 1
@@ -57,7 +59,7 @@ class EarlierResults:
         return earlier
 
     def _add_lines(self, lines: Iterable[bytes], path: str) -> None:
-        # JSON objects without our keys, and no valid result, mean that another program wrote the file.
+        # Other programs also write a results.jsonl. Its lines are then JSON objects that lack hwlease's keys.
         foreign = False
         for line in filter(bytes.strip, lines):
             try:
@@ -102,15 +104,12 @@ class EarlierResults:
         return (task for task in plan.tasks() if task.identity not in self.succeeded)
 
     def done(self, plan: Plan) -> Iterator[Task]:
-        """Yield the tasks that have succeeded before."""
-        return (task for task in plan.tasks() if task.identity in self.succeeded)
+        """Yield the tasks that have succeeded before. Without earlier results, this hashes no command."""
+        tasks = (task for task in plan.tasks() if task.identity in self.succeeded)
+        return islice(tasks, len(self.succeeded))
 
     def count_done(self, plan: Plan) -> int:
-        """Count the tasks that have succeeded before. Without earlier results, this hashes no command."""
-        done, tasks = 0, plan.tasks()
-        while done < len(self.succeeded) and (task := next(tasks, None)):
-            done += task.identity in self.succeeded
-        return done
+        return sum(1 for _ in self.done(plan))
 
 
 class ResultsFolder:
@@ -132,8 +131,7 @@ class ResultsFolder:
         # If a file has the folder's name, `os.open` gives the clearer error: "Not a directory".
         with suppress(FileExistsError):
             os.makedirs(self.folder)
-        # The results are private, as the history is, since their commands can hold tokens.
-        fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        fd = _open_private(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT)
         try:
             with _explain_errors(f"lock {self.path}"):
                 if not _try_to_lock(fd):
@@ -161,14 +159,14 @@ class ResultsFolder:
             os.replace(file.name, path)
 
     def _restore_if_deleted(self) -> None:
-        """Write the results again if their file was deleted. The open descriptor still has them."""
+        """Write the results again if their file was deleted. The old descriptor can still read them."""
         with _explain_errors(f"write {self.path}"):
             with suppress(FileNotFoundError):
                 if os.path.samestat(os.stat(self.path), os.fstat(self._fd)):
                     return
             self._fd, old_fd = self._open_and_lock(), self._fd
             with open(old_fd, "rb") as old, open(self._fd, "ab", closefd=False) as new:
-                # The new file is not empty if an editor has replaced the old one with a copy. Keep that copy
+                # The new file is not empty if an editor has replaced the old one with a copy. Keep the copy
                 # as it is, and append to it from now on.
                 if self.is_empty:
                     self.was_deleted = self._unsynced = True
@@ -180,7 +178,7 @@ class ResultsFolder:
         os.close(self._fd)
 
     def wait_for_earlier_jobs(self, on_wait: Callable[[str], None]) -> None:
-        """Wait until no job of an earlier batch is running, and call `on_wait` with the log of each that is.
+        """Wait until no job of an earlier batch is running, and call `on_wait` with each running job's log.
 
         After a batch is killed, its jobs have their grace period to exit. A resumed job must not run beside
         its earlier copy, which may be saving a checkpoint.
@@ -211,13 +209,19 @@ class ResultsFolder:
         self._remove_failure_file(task)
         path = self.log_path(task)
         with _explain_errors(f"write {path}"):
-            log = open(path, "a+b", buffering=0)  # noqa: SIM115
+            log = open(path, "a+b", buffering=0, opener=_open_private)  # noqa: SIM115
         with log:
             with _explain_errors(f"write {path}"):
                 fcntl.flock(log, fcntl.LOCK_SH)
                 if log.tell():
                     log.write(f"\nhwlease: attempt {attempt}, {utc_timestamp()}\n".encode())
             yield log
+
+    def log_not_started(self, attempt: Attempt, error: Error) -> Report:
+        """Write to the log why a job did not start, and return a report for the job."""
+        with suppress(OSError, Error), self.log(attempt.task, attempt.number) as log:
+            log.write(f"hwlease: {printable(str(error))}\n".encode())
+        return Report(command=attempt.task.command, exit_code=error.exit_code, name=attempt.task.name)
 
     def append(self, task: Task, attempt: int, report: Report) -> None:
         """Record an attempt. The record survives a kill at once, and a power cut only after `sync()`."""
@@ -244,6 +248,15 @@ class ResultsFolder:
             self._unsynced = False
             with _explain_errors(f"write {self.path}"):
                 os.fdatasync(self._fd)
+
+
+def _open_private(path: str, flags: int) -> int:
+    """Open a file, and make a new file readable by its owner alone.
+
+    A command can hold a token. The results list every command, and bash writes a command to the log when a
+    signal kills it.
+    """
+    return os.open(path, flags, 0o600)
 
 
 def _try_to_lock(fd: int) -> bool:

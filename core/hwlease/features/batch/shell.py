@@ -1,4 +1,4 @@
-"""The shell that runs a file's lines: which one it is, how it is called, and what it cannot parse."""
+"""Calling the shell, both to run a job's line and to find the syntax errors in a batch file."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from collections.abc import Iterable, Sequence
 
 from hwlease.errors import Error
 from hwlease.features.batch.pipelines import FAILURE_FILE, script_that_checks_stages
+from hwlease.features.batch.tasks import Command
 
 LONGEST_COMMAND_BYTES = 128 * 1024 - 1
 """Linux allows an argument or a variable 128 KiB with its final NUL."""
 _SCRIPT_VARIABLE = "HWLEASE_SCRIPT"
+_OPTIONS_BEFORE_A_LINE = re.compile(r"(?:(?:--norc|-[elu]+) )*-[elu]*c")
 _PATH_MAX = 4096
 _MOST_BYTES_ADDED_FOR_A_PIPE = 256
 
@@ -28,6 +30,29 @@ not a comment, so its characters close the quote and leave a stray `)`.
 """
 
 
+def shell_line(command: Sequence[str]) -> str | None:
+    """Return the line of shell that a command runs, or None if the command starts another program.
+
+    Every job of a batch file runs a line, and so does a grid's command such as `bash -c 'train | tee log'`.
+    """
+    is_shell = os.path.basename(command[0]) in ("bash", "sh")
+    return command[-1] if is_shell and _OPTIONS_BEFORE_A_LINE.fullmatch(" ".join(command[1:-1])) else None
+
+
+def checking_stages(command: Command, failure_file: str) -> tuple[Command, dict[str, str]]:
+    """Return a form of `command` that fails if a stage of a pipeline does, and the variables that it needs.
+
+    The rewritten line is passed in a variable, so that reports and `ps` show the line as it was written.
+    The new command may create `failure_file`, which must not exist beforehand.
+    """
+    line = shell_line(command)
+    if not line or not (script := script_that_checks_stages(line, is_bash=command[0].endswith("bash"))):
+        return command, {}
+    path = shlex.quote(os.path.abspath(failure_file))
+    script = f"unset {_SCRIPT_VARIABLE}; set --; {FAILURE_FILE}={path}\n{script}"
+    return (*command[:-1], f'eval "${{{_SCRIPT_VARIABLE}-$1}}"', command[0], line), {_SCRIPT_VARIABLE: script}
+
+
 class Shell:
     """The shell for a batch file: bash, which most people write for, or /bin/sh on a host without it."""
 
@@ -38,26 +63,13 @@ class Shell:
         # lease's visibility variables.
         self._program = (bash, "--norc") if bash else ("/bin/sh",)
 
-    def command(self, text: str) -> tuple[str, ...]:
+    def command(self, text: str) -> Command:
         """Return the program and arguments that run `text`."""
         return *self._program, "-c", text
 
-    def checking_stages(self, line: str, failure_file: str) -> tuple[tuple[str, ...], dict[str, str]]:
-        """Return a command that runs a line and fails if a stage of a pipeline does, and its variables.
-
-        The rewritten line is passed in a variable, so that reports and `ps` show the line as it was written.
-        The command may create `failure_file`, which must not exist beforehand.
-        """
-        if not (script := script_that_checks_stages(line, self.is_bash)):
-            return self.command(line), {}
-        path = shlex.quote(os.path.abspath(failure_file))
-        script = f"unset {_SCRIPT_VARIABLE}; set --; {FAILURE_FILE}={path}\n{script}"
-        command = *self.command(f'eval "${{{_SCRIPT_VARIABLE}-$1}}"'), self._program[0], line
-        return command, {_SCRIPT_VARIABLE: script}
-
     def is_too_long_to_check(self, line: str) -> bool:
         """Return True if a line's rewritten pipelines would not fit in a variable."""
-        # A short line with few pipes need not be rewritten to be measured.
+        # Rewriting is slow, so first try an upper bound, in which a character takes four bytes.
         if (
             4 * len(line) + _MOST_BYTES_ADDED_FOR_A_PIPE * sum(map(line.count, "|&"))
             < LONGEST_COMMAND_BYTES // 2
@@ -69,7 +81,7 @@ class Shell:
     def first_unparsable(self, texts: Sequence[str]) -> tuple[int, str] | None:
         """Return the index of the first command with a syntax error and the shell's message, or None.
 
-        One run of the shell checks all the commands. If it fails, bisection finds the wrong one.
+        One run of the shell checks all the commands. If it fails, bisection finds the wrong command.
         """
         if not texts or not self._syntax_error(_WRAPPER % text for text in texts):
             return None

@@ -12,7 +12,7 @@ _PAUSE_S = 1.0
 _PAUSE_BESIDE_JOBS_S = 30.0
 """The pause while other jobs of the batch run.
 
-Each try to start a job uses up processes that those jobs may need, so it is better to wait for one to end.
+Each try to start a job takes processes that the running jobs may need. The pause ends early when a job ends.
 """
 
 
@@ -26,7 +26,7 @@ class Shortages:
 
     @property
     def pause_s(self) -> float | None:
-        """What is left of the present pause, or None if there is none. It may be below 0."""
+        """The seconds left of the current pause, which are negative if it is overdue, or None if no pause."""
         return None if self._paused_until is None else self._paused_until - time.monotonic()
 
     def add(self, shortage: Shortage, beside_jobs: bool) -> Timeout | None:

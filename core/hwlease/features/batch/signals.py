@@ -20,7 +20,7 @@ _RELAYED_SIGNALS = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGAL
 class BatchSignals:
     """Blocks a batch's signals, and makes `fd` readable when one arrives. `note` shows a message.
 
-    The signals stay blocked after `close`, so that a late one cannot cut the summary short.
+    The signals stay blocked after `close`, so that a late signal cannot cut the summary short.
     """
 
     def __init__(self, note: Callable[[str], None]) -> None:
@@ -29,7 +29,7 @@ class BatchSignals:
         self._reader = SignalReader(n for n in handled if signal.getsignal(n) is not signal.SIG_IGN)
         self.fd, self._note = self._reader.fd, note
         self.interrupted_by: int | None = None
-        """The first ending signal, once there is one."""
+        """The first of `ENDING_SIGNALS` to arrive, or None."""
 
     def handle(self, running: Sequence[tuple[Task, Job]]) -> None:
         """Act on the signals that have arrived, given the batch's running jobs."""

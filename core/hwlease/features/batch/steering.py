@@ -23,9 +23,9 @@ class Avoidance(NamedTuple):
     """The keys of the devices that an attempt stays away from, with the worst device first."""
 
     if_possible: tuple[str, ...] = ()
-    """These are left out if other devices are free now."""
+    """Devices that are left out only if other devices are free now."""
     while_waiting: tuple[str, ...] = ()
-    """These are left out even if the attempt then has to wait."""
+    """Devices that are left out even if the attempt then has to wait."""
 
     @property
     def tries_at_once(self) -> bool:
@@ -56,15 +56,16 @@ class Steering:
 
     def avoidance(self, attempt: Attempt, leases: Iterable[Lease]) -> Avoidance:
         """Return the devices that an attempt should avoid, given the leases of the running jobs."""
-        # With `--device 0,1` and no `-n`, leaving a device out would make the lease smaller.
+        # A request for `--device 0,1` with no `-n` wants exactly those devices, so none can be avoided.
         if not self._request.devices or not self._suspects:
             return Avoidance()
         held = [{device.key for device in lease.devices} for lease in leases]
         avoided = self._suspects.better_avoided(
             attempt.task.number, attempt.is_retry, set().union(*held), time.monotonic()
         )
-        # If one of the batch's own jobs holds good devices, they will be free when it ends, so wait for them.
-        # Otherwise the good devices may be held by other users for weeks, so avoid only the worst ones.
+        # If one of the batch's own jobs holds good devices, they will be free when that job ends, so wait for
+        # them. Otherwise other users may hold the good devices for weeks, so the attempt waits only to avoid
+        # the devices that almost always fail.
         if any(keys.isdisjoint(avoided) for keys in held):
             return Avoidance(avoided, avoided)
         worst = self._suspects.worse_than_waiting()
@@ -79,8 +80,8 @@ class Steering:
     def _ask_without(self, ask: Ask, keys: tuple[str, ...], timeout_s: float | None) -> Wait[Lease]:
         """Wait for a lease that excludes the devices in `keys`.
 
-        If the host has too few other devices for the request, allow those in `keys` again, starting from the
-        last.
+        If the host has too few other devices for the request, allow the devices in `keys` again, one by one,
+        starting from the last.
         """
         for count in range(len(keys), 0, -1):
             with suppress(Unsatisfiable):

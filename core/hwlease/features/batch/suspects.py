@@ -1,9 +1,10 @@
 """Telling a device that kills its jobs from jobs that fail for their own reasons.
 
 A run of failures on one device proves little. A job that fails at once frees its device for the next job, so
-three bad lines in a row usually all land on the same device. Such a device is therefore only a *suspect*. It
-gets a single job now and then, with longer and longer pauses, and one success clears it. It is *blamed*, and
-gets no more jobs, when it has too many failures to explain by chance, given how jobs fare on other devices.
+three bad lines in a row usually all land on the same device. After three failures, a device is therefore only
+a *suspect*. A suspect gets a single job now and then, with longer and longer pauses, and one success clears
+it. A suspect is *blamed*, and gets no more jobs, when its failures are too many to explain by chance, given
+how jobs fare on other devices.
 """
 
 from __future__ import annotations
@@ -24,13 +25,14 @@ class Streak:
     """The failures on one device since its last success, and the results on other devices meanwhile."""
 
     tasks: set[int] = field(default_factory=set)
-    """The numbers of the tasks that failed on it. A task that fails again is no new evidence."""
+    """The numbers of the tasks that failed on the device. A task that fails again is no new evidence."""
     attempts: int = 0
     last_failure_at: float = 0.0
     successes_since_last_failure: int = 0
     successes_elsewhere: int = 0
     failures_elsewhere: int = 0
     own_tasks_succeeded_elsewhere: int = 0
+    """How many of `tasks` succeeded when they were retried on another device."""
     is_blamed: bool = False
 
     @property
@@ -69,6 +71,7 @@ class Suspects:
         self._have_worked: set[str] = set()
         self._failures = 0
         self._working_device_has_failed = False
+        """Whether a job has failed on a device on which a later job succeeded."""
 
     def __bool__(self) -> bool:
         """Return whether the last job on any device has failed."""
@@ -96,8 +99,8 @@ class Suspects:
 
     def _is_beyond_chance(self, streak: Streak) -> bool:
         # In a long sweep with many failures, some healthy device will have a streak by chance, since every
-        # failure can begin one. So the limit is divided by the square of the number of failures outside this
-        # streak, which keeps the total chance of blaming a healthy device small, however long the sweep is.
+        # failure can begin a streak. So the limit is divided by the square of the number of failures outside
+        # this streak. The total chance of blaming a healthy device then stays small in a sweep of any length.
         limit = _LARGEST_CHANCE / (1 + self._failures - streak.attempts) ** 2
         return len(streak.tasks) >= _FAILURES_TO_BLAME and streak.chance() < limit
 

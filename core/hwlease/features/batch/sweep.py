@@ -16,7 +16,7 @@ from hwlease.features.batch.tasks import Task, portable
 SWEEP_FILE = "sweep.json"
 
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)", re.ASCII)
-# These differ from one login or cluster allocation to the next, while the sweep stays the same.
+# These variables differ from one login or cluster allocation to the next, so they are not compared.
 _CHANGES_BY_ITSELF = re.compile(
     rf"{DEVICE_VARIABLE}|(?:HWLEASE|SLURM(?!_ARRAY_TASK_ID)|PBS|LSB|SSH|XDG)_\w*|\w*PATH|TMPDIR|HOSTNAME|(?:OLD)?PWD"
     r"|SHLVL|_"
@@ -56,8 +56,8 @@ class Sweep:
 
         `succeeded` are the tasks that `--resume` would skip.
 
-        Recorded facts that this batch lacks, such as the file's path when this batch reads stdin, are kept so
-        that `to_json` writes them again.
+        If the folder's sweep came from a file and this batch reads stdin, the recorded path is kept, so that
+        `to_json` writes it again. The same goes for variables that this batch's commands do not name.
         """
         places, variables = self._read()
         for key, wording in ("file", "of"), ("cwd", "of jobs that ran in"):

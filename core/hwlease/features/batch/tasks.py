@@ -23,7 +23,7 @@ class TaskSource(Protocol):
     def __len__(self) -> int: ...
 
     def texts(self) -> Iterable[str]:
-        """Return the texts that the commands are made of, without making the commands."""
+        """Return a file's lines, or a grid's words and values, without expanding the grid."""
 
     def __iter__(self) -> Iterator[tuple[Command, int | None]]: ...
 
@@ -46,7 +46,7 @@ class Identity(NamedTuple):
 
     @property
     def short_digest(self) -> str:
-        """The part of the digest that a log's name has."""
+        """The start of the digest, which goes in the name of the task's log."""
         return self.digest[:4].hex()
 
 
@@ -61,7 +61,7 @@ class Task(NamedTuple):
     identity: Identity
     name: str | None = None
     template: Command | None = None
-    """The command before `{job}` was filled in, or None if that changed nothing. `identity` hashes it."""
+    """The command before `{job}` was filled in, or None if it had no `{job}`. `identity` is its hash."""
 
     @property
     def text(self) -> str:
@@ -84,7 +84,10 @@ class Attempt(NamedTuple):
 
 
 def portable(word: str) -> str:
-    """Decode an argument or a path as UTF-8, whatever the locale is. Invalid UTF-8 is left as it is."""
+    """Decode an argument or a path as UTF-8, so that `--resume` gets the same text under any locale.
+
+    Invalid UTF-8 is left as it is.
+    """
     try:
         return word if word.isascii() else os.fsencode(word).decode()
     except UnicodeError:

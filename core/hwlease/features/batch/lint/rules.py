@@ -23,7 +23,7 @@ _PLAIN = re.compile(
 )
 # `cat <<EOF` begins a here-document, and `cat <<<text` does not.
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<-?\s*[A-Za-z_\\]")
-# Word processors and web pages put these characters into a line such as `train --name "a b"`.
+# Text that is pasted from a word processor or a web page has these characters in place of ASCII ones.
 _LOOKALIKE = re.compile(
     r"[\xa0\xad\u2000-\u200b\u2028\u2029\u202f\u2060\u3000\ufeff]"  # in place of a space, or invisible
     r"|(?<![^\s=])[\u2018\u2019\u201c-\u201e]"  # in place of an opening quote
