@@ -13,7 +13,7 @@ ASSIGNED_OUTPUT = re.compile(r'\w+=("?)\$\((?!\()((?:(?!="?\$\().)*)\)\1')
 """Matches a word such as `loss=$(evaluate)`, unless it has a second such assignment inside."""
 
 # Each key of `_NEXT_MARK` is the mark that opened the current quoted part, or "" outside all quotes. Its
-# pattern finds the next mark that has a meaning there: one that opens or closes a part, or a backslash.
+# pattern finds the next mark that has a meaning in that part: an opening or closing mark, or a backslash.
 _IN_COMMANDS = r"""\\.?|\$['({]|['"`]|(?<![^\s;&|(])\#"""
 _NEXT_MARK = {
     # `((1 | 2))`, `<(sort a | uniq)`, `A=(1 2)` and `@(a|b)` are single words, unlike a subshell.
@@ -46,7 +46,7 @@ class Quoting:
 
     @property
     def innermost(self) -> str:
-        """The mark that opened the innermost part that is still open, such as `'`. It is empty if none is."""
+        """The mark that opened the current quoted part, such as `'`, or an empty string outside quotes."""
         return self._open[-1]
 
     @property
@@ -84,7 +84,7 @@ class Stage:
     body: list[Pipeline] = field(default_factory=list)
     """The pipelines inside a compound command, such as a loop or a subshell."""
     pipe: str = ""
-    """The operator that joins it to the next stage, if there is one."""
+    """The `|` or `|&` after this stage. It is empty for the last stage."""
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Pipeline:
     is_tested: bool
     """Whether the line tests this pipeline's status, as for `a` in `if a`, `! a` and `a || b`."""
     is_in_background: bool = False
-    """Whether an `&` follows it."""
+    """Whether an `&` follows the pipeline."""
 
 
 def parse(text: str, is_bash: bool = True) -> list[Pipeline] | None:

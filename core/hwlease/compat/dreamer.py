@@ -67,8 +67,8 @@ def _check_port(argument: str, value: int | str) -> None:
 class GlobalClock(clocks.GlobalClock):
     """A `hwlease.GlobalClock` across the replicas that `setup()` has connected.
 
-    It has the same arguments and errors, apart from `transport`. If `setup()` has connected no replicas, it
-    uses the default transport.
+    It takes the arguments of `hwlease.GlobalClock`, apart from `transport`. If `setup()` has connected no
+    replicas, the clock uses the default transport.
     """
 
     def __init__(

@@ -50,7 +50,7 @@ _HIDES_ALL = "-1"
 So this value must not be taken as the user's choice of a device type.
 """
 
-# FlagOS's module sets this variable on import, and programs that import torch afterwards may rely on that.
+# FlagOS's module sets this variable on import, and programs that import torch afterwards may need it.
 if any(map(os.environ.get, ("GEMS_VENDOR", "ASCEND_RT_VISIBLE_DEVICES", "MUSA_VISIBLE_DEVICES"))):
     os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
 
@@ -214,7 +214,7 @@ class DeviceManager:
     def _id_of(self, device: Device) -> str:
         """Return a device's entry in the vendor's variable.
 
-        That is not always its `visible_id`. If ROCR_VISIBLE_DEVICES is set, for example, Hygon's variable
+        The entry may differ from `visible_id`. If ROCR_VISIBLE_DEVICES is set, for example, Hygon's variable
         takes positions in that list.
         """
         return self._service.hardware.plugins.visible_env([device]).get(self._variable) or device.visible_id
@@ -264,7 +264,7 @@ class DeviceManager:
         return device.replace(key=key_of(device))
 
     def _try_lease(self, device: Device, inventory: Inventory) -> Lease | None:
-        """Try to lease a device without a new reading, which would lack those of `_undetected_device`."""
+        """Try to lease a device from `inventory`. A new reading would lack the undetected devices."""
         return self._service.try_acquire(make_request(1), inventory.replace(devices=(device,)))
 
     def _lock_file(self, device: Device) -> LockFile:

@@ -60,8 +60,7 @@ class LockFile:
             with open(self.path, "x") as file:
                 file.write(f"{os.getpid()}\n{time.time()}\n")
                 file.flush()
-                # Make the file readable by all, since a FlagOS program treats one that it cannot read as
-                # stale.
+                # Make the file readable by all, since a FlagOS program takes an unreadable file for stale.
                 os.fchmod(file.fileno(), 0o644)
         except FileExistsError:
             return False

@@ -13,7 +13,7 @@ from hwlease._base.units import LONGEST_DURATION_S, parse_duration
 from hwlease.errors import UsageError
 from hwlease.features.clocks import group, protocol
 
-# Ranks may have to wait many minutes for one that compiles a model or writes a checkpoint.
+# Ranks may have to wait many minutes for a rank that compiles a model or writes a checkpoint.
 DEFAULT_TIMEOUT_S = 1800.0
 
 

@@ -17,8 +17,8 @@ Transport = Callable[[Integers, float], Sequence[int]]
 It returns each integer's bitwise OR across all ranks, or raises `TimeoutError`.
 """
 
-# These variables give the number of ranks. The first that is set counts, since torchrun may run inside mpirun
-# or srun. SLURM_NTASKS is left out, because a batch script's single process has it too.
+# These variables give the number of ranks. Only the first variable that is set is used, since torchrun may
+# run inside mpirun or srun. SLURM_NTASKS is left out, because an sbatch script's single process has it too.
 _SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _TRANSPORT_MODULES = {"torch": torch_transport, "mpi": mpi_transport}
 _HOW_TO_START = {

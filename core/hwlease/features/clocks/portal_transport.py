@@ -1,7 +1,7 @@
 """The clocks' transport over the portal library, for the DreamerV3 drop-in.
 
 One replica runs a server, which collects a message from every replica and sends their OR back to all. This
-uses portal's sockets and not its remote calls, which are resent after a reconnect and could count twice.
+uses portal's sockets, because portal resends a remote call after a reconnect, and it would count twice.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def _host_to_listen_on(port: int | str, address: str) -> str:
     settings = _portal().contextlib.context
     if chosen := str(port).rpartition(":")[0] or settings.serverkw.get("host"):
         return str(chosen)
-    # These are the steps by which portal's client finds the host that it connects to.
+    # Resolve the host as portal's client does, so that the server listens where the clients connect.
     host, _, number = str(address).rpartition(":")
     host = host or ("::1" if settings.serverkw.get("ipv6") else "127.0.0.1")
     return str(settings.resolver((host, number))[0]) if settings.resolver else host
