@@ -76,6 +76,14 @@ def test_without_a_history_a_chosen_log_keeps_each_jobs_output_apart(jobs, sim, 
     assert not (jobs.state / "history.jsonl").exists()
 
 
+def test_chained_jobs_that_share_a_log_each_show_their_own_output(jobs):
+    first = jobs.run("-q", "--log", "out.log", "--", "sh", "-c", "read line < gate; echo one")
+    second = jobs.run("-q", "--log", "out.log", "--after", first, "--", "echo", "two")
+    jobs.open_gate()
+    assert jobs.wait(second) == 0
+    assert [jobs.ask("logs", each)[1] for each in (first, second)] == ["one\n", "two\n"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [

@@ -127,6 +127,8 @@ class DetachedJob:
     def take_lease(self, lease: Lease, state: str = _STARTED) -> None:
         """Tell the submitter that the job has its lease. Release the lease if the submitter has gone."""
         try:
+            if self._submission.log:  # Other jobs may have appended to this `--log` file during the wait.
+                self.record.note_log_start(os.fstat(self._log.fd).st_size)
             self._accept(state)
         except BaseException:
             lease.release()
