@@ -90,6 +90,13 @@ def restore_handlers() -> None:
 register_own_fork_hooks(child=restore_handlers)
 
 
+def survive_ending_signals() -> None:
+    """Make this process outlast the signals with which a terminal or a scheduler such as Slurm ends a job."""
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        # Unlike SIG_IGN, a handler is not inherited by the programs that this process starts.
+        signal.signal(number, lambda *_: None)
+
+
 def exit_by_signal(number: int) -> NoReturn:
     """End this process with a signal.
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numbers
 import os
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hwlease._base.descriptors import CloseOnForkFd
+from hwlease._base.signals import survive_ending_signals
 from hwlease.engine.energy.outsiders import LeaseMembers, OutsiderWatch
 from hwlease.errors import Shortage
 from hwlease.framework.plugin import PluginFailure
@@ -76,10 +76,7 @@ def answer_requests(
     The samples of the sensors in `costly` are shared among all of this user's jobs. From time to time the
     probe also reports which of the device indices in `own_devices` have a process from outside the lease.
     """
-    # A scheduler such as Slurm ends a job by signalling all its processes. The probe must survive that to
-    # take the last reading.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda *_: None)
+    survive_ending_signals()  # The last reading is taken after the job has ended.
     files = {sensor.id: SensorFile(Host(environ), sensor.path) for sensor in sensors if sensor.path}
     shared = [sensor for sensor in sensors if sensor in costly]
     unshared = [sensor for sensor in sensors if not sensor.path and sensor not in shared]

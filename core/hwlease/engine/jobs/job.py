@@ -82,9 +82,8 @@ class Job:
         self._lock, self._owner_pid = threading.RLock(), os.getpid()
         with ExitStack() as on_failure:
             on_failure.callback(self._close_pipes)
-            start = launchers.start_in_background if in_background else launchers.start
             with raising_shortage(), ExitStack() as to_close:
-                self._launcher = start(spec, self._stream_fds(streams, to_close), lease_fds)
+                self._launcher = launchers.start(spec, self._stream_fds(streams, to_close), lease_fds)
             on_failure.callback(self._launcher.close)  # The launcher takes that as an order to stop the job.
             if not (launchers.reuse or in_background):
                 self._receive_event()

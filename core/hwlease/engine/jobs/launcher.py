@@ -111,7 +111,7 @@ class Launcher:
         self._is_stopping, self._job_pid, self._unrelayed = False, None, []
         self._ends_lease = spec.ends_lease
         meter = JobMeter(spec.energy, self._probes)
-        if not spec.ends_lease:  # Only a launcher that is reused gets another job.
+        if not spec.ends_lease:  # This launcher gets no further job, so it need not keep the meter's probes.
             self._probes.stop_keeping()
         ended, watchers = None, self._start_watchers(spec, fds)
         try:

@@ -22,8 +22,8 @@ class Launchers:
     """Gives each job a launcher. With `reuse`, a launcher and its keeper stay for the next job.
 
     Forking those two processes is most of what a short job costs, so `hwlease batch` reuses them. With
-    `reuse`, only one thread may start jobs. Nor does the caller wait for each job to start, so a
-    `CommandError` is raised later, by `Job.poll()`, and a `Shortage` may be too.
+    `reuse`, only one thread may start jobs, and that thread does not wait for each job to start. A
+    `CommandError` or a `Shortage` is then raised later, by `Job.poll()`.
     """
 
     def __init__(self, forker: Forker, reuse: bool = False) -> None:
@@ -31,35 +31,26 @@ class Launchers:
         self._kept: dict[int, Downward] = {}
 
     def start(self, spec: JobSpec, streams: Sequence[int], lease_fds: Sequence[int]) -> Downward:
-        """Start a job, and return the connection that takes its commands and brings its events."""
+        """Start a job, and return the connection that takes its commands and brings its events.
+
+        If a launcher for this one job cannot start, the first event is a `Shortage`.
+        """
+        if not self.reuse:
+            return Downward(self._forker.start(_run_launcher_once, spec, fds=join_fds(streams, lease_fds)))
         ours, theirs = Channel.pair()
         try:
             with closing(theirs):
                 launcher = self._idle_launcher() or self._new_launcher()
-                try:
-                    if not send_job(launcher, spec, streams, lease_fds, owner=theirs.fd):
-                        raise Error(NEVER_STARTED)
-                finally:
-                    if self.reuse:
-                        self._kept[launcher.fd] = launcher
-                    else:
-                        launcher.close()
+                self._kept[launcher.fd] = launcher
+                if not send_job(launcher, spec, streams, lease_fds, owner=theirs.fd):
+                    raise Error(NEVER_STARTED)
         except BaseException:
             ours.close()
             raise
         return Downward(ours)
 
-    def start_in_background(
-        self, spec: JobSpec, streams: Sequence[int], lease_fds: Sequence[int]
-    ) -> Downward:
-        """Start a job as `start` does, but without waiting for its launcher to come up.
-
-        If the launcher cannot start, the first event is a `Shortage` that is not wrapped in `Failed`.
-        """
-        return Downward(self._forker.start(_run_launcher_once, spec, fds=join_fds(streams, lease_fds)))
-
     def close(self) -> None:
-        """Let go of the kept launchers. Each exits once it has no job."""
+        """Close the connections to the kept launchers. Each launcher exits once its job has ended."""
         while self._kept:
             self._kept.popitem()[1].close()
 
@@ -101,7 +92,8 @@ def _run_launcher_once(owner: Channel, job_fds: Sequence[int], spec: JobSpec) ->
     os.setsid()
     fds = JobFds(*split_fds(job_fds), owner=os.dup(owner.fd))
     with closing(Launcher(ProbeCache(DirectForker()), shares_group=False)) as launcher:
-        # `fds` has a copy. The original was kept only to report a `Shortage` from `Launcher()`.
+        # `fds` has a copy of this channel. The original was needed only in case `Launcher()` raised a
+        # `Shortage`, which `run_child` sends on it.
         owner.close()
         _run_job(launcher, spec, fds, on_idle=lambda: None)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import os
 import select
-import signal
 import sys
 import threading
 import time
@@ -21,15 +20,16 @@ from hwlease._base.channel import Channel
 from hwlease._base.children import Forker, is_open
 from hwlease._base.descriptors import CloseOnForkFd, fork_lock
 from hwlease._base.entry_points import EntryPoint
-from hwlease._base.linux import name_process, set_command_line
+from hwlease._base.linux import name_process
+from hwlease._base.signals import survive_ending_signals
 from hwlease._base.waits import poll_readable
 from hwlease.engine.jobs.job_ended import has_ended
 from hwlease.engine.jobs.job_fds import detach_stdin_and_stdout
+from hwlease.engine.jobs.spec import entry_points_for
 from hwlease.engine.store.directory import Store
 from hwlease.errors import Error
 from hwlease.framework import site_hooks
 from hwlease.framework.manager import Plugins
-from hwlease.framework.plugin import in_call_order
 from hwlease.site_records import LeaseInfo
 
 _NAME = "hwlease-notify"
@@ -62,8 +62,7 @@ class Notifier:
 
     def __init__(self, plugins: Plugins, forker: Forker, store: Store, in_background: bool) -> None:
         self._channel: Channel | None = None
-        hooks = in_call_order(plugins.implementing("lease_ended"), "lease_ended")
-        self._hooks = [plugin.entry_point for plugin in hooks]
+        self._hooks = entry_points_for(plugins, "lease_ended")
         self._environ, self._forker, self._store = plugins.environ, forker, store
         self._in_background = in_background
         self._patience_s = site_hooks.longest_call_s(self._environ) * len(plugins.loaded) + 1
@@ -208,11 +207,9 @@ def _run_notifier(
 def _detach(environ: Mapping[str, str]) -> None:
     """Make this process outlast whatever ends the program: a closed terminal, or a scheduler's SIGTERM."""
     os.setsid()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda *_: None)
+    survive_ending_signals()
     detach_stdin_and_stdout()
     if is_open(2):
         os.dup2(2, 1)
     name_process(_NAME)
-    set_command_line([_NAME])
     site_hooks.adopt_environ(environ)

@@ -79,6 +79,7 @@ def make_spec(
     limits = [] if time_limit is None else [parse_time_limit(time_limit)]
     if (left_s := held_grant.seconds_left()) is not None:
         limits.append(left_s)
+    leased_backends = {device.backend for device in report.devices}
     spec = JobSpec(
         report=report,
         environ=environ,
@@ -90,30 +91,24 @@ def make_spec(
         lease_record=held_grant.record,
         energy=plan(plugins, inventory, report.devices, not held_grant.grant.is_share, report.cpus),
         history_file=history_path(plugins.environ),
+        job_ended_hooks=entry_points_for(plugins, "job_ended"),
+        watch_hooks=entry_points_for(plugins, "watch_job"),
     )
-    return with_site_hooks(spec, plugins, flag_values, held_grant.grant.device_parent)
-
-
-def with_site_hooks(
-    spec: JobSpec, plugins: Plugins, flag_values: bytes, device_parent: str | None
-) -> JobSpec:
-    """Add what the supervisors need to call `hwlease_watch_job` and `hwlease_job_ended`."""
-
-    def having(hook: str) -> list[EntryPoint]:
-        return [plugin.entry_point for plugin in in_call_order(plugins.implementing(hook), hook)]
-
-    if not plugins.implementing("watch_job") and not plugins.implementing("job_ended"):
+    if not (spec.job_ended_hooks or spec.watch_hooks):
         return spec
-    leased = {device.backend for device in spec.report.devices}
+    backends = entry_points_for(plugins, "enumerate")
     return spec._replace(
         hook_environ=plugins.environ,
-        job_ended_hooks=having("job_ended"),
-        watch_hooks=having("watch_job"),
-        watched_backends=[each for each in having("enumerate") if not leased or each.name in leased],
-        flag_hooks=having("add_options"),
+        watched_backends=[each for each in backends if not leased_backends or each.name in leased_backends],
+        flag_hooks=entry_points_for(plugins, "add_options"),
         flag_values=flag_values,
-        device_parent=device_parent,
+        device_parent=held_grant.grant.device_parent,
     )
+
+
+def entry_points_for(plugins: Plugins, hook: str) -> list[EntryPoint]:
+    """Return the plugins that implement a hook, in call order, in a form that another process can load."""
+    return [plugin.entry_point for plugin in in_call_order(plugins.implementing(hook), hook)]
 
 
 def checked_command(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
