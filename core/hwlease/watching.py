@@ -45,9 +45,10 @@ class Watcher:
     """
 
     interval_s: float = 5.0
-    """The seconds between readings, at least 0.1. The pause is at least five times a reading's length.
+    """The seconds between readings, at least 0.1. A slow driver is read less often.
 
-    The first reading comes after this time or one second, whichever is less, so a short job has none.
+    The interval is at least five times as long as one reading takes. The first reading comes after this
+    interval or one second, whichever is less, so a short job has none.
     A watcher that starts with `math.inf` gets no reading at all.
     """
     wants_power: bool = False

@@ -1,7 +1,7 @@
 """Running a function in a child process.
 
-Forking is safe only in a process with one thread. The command line has one, so it forks directly. The Python
-API cannot know how many threads its caller has, so it uses the fork server in `fork_server.py`.
+Forking is safe only in a process with one thread. The command line starts no thread, so it forks directly.
+The Python API cannot know how many threads its caller has, so it uses the fork server in `fork_server.py`.
 """
 
 from __future__ import annotations

@@ -52,7 +52,7 @@ class ForkServer:
 
     def _submit(self, message: object, fds: Sequence[int]) -> None:
         with fork_lock:
-            # A forked child needs a new lock, since another thread of its parent may have held this one.
+            # A forked child needs a new lock, since a thread of its parent may have held the old lock.
             if self._pid != os.getpid():
                 self._pid, self._send_lock = os.getpid(), threading.RLock()
         with self._send_lock:

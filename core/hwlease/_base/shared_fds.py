@@ -1,4 +1,4 @@
-"""Sharing one descriptor among waits that sleep on the same thing, so that they need not open one each."""
+"""Sharing a descriptor, so that a thousand asyncio tasks that wait for one job need only one descriptor."""
 
 from __future__ import annotations
 

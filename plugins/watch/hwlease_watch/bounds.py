@@ -18,7 +18,7 @@ class Bounds:
         self._reported_kinds: set[str] = set()
 
     def new_breaches(self, reading: JobReading) -> list[str]:
-        """Return a description of each breach of the lease that this reading and the previous one both show.
+        """Return a description of each breach of the lease that two readings in a row show.
 
         There are two kinds of breach: using more than the share, and using a device outside the lease. Each
         kind is reported only once for a job.

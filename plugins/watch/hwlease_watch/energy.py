@@ -35,7 +35,7 @@ def _start_s(part: Part) -> float:
     """Return the time from which the first row's mean power applies.
 
     That is normally 0, the job's start. If the first row is much later than the spacing of the rows explains,
-    earlier rows were removed from the file, and the first row covers only one such spacing.
+    earlier rows were removed from the file, and the first row covers only the time between two rows.
     """
     first_s, *second = part.time_s[:2]
     step_s = second[0] - first_s if second else first_s

@@ -13,7 +13,7 @@ from hwlease_watch.attribution import Attribution, label
 _MEMORY_NOISE_MIB = 16
 """A change in memory below this does not count as use, because a desktop or the driver may have made it."""
 _LATE_FACTOR = 3
-"""A wait for a reading that is this many times longer than expected is a gap in the readings."""
+"""If a reading takes this many times longer to come than expected, the wait counts as a gap."""
 _TOLERATED_GAP = 0.01
 """A gap that is shorter than this fraction of the timeout pauses the idle time, and does not reset it.
 
@@ -43,10 +43,10 @@ class IdleTimer:
         self._read_at = self._last_step_s = 0.0
 
     def add(self, reading: JobReading, interval_s: float) -> None:
-        """Take in a reading that was due `interval_s` after the last one."""
+        """Count a reading that was due `interval_s` after the previous reading."""
         step_s = reading.time_s - self._read_at
         # If the vendor's tool is slow, all readings are further apart than `interval_s`. That must not count
-        # as a gap, so a reading is late only if it also took much longer than the previous one.
+        # as a gap, so a reading is late only if it also took much longer than the reading before.
         is_late = step_s > _LATE_FACTOR * max(interval_s, self._last_step_s)
         loads = [use.device.utilization for use in reading.devices]
         if any(loads):

@@ -7,7 +7,7 @@ from hwlease import JobReading
 from hwlease_watch.attribution import Attribution
 
 _LONGEST_WEIGHT_S = 60.0
-"""A reading is weighted by the time since the previous one, but by no more than this.
+"""A reading's weight is the time since the previous reading, up to this limit.
 
 A single reading after a long gap would otherwise dominate the mean.
 """
@@ -21,7 +21,7 @@ class Summary:
         self._read_at = 0.0
         self._percent_seconds = self._measured_s = self._with_others_s = 0.0
         self._peak_mib: int | None = None
-        """The most memory that the job had on any one device, which can be compared with a share."""
+        """The job's peak on any one device. It is no sum, because `--memory` is given for each device too."""
 
     def add(self, reading: JobReading) -> None:
         weight_s, self._read_at = min(reading.time_s - self._read_at, _LONGEST_WEIGHT_S), reading.time_s

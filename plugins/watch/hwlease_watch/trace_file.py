@@ -18,6 +18,7 @@ For example, the sensor of a CPU package includes the energy of its cores.
 """
 
 _ROOM_FOR_ID = 16
+"""The bytes that `TraceTarget.own_path` may add to a file's name."""
 
 
 class TraceTarget(NamedTuple):
@@ -34,7 +35,7 @@ class TraceTarget(NamedTuple):
 
 
 def checked_target(path: str, for_each_job: bool) -> TraceTarget:
-    """Check a path before the job queues, and change nothing. Raises `OSError` with a problem and a fix."""
+    """Check a path before the job queues, and change nothing. Raises `OSError` if it cannot be used."""
     real = os.path.realpath(path)
     folder, name = os.path.split(real)
     if os.path.isdir(real) or path.endswith("/"):

@@ -26,7 +26,7 @@ class TraceWriter:
         self._path, self._written_at = target.path, 0.0
         if not target.for_each_job:
             # While this job waited for its lease, another job may have started a trace at the same path. If
-            # the path cannot be used, fall back to one with the lease's id in it.
+            # the path cannot be used, put the lease's id into the file's name.
             with suppress(OSError):
                 self._file = start_trace(self._path)
                 return

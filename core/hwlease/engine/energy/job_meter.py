@@ -58,7 +58,8 @@ class JobMeter:
     def finish(self, job_cpu_s: float | None = None) -> Energy:
         """Take the last readings, end the probes, and return the energy used since `start()`.
 
-        If the leased CPUs did much more work than `job_cpu_s`, their packages count as shared.
+        If the leased CPUs worked much longer than `job_cpu_s`, other processes ran on them too. The energy of
+        their packages then counts as shared.
         """
         sampler, self._sampler = self._sampler, None
         try:

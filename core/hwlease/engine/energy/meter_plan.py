@@ -20,7 +20,7 @@ DeviceNames = Iterable[Device | str | int]
 class MeterPlan:
     """The devices that a Meter measures, and their sensors. The constructor reads the hardware.
 
-    A device that should be measured but was not found counts as uncovered.
+    A device that should be measured but was not found is listed in the result's `missing`.
     """
 
     def __init__(self, hardware: Hardware, devices: DeviceNames | None) -> None:

@@ -79,8 +79,8 @@ def plan(
     """Choose the sensors of these devices and of the host itself.
 
     `exclusive` is false if other jobs may use the devices too, as with a share. `cpus` are the leased CPUs.
-    `has_outsider` says whether a process outside the lease uses a device. Its default counts any use, which
-    is right before the job has started.
+    `has_outsider` says whether a process outside the lease uses a device. By default any use counts,
+    since a job that has not started cannot be the user.
     """
     keys, held = {device.key for device in devices}, set(cpus)
     ours = {(device.backend, device.index) for device in devices}
@@ -118,8 +118,8 @@ def _may_have_unseen_siblings(inventory: Inventory, device: Device) -> bool:
     """Return whether the device's card may have other parts, which a container is not shown.
 
     The answer is always yes for a slice: a card can be cut in many ways, so the visible slices never prove
-    that there are no more. A card of chips has two, so the answer is no if the other chip is visible. Slices
-    are recognised by sharing their card's index, whereas each chip has its own.
+    that there are no more. A card with several chips has two, so the answer is no if both are visible. The
+    slices of a card all have the same index, whereas each chip has its own index.
     """
     if device.part is None:
         return False

@@ -31,8 +31,8 @@ class Sampler:
     """Reads the sensors of a plan at their intervals, and whenever a snapshot is taken.
 
     A Meter's sampler is `long_lived`: it reads counter files in this process, which makes a snapshot cheap.
-    Other sensors are read by a child process (a probe), which it restarts after a crash or a hang. A job's
-    sampler leaves all reading to child processes, and does not restart them.
+    Other sensors are read in probes, which the sampler restarts after a crash or a hang. A job's sampler
+    reads every sensor in a probe, and restarts no probe.
     """
 
     def __init__(self, plan: SensorPlan, probes: ProbeCache, long_lived: bool = False) -> None:
@@ -105,7 +105,7 @@ class Sampler:
         behind = [group for group in self._probed if group.counters or await_power]
         while behind := [group for group in behind if group.is_behind(began)]:
             # The timeout counts from when the request was sent. A probe that hangs therefore delays one
-            # snapshot, and not every later one.
+            # snapshot, and not all later snapshots too.
             deadline = max(min(began, group.ask()) for group in behind) + timeout_s
             if (left_s := deadline - totals.now()) <= 0:
                 break

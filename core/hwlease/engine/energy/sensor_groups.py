@@ -145,7 +145,7 @@ class ProbeGroup(SensorGroup):
         return bool(self.probe) and self._fresh_as_of < (moment if self.counters else 0)
 
     def ask(self) -> float:
-        """Send a request unless one is still unanswered, and return the time at which it was sent."""
+        """Send a request unless the last is still unanswered. Return when the pending request was sent."""
         assert self.probe
         if self._asked_at is None:
             self._asked_at = totals.now()
@@ -192,7 +192,7 @@ class ProbeGroup(SensorGroup):
                 self.due = totals.now() + self._timeout_s
 
     def _record_outside_use(self, indices: set[int]) -> None:
-        """Widen or close each sensor's period of outside use. `indices` are the devices in such use now.
+        """Update each sensor's `outside_use`. `indices` are the devices that have an outside process now.
 
         Checks are seconds apart, so assume that an outside process came just after the previous check, and
         stays until a check no longer finds it.

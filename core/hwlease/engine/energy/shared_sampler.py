@@ -12,7 +12,7 @@ from hwlease.errors import UsageError
 from hwlease.framework.probe import ProbeCache
 
 FIRST_READING_TIMEOUT_S = 5
-"""The first reading gets longer than later ones, because a probe must first load the vendor's library."""
+"""The first reading gets extra time, because a probe must first load the vendor's library."""
 
 _instances: weakref.WeakSet[SharedSampler] = weakref.WeakSet()
 

@@ -137,8 +137,8 @@ class CounterTotal(EnergyTotal):
     def __init__(self, sensor: Sensor) -> None:
         super().__init__(sensor)
         wrap_s = sensor.range * sensor.scale / PEAK_W if sensor.range else math.inf
-        # A gap longer than this could hide a wrap. The plugin's own interval is always allowed, because a
-        # part that draws far less than PEAK_W may have a small counter that is safe to read rarely.
+        # A longer gap between readings could hide a wrap. The sensor's own interval is always allowed: a part
+        # that draws far less than PEAK_W takes longer to wrap its counter than `wrap_s` says.
         self.longest_gap_s = max(wrap_s, 2 * sensor.interval_s + 1)
         self.ordinary_up_to: float = -1
         """The highest next reading that `FileGroup.states` may add without checks. It is -1 after a fault."""
@@ -147,7 +147,7 @@ class CounterTotal(EnergyTotal):
         """The counter's latest value, and the time at which it was first seen."""
         self._is_frozen = False
         self._before_jump: float | None = None
-        """The value before an impossible step. It is kept until the counter next moves."""
+        """The counter's value before an impossible step. It is kept until the next possible step."""
 
     def _advance(self, raw: float, at: float) -> None:
         earlier_loss = self.loss
@@ -168,7 +168,7 @@ class CounterTotal(EnergyTotal):
         self.ordinary_up_to = min(raw + largest_step, self.highest) if is_ordinary else -1
 
     def _check_for_freeze(self, raw: float, at: float) -> None:
-        """Record a loss at every reading of a frozen counter, so that each window in that time reports it.
+        """Record a loss at every reading of a frozen counter, so that every open window reports a fault.
 
         The first reading at which the counter moves again is a loss too, because its step may include energy
         that was used before the window opened.
@@ -215,7 +215,7 @@ class CounterTotal(EnergyTotal):
         return step if step <= self._impossible_w * units_per_watt else None
 
     def _longest_zero_s(self) -> float:
-        # A counter with a large unit, such as a watt-hour, gets the time that one unit takes at 1 W.
+        # A counter with a large unit moves rarely. At 1 W, a counter of watt-hours moves every 3600 s.
         return max(LONGEST_STEP_S, self.sensor.scale)
 
 

@@ -57,8 +57,8 @@ class JobProcesses:
         holders, keeper_pid = _holders_of(store, use.device), self._keeper_pid
 
         def is_under_lease(pid: int) -> bool:
-            # Ignore the keeper's ancestors. One of them may hold a parent lease on the device, which does not
-            # entitle this job to use it.
+            # Ignore the keeper's ancestors. An ancestor may hold a parent lease that includes the device, but
+            # this job may use only the devices of its own leases.
             lineage = takewhile(lambda each: each != keeper_pid, [pid, *ancestors(pid)])
             return not holders.isdisjoint(lineage) or not os.path.exists(f"/proc/{pid}")
 
@@ -86,7 +86,7 @@ def _holders(store: Store, is_wanted: Callable[[Grant], bool]) -> set[int]:
 def _shows_that_job_is_absent(device: Device, others: tuple[int, ...]) -> bool:
     """Return whether a device that lists no process of the job really has none."""
     if others:
-        # In a container, a pid that names no process there may be the host's pid of one of the job's.
+        # In a container the driver may give the host's pids, so an unknown pid may be a process of the job.
         return sees_host_pids() or all(is_local_process(pid, device.files) for pid in others)
     # Some drivers never list processes, so an empty list counts only if the memory is idle too.
     return memory_shows_use(device) and (device.memory_used_mib or 0) <= device.idle_memory_mib

@@ -18,12 +18,12 @@ from hwlease.engine.jobs.spec import JobSpec
 from hwlease.errors import CommandError, Shortage
 
 _FIRST_INHERITED_FD = 200
-"""The lowest number for the lease's descriptors in a job. A script's `exec 3>log` would close a low one."""
+"""The lowest number for the lease's descriptors in a job. A script's `exec 3>log` would close number 3."""
 
 _TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 """The whole seconds that torchrun leaves its ranks before it kills them. Its default is 30."""
 _OUR_TORCHRUN_GRACE = "HWLEASE_SHUTDOWN_TIMEOUT"
-"""A copy of the value that hwlease set, by which a nested hwlease tells that value from a user's."""
+"""A copy of the timeout if hwlease set it. A nested `hwlease run` replaces that timeout, but not a user's."""
 
 
 def fork_job(

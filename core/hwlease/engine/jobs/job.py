@@ -44,7 +44,7 @@ _PIPE, _STDOUT, _DEVNULL = -1, -2, -3
 _RECHECK_S = 0.2
 """How often a thread in `wait()` polls the job again, in a program that has several threads.
 
-Another thread may receive the job's report first and close the connection, which would not wake this one.
+Another thread may receive the job's report first and close the connection. That wakes no waiting thread.
 """
 _BOTH_KILLED = (
     "both supervisors of the job (pid {}) were killed, so there is no report; "
@@ -84,7 +84,7 @@ class Job:
             on_failure.callback(self._close_pipes)
             with raising_shortage(), ExitStack() as to_close:
                 self._launcher = launchers.start(spec, self._stream_fds(streams, to_close), lease_fds)
-            on_failure.callback(self._launcher.close)  # The launcher takes that as an order to stop the job.
+            on_failure.callback(self._launcher.close)  # A closed connection makes the launcher stop the job.
             if not (launchers.reuse or in_background):
                 self._receive_event()
                 if self._failure:
@@ -177,7 +177,7 @@ class Job:
 
         It is closed as soon as `poll()`, `wait()` or `stop()` has seen the job's end.
         """
-        self._wait_for_start()  # The notice of the start would make the descriptor readable too.
+        self._wait_for_start()  # Otherwise the `Started` event would make the descriptor readable too early.
         with self._lock:
             self._fd_given_out = True
             if self._is_over and self._launcher.closed and not self._end_was_seen:

@@ -36,7 +36,7 @@ class JobFds:
         return [each.fd for each in self._lease]
 
     def close_stdin_and_stdout(self) -> None:
-        """Close these copies once the job has its own, or a pipe would stay open after the job closed it."""
+        """Call this once the job has started, or a pipe would stay open after the job had closed it."""
         self._stdin.close()
         self._stdout.close()
 

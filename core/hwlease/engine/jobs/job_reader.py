@@ -1,7 +1,7 @@
 """Taking the readings that a job's watcher is given.
 
 Drivers are called in probes, so a watcher can finish even if a driver hangs. All of a user's watchers share
-their readings of the devices, so many watchers cause no more driver calls than a single one.
+their readings of the devices, so ten watchers cause no more driver calls than one watcher.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _POWER_TIMEOUT_S = 1.0
 _RARELY_S = 60.0
 
 _forker = DirectForker()
-"""One forker serves all jobs of a batch, so that it reaps one job's probes when it starts the next's."""
+"""All jobs of a batch share this forker, which reaps the probes of earlier jobs when it starts a probe."""
 
 
 class JobReader:
@@ -66,7 +66,7 @@ class JobReader:
         return max(interval_s, _PAUSE_PER_SECOND_OF_READING * self._reading_took_s)
 
     def read(self, interval_s: float) -> Wait[JobReading]:
-        """Wait for a reading that is newer than the last one. Another job's watcher may have taken it."""
+        """Wait for a new reading, which may come from another job's watcher."""
         oldest = time.monotonic() - self.pause_s(interval_s)
         questions = [
             source.ask(max(oldest, math.nextafter(self._last_began[name], math.inf)))
@@ -154,7 +154,7 @@ def _answer_with_devices(channel: Channel, entry_point: EntryPoint, environ: Map
 
 
 def _answer_with_power(channel: Channel, plan: SensorPlan) -> None:
-    """Reply to each message with every sensor's mean watts since the last one."""
+    """Reply to each message with every sensor's mean watts since the previous message."""
     from hwlease.engine.energy.sampler import Sampler
 
     scopes = {_read_only_as_needed(sensor): scope for sensor, scope in plan.scopes.items()}

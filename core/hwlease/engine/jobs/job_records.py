@@ -2,7 +2,7 @@
 
 A record begins as the report of a job that was lost, and each later line replaces some of its keys. The job's
 supervisors keep it locked, and move it out of the folder `unfinished` once they have added the true outcome.
-So a record that is still there, and that nobody locks, is that of a lost job.
+So an unlocked record in `unfinished` belongs to a lost job.
 """
 
 from __future__ import annotations
@@ -96,7 +96,7 @@ class JobRecords:
         """Write a record to the disk and return its path. It stays locked, also in forks. Raises OSError."""
         make_folders(self._unfinished, 0o700)
         path = f"{self._unfinished}/{report['id']}{_SUFFIX}"
-        # Readers take an unlocked record for a lost job's, so it gets its real name only once it is locked.
+        # An unlocked record looks like a lost job, so the file gets its real name only once it is locked.
         fd = os.open(draft := f"{path}.draft", os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             os.fchmod(fd, 0o600)
@@ -143,7 +143,7 @@ def finish(path: str, report: Mapping[str, Any]) -> None:
 
 
 def finish_as_lost(record: JobRecord) -> None:
-    """Add an unsupervised job to its history. Of several processes that notice it, only one does."""
+    """Add an unsupervised job to the history. If several processes call this, the rename lets one do it."""
     with suppress(OSError):
         os.rename(record.path, ended_path := _ended_path(record.path))
         try:
@@ -155,7 +155,7 @@ def finish_as_lost(record: JobRecord) -> None:
 
 
 def has_started(ended: str, waited_s: float | None) -> bool:
-    """Return whether a finished job ever ran. One that was lost while it waited has no `waited_s`."""
+    """Return whether a finished job ever ran. A job that was lost in the queue has no `waited_s`."""
     return ended not in history.NEVER_STARTED and waited_s is not None
 
 

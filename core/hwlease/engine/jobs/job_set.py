@@ -34,7 +34,7 @@ class JobSet:
         return [job for job in self._jobs if not (job._collect() or job._early_report)]
 
     def stop_all(self) -> bool:
-        """Stop the jobs and wait for them. Return False if one lost both supervisors and may still run."""
+        """Stop the jobs and wait for them. Return False if any lost both supervisors and may still run."""
         jobs = self._stopped = [job for job in self._jobs if not job._early_report]
         for job in jobs:
             job._stop_for_release()

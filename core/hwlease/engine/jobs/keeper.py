@@ -72,13 +72,13 @@ def run_keeper(channel: Channel, _: Sequence[int], in_launchers_group: bool) -> 
 
 def _wait_until_published(launcher: Upward, fds: JobFds) -> bool:
     """Return True once the launcher has published the report, or False if it dies first."""
-    # A slow watcher can delay the report until long after the lease is released. Close the FIFO now, or this
-    # copy would keep the waiters asleep until then.
+    # Waiters wake when the last copy of the lease's FIFO is closed. Close the keeper's copy now, because a
+    # slow watcher can delay the report until after the lease is released.
     fds.close_fifo()
     with suppress(EOFError):
         while not launcher.closed:
-            # A launcher that stays silent may be suspended, as after Ctrl-Z. Under `hwlease run` it is the
-            # one that releases the lease, so release the lease for it: the only job is over.
+            # Under `hwlease run` the launcher releases the lease. If it stays silent it may be suspended, as
+            # after Ctrl-Z, so the keeper releases the lease instead.
             if not poll_readable([launcher.fd], _STORE_CHECK_S) and not fds.owner:
                 withdraw_through(fds.lease)
             if isinstance(launcher.receive(), Published):
@@ -87,6 +87,7 @@ def _wait_until_published(launcher: Upward, fds: JobFds) -> bool:
 
 
 def _publish_instead(spec: JobSpec, report: Report, fds: JobFds) -> None:
+    """Do the launcher's part of ending a job, since the launcher has been killed."""
     report = attrs.evolve(report, energy=Energy.unmeasured("the launcher, which measures it, was killed"))
     history_problem = publish(spec, report)
     fds.close_lease()
@@ -97,7 +98,7 @@ def _publish_instead(spec: JobSpec, report: Report, fds: JobFds) -> None:
 
 
 class _KeptJob:
-    """One job in the keeper's care, from its start until its last process is gone."""
+    """The keeper's state for one job, from the job's start until its last process is gone."""
 
     def __init__(self, launcher: Upward, signals: SignalReader, spec: JobSpec, fds: JobFds) -> None:
         self._launcher, self._signals, self._spec, self._fds = launcher, signals, spec, fds
@@ -160,12 +161,12 @@ class _KeptJob:
     def _leave_group(self, job_pid: int) -> None:
         os.setsid()
         # Pass on the signals that reached the process group before the job was in it. The job still blocks
-        # them, so one that it has received itself is not delivered twice.
+        # these signals, so if it has received one directly too, the kernel merges the two copies.
         for caught in self._signals.drain():
             os.kill(job_pid, caught.number)
 
     def _announce_leftovers(self, jobs_stderr: int, ran_s: float) -> tuple[Ending, tuple[str, ...]]:
-        """Name the processes that outlive the first one. Return how the job has ended, and their names."""
+        """Print which processes outlive the job's first. Return how the job has ended, and their names."""
         from hwlease.engine.jobs import leftovers
 
         processes, exited_at = self._processes, time.monotonic()
@@ -235,7 +236,7 @@ class _KeptJob:
                         os.kill(pid, number)
 
     def _stop(self, why: Ending, grace_s: float | None = None) -> None:
-        """Have the job stopped. The first reason is reported, and a later call can only shorten the grace."""
+        """Have the job stopped. The first call's `why` is reported. Later calls only shorten the grace."""
         if grace_s is not None:
             if self._ended is None:
                 self._grace_s = grace_s

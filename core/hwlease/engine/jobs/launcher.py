@@ -56,7 +56,7 @@ class Launcher:
 
     Args:
         probes: Starts the probes that measure a job's energy, and may keep them for the next job.
-        shares_group: Whether the job stays in this process's group. Such a launcher runs only one job.
+        shares_group: Whether the job stays in this process's group. If so, only one job may be run.
 
     Raises:
         Shortage: There is no process or descriptor for the keeper.
@@ -174,7 +174,7 @@ class Launcher:
         return Watchers(spec, self._keeper_pid, self._watcher_probes, fds.stderr)
 
     def _wait_for_summaries(self, watchers: Watchers, report: Report, owner: Upward | None) -> None:
-        """Wait for the watchers. If one is late, let the owner release the lease meanwhile."""
+        """Wait for the watchers. If any is late, tell the owner that it may release the lease already."""
         while not watchers.wait_a_moment():
             with suppress(EOFError):
                 while owner and not owner.closed and poll_readable([owner.fd], 0):
@@ -189,7 +189,7 @@ class Launcher:
         return command
 
     def confirm_report(self) -> None:
-        """Tell the keeper that the report is out. If the launcher dies first, the keeper publishes it."""
+        """Tell the keeper that the report is published. Without this, the keeper would publish it too."""
         self._keeper.send(Published())
 
     def close(self) -> None:
@@ -245,8 +245,8 @@ class Launcher:
 
     def _relay_signals(self) -> None:
         self._unrelayed += self._drain()
-        # Hold signals back until the keeper has reported the job's pid. The job itself may have sent one
-        # already, and recognising that takes the pid.
+        # Hold signals back until the keeper has reported the job's pid. That pid is needed below, to
+        # recognise a signal that the job has sent to its own group.
         while self._unrelayed and self._job_pid is not None:
             caught = self._unrelayed.pop(0)
             sender = self._witness.sender_to_group(caught) if self._witness else None
@@ -255,7 +255,7 @@ class Launcher:
                 # `timeout` signals first this process and then its whole group, so drop the second copy.
                 arrived = self._unrelayed + self._drain()
                 self._unrelayed = [each for each in arrived if each.number != caught.number]
-            if caught.number == signal.SIGINT and self._is_stopping:
+            if caught.number == signal.SIGINT and self._is_stopping:  # Ctrl-C cuts the grace short.
                 self._keeper.send(Stop(grace_s=0.0))
             elif caught.number != signal.SIGTERM:
                 self._keeper.send(Relay(caught.number, group))
@@ -283,7 +283,7 @@ class Launcher:
         return None
 
     def _end_orphans(self, grace_s: float, owner: Upward | None) -> int | None:
-        """End the processes of a job whose keeper has died, and return the first one's wait status."""
+        """End the processes of a job whose keeper has died, and return its first process's wait status."""
 
         def pause(seconds: float) -> None:
             fds = [self._signals.fd] + ([owner.fd] if owner and not owner.closed else [])
@@ -299,7 +299,7 @@ class Launcher:
 
         # The kernel hands the keeper's children to this process only once the keeper has fully exited.
         os.waitid(os.P_PID, self._keeper_pid, os.WEXITED | os.WNOWAIT)
-        # A child that is older than the keeper was started by a shell that then ran `exec hwlease`.
+        # A child that is older than the keeper is not the job's. It comes from `helper & exec hwlease run`.
         orphans = Descendants(pause, since=read_process(self._keeper_pid))
         orphans.first_pid = self._job_pid
         orphans.end_all(grace_s)

@@ -20,15 +20,11 @@ def names(leftovers: Sequence[ProcessInfo]) -> tuple[str, ...]:
 def were_abandoned(leftovers: Sequence[ProcessInfo], exited_s_ago: float, ran_s: float) -> bool:
     """Return whether the first process started a leftover just before it exited, as `train &` does.
 
-    An older leftover is taken for a helper, such as a monitor, and neither it nor its children count.
+    An older leftover is assumed to be a helper, such as a monitor. Neither it nor its children count.
 
     `sleep` is a special case. A script that kills its monitor `while :; do sample; sleep 5; done &` orphans a
     recent `sleep`, and /proc does not say who started an orphan. So a `sleep` counts only if the job exited
     at once, as `sh -c 'sleep 30 &'` does.
-
-    Killing a monitor such as `while :; do sample; sleep 5; done &` orphans its young `sleep`, and /proc does
-    not say who started an orphan. So a `sleep` is no work, unless the job exited at once, as
-    `sh -c 'sleep 30 &'` does.
     """
     me = own_pid()
     orphans = (each for each in leftovers if each.parent == me)

@@ -44,7 +44,7 @@ class _Granted(NamedTuple):
 
 
 class _Ending(NamedTuple):
-    """Tells the notifier that the program has let go of a lease, and whether the program calls the hooks."""
+    """Tells the notifier that the program has given up a lease, and whether the program calls the hooks."""
 
     lease_id: str
     is_notified: bool
@@ -99,7 +99,7 @@ class Notifier:
             self._launchers[CloseOnForkFd(os.dup(connection_fd))] = lease_id
 
     def notify(self, lease_id: str, released_at: float) -> None:
-        """Call the hooks for a lease that this process has released, unless that was done or handed over."""
+        """Call the hooks for a released lease, unless they were called or are left to the notifier."""
         if self._in_background:
             self.hand_over(lease_id)
             return
@@ -126,7 +126,7 @@ class Notifier:
             _hangs_up(self._channel, self._patience_s)
 
     def _start(self) -> Channel | None:
-        """Start a notifier, for the first time or because the last was killed, and tell it of all leases."""
+        """Start a notifier, or replace a killed notifier, and tell it of all leases."""
         if self._channel:
             self._channel.close()
         try:

@@ -34,7 +34,7 @@ def start_in_own_group(spec: JobSpec, fds: JobFds, blocked_signals: Iterable[int
 
 
 def _start_without_fork(spec: JobSpec, fds: JobFds, blocked_signals: Iterable[int], group: int) -> int:
-    """Start the job with posix_spawn. This process briefly takes the umask and CPUs for it to inherit."""
+    """Start the job with posix_spawn. The keeper briefly sets the umask and CPUs that the job inherits."""
     command, folder = spec.report.command, spec.cwd or os.curdir
     with ExitStack() as undo:
         for fd in copy_for_job(fds.lease):
@@ -65,10 +65,10 @@ def _restore_affinity(cpus: set[int]) -> None:
 def _new_process_group() -> Iterator[int]:
     """Yield the id of a new process group, which a child may join during the `with` block.
 
-    The job must not be the group's leader, and under `hwlease run` it is not either. In a leader
-    `os.setsid()` fails, and the `setsid` program forks and exits at once. So a throwaway process creates the
-    group. It is killed immediately, and the group exists until it is reaped. Which program it runs does not
-    matter.
+    The job must not lead the group, just as it leads none under `hwlease run`. In a group's leader,
+    `os.setsid()` fails, and the `setsid` program forks and exits at once. So a throwaway process, which may
+    run any program, creates the group. That process is killed at once, but the group exists until the process
+    is reaped.
     """
     with raising_shortage():
         leader = os.posix_spawn("/proc/self/exe", [KEEPER_NAME, "--version"], {}, setpgroup=0)

@@ -26,7 +26,7 @@ MOST_DETACHED_JOBS = 500
 
 
 class OwnRecord:
-    """Creates a job's record. It stays locked while this process or one that it forks is alive.
+    """Creates a job's record. It stays locked while this process or any of its forks is alive.
 
     Args:
         environ: Says where the user's state folder and history are.
@@ -93,7 +93,7 @@ class OwnRecord:
         return report
 
     def batch_report(self, **outcome: Any) -> Report:
-        """Return the report of a whole batch. It is not for the history, which has the batch's jobs."""
+        """Return the report of a whole batch. The history gets each job's report, but not this total."""
         energy = Energy.unmeasured("each job of a batch has its own report")
         return attrs.evolve(self._report, wall_s=self._age_s(), energy=energy, **outcome)
 

@@ -33,7 +33,7 @@ class Stop(NamedTuple):
     """A process group whose members have all had SIGTERM already."""
     reason: str | None = None
     ends_lease: bool = False
-    """Whether the owner is releasing the lease, and so wants `Gone` if the report is late."""
+    """Whether the owner is releasing the lease. It then gets `Gone` if a watcher delays the report."""
 
 
 class Relay(NamedTuple):
@@ -62,7 +62,7 @@ class Ended(NamedTuple):
     """Every process of the job is gone."""
 
     short_report: Report
-    """The report without its command, which the receiver has.
+    """The report without its command, which the receiver knows already.
 
     A command can have megabytes. It would fill the socket, and the sender would then block for as long as
     the receiver is suspended or busy.
@@ -78,7 +78,7 @@ class Ended(NamedTuple):
 
 
 class Gone(NamedTuple):
-    """The job's lease may be released, although the report that will follow still waits for a watcher."""
+    """The job's processes are gone, so its lease may be released. `Ended` follows after the watchers."""
 
     ended: Ended
     """How the job has ended. Its report lacks the energy and the watchers' summaries."""
@@ -125,7 +125,7 @@ class Connection(Generic[Sent, Received]):
         return message
 
     def peek(self) -> Received:
-        """Like `receive`, but the message stays the next one until `discard()`."""
+        """Like `receive`, but return the same message at each call until `discard()`."""
         message: Received = self._channel.peek()
         return message
 

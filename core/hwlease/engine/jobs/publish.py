@@ -17,7 +17,7 @@ _STALLED_AFTER_MS = 1000
 
 
 def publish(spec: JobSpec, report: Report, closing_words: Sequence[str] = ()) -> str | None:
-    """Publish a report. A file that cannot be written costs a message, and does not fail the job.
+    """Publish a report. If a file cannot be written, print a message, and do not fail the job.
 
     `closing_words` are what the job's watchers add to the closing line.
 
@@ -43,7 +43,7 @@ def publish(spec: JobSpec, report: Report, closing_words: Sequence[str] = ()) ->
     if spec.record_file:
         from hwlease.engine.jobs import job_records
 
-        # This comes last, because `hwlease wait` and `logs -f` return as soon as it is done.
+        # Finish the record last, because `hwlease wait` and `logs -f` return as soon as it is finished.
         job_records.finish(spec.record_file, report.to_dict())
     return history_problem
 

@@ -72,7 +72,7 @@ class Report(Record):
     wall_s: float = 0.0
     cpu_s: float | None = None
     peak_rss_mib: int | None = None
-    """The peak memory of the job's largest process. It is None if no process outgrew hwlease's own fork."""
+    """The peak memory of the job's largest process. It is None if that is too small to measure."""
     leftovers: tuple[str, ...] = ()
     """The processes that outlived the job's first process, and that hwlease then ended."""
     energy: Energy = _NOT_STARTED
@@ -115,7 +115,7 @@ def with_outcome(report: Report, ended: Ending, wait_status: int | None, **measu
 
 
 def as_stopped(report: Report) -> Report:
-    """Correct the report of a job that was told to stop, and exited before its keeper had heard of that."""
+    """Correct the report of a job that exited on a SIGTERM to its group before the keeper got `Stop`."""
     if report.ended not in ("exit", "abandoned"):
         return report
     exited_with_0 = report.ended == "abandoned" or report.exit_code == 0
@@ -132,7 +132,7 @@ def as_given_back(report: Report) -> Report:
 
 
 def is_success(ended: str, exit_code: int) -> bool:
-    """Judge a job by its report's fields. One that was told to stop has failed, even if it exits with 0."""
+    """Return whether a job has succeeded. A job that was stopped has failed, even if it exits with 0."""
     return ended == "exit" and exit_code == 0
 
 

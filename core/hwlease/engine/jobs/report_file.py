@@ -64,7 +64,7 @@ def write_report(path: str, report: Report) -> None:
 
 
 def replace_earlier_report(path: str, report: Report, **overrides: str | None) -> None:
-    """Replace the report at a path, so that it is not taken for this run's. Without one, do nothing."""
+    """If an earlier run's report is at the path, replace it, so that nobody mistakes it for this run's."""
     if read_report(path) is not None:
         try:
             _write(path, report.to_dict() | overrides, like=path)

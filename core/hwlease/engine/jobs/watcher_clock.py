@@ -1,4 +1,4 @@
-"""Telling a watcher that hangs from one that is only slow because the machine is busy."""
+"""Deciding whether a watcher hangs, or is only slow because the machine is busy."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import time
 from hwlease._base.procfs import read_stat
 
 _LONGEST_CALL_S = 2.0
-"""A watcher that has been in one call for this long is taken to hang, whatever it is doing."""
+"""A watcher that has been in one call for this long counts as hung, even if it waits for a CPU or a disk."""
 _ALLOWANCE_S = 0.25
 """How long a watcher may sleep or compute once its job has ended."""
 
@@ -44,7 +44,7 @@ class WatcherClock:
 
     def is_overdue_after(self, waited_s: float) -> bool:
         """Count a short wait that has just ended, and return whether the watcher's time is up."""
-        # A watcher's first act is to send its pid. Until then it is waiting for a CPU, which does not count.
+        # A watcher's first act is to send its pid. Until then it waits for a CPU, which does not count.
         if self._pid is not None:
             is_asleep, cpu_s = _read_activity(self._pid)
             if is_asleep:

@@ -1,4 +1,4 @@
-"""What the process of one watcher does: it makes the watcher, gives it readings, and sends what it says."""
+"""The process of one watcher, which gives the watcher readings and sends its results to the launcher."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def watch(launcher: Channel, entry_point: EntryPoint, spec: JobSpec, keeper_pid:
 
 
 class _Session:
-    """One watcher while its job runs. Whatever the watcher does wrong raises `PluginFailure`."""
+    """One watcher while its job runs. Any error in the plugin's code raises `PluginFailure`."""
 
     def __init__(self, launcher: Channel, plugin: Plugin, watcher: Watcher) -> None:
         self._launcher, self._plugin, self._watcher = launcher, plugin, watcher

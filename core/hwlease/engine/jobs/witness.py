@@ -1,8 +1,8 @@
-"""The witness: a process that tells a signal to a whole process group from one to the launcher alone.
+"""The witness: a process that shows whether a signal went to the whole group or to the launcher alone.
 
 Under `hwlease run` the job is in the launcher's process group. A signal to that group has reached the job
-already, and relaying it could abort the save that it started. A signal does not say where it was sent, so the
-launcher asks the witness, which is another member of the group, whether it has had the signal too.
+already, and a second copy could abort the job's save. A signal does not say where it was sent, so the
+launcher asks the witness, which is another member of the group, whether the witness has had the signal too.
 """
 
 from __future__ import annotations
@@ -20,8 +20,9 @@ from hwlease._base.waits import poll_readable
 from hwlease.engine.jobs.descendants import WITNESS_NAME
 
 _SAME_SIGNAL_S = 0.05
-"""How long the witness waits for its copy. `timeout` signals first its child, and then the whole group."""
+"""How long the witness waits for a signal. `timeout` signals the launcher first, and then the group."""
 _RESUME_AFTER_S = 0.5
+"""A witness that is silent for this long may have been suspended, and gets SIGCONT."""
 
 
 class Witness:
@@ -31,7 +32,7 @@ class Witness:
         self._pid, self._channel = fork(_answer, (), ())
 
     def sender_to_group(self, caught: Caught) -> int | None:
-        """Return who sent a signal to the whole process group, or None if only the launcher received it."""
+        """Return the pid that sent a signal to the whole group, or None if only the launcher received it."""
         self._channel.send(caught.number)
         while not poll_readable([self._channel.fd], _RESUME_AFTER_S):
             os.kill(self._pid, signal.SIGCONT)
