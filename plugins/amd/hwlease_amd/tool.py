@@ -109,9 +109,13 @@ def _device(row: Row, rows: Sequence[Row], hip_id: int | None) -> Device:
 
 
 def _model_name(row: Row) -> str:
-    """Return a GPU's name. The tool puts dots in place of the start of a long one."""
+    """Return a GPU's name, restoring the start of a long name such as `...deon 8060S Graphics`."""
     name = row.get("gpu-name", "")
-    return "AMD GPU" if name in ("", "N/A") else re.sub(r"^\.\.\. ?(?=Instinct|Radeon)", "AMD ", name)
+    if shortened := re.fullmatch(r"\.\.\. ?(\w+) (.*)", name):
+        for family in ("Instinct", "Radeon"):
+            if family.endswith(shortened[1]):
+                return f"AMD {family} {shortened[2]}"
+    return "AMD GPU" if name in ("", "N/A") else name
 
 
 def _is_integrated(row: Row) -> bool:

@@ -173,3 +173,13 @@ def test_a_job_on_an_mi300a_counts_whichever_kind_of_memory_it_holds(listed):
     rows = [row(index, name="AMD Instinct MI300A", memory="20/131072 MB") for index in (0, 1)]
     devices = listed(rows, ["0  77  python  60.0 GB  0.0 B  60.0 GB  N/A"])
     assert [each.state for each in devices] == ["busy", "free"]
+
+
+def test_a_name_that_is_shortened_within_its_family_is_restored(listed):
+    names = ("...adeon 780M Graphics", "...stinct MI250X/MI250", "...RO W7900 Dual Slot")
+    devices = listed([row(index, name=name) for index, name in enumerate(names)])
+    assert [each.name for each in devices] == [
+        "AMD Radeon 780M Graphics",
+        "AMD Instinct MI250X/MI250",
+        names[2],
+    ]
