@@ -13,13 +13,13 @@ import sys
 import threading
 import traceback
 import tracemalloc
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 import hwlease
 from hwlease.features.executor.context import current_context
-from hwlease.features.executor.pickling import ResultPickler
+from hwlease.features.executor.pickling import Pickler, ResultPickler
 from hwlease.features.executor.tasks import Call
 
 
@@ -168,6 +168,24 @@ def test_waiting_tasks_share_their_function_and_large_arguments():
     finally:
         tracemalloc.stop()
     assert len(calls) == 50 and used < 1.5 * len(data)
+
+
+def test_a_class_with_a_cached_property_is_pickled():
+    class Data:
+        @functools.cached_property
+        def rows(self):
+            return [1]
+
+    data = pickle.loads(b"".join(Pickler().pieces_of(Data())))
+    assert data.rows == [1] and data.rows is data.rows
+
+
+def test_a_module_with_a_class_of_its_own_is_pickled_by_name(monkeypatch):
+    class CudnnModule(ModuleType):
+        pass
+
+    monkeypatch.setitem(sys.modules, "cudnn", cudnn := CudnnModule("cudnn"))
+    assert pickle.loads(b"".join(Pickler().pieces_of(lambda: cudnn)))() is cudnn
 
 
 def test_a_tensor_comes_back_on_the_cpu(monkeypatch):

@@ -1,4 +1,4 @@
-"""Pickling tasks and results with cloudpickle, plus fixes for exceptions, caches, classes and tensors."""
+"""Pickling tasks and results with cloudpickle, with fixes for objects that it refuses or gets wrong."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import linecache
 import pickle
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from itertools import count
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -46,6 +47,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, _CachedFunction) and _is_unimportable(value):
             number = _cache_numbers.setdefault(value, next(_next_cache_number))
             return _cached_function, (number, value.__wrapped__, value.cache_parameters())
+        if type(value) is functools.cached_property:
+            # Before Python 3.12 it holds a lock, which cannot be pickled.
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if _is_module_of_subclass(value):
+            return import_module, (value.__name__,)
         if isinstance(value, CodeType):
             # Some releases of cloudpickle drop the file's name, without which a traceback shows no source.
             make_code, arguments = self.dispatch_table[CodeType](value)
@@ -131,6 +137,12 @@ def _code_in_file(make_code: Callable[..., CodeType], arguments: Any, filename: 
     if source:
         linecache.cache[filename] = source
     return make_code(*arguments).replace(co_filename=filename)
+
+
+def _is_module_of_subclass(value: object) -> bool:
+    """Return whether a value is a module such as `torch.backends.cudnn`, which cloudpickle refuses."""
+    is_subclass = isinstance(value, ModuleType) and type(value) is not ModuleType
+    return is_subclass and sys.modules.get(getattr(value, "__name__", "")) is value
 
 
 def _is_unimportable(function: Any) -> bool:
