@@ -12,9 +12,7 @@ from distributed import Worker
 from hwlease._base import waits
 from hwlease.engine.pool import LONGEST_NAME, Hardware, Lease, Request, Service, runtime_already_started
 from hwlease.errors import Error, UsageError
-from hwlease.framework.devices import main_devices
 from hwlease.framework.manager import Plugins
-from hwlease.framework.probing import ReadOptions
 
 
 class _Applied(NamedTuple):
@@ -57,11 +55,13 @@ async def take(worker: Worker, request: Request, on_wait: Callable[[str], None])
 
 
 def _has_too_few_cpus(service: Service, request: Request) -> bool:
-    """Return whether the host has fewer CPUs than the workers that its devices could serve."""
-    inventory = service.inventory(ReadOptions(topology=False))
-    visible = [device for device in inventory.devices if device.state != "hidden"]
-    most_workers = len(main_devices(visible, inventory.traits)) // (request.devices or 1)
-    return len(inventory.cpus.allowed) < most_workers
+    """Return whether the host has fewer CPUs than the workers that its devices or shares could serve."""
+    try:
+        demand = service.candidates(request).demand
+    except Error:
+        return False  # The request for the lease retries a failed reading, and reports what is still wrong.
+    places = sum(each.capacity_mib // each.need_mib if each.need_mib else 1 for each in demand.options)
+    return len(demand.cpu_pool) < places // (demand.device_count or 1)
 
 
 def give_up(worker: Worker) -> None:
