@@ -8,6 +8,7 @@ from typing import Any
 
 from hwlease._base.descriptors import CloseOnForkFd
 from hwlease._base.procfs import read_process
+from hwlease._base.signals import signal_name
 from hwlease._base.waits import Sleep, Wait
 from hwlease.engine.jobs import job_records
 from hwlease.engine.jobs.history import history_path
@@ -77,6 +78,8 @@ def describe_outcome(report: Mapping[str, Any] | None) -> str:
     status = report["exit_code"]
     if report["ended"] == "exit" and report.get("stopped_by"):
         return "was given back"
+    if report["ended"] == "exit" and report.get("signal"):
+        return f"was killed by {signal_name(report['signal'])} (exit {status})"
     how = {
         "abandoned": "abandoned its background work",
         "time_limit": "reached its time limit",
