@@ -86,15 +86,19 @@ def test_each_worker_has_its_own_device_and_cpus_also_after_a_kill(machine, two_
     )
 
 
-def test_every_device_gets_a_worker_on_a_host_with_fewer_cpus(machine, two_cpus):
-    machine.environ["HWLEASE_SIMULATE"] = "3"
+@pytest.mark.parametrize(
+    ("simulated", "memory", "expected"),
+    [("3", None, ["sim-0", "sim-1", "sim-2"]), ("1x80G", "25%", ["sim-0"] * 3)],
+)
+def test_every_device_gets_a_worker_on_a_host_with_fewer_cpus(machine, two_cpus, simulated, memory, expected):
+    machine.environ["HWLEASE_SIMULATE"] = simulated
     drive(
         machine,
         f"""
         os.sched_setaffinity(0, {two_cpus})
         with start(3) as client:
-            client.register_plugin(LeasePlugin())
-            assert places(client) == ["sim-0", "sim-1", "sim-2"]
+            client.register_plugin(LeasePlugin(memory={memory!r}))
+            assert places(client) == {expected}
         """,
     )
 
