@@ -1,9 +1,8 @@
 """The records that plugins return to the core.
 
-Records are immutable, a field's name gives its unit, and an unknown value is None, never 0.
+Records are immutable, a field's name gives its unit, and an unknown value is None, never 0. The core
+checks each field of a plugin's record against the field's annotation.
 """
-
-from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
@@ -23,7 +22,7 @@ class Record:
     """
 
     __slots__ = ()
-    __attrs_attrs__: ClassVar[tuple[attrs.Attribute[Any], ...]]
+    __attrs_attrs__: "ClassVar[tuple[attrs.Attribute[Any], ...]]"
 
     def replace(self: R, **changes: Any) -> R:
         """Return a copy in which the named fields have new values. An unknown name raises `TypeError`."""
@@ -76,7 +75,7 @@ class Traits(Record):
     runtime_files: tuple[str, ...] = attrs.field(default=(), converter=_str_tuple)
     """Glob patterns of the files that a process holds open once the vendor's runtime has started.
 
-    If one is open, the runtime has already chosen its devices, and `Lease.apply()` refuses any others.
+    If such a file is open, the runtime has chosen its devices, and `Lease.apply()` refuses other devices.
     """
     runtime_mappings: tuple[str, ...] = attrs.field(default=(), converter=_str_tuple)
     """Glob patterns of the files, such as libraries, that are mapped once the runtime has started."""
@@ -116,7 +115,7 @@ class Device(Record):
     near_cpus: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
     """The ids of the nearest CPUs. If this or `numa_node` is left out, the core looks up `pci` in sysfs."""
     files: tuple[str, ...] = attrs.field(default=(), converter=_str_tuple)
-    """The device's own device nodes, such as `/dev/nvidia3`, without those that all devices share."""
+    """The device's own device nodes, such as `/dev/nvidia3`, but not nodes that all devices share."""
     labels: Mapping[str, str] = attrs.field(factory=dict, hash=False)
     """Further facts as text, under keys such as `driver_version` and `architecture`."""
     integrated: bool = False
@@ -134,7 +133,7 @@ class Device(Record):
     `memory_total_mib`.
     """
     utilization: int | None = None
-    """A percentage. Among free devices, one without load is preferred."""
+    """A percentage. Among free devices, hwlease prefers those without load."""
     power_w: float | None = None
     temperature_c: float | None = None
     healthy: bool | None = None
@@ -142,15 +141,15 @@ class Device(Record):
     fault: str | None = None
     """Why `healthy` is false."""
     pids: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
-    """The device's processes, as the driver numbers them. Any that is not passive makes the device busy."""
+    """The device's processes, as the driver numbers them. All but `passive_pids` make the device busy."""
     passive_pids: tuple[int, ...] = attrs.field(default=(), converter=_int_tuple)
-    """Those of `pids` that do not make the device busy, such as a display server."""
+    """The processes in `pids` that do not make the device busy, such as a display server."""
     pid_memory_mib: Mapping[int, int] = attrs.field(factory=dict, hash=False)
     """The device memory that each process uses, by pid."""
     pids_fault: str | None = None
     """Why listing the processes failed. The device then counts as busy, unless its load and memory are idle.
 
-    Leave this None where the driver has no such list at all.
+    Leave this None where the driver can never list processes.
     """
     busy_reason: str | None = None
     """Why the device is busy, if the plugin knows a reason besides its processes and used memory."""
@@ -181,7 +180,8 @@ class Device(Record):
         if leased is None or leased == self._read_under:
             position = self._ordinal if self.is_order_known else None
         else:
-            # A lease has been applied since the reading, or this record was sent to a job.
+            # The visible devices have changed since the reading: `Lease.apply()` was called, or this record
+            # was sent to a job. HWLEASE_DEVICES lists the devices that are visible now.
             keys = leased.split(",")
             position = keys.index(self.key) if self.key in keys else None
         if not position:

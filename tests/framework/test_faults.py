@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from hwlease import Device
+from hwlease.framework import validation
 from support import HWLEASE, gone, until
 
 
@@ -41,6 +43,9 @@ FAILING = {
     "nan": (devices("index=0, power_w=float('nan')"), "power_w is nan"),
     "huge": (devices("index=10**30"), "Device.index"),
     "text": (devices("index=0, memory_total_mib='80G'"), "make it int or None"),
+    "pids": (devices("index=0, pids=['7']"), "Device.pids holds '7'"),
+    "labels": (devices("index=0, labels={'driver': 5}"), "Device.labels holds 5"),
+    "state": (devices("index=0, state='idle'"), "make it one of ('free'"),
     "comma": (devices("index=0, uuid='a,b'"), "cannot name a device"),
     "surrogate": (devices("index=0, uuid=chr(0xD800)"), "cannot name a device"),
     "address": (devices("index=0, pci='slot 3'"), "not a PCI address"),
@@ -175,6 +180,11 @@ def test_a_job_never_starts_without_its_variables(machine, vendor):
     assert (done.returncode, done.stdout) == (125, "")
     assert "the acme plugin cannot show a job its devices" in done.stderr
     assert machine.status()["leases"] == []
+
+
+def test_a_reading_may_be_a_whole_number_or_a_fraction():
+    device = Device(index=0, name="X1", utilization=37.5, power_w=300, temperature_c=41.5)
+    assert validation.devices([device]) == [device]
 
 
 def test_debugging_shows_the_traceback(machine, vendor):

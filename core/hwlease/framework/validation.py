@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
-from hwlease.records import Cpu, Cpus, Detection, Device, Link, LinkKind, Sensor, Traits
+from hwlease.records import Cpus, Detection, Device, Link, Sensor, Traits
 
 if TYPE_CHECKING:
     from hwlease.watching import Watcher
@@ -21,67 +22,51 @@ MAX_GROUPS = 20_000
 MAX_SUMMARY_BYTES = 16_384
 SHORTEST_INTERVAL_S = 0.1
 
-_NONE = type(None)
-_OPTIONAL_STR, _OPTIONAL_INT, _OPTIONAL_NUMBER = (str, _NONE), (int, _NONE), (int, float, _NONE)
-_FIELD_TYPES: dict[type, dict[str, tuple[type, ...]]] = {
-    Detection: {"priority": (int,), "evidence": (str,)},
-    Traits: {
-        **dict.fromkeys(("by_default", "allows_shares"), (bool,)),
-        **dict.fromkeys(("torch_device", "torch_module", "distributed_backend"), _OPTIONAL_STR),
-    },
-    Device: {
-        "index": (int,),
-        "name": (str,),
-        "visible_id": (str,),
-        "idle_memory_mib": (int,),
-        **dict.fromkeys(("uuid", "pci", "part", "fault", "busy_reason"), _OPTIONAL_STR),
-        **dict.fromkeys(("memory_group", "pids_fault"), _OPTIONAL_STR),
-        **dict.fromkeys(("integrated", "shareable", "compute_only"), (bool,)),
-        "labels": (dict,),
-        **dict.fromkeys(("numa_node", "memory_total_mib", "memory_used_mib"), _OPTIONAL_INT),
-        **dict.fromkeys(("utilization", "power_w", "temperature_c"), _OPTIONAL_NUMBER),
-        "healthy": (bool, _NONE),
-        "ordinal_step": _OPTIONAL_INT,
-        "pid_memory_mib": (dict,),
-    },
-    Cpus: {"layout": (tuple, list), "quota": _OPTIONAL_NUMBER},
-    Link: {"a": (int,), "b": (int,), "lanes": (int,), "label": _OPTIONAL_STR},
-    Sensor: {
-        "id": (str,),
-        "name": (str,),
-        "scale": (int, float),
-        "interval_s": (int, float),
-        "range": _OPTIONAL_INT,
-        "package": _OPTIONAL_INT,
-        **dict.fromkeys(("in_total", "covers_unlisted"), (bool,)),
-        **dict.fromkeys(("path", "fault", "fix"), _OPTIONAL_STR),
-    },
-}
-
 
 def record(kind: type[T], value: Any) -> T:
+    """Validate a record's class, and each of its fields that does not have the default value."""
     if type(value) is not kind:
         raise TypeError(f"it gave {value!r:.80} where a hwlease.{kind.__name__} belongs")
-    for field, types in _FIELD_TYPES.get(kind, {}).items():
-        found = getattr(value, field)
-        if not isinstance(found, types) or _is_bad_number(found, types):
-            expected = " or ".join("None" if each is _NONE else each.__name__ for each in types)
-            raise TypeError(f"{kind.__name__}.{field} is {found!r:.80}; make it {expected}")
+    for field in getattr(kind, "__attrs_attrs__", ()):
+        if (found := getattr(value, field.name)) is not field.default:
+            # Some drivers report a utilization such as 37.5.
+            annotation = float | None if field.name == "utilization" else field.type
+            _check(found, annotation, f"{kind.__name__}.{field.name}")
     return value
 
 
-def _is_bad_number(value: object, types: tuple[type, ...]) -> bool:
-    """Return whether a value is NaN, is beyond 64 bits, or is a bool where a number belongs."""
+def _check(value: Any, annotation: Any, where: str) -> None:
+    """Raise an error unless a value fits an annotation such as `int | None` or `tuple[str, ...]`."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is tuple:
+        _check(value, tuple | list, where)
+        _require_all(parts[0], value, where)
+    elif origin is Mapping:
+        _check(value, dict, where)
+        _require_all(parts[0], value.keys(), where)
+        _require_all(parts[1], value.values(), where)
+    elif origin is Literal:
+        if value not in parts:
+            raise ValueError(f"{where} is {value!r:.80}; make it one of {parts}")
+    elif not _has_type(value, types := parts or (annotation,)):
+        expected = " or ".join(each.__name__.replace("NoneType", "None") for each in types)
+        raise TypeError(f"{where} is {value!r:.80}; make it {expected}")
+
+
+def _has_type(value: object, types: tuple[type, ...]) -> bool:
+    """Do as `isinstance`, but take an int for a float, and no bool, NaN or huge value for a number."""
     if isinstance(value, bool):
-        return bool not in types
-    return isinstance(value, int | float) and not abs(value) <= 2**64  # Any comparison with NaN is false.
+        return bool in types
+    if isinstance(value, int | float):  # Any comparison with NaN is false.
+        return (float in types or isinstance(value, types)) and abs(value) <= 2**64
+    return isinstance(value, types)
 
 
 def records(kind: type[T], values: Any, limit: int = MAX_DEVICES) -> list[T]:
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping):
         raise TypeError(f"it gave {values!r:.80}; return a list of hwlease.{kind.__name__}")
     # Stop one record past the limit, since a faulty plugin's generator may never end.
-    accepted = [record(kind, value) for _, value in zip(range(limit + 1), values, strict=False)]
+    accepted = [record(kind, value) for value in islice(values, limit + 1)]
     if len(accepted) > limit:
         raise ValueError(f"it gave more than {limit} records")
     return accepted
@@ -92,19 +77,12 @@ def detection(value: Any) -> Detection | None:
 
 
 def traits(value: Any) -> Traits:
-    accepted = record(Traits, value)
-    _require_all(str, (*accepted.aliases, *accepted.runtime_files, *accepted.runtime_mappings), "Traits")
-    return accepted
+    return record(Traits, value)
 
 
 def devices(values: Any) -> list[Device]:
     accepted = records(Device, values)
     for device in accepted:
-        _require_all(int, device.pids + device.passive_pids, "Device.pids")
-        _require_all(int, device.near_cpus, "Device.near_cpus")
-        _require_all(int, (*device.pid_memory_mib, *device.pid_memory_mib.values()), "Device.pid_memory_mib")
-        _require_all(str, device.files, "Device.files")
-        _require_all(str, (*device.labels, *device.labels.values()), "Device.labels")
         if min(device.index, device.memory_total_mib or 0, device.memory_used_mib or 0) < 0:
             raise ValueError(f"device {device.index} has a negative index or memory; unknown is None")
         for text in (device.visible_id, device.uuid, device.part):
@@ -128,7 +106,7 @@ def groups(given: Iterable[Device], count: int, value: Any) -> list[tuple[str, .
     if not isinstance(value, Iterable):
         raise TypeError(f"it gave {value!r:.80}; return None or a list of lists of devices")
     known, accepted = {device.key for device in given}, []
-    for _, group in zip(range(MAX_GROUPS + 1), value, strict=False):
+    for group in islice(value, MAX_GROUPS + 1):
         members = tuple(group) if isinstance(group, Iterable) else ()
         if set(map(type, members)) != {Device}:
             raise TypeError(f"it gave {group!r:.80} where a list of devices belongs")
@@ -143,19 +121,12 @@ def groups(given: Iterable[Device], count: int, value: Any) -> list[tuple[str, .
 
 
 def links(values: Any) -> list[Link]:
-    accepted = records(Link, values, limit=MAX_DEVICES * 64)
-    for link in accepted:
-        if link.kind not in get_args(LinkKind):
-            raise ValueError(f"Link.kind is {link.kind!r:.80}; make it one of {get_args(LinkKind)}")
-    return accepted
+    return records(Link, values, limit=MAX_DEVICES * 64)
 
 
 def sensors(values: Any) -> list[Sensor]:
     accepted = records(Sensor, values)
     for sensor in accepted:
-        _require_all(int, sensor.devices, "Sensor.devices")
-        if sensor.method not in ("counter", "sampled"):
-            raise ValueError(f"Sensor.method is {sensor.method!r:.80}; make it 'counter' or 'sampled'")
         if sensor.scale <= 0 or sensor.interval_s <= 0 or (sensor.range is not None and sensor.range <= 0):
             raise ValueError(f"sensor {sensor.id}: scale, interval_s and range must be above 0")
     if len({sensor.id for sensor in accepted}) != len(accepted):
@@ -165,10 +136,6 @@ def sensors(values: Any) -> list[Sensor]:
 
 def cpus(value: Any) -> Cpus:
     accepted = record(Cpus, value)
-    _require_all(Cpu, accepted.layout, "Cpus.layout")
-    _require_all(
-        int, accepted.allowed + accepted.nodes + accepted.isolated, "Cpus.allowed, nodes or isolated"
-    )
     _require_all(int, (n for cpu in accepted.layout for n in (cpu.id, cpu.core, cpu.kind)), "a Cpu")
     optional_ids = {n for cpu in accepted.layout for n in (cpu.package, cpu.node, cpu.l3)}
     _require_all(int, optional_ids - {None}, "a Cpu")
@@ -182,7 +149,7 @@ def variables(value: Any) -> dict[str, str | None]:
         raise TypeError(f"it gave {value!r:.80}; return a dict of variables")
     for name, text in value.items():
         is_valid_name = isinstance(name, str) and name and "=" not in name
-        if not is_valid_name or not isinstance(text, _OPTIONAL_STR) or b"\0" in os.fsencode(f"{name}{text}"):
+        if not is_valid_name or not isinstance(text, str | None) or b"\0" in os.fsencode(f"{name}{text}"):
             raise TypeError(f"{name!r:.80}: {text!r:.80} is not a variable; give strings, or None to unset")
     return dict(value)
 
@@ -194,13 +161,13 @@ def job_env(value: Any) -> dict[str, str | None]:
 def watcher(value: Any) -> Watcher | None:
     from hwlease.watching import Watcher
 
-    if value is not None and not isinstance(value, Watcher):
+    if value is None:
+        return None
+    if not isinstance(value, Watcher):
         raise TypeError(
             f"it gave {value!r:.80}; return None, or an instance of a subclass of hwlease.Watcher"
         )
-    if value is not None and not (
-        isinstance(value.interval_s, int | float) and value.interval_s >= SHORTEST_INTERVAL_S
-    ):
+    if not (isinstance(value.interval_s, int | float) and value.interval_s >= SHORTEST_INTERVAL_S):
         raise ValueError(f"interval_s is {value.interval_s!r:.80}; make it {SHORTEST_INTERVAL_S} or more")
     return value
 
@@ -226,7 +193,9 @@ def names(value: Any) -> list[str]:
     return accepted
 
 
-def _require_all(kind: type, values: Iterable[Any], where: str) -> None:
+def _require_all(kind: Any, values: Iterable[Any], where: str) -> None:
     for value in values:
         if not isinstance(value, kind):
-            raise TypeError(f"{where} holds {value!r:.80}; make each of type {kind.__name__}")
+            raise TypeError(
+                f"{where} holds {value!r:.80}; make each of type {getattr(kind, '__name__', kind)}"
+            )
