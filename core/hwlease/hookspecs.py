@@ -1,11 +1,11 @@
 """The hooks that a plugin may implement. A backend must have `hwlease_detect`, and the rest are optional.
 
 A hook may leave out any argument that it does not use. `host` is how a plugin reads the machine. A hook
-that raises, or that returns something else than is described here, fails its own backend and no other.
+that raises an error or returns an invalid answer affects its own backend and no other.
 
 The *site hooks*, from `hwlease_adjust_devices` on, let a site set its own policy. They are called in order of
-priority, but honour `tryfirst` and `trylast`. If one fails or takes over 5 s, hwlease prints a warning and
-the job goes on.
+priority, but honour `tryfirst` and `trylast`. If a site hook fails or takes over 5 s, hwlease prints a
+warning and the job goes on.
 """
 
 # mypy: disable-error-code="empty-body"
@@ -34,7 +34,7 @@ def hwlease_detect(host: Host) -> Detection | None:
     """Return a `Detection` if the plugin's hardware seems to be here, and otherwise None.
 
     This runs at every launch on every host, so it must start no process and import no vendor's library.
-    A plugin that has only site hooks may leave it out, or use it to switch all of them off.
+    A plugin that has only site hooks may leave this hook out, or return None to switch its hooks off.
     """
 
 
@@ -45,7 +45,7 @@ def hwlease_traits() -> Traits:
 
 @hookspec
 def hwlease_enumerate(host: Host) -> Iterable[Device]:
-    """List every device, including those that an inherited variable hides.
+    """List every device, even if an inherited mask hides it.
 
     This runs in a child process that is killed if it hangs, so it may load the vendor's library or run its
     tool. Raise `DriverError` if the driver is broken.
@@ -151,13 +151,13 @@ def hwlease_adjust_request(host: Host, request: Request) -> Request | None:
 def hwlease_job_env(lease: LeaseInfo) -> Mapping[str, str | None] | None:
     """Return more variables for the lease's jobs. A value of None unsets a variable.
 
-    This is called once for each lease. It cannot change the variables that choose or describe its devices.
+    This is called once for each lease. The variables that choose or describe the devices cannot be changed.
     """
 
 
 @hookspec
 def hwlease_add_options(parser: ArgumentParser) -> None:
-    """Add optional flags to `run` and `batch`. Their values are the `options` of `hwlease_watch_job`."""
+    """Add optional flags to `run`, `batch` and `reserve`. `hwlease_watch_job` gets them as `options`."""
 
 
 @hookspec

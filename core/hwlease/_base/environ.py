@@ -1,4 +1,4 @@
-"""This process's environment and CPU mask as they were before `apply()` or `confine()` changed them."""
+"""This process's environment and CPUs as they were before `apply()` or `confine()` changed them."""
 
 from __future__ import annotations
 
@@ -25,6 +25,13 @@ def update_environ(changes: Mapping[str, str | None]) -> None:
             os.environ[name] = value
 
 
+def adopt_environ(environ: Mapping[str, str]) -> None:
+    """Replace this process's whole environment."""
+    if os.environ != environ:
+        os.environ.clear()
+        os.environ.update(environ)
+
+
 def original_environ() -> dict[str, str]:
     """Return this process's environment without the changes that hwlease has made to it."""
     return overlay(os.environ, replaced_variables)
@@ -36,12 +43,12 @@ def original_cpus() -> tuple[int, ...]:
         return _remembered_cpus
     if not hasattr(os, "sched_getaffinity"):
         return tuple(range(os.cpu_count() or 1))
-    mask = os.sched_getaffinity(os.getpid())
+    affinity = os.sched_getaffinity(os.getpid())
     if openmp_binds(os.environ):
-        from hwlease._base.openmp import mask_before_binding
+        from hwlease._base.openmp import cpus_before_binding
 
-        mask = mask_before_binding(mask, os.environ)
-    return tuple(sorted(mask))
+        affinity = cpus_before_binding(affinity, os.environ)
+    return tuple(sorted(affinity))
 
 
 def openmp_binds(environ: Mapping[str, str]) -> bool:
@@ -57,7 +64,7 @@ def cpus_are_remembered() -> bool:
 def remember_cpus(cpus: tuple[int, ...] | None) -> tuple[int, ...] | None:
     """Make `original_cpus()` return `cpus`, and return the previous setting.
 
-    With None, `original_cpus()` goes back to reading the process's current CPU mask.
+    With None, `original_cpus()` goes back to reading the process's current CPU affinity.
     """
     global _remembered_cpus
     earlier, _remembered_cpus = _remembered_cpus, cpus

@@ -13,6 +13,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from hwlease._base.procfs import own_pid
+
 _RUNTIME_PATH = re.compile(rb" (/.*/lib(?:gomp|iomp5|omp)[-.][^/\n]*)$", re.MULTILINE)
 """A runtime's line in /proc/PID/maps. Wheels rename their copies, as in libgomp-a34b3233.so.1."""
 
@@ -26,25 +28,25 @@ def loaded_runtimes(pid: int | str = "self") -> set[str]:
         return set()
 
 
-def mask_before_binding(mask: set[int], environ: Mapping[str, str]) -> set[int]:
-    """Return the CPUs that this process is known to have had before OpenMP gave its main thread `mask`."""
-    if ignores_mask(environ) or not loaded_runtimes():
-        return mask
+def cpus_before_binding(affinity: set[int], environ: Mapping[str, str]) -> set[int]:
+    """Return the CPUs that this process is known to have had before OpenMP bound its main thread."""
+    if ignores_affinity(environ) or not loaded_runtimes():
+        return affinity
     if places := gnu_places(environ):
-        # GNU OpenMP binds the main thread to the first place. If the thread has any other mask, the program
-        # has set that mask on purpose, so keep it.
-        return set().union(*places) if mask == places[0] else mask
+        # GNU OpenMP binds the main thread to the first place. If the thread has other CPUs, the program has
+        # chosen them on purpose, so keep them.
+        return set().union(*places) if affinity == places[0] else affinity
     # Asking LLVM's or Intel's runtime for its places would make it bind the calling thread. Those runtimes
-    # spread the process's threads over the places, so combine the masks of all threads instead.
-    cpus = set(mask)
-    for thread in os.listdir("/proc/self/task") if os.readlink("/proc/self") == str(os.getpid()) else ():
+    # spread the process's threads over the places, so combine the CPUs of all threads instead.
+    cpus = set(affinity)
+    for thread in os.listdir("/proc/self/task") if own_pid() == os.getpid() else ():
         with suppress(ProcessLookupError):
             cpus |= os.sched_getaffinity(int(thread))
     return cpus
 
 
-def ignores_mask(environ: Mapping[str, str]) -> bool:
-    """Return whether OpenMP is told to bind threads even to CPUs outside the process's mask."""
+def ignores_affinity(environ: Mapping[str, str]) -> bool:
+    """Return whether OpenMP is told to bind threads even to CPUs outside the process's affinity."""
     return bool(environ.get("GOMP_CPU_AFFINITY")) or "norespect" in environ.get("KMP_AFFINITY", "")
 
 
@@ -53,11 +55,11 @@ def gnu_places(environ: Mapping[str, str]) -> list[set[int]]:
 
     Return an empty list if they cover fewer, as with OMP_PLACES="cores(1)", or if GNU OpenMP is not loaded.
     """
-    if ignores_mask(environ):
+    if ignores_affinity(environ):
         return []
     runtimes = [Runtime(path) for path in loaded_runtimes() if _is_gnu(path)]
-    # Several wheels may each load a copy of the runtime. The first copy narrows the main thread's mask, so
-    # later copies find fewer CPUs. The copy with the most places therefore saw the original mask.
+    # Several wheels may each load a copy of the runtime. The first copy binds the main thread, so later
+    # copies find fewer CPUs. The copy with the most places therefore saw the original CPUs.
     return max((each.places for each in runtimes if len(each.cpus) == each.cpus_found), key=len, default=[])
 
 
@@ -93,11 +95,11 @@ class Runtime:
 
     @property
     def binds_workers_once(self) -> bool:
-        """Whether the runtime binds each worker thread only once, so that a mask set afterwards lasts.
+        """Whether the runtime binds each worker thread only once, so that an affinity set afterwards lasts.
 
         Even with no variable set, LLVM's and Intel's runtimes bind each new worker to their single place,
-        which is the process's mask when the runtime started. They keep those workers until the process ends,
-        whereas GNU's runtime replaces its workers.
+        which is the process's affinity when the runtime started. They keep their workers until the process
+        ends, whereas GNU's runtime replaces its workers.
         """
         return len(self.places) == 1 and not _is_gnu(self._path)
 

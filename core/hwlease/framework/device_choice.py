@@ -27,8 +27,9 @@ _SCORES: dict[LinkKind, int] = {
     "fabric": 1000,
 }
 _MOST_SETS_TRIED = 128
-"""If there are at most this many possible sets, all are compared. That is always so for eight devices."""
+"""If there are at most this many possible sets, all are compared. Eight devices never have more."""
 _MOST_SEEDS_TRIED = 16
+"""With up to this many devices, the greedy search starts from every device in turn."""
 _ALREADY_TAKEN = -(2**60)
 """The gain of a device that is already in the set. It is so low that the device is never chosen again."""
 _LEAST_LOAD = 10
@@ -77,7 +78,7 @@ def choose_devices(
 
     A group is the free devices of one backend and model. Only the first backend that has enough is
     considered. The set with the best links among its own devices wins. A tie goes to the set with the weakest
-    links to the devices that stay free, and then to the one with the highest indices.
+    links to the devices that stay free, and then to the set with the highest indices.
     """
     if count == 0:
         return ()
@@ -92,8 +93,8 @@ def choose_devices(
 
 
 def _rank_between_models(choice: _Choice) -> tuple[int, bool, list[int]]:
-    # Between models, only fabric links to the devices that stay free count, and PCI links do not. If they
-    # did, every small job would get the host's one display card, which has no links to others of its model.
+    # A tie between models goes to the set that breaks up no fabric. PCI links to free devices do not count
+    # here, or every small job would get the host's only display card, which has no links within its model.
     return choice.strength, choice.spares_fabric, [device.index for device in reversed(choice.devices)]
 
 
@@ -163,13 +164,13 @@ def _best_if_nested(links: list[list[int]], totals: list[int], count: int) -> tu
     """Return the best set, assuming that the links form nested groups, and an upper bound on strength.
 
     Most machines are wired in nested groups, such as NVLink pairs within NUMA nodes. Each pair of devices is
-    scored as the weakest link on the best path between the two. On such machines that equals the pair's real
-    score. On others it can be too high, so the caller compares the set's real strength with the bound.
+    scored as the weakest link on the best path between the two. On nested wiring that equals the pair's real
+    score. On a mesh it can be too high, so the caller compares the set's real strength with the bound.
     """
     order, joining_scores = _prim_order(links)
 
     def best_of_each_size(start: int, stop: int) -> list[tuple[int, int, int]]:
-        """Return each size's best set in `order[start:stop]`, as (strength, -sum of totals, bit mask)."""
+        """Return each size's best set in `order[start:stop]`, as (strength, -sum of totals, bitset)."""
         if stop - start == 1:
             return [(0, 0, 0), (0, -totals[order[start]], 1 << order[start])]
         cut = min(
@@ -206,9 +207,8 @@ def _prim_order(links: list[list[int]]) -> tuple[list[int], list[int]]:
 
 
 def _grown_sets(links: list[list[int]], totals: list[int], count: int) -> Iterator[tuple[int, ...]]:
-    """Yield candidate sets. Each starts from one device, and repeatedly adds the best-linked other one."""
-    # A tie goes to the first device in this order: the one with the weakest links overall, and then the one
-    # with the highest index.
+    """Yield candidate sets. Each starts from one device, and grows by the device best linked to it."""
+    # A tie goes to the first device in this order: weakest links overall first, then highest index.
     order = sorted(range(len(links)), key=lambda position: (totals[position], -position))
     rows = [[links[a][b] for b in order] for a in order]
     best_possible = [sum(sorted(row, reverse=True)[: count - 1]) for row in rows]

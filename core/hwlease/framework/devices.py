@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from hwlease._base.units import format_mib
-from hwlease.records import Device, Traits
+from hwlease.records import Device, State, Traits
 
 _ROOM_FOR_A_SMALL_JOB_MIB = 768
 _DISPLAY_CARD_RATIO = 4
@@ -14,7 +14,7 @@ _DISPLAY_CARD_RATIO = 4
 _LAPTOP_GPU_MIB = 4096
 """The most memory that a laptop's second GPU, such as an MX250, is assumed to have.
 
-Such a GPU has the same PCI class as a compute card, so only its small memory tells it from one.
+Such a GPU has the same PCI class as a compute card, so only the size of the memory tells the two apart.
 """
 
 
@@ -34,9 +34,9 @@ def index_name(device: Device) -> str:
     return _with_part(f"{device.backend}:{device.index}", device)
 
 
-def key_of(device: Device) -> str:
+def key_of(device: Device, backend: str | None = None) -> str:
     """Return the value for `Device.key`: the UUID, or else the PCI address, or else the index name."""
-    return device.uuid or (_with_part(device.pci, device) if device.pci else index_name(device))
+    return device.uuid or _with_part(device.pci or f"{backend or device.backend}:{device.index}", device)
 
 
 def _with_part(name: str, device: Device) -> str:
@@ -61,6 +61,11 @@ def why_busy(device: Device) -> str | None:
     return None
 
 
+def driver_state(device: Device) -> State:
+    """Return a visible device's state as its driver shows it, which takes no account of leases."""
+    return "unhealthy" if device.healthy is False else "busy" if why_busy(device) else "free"
+
+
 def memory_shows_use(device: Device) -> bool:
     """Return whether used memory is a sign of a job. It is not where the device uses the host's RAM, say."""
     if device.memory_used_mib is None:
@@ -70,11 +75,11 @@ def memory_shows_use(device: Device) -> bool:
 
 def _is_plainly_idle(device: Device) -> bool:
     """Return whether the device has no load, and uses so little memory that no job is likely to be on it."""
-    # `idle_memory_mib` is high enough to hide a small job, since the list of processes would normally reveal
-    # that job. Here the list is unavailable, so use a lower limit.
+    # A small job can use less than `idle_memory_mib`, and is then noticed only by its pid. Here the pids
+    # cannot be listed, so use a lower limit.
     limit_mib = device.idle_memory_mib - _ROOM_FOR_A_SMALL_JOB_MIB
     holds_memory = memory_shows_use(device) and (device.memory_used_mib or 0) > max(limit_mib, 0)
-    # A MIG instance never reports a utilization, so for such a device the memory alone decides.
+    # A MIG instance never reports a utilization, so its used memory alone decides.
     has_no_load = device.utilization == 0 or (device.utilization is None and memory_shows_use(device))
     return has_no_load and not holds_memory
 
@@ -88,7 +93,7 @@ def main_devices(devices: Sequence[Device], traits: Callable[[str], Traits]) -> 
 
 
 def _largest_card_mib(devices: Sequence[Device]) -> int:
-    """Return the memory of the largest card. A card that is divided has the memory of all its slices."""
+    """Return the memory of the largest card. A divided card has the memory of all its slices."""
     sizes: Counter[tuple[str, int]] = Counter()
     for device in {device.memory_group or device.key: device for device in devices}.values():
         sizes[device.backend, device.index] += device.memory_total_mib or 0

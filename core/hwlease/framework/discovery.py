@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +26,7 @@ from hwlease.host import Host, probe_timeout
 from hwlease.records import Device, Traits
 
 EXTRAS_TIMEOUT_S = 5
-"""How long to wait for a backend's sensors or links. Twice the time that its devices took is added."""
+"""A backend's sensors or links may take this long, plus twice the time that listing its devices took."""
 _MOST_TIMEOUTS = 50
 """Even if a probe keeps reporting progress, it may run for only HWLEASE_PROBE_TIMEOUT times this number."""
 
@@ -35,7 +36,7 @@ Outcome = BackendReading | PluginFailure
 
 
 class _Origin:
-    """The plugins from which an inventory was read. They answer its `choose`, `env` and `traits`.
+    """The plugins from which an inventory was read. They answer `Inventory.choose`, `env` and `traits`.
 
     When an inventory is pickled, only the variables that select plugins go with it, so that the plugins can
     be loaded again. The rest of the environment is left out, since it may hold secrets.
@@ -92,13 +93,12 @@ def discover_all(
         plugins: The plugins to ask.
         probes: Starts a probe for each plugin that calls a driver.
         options: What to read besides the devices.
-        only: The backends to ask for devices, or None for all. Leaving one out avoids waiting for its timeout
-            if it hangs.
+        only: The backends to ask for devices, or None for all. A backend that is left out cannot delay
+            the reading by hanging.
         read_driver: Reads a plugin that calls a driver, in place of `read_through_probe`.
     """
-    # If a vendor's plugin also describes the CPUs and that hook fails, its whole backend fails, devices
-    # included. So call the hook even when no topology is wanted. Otherwise the backend's devices would exist
-    # for some requests and not for others.
+    # A failure of `hwlease_cpus` fails the whole backend. So call a vendor's hook even if no topology is
+    # wanted, or the vendor's devices would exist for requests without CPUs and be missing for the others.
     vendor_has_cpus = any(plugin.implements("enumerate") for plugin in plugins.implementing("cpus"))
     cpus = plugins.cpus if options.topology or vendor_has_cpus else builtin_cpu.hwlease_cpus(plugins.host)
     asked = [plugins.loaded[name] for name in plugins.detected]
@@ -146,54 +146,41 @@ def read_through_probe(
     `on_answer` is called whenever the driver has answered a call and the reading goes on.
     """
     timeout_s = silence_s = probe_timeout(environ)
-    began, so_far = time.monotonic(), None
-    # Always start a new probe. In one that was kept, the vendor's library could return cached, outdated
-    # answers.
-    probe: Probe | None = Probe(probes.forker, read_in_probe, plugin.entry_point, environ, options)
-    try:
-        assert probe
+    began = time.monotonic()
+    so_far: BackendReading | None = None
+    skip = f"set HWLEASE_PLUGINS=-{plugin.name} to skip this backend"
+    # Always start a new probe. In a kept probe, the vendor's library could return outdated answers.
+    probe = Probe(probes.forker, read_in_probe, plugin.entry_point, environ, options)
+    with ExitStack() as cleanup:
+        cleanup.callback(probe.close)
         give_up_at = began + silence_s
         while time.monotonic() < began + _MOST_TIMEOUTS * timeout_s:
             if not (yield Sleep([probe.channel.fd], give_up_at - time.monotonic())):
                 if time.monotonic() < give_up_at:
                     continue
                 break
-            outcome = _receive(plugin.name, probe, so_far)
-            if outcome and (isinstance(outcome, PluginFailure) or outcome.final):
+            try:
+                outcome: Outcome | None = probe.channel.receive()  # None is a report of progress.
+            except EOFError:
+                fix = f"run again with HWLEASE_DEBUG=1 to see its output, or {skip}"
+                crash = PluginFailure("its process crashed or exited before it answered", fix)
+                return _cut_short(so_far, crash)
+            if isinstance(outcome, PluginFailure) or (outcome and outcome.final):
+                cleanup.pop_all()
                 probes.put(plugin.name, probe)
-                probe = None
                 return outcome
             if outcome and not so_far:
                 silence_s = min(timeout_s, EXTRAS_TIMEOUT_S + int(2 * (time.monotonic() - began)))
             so_far, give_up_at = outcome or so_far, time.monotonic() + silence_s
             if on_answer:
                 on_answer()
-    finally:
-        if probe:
-            probe.close()
-    fix = (
-        f"check the driver with the vendor's tool, raise HWLEASE_PROBE_TIMEOUT, or {_switch_off(plugin.name)}"
-    )
+    fix = f"check the driver with the vendor's tool, raise HWLEASE_PROBE_TIMEOUT, or {skip}"
     return _cut_short(so_far, PluginFailure(f"no answer in {silence_s:g} s", fix, "timeout"))
 
 
-def _receive(name: str, probe: Probe, so_far: Outcome | None) -> Outcome | None:
-    """Return a probe's next message, or a failure if it has died. None is a report of progress."""
-    try:
-        outcome: Outcome | None = probe.channel.receive()
-    except EOFError:
-        fix = f"run again with HWLEASE_DEBUG=1 to see its output, or {_switch_off(name)}"
-        return _cut_short(so_far, PluginFailure("its process crashed or exited before it answered", fix))
-    return outcome
-
-
-def _switch_off(name: str) -> str:
-    return f"set HWLEASE_PLUGINS=-{name} to skip this backend"
-
-
-def _cut_short(so_far: Outcome | None, failure: PluginFailure) -> Outcome:
+def _cut_short(so_far: BackendReading | None, failure: PluginFailure) -> Outcome:
     """Return the outcome of a probe that crashed or hung. The devices that it had listed still count."""
-    if not isinstance(so_far, BackendReading):
+    if so_far is None:
         return failure
     notes = (*so_far.notes, f"sensors or links are missing: {failure}")
     return so_far._replace(notes=notes, lacks_extras=True, final=True)

@@ -74,8 +74,8 @@ class Inventory(Record):
 
         Args:
             count: How many devices to choose.
-            among: The devices that the caller knows to be available. Those of them that this inventory shows
-                in use, or that are used only on request, are chosen last. The default is the free devices
+            among: The devices that the caller knows to be available. A device is chosen last if this
+                inventory shows it in use, or if it is used only on request. The default is the free devices
                 that a plain request for a lease could get.
 
         Raises:

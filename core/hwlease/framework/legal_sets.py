@@ -1,7 +1,7 @@
 """The sets of devices that a backend's runtime accepts, as its plugin's `hwlease_groups` lists them.
 
-There can be thousands of such *legal sets*, so each is handled as a bit mask, in which bit N stands for
-device N of a list.
+There can be thousands of such *legal sets*, so each is handled as a *bitset*: an integer in which bit N
+stands for device N of a list.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from hwlease.framework.plugin import PluginFailure
 from hwlease.records import Device
 
 Orders = dict[int, tuple[str, ...]]
-"""Legal sets by their masks. Each has the keys of its devices, in the order in which a job gets them."""
+"""For each legal set's bitset, the keys of its devices in the order in which a job gets them."""
 
 _COUNTING_S = 1.0
 """The longest time to spend on finding the device counts that would work, for an error message."""
@@ -35,14 +35,14 @@ class LegalSets:
     def __init__(self, plugins: Plugins, inventory: Inventory, backend: str) -> None:
         self._plugins, self._backend = plugins, backend
         # A plugin may work out its sets from positions in the list, as in "the first four". So it must get
-        # every device that it listed, including those that a site's plugin has dropped.
+        # every device that it listed, even a device that a site hook has dropped.
         listed = inventory._origin.listed if inventory._origin else inventory.devices
         self._all = sorted((each for each in listed if each.backend == backend), key=lambda each: each.index)
 
     def among(self, groups: Sequence[Sequence[Device]], count: int) -> Orders | None:
         """Return the legal sets that lie within one of the groups, or None if any set is legal.
 
-        The masks number the devices of all groups in one sequence.
+        The bitsets number the devices of the first group, then those of the second, and so on.
         """
         if (sets := self._ask(count)) is None:
             return None
@@ -51,8 +51,8 @@ class LegalSets:
         for group in groups:
             bits = {device.key: 1 << position for position, device in enumerate(group, first)}
             for keys in sets:
-                if (mask := sum(map(bits.get, keys, repeat(0)))).bit_count() == count:
-                    orders.setdefault(mask, keys)
+                if (bitset := sum(map(bits.get, keys, repeat(0)))).bit_count() == count:
+                    orders.setdefault(bitset, keys)
             first += len(group)
         return orders
 
@@ -95,34 +95,34 @@ class LegalSets:
         return (f"the counts that would work are {listed}" if counts else "no count would work") + untried
 
 
-def positions(mask: int) -> Iterator[int]:
+def positions(bitset: int) -> Iterator[int]:
     """Yield the numbers of the bits that are set, from the highest down."""
-    while mask:
-        yield (position := mask.bit_length() - 1)
-        mask ^= 1 << position
+    while bitset:
+        yield (position := bitset.bit_length() - 1)
+        bitset ^= 1 << position
 
 
-def best_linked(masks: Sequence[int], devices: Sequence[Device], free: int, scores: LinkScores) -> int:
+def best_linked(bitsets: Sequence[int], devices: Sequence[Device], free: int, scores: LinkScores) -> int:
     """Return the best of some sets by the rules of `choose_devices`. `devices` must be in order of index.
 
-    `free` is the mask of the devices that are free, which includes those of every set.
+    `free` is the bitset of the free devices, of which each of `bitsets` is a subset.
     """
-    if len(masks) == 1 or not (backend_scores := scores.get(devices[0].backend)):
-        return max(masks)
-    links, totals = pair_scores(devices, backend_scores, masks[0].bit_count(), list(positions(free)))
+    if len(bitsets) == 1 or not (backend_scores := scores.get(devices[0].backend)):
+        return max(bitsets)
+    links, totals = pair_scores(devices, backend_scores, bitsets[0].bit_count(), list(positions(free)))
     merits, members = [], set[int]()
     strength = total = earlier = 0
-    # In sorted order, a set usually differs from the previous one by a few devices. So update the previous
-    # set's score instead of computing each from scratch.
-    for mask in sorted(masks):
-        for position in positions(earlier & ~mask):
+    # In sorted order, a set usually differs from the previous set by a few devices. So update the
+    # previous score instead of computing each score from scratch.
+    for bitset in sorted(bitsets):
+        for position in positions(earlier & ~bitset):
             members.remove(position)
             strength -= sum(map(links[position].__getitem__, members))
             total -= totals[position]
-        for position in positions(mask & ~earlier):
+        for position in positions(bitset & ~earlier):
             strength += sum(map(links[position].__getitem__, members))
             total += totals[position]
             members.add(position)
-        merits.append((strength, -total, mask))
-        earlier = mask
+        merits.append((strength, -total, bitset))
+        earlier = bitset
     return max(merits)[-1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from hwlease._base.entry_points import EntryPoint, installed
 from hwlease.errors import UsageError
@@ -14,8 +14,16 @@ BUILTIN_CPU = EntryPoint("builtin", "hwlease.framework.builtin_cpu", "hwlease")
 SIMULATOR = EntryPoint("sim", "hwlease.framework.simulator", "hwlease")
 
 
+def checked_modules(modules: Iterable[str]) -> tuple[str, ...]:
+    """Return the value of a `plugins=` argument as a tuple. Raise `UsageError` if it is malformed."""
+    names = tuple(modules) if isinstance(modules, Iterable) and not isinstance(modules, str) else None
+    if names is None or not all(isinstance(name, str) and name for name in names):
+        raise UsageError(f"plugins= takes a list of importable module names, not {modules!r}")
+    return names
+
+
 def choose_plugins(
-    environ: Mapping[str, str], modules: Iterable[str]
+    environ: Mapping[str, str], modules: Sequence[str]
 ) -> tuple[list[EntryPoint], dict[str, Backend]]:
     """Return the plugins to import, and by name those that are left out, each with the reason.
 
@@ -28,41 +36,38 @@ def choose_plugins(
         # Check the value here, so that a mistake raises `UsageError` instead of failing the backend.
         simulator.parse(setting)
         built_in.append(SIMULATOR)
-    selection, found = _Selection(environ), installed("hwlease", environ)
-    wanted = [each for each in found if selection.allows(each.name)]
-    given = [each for each in _as_entry_points(modules) if each.target not in {w.target for w in wanted}]
-    # Load a module from `plugins=` even if HWLEASE_PLUGINS lists only other plugins. Only `-NAME` switches it
-    # off.
-    wanted += [each for each in given if selection.only or selection.allows(each.name)]
+    only, without = _selection(environ)
+    found, given = installed("hwlease", environ), _as_entry_points(modules)
+    wanted = [each for each in found if not only or each.name.lower() in only]
+    wanted = [each for each in wanted if each.name.lower() not in without]
+    # A module from `plugins=` is loaded even if HWLEASE_PLUGINS lists only others. `-NAME` switches it off.
+    targets = {each.target for each in wanted}
+    wanted += [each for each in given if each.target not in targets and each.name.lower() not in without]
 
-    left_out: dict[str, Backend] = {}
-
-    def leave_out(name: str, reason: str) -> None:
-        left_out[name] = Backend(name=name, status="absent", detail=reason)
-
-    by_name = {each.name: each for each in built_in}
+    by_name, left_out = {each.name: each for each in built_in}, {}
     for each in wanted:
         if (first := by_name.setdefault(each.name, each)).target != each.target:
-            # Two plugins have the same name, so neither is loaded. The exception is a built-in plugin, which
-            # is loaded anyway.
+            # Of two plugins with one name, neither is loaded, unless one of the two is built in.
             name = each.target if first in built_in else each.name
             left_out[name] = _name_clash(first, each).as_backend(name)
+    reasons = dict.fromkeys(
+        only - set(map(str.lower, by_name)), "named in HWLEASE_PLUGINS, but not installed"
+    )
+    for each in (*found, *given):
+        if each.name not in by_name and (each.name.lower() in without or each in found):
+            reasons[each.name] = "switched off by HWLEASE_PLUGINS"
     by_target: dict[str, EntryPoint] = {}
     for name, each in by_name.items():
         if name not in left_out and (first := by_target.setdefault(each.target, each)) is not each:
-            leave_out(name, f"{each.target} is loaded already, as the backend {first.name}")
-    for each in (*found, *given):
-        if each.name not in by_name and not selection.allows(each.name):
-            leave_out(each.name, "switched off by HWLEASE_PLUGINS")
-    for name in set(selection.only) - {name.lower() for name in by_name}:
-        leave_out(name, "named in HWLEASE_PLUGINS, but not installed")
+            reasons[name] = f"{each.target} is loaded already, as the backend {first.name}"
+    left_out |= {name: Backend(name=name, status="absent", detail=text) for name, text in reasons.items()}
     return list(by_target.values()), left_out
 
 
 def names_a_site_hook(name: str, environ: Mapping[str, str], modules: Iterable[str]) -> bool:
     """Return whether a plugin that failed to load seems to have site hooks, judging by its source.
 
-    If the source cannot be read, assume that it has.
+    A plugin whose source cannot be read is assumed to have site hooks.
     """
     from importlib.util import find_spec
     from pathlib import Path
@@ -80,30 +85,25 @@ def names_a_site_hook(name: str, environ: Mapping[str, str], modules: Iterable[s
     return False
 
 
-class _Selection:
-    """The value of `HWLEASE_PLUGINS`: `cuda,rapl` loads only these, and `-hygon` loads all but that one."""
-
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        setting = environ.get("HWLEASE_PLUGINS", "")
-        entries = setting.lower().replace(",", " ").split()
-        self.only = [entry for entry in entries if not entry.startswith("-")]
-        self._without = [entry[1:] for entry in entries if entry.startswith("-")]
-        if self.only and self._without:
-            raise UsageError(
-                f"HWLEASE_PLUGINS={setting!r} mixes two forms; list the plugins to load (a,b) "
-                "or those to leave out (-a,-b)"
-            )
-
-    def allows(self, name: str) -> bool:
-        return name.lower() in self.only if self.only else name.lower() not in self._without
+def _selection(environ: Mapping[str, str]) -> tuple[set[str], set[str]]:
+    """Parse HWLEASE_PLUGINS into the only plugins to load (`cuda,rapl`) and those to skip (`-hygon`)."""
+    setting = environ.get("HWLEASE_PLUGINS", "")
+    entries = setting.lower().replace(",", " ").split()
+    only = {entry for entry in entries if not entry.startswith("-")}
+    without = {entry[1:] for entry in entries if entry.startswith("-")}
+    if only and without:
+        raise UsageError(
+            f"HWLEASE_PLUGINS={setting!r} mixes two forms; list the plugins to load (a,b) "
+            "or those to leave out (-a,-b)"
+        )
+    return only, without
 
 
 def _as_entry_points(modules: Iterable[str]) -> list[EntryPoint]:
     """Name each plugin after its module, so that `site.hwlease_acme` becomes the backend `acme`."""
-    names = list(modules) if isinstance(modules, Iterable) and not isinstance(modules, str) else None
-    if names is None or not all(isinstance(name, str) and name for name in names):
-        raise UsageError(f"plugins= takes a list of importable module names, not {modules!r}")
-    return [EntryPoint(name.rpartition(".")[2].removeprefix("hwlease_"), name, "plugins=") for name in names]
+    return [
+        EntryPoint(each.rpartition(".")[2].removeprefix("hwlease_"), each, "plugins=") for each in modules
+    ]
 
 
 def _name_clash(first: EntryPoint, second: EntryPoint) -> PluginFailure:

@@ -30,13 +30,13 @@ def near_cpus(host: Host, pci: str) -> tuple[int, ...]:
 def is_compute_only(host: Host, pci: str) -> bool:
     """Return whether the PCI class is that of a 3D controller (a T4), a co-processor or an accelerator.
 
-    The driver cannot be asked instead. nvidia-smi, for example, says that a display is attached to an H100.
+    The driver's own answer is unreliable: nvidia-smi, for example, says that an H100 has a display attached.
     """
     return (host.read(f"{PCI_DEVICES}/{pci}/class") or "").startswith(("0x0302", "0x0b40", "0x12"))
 
 
 def pci_links(host: Host, devices: Sequence[Device]) -> list[Link]:
-    """Return the links that the PCI tree and NUMA nodes imply. A pair that neither describes is left out."""
+    """Return the links that the PCI tree and NUMA nodes imply. A pair with an unknown link is left out."""
     cards = sorted({device.index: device for device in devices}.values(), key=lambda device: device.index)
     paths = {card.index: _path_from_root(host, card.pci) for card in cards}
     kinds = (

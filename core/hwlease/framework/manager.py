@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from hwlease._base.log import debug
 from hwlease.errors import Error
 from hwlease.framework import validation
 from hwlease.framework.inventory import Backend
-from hwlease.framework.loader import BUILTIN_CPU, SIMULATOR, choose_plugins, names_a_site_hook
-from hwlease.framework.plugin import HookManager, Plugin, PluginFailure
+from hwlease.framework.loader import (
+    BUILTIN_CPU,
+    SIMULATOR,
+    checked_modules,
+    choose_plugins,
+    names_a_site_hook,
+)
+from hwlease.framework.plugin import SITE_HOOKS, HookManager, Plugin, PluginFailure
 from hwlease.framework.stdout import to_stderr
 from hwlease.host import Host
 from hwlease.records import Cpus, Detection, Device, Traits
@@ -30,14 +36,14 @@ class Plugins:
         self.environ = environ
         self.host = Host(environ)
         self.simulated = bool(environ.get("HWLEASE_SIMULATE"))
+        self.modules = checked_modules(modules)
+        to_import, left_out = choose_plugins(environ, self.modules)
         self.loaded: dict[str, Plugin] = {}
-        modules = list(modules) if isinstance(modules, Iterator) else modules
-        to_import, left_out = choose_plugins(environ, modules)
-        self.modules = tuple(modules)
-        self._implementing: dict[str, list[Plugin]] = {}
-        self._can_be_shown: set[tuple[str, ...]] = set()
+        """The plugins that could be imported, by name."""
         self.inactive: dict[str, Backend] = left_out
         """The backends that were left out, failed or found no hardware, each with the reason."""
+        self._implementing: dict[str, list[Plugin]] = {}
+        self._can_be_shown: set[tuple[str, ...]] = set()
         detected: dict[str, Detection] = {}
         hook_manager = HookManager()
         with to_stderr():
@@ -69,20 +75,25 @@ class Plugins:
         return None
 
     def implementing(self, hook: str) -> list[Plugin]:
-        """Return the detected plugins that implement a hook, with the highest priority first."""
+        """Return the detected plugins that implement a hook, with the highest priority first.
+
+        For a site hook, `tryfirst` and `trylast` count before the priority.
+        """
         if hook not in self._implementing:
-            detected = (self.loaded[name] for name in self.detected)
-            self._implementing[hook] = [plugin for plugin in detected if plugin.implements(hook)]
+            found = [self.loaded[name] for name in self.detected if self.loaded[name].implements(hook)]
+            if hook in SITE_HOOKS:
+                found.sort(key=lambda plugin: plugin.turn(hook))
+            self._implementing[hook] = found
         return self._implementing[hook].copy()
 
     def has_site_hooks(self, name: str) -> bool:
-        """Return whether a plugin has site hooks, or seems to if it could not be loaded."""
+        """Return whether a plugin has site hooks, or, if it could not be loaded, seems to have some."""
         if name in self.loaded:
             return self.loaded[name].has_site_hooks
         return names_a_site_hook(name, self.environ, self.modules)
 
     def traits(self, backend: str) -> Traits:
-        """Return a backend's traits. They are empty if its plugin gives none or fails."""
+        """Return a backend's traits. They are the defaults if its plugin gives none or fails."""
         plugin = self.loaded.get(backend)
         if plugin and plugin.implements("traits"):
             try:
@@ -122,7 +133,7 @@ class Plugins:
     def visible_env(self, devices: Sequence[Device], host: Host | None = None) -> dict[str, str | None]:
         """Return the variables that show a job these devices of one backend, and hide all other devices.
 
-        A caller that wants the plugins' warnings passes a `host` of its own to collect them.
+        A caller that wants the plugins' warnings passes its own `host`, which collects the warnings.
         """
         chosen = devices[0].backend if devices else None
         # A later plugin's variables replace an earlier one's, so call the lowest priority first and the

@@ -50,8 +50,7 @@ class PluginFailure(Error):
 class _MarkedFunctions:
     """An object that has only a module's hooks. It is registered with pluggy in place of the module.
 
-    pluggy inspects every name in what it is given, which is slow for a whole module. Giving it this object
-    saves about 6% of a launch.
+    pluggy inspects every name in what it registers, which for whole modules would add about 6% to a launch.
     """
 
     def __init__(self, module: ModuleType, mark: str) -> None:
@@ -86,8 +85,8 @@ class Plugin:
             self._loaded = entry_point.load()
             if isinstance(self._loaded, ModuleType):
                 self._loaded = _MarkedFunctions(self._loaded, "hwlease_impl")
-            # pluggy puts plugins in sets, so an unhashable plugin would break the hook calls of all the
-            # others. Such a plugin therefore gets a manager of its own.
+            # pluggy puts plugins in sets, so an unhashable plugin would break the hook calls of all
+            # other plugins. An instance of a dataclass, for example, therefore gets a manager of its own.
             self._manager = manager if manager and isinstance(self._loaded, Hashable) else HookManager()
             self._hooks = self._register()
         self.has_site_hooks = not SITE_HOOKS.isdisjoint(self._hooks)
@@ -149,7 +148,7 @@ class Plugin:
         try:
             with to_stderr():
                 yield
-        except (KeyboardInterrupt, PluginFailure, Shortage):  # A lack of processes is not the plugin's fault.
+        except (KeyboardInterrupt, PluginFailure, Shortage):  # A `Shortage` is not the plugin's fault.
             raise
         except DriverError as error:
             status: BackendStatus = "timeout" if isinstance(error, ToolTimeout) else "failed"
@@ -168,7 +167,7 @@ _site_plugins: dict[EntryPoint, Plugin] = {}
 
 
 def load_once(entry_point: EntryPoint) -> Plugin:
-    """Return a plugin that has site hooks, reusing it if it was loaded here or before a fork."""
+    """Return a plugin that has site hooks, without loading it again in this process or in a forked child."""
     return _site_plugins.get(entry_point) or Plugin(entry_point)
 
 

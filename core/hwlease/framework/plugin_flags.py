@@ -16,10 +16,10 @@ from hwlease.framework.plugin import Plugin, PluginFailure, load_once
 
 
 class _PluginParser(argparse.ArgumentParser):
-    """Collects one plugin's flags, so that a hook that fails halfway leaves none in the command's parser."""
+    """Collects one plugin's flags, so that a hook that fails halfway adds no flag to the command."""
 
     def __init__(self, prog: str) -> None:
-        # With a width given, argparse need not import shutil to ask for the terminal's.
+        # With a width given, argparse need not import shutil to ask for the terminal's width.
         super().__init__(prog, add_help=False, formatter_class=partial(argparse.HelpFormatter, width=79))
 
     def error(self, message: str) -> NoReturn:
@@ -35,7 +35,7 @@ def add_flags(
         own = _PluginParser(parser.prog)
         check = partial(_checked_flags, own, parser)
         if site_hooks.ask(plugin, "add_options", check, environ, parser=own):
-            # This is what `parents=` does, which argparse offers only when a parser is created.
+            # These two calls do what `parents=` does. argparse takes `parents=` only for a new parser.
             parser._add_container_actions(own)
             parser.set_defaults(**own._defaults)
             names += [*(action.dest for action in own._actions), *own._defaults]
@@ -43,21 +43,20 @@ def add_flags(
 
 
 def _checked_flags(own: _PluginParser, parser: argparse.ArgumentParser, _: object) -> bool:
-    taken = {
-        "command",
-        *(word for action in parser._actions for word in (action.dest, *action.option_strings)),
-    }
+    """Raise an error unless a plugin's flags are optional and clash with none of the command's."""
     for action in own._actions:
         if not action.option_strings or action.required:
             raise ValueError(f"{action.dest} is required, but a job that a program spawns has no flags")
-    for word in (
-        *(word for each in own._actions for word in (*each.option_strings, each.dest)),
-        *own._defaults,
-    ):
+    taken = {"command", *_names(parser)}
+    for word in (*_names(own), *own._defaults):
         if word in taken:
             raise ValueError(f"`{parser.prog}` has {word} already; choose another name")
     own.format_help()  # A stray % in a flag's help would otherwise break the command's whole help.
     return True
+
+
+def _names(parser: argparse.ArgumentParser) -> list[str]:
+    return [word for action in parser._actions for word in (*action.option_strings, action.dest)]
 
 
 def pack_values(args: argparse.Namespace, names: Iterable[str]) -> bytes:
@@ -81,7 +80,7 @@ def values_for_watchers(entry_points: Iterable[EntryPoint], packed: bytes) -> ar
     return argparse.Namespace(**_all_defaults(tuple(entry_points)) | given)
 
 
-@cache  # One watcher's process serves many jobs of a batch, and building the parsers takes half of its time.
+@cache  # One watcher's process serves many jobs of a batch, and would spend half its time on parsers.
 def _all_defaults(entry_points: tuple[EntryPoint, ...]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for entry_point in entry_points:

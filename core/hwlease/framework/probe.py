@@ -27,7 +27,7 @@ class Probe:
 
     def __init__(self, forker: Forker, task: Callable[..., None], *arguments: Any) -> None:
         self.is_idle: Callable[[Channel], bool] = lambda _: True
-        """A function that says whether a kept probe has finished its last task, and so can take another."""
+        """A function that says whether a kept probe has finished its task, and so can take a new task."""
         with raising_shortage(), fork_lock:
             self._kill_pipe_read, self._kill_pipe_write = map(CloseOnForkFd, os.pipe())
         try:
@@ -42,7 +42,7 @@ class Probe:
 
     def _kill(self) -> None:
         # The kernel sends the signal only if a read end is still open when the write end closes. If the probe
-        # has crashed and left a tool running, our read end is the last one, so close it second.
+        # has crashed and left a tool running, only our read end is left, so close that end second.
         self._kill_pipe_write.close()
         self._kill_pipe_read.close()
 
@@ -50,8 +50,8 @@ class Probe:
 class ProbeCache:
     """Starts probes. With `keep`, it holds each backend's finished probe for one more task.
 
-    `hwlease run` lists the devices and then measures the job's energy. If one probe does both, the driver is
-    loaded only once. A batch's launcher likewise keeps its probes from one job to the next.
+    `hwlease run` lists the devices and then measures the job's energy. If one probe does both tasks, the
+    driver is loaded only once. A batch's launcher likewise keeps its probes from one job to the next.
     """
 
     def __init__(self, forker: Forker, keep: bool = False) -> None:
@@ -59,7 +59,7 @@ class ProbeCache:
         self._finished: dict[str, Probe] = {}
 
     def get_or_start(self, backend: str, task: Callable[..., None], *arguments: Any) -> Probe:
-        """Run a task in the backend's finished probe if one was kept, and otherwise in a new probe."""
+        """Run a task in the backend's finished probe if that was kept, and otherwise in a new probe."""
         if probe := self._finished.pop(backend, None):
             if probe.is_idle(probe.channel) and probe.channel.send((task, arguments)):
                 return probe

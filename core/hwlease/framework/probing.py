@@ -1,21 +1,19 @@
 """Reading one backend: asking its plugin for devices, sensors and links, and completing the answers."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import attrs
-
 from hwlease._base.channel import Channel
 from hwlease._base.entry_points import EntryPoint
+from hwlease._base.environ import adopt_environ
 from hwlease.framework import locality, validation
-from hwlease.framework.devices import index_name, key_of, stable_names, why_busy
+from hwlease.framework.devices import driver_state, index_name, key_of, stable_names
 from hwlease.framework.plugin import Plugin, PluginFailure
 from hwlease.framework.stdout import stop_diverting
 from hwlease.host import Host, probe_timeout
-from hwlease.records import Device, Link, Sensor, State
+from hwlease.records import Device, Link, Sensor
 
 Identities = frozenset[tuple[str, int]]
 """The key and the index of each of a backend's devices.
@@ -49,7 +47,7 @@ class BackendReading(NamedTuple):
     sensors: tuple[Sensor, ...] = ()
     links: tuple[Link, ...] = ()
     has_plugins_links: bool = False
-    """Whether `links` includes the plugin's own answer, or the plugin has no `hwlease_links`."""
+    """False if the plugin's `hwlease_links` gave no link, so that `links` comes from the PCI tree alone."""
     container_files: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     """The names of the variables that the plugin looked up, if it ran in a probe."""
@@ -58,19 +56,21 @@ class BackendReading(NamedTuple):
     lacks_extras: bool = False
     """Whether sensors or links were asked for, and are missing because the driver failed."""
     final: bool = False
+    """False if the probe will send a fuller reading."""
     ended: float | None = None
-    """The monotonic time at which a probe finished the reading. Its parent may get it much later."""
+    """The monotonic time at which the probe finished. A busy parent may receive the reading much later."""
 
 
 def read_backend(plugin: Plugin, host: Host, options: ReadOptions) -> Iterator[BackendReading]:
-    """Yield a reading with the devices, then one that adds the sensors, and last one that adds the links.
+    """Yield ever fuller readings: first the devices, then the sensors too, and then the links too.
 
     If the driver hangs while it lists sensors or links, the caller still has the devices.
     """
     has_devices = plugin.implements("enumerate")
-    reading = BackendReading(_devices(plugin, host) if has_devices else ())
+    reading = BackendReading()
     if has_devices:
-        reading = reading._replace(container_files=_container_files(plugin, host) if reading.devices else ())
+        devices = _devices(plugin, host)
+        reading = BackendReading(devices, container_files=_container_files(plugin, host) if devices else ())
         yield _with_notes(reading, host)
     by_index = sorted(reading.devices, key=lambda device: device.index)
     if options.sensors and plugin.implements("energy") and (by_index or not has_devices):
@@ -109,11 +109,9 @@ def load_in_probe(
     """
     global _loaded_in_probe
     if _loaded_in_probe is None:
-        # Vendors' libraries read the process's real environment and not `host.environ`. A probe inherits the
-        # fork server's, which may be out of date.
-        if os.environ != environ:
-            os.environ.clear()
-            os.environ.update(environ)
+        # Vendors' libraries read `os.environ` and not `host.environ`. A probe has the variables that its
+        # fork server started with, and the program may have changed some since.
+        adopt_environ(environ)
         stop_diverting()
         if environ.get("HWLEASE_NO_LIBRARIES", "0") not in ("", "0"):
             from hwlease.framework.vendor_libraries import block_vendor_libraries
@@ -139,7 +137,7 @@ class _ProgressSender:
 
 
 class _WatchedEnviron(dict[str, str]):
-    """An environment that remembers which variables were looked up, since a reading depends on those."""
+    """An environment that remembers which variables were looked up, since a reading depends on them."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         super().__init__(environ)
@@ -187,20 +185,21 @@ def _devices(plugin: Plugin, host: Host) -> tuple[Device, ...]:
             "index, which containers may number differently"
         )
     if devices and plugin.implements("groups"):
-        # Call the hook once now, so that `hwlease doctor` shows if it is broken before any job needs it.
+        # Call the hook once now, so that `hwlease doctor` shows a broken hook before any job needs it.
         check = partial(validation.groups, devices, 1)
         plugin.call("groups", check, host=host, devices=list(devices), count=1)
-    visible_keys = dict.fromkeys(device.key for device in _visible(plugin, host, devices))
+    if (visible := _visible(plugin, host, devices)) is devices:
+        return tuple(devices)
     hidden = {device.key: device for device in devices}
-    visible = [hidden.pop(key) for key in visible_keys if key in hidden]
+    visible = [hidden.pop(device.key) for device in visible if device.key in hidden]
     return (
-        *(_as_visible(device, ordinal) for ordinal, device in enumerate(visible)),
-        *(attrs.evolve(device, state="hidden", ordinal=None) for device in hidden.values()),
+        *(device.replace(ordinal=ordinal) for ordinal, device in enumerate(visible)),
+        *(device.replace(state="hidden", ordinal=None) for device in hidden.values()),
     )
 
 
 def _completed(device: Device, backend: str, host: Host, ordinal: int) -> Device:
-    """Fill in the fields that plugins leave to the core: the backend, the key, and where the device sits."""
+    """Fill in the fields that plugins leave to the core, such as the key, the state and the NUMA node."""
     if device.pci is not None:
         from hwlease._base.pci import pci_address
 
@@ -211,26 +210,26 @@ def _completed(device: Device, backend: str, host: Host, ordinal: int) -> Device
         node = locality.numa_node(host, pci) if device.numa_node is None else device.numa_node
         near = device.near_cpus or locality.near_cpus(host, pci)
         compute_only = device.compute_only or locality.is_compute_only(host, pci)
-        device = attrs.evolve(device, pci=pci, numa_node=node, near_cpus=near, compute_only=compute_only)
-    device = attrs.evolve(
-        device, backend=backend, pid_memory_mib=dict(device.pid_memory_mib), labels=dict(device.labels)
-    )
-    return attrs.evolve(
-        device,
-        key=key_of(device),
-        memory_total_mib=device.memory_total_mib or None,
+        device = device.replace(pci=pci, numa_node=node, near_cpus=near, compute_only=compute_only)
+    return device.replace(
+        backend=backend,
+        key=key_of(device, backend),
+        state=driver_state(device),
         ordinal=ordinal,
+        labels=dict(device.labels),
+        pid_memory_mib=dict(device.pid_memory_mib),
+        memory_total_mib=device.memory_total_mib or None,
         read_under=host.environ.get("HWLEASE_DEVICES"),
     )
 
 
 def _visible(plugin: Plugin, host: Host, devices: Sequence[Device]) -> Sequence[Device]:
-    """Return the devices that the inherited variables leave visible, in the order that those give."""
+    """Return the devices that the inherited variables leave visible, in the runtime's order."""
     if not devices:
         return ()
     showing_first: Mapping[str, str | None] = {}
     if plugin.implements("visible_env"):
-        # A plugin that cannot hide its devices must fail now, and not after a job has been granted one.
+        # A plugin that cannot hide its devices must fail now, and not after a device has been granted.
         plugin.call("visible_env", validation.variables, host=host, devices=[])
         showing_first = plugin.call("visible_env", validation.variables, host=host, devices=devices[:1])
     if plugin.implements("mask"):
@@ -247,12 +246,6 @@ def _visible(plugin: Plugin, host: Host, devices: Sequence[Device]) -> Sequence[
     return devices
 
 
-def _as_visible(device: Device, ordinal: int) -> Device:
-    state: State = "unhealthy" if device.healthy is False else "busy" if why_busy(device) else "free"
-    is_unchanged = (state, ordinal) == (device.state, device._ordinal)
-    return device if is_unchanged else attrs.evolve(device, state=state, ordinal=ordinal)
-
-
 def _container_files(plugin: Plugin, host: Host) -> tuple[str, ...]:
     if plugin.implements("container_files"):
         try:
@@ -267,8 +260,7 @@ def _sensors(plugin: Plugin, host: Host, devices: Sequence[Device]) -> tuple[Sen
     try:
         sensors = plugin.call("energy", validation.sensors, host=host, devices=list(devices))
     except PluginFailure as failure:
-        # A backend with devices is still useful without sensors. One that has only sensors, such as RAPL, has
-        # failed.
+        # Devices are useful without sensors, but a backend with only sensors, such as RAPL, has failed.
         if not devices:
             raise
         host.note(f"no energy sensors: {failure}")
@@ -290,11 +282,11 @@ def _reported_links(plugin: Plugin, host: Host, devices: Sequence[Device]) -> li
 
 
 def _all_links(host: Host, devices: Sequence[Device], reported: Sequence[Link]) -> tuple[Link, ...]:
-    """Start from the links that the PCI tree implies, and replace those that the plugin knows better."""
+    """Start from the links that the PCI tree implies, and let the plugin's own links replace them."""
     links = {(link.a, link.b): link for link in locality.pci_links(host, devices)}
     indices = {device.index for device in devices}
     for link in reported:
         a, b = sorted((link.a, link.b))
         if a != b and indices.issuperset((a, b)):
-            links[a, b] = attrs.evolve(link, backend=devices[0].backend, a=a, b=b)
+            links[a, b] = link.replace(backend=devices[0].backend, a=a, b=b)
     return tuple(links.values())

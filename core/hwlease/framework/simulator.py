@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from hwlease._base.units import Share
 from hwlease.errors import UsageError
@@ -17,20 +18,15 @@ MAX_MEMORY_MIB = 4 * 1024 * 1024
 
 def parse(setting: str) -> tuple[int, int]:
     """Return the number of devices and the MiB of each, given a value of `HWLEASE_SIMULATE`."""
-    problem = UsageError(
+    if found := re.fullmatch(r"\s*(\d{1,4})\s*(?:[xX]([^%]+))?", setting):
+        with suppress(UsageError):
+            count, memory_mib = int(found[1]), Share(found[2] or "80G").mib_of(0)
+            if count <= MAX_DEVICES and memory_mib <= MAX_MEMORY_MIB:
+                return count, memory_mib
+    raise UsageError(
         f"HWLEASE_SIMULATE={setting!r} is not understood; write 4 or 4x80G "
         f"(at most {MAX_DEVICES} devices of 4T)"
     )
-    found = re.fullmatch(r"\s*(\d{1,4})\s*(?:[xX]([^%]+))?", setting)
-    if not found or int(found[1]) > MAX_DEVICES:
-        raise problem
-    try:
-        memory_mib = Share(found[2] or "80G").mib_of(0)
-    except UsageError:
-        raise problem from None
-    if memory_mib > MAX_MEMORY_MIB:
-        raise problem
-    return int(found[1]), memory_mib
 
 
 @hookimpl

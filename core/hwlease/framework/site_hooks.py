@@ -1,18 +1,18 @@
-"""Calling site hooks. If one fails or hangs, the caller prints a warning and goes on without its answer.
+"""Calling site hooks. A hook that fails or hangs causes a warning, and hwlease goes on without its answer.
 
-A call runs in a thread, which is abandoned if it hangs. A process for each call would cost far more, since a
-waiting request calls some hooks at every attempt.
+Each call runs in a thread, which is abandoned if the hook hangs. A process for each call would be too slow,
+since a waiter calls some hooks at every attempt.
 """
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 from hwlease._base.entry_points import EntryPoint
+from hwlease._base.environ import adopt_environ as adopt_environ
 from hwlease._base.messages import say
 from hwlease._base.signals import unblock_in_this_thread
 from hwlease.errors import Shortage, Unsatisfiable
@@ -70,13 +70,6 @@ def tell(entry_points: Iterable[EntryPoint], hook: str, environ: Mapping[str, st
             _call_in_time(each.name, hook, partial(call, each), longest_call_s(environ))
         except (PluginFailure, Shortage) as failure:
             warn(describe_failure(each.name, failure))
-
-
-def adopt_environ(environ: Mapping[str, str]) -> None:
-    """Replace this process's environment, so that the hooks that it calls see the user's variables."""
-    if os.environ != environ:
-        os.environ.clear()
-        os.environ.update(environ)
 
 
 def describe_failure(name: str, failure: Exception) -> str:

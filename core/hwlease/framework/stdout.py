@@ -21,7 +21,7 @@ def to_stderr() -> Iterator[None]:
     """Send whatever is written to stdout, from Python, from C or by a child process, to stderr instead.
 
     All threads share stdout, so diverting it would also divert the output of the program's other threads. If
-    the program has any, nothing is diverted.
+    the program has other threads, nothing is diverted. Threads that a plugin has started do not count.
     """
     global _is_diverted
     if _is_diverted or _other_threads() - _started_by_plugins:

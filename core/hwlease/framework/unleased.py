@@ -28,9 +28,10 @@ def choose(
     fallback = [device for device in visible if not with_cards or device.backend in with_cards]
     main = main_devices(visible, plugins.traits) or fallback
     if among is None:
-        # As with a lease, only the first backend is considered, even if only another has free devices.
+        # As with a lease, only the first backend is considered, even if all its devices are in use.
         tiers = [[each for each in main if each.backend == main[0].backend and each.state == "free"]]
     else:
+        # Prefer main devices to those used only on request, and then free devices to those in use.
         keys, main_keys = {each.key for each in _looked_up(inventory, among)}, {each.key for each in main}
         usable = [each for each in visible if each.key in keys and each.healthy is not False]
         free = [each for each in usable if each.state == "free"]

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 _allowed_folders: list[str] = []
-"""A stack with one folder for each block that is in force. Only the last one counts."""
+"""The `unless_under` of each call that is in force. Only the latest call counts."""
 
 
 def block_vendor_libraries(unless_under: str = os.devnull) -> None:
