@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 def binding_warnings(environ: Mapping[str, str]) -> list[str]:
     """Return a warning for each variable in the environment that makes OpenMP pin threads itself."""
-    # These three can name CPUs by number, and the numbers may lie outside the lease.
+    # These three variables can name CPUs by number, and the numbers may lie outside the lease.
     names_cpus = {
         "GOMP_CPU_AFFINITY": bool(environ.get("GOMP_CPU_AFFINITY")),
         "KMP_AFFINITY": "proclist" in environ.get("KMP_AFFINITY", ""),

@@ -19,10 +19,10 @@ _FALLBACKS = {
     "POLARS_MAX_THREADS": (),
     "RAYON_NUM_THREADS": (),
 }
-"""Each pool's own variable, with the variables that its library reads if that one is unset.
+"""Each pool's own variable, with the variables that its library reads if its own is unset.
 
 A user who sets only OMP_NUM_THREADS=2 expects two OpenBLAS threads, so our OPENBLAS_NUM_THREADS must not be
-larger than that.
+above 2.
 """
 
 _NUMEXPR_MOST = 64

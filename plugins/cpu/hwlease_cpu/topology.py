@@ -57,17 +57,17 @@ def read_cpus(host: hwlease.Host) -> hwlease.Cpus:
     )
 
 
-def _lowest_of_group(host: hwlease.Host, online: list[int], as_list: str, as_mask: str) -> dict[int, int]:
+def _lowest_of_group(host: hwlease.Host, online: list[int], as_list: str, as_bitmap: str) -> dict[int, int]:
     """Map each CPU to the lowest online CPU of its group, such as its core or its L3 cache.
 
-    `as_list` and `as_mask` name the files, in a CPU's folder, that list the group. A CPU that none of those
+    `as_list` and `as_bitmap` name the files, in a CPU's folder, that list the group. A CPU that none of those
     files lists is left out.
     """
     lowest: dict[int, int] = {}
     for cpu in online:
         if cpu not in lowest:
             folder = f"{CPU}/cpu{cpu}"
-            for member in read_cpuset(host, f"{folder}/{as_list}", f"{folder}/{as_mask}"):
+            for member in read_cpuset(host, f"{folder}/{as_list}", f"{folder}/{as_bitmap}"):
                 lowest.setdefault(member, cpu)
     return lowest
 

@@ -36,7 +36,7 @@ def test_offline_cpus_are_left_out_though_lists_name_them(host):
     assert cpus.layout[3] == hwlease.Cpu(id=4, core=4, package=0, node=0, l3=1, kind=1)
 
 
-def test_an_old_kernel_has_only_masks(host):
+def test_an_old_kernel_has_only_bitmaps(host):
     for cpu in (0, 32):
         host.add_file(f"{CPU}/cpu{cpu}/topology/thread_siblings", "00000001,00000001\n")
         host.add_file(f"{CPU}/cpu{cpu}/topology/physical_package_id", "-1\n")

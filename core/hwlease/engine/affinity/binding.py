@@ -19,7 +19,7 @@ Otherwise mpirun binds rank 0 to the host's first core, whichever CPUs mpirun it
 _IGNORE_MPI_BINDING = {"PRTE_MCA_rtc": "^hwloc", "OMPI_MCA_rtc": "^hwloc"}
 """The settings that switch off the component with which Open MPI 5 and Open MPI 4 bind ranks.
 
-Ranks then stay on the job's CPUs even under `--bind-to core`. MPICH's launcher has no such setting, so the
+Ranks then stay on the job's CPUs even under `--bind-to core`. MPICH's mpiexec has no such setting, so the
 keeper moves its ranks back. HWLOC_THISSYSTEM=0 would stop MPICH from binding, but with that variable Open MPI
 4.1 and 5.0 refuse to start under `--bind-to core`, and hwloc tells every program that it has all CPUs.
 """

@@ -17,7 +17,7 @@ from hwlease._base.linux import require_linux
 from hwlease._base.units import MOST_CPUS, format_cpu_list, parse_cpu_list
 from hwlease.engine.affinity import openmp_workers, threads
 from hwlease.engine.affinity.binding import binding_env
-from hwlease.engine.affinity.pinning import pin_process, thread_masks
+from hwlease.engine.affinity.pinning import pin_process, thread_affinities
 from hwlease.engine.affinity.recovery import recover_cpus
 from hwlease.errors import UsageError
 from hwlease.framework.manager import Plugins
@@ -29,7 +29,7 @@ _lock = threading.RLock()
 
 
 def _renew_lock() -> None:
-    """Give a forked child a new lock, because a thread that the child lacks may have held the old one."""
+    """Give a forked child a new lock, in case another thread of the parent held the lock at the fork."""
     global _lock
     _lock = threading.RLock()
 
@@ -40,7 +40,7 @@ register_own_fork_hooks(child=_renew_lock)
 def confine(cpus: Iterable[int] | str) -> Confinement:
     """Pin every thread of this process to some CPUs, and size its thread pools for them.
 
-    It may be called again with any of the CPUs that the process started with, even ones outside the current
+    It may be called again with any of the CPUs that the process started with, even CPUs outside the current
     confinement.
 
     Args:
@@ -106,22 +106,21 @@ class Confinement:
         self.cpus = cpus
         plugins = plugins or Plugins(original_environ())
         with _lock, ExitStack() as undo:
-            mask, masks = os.sched_getaffinity(0), thread_masks()
+            affinity, affinities = os.sched_getaffinity(0), thread_affinities()
             earlier = _in_force[-1].cpus if _in_force else original_cpus()
             count, earlier_count = (threads.thread_count(plugins, len(each)) for each in (cpus, earlier))
             undo.callback(remember_cpus, remember_cpus(original_cpus()))
-            undo.callback(_restore_masks, mask, masks)
-            undo.callback(openmp_workers.pin_workers, mask, earlier_count)
+            undo.callback(_restore_affinities, affinity, affinities)
+            undo.callback(openmp_workers.pin_workers, affinity, earlier_count)
             pin_process(cpus)
             binding, _ = binding_env(cpus, os.environ)
             undo.callback(update_environ, {name: os.environ.get(name) for name in binding})
             update_environ(binding)
             undo.callback(_set_sizes, plugins, threads.set_by_hwlease(os.environ))
             undo.callback(size_pools(plugins, count))
-            # A library that is loaded during the confinement has no earlier size to return to. Undo steps run
-            # in reverse, so on restore this step first sizes every pool for the earlier CPUs. The undo
-            # function from `size_pools` then gives the libraries that were already loaded their own earlier
-            # sizes.
+            # A library that is loaded during the confinement has no earlier size to return to, so `restore`
+            # sizes every pool for the earlier CPUs. Undo steps run in reverse, so the step above then gives
+            # the libraries that were already loaded their own earlier sizes.
             undo.callback(_limit_loaded_pools, plugins, earlier_count)
             if outside := openmp_workers.pin_workers(cpus, count):
                 openmp_workers.warn_of_binding(outside)
@@ -188,11 +187,11 @@ def _set_sizes(plugins: Plugins, sizes: Mapping[str, str]) -> None:
     os.environ.update(wanted)
 
 
-def _restore_masks(mask: set[int], masks: Mapping[int, set[int]]) -> None:
-    """Give each thread its earlier mask from `masks`. A thread that has started since then gets `mask`."""
-    pin_process(mask)
+def _restore_affinities(affinity: set[int], affinities: Mapping[int, set[int]]) -> None:
+    """Give each thread its entry of `affinities`. A thread that has started since then gets `affinity`."""
+    pin_process(affinity)
     # Skip the threads that have ended, because their ids may belong to other processes by now.
-    for thread in thread_masks().keys() & masks.keys():
-        if masks[thread] != mask:
+    for thread in thread_affinities().keys() & affinities.keys():
+        if affinities[thread] != affinity:
             with suppress(OSError):
-                os.sched_setaffinity(thread, masks[thread])
+                os.sched_setaffinity(thread, affinities[thread])

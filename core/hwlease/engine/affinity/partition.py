@@ -115,7 +115,7 @@ def divide_near(cpus: Sequence[Cpu], near: Sequence[AbstractSet[int]], use_all: 
     covered = frozenset().union(*ranks_at)
     overlap = sum(map(len, ranks_at)) > len(covered)
     if overlap or any(len(locality) < len(ranks) for locality, ranks in ranks_at.items()):
-        # The near CPUs cannot be divided group by group, so divide all CPUs and match the blocks afterwards.
+        # Some ranks' near CPUs overlap or are too few, so divide all CPUs and match the blocks afterwards.
         return _match_to_ranks(divide(cpus, len(near)), near)
     blocks: dict[int, Block] = {}
     for locality, ranks in ranks_at.items():
@@ -127,7 +127,7 @@ def divide_near(cpus: Sequence[Cpu], near: Sequence[AbstractSet[int]], use_all: 
 
 
 def _match_to_ranks(blocks: Sequence[Block], near: Sequence[AbstractSet[int]]) -> list[Block]:
-    """Return the blocks in rank order, giving each rank a block near its device while one is left.
+    """Return the blocks in rank order, giving each rank a block near its device if any is left.
 
     The ranks with the fewest near CPUs choose first.
     """
@@ -159,7 +159,7 @@ def _ranks_per_node(nodes: Sequence[Sequence[Core]], ranks: int) -> list[int]:
 
 
 def _split_cores(cores: Sequence[Core], ranks: int) -> list[list[Core]]:
-    """Give each rank neighbouring cores. Each kind of core is split evenly, so no rank has only slow ones."""
+    """Give each rank neighbouring cores. Each kind of core is split evenly, so none gets only slow cores."""
     kinds: dict[tuple[int, int], list[Core]] = {}
     for core in cores:
         kinds.setdefault((-len(core), core[0].kind), []).append(core)

@@ -1,16 +1,18 @@
 """Pinning a whole process to some CPUs.
 
-Linux pins one thread at a time, and a new thread inherits the CPU mask of the thread that starts it. The
-program may be starting threads while we pin them, so we repeat until no thread can have the old mask.
+Linux pins one thread at a time, and a new thread inherits the CPU affinity of the thread that starts it. The
+program may be starting threads while we pin them, so we repeat until no thread can have the old CPUs.
 """
 
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from hwlease._base import procfs
 from hwlease._base.units import format_cpu_list
 from hwlease.errors import Error, UsageError
 
@@ -42,7 +44,7 @@ def pin_process(cpus: Iterable[int]) -> None:
         elif saw_all:
             return
     # If threads start and end all the time, no pass may ever see them all. That is harmless as long as the
-    # last pass moved none, because new threads then inherit the new mask.
+    # last pass moved none, because new threads then inherit the new affinity.
     if moved:
         raise Error(
             f"threads keep leaving CPUs {format_cpu_list(wanted)}: something else in this process pins them; "
@@ -61,17 +63,17 @@ def move_back(pid: int, cpus: set[int]) -> None:
                 os.sched_setaffinity(thread, os.sched_getaffinity(thread) & cpus or cpus)
 
 
-def thread_masks() -> dict[int, set[int]]:
-    """Return the CPU mask of each thread of this process, by thread id."""
-    masks = {}
+def thread_affinities() -> dict[int, set[int]]:
+    """Return the CPU affinity of each thread of this process, by thread id."""
+    affinities = {}
     for thread in _threads():
         with suppress(ProcessLookupError):
-            masks[thread] = os.sched_getaffinity(thread)
-    return masks
+            affinities[thread] = os.sched_getaffinity(thread)
+    return affinities
 
 
 def permitted_cpus(cpus: Iterable[int]) -> set[int]:
-    """Return those of the CPUs that are online and in this process's cpuset, whatever its mask is now."""
+    """Return those of the CPUs that are online and in this process's cpuset, whatever its affinity."""
     earlier = os.sched_getaffinity(0)
     try:
         os.sched_setaffinity(0, cpus)
@@ -107,7 +109,7 @@ def _pin_threads(wanted: set[int]) -> tuple[set[int], bool]:
     # The kernel's listing of threads can skip a live thread if another ends during the listing (see
     # `next_tid` in Linux's fs/proc/base.c). So the listing counts as complete only if its length equals the
     # kernel's count taken afterwards, and every listed thread still exists in the loop below.
-    saw_all = _thread_count() in (len(threads), None)
+    saw_all = not _has_own_proc() or len(threads) == int(procfs.status_field("self", "Threads"))
     moved = set()
     for thread in threads:
         try:
@@ -115,7 +117,7 @@ def _pin_threads(wanted: set[int]) -> tuple[set[int], bool]:
                 os.sched_setaffinity(thread, wanted)
                 moved.add(thread)
         except ProcessLookupError:
-            saw_all = False  # Before it ended, this thread may have started one with the old mask.
+            saw_all = False  # Before it ended, this thread may have started another on the old CPUs.
         except OSError as error:
             if not _belongs_to_kernel(thread):
                 raise Error(f"cannot pin thread {thread} of this process: {error.strerror}") from None
@@ -125,9 +127,9 @@ def _pin_threads(wanted: set[int]) -> tuple[set[int], bool]:
 def _wait_until_out_of_clone(threads: Iterable[int]) -> None:
     """Wait until these threads have finished any clone() call that they were in when we moved them.
 
-    clone() copies the caller's mask first, and lists the new thread last. On a busy CPU the caller can wait
-    for milliseconds in between, and its new thread then appears with the old mask after a pass found none.
-    A thread has left that call once it has slept, ended or used `_CLONE_CPU_S` of CPU time.
+    clone() copies the caller's affinity first, and lists the new thread last. On a busy CPU the caller can
+    wait for milliseconds in between, so a thread with the old CPUs can appear after the last pass.
+    A thread has left clone() once it has slept, ended or used `_CLONE_CPU_S` of CPU time.
     """
     deadline = time.monotonic() + _CLONE_TIMEOUT_S
     cpu_s_at_start = {thread: _cpu_s_if_active(thread) for thread in threads}
@@ -142,8 +144,7 @@ def _wait_until_out_of_clone(threads: Iterable[int]) -> None:
 def _cpu_s_if_active(thread: int) -> float | None:
     """Return a thread's CPU time if it is runnable or blocked in the kernel. Otherwise return None."""
     try:
-        with open(f"/proc/self/task/{thread}/stat", "rb") as stat:
-            state = stat.read().rpartition(b")")[2].split()[0]
+        _, (state, *_) = procfs.read_stat(f"self/task/{thread}")
         # Linux derives the id of a thread's CPU clock like this. `time.pthread_getcpuclockid` would need a
         # pthread handle, which we do not have for the threads of native libraries.
         return time.clock_gettime(~thread << 3 | 6) if state in (b"R", b"D") else None
@@ -152,10 +153,9 @@ def _cpu_s_if_active(thread: int) -> float | None:
 
 
 def _belongs_to_kernel(thread: int) -> bool:
-    """Return whether a thread is an io_uring worker or has ended. Some kernels refuse to move those."""
+    """Return whether a thread is an io_uring worker or has ended. Some kernels refuse to move either."""
     try:
-        with open(f"/proc/self/task/{thread}/comm", "rb") as name:
-            return name.read().startswith(b"iou-")
+        return procfs.read_stat(f"self/task/{thread}")[0].startswith("iou-")
     except OSError:
         return True
 
@@ -164,22 +164,12 @@ def _threads() -> list[int]:
     """Return the ids of this process's threads. Without a usable /proc, only Python's threads are known."""
     if _has_own_proc():
         return [int(name) for name in os.listdir("/proc/self/task")]
-    import threading
-
     return [thread.native_id for thread in threading.enumerate() if thread.native_id is not None]
 
 
-def _thread_count() -> int | None:
-    """Return the kernel's count of this process's threads, or None without a usable /proc."""
-    if not _has_own_proc():
-        return None
-    with open("/proc/self/status", "rb") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith(b"Threads:"))
-
-
 def _has_own_proc() -> bool:
-    # In a PID namespace that kept its parent's /proc, the ids there would name other processes.
+    """Return False if /proc is missing, or is that of an outer PID namespace, whose ids differ from ours."""
     try:
-        return os.readlink("/proc/self") == str(os.getpid())
+        return procfs.own_pid() == os.getpid()
     except FileNotFoundError:
         return False

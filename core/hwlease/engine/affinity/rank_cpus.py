@@ -9,7 +9,7 @@ from hwlease._base.messages import plural
 from hwlease._base.units import format_cpu_list
 from hwlease.engine.affinity.partition import Block, cpus_for_ranks, divide, divide_near, leased_cpus
 from hwlease.engine.affinity.ranks import LocalRank
-from hwlease.engine.affinity.recovery import mask_before_launcher, recover_cpus
+from hwlease.engine.affinity.recovery import cpus_before_starter, recover_cpus
 from hwlease.engine.placement.cpu_choice import near_cpus
 from hwlease.engine.readings.hardware import Hardware
 from hwlease.framework.probing import ReadOptions
@@ -28,7 +28,7 @@ def cpus_of_rank(hardware: Hardware, local_rank: LocalRank, warn: Warn) -> Block
     is_recovered = recover_cpus(hardware.environ)
     plugins, (rank, ranks) = hardware.plugins, local_rank
     if rank == 0 and ranks > 1 and not is_recovered:
-        _warn_if_launcher_has_pinned(plugins.environ, warn)
+        _warn_if_already_bound(plugins.environ, warn)
     cpus = cpus_for_ranks(plugins.cpus, plugins.environ, ranks)
     if ranks > len(cpus):
         return _shared_cpu(cpus, local_rank, warn)
@@ -42,7 +42,7 @@ def cpus_of_rank(hardware: Hardware, local_rank: LocalRank, warn: Warn) -> Block
         is_leased = bool(leased_cpus(plugins.environ))
         blocks = divide_near(cpus, near, use_all=is_leased)
         if not is_leased and all(near):
-            # Outside a lease the far CPUs are left to other users on purpose, so they do not count as idle.
+            # Outside a lease, CPUs near none of the devices are left to other users, and are not idle.
             offered &= set().union(*near)
     if rank == 0:
         _warn_if_many_stay_idle(offered, blocks, warn)
@@ -86,10 +86,10 @@ def _devices(hardware: Hardware, ranks: int, warn: Warn) -> list[Device]:
     return [by_key[key] for key in leased.split(",")]
 
 
-def _warn_if_launcher_has_pinned(environ: Mapping[str, str], warn: Warn) -> None:
+def _warn_if_already_bound(environ: Mapping[str, str], warn: Warn) -> None:
     allowed = set(original_cpus())
-    # Open MPI 4 says in a variable that it has bound a rank. Other launchers do not.
-    if environ.get("OMPI_MCA_orte_bound_at_launch") or allowed != mask_before_launcher(environ, set()):
+    # Open MPI 4 says in a variable that it has bound a rank. Open MPI 5 does not, so also compare the CPUs.
+    if environ.get("OMPI_MCA_orte_bound_at_launch") or allowed != cpus_before_starter(environ, set()):
         warn(
             f"the launcher has already bound this rank to CPUs {format_cpu_list(allowed)}, and pin divides "
             "only those; start it with `mpirun --bind-to none` or `srun --cpu-bind=none`"

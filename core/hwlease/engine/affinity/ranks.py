@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from hwlease.errors import UsageError
 
-# The innermost launcher comes first, because torchrun may run under mpirun, and both may run under srun.
-_LAUNCHERS = {
+# The innermost program comes first, because torchrun may run under mpirun, and both may run under srun.
+_STARTERS = {
     "torchrun": ("LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     "DeepSpeed": ("LOCAL_RANK", "LOCAL_SIZE"),
     "Open MPI": ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     "MPICH": ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     "srun": ("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE"),
 }
-"""For each launcher, the variable that holds the rank, and then those that may hold the number of ranks."""
+"""For each program that starts ranks: the variable with the rank, then those with the number of ranks."""
 
 
 class LocalRank(NamedTuple):
@@ -27,15 +27,15 @@ class LocalRank(NamedTuple):
 
 
 def rank_variables(environ: Mapping[str, str]) -> set[tuple[str, str]]:
-    """Return the name and the value of each launcher's rank variable that is set."""
-    return {(name, environ[name]) for name, *_ in _LAUNCHERS.values() if environ.get(name)}
+    """Return the name and the value of each rank variable that is set."""
+    return {(name, environ[name]) for name, *_ in _STARTERS.values() if environ.get(name)}
 
 
 def local_rank(environ: Mapping[str, str]) -> LocalRank:
-    """Return the rank that the innermost launcher has set. Raises `UsageError` if it is absent or invalid."""
-    present = [names for names in _LAUNCHERS.values() if environ.get(names[0])]
+    """Return the rank that the innermost program has set. Raises `UsageError` if it is absent or invalid."""
+    present = [names for names in _STARTERS.values() if environ.get(names[0])]
     if not present:
-        known = ", ".join(f"{rank} ({launcher})" for launcher, (rank, *_) in _LAUNCHERS.items())
+        known = ", ".join(f"{rank} ({starter})" for starter, (rank, *_) in _STARTERS.items())
         raise UsageError(
             f"no rank variable is set: none of {known}; run this under one of those launchers, "
             "or set LOCAL_RANK and LOCAL_WORLD_SIZE yourself"
@@ -43,7 +43,7 @@ def local_rank(environ: Mapping[str, str]) -> LocalRank:
     rank_name, count_name, *_ = present[0]
     rank = _number(environ, rank_name)
     # Scripts often set LOCAL_RANK=$SLURM_LOCALID without setting LOCAL_WORLD_SIZE. So the number of ranks
-    # may come from any launcher whose rank variable has the same value.
+    # may come from any program whose rank variable has the same value.
     agreeing = [names for names in present if environ[names[0]] == environ[rank_name]]
     counts = [name for names in agreeing for name in names[1:] if environ.get(name)]
     if not counts:

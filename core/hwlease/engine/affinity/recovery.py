@@ -1,9 +1,9 @@
-"""Recovering the CPUs of a job's process whose mask was set by a launcher or by OpenMP.
+"""Recovering the CPUs of a job's process that OpenMP or a rank's starter has bound.
 
-Here a launcher is a program that starts ranks, such as mpirun or torchrun. `mpirun --bind-to core` binds a
-rank to a core that may lie outside the lease. With OMP_PROC_BIND set, a program that has loaded OpenMP, such
-as torchrun, starts all its children on one CPU. No variable records the CPUs that the process had before, so
-we look at its ancestors. A mask that the user has set inside the job, as with taskset, is left as it is.
+A *starter* is a program that starts ranks, such as mpirun. `mpirun --bind-to core` binds a rank to a
+core that may lie outside the lease. With OMP_PROC_BIND set, a program that has loaded OpenMP, such as
+torchrun, starts all its children on one CPU. No variable records the CPUs that the process had before, so we
+look at its ancestors. An affinity that the user has set inside the job, as with taskset, is left as it is.
 """
 
 from __future__ import annotations
@@ -31,17 +31,17 @@ class _Ancestor(NamedTuple):
     """A process that this one descends from."""
 
     pid: int
-    mask: set[int]
+    affinity: set[int]
     """The CPUs of its main thread."""
     environ: dict[str, str]
     """The variables that it started with."""
 
 
 def recover_cpus(environ: Mapping[str, str]) -> bool:
-    """Make `original_cpus()` answer as if no launcher and no OpenMP had bound this process.
+    """Make `original_cpus()` answer as if no starter and no OpenMP had bound this process.
 
-    Outside a lease that is still held, the process's mask is all that it is known to be allowed, so nothing
-    changes. Returns whether the answer has changed.
+    Nothing changes outside a held lease, because nothing then shows that the process may use other CPUs
+    than it has now. Returns whether the answer has changed.
     """
     if cpus_are_remembered() or not environ.get("HWLEASE_ID"):
         return False
@@ -49,39 +49,38 @@ def recover_cpus(environ: Mapping[str, str]) -> bool:
         return False
     if (leased := _cpus_of_held_lease(environ)) is None:
         return False
-    mask = set(original_cpus())
-    cpus = mask_before_launcher(environ, leased)
+    affinity = set(original_cpus())
+    cpus = cpus_before_starter(environ, leased)
     if leased:
         cpus = cpus & leased or leased
-    if cpus == mask or (cpus := permitted_cpus(cpus)) in (mask, set()):
+    if cpus == affinity or (cpus := permitted_cpus(cpus)) in (affinity, set()):
         return False
     remember_cpus(tuple(sorted(cpus)))
     return True
 
 
-def mask_before_launcher(environ: Mapping[str, str], leased: set[int]) -> set[int]:
-    """Return the CPUs that this rank had before its launcher or OpenMP bound it.
+def cpus_before_starter(environ: Mapping[str, str], leased: set[int]) -> set[int]:
+    """Return the CPUs that this rank had before its starter or OpenMP bound it.
 
-    That is the launcher's CPU mask, or `leased` if OpenMP has narrowed the launcher's mask too. If there is
-    no launcher, or a process between the launcher and this one has changed the mask, return this process's
-    own.
+    The answer is the starter's CPUs, or `leased` if OpenMP has bound the starter too. It is this process's
+    own CPUs if there is no starter, or if a process between the two, such as taskset, has chosen them.
     """
     cpus, ancestors = set(original_cpus()), _ancestors_in_job(environ.get("HWLEASE_ID"))
     may_be_narrowed = bool(leased) and openmp_binds(environ)
     if may_be_narrowed and loaded_runtimes() and not gnu_places(environ):
         return leased
-    # Under `srun hwlease run`, the whole job has srun's rank variable, and srun is not a launcher inside it.
+    # Under `srun hwlease run`, the whole job has srun's rank variable, and srun is not a starter inside it.
     rank = rank_variables(environ) - rank_variables(ancestors[-1].environ if ancestors else {})
     for ancestor in ancestors:
         if rank and rank.isdisjoint(rank_variables(ancestor.environ)):
-            # A launcher outside the job, such as Slurm's daemon, may have CPUs that the job was never given.
+            # A starter outside the job, such as Slurm's daemon, may have CPUs that the job was never given.
             if leased or ancestor.environ.get("HWLEASE_ID") == environ.get("HWLEASE_ID"):
-                cpus = ancestor.mask
+                cpus = ancestor.affinity
             rank = set()
-        if ancestor.mask != cpus:
+        if ancestor.affinity != cpus:
             break
-        # OpenMP binds the main thread to the first CPU that it may use. If that is the lease's first CPU,
-        # assume that the ancestor had the whole lease. Otherwise the user had narrowed its mask.
+        # OpenMP binds the main thread to the first CPU that it may use. An ancestor on the lease's first CPU
+        # is therefore assumed to have had the whole lease. Any other CPU was the user's choice.
         if may_be_narrowed and min(leased) in cpus and loaded_runtimes(ancestor.pid):
             return leased
     return cpus
@@ -113,7 +112,7 @@ def _cpus_of_held_lease(environ: Mapping[str, str]) -> set[int] | None:
 
 
 def _ancestors_in_job(lease_id: str | None) -> list[_Ancestor]:
-    """Return the readable ancestors, parent first, up to the first one that did not start in the lease."""
+    """Return the readable ancestors, parent first, up to the first that did not start in the lease."""
     found = []
     with suppress(OSError):
         for pid in procfs.ancestors(procfs.own_pid()):
@@ -126,5 +125,5 @@ def _ancestors_in_job(lease_id: str | None) -> list[_Ancestor]:
 def _read_ancestor(pid: int) -> _Ancestor:
     with open(f"/proc/{pid}/environ", "rb") as file:
         entries = [entry.partition("=") for entry in os.fsdecode(file.read()).split("\0")]
-    mask = set(parse_cpu_list(procfs.status_field(pid, "Cpus_allowed_list")))
-    return _Ancestor(pid, mask, {name: value for name, _, value in entries})
+    affinity = set(parse_cpu_list(procfs.status_field(pid, "Cpus_allowed_list")))
+    return _Ancestor(pid, affinity, {name: value for name, _, value in entries})

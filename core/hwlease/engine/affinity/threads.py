@@ -1,7 +1,7 @@
 """The environment variables that size a job's thread pools. The plugins say which variables those are.
 
 hwlease never overrides a value that the user set, but a nested lease must replace the values that hwlease set
-for the outer one. Two marker variables therefore record what hwlease has set.
+for its parent. Two marker variables therefore record what hwlease has set.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from hwlease.host import Host
 NAMES = "HWLEASE_THREAD_VARS"
 """The marker that lists the variables which hwlease has set."""
 VALUES = "HWLEASE_THREAD_VALUES"
-"""The marker that lists their values. A variable that the job has changed since then counts as the user's."""
+"""The marker that lists the values. A variable that the job has changed since then counts as the user's."""
 
 
 def thread_env(
