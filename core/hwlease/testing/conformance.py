@@ -24,8 +24,8 @@ __tracebackhide__ = True
 # A broken tool prints this, so that a check can see whether the plugin passes the tool's message on.
 _TOOL_ERROR = "driver error 7431"
 _LIST_THE_SETS = "if the runtime accepts only certain sets, list them in hwlease_groups"
-# These limit how many sets of devices are checked for each size of set. Checking which devices a set's
-# variables really show runs the plugin's tools, which is slow, so it has the lower limit.
+# For each number of devices, at most 64 sets are turned into variables. Only 16 are also read back, which
+# means listing the devices under those variables, since that runs the plugin's tools and is slow.
 _MOST_SETS_TRIED, _MOST_SETS_READ_BACK = 64, 16
 
 _Check = Callable[[Any, PluginHarness], Iterator[str]]
@@ -66,8 +66,8 @@ def _run(check: _Check, suite: Conformance, host: FakeHost, hooks: Sequence[str]
             raise SkipTest(f"{suite.plugin} has no hwlease_{hooks[0]}")
         problems = list(dict.fromkeys(check(suite, harness)))
     except PluginFailure as failure:
-        # `failure.fix` may end by telling users to switch the plugin off with HWLEASE_PLUGINS. That part is
-        # cut, because it is no use to the plugin's author.
+        # `failure.fix` may end by telling users to switch the plugin off with HWLEASE_PLUGINS. Cut that
+        # advice, which is no use to the plugin's author.
         advice = f"\n{failure.fix.partition('; HWLEASE_PLUGINS')[0]}" if failure.fix else ""
         raise AssertionError(f"{label}: {failure}{advice}") from failure.__cause__
     if problems:
@@ -113,12 +113,10 @@ class Conformance:
         for name, value in vars(import_module(self.plugin.partition(":")[0])).items():
             if name.startswith("hwlease_") and callable(value) and not hasattr(value, "hwlease_impl"):
                 yield f"{name} is never called; put @hwlease.hookimpl above it"
-        lacks_variables = harness.plugin.implements("enumerate") and not harness.plugin.implements(
-            "visible_env"
-        )
-        if lacks_variables and len(harness.devices()) != 1:
+        implements = harness.plugin.implements
+        if implements("enumerate") and not implements("visible_env") and len(harness.devices()) != 1:
             yield "every job would see every device; add hwlease_visible_env"
-        if harness.plugin.implements("traits"):
+        if implements("traits"):
             harness.call("traits", validation.traits)
 
     @_check(each_source=False)
@@ -330,6 +328,7 @@ def _is_lone_device(harness: PluginHarness, devices: Sequence[Device]) -> bool:
 
 
 def _maskable_devices(harness: PluginHarness) -> list[Device]:
+    """Return the plugin's devices, or skip the check if there is no visibility variable to test."""
     if _is_lone_device(harness, devices := _devices(harness)):
         raise SkipTest("no variable selects the plugin's only device")
     return devices

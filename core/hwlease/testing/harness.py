@@ -134,15 +134,9 @@ class PluginHarness:
         populated host.
         """
         result, environs = empty.folder / "costs.json", json.dumps([empty.environ, self.host.environ])
+        program = [sys.executable, "-m", "hwlease.testing.detection_cost"]
         done = subprocess.run(
-            [
-                sys.executable,
-                "-m",
-                "hwlease.testing.detection_cost",
-                self.plugin.entry_point.target,
-                environs,
-                result,
-            ],
+            [*program, self.plugin.entry_point.target, environs, result],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             stdin=subprocess.DEVNULL,
             capture_output=True,

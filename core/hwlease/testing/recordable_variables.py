@@ -26,7 +26,7 @@ def common_variables(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def mask_variables(variables: Mapping[str, str], plugins: Plugins) -> dict[str, str]:
-    """Return the variables with which the installed plugins hide devices, whatever their names."""
+    """Return the visibility variables of the installed plugins, whatever their names."""
     names = _mask_names(plugins)
     return {name: str(value) for name, value in variables.items() if name in names}
 

@@ -68,8 +68,8 @@ def _build(recording: Recording, folder: Path, variables: Mapping[str, str]) -> 
     for path in recording.denied:
         if (file := _real_path(host, path)).is_file():
             file.chmod(0)
-    # `common_variables` has dropped every variable with an uncommon name. Restore one only if a plugin that
-    # is installed here uses it to hide devices.
+    # `common_variables` has dropped every variable with an uncommon name. Restore such a variable only if
+    # it is the visibility variable of a plugin that is installed here.
     if recording.variables.keys() - host.environ.keys():
         host.environ |= mask_variables(recording.variables, Plugins(dict(host.environ)))
     return host
