@@ -11,7 +11,7 @@ import pytest
 
 import hwlease
 from hwlease.cli.commands import load_command
-from hwlease.engine.pool import stages, stopping
+from hwlease.engine.pool.job_control import stages, stopping
 from hwlease.engine.store import queue_entries
 from support import HWLEASE, until
 

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hwlease
-from hwlease.engine.pool import Stopped, stages, stopping
+from hwlease.engine.pool import Stopped
+from hwlease.engine.pool.job_control import stages, stopping
 from hwlease.engine.store import queue_entries
 from hwlease.engine.store.held_grant import HeldGrant
 from support import HWLEASE, until
