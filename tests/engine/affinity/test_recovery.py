@@ -98,3 +98,9 @@ def test_a_bound_rank_gets_the_launchers_cpus_but_not_those_of_other_ranks(run, 
 def test_a_rank_that_was_bound_outside_the_job_comes_back(run, two_cpus, flags):
     script = f"{ONLY_RANK} $ON $A hwlease pin --dry-run; exit"
     assert run(flags, script, mask=two_cpus[1]) == [(two_cpus[1],)]
+
+
+def test_a_rank_that_has_the_whole_lease_is_not_said_to_be_bound(sim):
+    open_mpi_4 = "OMPI_MCA_orte_bound_at_launch=1 OMPI_COMM_WORLD_LOCAL_RANK=0 OMPI_COMM_WORLD_LOCAL_SIZE=2"
+    done = sim.hwlease("run", "-q", "--cpus", "1", "--", "sh", "-c", f"{open_mpi_4} hwlease pin -- true")
+    assert "2 ranks share 1 CPU" in done.stderr and "already bound" not in done.stderr

@@ -88,6 +88,9 @@ def _devices(hardware: Hardware, ranks: int, warn: Warn) -> list[Device]:
 
 def _warn_if_already_bound(environ: Mapping[str, str], warn: Warn) -> None:
     allowed = set(original_cpus())
+    # Open MPI 4 reports a binding even if `binding_env` has switched binding off, so the rank has all CPUs.
+    if allowed == leased_cpus(environ):
+        return
     # Open MPI 4 says in a variable that it has bound a rank. Open MPI 5 does not, so also compare the CPUs.
     if environ.get("OMPI_MCA_orte_bound_at_launch") or allowed != cpus_before_starter(environ, set()):
         warn(
