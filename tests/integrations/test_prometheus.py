@@ -15,6 +15,7 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 import hwlease
+from acme import PLUGIN, card, install_plugin, plug_in
 from engine.energy.rigs import SMALL_RANGE, Zone
 from hwlease.integrations import prometheus_command as metrics
 from hwlease.integrations.prometheus import Collector, _label_text
@@ -166,3 +167,12 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
     with pytest.raises(hwlease.Error, match="pip install prometheus-client"):
         metrics.execute(None)
+
+
+def test_a_scrape_reads_the_driver_once(machine):
+    readings = machine.folder / "readings"
+    counted = f"    print('read', file=open({str(readings)!r}, 'a'), flush=True)\n    cards = "
+    install_plugin(machine, "acme", PLUGIN.replace("    cards = ", counted))
+    plug_in(machine, [card(0)])
+    assert value(machine.hwlease("metrics").stdout, "device_state", state="free") == 1
+    assert readings.read_text() == "read\n"

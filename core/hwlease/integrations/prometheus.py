@@ -5,14 +5,16 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from typing import TYPE_CHECKING, get_args
 
 from prometheus_client.core import Metric
 
 from hwlease._base.messages import printable
-from hwlease.engine.pool import Pool, discover
+from hwlease.engine.pool import Hardware, Service
 from hwlease.errors import Error
 from hwlease.framework.inventory import BackendStatus, Inventory
+from hwlease.framework.probing import ReadOptions
 from hwlease.records import Device, State
 
 if TYPE_CHECKING:
@@ -54,8 +56,10 @@ class Collector:
 
 
 def _host_metrics() -> list[Metric]:
-    inventory = discover()
-    return [*_devices(inventory.devices), *_backends(inventory), *_leases(Pool().status())]
+    with closing(Hardware()) as hardware:
+        service = Service(hardware)
+        inventory = service.inventory(ReadOptions(sensors=True))
+        return [*_devices(inventory.devices), *_backends(inventory), *_leases(service.status(inventory))]
 
 
 def _host_metrics_with_up() -> list[Metric]:
