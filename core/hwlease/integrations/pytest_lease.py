@@ -39,7 +39,7 @@ class _DeviceGroup(NamedTuple):
     devices: list[Device]
     workers_each: int
     sets: WorkerSets | None
-    """The legal sets, if the runtime accepts only certain ones."""
+    """The legal sets, or None if the runtime accepts any set of devices."""
 
     @property
     def free(self) -> int:
@@ -75,8 +75,8 @@ class PytestLease:
     def __init__(self, options: argparse.Namespace) -> None:
         self.lease: Lease | None = None
         self._workers = 0
-        # Remove the variable. If a test starts pytest itself, that run would otherwise take itself for this
-        # worker.
+        # Remove the variable. If a test starts another pytest, that pytest would otherwise act as this xdist
+        # worker and ask for the same devices.
         self._assigned_keys = os.environ.pop(_ASSIGNED_VARIABLE, None)
         self._per_worker: int = options.hwlease_devices or 1
         with _as_pytest_errors():
@@ -107,8 +107,8 @@ class PytestLease:
             # pytest does not handle Ctrl-C this early, and would show a traceback.
             raise SystemExit(pytest.ExitCode.INTERRUPTED) from None
 
-    # pytest asks the most recently registered plugin first. This one is registered after xdist and before any
-    # conftest, so its answer replaces xdist's, and a conftest's answer replaces this one.
+    # pytest asks the most recently registered plugin first. This plugin is registered after xdist and before
+    # any conftest, so its answer overrides xdist's, and a conftest can still override it.
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_auto_num_workers(self) -> int:
         return self.auto_workers

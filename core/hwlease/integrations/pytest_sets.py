@@ -52,15 +52,15 @@ class WorkerSets:
         return 0
 
     def _grantable(self, count: int) -> list[Keys]:
-        """Return the sets that a request for `count` devices could get. If all are legal, return one."""
+        """Return the sets that a request for `count` devices could get, or an example if any set is legal."""
         if (sets := self._sets_of(count)) is not None:
             return sets
-        # The grant could be any set of this size. If workers need particular sets, it might contain none of
-        # them, so only a lease of all the devices is sure to work.
+        # The grant could be any `count` devices. If workers need particular sets, the grant might contain
+        # no such set, so only a lease of all the devices is sure to work.
         is_sure = self._worker_sets is None or count == len(self._devices)
         return [tuple(device.key for device in self._devices[:count])] if is_sure else []
 
     def _sets_of(self, count: int) -> list[Keys] | None:
         """Return the legal sets of `count` devices, or None if every set of that size is legal."""
         orders = self._legal.among([self._devices], count)
-        return None if orders is None else [orders[mask] for mask in sorted(orders)]
+        return None if orders is None else [orders[bitset] for bitset in sorted(orders)]

@@ -24,7 +24,7 @@ __all__ = ["current_lease", "node_resources", "remote"]
 _ANY_BACKEND = "hwlease"
 
 # Unless this variable is 0, Ray may hide all cards from a task that has no `num_gpus`. Setting it also gives
-# our tasks their own runtime environment, so Ray never runs them in a worker that an ordinary task has used.
+# leased tasks their own Ray runtime environment, so they never get a worker that has run an ordinary task.
 _WORKER_VARIABLES = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 _lease: Lease | None = None

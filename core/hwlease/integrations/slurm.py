@@ -74,7 +74,7 @@ def gres_conf(inventory: Inventory, vendors: Sequence[Vendor], node_name: str) -
 def _resource(vendor: Vendor, is_first: bool) -> _Resource:
     """Return the resource for a vendor's devices.
 
-    Only the first vendor's is named `gpu`, since all devices of a resource share their flags and numbering.
+    Only the first vendor's resource is named `gpu`, since a resource's devices share flags and numbering.
     """
     devices = sorted(vendor.devices, key=_runtime_number)
     if not is_first:
@@ -187,7 +187,7 @@ def _near_cores(device: Device, cpus: Cpus, sockets: Sequence[Sequence[int]]) ->
 
 def _links(devices: Sequence[Device], links: Sequence[Link]) -> list[str | None]:
     """Return each device's `Links` value: its number of fabric links to each device, or -1 to itself."""
-    # A link joins whole cards, and the slices of a divided card cannot use it.
+    # The slices of a divided card have the same index, and cannot use the card's links.
     whole = {index for index, count in Counter(device.index for device in devices).items() if count == 1}
     lanes = {
         frozenset((link.a, link.b)): link.lanes

@@ -48,7 +48,7 @@ def execute(args: argparse.Namespace) -> int:
 def _check_backends(inventory: Inventory, plugins: Plugins, only: list[str] | None) -> None:
     """Refuse to print a file that lacks a vendor's devices, and warn if it may lack their links."""
     for backend in inventory.backends:
-        # A plugin that could not be loaded may be a vendor's.
+        # A plugin that could not be loaded counts as a failure too, since it may be one that lists devices.
         plugin = plugins.loaded.get(backend.name)
         if (only and backend.name not in only) or (plugin and not plugin.implements("enumerate")):
             continue

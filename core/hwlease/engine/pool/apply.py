@@ -23,7 +23,7 @@ RESTART = (
 )
 
 _current: AppliedLease | None = None
-# A KeyboardInterrupt can leave this lock held, which must not block the same thread's next call.
+# The lock is reentrant. A KeyboardInterrupt can leave it held, and the thread's next call must not block.
 _lock = threading.RLock()
 
 
@@ -56,7 +56,7 @@ def runtime_devices(
 class AppliedLease:
     """The changes that a lease makes to this process's environment, CPUs and thread pools.
 
-    `apply()` makes them, and `undo()` reverts as many as were made, wherever an exception interrupted that.
+    `apply()` makes the changes, and `undo()` reverts them, even if an exception has interrupted `apply()`.
     """
 
     def __init__(
@@ -70,11 +70,11 @@ class AppliedLease:
         self._confinement: Confinement | None = None
 
     def apply(self, changes: Mapping[str, str | None], listed: Sequence[Device], strict: bool) -> None:
-        """Set the variables and pin the process. `listed` has all devices of the reading behind the grant."""
+        """Set the variables and pin the process. `listed` has all the host's devices, leased or not."""
         global _current
         if self._cpus:
-            # Leave the thread-pool variables to the Confinement, which knows that some of them must not
-            # change once their library is loaded.
+            # Leave the thread-pool variables to `Confinement`. It knows which of them must not change once
+            # their library is loaded, such as NUMBA_NUM_THREADS.
             sizes = {*threads.set_by_hwlease(overlay({}, changes)), threads.NAMES, threads.VALUES}
             changes = {name: value for name, value in changes.items() if name not in sizes}
         with _lock:

@@ -19,9 +19,10 @@ async def end_after_jobs(
     """Stop a lease's jobs, wait for them in the event loop, and then end the lease.
 
     Args:
-        lock: The lease's lock. Another thread that is releasing the lease holds it for a whole grace period.
+        lock: The lease's lock. It is never waited for, since another thread's `release` may hold it for a
+            whole grace period.
         running_jobs: Returns the jobs that still run. Another task may start one at any `await`.
-        end: Ends the lease. Its argument says whether to wait for the jobs, or to leave the lease to them.
+        end: Ends the lease. With False it does not wait, and the lease lasts until its last job ends.
     """
     stopped: list[Job] = []
     try:
@@ -44,7 +45,7 @@ async def end_after_jobs(
         else:
             Thread(target=end, args=(False,)).start()
         raise
-    for job in stopped:  # A slow watcher can delay a report beyond the release.
+    for job in stopped:  # A job's report may come after the release, if its watcher is slow.
         with suppress(Error):
             await job.wait_async()
 
@@ -60,4 +61,4 @@ async def _stop(jobs: Sequence[Job]) -> None:
         except Shortage:
             await asyncio.sleep(_RETRY_S)  # There is no descriptor to sleep on, so the caller polls.
         except Error:
-            pass  # The job has lost its supervisors, and the lease is then left to its processes.
+            pass  # Both supervisors were killed. The lease now lasts until the job's processes end.

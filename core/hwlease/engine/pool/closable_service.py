@@ -19,7 +19,7 @@ class ClosableService(Service):
     _is_closed = False
 
     def close(self) -> None:
-        """Have the waiters, and all later requests, raise `Error`."""
+        """Make the waiters, and all later requests, raise `Error`."""
         self._is_closed = True
         if is_in_use(self):
             with shared_fd(self, _new_event) as closed_fd:
@@ -50,7 +50,7 @@ class ClosableService(Service):
     def _end_fork_server_if_unused(self) -> None:
         if not self._is_closed or is_in_use(self):
             return
-        # Another thread may be starting a job on a lease that is still held.
+        # A lease that is still held can spawn jobs, and needs the fork server for that.
         if not any(lease._hardware is self.hardware for lease in held_leases()):
             self.hardware.close()
 

@@ -52,7 +52,7 @@ def job_environment(
         has_parent_cpus: Whether a parent lease holds CPUs, in which case its `HWLEASE_CPUS` still applies.
         site_variables: What the site's plugins add.
     """
-    # The job must not inherit these from an earlier lease, so they are unset unless they are set below.
+    # Unset these first, so that a job without a share or CPUs does not inherit another lease's values.
     changes: dict[str, str | None] = dict.fromkeys(("HWLEASE_MEMORY_MIB", "HWLEASE_MEMORY_FRACTION"))
     if not has_parent_cpus:
         changes["HWLEASE_CPUS"] = None
@@ -63,7 +63,8 @@ def job_environment(
         from hwlease.engine.pool.share_variables import share_variables
 
         changes |= share_variables(placement, base)
-    # A nested hwlease must find this store from any folder, and from an environment that was made by hand.
+    # Give the absolute path, so that hwlease finds this store inside a job that has changed its folder, or
+    # whose `env=` lacks HWLEASE_DIR.
     if plugins.environ.get("HWLEASE_DIR") and not os.path.isabs(base.get("HWLEASE_DIR", "")):
         changes["HWLEASE_DIR"] = store_path
 

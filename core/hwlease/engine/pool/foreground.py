@@ -40,7 +40,7 @@ def run_in_foreground(
         report_file: Where to write the report, if anywhere.
         quiet: Whether to leave out the messages about the job's end.
         on_start: Is called with the lease's warnings just before the job starts, unless stderr is stalled.
-        prepare: Changes the job's description, if it is detached.
+        prepare: Returns a changed description of the job. A detached job adds its record file this way.
 
     Raises:
         CommandError: The command cannot be run.
@@ -54,7 +54,8 @@ def run_in_foreground(
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             # Otherwise a Ctrl-C would make a keeper that is just starting print a traceback.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-        # `pkill -f train.py` must find the job and not its supervisors.
+        # Remove the job's command from this process's command line, so that `pkill -f train.py` kills the job
+        # and not its supervisors.
         if sys.orig_argv[-len(command) :] == command:
             set_command_line(sys.orig_argv[: -len(command)])
         with raising_shortage():
@@ -65,7 +66,7 @@ def run_in_foreground(
         lease.release()
         raise
     # From here on an error must not release the lease, because the job may be running. Only the supervisors
-    # know when it is gone.
+    # know when the job has ended.
     try:
         with closing(launcher):
             spec = spec._replace(report_file=report_file, quiet=quiet)

@@ -85,6 +85,7 @@ class Lease:
         self._may_have_unknown_job = False
         """Whether `spawn` was interrupted, perhaps after it had started a job that is not in `_jobs`."""
         self._is_from_event_loop = False
+        """Whether `acquire_async` returned the lease, so that `spawn` must not wait for a job's start."""
         self._applied: AppliedLease | None = None
         self._lock, self._request = threading.RLock(), request
         self._open_blocks: list[None] = []
@@ -206,8 +207,8 @@ class Lease:
         from hwlease.engine.jobs.job import Job
         from hwlease.engine.jobs.job_set import JobSet
 
-        # Check before taking the lock. In a forked child the lock may be held for ever by a thread that no
-        # longer exists.
+        # Check before taking the lock. If another thread held the lock when this process was forked, the lock
+        # is never released here.
         self._require_held()
         if cwd is not None and not (isinstance(cwd, str | os.PathLike) and os.path.isdir(cwd)):
             raise UsageError(f"cwd={cwd!r} is not a directory")
@@ -279,7 +280,7 @@ class Lease:
             self._call_ending_hooks()
         except BaseException:
             # After a Ctrl-C, the program may be unable to call `release` again, as at the end of a `with`
-            # block. So let the lease end with its last job, and have the notifier call the ending hooks.
+            # block. So let the lease end with its last job, and the notifier process call the site's hooks.
             self._end(wait=False)
             raise
 
@@ -299,7 +300,7 @@ class Lease:
             self._notifier.notify(self.id, self._released_at)
 
     def _end(self, wait: bool) -> None:
-        """Stop the jobs and release the lease. Without `wait`, leave the lease to the jobs that still run."""
+        """Stop the jobs and release the lease. Without `wait`, the lease lasts until its last job ends."""
         if self._held_grant.is_inherited:
             return
         with self._lock:

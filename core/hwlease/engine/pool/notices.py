@@ -11,7 +11,7 @@ from hwlease.engine.pool.lease import held_leases
 
 
 def notify(text: str) -> None:
-    """Print a message on `sys.stderr`, which a notebook shows under the cell, unlike descriptor 2."""
+    """Print a message on `sys.stderr` and not on descriptor 2, so that a notebook shows it under the cell."""
     if sys.stderr:
         with suppress(OSError, ValueError):
             sys.stderr.write(f"hwlease: {printable(text)}\n")

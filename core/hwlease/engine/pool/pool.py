@@ -64,8 +64,8 @@ def discover(*, plugins: Sequence[str] = ()) -> Inventory:
 class Pool:
     """Leases this host's devices and CPUs. Any thread may use a pool.
 
-    It reads the environment and loads the plugins once, when it is created. It changes no variable, CPU mask
-    or signal handler of this process, and never forks it.
+    It reads the environment and loads the plugins once, when it is created. It changes no variable, CPU
+    affinity or signal handler of this process, and never forks the process.
 
     Args:
         plugins: The names of importable modules to load as plugins, besides the installed ones.
@@ -82,7 +82,7 @@ class Pool:
         self.close()
 
     def close(self) -> None:
-        """Have the pool's waiting requests, and all later ones, raise `Error`. Its leases are not released.
+        """Make the pool's waiting requests, and all later ones, raise `Error`. Its leases are not released.
 
         Any thread or task may call this, and may call it again.
         """
@@ -228,7 +228,7 @@ class Pool:
 
 
 def _load_ahead(hardware: Hardware) -> None:
-    """Load now what the first `acquire_async` and `spawn` would otherwise block an event loop to load."""
+    """Load plugins and modules now, so that the first `acquire_async` or `spawn` does not block a loop."""
     with suppress(Error):  # If loading fails, the first request tries again and raises the error.
         _ = hardware.plugins
     if "asyncio" in sys.modules:

@@ -21,7 +21,7 @@ from hwlease.engine.pool.service import Service
 from hwlease.engine.readings.hardware import Hardware
 from hwlease.errors import Timeout
 
-# A KeyboardInterrupt can leave this lock held, which must not block the same thread's next call.
+# The lock is reentrant. A KeyboardInterrupt can leave it held, and the thread's next call must not block.
 _lock = threading.RLock()
 _calling_threads: weakref.WeakSet[threading.Thread] | None = weakref.WeakSet()
 """The threads other than the main one that have called `use`.
@@ -31,7 +31,7 @@ It becomes None once the user has been told that all threads share one lease.
 
 
 def _renew_lock() -> None:
-    """Give a forked child a new lock, because a thread that the child lacks may have held the old one."""
+    """Give a forked child a new lock, because another of the parent's threads may have held the lock."""
     global _lock
     _lock = threading.RLock()
 
@@ -40,7 +40,7 @@ register_own_fork_hooks(child=_renew_lock)
 
 
 def current_lease() -> Lease | None:
-    """Return the lease that is applied to this process, or else the one that it runs inside, or else None.
+    """Return this process's applied lease, or else the lease that the process runs inside, or else None.
 
     A lease that the process runs inside, as under `hwlease run`, is inherited: its `release()` raises.
 

@@ -25,7 +25,7 @@ from hwlease.records import Device
 def next_lease(
     service: Service, request: Request, old: Lease | None, acquire: Callable[[Request], Lease]
 ) -> Lease:
-    """Return a lease for a request. The caller releases `old`, unless that had to be done here to make room.
+    """Return a lease for a request. This may release `old` to make room. Otherwise the caller must.
 
     A request that can never be granted to this process leaves `old` as it is. `acquire` waits for a lease.
     """
@@ -81,7 +81,7 @@ def _lease_for_runtime(
     if keys is None or not (narrowed := _narrowed(request, candidates, keys)):
         raise Error(f"{problem}.{kept} {RESTART}")
     devices = [device for device in candidates.devices.values() if device.key in keys]
-    # The runtime's own context makes the devices look busy.
+    # Allow busy devices, because the driver counts this process's own runtime as a user of them.
     if old or all(map(_has_no_other_process, devices)):
         narrowed = narrowed._replace(allow=narrowed.allow | {"busy"})
     if lease := service.try_acquire(narrowed):

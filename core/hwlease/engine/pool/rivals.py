@@ -22,7 +22,7 @@ def rivals_of(lease: Lease) -> Iterator[WaiterRecord]:
 
 
 def _could_use(demand: Demand, grant: Grant) -> bool:
-    # A waiter outside a parent lease gains nothing when a lease inside it ends, and so the scopes must match.
+    # The scopes must match. A nested lease's devices go back to its parent, not to a waiter on the host.
     wants_cpus = demand.cpu_count and demand.cpu_scope == grant.cpu_scopes[-1]
     if wants_cpus and not demand.cpu_pool.isdisjoint(grant.cpus):
         return True

@@ -33,7 +33,7 @@ class Runtime(NamedTuple):
 
     backend: str
     evidence: str
-    """What shows it, such as `has /dev/kfd open`."""
+    """Why the runtime is taken to have started, as words such as `has /dev/kfd open`."""
 
     def devices(self, plugins: Plugins, listed: Sequence[Device]) -> tuple[str, ...] | None:
         """Return the keys of the devices that the runtime has started on, or None if they are unknown.

@@ -112,8 +112,8 @@ class Service:
             timeout_s: The longest time to wait, or None to wait for ever.
             on_wait: Is called once, with the reason, if the request has to join the queue.
             command: What `status` shows beside this request, in place of the service's command.
-            recent: Whether the request continues one that was granted, as a batch's next job does. It may
-                then use a recent reading, and it waits if the driver has failed.
+            recent: Whether the request follows a granted request, as a batch's next job does. It may then use
+                a recent reading, and it waits instead of failing while the driver gives no answer.
             on_outage: Is called with the reason whenever a fault of the hardware begins to block the request.
                 By default `on_wait` is.
             batch: The id of the batch that the request belongs to.
@@ -149,7 +149,7 @@ class Service:
         on_outage: Callable[[str], None] | None = None,
     ) -> Wait[Lease]:
         def on_queued(blocked: Blocked) -> None:
-            # A probe that keeps the driver open for hours would stop an administrator from resetting a card.
+            # End the probes. A card cannot be reset while a probe has it open, and a wait can last for hours.
             self.hardware.probes.stop_keeping()
             if tell := on_outage if blocked.fault and on_outage else on_wait:
                 tell(blocked.explanation)
@@ -177,7 +177,7 @@ class Service:
     def try_acquire(self, request: Request, inventory: Inventory | None = None) -> Lease | None:
         """Return a lease if the request can be granted now, and otherwise None.
 
-        With `inventory`, the lease is chosen from that and the hardware is not read.
+        With `inventory`, the hardware is not read, and the lease's devices come from that inventory.
         """
         acquisition = self.acquisition(request, inventory=inventory)
         try:

@@ -1,6 +1,6 @@
 """The variables that tell a job its share, and that keep JAX, TensorFlow and CuPy within it.
 
-PyTorch's setting is left out, because its older releases refuse to start when they find it.
+No limit is set for PyTorch, because its older releases refuse to start if that setting is present.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from hwlease.engine.placement.choice import Placement
 from hwlease.engine.placement.shares import fraction_of
 
 _MARKER = "HWLEASE_SHARE_VARS"
-"""Lists what hwlease has set, as `NAME=VALUE,...`, so that a nested lease can tell it from the user's own."""
+"""Lists hwlease's settings as `NAME=VALUE,...`, so that a nested lease can tell them from the user's."""
 _CONTEXT_MIB = 768
 """Room for the runtime's context and libraries, which the frameworks' limits leave out."""
 _LIMIT_PER_SHARE = 0.9

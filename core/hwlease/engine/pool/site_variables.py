@@ -8,14 +8,13 @@ from hwlease.engine.pool.share_variables import placement_fraction, placement_mi
 from hwlease.engine.store.model import ParentLeases
 from hwlease.framework import site_hooks, validation
 from hwlease.framework.manager import Plugins
-from hwlease.framework.plugin import in_call_order
 from hwlease.site_records import LeaseInfo
 
 
 def dry_run_variables(
     plugins: Plugins, placement: Placement, name: str | None, parents: ParentLeases
 ) -> dict[str, str | None]:
-    """Return the variables for a lease that a dry run has only placed."""
+    """Return the variables that the hooks would give the job of a dry run, which has no lease."""
     parent = max(parents.device_scopes, parents.cpu_scopes, key=len)[-1] or None
     share = placement_mib(placement), placement_fraction(placement)
     lease = LeaseInfo(None, name, parent, placement.devices, *share, placement.cpus, parents.ids[0])
@@ -26,7 +25,7 @@ def site_variables(plugins: Plugins, lease: LeaseInfo) -> dict[str, str | None]:
     """Merge the hooks' variables. A later hook wins, but no hook can change which devices the job sees."""
     reserved = {*LEASE_VARIABLES, "HWLEASE_DIR", *plugins.visible_env(lease.devices)}
     variables: dict[str, str | None] = {}
-    for plugin in in_call_order(plugins.implementing("job_env"), "job_env"):
+    for plugin in plugins.implementing("job_env"):
         answer = site_hooks.ask(plugin, "job_env", validation.job_env, plugins.environ, lease=lease)
         for name, value in (answer or {}).items():
             if name in reserved:

@@ -37,8 +37,8 @@ _GRANT_IN_FLIGHT_S = 0.05
 class HeldLease:
     """A lease that some process holds, as `Pool.status` lists it.
 
-    Claims whose records have been deleted appear as one lease with no `id`, `user`, `pid` or `since`. So does
-    each device that containers with their own store hold.
+    Claims whose records have been deleted appear as one lease with no `id`, `user`, `pid` or `since`. A
+    device that is held in a container with its own store also appears as a lease without these fields.
     """
 
     id: str | None = None
@@ -59,7 +59,7 @@ class HeldLease:
     until: datetime | None = None
     """When the lease's time limit ends, if it has one."""
     overdue: bool = False
-    """Whether the time limit has passed. That ends a lease's jobs, but a program may still hold the lease."""
+    """Whether the time limit has passed. The lease's jobs are stopped, but a program may still hold it."""
     parent: str | None = None
     """The id of the parent lease, if this one is nested."""
     batch: str | None = None
@@ -160,7 +160,7 @@ def read_status(store: Store, inventory: Inventory) -> Status:
             unrecorded = _unrecorded(claims, records, inventory, among=unrecorded)
         nameless = [*filter(None, [unrecorded]), *_in_other_containers(claims, inventory)]
     leases = [*(_held_lease(store, record, inventory.devices) for record in records), *nameless]
-    # The jobs of a lease without a record cannot be told from stray processes.
+    # Skip the devices of leases that have no record, since their jobs would be listed as stray processes.
     skipped = {key for lease in nameless for key in lease.devices}
     devices = (device for device in inventory.devices if device.key not in skipped)
     strays = [stray for device in devices for stray in _stray_processes(device, records)]
@@ -209,7 +209,7 @@ def _held_lease(store: Store, record: LeaseRecord, devices: Sequence[Device]) ->
 def _is_overdue(store: Store, record: LeaseRecord) -> bool:
     if record.until is None:
         return False
-    # Only its own user can read a lease's monotonic deadline, which stays right when the clock is set.
+    # Prefer the monotonic deadline, which stays right when the clock is set. Only the lease's user has it.
     deadline = read_deadline(store, record)
     return time.time() > record.until if deadline is None else time.monotonic() > deadline
 

@@ -29,7 +29,7 @@ class AsBatch:
         self._succeeded = self._failed = 0
         self._next_update = 0.0
         self.stopped: Stopped | None = None
-        """The error for every task that has not started, once `check_for_stop` has found a request."""
+        """The error for every task that has not started, once `check_for_stop` has found a stop request."""
 
     def count(self, outcome: Outcome) -> None:
         if outcome.has_returned:

@@ -1,4 +1,4 @@
-"""The callables that the executor is given, and the one that it makes for `map`."""
+"""Naming a submitted function, and calling it for each item in a chunk of `map`."""
 
 from __future__ import annotations
 

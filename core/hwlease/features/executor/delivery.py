@@ -1,6 +1,6 @@
 """The thread that sets futures' results and runs their callbacks.
 
-In the scheduler's thread, a slow callback or a large result would delay the next task and idle a device.
+The scheduler's thread does not do this, since a slow callback or a large result would delay the next task.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ class Delivery:
 
     def __init__(self) -> None:
         self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        # This can be a daemon thread. The scheduler's thread, which is not one, waits for it, so Python does
+        # This can be a daemon thread. The scheduler's thread joins it and is no daemon thread, so Python does
         # not exit before every result is delivered.
         self.thread = threading.Thread(target=self._run, name="hwlease-executor-results", daemon=True)
         self.thread.start()

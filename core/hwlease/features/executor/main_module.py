@@ -1,8 +1,8 @@
 """A worker's `__main__`, which holds copies of what a task uses from the program's script or notebook.
 
 A worker never runs the program's script. But `pickle` looks classes and functions up by name in `__main__`,
-as when a task calls `torch.save(model)` or passes a function to a `multiprocessing.Pool`. So they are put
-there.
+as when a task calls `torch.save(model)` or passes a function to a `multiprocessing.Pool`. So the worker puts
+the copies into its own `__main__`.
 """
 
 from __future__ import annotations

@@ -19,7 +19,7 @@ class NextLease:
 
     Args:
         service: Grants the leases.
-        request: What each worker needs. If it has no name, it gets that of the task.
+        request: What each worker needs. A request without a name gets the task's name.
         timeout_s: How long a task may wait while no worker runs, or None for no limit.
         batch_id: The id under which `hwlease status` lists the executor.
     """
@@ -32,7 +32,7 @@ class NextLease:
         self._has_timeout = self._is_alone = self._was_granted = False
         self._last_said = ""
         self.is_queued = False
-        """Whether the request is in the host's queue. If so, `rivals_of` counts it like anyone else's."""
+        """Whether the request is in the host's queue. If so, `rivals_of` lists it among the waiters."""
 
     @property
     def fds(self) -> Sequence[int]:
@@ -58,8 +58,8 @@ class NextLease:
         timeout_s = None
         if alone_since is not None and self.timeout_s is not None:
             left_s = max(alone_since, task._submitted) + self.timeout_s - time.monotonic()
-            # Keep the timeout above 0 even if the time has run out. A timeout of 0 only rules out waiting in
-            # the queue, and would not limit the wait for a hung driver.
+            # Keep the timeout above 0 even if the time has run out. A timeout of 0 means "do not queue", and
+            # puts no limit on the wait for a hung driver.
             timeout_s = max(left_s, min(self.timeout_s, 0.001))
         if (timeout_s is not None and not self._has_timeout) or not (
             any_name or task._name == self._task_name
@@ -79,7 +79,7 @@ class NextLease:
             self._was_granted, self._last_said = True, ""
         elif alone_since and self.is_queued and time.monotonic() > alone_since + _EXPLAIN_AFTER_S:
             # No reason was shown when the request joined the queue, since it was behind the executor's own
-            # tasks. Those have ended and it still waits, so tell the user now.
+            # tasks. Those tasks have ended and the request still waits, so tell the user now.
             self._say(self._last_said or "`hwlease status` says why")
         return lease
 

@@ -29,7 +29,7 @@ class TaskFigures(NamedTuple):
     wall_s: float
 
     def put_into(self, report: Report) -> Report:
-        """Turn a worker's report into this task's: set its times, and clear the figures of all tasks."""
+        """Turn a worker's report into this task's: set its times, and clear the worker's totals."""
         return attrs.evolve(
             report,
             started=utc_timestamp(self.began),
@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
     def not_started(cls, error: BaseException) -> Outcome:
         """Return the outcome of a task that no worker has received."""
         exit_code = error.exit_code if isinstance(error, Error) else Error.exit_code
-        # Give each future its own copy of the error. Many tasks may fail with the same one, and every `raise`
+        # Give each future its own copy of the error. Many tasks may fail for one reason, and every `raise`
         # of a shared exception would add to its traceback.
         own_error = copy.copy(error) if isinstance(error, Error) else error
         own_error.__cause__ = error.__cause__

@@ -1,4 +1,4 @@
-"""The loop that gives an executor's tasks to workers. It waits for them, and for the next lease."""
+"""The loop that gives an executor's tasks to workers. It waits for the workers and for the next lease."""
 
 from __future__ import annotations
 
@@ -179,7 +179,7 @@ class Scheduler:
     def _take_back(self, task: TaskFuture[Any], error: Exception | None) -> None:
         """Put a task that no worker has read back into the backlog.
 
-        If `error` is anything other than a `Shortage`, which may pass, fail the task instead.
+        If the worker could not start, fail the task instead, unless `error` is a `Shortage`, which may end.
         """
         if error and not isinstance(error, Shortage):
             self._fail([task], error)

@@ -1,4 +1,4 @@
-"""The loop of a worker, which runs the tasks that arrive on its stdin until the program closes that."""
+"""The loop of a worker, which runs the tasks that arrive on its stdin until the program closes the stream."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _serve_tasks(connection: Connection, folder: str, sigterm: SigtermWatch | No
                 # The task has forked, and its child has come back here too. Only the parent may answer.
                 os._exit(_child_status(kind, exit_request))
             if sigterm is None or sigterm.has_come():
-                # The process ends with this task, and so its status is the task's.
+                # This is the worker's last task, so the worker exits with 1 if the task has raised.
                 status = int(kind is Kind.RAISED)
                 if sigterm:
                     connection.queue(Kind.SIGNALLED, [])

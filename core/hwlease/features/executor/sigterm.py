@@ -1,4 +1,4 @@
-"""Noticing in a reused worker that a task's own handler has taken a SIGTERM."""
+"""Detecting a SIGTERM that a task's own handler has caught, so that a reused worker takes no more tasks."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ class SigtermWatch:
     def __init__(self) -> None:
         self._fd, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
-        # A child that a task forks, such as a data loader's worker, would write to the same pipe. Its SIGTERM
-        # would then be mistaken for one to this process.
+        # A child that a task forks, such as a data loader's worker, would write to the same pipe. A SIGTERM
+        # to that child would then be mistaken for a SIGTERM to this process.
         register_own_fork_hooks(child=lambda: signal.set_wakeup_fd(-1))
 
     def has_come(self) -> bool:

@@ -23,7 +23,7 @@ from hwlease.features.executor.outcomes import Outcome, TaskFigures
 from hwlease.features.executor.tasks import TaskFuture
 
 _SLOW_EXIT_S = 15.0
-"""After this long, the user is told that a worker which was told to exit has not."""
+"""How long a retired worker may take to exit before the user is told that it is still running."""
 
 
 class WorkerOptions(NamedTuple):
@@ -67,7 +67,7 @@ class Worker:
         now, until = time.monotonic(), lease.until
         left_s = until.timestamp() - time.time() if until else math.inf
         # A site's plugin or a parent lease may give the lease a time limit. Start no task after half of that
-        # time has passed, since it might be cut short.
+        # time has passed, since the task might be cut short.
         self._last_start = now + left_s / 2
         self._task: TaskFuture[Any] | None = None
         self._answer: Message | None = None
@@ -233,7 +233,7 @@ class Worker:
     def _answer_counts(self, report: Report) -> bool:
         """Return whether the task ran to its end, so that its answer in `self._answer` may be used.
 
-        That is also so if the worker was stopped after it had answered, while it was exiting.
+        The answer also counts if the worker was stopped after it had answered, while it was exiting.
         """
         if report.ended in ("exit", "abandoned"):
             return True

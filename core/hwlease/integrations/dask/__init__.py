@@ -23,7 +23,7 @@ __all__ = ["LeasePlugin"]
 _Ids = Iterable[int | str | Device] | int | str | None
 
 _requests: dict[Worker, asyncio.Task[None]] = {}
-"""The task that asks for each worker's lease. It is not kept in the plugin, because Dask pickles that."""
+"""The task that asks for each worker's lease. The plugin cannot hold it, as Dask pickles the plugin."""
 
 
 class LeasePlugin(WorkerPlugin):  # type: ignore[misc]
@@ -34,17 +34,16 @@ class LeasePlugin(WorkerPlugin):  # type: ignore[misc]
 
     Args:
         devices: How many devices each worker leases.
-        cpus: How many CPUs each worker leases, or None for none. By default it gets its devices' equal share
-            of the CPUs, unless the host has fewer CPUs than it has room for workers, in which case it gets
-            none.
+        cpus: How many CPUs each worker leases, or None for none. By default it gets its devices' equal part
+            of the CPUs, or no CPUs if the devices have room for more workers than the host has CPUs.
         device_ids, backend, model, min_memory, exclude, memory, allow: As for `Pool.acquire`.
 
     Raises:
         UsageError: An argument is malformed.
     """
 
-    # With a fixed name, registering the plugin again, as by rerunning a notebook's cell, replaces the earlier
-    # one.
+    # Dask keeps one plugin for each name. So rerunning a notebook's cell replaces the plugin that the cell
+    # registered before.
     name = "hwlease"
 
     def __init__(

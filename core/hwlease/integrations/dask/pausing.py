@@ -14,7 +14,7 @@ _NOT_STARTED = ("waiting", "ready", "constrained")
 _memory_limits: dict[Worker, Any] = {}
 """The workers that this module has paused, each with its original `memory_pause_fraction`."""
 _giving_back: set[Worker] = set()
-"""The paused workers that return their tasks to the scheduler, because their lease must wait."""
+"""The paused workers that return their tasks to the scheduler, because their leases are not granted."""
 
 
 def pause(worker: Worker) -> None:

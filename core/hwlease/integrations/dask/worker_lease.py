@@ -1,4 +1,4 @@
-"""The lease of a Dask worker's process. It is applied to `os.environ`, so a process can have only one."""
+"""The lease of a Dask worker's process. A process has only one, since the lease changes `os.environ`."""
 
 from __future__ import annotations
 

@@ -60,7 +60,7 @@ def acquire_after(
         deferral.raise_if_stopped()
         lease = yield from service.wait_with(acquisition, timeout_s, on_queued)
         try:
-            deferral.raise_if_stopped()  # A stop may have come during the seconds that the reading took.
+            deferral.raise_if_stopped()  # `hwlease stop` may have run while the hardware was being read.
         except Error:
             lease.release()
             raise

@@ -24,7 +24,7 @@ _FIRST_RECHECK_S, _SLOWEST_RECHECK_S = 0.005, 1.0
 """How often to look again while the job has no FIFO to watch, as between its release and its report."""
 _WATCHED_RECHECK_S = 120.0
 _REPORT_TIMEOUT_S = 5.0
-"""How long after its lease has ended a job that is not detached may take to reach the history."""
+"""How long to wait for the history to have a job's report, after the job's lease has ended."""
 
 
 def wait_for_report(store: Store, environ: Mapping[str, str], job: KnownJob) -> Wait[dict[str, Any] | None]:

@@ -31,8 +31,8 @@ _RECHECK_S = 0.1
 def hold_reservation(lease: Lease, seconds: float, record: OwnRecord, quiet: bool) -> None:
     """Hold a lease for some seconds, until its own deadline, or until the reservation is stopped.
 
-    The jobs inside have inherited the deadline. If the reservation is stopped earlier, they are asked to stop
-    too, and each keeps its own devices during its grace. If one of its supervisors is killed, they run on.
+    Nested jobs inherit the deadline. If the reservation is stopped earlier, they are asked to stop too, and
+    each keeps its devices for its grace period. If a supervisor of the reservation is killed, they run on.
     """
     held_grant = lease._held_grant
     left_s = seconds if (limit_s := held_grant.seconds_left()) is None else min(seconds, limit_s)
@@ -43,7 +43,7 @@ def hold_reservation(lease: Lease, seconds: float, record: OwnRecord, quiet: boo
             spec._replace(time_limit_s=left_s + _OVERTIME_S, is_reservation=True)
         )
 
-    # Keep the job marker locked until the nested jobs are gone, so that `hwlease stop` waits for them too.
+    # Show the lease as having a job until the nested jobs are gone, so that `hwlease stop` waits for them.
     with announce_job(held_grant.store, lease.id):
         report = run_in_foreground(
             lease,

@@ -104,8 +104,8 @@ def _job_called(records: Sequence[LiveRecord], called: str) -> LiveRecord | None
     by_id = [each for each in by_prefix if each.owner.id == as_id]
     by_name = [each for each in records if each.owner.name == called]
     matches = _own(by_id) or (by_id if is_root else []) or _without_batch_members(_own(by_name))
-    # If another user's job is named `2024`, root's `stop 2024` probably means that job. It must not stop a
-    # different one whose id starts with 2024.
+    # If another user's job is named `2024`, root's `stop 2024` probably means that job. The command must not
+    # stop a different job whose id starts with 2024.
     if not matches and not (is_root and by_name):
         matches = by_prefix if is_root else _own(by_prefix)
     if len(matches) > 1:

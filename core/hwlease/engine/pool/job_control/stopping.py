@@ -30,7 +30,7 @@ _SLOW_POLL_S = 0.1
 
 
 class Outcome(NamedTuple):
-    """A job's stage when it was stopped, and afterwards. A batch whose process is still there is `held`."""
+    """A job's stage when it was asked to stop, and afterwards. A batch that has not exited is `held`."""
 
     job: LiveRecord
     stopped_at: Stage
@@ -123,7 +123,7 @@ def _wait_for_batches(store: Store, batches: Sequence[BatchRecord], only_waiting
 
 
 class _Stopping:
-    """The stops that one command has under way."""
+    """The waiters and leases that one `hwlease stop` is stopping."""
 
     def __init__(
         self, store: Store, request: StopRequest, on_slow: Callable[[list[LiveRecord]], None]
@@ -136,7 +136,7 @@ class _Stopping:
         self._old_demand: Demand | None = None
 
     def ask(self, job: LiveRecord, stage: Stage) -> None:
-        """Place a job's request. Call this for the jobs in the order of `_back_to_front`."""
+        """Place a job's stop request. Call this for the jobs in the order of `_back_to_front`."""
         if job.owner.id in self._stops:
             return
         # An earlier release's waiter looks for a stop request only once a second, and would start on any
@@ -162,7 +162,7 @@ class _Stopping:
         return Outcome(job, stop.stopped_at, stop.stage)
 
     def withdraw_from_leases(self) -> None:
-        """Remove the stop requests of leases that last, or each would stop its lease's next job too."""
+        """Remove the stop requests of leases that are still held, so that their next jobs are not stopped."""
         for job_id, stop in self._stops.items():
             if stop.stage in ("running", "held"):
                 self._store.forget_stop(job_id)
@@ -191,7 +191,7 @@ def _may_be_of_earlier_release(waiter: WaiterRecord) -> bool:
 
 
 class _Stop:
-    """The stop of one waiter or lease, from its request until there is nothing more to wait for."""
+    """Follows one waiter or lease from its stop request until it has ended or cannot be waited for."""
 
     def __init__(self, store: Store, job: LiveRecord, stage: Stage, request: StopRequest) -> None:
         self._store, self.job, self._request = store, job, request
@@ -214,7 +214,7 @@ class _Stop:
         elif stage == "held":
             self.is_over = time.monotonic() > self._in_stage_since + stages.SETTLING_S
         elif self._job_has_ended:
-            # The lease's program has started another job.
+            # The stopped job has ended, and the program that holds the lease has started another job.
             self.stage, self.is_over = "held", True
         else:
             # A suspended waiter is not waited for. It finds the request when it is continued.
@@ -222,5 +222,6 @@ class _Stop:
         if self._job_has_ended or (self.is_over and stage != "suspended"):
             self._store.forget_stop(self.job.owner.id)
         elif stage != "gone":
-            # Ask each time, because the store may have been deleted, or another `stop` interrupted.
+            # Place the stop request again. The store may have been deleted, or another `hwlease stop` may
+            # have removed the request when it was interrupted.
             self.ask()
