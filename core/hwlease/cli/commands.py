@@ -174,12 +174,10 @@ class _Parser(argparse.ArgumentParser):
         if not self.lacks_plugin_flags:
             return []
         from hwlease.framework.manager import Plugins
-        from hwlease.framework.plugin import in_call_order
         from hwlease.framework.plugin_flags import add_flags
 
         self.lacks_plugin_flags, plugins = False, Plugins(dict(os.environ))
-        having = in_call_order(plugins.implementing("add_options"), "add_options")
-        return add_flags(self, having, plugins.environ)
+        return add_flags(self, plugins.implementing("add_options"), plugins.environ)
 
     def format_help(self) -> str:
         with suppress(UsageError):  # Help must still be shown if an HWLEASE_ variable has a bad value.

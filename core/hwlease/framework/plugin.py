@@ -171,11 +171,6 @@ def load_once(entry_point: EntryPoint) -> Plugin:
     return _site_plugins.get(entry_point) or Plugin(entry_point)
 
 
-def in_call_order(plugins: Iterable[Plugin], hook: str) -> list[Plugin]:
-    """Sort the plugins that have a site hook by `tryfirst` and `trylast`, and otherwise keep the order."""
-    return sorted(plugins, key=lambda plugin: plugin.turn(hook))
-
-
 def _message(error: object) -> str:
     try:
         return str(error)[:_LONGEST_MESSAGE]

@@ -14,7 +14,6 @@ from hwlease.engine.store.held_grant import HeldGrant
 from hwlease.errors import UsageError
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
-from hwlease.framework.plugin import in_call_order
 
 DEFAULT_GRACE_S = 60.0
 """The time from SIGTERM to SIGKILL. It must be well above the 30 s that torchrun takes to stop its ranks."""
@@ -108,7 +107,7 @@ def make_spec(
 
 def entry_points_for(plugins: Plugins, hook: str) -> list[EntryPoint]:
     """Return the plugins that implement a hook, in call order, in a form that another process can load."""
-    return [plugin.entry_point for plugin in in_call_order(plugins.implementing(hook), hook)]
+    return [plugin.entry_point for plugin in plugins.implementing(hook)]
 
 
 def checked_command(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:

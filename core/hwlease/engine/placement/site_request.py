@@ -8,12 +8,11 @@ from hwlease import site_records
 from hwlease.engine.placement.request import Request, make_request
 from hwlease.framework import site_hooks, validation
 from hwlease.framework.manager import Plugins
-from hwlease.framework.plugin import in_call_order
 
 
 def adjust_request(plugins: Plugins, request: Request) -> Request:
     """Pass a request through each hook in turn. Raises `Unsatisfiable` if a hook refuses the request."""
-    for plugin in in_call_order(plugins.implementing("adjust_request"), "adjust_request"):
+    for plugin in plugins.implementing("adjust_request"):
         shown = site_records.Request(*(getattr(request, name) for name in site_records.Request._fields))
         answer = site_hooks.ask(plugin, "adjust_request", accept_request, plugins.environ, request=shown)
         request = answer or request

@@ -14,7 +14,6 @@ from hwlease.framework import site_hooks, validation
 from hwlease.framework.devices import why_busy
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
-from hwlease.framework.plugin import in_call_order
 from hwlease.records import Device, State
 
 _IDENTITY = ("backend", "key", "index", "visible_id", "uuid", "pci", "part", "memory_group")
@@ -24,7 +23,7 @@ _IDENTITY = ("backend", "key", "index", "visible_id", "uuid", "pci", "part", "me
 def adjust_devices(plugins: Plugins, inventory: Inventory) -> Inventory:
     """Return the inventory with the hooks' changes, or the same object if the hooks change nothing."""
     devices = inventory.devices
-    for plugin in in_call_order(plugins.implementing("adjust_devices"), "adjust_devices") if devices else ():
+    for plugin in plugins.implementing("adjust_devices") if devices else ():
         accept = partial(accept_devices, plugin.name, devices)
         answer = site_hooks.ask(plugin, "adjust_devices", accept, plugins.environ, devices=list(devices))
         devices = devices if answer is None else answer
