@@ -121,6 +121,12 @@ def test_only_the_cgroups_are_kept_of_the_mounts():
         ("/srv/run (old)/[moon]/o'lee/x,/srv/y", "/srv/name1/name2/name3/name4,/srv/name5"),
         (r'{"error": "no file\n/srv/moon"}', r'{"error": "no file\n/srv/name1"}'),
         ("/moon: read-only", "/name1: read-only"),
+        ("no $HOME/moon/x in ${WORK}/moon", "no $HOME/name1/name2 in name3/name1"),
+        ("cannot reach https://ada:s3cret@licences.moon.example/a?key=1.", "cannot reach https://name1."),
+        (
+            '{"from": "s3://moon/data", "to": "file:///srv/x"}',
+            '{"from": "s3://name1", "to": "file:///srv/name2"}',
+        ),
     ],
 )
 def test_the_private_names_in_a_path_are_replaced(before, after):
@@ -133,8 +139,7 @@ def test_the_private_names_in_a_path_are_replaced(before, after):
         "| N/A  35W /300W | 1MiB / 80MiB | Pwr:Usage/Cap | Used(MB)/Total(MB) | 0 /0/0 | 12/29/2026 |",
         "<a>N/A</a><b/><c>5 KB/s</c>",
         "/dev/nvidia0 /sys/class/drm/card0/device /usr/lib/x86_64-linux-gnu/libcuda.so.1 /usr/bin/x-smi",
-        "see https://vendor.example/docs/driver",
     ],
 )
-def test_tables_links_and_system_paths_are_kept(text):
+def test_tables_and_system_paths_are_kept(text):
     assert outputs(text) == [text]

@@ -15,7 +15,7 @@ from pathlib import Path
 from hwlease.testing.recording import Recording
 
 _STANDARD_NAME = re.compile(
-    r"\.{0,2}|~|s?bin|lib(32|64|exec)?|usr|local|opt|etc|var|run|tmp|mnt|srv|share|include|log|root|home\d?"
+    r"\.{0,2}|~|\$\{?HOME\}?|s?bin|lib(32|64|exec)?|usr|local|opt|etc|var|run|tmp|mnt|srv|share|include|log|root|home\d?"
     r"|dev|shm|proc|sys|fs|cgroup2?|unified|systemd|cpu(,cpu)?acct|cpu(set)?|memory|pids"
     r"|(system|user|machine)\.slice|[Xx]org"
     r"|(site|dist)-packages|python[\d.]*|\w+-linux-gnu|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so[\d.]*"
@@ -39,12 +39,16 @@ _START = r"(?:(?<![\w<)\]%/])|(?<=//)|(?<=\dm)|(?<=\\[nt])|(?<=[^\x00-\x7f])(?=/
 _PUNCTUATED = rf"[(\[]?{_NAME}(?:[:;,='()\[\]]+(?!~|\.\.?/){_NAME})*[)\]]?"
 _FOLDER = rf"{_PUNCTUATED}(?: {_PUNCTUATED}){{0,2}}"
 _REST = rf"(?:{_FOLDER}/+)*(?:{_NAME})?"
+# A path may begin with `~ada`, `$HOME`, `${HOME}` or dots in place of a slash.
+_BASE = r"~\w*|\$\w+|\$\{\w+\}|\.\.?"
+# A URL may hold a password, or the name of a private server or bucket, and no plugin reads one.
+_URL = r"""\b(?!file:)(?P<scheme>[a-z][a-z\d+]{1,9}://)(?:[^\s"'`<>|\\]*[\w/=])?"""
 _PATH_FORMS = (
     # A path in quotes runs up to the closing quote.
     r"""(?<=['"`])/[^\W\d][^\n:'"`\\]*(?=['"`])""",
     # An unquoted path must have letters, and either a second name or a colon after it. Otherwise the `/300W`
     # in a table's `35W /300W` would count as a path.
-    rf"{_START}(?=\S{{0,80}}[^\W\d]{{2}})(?:(?:~\w*|\.\.?|/{_NAME})/+{_REST}|/{_NAME}(?=: ))",
+    rf"{_START}(?=\S{{0,80}}[^\W\d]{{2}})(?:(?:{_BASE}|/{_NAME})/+{_REST}|/{_NAME}(?=: ))",
     # A relative path is recognized by its file's extension.
     r"(?<![\w./-])[\w.-]+(?:/[\w.-]+)+\.(?:so|py|sh|conf|json|log)\b",
 )
@@ -105,7 +109,7 @@ class PathRedactor:
         self._known = {text: hidden for text, hidden in known.items() if text != hidden and len(text) > 3}
         listed = "|".join(map(re.escape, sorted(self._known, key=len, reverse=True))) or "(?!)"
         known_path = rf"(?<![\w/])(?:{listed})(?!\.?[\w@+~-])(?:/+{_REST})?"
-        self._pattern = re.compile(rf"(?P<url>https?://\S+)|{known_path}|{'|'.join(_PATH_FORMS)}")
+        self._pattern = re.compile(rf"{_URL}|{known_path}|{'|'.join(_PATH_FORMS)}")
 
     def path(self, path: str) -> str:
         """Return a path with its private names replaced."""
@@ -141,8 +145,8 @@ class PathRedactor:
         return self.text(text)
 
     def _replace(self, found: re.Match[str]) -> str:
-        if found["url"]:
-            return found[0]
+        if scheme := found["scheme"]:
+            return scheme + self._name(found[0].removeprefix(scheme))
         first, space, rest = found[0].partition(" ")
         if space and _SYSTEM_PATH.fullmatch(first) and found[0] not in self._known:
             # The match is a system path followed by ordinary words, since system paths have no spaces. Those
