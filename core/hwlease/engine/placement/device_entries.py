@@ -66,10 +66,11 @@ def _not_a_list(ids: list[str]) -> UsageError:
 
 def _expanded(entry: str) -> list[str]:
     """Expand a range: `0-2` becomes `0`, `1` and `2`, and `cuda:0-1` becomes `cuda:0` and `cuda:1`."""
-    if entry.lower() in ("all", "auto", "cpu", "gpu", "cuda"):
+    if entry.lower() == "cpu":
+        raise UsageError(f"{entry!r} is no accelerator; for a job that needs only CPUs, ask for 0 devices")
+    if entry.lower() in ("all", "auto", "gpu", "cuda"):
         raise UsageError(
-            f"{entry!r} names no particular device; write an index from `hwlease ls`, as in `0`, "
-            "or give a number of devices instead (0 for a job that needs only CPUs)"
+            f"{entry!r} names no particular device; write indices from `hwlease ls`, as in `0` or `0-3`"
         )
     if not (found := re.fullmatch(r"([a-z][\w-]*:)?(\d{1,4})(?:-(\d{1,4}))?", entry.lower())):
         return [entry]
