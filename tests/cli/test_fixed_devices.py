@@ -10,6 +10,8 @@ import pytest
         ("make", "CUDA_VISIBLE_DEVICES=0", "ran"),
         ("sh", "-c", "SIM_VISIBLE_DEVICES=0,1 touch ran"),
         ("sh", "-c", "SIM_VISIBLE_DEVICES=$GPU touch ran"),
+        ("deepspeed", "--num_gpus=2", "train.py"),
+        ("accelerate", "launch", "--gpu_ids", "0,1", "train.py"),
     ],
 )
 def test_fixed_devices_are_refused(sim, command):

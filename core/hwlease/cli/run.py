@@ -52,8 +52,7 @@ def _run(args: argparse.Namespace) -> int:
     request = request_from(args)
     if not args.command and not args.dry_run:
         raise UsageError("no command to run; put it after `--`, as in `hwlease run -n 1 -- python train.py`")
-    if "=" in "".join(args.command):
-        _refuse_fixed_devices(args.command)
+    _refuse_fixed_devices(args.command)
     if args.log is not None and not args.detach:
         raise UsageError(
             "--log is for a job with --detach; otherwise redirect the output, as in `> FILE 2>&1`"
@@ -79,8 +78,8 @@ def _run(args: argparse.Namespace) -> int:
 
 def _refuse_fixed_devices(command: list[str]) -> None:
     # Importing the shell parser is slow, so do it only if the command has text that looks like
-    # `CUDA_VISIBLE_DEVICES=0`.
-    if re.search(r"_[A-Z]+\+?=", " ".join(command)):
+    # `CUDA_VISIBLE_DEVICES=0`, or names a tool whose flags choose devices.
+    if re.search(r"_[A-Z]+\+?=|deepspeed|accelerate", " ".join(command)):
         from hwlease.cli.fixed_devices import fixed_devices_in_command
 
         if problem := fixed_devices_in_command(command):

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from hwlease.cli.fixed_devices import fixed_devices_in_command, mentions_device_variable
+from hwlease.cli.fixed_devices import fixed_devices_in_command, may_select_devices
 from hwlease.errors import UsageError
 from hwlease.features.batch.placeholders import BRACES, JOB, NAME, fill_in
 from hwlease.features.batch.ranges import Range, parse_value
@@ -74,7 +74,7 @@ class Grid:
                         f"every job would get {found[0]} as it is, since a placeholder takes no format; "
                         f"write {{{found[1]}}}, and for padded numbers use a range such as --grid n=001..100"
                     )
-        if any(map(mentions_device_variable, words)):
+        if any(map(may_select_devices, words)):
             for command, _ in self:
                 if problem := fixed_devices_in_command(command):
                     raise UsageError(problem)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from hwlease.cli.fixed_devices import fixed_devices_in_line, mentions_device_variable
+from hwlease.cli.fixed_devices import fixed_devices_in_line, may_select_devices
 from hwlease.cli.shell_syntax import Quoting
 from hwlease.features.batch.lint.setup_lines import SETTING_START, lost_setting
 
@@ -43,7 +43,7 @@ _BASH_ONLY = re.compile(r"(?<!\S)\[\[\s|\{\w+(?:\.\.|,)[\w.,]+\}")
 
 def is_plain(text: str) -> bool:
     """Return True if a line can skip all checks, which saves many seconds in a file of a million lines."""
-    return bool(_PLAIN.fullmatch(text)) and not mentions_device_variable(text)
+    return bool(_PLAIN.fullmatch(text)) and not may_select_devices(text)
 
 
 def find_problem(text: str, is_bash: bool) -> str | None:
