@@ -55,24 +55,30 @@ def test_a_stopped_trainer_keeps_its_worker_while_it_saves(sim, wrapper):
     assert report_of(sim)["ended"] == "stopped"
 
 
-# This treats signals as GNU parallel does. It runs its command twice, one run after the other.
+# This treats signals as GNU parallel does. It runs its command twice, one run after the other. As MPI does,
+# it kills what a run leaves behind.
 PARALLEL = """#!/usr/bin/env perl
 $SIG{TERM} = sub { kill "KILL", $child; exit 255 };
 $SIG{HUP} = sub { $stopping = 1 };
 for (1, 2) {
-    exec @ARGV unless $child = fork;
+    setpgrp, exec @ARGV unless $child = fork;
     waitpid $child, 0;
+    kill "KILL", -$child;
     last if $stopping;
 }
 """
 
 
+IN_SHELL = ["sh", "-c", '"$@"; echo next', "sh"]
+
+
 @pytest.mark.skipif(not shutil.which("perl", path=os.defpath), reason="needs perl")
-def test_a_trainer_under_gnu_parallel_saves_and_no_other_starts(sim):
+@pytest.mark.parametrize("shells", [0, 1, 2])
+def test_a_trainer_under_gnu_parallel_saves_and_no_other_starts(sim, shells):
     sim.environ["PATH"] += os.pathsep + os.defpath
     (sim.folder / "parallel").write_text(PARALLEL)
     (sim.folder / "parallel").chmod(0o755)
-    job = sim.start([*RUN, "--", "./parallel", sys.executable, "-c", TRAINER])
+    job = sim.start([*RUN, "--", "./parallel", *IN_SHELL * shells, sys.executable, "-c", TRAINER])
     assert job.stdout.readline() == "ready\n"
     job.terminate()
     assert (job.communicate()[0], job.returncode) == ("saved\n", 143)

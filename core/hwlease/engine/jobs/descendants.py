@@ -23,7 +23,8 @@ _LOG_FILTERS = (
     *("gzip", "pigz", "bzip2", "xz", "zstd"),
 )
 """Programs that people pipe a job's output through. Each exits by itself at the end of its input."""
-_BYPASSED = ("timeout", "mpirun", "mpiexec", "mpiexec.hydra", "hydra_pmi_proxy", "orterun", "prterun")
+_MPI_PROGRAMS = ("mpirun", "mpiexec", "mpiexec.hydra", "hydra_pmi_proxy", "orterun", "prterun")
+_BYPASSED = ("timeout", *_MPI_PROGRAMS)
 """Wrappers that must not get SIGTERM. Their commands get it instead, and they exit when their commands do.
 
 Each would send the signal to its command's whole process group, which includes a trainer's data workers.
@@ -92,7 +93,9 @@ class Descendants:
         late_s = min(grace_s * _LATE_SHARE, _LONGEST_LATE_S)
         me, is_first_round = own_pid(), True
         signalled: set[tuple[int, int]] = set()
+        suspended: set[tuple[int, int]] = set()
         filters: set[int] = set()
+        must_outlast: set[int] = set()
         while self.reap_and_check():
             running, left_s = self.running(), self.kill_at - time.monotonic()
             parents = {me}  # The children of these processes are stopped in this round.
@@ -103,9 +106,16 @@ class Descendants:
                 signalled.update(
                     each.identity for each in running if is_in_group(each.pid, self.signalled_group)
                 )
-                filters = _log_filters(running)
+                filters, must_outlast = _log_filters(running), _shells_that_must_outlast(running)
+            busy = {process.parent for process in running if process.pid not in filters}
             for process in _without_nested_jobs(running):
-                if (process.parent in parents and process.pid not in filters) or left_s <= late_s:
+                is_due = process.parent in parents or process.identity in suspended
+                if is_due and process.pid in must_outlast & busy and left_s > late_s:
+                    # Suspend the shell until its children are gone, so that it starts no further command.
+                    suspended.add(process.identity)
+                    process.send(signal.SIGSTOP)
+                    continue
+                if (is_due and process.pid not in filters) or left_s <= late_s:
                     signals = _stop_signals(process)
                     if signal.SIGTERM not in signals:
                         parents.add(process.pid)
@@ -140,6 +150,19 @@ def _stop_signals(process: ProcessInfo) -> list[int]:
         # commands, and waits for those that run (`man parallel`, under `--termseq` and SIGHUP).
         return [signal.SIGHUP]
     return [signal.SIGTERM]
+
+
+def _shells_that_must_outlast(processes: Sequence[ProcessInfo]) -> set[int]:
+    """Return the pids of the shells between MPI or GNU parallel and a trainer, as in `mpirun train.sh`.
+
+    If such a shell died at once, MPI would kill the trainer, and parallel would close the trainer's output.
+    """
+    above = {each.pid for each in processes if each.name in _MPI_PROGRAMS or each.perl_script() == "parallel"}
+    shells: set[int] = set()
+    for process in processes:
+        if (process.parent in above or process.parent in shells) and _is_shell(process):
+            shells.add(process.pid)
+    return shells
 
 
 def _is_shell(process: ProcessInfo) -> bool:
