@@ -84,6 +84,17 @@ def test_chained_jobs_that_share_a_log_each_show_their_own_output(jobs):
     assert [jobs.ask("logs", each)[1] for each in (first, second)] == ["one\n", "two\n"]
 
 
+@pytest.mark.parametrize(("status", "words"), [(0, "two"), (1, "exited with 1")])
+def test_following_a_waiting_job_skips_the_output_of_the_job_before_it(jobs, sim, status, words):
+    first = jobs.run("-q", "--log", "out.log", "--", "sh", "-c", "read s < gate; echo earlier; exit $s")
+    second = jobs.run("-q", "--log", "out.log", "--after", first, "--", "echo", "two")
+    following = sim.start([HWLEASE, "logs", "-f", second])
+    assert jobs.ask("logs", second) == (0, "")
+    jobs.open_gate(status)
+    for output in following.communicate()[0], jobs.ask("logs", second)[1]:
+        assert words in output and "earlier" not in output
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [

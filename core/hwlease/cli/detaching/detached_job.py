@@ -127,12 +127,15 @@ class DetachedJob:
     def take_lease(self, lease: Lease, state: str = _STARTED) -> None:
         """Tell the submitter that the job has its lease. Release the lease if the submitter has gone."""
         try:
-            if self._submission.log:  # Other jobs may have appended to this `--log` file during the wait.
-                self.record.note_log_start(os.fstat(self._log.fd).st_size)
+            self._note_log_start()
             self._accept(state)
         except BaseException:
             lease.release()
             raise
+
+    def _note_log_start(self) -> None:
+        if self._submission.log:  # Other jobs may have appended to this `--log` file during the wait.
+            self.record.note_log_start(os.fstat(self._log.fd).st_size)
 
     def _accept(self, state: str) -> None:
         if self._submitter.closed:
@@ -163,6 +166,8 @@ class DetachedJob:
             self.record.discard()
             self._submitter.send(Refused(str(error), error.exit_code, self._log.discard()))
             return
+        if not self.record.has_started:
+            self._note_log_start()
         say(*str(error).split("\n"))
         if report := self._report_of(error):
             self._write_report(report)

@@ -6,7 +6,7 @@ import argparse
 import math
 import os
 import sys
-from typing import NoReturn
+from typing import Any
 
 from hwlease._base import waits
 from hwlease._base.waits import Sleep, Wait, together
@@ -29,14 +29,40 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     job = find_job(args.job)
-    log = _Log(_path_of(job), start=job.record.details.get("log_start", 0) if job.record else 0)
-    if args.follow and not job.report:
-        log.print_up_to(math.inf)
-        waits.run(together([wait_for_report(Store(os.environ), os.environ, job), log.follow()], enough=1))
-    details = record.details if (record := JobRecords(os.environ).read(job.id)) else {}
+    path, follows = _path_of(job), args.follow and not job.report
+    if follows:
+        _until_end_of(job, _until_output_begins(job))
+    if _has_no_output_yet(job):
+        return 0
+    log = _Log(path, start=_details_of(job).get("log_start", 0))
+    if follows:
+        _until_end_of(job, log.follow())
+    details = _details_of(job)
     # Later jobs may have appended to the same `--log` file, so stop where this job's output ended.
     log.print_up_to(details.get("log_end", math.inf) if details.get("log_is_chosen") else math.inf)
     return 0
+
+
+def _until_end_of(job: KnownJob, wait: Wait[None]) -> None:
+    """Run a wait, but no longer than the job lasts."""
+    waits.run(together([wait, wait_for_report(Store(os.environ), os.environ, job)], enough=1))
+
+
+def _until_output_begins(job: KnownJob) -> Wait[None]:
+    while _has_no_output_yet(job):
+        yield Sleep((), _FOLLOW_EVERY_S)
+
+
+def _has_no_output_yet(job: KnownJob) -> bool:
+    """Return whether a job with `--log` still waits. What the file gains meanwhile is other jobs' output."""
+    record = JobRecords(os.environ).read(job.id)
+    if not record or record.has_ended:
+        return False
+    return bool(record.details.get("log_is_chosen")) and not record.details.get("has_started")
+
+
+def _details_of(job: KnownJob) -> dict[str, Any]:
+    return record.details if (record := JobRecords(os.environ).read(job.id)) else {}
 
 
 def _path_of(job: KnownJob) -> str:
@@ -76,7 +102,7 @@ class _Log:
             self._printed += len(chunk)
         sys.stdout.buffer.flush()
 
-    def follow(self) -> Wait[NoReturn]:
+    def follow(self) -> Wait[None]:
         while True:
-            yield Sleep((), _FOLLOW_EVERY_S)
             self.print_up_to(math.inf)
+            yield Sleep((), _FOLLOW_EVERY_S)
