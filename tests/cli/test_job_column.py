@@ -36,6 +36,13 @@ def test_the_words_that_differ_are_kept_even_in_the_middle():
     ]
 
 
+def test_the_program_is_kept_if_the_end_shows_the_value_that_differs():
+    texts = [
+        f"python train.py --seed {n} --out /scratch/me/experiments/resnet/run-{n}" for n in (12, 13)
+    ]
+    assert list(shorten_all(texts, 40).values()) == [cut_middle(text, 40) for text in texts]
+
+
 def test_a_value_that_differs_is_not_cut_in_two():
     texts = [f"python train.py --data /data/imagenet/train --seed {n} --out /results/final" for n in (11, 12)]
     assert cut_middle(texts[1], 33).endswith("…2 --out /results/final")

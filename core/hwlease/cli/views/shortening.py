@@ -70,9 +70,7 @@ def _hides_differences(short: dict[str, str], width: int) -> bool:
     For example, a cut through `--seed 12` would leave a misleading `…2`.
     """
     common = set.intersection(*(set(text.split(" ")) for text in short))
-    lost = (
-        word for text, cut in short.items() for word in set(text.split(" ")) - common - set(cut.split(" "))
-    )
+    lost = (word for text, cut in short.items() for word in set(text.split(" ")) - common if word not in cut)
     return len(set(short.values())) < len(short) or any(cell_len(word) <= width // 4 for word in lost)
 
 
