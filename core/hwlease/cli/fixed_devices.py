@@ -65,7 +65,7 @@ def _is_fixed(value: str, text: str) -> bool:
     the lease's variables. A value that hides all devices is always allowed.
     """
     if re.search("[$`]", value):
-        return not _READS_THE_LEASE.search(text)
+        return not (_READS_THE_LEASE.search(text) or re.search(DEVICE_VARIABLE, value))
     return value.strip().lower() not in _NO_DEVICE
 
 

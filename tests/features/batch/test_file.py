@@ -222,6 +222,8 @@ def test_a_line_that_would_run_wrongly_is_refused_with_a_fix(read, line, cause):
         "make train CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES",
         "sh -c 'HIP_VISIBLE_DEVICES=$1 train' sh $CUDA_VISIBLE_DEVICES",
         "mkdir -p runs",
+        "mkdir -p runs && loss=$(train > runs/log)",
+        "CUDA_VISIBLE_DEVICES=$(printenv CUDA_VISIBLE_DEVICES | cut -d, -f1) train",
         "mkdir -p runs && cd runs && train",
         "wait-for-data && train",
         "env A=1 train --note 'CUDA_VISIBLE_DEVICES=0 was slow'",

@@ -47,6 +47,10 @@ def test_braces_that_only_resemble_a_format_are_left_alone():
     assert commands(["lr=1"], "{lr}", *others) == [("1", *others)]
 
 
+def test_a_python_programs_own_formats_are_left_alone():
+    assert commands(["s=3"], 's={s}; print(f"{s:.2f}")') == [('s=3; print(f"{s:.2f}")',)]
+
+
 def test_other_braces_are_left_alone():
     others = ("{}", "{0}", "${HOME}", "{a,b}", "{a..z}", "{print $1}", "{x.y}", "{", "}}", '{"a":{"b":1}}')
     assert commands(["model.lr=1"], *others, '{"lr":{model.lr}}', "{{x}}") == [(*others, '{"lr":1}', "{x}")]

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from hwlease import UsageError
+from hwlease.cli.views.job_label import as_written
 from hwlease.features.batch.file import BatchFile
 from hwlease.features.batch.shell import Shell, checking_stages
 
@@ -49,6 +50,13 @@ def run_checked(shell, line, folder):
         ("exit 3 | cat & wait", 3, ""),
         ("exit 3 & true & wait", 3, ""),
         ("exit 3 & a=$!; true & b=$!; wait $a $b", 3, ""),
+        ('for i in 3 0; do exit $i & pids="$pids $!"; done; wait $pids', 3, ""),
+        ('set -eu; for i in 0 3 4; do exit $i & set -- "$@" $!; done; wait "$@" 2>&1; echo next', 3, ""),
+        ('for i in 3 0; do exit $i & pids="$pids $!"; done; for p in $pids; do wait $p; done', 3, ""),
+        ("exit 3 & a=$!; true & b=$!; wait $a $b || echo handled", 0, "handled\n"),
+        ("exit 3 & a=$!; wait $a; echo $?", 0, "3\n"),
+        ("exit 3 & true & a=$!; true & b=$!; wait $a $b", 0, ""),
+        ("echo a > file & wait $nothing; cat file", 0, "a\n"),
         ("for i in 3 0; do true | exit $i & done; wait; echo next", 3, "next\n"),
         ("set -e; cd . && (false; echo next) & wait", 1, ""),
         ("false || true & echo a & wait", 0, "a\n"),
@@ -137,6 +145,22 @@ def test_a_line_that_is_too_long_to_check_is_refused(tmp_path):
 def test_a_script_of_several_lines_is_left_as_it_is():
     command = ("sh", "-c", "true | true\ncd runs\ntrain")
     assert checking_stages(command, "failed") == (command, {})
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("bash", "-xc", "exit $1 | cat", "name", "3"),
+        ("env", "A=3", "sh", "-eu", "-c", "exit $A | cat"),
+        ("timeout", "1h", "bash", "-lc", "exit 3 | cat"),
+        ("sh", "-c", '[ "$0 $# $2" = "name 2 b c" ] && exit 3 | cat', "name", "a", "b c"),
+    ],
+)
+def test_a_shell_may_have_options_arguments_and_a_wrapper(tmp_path, command):
+    checked, variables = checking_stages(command, str(tmp_path / "failed"))
+    assert run(checked, tmp_path, variables | {"HOME": str(tmp_path)})[0] == 3
+    assert next(word for word in command if "|" in word) in as_written(checked)
+    assert "HWLEASE_SCRIPT" not in as_written(checked)
 
 
 def test_a_grid_that_runs_a_shell_has_its_stages_checked(sim):

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Sequence
 
 _PLAIN = re.compile(r"(?:[\w@%+=:,./-]|\{\w+(?:[.-]\w+)*\})+")
+_WRAPPER_SCRIPT = 'eval "${HWLEASE_SCRIPT-$1}"'
 
 
 def as_written(command: Sequence[str]) -> str:
@@ -14,9 +15,11 @@ def as_written(command: Sequence[str]) -> str:
     match command:
         case [_, "--norc", "-c", line] | ["/bin/sh", "-c", line]:
             return line
-        # `hwlease batch` runs a line that has a pipeline through a wrapper script, and passes the original
-        # line as the last argument.
-        case [shell, *_, "-c", script, name, line] if name == shell and "HWLEASE_SCRIPT" in script:
-            return line
+    # `hwlease batch` replaces a line that has a pipeline with a wrapper script, which is followed by the
+    # shell's `$0` and the original line.
+    if _WRAPPER_SCRIPT in command[:-2]:
+        at = command.index(_WRAPPER_SCRIPT)
+        name, line, *arguments = command[at + 1 :]
+        return as_written([*command[:at], line, *([name, *arguments] if arguments else [])])
     # `shlex.join` would also quote a placeholder such as `{lr}`, and letters outside ASCII.
     return " ".join(word if _PLAIN.fullmatch(word) else shlex.quote(word) for word in command)

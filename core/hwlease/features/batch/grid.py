@@ -28,6 +28,8 @@ _COMMA_IN_QUOTES = re.compile(r"""(?:^|,)\s*(["'])(?:(?!\1)[^,])*(?<!\\),(?:(?!\
 _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,9})\b")
 # This finds Python's `{job:03d}` and `{lr:.0e}`, but not Hydra's dictionary `{lr:0.1}`.
 _WITH_FORMAT = re.compile(rf"(?<![${{])\{{({NAME}):(?:0\d+|\d*d|\d*\.\d+[efg])\}}")
+# In a program such as `print(f"{lr:.2f}")`, the braces are Python's own.
+_PYTHON_FORMATTING = re.compile(r"""\bf["']|\.format\(""")
 
 
 class Grid:
@@ -68,7 +70,7 @@ class Grid:
                 )
             if word.rpartition("=")[2] == "/dev/stdin":
                 raise UsageError("jobs have no stdin to read; save the input in a file, and name that")
-            for found in _WITH_FORMAT.finditer(word):
+            for found in () if _PYTHON_FORMATTING.search(word) else _WITH_FORMAT.finditer(word):
                 if found[1] in (JOB, *self._typed):
                     raise UsageError(
                         f"every job would get {found[0]} as it is, since a placeholder takes no format; "

@@ -25,6 +25,8 @@ from hwlease.cli.shell_syntax import ASSIGNED_OUTPUT, Pipeline, Stage, parse
 #   stopped can still print while it saves its work. Nothing waits for the `cat`, since a server that the
 #   stage has started may keep the pipe open, as in `sh start.sh | grep -q ready`.
 # - `_hwlease_note STATUS` writes the status of a failed background command to the failure file.
+# - `_hwlease_wait NOTE PID...` waits for each pid, and returns the first status that is not 0. The shell's
+#   own `wait` returns only that of the last pid. NOTE is a command that is given the status.
 # - `_hwlease_judge COUNT FILE` reads the reports of COUNT stages. It stops at the report of stage 0, since a
 #   `cat` that is still running would delay the end of its input. If a stage other than the last has failed,
 #   it writes the status to FILE, unless SIGINT or SIGTERM killed the stage. The line itself may have sent
@@ -36,6 +38,11 @@ _hwlease_copy() {
   { command -p cat <&SPARE || echo closed_$1=1 >&REPORT; } &
 }
 _hwlease_note() { [ $1 = 0 ] || echo $1 >> "$_hwlease_failure"; }
+_hwlease_wait() {
+  _hwlease_then=$1 _hwlease_first=; shift; [ $# != 0 ] || wait
+  for _hwlease_pid; do wait "$_hwlease_pid" || _hwlease_first=${_hwlease_first:-$?}; done
+  $_hwlease_then ${_hwlease_first:-0}; return ${_hwlease_first:-0}
+}
 _hwlease_judge() (
   set +eux; IFS=' '; n=0 result=0
   while read -r report && [ "${report%=*}" != status_0 ]; do eval "_hwlease_$report"; done
@@ -73,8 +80,8 @@ _KILL = re.compile(r"\bp?kill(?:all)?\b")
 # that uses `$!` or `jobs` is assumed to check its background commands itself.
 _BARE_WAIT = re.compile(r"\bwait\s*(?:$|[;&|)#])")
 _USES_PIDS = re.compile(r"\$\{?!|\bjobs -")
-# `wait $a $b` and `wait "${pids[@]}"` hide failures too, since they exit with the status of the last pid.
-_WAIT_FOR_SEVERAL = re.compile(r"""\bwait\s+"?\$(?:\{?\w+\}?"?\s+"?\$|\{\w+\[[@*]\])""")
+# `wait $a $b`, `wait $pids` and `wait $a; wait $b` hide failures too. `train & wait $!` is just `train`.
+_WAIT_FOR_PIDS = re.compile(r"""wait\s+"?\$(?!!"?\s*$)""")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
 # This finds the descriptors that a line uses itself, as in `9>lock` or `>&3`.
 _USED_FD = re.compile(r"\b\d(?=[<>])|(?<=[<>]&)\d")
@@ -112,9 +119,7 @@ class _Rewriter:
     def __init__(self, line: str, fds: _SpareFds, is_bash: bool) -> None:
         self._line, self._fds, self._is_bash = line, fds, is_bash
         self._has_kill = bool(_KILL.search(line))
-        self._ignores_background = bool(
-            _WAIT_FOR_SEVERAL.search(line) or (_BARE_WAIT.search(line) and not _USES_PIDS.search(line))
-        )
+        self._ignores_background = bool(_BARE_WAIT.search(line)) and not _USES_PIDS.search(line)
 
     def rewrite(self, start: int, end: int, pipelines: Sequence[Pipeline], is_tested: bool) -> str:
         replacements = (
@@ -160,6 +165,9 @@ class _Rewriter:
     def _stage(self, stage: Stage, is_tested: bool) -> str:
         if stage.words and not stage.body and all(_ASSIGNMENT.match(word) for _, word in stage.words):
             return self._replace(stage.start, stage.end, self._assigned_outputs(stage))
+        if not self._has_kill and _WAIT_FOR_PIDS.match(self._line, stage.start, stage.end):
+            note = ":" if is_tested or "$?" in self._line else "_hwlease_note"
+            return f"_hwlease_wait {note}{self._line[stage.start + len('wait') : stage.end]}"
         return self.rewrite(stage.start, stage.end, stage.body, is_tested)
 
     def _assigned_outputs(self, stage: Stage) -> Iterator[tuple[int, int, str]]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 
 from hwlease._base.procfs import has_handler
 from hwlease.engine.pool import Job
-from hwlease.features.batch.shell import shell_line
+from hwlease.features.batch.shell import SHELLS, line_position
 from hwlease.features.batch.tasks import Task
 
 
@@ -18,11 +19,13 @@ def relay(number: int, job: Job, task: Task) -> None:
     """
     import psutil
 
-    programs = []
+    programs, at = [], line_position(task.command)
     with suppress(psutil.Error):
-        shell = psutil.Process(job.pid) if job.pid and (line := shell_line(task.command)) else None
+        shell = psutil.Process(job.pid) if job.pid and at else None
+        command = shell.cmdline() if shell else []
         # A shell replaces itself with the last program of its line, and then has that program's command line.
-        if shell and (command := shell.cmdline())[-1:] == [line] and not has_handler(job.pid, number):
+        is_shell = at and task.command[at] in command and os.path.basename(command[0]) in SHELLS
+        if shell and is_shell and not has_handler(job.pid, number):
             children = shell.children()
             for child in children:
                 with suppress(psutil.Error):

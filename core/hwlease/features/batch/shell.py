@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from hwlease.errors import Error
 from hwlease.features.batch.pipelines import FAILURE_FILE, script_that_checks_stages
@@ -17,7 +18,9 @@ from hwlease.features.batch.tasks import Command
 LONGEST_COMMAND_BYTES = 128 * 1024 - 1
 """Linux allows an argument or a variable 128 KiB with its final NUL."""
 _SCRIPT_VARIABLE = "HWLEASE_SCRIPT"
-_OPTIONS_BEFORE_A_LINE = re.compile(r"(?:(?:--norc|-[elu]+) )*-[elu]*c")
+SHELLS = ("bash", "sh")
+_WRAPPERS = ("env", "nice", "nohup", "stdbuf", "time", "timeout")
+_OPTION = re.compile(r"--norc|-[celux]+")
 _PATH_MAX = 4096
 _MOST_BYTES_ADDED_FOR_A_PIPE = 256
 
@@ -30,13 +33,18 @@ not a comment, so its characters close the quote and leave a stray `)`.
 """
 
 
-def shell_line(command: Sequence[str]) -> str | None:
-    """Return the line of shell that a command runs, or None if the command starts another program.
+def line_position(command: Sequence[str]) -> int | None:
+    """Return the position of the line of shell that a command runs, or None if it starts another program.
 
     Every job of a batch file runs a line, and so does a grid's command such as `bash -c 'train | tee log'`.
     """
-    is_shell = os.path.basename(command[0]) in ("bash", "sh")
-    return command[-1] if is_shell and _OPTIONS_BEFORE_A_LINE.fullmatch(" ".join(command[1:-1])) else None
+    programs = [os.path.basename(word) for word in command]
+    shell_at = next((at for at, program in enumerate(programs) if program in SHELLS), None)
+    if shell_at is None or (shell_at and programs[0] not in _WRAPPERS):
+        return None
+    options = list(takewhile(_OPTION.fullmatch, command[shell_at + 1 :]))
+    at = shell_at + 1 + len(options)
+    return at if options and options[-1] != "--norc" and "c" in options[-1] and at < len(command) else None
 
 
 def checking_stages(command: Command, failure_file: str) -> tuple[Command, dict[str, str]]:
@@ -45,12 +53,17 @@ def checking_stages(command: Command, failure_file: str) -> tuple[Command, dict[
     The rewritten line is passed in a variable, so that reports and `ps` show the line as it was written.
     The new command may create `failure_file`, which must not exist beforehand.
     """
-    line = shell_line(command)
-    if not line or not (script := script_that_checks_stages(line, is_bash=command[0].endswith("bash"))):
+    if (at := line_position(command)) is None:
         return command, {}
+    shell = next(word for word in command if os.path.basename(word) in SHELLS)
+    if not (script := script_that_checks_stages(command[at], is_bash=shell.endswith("bash"))):
+        return command, {}
+    # The words after a shell's line are its `$0`, `$1` and so on. The original line is inserted as `$1`.
+    name, *arguments = command[at + 1 :] or [shell]
     path = shlex.quote(os.path.abspath(failure_file))
-    script = f"unset {_SCRIPT_VARIABLE}; set --; {FAILURE_FILE}={path}\n{script}"
-    return (*command[:-1], f'eval "${{{_SCRIPT_VARIABLE}-$1}}"', command[0], line), {_SCRIPT_VARIABLE: script}
+    script = f"unset {_SCRIPT_VARIABLE}; shift; {FAILURE_FILE}={path}\n{script}"
+    checked = (*command[:at], f'eval "${{{_SCRIPT_VARIABLE}-$1}}"', name, command[at], *arguments)
+    return checked, {_SCRIPT_VARIABLE: script}
 
 
 class Shell:

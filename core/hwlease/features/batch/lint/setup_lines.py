@@ -43,7 +43,8 @@ def lost_setting(text: str, masked: str) -> str | None:
         return None
     commands = [part.strip() for part in _SEPARATOR.split(_SILENCING.sub("", masked)) if part.strip()]
     # `mkdir runs` alone is a job, but `mkdir runs && cd runs` is meant to set up the lines after it.
-    commands = [command for command in commands if not command.startswith("mkdir ")]
+    if any(command.startswith(("cd ", "pushd ")) for command in commands):
+        commands = [command for command in commands if not command.startswith("mkdir ")]
     if not commands or not all(map(_SETTING.fullmatch, commands)):
         return None
     problem = (
