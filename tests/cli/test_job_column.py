@@ -37,9 +37,7 @@ def test_the_words_that_differ_are_kept_even_in_the_middle():
 
 
 def test_the_program_is_kept_if_the_end_shows_the_value_that_differs():
-    texts = [
-        f"python train.py --seed {n} --out /scratch/me/experiments/resnet/run-{n}" for n in (12, 13)
-    ]
+    texts = [f"python train.py --seed {n} --out /scratch/me/experiments/resnet/run-{n}" for n in (12, 13)]
     assert list(shorten_all(texts, 40).values()) == [cut_middle(text, 40) for text in texts]
 
 
