@@ -54,6 +54,16 @@ def test_choose_turns_to_another_vendor_only_if_it_is_offered_and_never_to_a_hid
     assert inventory.choose(6, among=inventory.devices) is None
 
 
+def test_a_chosen_device_can_be_removed_from_a_set_that_an_earlier_reading_filled(simulated):
+    free = set(simulated.devices)
+    later = simulated.replace(devices=tuple(each.replace(memory_used_mib=14) for each in simulated.devices))
+    for expected in [2, 3], [0, 1]:
+        chosen = later.choose(2, among=free)
+        assert indices(chosen) == expected and later.env(chosen)
+        free -= set(chosen)
+    assert not free
+
+
 def test_choose_follows_the_links(inventory, simulated):
     linked = inventory.replace(links=(Link(backend="gaudi", a=0, b=3, kind="fabric"),))
     assert indices(linked.choose(2)) == [0, 3]

@@ -76,7 +76,8 @@ class Inventory(Record):
             count: How many devices to choose.
             among: The devices that the caller knows to be available. A device is chosen last if this
                 inventory shows it in use, or if it is used only on request. The default is the free devices
-                that a plain request for a lease could get.
+                that a plain request for a lease could get. They may come from an earlier inventory, and the
+                result then has those same objects.
 
         Raises:
             UsageError: The count is malformed, or a device is not one of this inventory's.

@@ -27,13 +27,15 @@ def choose(
     with_cards = {device.backend for device in inventory.devices if not device.integrated}
     fallback = [device for device in visible if not with_cards or device.backend in with_cards]
     main = main_devices(visible, plugins.traits) or fallback
+    offered: dict[str, Device] = {}
     if among is None:
         # As with a lease, only the first backend is considered, even if all its devices are in use.
         tiers = [[each for each in main if each.backend == main[0].backend and each.state == "free"]]
     else:
         # Prefer main devices to those used only on request, and then free devices to those in use.
-        keys, main_keys = {each.key for each in _looked_up(inventory, among)}, {each.key for each in main}
-        usable = [each for each in visible if each.key in keys and each.healthy is not False]
+        offered = {each.key: each for each in _checked(inventory, among)}
+        main_keys = {each.key for each in main}
+        usable = [each for each in visible if each.key in offered and each.healthy is not False]
         free = [each for each in usable if each.state == "free"]
         tiers = [[each for each in tier if each.key in main_keys] for tier in (free, usable)] + [free, usable]
     scores = link_scores(inventory.links)
@@ -42,7 +44,9 @@ def choose(
             _require_detected(plugins, backend)
             devices = [device for device in tier if device.backend == backend]
             if chosen := _best(LegalSets(plugins, inventory, backend), devices, int(count), scores):
-                return chosen
+                # Return the caller's own records. Those of a later reading are not equal to them, so
+                # `free -= set(chosen)` would remove nothing, and the next job would get the same devices.
+                return tuple(offered.get(each.key, each) for each in chosen)
     return None
 
 
@@ -64,7 +68,8 @@ def _best(
 
 def variables(plugins: Plugins, inventory: Inventory, given: Iterable[Device]) -> dict[str, str | None]:
     """Do what `Inventory.env` describes."""
-    if not (devices := _looked_up(inventory, given)):
+    current = {device.key: device for device in inventory.devices}
+    if not (devices := [current[device.key] for device in _checked(inventory, given)]):
         return plugins.visible_env(())
     by_key, backend = {device.key: device for device in devices}, devices[0].backend
     indices = ",".join(str(device.index) for device in devices)
@@ -88,15 +93,14 @@ def variables(plugins: Plugins, inventory: Inventory, given: Iterable[Device]) -
     return plugins.visible_env(devices)
 
 
-def _looked_up(inventory: Inventory, given: Iterable[Device]) -> list[Device]:
-    """Return the inventory's own records of some devices, which may come from an earlier reading."""
+def _checked(inventory: Inventory, given: Iterable[Device]) -> list[Device]:
+    """Return devices as a list, if the inventory has them all. They may come from an earlier reading."""
     if not isinstance(given, Iterable):
         raise UsageError(f"give a list of devices from `inventory.devices`, not {given!r:.80}")
-    by_key, found = {device.key: device for device in inventory.devices}, []
-    for device in given:
-        if not isinstance(device, Device) or device.key not in by_key:
+    keys, found = {device.key for device in inventory.devices}, list(given)
+    for device in found:
+        if not isinstance(device, Device) or device.key not in keys:
             raise UsageError(f"{device!r:.80} is not one of `inventory.devices`")
-        found.append(by_key[device.key])
     return found
 
 
