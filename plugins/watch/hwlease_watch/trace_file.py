@@ -27,6 +27,13 @@ class TraceTarget(NamedTuple):
     path: str
     for_each_job: bool = False
     """Whether several jobs get this value, as in a batch."""
+    modified_ns: int | None = None
+    """When the file at `path` had last been written as the job was submitted, or None if there was none."""
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether no other job has written a trace at `path` since this job was submitted."""
+        return _modified_ns(self.path) in (None, self.modified_ns)
 
     def own_path(self, lease_id: str) -> str:
         """Return a path that no other job has: `t.csv` gives `t.ID.csv`."""
@@ -54,7 +61,14 @@ def checked_target(path: str, for_each_job: bool) -> TraceTarget:
         if any(os.path.samestat(os.stat(real), os.fstat(fd)) for fd in (1, 2)):
             raise OSError(errno.EBUSY, "it is where the job's own output goes; name another file")
         _open_if_replaceable(real).close()
-    return TraceTarget(real, for_each_job)
+    return TraceTarget(real, for_each_job, _modified_ns(real))
+
+
+def _modified_ns(path: str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return None
 
 
 def start_trace(path: str) -> BinaryIO:

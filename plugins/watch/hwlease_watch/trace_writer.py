@@ -24,9 +24,9 @@ class TraceWriter:
         self._attribution, self._warn = attribution, warn
         self._file: BinaryIO | None = None
         self._path, self._written_at = target.path, 0.0
-        if not target.for_each_job:
-            # While this job waited for its lease, another job may have started a trace at the same path. If
-            # the path cannot be used, put the lease's id into the file's name.
+        # While this job waited for its lease, another job may have written a trace at the same path. If the
+        # path cannot be used, put the lease's id into the file's name.
+        if not target.for_each_job and target.is_unchanged:
             with suppress(OSError):
                 self._file = start_trace(self._path)
                 return

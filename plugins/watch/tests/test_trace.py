@@ -30,7 +30,7 @@ def sensor(id, *devices, name="X", method="counter", **fields):
 
 
 def rows(trace, lease, *devices, **fields):
-    job = Watched(lease, trace=TraceTarget(str(trace))).read(*devices, after_s=2, **fields)
+    job = Watched(lease, trace=parse("--trace", str(trace)).trace).read(*devices, after_s=2, **fields)
     header, *lines = trace.read_text().splitlines(keepends=True)
     job.watcher.finish()
     assert header == HEADER
@@ -96,12 +96,13 @@ def test_an_earlier_trace_is_kept_until_the_job_starts(trace):
     assert trace.read_text() == HEADER
 
 
-def test_data_that_was_saved_there_while_the_job_waited_is_kept(trace):
+@pytest.mark.parametrize("data", ["epoch,loss\n", f"{HEADER}1,acme:0,,,\n"])
+def test_data_that_was_saved_there_while_the_job_waited_is_kept(trace, data):
     target, own = parse("--trace", "t.csv").trace, trace.with_name(f"t.{WHOLE.id}.csv")
-    trace.write_text("epoch,loss\n")
+    trace.write_text(data)
     job = Watched(trace=target)
     job.watcher.finish()
-    assert (trace.read_text(), own.read_text()) == ("epoch,loss\n", HEADER)
+    assert (trace.read_text(), own.read_text()) == (data, HEADER)
     assert job.warnings == [f"{trace} can no longer be used, so the trace is in {own}"]
 
 
