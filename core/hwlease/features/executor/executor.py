@@ -12,8 +12,8 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from hwlease._base.environ import original_cpus
 from hwlease._base.units import parse_timeout
-from hwlease.engine.pool import Hardware, Service, make_request, preview_request
-from hwlease.errors import Timeout, UsageError
+from hwlease.engine.pool import Hardware, Request, Service, make_request, preview_request
+from hwlease.errors import Timeout, Unsatisfiable, UsageError
 from hwlease.features.executor.background import Background
 from hwlease.features.executor.calls import ForEach, name_of
 from hwlease.features.executor.context import current_context
@@ -72,13 +72,17 @@ class Executor(concurrent.futures.Executor):
         if max_workers is None and not (request.wants_devices or request.cpus):
             # A request for nothing is always granted, so without a limit all tasks would start at once.
             most_workers = len(original_cpus())
-        task_limit_s = math.inf
-        if most_tasks > 1 and request.time_limit_s is not None:
-            # The limit applies to each task. On a lease that serves several tasks it would limit their total,
-            # so `Worker` enforces it instead.
-            task_limit_s, request = request.time_limit_s, request._replace(time_limit_s=None)
-        service = Service(Hardware(plugins), reuse_launchers=True)
+        service, task_limit_s = Service(Hardware(plugins), reuse_launchers=True), math.inf
         try:
+            if most_tasks > 1 and request.time_limit_s is not None:
+                # The limit applies to each task. On a lease that serves several tasks it would limit their
+                # total, so `Worker` enforces it instead.
+                limit_s = service.hardware.adjusted(request).time_limit_s or math.inf
+                without_limit = request._replace(time_limit_s=None)
+                if _lasts_for_several_tasks(service.hardware, without_limit, limit_s):
+                    task_limit_s, request = limit_s, without_limit
+                else:
+                    most_tasks = 1
             with suppress(Timeout):
                 preview_request(service, request, timeout_s)
         except BaseException:
@@ -178,6 +182,14 @@ class Executor(concurrent.futures.Executor):
             self._background.interrupt()
             self._background.wait()
             raise
+
+
+def _lasts_for_several_tasks(hardware: Hardware, request: Request, task_limit_s: float) -> bool:
+    """Return whether the site allows a lease so long that a task can start halfway and use its whole time."""
+    try:
+        return (hardware.adjusted(request).time_limit_s or math.inf) >= 2 * task_limit_s
+    except Unsatisfiable:  # The site demands a time limit.
+        return False
 
 
 def _limit(value: Any, parameter: str) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 from hwlease._base.children import raising_shortage
 from hwlease._base.messages import plural
 from hwlease._base.units import format_duration
-from hwlease.engine.pool import Lease, Stopped, notify, rivals_of
+from hwlease.engine.pool import Lease, Stopped, has_withdrawn_device, notify, rivals_of
 from hwlease.errors import Error, Shortage, Timeout
 from hwlease.features.executor.as_batch import AsBatch
 from hwlease.features.executor.backlog import Backlog
@@ -103,7 +103,7 @@ class Scheduler:
 
     def _use_idle(self, worker: Worker, expects_tasks: bool) -> None:
         """Give an idle worker the next task, or retire it."""
-        if self._has_rival(worker):
+        if self._must_give_up_lease(worker):
             worker.retire()
         elif (task := self._backlog.first()) is None:
             if not expects_tasks or time.monotonic() >= worker.idle_since + _IDLE_S:
@@ -115,13 +115,16 @@ class Scheduler:
         elif self._backlog.take_first():
             worker.run(task)
 
-    def _has_rival(self, worker: Worker) -> bool:
+    def _must_give_up_lease(self, worker: Worker) -> bool:
+        """Return whether a worker has a rival, or the site has taken one of its devices out of use."""
         if (now := time.monotonic()) < self._workers[worker]:
             return False
         self._workers[worker] = now + _RIVAL_CHECK_S
         own_requests = int(self._next_lease.is_queued)
         try:
-            return any(islice(rivals_of(worker.lease), own_requests, None))
+            return any(islice(rivals_of(worker.lease), own_requests, None)) or has_withdrawn_device(
+                worker.lease
+            )
         except (OSError, Error):
             return True  # The queue cannot be read, so somebody may be waiting.
 
