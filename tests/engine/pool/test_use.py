@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import pytest
 
 import hwlease
-from acme import card, plug_in
+from acme import PLUGIN, card, install_plugin, plug_in
 from support import HWLEASE, until
 
 
@@ -214,6 +214,36 @@ def test_a_started_runtime_does_not_lose_its_device_to_a_waiter_or_a_neighbour(p
         with pytest.raises(hwlease.Error, match="still applied"):
             hwlease.use()
     assert held(pool) == [lease.id]
+
+
+NO_PICKING = """
+import hwlease
+@hwlease.hookimpl
+def hwlease_adjust_request(request):
+    if request.device_ids or request.allow:
+        raise hwlease.Unsatisfiable("do not pick cards")
+"""
+
+
+@pytest.mark.parametrize("runtime", ["", "runtime = open(os.environ['HWLEASE_SYSROOT'] + '/dev/acme')"])
+def test_a_site_sees_only_what_the_user_asked_for_when_a_lease_is_replaced(machine, runtime):
+    plug_in(machine, [card(0), card(1)])
+    install_plugin(machine, "site", NO_PICKING)
+    program = f"import os, hwlease\nold = hwlease.use()\n{runtime}\nnew = hwlease.use(name='b')\n"
+    assert machine.python(program + "print(new.name, new.devices[0].key == old.devices[0].key)") == "b True\n"
+
+
+FAILS_AFTER_TWO_READINGS = """    with open(host.environ["READINGS"], "a") as readings:
+        if print(file=readings, flush=True) or 2 < readings.tell() < 6:
+            raise hwlease.DriverError("the driver is restarting", "wait")
+    cards = """
+
+
+def test_a_driver_that_fails_while_a_lease_is_replaced_is_waited_for(machine):
+    install_plugin(machine, "acme", PLUGIN.replace("    cards = ", FAILS_AFTER_TWO_READINGS))
+    plug_in(machine, [card(0), card(1)])
+    program = "import hwlease; hwlease.use(); print(len(hwlease.use(2).devices))"
+    assert machine.python(program, env={"READINGS": str(machine.folder / "readings")}) == "2\n"
 
 
 OWN_CONTEXT = """

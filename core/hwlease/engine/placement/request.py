@@ -28,6 +28,8 @@ class Request(NamedTuple):
     """The devices to leave out, spelled as in `device_ids`. A device that this host lacks is ignored."""
     model: str | None = None
     min_memory: str | None = None
+    is_adjusted: bool = False
+    """Whether the site's hooks have already seen the request, and must not be asked again."""
 
     @property
     def cache_key(self) -> object:

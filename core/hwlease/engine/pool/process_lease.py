@@ -131,7 +131,7 @@ def _replace(old: Lease | None, service: Service, request: Request, timeout_s: f
         announce_wait(reason)
 
     try:
-        lease = next_lease(service, request, old, lambda each: service.acquire(each, timeout_s, on_wait))
+        lease = next_lease(service, request, old, timeout_s, on_wait)
         # A repeated `use()` compares its request with `_request`. So store the request as the caller gave it,
         # since `next_lease` may have narrowed it to particular devices.
         lease._request = request

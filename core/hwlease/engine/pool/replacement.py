@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from itertools import product
 
@@ -23,16 +24,28 @@ from hwlease.records import Device
 
 
 def next_lease(
-    service: Service, request: Request, old: Lease | None, acquire: Callable[[Request], Lease]
+    service: Service,
+    request: Request,
+    old: Lease | None,
+    timeout_s: float | None,
+    on_wait: Callable[[str], None],
 ) -> Lease:
     """Return a lease for a request. This may release `old` to make room. Otherwise the caller must.
 
-    A request that can never be granted to this process leaves `old` as it is. `acquire` waits for a lease.
+    A request that can never be granted to this process leaves `old` as it is.
     """
     plugins = service.hardware.plugins
     if not old and not runtime_already_started(plugins):
-        return acquire(request)
-    candidates, listed = _candidates(service, request)
+        return service.acquire(request, timeout_s, on_wait)
+    # Show the site's hooks only what the user asked for. If they saw a request that is narrowed below, they
+    # could refuse or change it after the old lease has been released.
+    request, began = service.hardware.adjusted(request)._replace(is_adjusted=True), time.monotonic()
+    candidates, listed = _candidates(service, request, timeout_s)
+
+    def acquire(each: Request) -> Lease:
+        left_s = timeout_s and max(0.0, began + timeout_s - time.monotonic())
+        return service.acquire(each, left_s, on_wait, recent=True)
+
     if runtime := runtime_already_started(plugins, candidates.devices.values()):
         return _lease_for_runtime(service, request, candidates, runtime, listed, old, acquire)
     if not old:
@@ -44,17 +57,23 @@ def next_lease(
     # and it could not move to others.
     if old.devices:
         narrowed = _narrowed(request, candidates, [device.key for device in old.devices])
-        if narrowed and (lease := service.try_acquire(narrowed)):
+        if narrowed and (lease := service.try_acquire(narrowed, recent=True)):
             return lease
     return acquire(request)
 
 
-def _candidates(service: Service, request: Request) -> tuple[Candidates, Sequence[Device]]:
+def _candidates(
+    service: Service, request: Request, timeout_s: float | None
+) -> tuple[Candidates, Sequence[Device]]:
     """Return a request's candidates, and all the devices that were read. Raises `Unsatisfiable`."""
     acquisition = service.acquisition(request)
+    acquisition.limit_wait(timeout_s)
     reading = waits.run(acquisition.first_reading())
     with service.store.claims(inventory=reading.inventory) as claims:
-        return acquisition.take_snapshot(claims, reading, ()).candidates, reading.inventory.devices
+        candidates = acquisition.take_snapshot(claims, reading, ()).candidates
+    # The driver has answered this request, so its later attempts must wait out a failure and not be refused.
+    acquisition.readings.last_granted = reading
+    return candidates, reading.inventory.devices
 
 
 def _narrowed(request: Request, candidates: Candidates, keys: Sequence[str]) -> Request | None:
@@ -84,7 +103,7 @@ def _lease_for_runtime(
     # Allow busy devices, because the driver counts this process's own runtime as a user of them.
     if old or all(map(_has_no_other_process, devices)):
         narrowed = narrowed._replace(allow=narrowed.allow | {"busy"})
-    if lease := service.try_acquire(narrowed):
+    if lease := service.try_acquire(narrowed, recent=True):
         return lease
     if old and _would_get_back(service, old, candidates):
         old.release()

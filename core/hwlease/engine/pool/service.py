@@ -70,10 +70,15 @@ class Service:
         """Is called with the reason when a request has joined the queue, and with None at a grant."""
 
     def acquire(
-        self, request: Request, timeout_s: float | None, on_wait: Callable[[str], None] | None = None
+        self,
+        request: Request,
+        timeout_s: float | None,
+        on_wait: Callable[[str], None] | None = None,
+        *,
+        recent: bool = False,
     ) -> Lease:
         """Block until the request is granted. `wait_for_lease` describes the arguments and the errors."""
-        acquisition = self.acquisition(request)
+        acquisition = self.acquisition(request, recent=recent)
         # A KeyboardInterrupt can come at any line up to the return, and must not leak the lease. So each
         # method that returns a lease has its own `try`. A shared context manager would not do, because an
         # interrupt inside its `__exit__` would come after the grant and skip the cleanup.
@@ -174,12 +179,14 @@ class Service:
 
         raise timed_out(outcome, timeout_s or 0)
 
-    def try_acquire(self, request: Request, inventory: Inventory | None = None) -> Lease | None:
+    def try_acquire(
+        self, request: Request, inventory: Inventory | None = None, *, recent: bool = False
+    ) -> Lease | None:
         """Return a lease if the request can be granted now, and otherwise None.
 
         With `inventory`, the hardware is not read, and the lease's devices come from that inventory.
         """
-        acquisition = self.acquisition(request, inventory=inventory)
+        acquisition = self.acquisition(request, inventory=inventory, recent=recent)
         try:
             if not isinstance(outcome := waits.run(acquisition.try_once()), Granted):
                 return None

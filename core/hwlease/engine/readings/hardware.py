@@ -76,7 +76,7 @@ class Hardware:
 
     def adjusted(self, request: Request) -> Request:
         """Return a request as the site's hooks have adjusted it. Raises `Unsatisfiable` if one refuses it."""
-        if not self.plugins.implementing("adjust_request"):
+        if request.is_adjusted or not self.plugins.implementing("adjust_request"):
             return request
         early, self._adjusted_early = self._adjusted_early, None
         if early and early[0] is request:
