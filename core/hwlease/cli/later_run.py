@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,16 @@ from hwlease._base.messages import say
 from hwlease.cli import startup
 from hwlease.cli.job_arguments import find_dependencies
 from hwlease.engine.pool import KnownJob, Request, Service, acquire_after, find_program
+from hwlease.errors import UsageError
 
 if TYPE_CHECKING:
     from hwlease.cli.detaching.detached_job import DetachedJob
+
+# This matches `bash`, `bash -es a b`, `python -u` and `python - a b`.
+_READS_SCRIPT_FROM_STDIN = re.compile(
+    r"(?:ba|da|z)?sh(?: -[eluxi]+)*(?: -[eluxi]*s[eluxi]*(?: .*)?)?"
+    r"|python[\d.]*(?: -[uOEIB]+)*(?: -(?: .*)?)?"
+)
 
 
 def run_later(request: Request, args: argparse.Namespace) -> int:
@@ -22,6 +30,11 @@ def run_later(request: Request, args: argparse.Namespace) -> int:
     after = find_dependencies(args.after or ())
     if not args.detach:
         return _run(request, args, after, None)
+    if _READS_SCRIPT_FROM_STDIN.fullmatch(" ".join([os.path.basename(args.command[0]), *args.command[1:]])):
+        raise UsageError(
+            f"a detached job has no stdin, so {args.command[0]} would run nothing; "
+            "save the script in a file, and name that file"
+        )
     from hwlease.cli.detaching.detached_job import Submission
     from hwlease.cli.detaching.submitter import submit
 

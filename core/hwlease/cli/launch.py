@@ -43,7 +43,7 @@ def run_job(lease: Lease, args: argparse.Namespace, record: OwnRecord | None = N
         if not args.quiet:
             grant = f"lease {lease.id}: {describe_grant(lease)}"
             # The user may not know of a limit that comes from the site or from an enclosing lease.
-            if args.time_limit is None and (until := lease.until):
+            if (args.time_limit is None or args.inside) and (until := lease.until):
                 grant += f"; its time limit ends at {until.astimezone():%Y-%m-%d %H:%M}"
             for line in (grant, *warnings):
                 say(line)

@@ -35,3 +35,14 @@ def test_a_later_success_replaces_a_lost_job_but_not_the_lost_batch_that_it_was_
     os.utime(created, (0, 0))
     history.append(path, Report(command=("train",), id="bbbb00000002", name="tr", ended="exit", exit_code=0))
     assert jobs.wait("tr") == status
+
+
+def test_a_name_that_a_running_batch_has_yet_to_reach_does_not_mean_an_earlier_success(jobs, sim):
+    batch = ["batch", "--repeat", "2", "-j", "1", "--name", "try-{job}"]
+    assert sim.hwlease(*batch, "--logs", "old", "--", "true").returncode == 0
+    rerun = jobs.submit(*batch, "-d", "--logs", "new", "--", *jobs.gated)
+    status, message = jobs.ask("wait", "try-2")
+    assert status == 2 and f"batch {rerun} has yet to run" in message
+    for status in 0, 3:
+        jobs.open_gate(status)
+    assert (jobs.wait(rerun), jobs.wait("try-1"), jobs.wait("try-2")) == (1, 0, 3)

@@ -10,7 +10,7 @@ import pytest
 
 from hwlease.engine.jobs.device_use import JobProcesses, holders_inside
 from hwlease.engine.jobs.report import Report, as_given_back
-from hwlease.engine.pool import Store
+from hwlease.engine.pool import Store, describe_outcome
 from hwlease.records import Device
 from support import HWLEASE, until
 
@@ -32,6 +32,20 @@ def test_jobs_and_batches_draw_on_a_reservations_devices_and_cpus(jobs, sim, two
     device = Device(index=1, name="X", pids=(inside.pid,))
     assert holders_inside(Store(os.environ), held) == {inside.pid}
     assert processes.use_of(device).job_pids == (inside.pid,)
+
+
+def test_a_job_in_a_reservation_may_name_that_reservation_again(jobs, sim):
+    jobs.submit("reserve", "-n", "2", "--for", "1h", "--name", "pair")
+    inside = ["run", "--in", "pair", "--wait", "0", "--time-limit", "2h", "--"]
+    done = sim.hwlease(*inside, HWLEASE, *inside, "echo", "ran")
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    assert "its time limit ends at" in done.stderr
+
+
+def test_only_a_job_that_succeeded_is_said_to_be_given_back():
+    report = {"ended": "exit", "stopped_by": "ada"}
+    assert describe_outcome(report | {"exit_code": 0}) == "was given back"
+    assert describe_outcome(report | {"exit_code": 69}) == "exited with 69"
 
 
 def fill_a_brief_reservation(jobs, sim):

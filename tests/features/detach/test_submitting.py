@@ -107,6 +107,9 @@ def test_following_a_waiting_job_skips_the_output_of_the_job_before_it(jobs, sim
         ("-d --after nobody -- true", 2, "no job called 'nobody'"),
         ("-d --after= -- true", 2, "is empty"),
         ("--in= -- true", 2, "is empty"),
+        ("-d -- bash", 2, "would run nothing"),
+        ("-d -- sh -es a", 2, "would run nothing"),
+        ("-d -- python -u - a", 2, "would run nothing"),
         ("-d -- ture", 127, "not found"),
     ],
 )

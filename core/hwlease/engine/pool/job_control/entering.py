@@ -7,6 +7,8 @@ import os
 from hwlease._base.environ import original_cpus, update_environ
 from hwlease._base.units import format_cpu_list
 from hwlease.engine.pool.job_control.lookup import KnownJob
+from hwlease.engine.store.directory import Store
+from hwlease.engine.store.held_grant import read_live_leases
 from hwlease.engine.store.model import LeaseRecord, WaiterRecord
 from hwlease.errors import UsageError
 
@@ -19,6 +21,9 @@ def enter_lease(job: KnownJob) -> None:
     """
     if not isinstance(lease := job.live, LeaseRecord):
         raise UsageError(f"cannot run inside {job.label}: {_why_no_lease(job)}")
+    if _is_already_inside(job.id):
+        # The caller's own job hides the lease's other devices, so the request would wait for that job to end.
+        return
     changes: dict[str, str | None] = {"HWLEASE_ID": job.id, "HWLEASE_CPUS": None}
     # A job never gets a CPU outside the CPU affinity that hwlease was started with.
     if cpus := set(lease.grant.cpus).intersection(original_cpus()):
@@ -29,6 +34,16 @@ def enter_lease(job: KnownJob) -> None:
         sizes, _ = thread_env(Plugins(dict(os.environ)), len(cpus), os.environ)
         changes |= {"HWLEASE_CPUS": format_cpu_list(cpus), **sizes}
     update_environ(changes)
+
+
+def _is_already_inside(lease_id: str) -> bool:
+    """Return whether this process runs in a lease that draws from another, at any depth."""
+    if not (own_id := os.environ.get("HWLEASE_ID")):
+        return False
+    store = Store(os.environ)
+    with store.claims() as claims:
+        grants = [each.grant for each in read_live_leases(store, claims) if each.owner.id == own_id]
+    return any(lease_id in (*grant.device_scopes, *grant.cpu_scopes) for grant in grants)
 
 
 def _why_no_lease(job: KnownJob) -> str:

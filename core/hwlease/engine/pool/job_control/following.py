@@ -76,7 +76,7 @@ def describe_outcome(report: Mapping[str, Any] | None) -> str:
     if report is None:
         return "has ended without a report in your history"
     status = report["exit_code"]
-    if report["ended"] == "exit" and report.get("stopped_by"):
+    if report["ended"] == "exit" and status == 0 and report.get("stopped_by"):
         return "was given back"
     if report["ended"] == "exit" and report.get("signal"):
         return f"was killed by {signal_name(report['signal'])} (exit {status})"

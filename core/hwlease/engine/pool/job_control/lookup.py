@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import glob
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -14,6 +17,7 @@ from hwlease.engine.jobs.history import history_path
 from hwlease.engine.jobs.history_search import reports_with
 from hwlease.engine.jobs.job_records import JobRecord, JobRecords
 from hwlease.engine.pool.job_control.live_jobs import SHORTEST_PREFIX, LiveRecord, live_records
+from hwlease.engine.store.batches import BatchRecord
 from hwlease.engine.store.directory import Store, is_id, user_name
 from hwlease.engine.store.occupancy import lease_is_held
 from hwlease.errors import Error, UsageError
@@ -94,6 +98,8 @@ class JobFinder:
             listed = ", ".join(ids[:_MOST_NAMED]) + (", …" if len(ids) > _MOST_NAMED else "")
             raise UsageError(f"{called!r} fits {len(ids)} of your jobs; give one of their ids: {listed}")
         if ids and (job := self._with_id(ids[0])):
+            if job.report and job.name == called:
+                self._refuse_if_due_again(called, _end_time(job.report))
             return job
         if owners := self._other_owners(called, as_id if may_be_prefix else None):
             raise UsageError(f"{called!r} belongs to {owners}; name one of your own jobs")
@@ -101,6 +107,20 @@ class JobFinder:
             f"you have no job called {called!r:.210}; give a name from `hwlease status` or "
             f"`hwlease history`, or an id or its first {SHORTEST_PREFIX} characters"
         )
+
+    def _refuse_if_due_again(self, name: str, ended_at: float) -> None:
+        """Refuse the name of an ended job if a later batch, called `try-{job}` for example, may reuse it.
+
+        Otherwise `--after try-3` would accept the earlier job's success, although the new job has not run.
+        """
+        for batch in (each.owner for each in self._live.values() if isinstance(each, BatchRecord)):
+            parts = re.split(r"\{[\w.-]+\}", batch.name or "")
+            fits = len(parts) > 1 and any(parts) and fnmatchcase(name, "*".join(map(glob.escape, parts)))
+            if fits and batch.since > ended_at:
+                raise UsageError(
+                    f"{name!r} may mean a job that has ended, or one that batch {batch.id} has yet to run; "
+                    "give the batch's id, or the earlier job's id from `hwlease history`"
+                )
 
     def _with_id(self, job_id: str) -> KnownJob | None:
         live, record = self._live.get(job_id), self._records.read(job_id)
