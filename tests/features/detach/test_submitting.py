@@ -76,6 +76,15 @@ def test_without_a_history_a_chosen_log_keeps_each_jobs_output_apart(jobs, sim, 
     assert not (jobs.state / "history.jsonl").exists()
 
 
+def test_a_later_jobs_output_in_a_new_file_is_not_shown_as_an_earlier_jobs(jobs, sim):
+    old = jobs.run("-q", "--log", "out.log", "--", "echo", "old")
+    assert jobs.wait(old) == 0
+    (sim.folder / "out.log").unlink()
+    assert jobs.wait(jobs.run("-q", "--log", "out.log", "--", "echo", "a newer result")) == 0
+    status, message = jobs.ask("logs", old)
+    assert status == 125 and "has changed" in message
+
+
 def test_chained_jobs_that_share_a_log_each_show_their_own_output(jobs):
     first = jobs.run("-q", "--log", "out.log", "--", "sh", "-c", "read line < gate; echo one")
     second = jobs.run("-q", "--log", "out.log", "--after", first, "--", "echo", "two")

@@ -11,6 +11,7 @@ import fcntl
 import json
 import os
 import time
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -50,6 +51,13 @@ class JobRecord(NamedTuple):
         """Whether the job was submitted on this host. Several hosts may share one home folder."""
         is_same_boot = boot_id() and self.details.get("boot_id") == boot_id()
         return bool(is_same_boot or self.report["host"] == os.uname().nodename)
+
+    def is_log_overwritten(self) -> bool:
+        """Return whether the log no longer has what it had when the job ended. Appending changes nothing."""
+        with suppress(OSError, KeyError):
+            found = _checksum_before(self.report["log"], self.details["log_end"])
+            return bool(found != self.details["log_checksum"])
+        return False
 
     def is_unsupervised(self) -> bool:
         """Return whether the supervisors are known to be gone. Another host's locks may not show here."""
@@ -123,11 +131,21 @@ def update(path: str, report: Mapping[str, Any], **details: Any) -> None:
         os.close(fd)
 
 
+def _checksum_before(path: str, end: int) -> int:
+    """Return a checksum of the last bytes before an offset in a file."""
+    fd, start = os.open(path, os.O_RDONLY | os.O_NONBLOCK), max(0, end - 256)
+    try:
+        return zlib.crc32(os.pread(fd, end - start, start))
+    finally:
+        os.close(fd)
+
+
 def finish(path: str, report: Mapping[str, Any]) -> None:
     """Give a record its job's outcome, even on a full disk. Do nothing if the record is gone."""
     details = {}
     with suppress(OSError):
         details["log_end"] = os.path.getsize(report["log"] or "")
+        details["log_checksum"] = _checksum_before(report["log"], details["log_end"])
     with suppress(OSError):
         try:
             update(path, report, **details)

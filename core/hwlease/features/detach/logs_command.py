@@ -30,6 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     job = find_job(args.job)
     path, follows = _path_of(job), args.follow and not job.report
+    if job.record and job.record.details.get("log_is_chosen") and job.record.is_log_overwritten():
+        raise Error(f"{path} has changed since {job.label} ended, so its output may be gone; read the file")
     if follows:
         _until_end_of(job, _until_output_begins(job))
     if _has_no_output_yet(job):
