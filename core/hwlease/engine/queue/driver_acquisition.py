@@ -143,8 +143,8 @@ class DriverAcquisition(Acquisition):
 
         if not self._review:
             self._review = WaiterReview()
-            # This request is new, so it cannot know whether a lease has just ended. Assume that unexplained
-            # use of a device is left over from such a lease.
+            # A driver can show a finished job's memory for seconds. Treat a busy device with no live process
+            # as just released, or this new request would overtake the waiter that is about to get it.
             self.assume_just_leased(possibly_lingering(reading))
         review, snapshot = self._review, super().take_snapshot(claims, reading, earlier)
         snapshot.correct_waiter = lambda snapshot, waiter: review.corrected(snapshot, reading, waiter)
