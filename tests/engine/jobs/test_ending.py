@@ -84,6 +84,19 @@ def test_a_trainer_under_gnu_parallel_saves_and_no_other_starts(sim, shells):
     assert (job.communicate()[0], job.returncode) == ("saved\n", 143)
 
 
+@pytest.mark.skipif(not shutil.which("perl", path=os.defpath), reason="needs perl")
+def test_the_trap_of_a_shell_under_gnu_parallel_runs_at_once(sim):
+    sim.environ["PATH"] += os.pathsep + os.defpath
+    (sim.folder / "parallel").write_text(PARALLEL)
+    (sim.folder / "parallel").chmod(0o755)
+    os.mkfifo(sim.folder / "stop")
+    line = "trap 'echo > stop; wait' TERM; (trap '' TERM; echo ready; read s < stop; echo saved) & wait"
+    job = sim.start([*RUN, "--grace", "1h", "--", "./parallel", "sh", "-c", line])
+    assert job.stdout.readline() == "ready\n"
+    job.terminate()
+    assert job.communicate(timeout=60)[0] == "saved\n"
+
+
 @pytest.mark.parametrize("line", ['"$@" 2>&1 | tee log | cat', 'exec > >(tee log); "$@"; exit'])
 def test_a_stopped_trainer_can_still_print_through_tee(sim, line):
     sim.environ["PATH"] += os.pathsep + os.defpath

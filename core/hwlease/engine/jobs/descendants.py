@@ -106,7 +106,8 @@ class Descendants:
                 signalled.update(
                     each.identity for each in running if is_in_group(each.pid, self.signalled_group)
                 )
-                filters, must_outlast = _log_filters(running), _shells_that_must_outlast(running)
+                filters = _log_filters(running)
+                must_outlast = _shells_that_must_outlast(running) - filters
             busy = {process.parent for process in running if process.pid not in filters}
             for process in _without_nested_jobs(running):
                 is_due = process.parent in parents or process.identity in suspended
@@ -156,13 +157,14 @@ def _shells_that_must_outlast(processes: Sequence[ProcessInfo]) -> set[int]:
     """Return the pids of the shells between MPI or GNU parallel and a trainer, as in `mpirun train.sh`.
 
     If such a shell died at once, MPI would kill the trainer, and parallel would close the trainer's output.
+    A shell with a SIGTERM handler is left out, since its trap may be what makes the trainer save.
     """
     above = {each.pid for each in processes if each.name in _MPI_PROGRAMS or each.perl_script() == "parallel"}
     shells: set[int] = set()
     for process in processes:
         if (process.parent in above or process.parent in shells) and _is_shell(process):
             shells.add(process.pid)
-    return shells
+    return {pid for pid in shells if not has_handler(pid, signal.SIGTERM)}
 
 
 def _is_shell(process: ProcessInfo) -> bool:
