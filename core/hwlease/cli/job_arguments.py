@@ -41,9 +41,9 @@ def _finder() -> JobFinder:
 def _jobs_in_list(finder: JobFinder, text: str) -> list[KnownJob]:
     if "," in text:
         with suppress(UsageError):  # A name may have a comma, as in `lr=0.1,seed=2`.
-            return [finder.find(text)]
-        return [finder.find(each.strip()) for each in text.split(",")]
-    return [finder.find(text)]
+            return [finder.find_awaited(text)]
+        return [finder.find_awaited(each.strip()) for each in text.split(",")]
+    return [finder.find_awaited(text)]
 
 
 def _why_no_outcome(job: KnownJob) -> str | None:

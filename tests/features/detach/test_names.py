@@ -43,6 +43,7 @@ def test_a_name_that_a_running_batch_has_yet_to_reach_does_not_mean_an_earlier_s
     rerun = jobs.submit(*batch, "-d", "--logs", "new", "--", *jobs.gated)
     status, message = jobs.ask("wait", "try-2")
     assert status == 2 and f"batch {rerun} has yet to run" in message
+    assert jobs.ask("show", "try-2")[0] == 0
     for status in 0, 3:
         jobs.open_gate(status)
     assert (jobs.wait(rerun), jobs.wait("try-1"), jobs.wait("try-2")) == (1, 0, 3)

@@ -98,8 +98,6 @@ class JobFinder:
             listed = ", ".join(ids[:_MOST_NAMED]) + (", …" if len(ids) > _MOST_NAMED else "")
             raise UsageError(f"{called!r} fits {len(ids)} of your jobs; give one of their ids: {listed}")
         if ids and (job := self._with_id(ids[0])):
-            if job.report and job.name == called:
-                self._refuse_if_due_again(called, _end_time(job.report))
             return job
         if owners := self._other_owners(called, as_id if may_be_prefix else None):
             raise UsageError(f"{called!r} belongs to {owners}; name one of your own jobs")
@@ -108,19 +106,20 @@ class JobFinder:
             f"`hwlease history`, or an id or its first {SHORTEST_PREFIX} characters"
         )
 
-    def _refuse_if_due_again(self, name: str, ended_at: float) -> None:
-        """Refuse the name of an ended job if a later batch, called `try-{job}` for example, may reuse it.
+    def find_awaited(self, called: str) -> KnownJob:
+        """Do what `find` does, but refuse an ended job's name if a later batch may reuse that name.
 
-        Otherwise `--after try-3` would accept the earlier job's success, although the new job has not run.
+        While a batch called `try-{job}` runs, `--after try-3` must not accept an earlier batch's success.
         """
-        for batch in (each.owner for each in self._live.values() if isinstance(each, BatchRecord)):
-            parts = re.split(r"\{[\w.-]+\}", batch.name or "")
-            fits = len(parts) > 1 and any(parts) and fnmatchcase(name, "*".join(map(glob.escape, parts)))
-            if fits and batch.since > ended_at:
-                raise UsageError(
-                    f"{name!r} may mean a job that has ended, or one that batch {batch.id} has yet to run; "
-                    "give the batch's id, or the earlier job's id from `hwlease history`"
-                )
+        job = self.find(called)
+        if job.report and job.name == called:
+            for batch in (each.owner for each in self._live.values() if isinstance(each, BatchRecord)):
+                if batch.since > _end_time(job.report) and _fits_template(called, batch.name or ""):
+                    raise UsageError(
+                        f"{called!r} may mean job {job.id}, which has ended, or a job that batch {batch.id} "
+                        "has yet to run; give one of those ids"
+                    )
+        return job
 
     def _with_id(self, job_id: str) -> KnownJob | None:
         live, record = self._live.get(job_id), self._records.read(job_id)
@@ -179,6 +178,16 @@ class JobFinder:
             if each.owner.name == name or (prefix and each.owner.id.startswith(prefix))
         }
         return " and ".join(sorted(map(user_name, uids)))
+
+
+def _fits_template(name: str, template: str) -> bool:
+    """Return whether a batch's name, such as `try-{job}`, could become `name` for one of its jobs.
+
+    A template with no word of its own, such as `{model}-{seed}`, is ignored, as it would fit too many names.
+    """
+    parts = re.split(r"\{[\w.-]+\}", template)
+    has_word = any(map(str.isalpha, "".join(parts)))
+    return len(parts) > 1 and has_word and fnmatchcase(name, "*".join(map(glob.escape, parts)))
 
 
 def _distinct(*groups: Iterable[str]) -> list[str]:
