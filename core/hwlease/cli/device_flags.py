@@ -8,7 +8,9 @@ deepspeed/launcher/runner.py). accelerate writes its flag's value over the varia
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 
@@ -36,34 +38,40 @@ _TOOLS = {
 }
 TOOL_NAMES = tuple(_TOOLS)
 _RUNS_NO_SCRIPT = ("-m", "--module", "--no_python", "--no-python")
+_WRAPPERS = (
+    *("env", "exec", "nice", "nohup", "srun", "stdbuf", "time", "timeout"),
+    *("conda", "mamba", "micromamba", "pixi", "poetry", "uv"),
+)
+# After one of these words, `deepspeed` is a package to install or another program's argument.
+_OTHER_PROGRAM = re.compile(r"install|add|python[\d.]*|.*\.(?:py|sh)")
 
 
 def selections_by_flag(words: Sequence[str]) -> list[Selection]:
     """Return the flags with which a command's `deepspeed` or `accelerate` chooses devices.
 
-    The tool may follow a wrapper, as in `uv run deepspeed`. It is not being run where it is a script's
-    argument, as in `train.py --engine deepspeed`.
+    The tool may follow assignments, or a wrapper as in `uv run deepspeed`.
     """
-    for at, word in enumerate(words):
-        if word.endswith((".py", ".sh")):
+    rest = dropwhile(lambda word: "=" in word, words)
+    for position, word in enumerate(rest):
+        program = "" if "=" in word else os.path.basename(word)
+        if tool := _TOOLS.get(program):
+            return _before_the_script(tool, rest)
+        if _OTHER_PROGRAM.fullmatch(program) or not (position or program in _WRAPPERS):
             break
-        is_flag_value = at > 0 and words[at - 1].startswith("-") and words[at - 1] != "--"
-        if (tool := _TOOLS.get(os.path.basename(word))) and not is_flag_value:
-            return _before_the_script(tool, words[at + 1 :])
     return []
 
 
-def _before_the_script(tool: _Tool, arguments: Sequence[str]) -> list[Selection]:
+def _before_the_script(tool: _Tool, arguments: Iterator[str]) -> list[Selection]:
     """Return the tool's own selections. The flags after the user's script belong to that script."""
-    found, runs_no_script, rest = [], False, iter(arguments)
-    for word in rest:
+    found, may_be_value = [], False
+    for word in arguments:
         flag, has_value, value = word.partition("=")
         if flag in tool.flags:
-            value = value if has_value else next(rest, "")
+            value = value if has_value else next(arguments, "")
             if value != tool.harmless_value:
-                found.append(Selection(f"{flag} {value}", value, tool.fix))
-        elif word.endswith(".py") or (runs_no_script and not word.startswith("-")):
-            return found
-        runs_no_script |= word in _RUNS_NO_SCRIPT
-    # Nothing is launched, as in `pip install deepspeed -i URL`.
-    return []
+                # A number of devices leaves the lease even if it is computed from the lease's variable.
+                found.append(Selection(f"{flag} {value}", flag if "--num_" in flag else value, tool.fix))
+        elif word.endswith(".py") or not (word.startswith("-") or may_be_value or word == "launch"):
+            break
+        may_be_value = word.startswith("-") and not has_value and flag not in (*tool.flags, *_RUNS_NO_SCRIPT)
+    return found
