@@ -110,6 +110,9 @@ def test_a_line_without_a_hidden_failure_does_what_it_did(shell, tmp_path, line)
         ("[[ a =~ ^(a|b)$ || b ]] && time -p cat <(echo a | cat) | cat", 0, "a\n"),
         ("function f { exit 3 | cat; }; for ((i = 0; i < 1; i++)); do f; done", 3, ""),
         ('for i in 3 0; do exit $i & pids+=($!); done; wait "${pids[@]}"', 3, ""),
+        ("f() { true & p=$!; wait $p; echo a | cat; }; export -f f; bash -c f", 0, "a\n"),
+        ("f() { exit 3 | cat; true; }; export -f f; bash -c f", 3, ""),
+        ('f() { echo a | cat; }; bash -c "$(declare -f f); f"', 0, "a\n"),
         ("exit 3 | cat; echo ${PIPESTATUS[0]}", 0, "3\n"),
         pytest.param("{ " * 300 + "exit 3 | cat" + "; }" * 300, 3, "", id="deep"),
         ("set +o pipefail; exit 3 | cat", 0, ""),
@@ -118,6 +121,13 @@ def test_a_line_without_a_hidden_failure_does_what_it_did(shell, tmp_path, line)
 )
 def test_the_syntax_of_bash(tmp_path, line, status, output):
     assert run_checked(Shell(), line, tmp_path) == (status, output)
+
+
+def test_a_wait_that_a_trapped_signal_interrupts_is_no_failure(shell, tmp_path):
+    os.mkfifo(tmp_path / "gate")
+    (tmp_path / "signal.sh").write_text("kill -USR1 $PPID; read line < gate")
+    line = "trap 'echo > gate' USR1; sh signal.sh & p=$!; wait $p; wait $p; true"
+    assert run_checked(shell, line, tmp_path) == (0, "")
 
 
 def test_kill_reaches_the_stages_of_a_background_pipeline(shell, tmp_path):
@@ -142,8 +152,16 @@ def test_a_line_that_is_too_long_to_check_is_refused(tmp_path):
         BatchFile(str(tmp_path / "jobs.txt"))
 
 
-def test_a_script_of_several_lines_is_left_as_it_is():
-    command = ("sh", "-c", "true | true\ncd runs\ntrain")
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("sh", "-c", "true | true\ncd runs\ntrain"),
+        ("env", "-i", "sh", "-c", "echo $1 | cat", "sh", "7"),
+        ("timeout", "1h", "python", "tool.py", "bash", "-c", "train | tee log"),
+    ],
+    ids=["several lines", "no environment", "another program's arguments"],
+)
+def test_a_command_that_cannot_be_rewritten_is_left_as_it_is(command):
     assert checking_stages(command, "failed") == (command, {})
 
 

@@ -70,8 +70,11 @@ _hwlease_status=$?
 exit $_hwlease_status"""
 # A line that has one of these words is not rewritten. Either it checks its pipelines itself, or it needs them
 # to run in its own shell, and rewriting would move them into subshells. A grid's `sh -c` may also be given a
-# script of several lines, which `parse` does not understand.
-_LEFT_ALONE = re.compile(r"PIPESTATUS|pipefail|lastpipe|\bjobs -[a-z]+ *\||\n")
+# script of several lines, which `parse` does not understand. `declare -f` prints a function for another
+# shell, which would lack the functions above.
+_LEFT_ALONE = re.compile(r"PIPESTATUS|pipefail|lastpipe|\bjobs -[a-z]+ *\||\n|(?:declare|typeset) -f")
+# A function that the line exports, as for `xargs bash -c`, calls the functions above in the child shell.
+_EXPORTS = "export _hwlease_failure; export -f _hwlease_{stage,copy,note,wait,judge}\n"
 # `tail -f` exits as soon as the next stage closes the pipe. With a `cat` in between, it would not notice
 # until it had more to write, so no `cat` is put after `tail`.
 _WATCHES_ITS_READER = re.compile(r"(?<![\w.-])tail\s")
@@ -110,7 +113,8 @@ def script_that_checks_stages(line: str, is_bash: bool) -> str | None:
     rewritten = _Rewriter(line, fds, is_bash).rewrite(0, len(line), pipelines, is_tested=False)
     if rewritten == line:
         return None
-    return _FUNCTIONS.replace("REPORT", fds.report).replace("SPARE", fds.stdout) + rewritten + _LAST_LINES
+    functions = _FUNCTIONS.replace("REPORT", fds.report).replace("SPARE", fds.stdout)
+    return functions + (_EXPORTS if is_bash and "export -f" in line else "") + rewritten + _LAST_LINES
 
 
 class _Rewriter:
@@ -119,6 +123,8 @@ class _Rewriter:
     def __init__(self, line: str, fds: _SpareFds, is_bash: bool) -> None:
         self._line, self._fds, self._is_bash = line, fds, is_bash
         self._has_kill = bool(_KILL.search(line))
+        # A signal that the line sends or traps makes `wait` fail, although the work has not failed.
+        self._checks_waits = not (self._has_kill or "trap " in line)
         self._ignores_background = bool(_BARE_WAIT.search(line)) and not _USES_PIDS.search(line)
 
     def rewrite(self, start: int, end: int, pipelines: Sequence[Pipeline], is_tested: bool) -> str:
@@ -165,7 +171,7 @@ class _Rewriter:
     def _stage(self, stage: Stage, is_tested: bool) -> str:
         if stage.words and not stage.body and all(_ASSIGNMENT.match(word) for _, word in stage.words):
             return self._replace(stage.start, stage.end, self._assigned_outputs(stage))
-        if not self._has_kill and _WAIT_FOR_PIDS.match(self._line, stage.start, stage.end):
+        if self._checks_waits and _WAIT_FOR_PIDS.match(self._line, stage.start, stage.end):
             note = ":" if is_tested or "$?" in self._line else "_hwlease_note"
             return f"_hwlease_wait {note}{self._line[stage.start + len('wait') : stage.end]}"
         return self.rewrite(stage.start, stage.end, stage.body, is_tested)

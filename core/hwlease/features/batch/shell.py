@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from hwlease.errors import Error
 from hwlease.features.batch.pipelines import FAILURE_FILE, script_that_checks_stages
@@ -19,7 +19,11 @@ LONGEST_COMMAND_BYTES = 128 * 1024 - 1
 """Linux allows an argument or a variable 128 KiB with its final NUL."""
 _SCRIPT_VARIABLE = "HWLEASE_SCRIPT"
 SHELLS = ("bash", "sh")
-_WRAPPERS = ("env", "nice", "nohup", "stdbuf", "time", "timeout")
+# These words may come before the shell, as in `env A=1 timeout -k 5 1h sh`. `env -i` may not, since it would
+# remove the variable with the rewritten line.
+_WRAPPER_WORD = re.compile(
+    r"(?:\S*/)?(?:env|nice|nohup|stdbuf|time|timeout)|\w+=.*|[\d.]+[smhd]?|-[eknop]\w*"
+)
 _OPTION = re.compile(r"--norc|-[celux]+")
 _PATH_MAX = 4096
 _MOST_BYTES_ADDED_FOR_A_PIPE = 256
@@ -38,9 +42,8 @@ def line_position(command: Sequence[str]) -> int | None:
 
     Every job of a batch file runs a line, and so does a grid's command such as `bash -c 'train | tee log'`.
     """
-    programs = [os.path.basename(word) for word in command]
-    shell_at = next((at for at, program in enumerate(programs) if program in SHELLS), None)
-    if shell_at is None or (shell_at and programs[0] not in _WRAPPERS):
+    shell_at = len(list(takewhile(_WRAPPER_WORD.fullmatch, command)))
+    if shell_at == len(command) or os.path.basename(command[shell_at]) not in SHELLS:
         return None
     options = list(takewhile(_OPTION.fullmatch, command[shell_at + 1 :]))
     at = shell_at + 1 + len(options)
@@ -55,7 +58,7 @@ def checking_stages(command: Command, failure_file: str) -> tuple[Command, dict[
     """
     if (at := line_position(command)) is None:
         return command, {}
-    shell = next(word for word in command if os.path.basename(word) in SHELLS)
+    shell = next(dropwhile(_WRAPPER_WORD.fullmatch, command))
     if not (script := script_that_checks_stages(command[at], is_bash=shell.endswith("bash"))):
         return command, {}
     # The words after a shell's line are its `$0`, `$1` and so on. The original line is inserted as `$1`.
