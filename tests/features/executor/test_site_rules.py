@@ -16,12 +16,12 @@ def hwlease_adjust_request(request):
 
 @hwlease.hookimpl
 def hwlease_adjust_devices(devices):
-    return [each.replace(healthy=False) if os.path.exists(each.key) else each for each in devices]
+    return [each.replace(healthy=False) if os.path.exists(each.key) else each for each in devices][1:]
 """
 START = """
 import os, pathlib, time, hwlease
-def executor(time_limit):
-    return hwlease.Executor(1, devices=1, max_tasks_per_child=None, time_limit=time_limit)
+def executor(time_limit, **request):
+    return hwlease.Executor(1, devices=1, **request, max_tasks_per_child=None, time_limit=time_limit)
 """
 
 
@@ -36,7 +36,7 @@ def test_a_task_gets_its_whole_time_limit_although_the_sites_default_is_shorter(
     program = f"""
 def task():
     return os.getpid(), hwlease.current_lease().until.timestamp() - time.time()
-with executor({limit_s}) as tasks:
+with executor({limit_s}, device_ids=1) as tasks:
     results = [each.result() for each in [tasks.submit(task), tasks.submit(task)]]
 print(len(dict(results)), all(left_s > {limit_s} - 60 for _, left_s in results))
 """
@@ -49,7 +49,7 @@ def test_a_limit_above_the_sites_is_refused(run):
 
 def test_a_worker_leaves_a_device_that_the_site_takes_out_of_use(run):
     program = """
-with executor(None) as tasks:
+with executor(None, device_ids=[2, 3]) as tasks:
     def device():
         return tasks.submit(os.getenv, "HWLEASE_DEVICES").result()
     pathlib.Path(drained := device()).touch()

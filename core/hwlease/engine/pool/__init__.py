@@ -62,7 +62,7 @@ if TYPE_CHECKING:
     from hwlease.engine.pool.runtimes import runtime_already_started
     from hwlease.engine.pool.service import Service
     from hwlease.engine.pool.status import HeldLease, RunningBatch, Status, StrayProcess, WaitingRequest
-    from hwlease.engine.pool.withdrawal import has_withdrawn_device
+    from hwlease.engine.pool.withdrawal import WithdrawalCheck
     from hwlease.engine.queue.waiting import Stopped
     from hwlease.engine.readings.cpu_model import read_cpu_model
     from hwlease.engine.readings.hardware import Hardware
@@ -123,7 +123,7 @@ else:
             "hwlease.engine.pool.preview": ("preview_request",),
             "hwlease.engine.pool.process_lease": ("current_lease", "use"),
             "hwlease.engine.pool.rivals": ("rivals_of",),
-            "hwlease.engine.pool.withdrawal": ("has_withdrawn_device",),
+            "hwlease.engine.pool.withdrawal": ("WithdrawalCheck",),
             "hwlease.engine.pool.runtimes": ("runtime_already_started",),
             "hwlease.engine.pool.service": ("Service",),
             "hwlease.engine.pool.status": (

@@ -6,9 +6,19 @@ from hwlease.engine.pool.lease import Lease
 from hwlease.engine.readings.site_devices import adjust_devices
 
 
-def has_withdrawn_device(lease: Lease) -> bool:
-    """Return whether the site's hooks now drop or mark a device of the lease. No driver is asked."""
-    before = lease._inventory
-    now = adjust_devices(lease._hardware.plugins, before)
-    states_before, states_now = ({each.key: each.state for each in one.devices} for one in (before, now))
-    return any(states_now.get(device.key) != states_before[device.key] for device in lease.devices)
+class WithdrawalCheck:
+    """Notices when the site's hooks change their answer about a lease's devices. No driver is asked."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        # The hooks have already adjusted the lease's inventory, and one such as `devices[1:]` changes it
+        # again. So their later answers are compared with this answer, and not with the inventory.
+        self._first_states = self._states()
+
+    def has_withdrawn_device(self) -> bool:
+        return self._states() != self._first_states
+
+    def _states(self) -> list[str | None]:
+        inventory = adjust_devices(self._lease._hardware.plugins, self._lease._inventory)
+        states = {device.key: device.state for device in inventory.devices}
+        return [states.get(device.key) for device in self._lease.devices]

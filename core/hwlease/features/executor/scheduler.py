@@ -12,7 +12,7 @@ from typing import Any
 from hwlease._base.children import raising_shortage
 from hwlease._base.messages import plural
 from hwlease._base.units import format_duration
-from hwlease.engine.pool import Lease, Stopped, has_withdrawn_device, notify, rivals_of
+from hwlease.engine.pool import Lease, Stopped, notify, rivals_of
 from hwlease.errors import Error, Shortage, Timeout
 from hwlease.features.executor.as_batch import AsBatch
 from hwlease.features.executor.backlog import Backlog
@@ -122,9 +122,8 @@ class Scheduler:
         self._workers[worker] = now + _RIVAL_CHECK_S
         own_requests = int(self._next_lease.is_queued)
         try:
-            return any(islice(rivals_of(worker.lease), own_requests, None)) or has_withdrawn_device(
-                worker.lease
-            )
+            has_rival = any(islice(rivals_of(worker.lease), own_requests, None))
+            return has_rival or worker.has_withdrawn_device()
         except (OSError, Error):
             return True  # The queue cannot be read, so somebody may be waiting.
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from hwlease._base.channel import Channel
-from hwlease.engine.pool import Lease, Report, notify, progress_of
+from hwlease.engine.pool import Lease, Report, WithdrawalCheck, notify, progress_of
 from hwlease.errors import CommandError, Error, Shortage
 from hwlease.features.executor.connection import Connection, Kind, Message
 from hwlease.features.executor.context import Context
@@ -51,6 +51,7 @@ class Worker:
     def __init__(self, lease: Lease, name: str, context: Context, options: WorkerOptions) -> None:
         self.lease, self.context, self._options = lease, context, options
         self._command, self._is_reused = worker_command(name), options.most_tasks > 1
+        self._withdrawal = WithdrawalCheck(lease) if self._is_reused else None
         self._socket, theirs = Channel.pair()
         try:
             with closing(theirs):
@@ -105,6 +106,10 @@ class Worker:
     def due(self) -> float:
         """The monotonic time at which to call `advance` even if no descriptor is ready."""
         return min(self._deadline, self._slow_exit_at)
+
+    def has_withdrawn_device(self) -> bool:
+        """Return whether the site has taken one of a reused worker's devices out of use."""
+        return bool(self._withdrawal and self._withdrawal.has_withdrawn_device())
 
     def run(self, task: TaskFuture[Any]) -> None:
         """Give a new or idle worker a task."""
