@@ -6,6 +6,8 @@ from hwlease import Host
 from hwlease_amd import card
 from hwlease_amd.topology import Node
 
+WORKING_LOAD = 50
+"""A load of this percentage or more is assumed to come from a job, and not from a graphical desktop."""
 IDLE_MIB = 1024
 INSTINCT_IDLE_MIB = 1088
 """The most memory that an Instinct may use and still count as idle.

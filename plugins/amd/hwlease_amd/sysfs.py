@@ -18,8 +18,6 @@ _GPU_HEAPS = (1, 2)
 """The `heap_type`s of a GPU's own memory: 1 for the part that the CPU can address, and 2 for the rest."""
 _DESKTOP_MIB = 4096
 """A graphical desktop is assumed to use at most this much memory, or half the card's if that is less."""
-_WORKING_LOAD = 50
-"""A load of this percentage or more is assumed to come from a job, and not from a graphical desktop."""
 
 
 def devices(host: Host) -> list[Device]:
@@ -131,7 +129,7 @@ def _with_card_memory(host: Host, node: Node, device: Device) -> Device:
     device = device.replace(memory_total_mib=total_mib, memory_used_mib=used_mib)
     # High load with no listed process may come from a Vulkan or OpenGL job, which KFD does not list. Keep the
     # low idle limit then, so that the job's memory makes the GPU busy.
-    if (device.utilization or 0) >= _WORKING_LOAD and not device.pids:
+    if (device.utilization or 0) >= models.WORKING_LOAD and not device.pids:
         return device
     if device.integrated or node.properties.get("device_id") == models.MI300A_ID:
         return device.replace(idle_memory_mib=total_mib or used_mib or device.idle_memory_mib)

@@ -159,8 +159,9 @@ def _process(row: Row, device: Device) -> toolkit.Process:
     elif used_mib is not None and (mib is None or mib * _ROUNDING > used_mib):
         # The process's figure is missing, or exceeds all memory in use on this GPU. Release 26.2.2 prints a
         # process's total over all GPUs under each of them. So the process counts as a job here only if the
-        # GPU's own used memory is above its idle limit.
-        return toolkit.Process(pid, None, name, passive=used_mib <= device.idle_memory_mib)
+        # GPU's own used memory is above its idle limit, or the GPU shows load.
+        is_idle = used_mib <= device.idle_memory_mib and (device.utilization or 0) < models.WORKING_LOAD
+        return toolkit.Process(pid, None, name, passive=is_idle)
     return toolkit.Process(pid, mib, name, passive=mib == 0)
 
 

@@ -124,6 +124,12 @@ def test_where_a_process_is_printed_under_every_card_the_cards_memory_decides(li
     ]
 
 
+def test_a_small_job_of_unknown_size_is_noticed_by_its_load(listed):
+    rows = [row(index, memory="830/196592 MB", load=load) for index, load in enumerate(("0 %", "100 %"))]
+    devices = listed(rows, [f"{index}  77  python  N/A  N/A  N/A  N/A" for index in range(2)])
+    assert [each.state for each in devices] == ["free", "busy"]
+
+
 def test_partitions_take_their_cards_address_and_name(listed):
     later = {"name": "N/A", **CONSUMER, **NO_READINGS}
     rows = [row(0, mode="DPX/NPS1"), row(1, bdf="0000:11:00.1", **later), row(2, bdf="0000:33:00.4")]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hwlease import Device, Host, toolkit
+from hwlease import Device, DriverError, Host, toolkit
 from hwlease_intel import card_folders, sysfs, visibility
 from hwlease_intel.cards import Card
 
@@ -60,7 +60,24 @@ def _merged(in_sysfs: Sequence[Card], in_tool: Sequence[Card]) -> list[Card]:
         elif lists_discrete_cards and not card.is_integrated:
             card = card._replace(fault=card.fault or UNLISTED)
         merged.append(card)
+    _require_known_numbers(merged)
     return merged
+
+
+def _require_known_numbers(cards: Sequence[Card]) -> None:
+    """Raise `DriverError` if the number of a card in a mask depends on a model that xpu-smi omits.
+
+    Some releases of the tool omit a model that the runtime does start (intel/xpumanager#92 and #158). If the
+    tool lists another card of the same model, the omitted card is taken to be broken and to have no number.
+    """
+    working = [card for card in cards if not card.fault and not card.is_integrated]
+    for omitted in (card for card in cards if card.fault == UNLISTED):
+        is_model_listed = any(card.device_id == omitted.device_id for card in working)
+        if not is_model_listed and any(card.pci > omitted.pci for card in working):
+            raise DriverError(
+                f"xpu-smi omits the {omitted.model} at {omitted.pci}, so later cards' numbers are unknown",
+                "upgrade xpu-smi, or take it off PATH if that card works",
+            )
 
 
 def _device(index: int, card: Card) -> Device:

@@ -77,6 +77,23 @@ def test_a_card_that_the_runtime_cannot_start_takes_no_number(machine):
     ]
 
 
+def test_no_number_is_guessed_after_a_model_that_the_tool_omits(machine):
+    first, second = arcs(2)
+    install_sysfs(machine, replace(first, device_id=0xE20B), second)
+    install_tool(machine, second)
+    with pytest.raises(DriverError, match="numbers are unknown"):
+        read(machine)
+
+
+@pytest.mark.parametrize(("load", "is_busy"), [("7%", False), ("100%", True)])
+@pytest.mark.parametrize("program", ["python3", "chrome"])
+def test_a_desktops_small_program_or_browser_is_a_job_only_under_load(machine, program, load, is_busy):
+    cards = arcs(1, used_mib=800, processes=[(50, "gnome-shell", 300), (51, program, 480)])
+    machine.add_tool("xpu-smi discovery", discovery(cards))
+    machine.add_tool("xpu-smi", table(cards).replace("7%  Default", f"{load}  Default"))
+    assert bool(why_busy(read(machine)[0])) == is_busy
+
+
 def test_an_integrated_gpu_is_not_busy_for_its_memory(machine):
     install_tool(machine, replace(INTEGRATED, used_mib=30100), release=2)
     (device,) = read(machine)
