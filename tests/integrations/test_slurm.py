@@ -138,3 +138,9 @@ def test_the_lines_are_in_the_runtimes_order():
     assert column(text, "File") == ["/dev/acme1", "/dev/acme2", "/dev/acme0"]
     assert column(text, "Links") == ["-1,0,1", "0,-1,0", "1,0,-1"]
     assert "ConstrainDevices" not in text
+
+
+def test_an_integrated_gpu_is_left_out_unless_that_would_renumber_the_cards():
+    assert column(describe(device(0), device(1, integrated=True)), "File") == ["/dev/acme0"]
+    assert column(describe(device(0, integrated=True), device(1)), "File") == ["/dev/acme0", "/dev/acme1"]
+    assert column(describe(device(0, integrated=True)), "File") == ["/dev/acme0"]

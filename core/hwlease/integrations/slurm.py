@@ -77,6 +77,10 @@ def _resource(vendor: Vendor, is_first: bool) -> _Resource:
     Only the first vendor's resource is named `gpu`, since a resource's devices share flags and numbering.
     """
     devices = sorted(vendor.devices, key=_runtime_number)
+    # Leave out a CPU's own GPU, or `--gres=gpu:1` could get it in place of a card. That is possible only at
+    # the end of the list, because Slurm numbers devices by their position.
+    while devices[-1].integrated and not all(device.integrated for device in devices):
+        devices.pop()
     if not is_first:
         return _Resource(_word(devices[0].backend), _NO_FLAG, devices)
     flags = (flag for variable, flag in _FLAGS.items() if variable in vendor.variables)
@@ -141,6 +145,8 @@ def _why_cgroup_is_needed(resource: _Resource) -> str | None:
     backend = resource.devices[0].backend
     if resource.flag == _NO_FLAG:
         return f"Slurm sets no variable for the {backend} devices"
+    if resource.flag == "intel_gpu_env":
+        return None  # `visible_id` may count tiles, but the setting that the header asks for counts cards.
     # Without a cgroup, Slurm fills the visibility variable with the devices' positions in gres.conf.
     if list(map(_runtime_number, resource.devices)) != list(range(len(resource.devices))):
         return f"Slurm numbers the {backend} devices differently from their runtime"

@@ -63,10 +63,7 @@ def _check_backends(inventory: Inventory, plugins: Plugins, only: list[str] | No
 
 
 def _backends_to_list(inventory: Inventory, plugins: Plugins) -> list[str]:
-    """Return the backends by priority, without those that are used only on request, such as a CPU's own GPU.
-
-    No device of a listed backend is left out, because Slurm numbers devices by their position in the file.
-    """
+    """Return the backends by priority, without those that are used only on request, such as an FPGA."""
     found = list(dict.fromkeys(device.backend for device in inventory.devices))
     with_cards = {device.backend for device in inventory.devices if not device.integrated}
     listed = [name for name in found if name in with_cards and plugins.traits(name).by_default] or found
