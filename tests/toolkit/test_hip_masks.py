@@ -71,6 +71,12 @@ def test_beside_nvidias_cards_the_cuda_mask_is_emptied(machine):
     assert hip_variables(machine, DEVICES[5:]) == environment(HIP="5", CUDA="")
 
 
+def test_opencls_mask_counts_only_if_there_is_no_other():
+    assert visible({"GPU_DEVICE_ORDINAL": "2,5"}) == [2, 5]
+    assert visible(environment(ROCR="2,5") | {"GPU_DEVICE_ORDINAL": "2,5"}) == [2, 5]
+    assert visible(environment(HIP="1") | {"GPU_DEVICE_ORDINAL": "2,5"}) == [1]
+
+
 def test_every_variable_that_slurm_has_set_agrees_with_the_lease(machine):
     machine.environ.update(environment(ROCR="2,5", CUDA="2,5"), GPU_DEVICE_ORDINAL="2,5")
     expected = environment(ROCR="2,5", HIP="1", CUDA="1") | {"GPU_DEVICE_ORDINAL": "1"}

@@ -67,6 +67,9 @@ def _second_mask(environ: Mapping[str, str]) -> str | None:
     # does not exist. So an equal CUDA_VISIBLE_DEVICES is ignored.
     if not mask and environ.get(CUDA) != environ.get(ROCR):
         mask = environ.get(CUDA)
+    # HIP does not read OpenCL's mask. But if that is the only mask, it still says which cards are allowed.
+    if not mask and ROCR not in environ:
+        mask = environ.get(_OPENCL)
     return mask and ",".join(dict.fromkeys(mask.split(",")))
 
 

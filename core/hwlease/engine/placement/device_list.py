@@ -41,7 +41,8 @@ def find_listed(
         own = [device for device in found if device.backend in backends]
         # An index names all of a card's slices, such as MIG instances, but a UUID prefix must be unique.
         if len(own) > 1 and not (entry.isdecimal() or backend_in(entry)):
-            raise UsageError(f"{entry!r} fits {len(own)} devices; give more of the UUID")
+            fix = "give more of the UUID, or an index from `hwlease ls`"
+            raise UsageError(f"{entry!r} fits {len(own)} devices; {fix}")
         keys += [device.key for device in own]
     if len(set(keys)) < len(keys):
         raise UsageError(f"the device list {','.join(ids)} names a device twice")
