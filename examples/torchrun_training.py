@@ -14,6 +14,10 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
+# The optimizer would import this module later, and its default arguments would then keep the process group
+# alive. A rank can abort if Gloo's threads still run when Python exits.
+import torch.distributed.nn
 from torch import nn
 
 import hwlease
@@ -61,7 +65,6 @@ def main() -> None:
     device = os.environ["HWLEASE_DEVICES"].split(",")[int(os.environ["LOCAL_RANK"])]
     print(f"rank {dist.get_rank()}: device {device}, CPUs {sorted(os.sched_getaffinity(0))}\n", end="")
     train(args.steps, args.save_every, args.checkpoint)
-    # A rank that exits straight after its last all_reduce can abort, while Gloo's thread frees the tensor.
     dist.barrier()
     dist.destroy_process_group()
 
