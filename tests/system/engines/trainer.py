@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # examples/torchrun_training.py says why this is imported early.
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
