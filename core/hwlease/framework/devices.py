@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from hwlease._base.units import format_mib
 from hwlease.records import Device, State, Traits
 
-_ROOM_FOR_A_SMALL_JOB_MIB = 768
+ROOM_FOR_A_SMALL_JOB_MIB = 768
 _DISPLAY_CARD_RATIO = 4
 """A card is taken for a display card if the largest card has over this many times its memory."""
 _LAPTOP_GPU_MIB = 4096
@@ -77,7 +77,7 @@ def _is_plainly_idle(device: Device) -> bool:
     """Return whether the device has no load, and uses so little memory that no job is likely to be on it."""
     # A small job can use less than `idle_memory_mib`, and is then noticed only by its pid. Here the pids
     # cannot be listed, so use a lower limit.
-    limit_mib = device.idle_memory_mib - _ROOM_FOR_A_SMALL_JOB_MIB
+    limit_mib = device.idle_memory_mib - ROOM_FOR_A_SMALL_JOB_MIB
     holds_memory = memory_shows_use(device) and (device.memory_used_mib or 0) > max(limit_mib, 0)
     # A MIG instance never reports a utilization, so its used memory alone decides.
     has_no_load = device.utilization == 0 or (device.utilization is None and memory_shows_use(device))

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from hwlease._base.entry_points import EntryPoint
-from hwlease._base.environ import adopt_environ as adopt_environ
 from hwlease._base.messages import say
 from hwlease._base.signals import unblock_in_this_thread
 from hwlease.errors import Shortage, Unsatisfiable

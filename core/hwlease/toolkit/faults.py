@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from hwlease.framework.devices import ROOM_FOR_A_SMALL_JOB_MIB
 from hwlease.host import Host
 from hwlease.records import Device
 
-# `framework.devices` subtracts this from `idle_memory_mib` if a device's processes are unknown.
-_ROOM_FOR_A_SMALL_JOB_MIB = 768
 _ERROR = re.compile(r"\b(?:(?:unknown )?error|err|fail(?:ed|ure)?|unable|denied|lost|timed? ?out)\b", re.I)
 
 
@@ -74,7 +73,7 @@ def with_process_fault(host: Host, device: Device, fault: str | None, unused_mib
     if fault is None:
         return device
     host.warn(f"processes cannot be listed, so a device that is not plainly idle counts as busy: {fault}")
-    idle_mib = max(device.idle_memory_mib, unused_mib + _ROOM_FOR_A_SMALL_JOB_MIB)
+    idle_mib = max(device.idle_memory_mib, unused_mib + ROOM_FOR_A_SMALL_JOB_MIB)
     return device.replace(pids_fault=fault, idle_memory_mib=idle_mib)
 
 

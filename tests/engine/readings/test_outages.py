@@ -94,13 +94,18 @@ def test_a_waiter_whose_card_has_failed_waits_for_it_and_lets_others_pass(machin
     both.result().release()
 
 
+def queue_in_a_container(machine, queue, monkeypatch):
+    """Queue a request called "cut off", which reads its card from /dev/container."""
+    plug_in(machine, [card(0)], "/dev/container")
+    with monkeypatch.context() as patch:
+        patch.setenv("ACME_CARDS", "/dev/container")
+        return queue("cut off")
+
+
 def test_a_waiter_whose_driver_fails_for_it_alone_does_not_block_others(machine, queue, monkeypatch):
     monkeypatch.setattr(own_outage, "_TIME_TO_REPORT_S", 0)
-    plug_in(machine, [card(0)], "/dev/container")
     with hwlease.Pool().acquire():
-        monkeypatch.setenv("ACME_CARDS", "/dev/container")
-        cut_off = queue("cut off")
-        monkeypatch.delenv("ACME_CARDS")
+        cut_off = queue_in_a_container(machine, queue, monkeypatch)
         plug_in(machine, "Unknown Error", "/dev/container")
         until(lambda: "Unknown Error" in reasons()["cut off"])
     hwlease.Pool().acquire(timeout=50).release()
@@ -110,11 +115,8 @@ def test_a_waiter_whose_driver_fails_for_it_alone_does_not_block_others(machine,
 
 def test_a_waiter_passes_an_earlier_one_for_which_the_driver_stays_broken(machine, queue, monkeypatch):
     monkeypatch.setattr(waiting, "_RECHECK_OUTAGE_S", 0.05)
-    plug_in(machine, [card(0)], "/dev/container")
     with hwlease.Pool().acquire():
-        monkeypatch.setenv("ACME_CARDS", "/dev/container")
-        cut_off = queue("cut off")
-        monkeypatch.delenv("ACME_CARDS")
+        cut_off = queue_in_a_container(machine, queue, monkeypatch)
         behind = queue("behind")
         plug_in(machine, "Unknown Error")
         plug_in(machine, "Unknown Error", "/dev/container")

@@ -7,7 +7,8 @@ import shlex
 from collections.abc import Sequence
 
 _PLAIN = re.compile(r"(?:[\w@%+=:,./-]|\{\w+(?:[.-]\w+)*\})+")
-_WRAPPER_SCRIPT = 'eval "${HWLEASE_SCRIPT-$1}"'
+WRAPPER_SCRIPT = 'eval "${HWLEASE_SCRIPT-$1}"'
+"""The script with which `hwlease batch` runs a line that it has rewritten into HWLEASE_SCRIPT."""
 
 
 def as_written(command: Sequence[str]) -> str:
@@ -17,8 +18,8 @@ def as_written(command: Sequence[str]) -> str:
             return line
     # `hwlease batch` replaces a line that has a pipeline with a wrapper script, which is followed by the
     # shell's `$0` and the original line.
-    if _WRAPPER_SCRIPT in command[:-2]:
-        at = command.index(_WRAPPER_SCRIPT)
+    if WRAPPER_SCRIPT in command[:-2]:
+        at = command.index(WRAPPER_SCRIPT)
         name, line, *arguments = command[at + 1 :]
         return as_written([*command[:at], line, *([name, *arguments] if arguments else [])])
     # `shlex.join` would also quote a placeholder such as `{lr}`, and letters outside ASCII.

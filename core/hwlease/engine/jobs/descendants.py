@@ -108,10 +108,10 @@ class Descendants:
                 )
                 filters = _log_filters(running)
                 must_outlast = _shells_that_must_outlast(running) - filters
-            busy = {process.parent for process in running if process.pid not in filters}
+            to_suspend = must_outlast & {each.parent for each in running if each.pid not in filters}
             for process in _without_nested_jobs(running):
                 is_due = process.parent in parents or process.identity in suspended
-                if is_due and process.pid in must_outlast & busy and left_s > late_s:
+                if is_due and process.pid in to_suspend and left_s > late_s:
                     # Suspend the shell until its children are gone, so that it starts no further command.
                     suspended.add(process.identity)
                     process.send(signal.SIGSTOP)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from hwlease._base.environ import adopt_environ
 from hwlease.engine.jobs.report import Report
 from hwlease.engine.jobs.spec import JobSpec
 from hwlease.engine.store.directory import Store
@@ -19,7 +20,7 @@ def notify_job_ended(spec: JobSpec, report: Report) -> None:
     deadline = time.monotonic() + _RELEASE_TIMEOUT_S
     while spec.ends_lease and not has_ended(spec.store, spec.lease_id) and time.monotonic() < deadline:
         time.sleep(_RECHECK_S)
-    site_hooks.adopt_environ(spec.hook_environ)
+    adopt_environ(spec.hook_environ)
     site_hooks.tell(spec.job_ended_hooks, "job_ended", spec.hook_environ, report=report)
 
 

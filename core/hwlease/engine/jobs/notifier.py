@@ -20,6 +20,7 @@ from hwlease._base.channel import Channel
 from hwlease._base.children import Forker, is_open
 from hwlease._base.descriptors import CloseOnForkFd, fork_lock
 from hwlease._base.entry_points import EntryPoint
+from hwlease._base.environ import adopt_environ
 from hwlease._base.linux import name_process
 from hwlease._base.signals import survive_ending_signals
 from hwlease._base.waits import poll_readable
@@ -212,4 +213,4 @@ def _detach(environ: Mapping[str, str]) -> None:
     if is_open(2):
         os.dup2(2, 1)
     name_process(_NAME)
-    site_hooks.adopt_environ(environ)
+    adopt_environ(environ)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from hwlease._base import waits
 from hwlease._base.channel import Channel
 from hwlease._base.entry_points import EntryPoint
+from hwlease._base.environ import adopt_environ
 from hwlease._base.messages import shortened
 from hwlease._base.procfs import own_pid
 from hwlease.engine.jobs.spec import JobSpec
@@ -33,7 +34,7 @@ def watch(launcher: Channel, entry_point: EntryPoint, spec: JobSpec, keeper_pid:
     began, report = time.monotonic(), spec.report
     launcher.send(("calling", own_pid()))
     stop_diverting()
-    site_hooks.adopt_environ(spec.hook_environ)
+    adopt_environ(spec.hook_environ)
     share = report.memory_mib, report.memory_fraction
     lease = LeaseInfo(
         report.id, report.name, report.parent, report.devices, *share, report.cpus, spec.device_parent

@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 from hwlease.framework import site_hooks, validation
-from hwlease.framework.devices import why_busy
+from hwlease.framework.devices import driver_state, why_busy
 from hwlease.framework.inventory import Inventory
 from hwlease.framework.manager import Plugins
-from hwlease.records import Device, State
+from hwlease.records import Device
 
 _IDENTITY = ("backend", "key", "index", "visible_id", "uuid", "pci", "part", "memory_group")
 """The fields that a hook may not change, because claims and a job's variables are made from them."""
@@ -64,5 +64,4 @@ def _with_state(plugin: str, original: Device, device: Device) -> Device:
         device = device.replace(healthy=False, fault=device.fault or f"marked so by the {plugin} plugin")
     elif marked == "busy" and not why_busy(device):
         device = device.replace(busy_reason=f"marked busy by the {plugin} plugin")
-    state: State = "unhealthy" if device.healthy is False else "busy" if why_busy(device) else "free"
-    return device.replace(state="hidden" if "hidden" in (original.state, marked) else state)
+    return device.replace(state="hidden" if "hidden" in (original.state, marked) else driver_state(device))

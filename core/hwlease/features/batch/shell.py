@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile, takewhile
 
+from hwlease.cli.views.job_label import WRAPPER_SCRIPT
 from hwlease.errors import Error
 from hwlease.features.batch.pipelines import FAILURE_FILE, script_that_checks_stages
 from hwlease.features.batch.tasks import Command
@@ -65,7 +66,7 @@ def checking_stages(command: Command, failure_file: str) -> tuple[Command, dict[
     name, *arguments = command[at + 1 :] or [shell]
     path = shlex.quote(os.path.abspath(failure_file))
     script = f"unset {_SCRIPT_VARIABLE}; shift; {FAILURE_FILE}={path}\n{script}"
-    checked = (*command[:at], f'eval "${{{_SCRIPT_VARIABLE}-$1}}"', name, command[at], *arguments)
+    checked = (*command[:at], WRAPPER_SCRIPT, name, command[at], *arguments)
     return checked, {_SCRIPT_VARIABLE: script}
 
 

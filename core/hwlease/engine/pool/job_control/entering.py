@@ -8,7 +8,7 @@ from hwlease._base.environ import original_cpus, update_environ
 from hwlease._base.units import format_cpu_list
 from hwlease.engine.pool.job_control.lookup import KnownJob
 from hwlease.engine.store.directory import Store
-from hwlease.engine.store.held_grant import read_live_leases
+from hwlease.engine.store.held_grant import read_grants
 from hwlease.engine.store.model import LeaseRecord, WaiterRecord
 from hwlease.errors import UsageError
 
@@ -37,12 +37,8 @@ def enter_lease(job: KnownJob) -> None:
 
 
 def _is_already_inside(lease_id: str) -> bool:
-    """Return whether this process runs in a lease that draws from another, at any depth."""
-    if not (own_id := os.environ.get("HWLEASE_ID")):
-        return False
-    store = Store(os.environ)
-    with store.claims() as claims:
-        grants = [each.grant for each in read_live_leases(store, claims) if each.owner.id == own_id]
+    """Return whether this process runs in a lease that is nested in `lease_id`, at any depth."""
+    grants = read_grants(Store(os.environ), [os.environ.get("HWLEASE_ID", "")])
     return any(lease_id in (*grant.device_scopes, *grant.cpu_scopes) for grant in grants)
 
 
