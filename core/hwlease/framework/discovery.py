@@ -97,8 +97,8 @@ def discover_all(
             the reading by hanging.
         read_driver: Reads a plugin that calls a driver, in place of `read_through_probe`.
     """
-    # A failure of `hwlease_cpus` fails the whole backend. So call a vendor's hook even if no topology is
-    # wanted, or the vendor's devices would exist for requests without CPUs and be missing for the others.
+    # If a plugin's `hwlease_cpus` fails, its devices are dropped too. So a vendor's `hwlease_cpus` is called
+    # for every request. Otherwise a request with `--cpus` would find other devices than a request without.
     vendor_has_cpus = any(plugin.implements("enumerate") for plugin in plugins.implementing("cpus"))
     cpus = plugins.cpus if options.topology or vendor_has_cpus else builtin_cpu.hwlease_cpus(plugins.host)
     asked = [plugins.loaded[name] for name in plugins.detected]

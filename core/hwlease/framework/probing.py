@@ -282,7 +282,7 @@ def _reported_links(plugin: Plugin, host: Host, devices: Sequence[Device]) -> li
 
 
 def _all_links(host: Host, devices: Sequence[Device], reported: Sequence[Link]) -> tuple[Link, ...]:
-    """Start from the links that the PCI tree implies, and let the plugin's own links replace them."""
+    """Return the links that the plugin reports, and for other pairs of devices their link over PCI."""
     links = {(link.a, link.b): link for link in locality.pci_links(host, devices)}
     indices = {device.index for device in devices}
     for link in reported:

@@ -54,7 +54,10 @@ def _check(value: Any, annotation: Any, where: str) -> None:
 
 
 def _has_type(value: object, types: tuple[type, ...]) -> bool:
-    """Do as `isinstance`, but take an int for a float, and no bool, NaN or huge value for a number."""
+    """Return whether a value has one of the types.
+
+    An int counts as a float. A bool, NaN or a value beyond 2**64 does not count as a number.
+    """
     if isinstance(value, bool):
         return bool in types
     if isinstance(value, int | float):  # Any comparison with NaN is false.

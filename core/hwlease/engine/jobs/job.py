@@ -297,7 +297,7 @@ class Progress(NamedTuple):
     is_being_stopped: bool
     """Whether anyone is stopping the job. This is known only if launchers are reused, as in a batch."""
     early_report: Report | None
-    """How the job has ended, if its lease need not wait for the whole report. See `Gone`."""
+    """A report without energy or watchers' summaries, if the job ended before those were ready."""
 
 
 def progress_of(job: Job) -> Progress:

@@ -32,7 +32,7 @@ _REREAD_S = 30.0
 """How often a waiter reads the hardware while only leases block it, since devices may fail or come back."""
 _SECOND_TRY_AFTER_S = 1.0
 _QUICK_READING_S = 0.2
-"""If readings take no longer than this, a waiter always reads the hardware again before its grant."""
+"""A reading that takes at most this long is cheap, so a waiter takes a new one instead of reusing it."""
 _LATE_READING_S = 3.0
 """Even after its wait limit, a request gives a reading this long plus three times the usual duration."""
 

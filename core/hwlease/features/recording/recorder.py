@@ -83,8 +83,8 @@ def record(plugins: Plugins, forker: Forker, inventory: Inventory, folder: str) 
 def _replays(folder: str, plugins: Plugins, recording: Recording) -> bool:
     """Return whether a replay finds the same devices as the recording lists.
 
-    The recording's redacted list is used and not the live inventory, because a device's key may contain a
-    serial number that was replaced.
+    The replay is compared with the recording's own list of devices, and not with this host's. A device's key
+    may contain a serial number, which the recording has replaced with a placeholder.
     """
     with tempfile.TemporaryDirectory() as scratch:
         variables = {"HWLEASE_PLUGINS": plugins.environ.get("HWLEASE_PLUGINS", "")}
